@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/dtype.h"
+#include "base/system.h"
+#include "ops/attention.h"
+#include "ops/linear.h"
+#include "ops/norm.h"
+#include "ops/rows.h"
+#include "ops/sampler.h"
+
+namespace foveal {
+
+/// Memory from a back end, aligned to 256 bytes and not initialized. It must not outlive it.
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+/// A point in a back end's queue.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  /// Moves the point to the end of what is enqueued now.
+  virtual void record() = 0;
+
+  /// Blocks until the work before the point is done. Any thread may call it.
+  virtual void wait() = 0;
+};
+
+/// Recorded work that can be enqueued again at a fraction of the cost.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+};
+
+/// One device and its queue of work, used by one thread at a time.
+///
+/// Ops are made at load, which chooses kernels, reads weights and reserves scratch memory. After
+/// `finish_loading`, running an op only enqueues work: it never allocates, waits or reads a device
+/// value. Work runs in the order enqueued; a host back end does it before returning. Every op
+/// accepts zero rows. Ops must not outlive their back end.
+class Backend {
+ public:
+  struct Traits {
+    std::string name;       // For the log, such as "cuda (NVIDIA H100 80GB HBM3)".
+    DType model_type;       // Of weights and the cache. Every parameter is rounded to it.
+    DType activation_type;  // Of the values passed between ops.
+    int block_tokens = 0;   // Tokens in one page of an attention layer.
+    bool uses_graphs = false;
+  };
+
+  virtual ~Backend() = default;
+
+  virtual const Traits& traits() const = 0;
+  virtual MemoryInfo memory() const = 0;
+
+  /// Device memory. Throws LoadError with the bytes needed and free if there is too little.
+  virtual Buffer allocate(size_t bytes) = 0;
+
+  /// Host memory that `download` can write.
+  virtual Buffer allocate_host(size_t bytes) = 0;
+
+  /// `from` is any host memory, and may be reused as soon as this returns.
+  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+
+  /// `to` comes from `allocate_host`, and is filled once a later event is reached.
+  virtual void download(void* to, const void* from, size_t bytes) = 0;
+
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
+
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  /// Records the ops, copies and fills that `enqueue` issues, without running them. Only where
+  /// `uses_graphs`; uploads, segment attention and the sampler cannot be recorded.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
+
+  virtual std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) = 0;
+  virtual std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) = 0;
+  virtual std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) = 0;
+  virtual std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) = 0;
+  virtual std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) = 0;
+  virtual std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) = 0;
+
+  /// Waits for the weights of the ops made so far and reserves their scratch memory. More ops may
+  /// be made, and this called again, until a graph is captured.
+  virtual void finish_loading() = 0;
+
+  virtual void run(const CopyRows& op) = 0;
+  virtual void run(const BlendRows& op) = 0;
+  virtual void run(const CutPatches& op) = 0;
+};
+
+}  // namespace foveal

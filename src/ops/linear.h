@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/types.h"
+#include "ops/matrix.h"
+#include "ops/weight.h"
+
+namespace foveal {
+
+enum class Activation { kNone, kSilu, kGeluTanh, kGeluExact };
+
+/// out = activation(in × weightᵀ + bias), summed in float32.
+class Linear {
+ public:
+  struct Spec {
+    Weight weight;  // [outputs, inputs]
+    Weight bias;    // One value for each row of the weight, in any shape; or absent.
+    Activation activation = Activation::kNone;
+    /// The weight is a gate above an equally tall up projection, and
+    /// out = activation(gate) × up, which is half as wide.
+    bool gated = false;
+    int max_rows = 0;  // The most rows that `run` will be given.
+  };
+
+  virtual ~Linear() = default;
+
+  /// `in` has the activation type; `out` has that or float32.
+  virtual void run(Matrix in, Matrix out) const = 0;
+};
+
+/// Looks tokens up in a table: out[i] = scale × table[token i - first_id].
+class Embedding {
+ public:
+  struct Spec {
+    Weight table;                  // [ids, channels]; absent when tied.
+    const Linear* tied = nullptr;  // An ungated op of this back end whose weight is the table.
+    TokenId first_id = 0;          // Tokens outside this rank's share give zeros.
+    float scale = 1;
+  };
+
+  virtual ~Embedding() = default;
+
+  /// Token i is `ids[i]`, or `latest[-1 - ids[i]]` where that is negative: a token that an earlier
+  /// step sampled and the host has not seen yet. Both are on the device. `out` is float32.
+  virtual void run(const TokenId* ids, const TokenId* latest, Matrix out) const = 0;
+};
+
+}  // namespace foveal

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ops/matrix.h"
+#include "ops/weight.h"
+
+namespace foveal {
+
+/// Normalizes each row in float32, then multiplies by (weight + weight_offset) and adds the bias.
+class Norm {
+ public:
+  enum class Kind { kRms, kLayer };
+
+  struct Spec {
+    Kind kind = Kind::kRms;
+    Weight weight;  // [1, channels]
+    Weight bias;    // [1, channels], or absent.
+    float epsilon = 1e-6f;
+    float weight_offset = 0;
+  };
+
+  virtual ~Norm() = default;
+
+  /// `in` is float32 or has the activation type; `out` has the activation type, and may be `in`.
+  virtual void run(Matrix in, Matrix out) const = 0;
+
+  /// stream += branch, then out = norm(stream). The stream is float32; `branch` and `out` have the
+  /// activation type, and may be the same memory.
+  virtual void add_and_run(Matrix stream, Matrix branch, Matrix out) const = 0;
+};
+
+}  // namespace foveal

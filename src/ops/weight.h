@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/random.h"
+
+namespace foveal {
+
+class File;
+
+/// Values stored in a checkpoint file, from byte `offset` on.
+struct StoredValues {
+  std::shared_ptr<const File> file;
+  uint64_t offset = 0;
+  DType dtype = DType::kFloat32;
+};
+
+/// Values uniform in `mean` ± `spread`, for `--load-format dummy`. A device may compute them
+/// itself.
+struct RandomValues {
+  uint64_t key = 0;
+  float mean = 0;
+  float spread = 0;
+
+  FOVEAL_HOST_DEVICE float at(uint64_t index) const {
+    return mean + spread * (2 * random_uniform(key, index) - 1);
+  }
+};
+
+/// Values held by the host.
+using HeldValues = std::shared_ptr<const std::vector<float>>;
+
+/// A recipe for a matrix of parameters; a vector is one row. Nothing is read until a back end
+/// builds an op from it, so fusing and sharding cost nothing and a rank reads only its share.
+class Weight {
+ public:
+  using Values = std::variant<StoredValues, RandomValues, HeldValues>;
+
+  /// Consecutive rows of the weight. Element (r, c) is number `first + r * stride + c` of `values`.
+  struct Part {
+    Values values;
+    int64_t rows = 0;
+    int64_t first = 0;
+    int64_t stride = 0;
+  };
+
+  /// An absent weight, such as the bias of a layer that has none.
+  Weight() = default;
+  Weight(Values values, int64_t rows, int64_t cols);
+  Weight(std::vector<float> values, int64_t rows, int64_t cols);
+
+  /// `weights`, all of one width, one below the other.
+  static Weight stacked(std::span<const Weight> weights);
+
+  bool empty() const { return parts_.empty(); }
+  int64_t rows() const { return rows_; }
+  int64_t cols() const { return cols_; }
+  int64_t size() const { return rows_ * cols_; }
+  const std::vector<Part>& parts() const { return parts_; }
+
+  Weight row_range(int64_t first, int64_t count) const;
+  Weight col_range(int64_t first, int64_t count) const;
+
+  /// Writes the whole weight, contiguous and row-major, to host memory. Any thread may call it;
+  /// `row_range(...).read(...)` streams a large one in pieces.
+  void read(DType dtype, void* to) const;
+
+  /// The whole weight, row-major, rounded to `dtype`.
+  std::vector<float> to_floats(DType dtype) const;
+
+ private:
+  std::vector<Part> parts_;
+  int64_t rows_ = 0;
+  int64_t cols_ = 0;
+};
+
+}  // namespace foveal
