@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "prompt/media_processor.h"
+#include "scheduler/request.h"
+#include "scheduler/scheduler.h"
+#include "text/template/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace foveal {
+
+/// What callers need to make requests of a loaded model. It never changes.
+struct ModelInfo {
+  std::unique_ptr<const Tokenizer> tokenizer;
+  /// Null if the checkpoint has none. Its marker 0 is the image marker.
+  std::unique_ptr<const ChatTemplate> chat_template;
+  std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.
+  int vocabulary = 0;                           // Rows of the embedding.
+  int max_model_len = 0;
+  int max_logprobs = 0;
+  std::vector<TokenId> end_tokens;
+  /// The generation config's temperature, top_p, top_k, min_p and repetition_penalty.
+  SamplingParams default_sampling;
+  std::optional<int> default_max_tokens;  // Its max_new_tokens.
+};
+
+/// A loaded model and the threads that run it. Any thread may call it.
+class Engine {
+ public:
+  /// Receives a request's updates, in order, on the engine thread: it must only hand them on. The
+  /// last has `finish` set, whatever happens, and the sink is released after it.
+  using Sink = std::function<void(RequestUpdate)>;
+
+  /// Throws LoadError.
+  static std::unique_ptr<Engine> load(const EngineOptions& options);
+
+  /// Open requests end with an error.
+  virtual ~Engine() = default;
+
+  virtual const ModelInfo& info() const = 0;
+
+  /// Throws RequestError, naming the field, unless the request can run: sampling ranges, token ids,
+  /// lengths against the context, and media spans against their plans.
+  virtual void validate(const Prompt& prompt, const SamplingParams& params) const = 0;
+
+  /// Validates, then queues. Throws kUnavailable if the engine has stopped.
+  virtual RequestId submit(std::shared_ptr<const Prompt> prompt, SamplingParams params,
+                           Sink sink) = 0;
+
+  /// The request ends with kCancelled, unless it has already ended.
+  virtual void cancel(RequestId id) = 0;
+
+  /// Why the engine stopped, such as a lost device; empty while it is healthy.
+  virtual std::optional<std::string> failure() const = 0;
+
+  /// As of the last step.
+  virtual SchedulerStats stats() const = 0;
+};
+
+}  // namespace foveal

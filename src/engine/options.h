@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/dtype.h"
+#include "checkpoint/hub.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+enum class Device { kAuto, kCpu, kCuda };
+
+/// What to load and how to run it. Each field is the flag of the same name; JSON is held as text.
+struct EngineOptions {
+  /// `max_model_len`: the longest that fits in memory.
+  static constexpr int kLongestThatFits = -1;
+
+  std::string model;
+  std::optional<std::string> tokenizer;
+  std::optional<std::string> tokenizer_revision;
+  HubOptions hub;
+  std::string hf_overrides = "{}";
+  std::optional<std::string> chat_template;  // Its text, not a path.
+  bool dummy_weights = false;                // --load-format dummy
+  bool language_model_only = false;
+
+  Device device = Device::kAuto;
+  std::optional<DType> dtype;  // If unset, the checkpoint's.
+  int cpu_threads = 0;         // 0: every usable core.
+  bool general_kernels = false;
+
+  std::optional<int> max_model_len;  // If unset, the model's.
+  bool allow_long_max_model_len = false;
+  double gpu_memory_utilization = 0.92;
+  std::optional<int64_t> kv_cache_memory_bytes;
+  std::optional<int> max_num_seqs;  // These two are chosen by the device if unset.
+  std::optional<int> max_num_batched_tokens;
+  bool enable_prefix_caching = true;
+  bool enable_chunked_prefill = true;
+  bool async_scheduling = true;  // Two steps in flight instead of one.
+
+  uint64_t seed = 0;
+  int max_logprobs = 20;                   // -1: the whole vocabulary.
+  std::string generation_config = "auto";  // Or "vllm" for neutral defaults, or a folder.
+  std::string override_generation_config = "{}";
+  ProcessorOptions mm_processor_kwargs;
+};
+
+}  // namespace foveal

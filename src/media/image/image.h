@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace foveal {
+
+struct ImageSize {
+  int width = 0;
+  int height = 0;
+
+  bool operator==(const ImageSize&) const = default;
+};
+
+/// An upright picture in 8-bit RGB.
+struct Image {
+  ImageSize size;
+  std::vector<uint8_t> pixels;  // [height][width][3]
+};
+
+struct DecodeOptions {
+  int64_t max_pixels = 178'956'970;                     // Checked from the header, before decoding.
+  std::array<uint8_t, 3> background = {255, 255, 255};  // What transparency is laid on.
+};
+
+/// Decodes JPEG, PNG, WebP, GIF, BMP or TIFF, known by content; of an animation, the first frame.
+/// Anything else, or anything damaged, is a RequestError that says what was found.
+Image decode_image(std::string_view bytes, const DecodeOptions& options);
+
+/// The size that `decode_image` will give, from the header alone, with the same checks.
+ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options);
+
+enum class Resampling { kBilinear, kBicubic };
+
+/// Antialiased resampling in 8 bits, equal to Pillow's byte for byte.
+Image resize(Image image, ImageSize size, Resampling resampling);
+
+}  // namespace foveal

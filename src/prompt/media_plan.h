@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/sha256.h"
+#include "base/types.h"
+#include "media/image/image.h"
+
+namespace foveal {
+
+/// All that follows from a picture's size and the processing options, decided once. Placeholders,
+/// positions and encoder rows are all read from here, so they cannot disagree.
+struct MediaPlan {
+  /// A run of placeholder tokens, each of which takes one encoder row.
+  struct Block {
+    std::string text_before;  // Tokenized together with the text before it.
+    int grid_height = 0;
+    int grid_width = 0;
+
+    int rows() const { return grid_height * grid_width; }
+  };
+
+  int frames = 1;
+  ImageSize size;  // Of each frame, as the encoder takes it.
+  TokenId placeholder = 0;
+  std::vector<Block> blocks;
+  std::string text_after;
+  bool grid_positions = false;  // Blocks take (t, h, w) positions instead of consecutive ones.
+  bool bidirectional = false;   // A block's tokens all see each other.
+
+  int rows() const {
+    int total = 0;
+    for (const Block& block : blocks) total += block.rows();
+    return total;
+  }
+};
+
+/// A picture or clip, ready for the encoder.
+struct MediaItem {
+  MediaPlan plan;
+  std::vector<uint8_t> pixels;  // [frames][height][width][3]
+  Digest key{};                 // Of the content and of every option that changed the pixels.
+};
+
+}  // namespace foveal

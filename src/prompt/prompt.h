@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+#include "prompt/media_plan.h"
+
+namespace foveal {
+
+class Tokenizer;
+
+/// Prompt tokens that take their embeddings from consecutive rows of one item's encoder output.
+struct MediaSpan {
+  int start = 0;
+  int length = 0;
+  int item = 0;  // An index into the prompt's media.
+  int first_row = 0;
+  bool bidirectional = false;  // Neither a chunk nor a cache hit may end inside such a span.
+
+  int end() const { return start + length; }
+};
+
+/// What the model reads. Media is bound by the spans alone, never by token ids.
+struct Prompt {
+  std::vector<TokenId> tokens;
+  std::vector<std::shared_ptr<const MediaItem>> media;
+  std::vector<MediaSpan> spans;     // In order, without overlap.
+  std::vector<Position> positions;  // One for each token; empty where position equals index.
+  std::string cache_salt;           // Prompts with different salts share no cache.
+
+  int size() const { return static_cast<int>(tokens.size()); }
+
+  /// The position of any token, generated ones included. A prompt's last token is always text when
+  /// `positions` is in use, or else the last of a grid, which is its largest on some axis.
+  Position position(int index) const;
+};
+
+/// A marker in rendered text, to be replaced by the layout of `item`.
+struct MediaSite {
+  size_t offset = 0;
+  size_t length = 0;
+  std::shared_ptr<const MediaItem> item;
+};
+
+/// Expands the sites, which are in order, and tokenizes.
+Prompt build_prompt(const Tokenizer& tokenizer, std::string_view text,
+                    std::span<const MediaSite> sites, bool add_special_tokens);
+
+}  // namespace foveal

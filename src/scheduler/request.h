@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "prompt/prompt.h"
+#include "prompt/sampling_params.h"
+
+namespace foveal {
+
+using RequestId = uint64_t;
+
+/// One sequence to generate. It was validated before admission and never changes.
+struct Request {
+  RequestId id = 0;
+  std::shared_ptr<const Prompt> prompt;
+  SamplingParams params;            // The seed is set; prompt and max_tokens fit the context.
+  std::vector<TokenId> end_tokens;  // The model's; empty under `ignore_eos`.
+};
+
+/// A token's log probability, with the likeliest tokens at its place.
+struct Logprobs {
+  struct Entry {
+    TokenId token = 0;
+    float logprob = 0;
+  };
+
+  Entry chosen;
+  int rank = 0;            // Of the chosen token, from 1.
+  std::vector<Entry> top;  // Likeliest first.
+};
+
+enum class FinishReason {
+  kEndToken,   // The last token is one of the model's end tokens.
+  kStopToken,  // The last token is one of `stop_token_ids`.
+  kLength,
+  kCancelled,
+  kError,
+};
+
+/// What a request gained since its last update.
+struct RequestUpdate {
+  RequestId id = 0;
+  std::vector<TokenId> tokens;
+  std::vector<Logprobs> logprobs;  // One for each token, if asked for.
+  /// If asked for: one for each prompt token but the first, all in the request's first update.
+  std::vector<Logprobs> prompt_logprobs;
+  int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
+  std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
+  std::string error;                   // With kError.
+};
+
+}  // namespace foveal

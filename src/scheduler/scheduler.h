@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "cache/layout.h"
+#include "scheduler/request.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+struct SchedulerConfig {
+  CacheLayout layout;
+  int pages = 0;          // In the arena, the scratch page included.
+  int max_sequences = 0;  // Running at once.
+  int max_step_tokens = 0;
+  int encoder_rows = 0;  // The encoder cache's capacity: at least any one item's rows.
+  bool prefix_caching = true;
+  /// If false, a prompt is never cut to share a step, and `max_step_tokens` covers the context.
+  bool chunked_prefill = true;
+};
+
+struct SchedulerStats {
+  int running = 0;
+  int waiting = 0;
+  int held_pages = 0;         // By requests and steps in flight; not those that are only cached.
+  int held_encoder_rows = 0;  // Likewise.
+  int64_t preemptions = 0;
+  int64_t prefix_queried_tokens = 0;
+  int64_t prefix_hit_tokens = 0;
+  int64_t encoded_items = 0;
+};
+
+/// Decides what each step does. It owns all sequences and cache metadata, holds no device code, and
+/// belongs to the engine thread.
+class Scheduler {
+ public:
+  static std::unique_ptr<Scheduler> create(const SchedulerConfig& config);
+  virtual ~Scheduler() = default;
+
+  /// The request must be able to finish alone: see CacheLayout::pages_to_finish.
+  virtual void add(std::shared_ptr<const Request> request) = 0;
+
+  /// Ends a request at any stage; it gets no further update. False if it has already ended.
+  virtual bool cancel(RequestId id) = 0;
+
+  /// The next step, while at most one other is in flight. Null if nothing can run now, which with
+  /// no step in flight means that there are no requests.
+  virtual std::shared_ptr<const StepPlan> plan() = 0;
+
+  /// Takes the result of the oldest step in flight.
+  virtual std::vector<RequestUpdate> complete(StepResult result) = 0;
+
+  virtual SchedulerStats stats() const = 0;
+};
+
+}  // namespace foveal

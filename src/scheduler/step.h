@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "scheduler/request.h"
+
+namespace foveal {
+
+/// Stands for a token that a step still in flight is sampling: the latest of the sequence's row.
+inline constexpr TokenId kPendingToken = -1;
+
+/// One sequence's share of a step.
+struct SequenceStep {
+  /// A new token whose embedding is a row of the encoder cache.
+  struct MediaRow {
+    int32_t token = 0;  // An index into `tokens`.
+    int32_t encoder_row = 0;
+  };
+
+  std::shared_ptr<const Request> request;
+  int row = 0;    // The device row that the sequence owns while it runs; below max_sequences.
+  int start = 0;  // Tokens already in the cache. At 0, recurrent layers start from a zero state.
+  std::vector<TokenId> tokens;  // The new ones. Only the last may be kPendingToken.
+  /// A page table for each cache group. Attention tables cover start + tokens.size() tokens, with
+  /// kScratchPage for blocks that fell out of the window.
+  std::vector<std::vector<PageId>> pages;
+  std::vector<MediaRow> media;
+
+  bool samples = false;  // The last new token's logits choose the next token.
+  /// Set in the first step that samples since the sequence took its row: its whole output so far,
+  /// from which the row's penalty counts are rebuilt.
+  std::optional<std::vector<TokenId>> restored_output;
+
+  /// For prompt logprobs: the `score_count` new tokens from index `score_first` of `tokens` on each
+  /// score the prompt token that follows.
+  int score_first = 0;
+  int score_count = 0;
+};
+
+/// Runs the encoder, and puts output row i in row `rows[i]` of the encoder cache.
+struct EncodeJob {
+  std::shared_ptr<const MediaItem> item;
+  std::vector<int32_t> rows;
+};
+
+struct PageCopy {
+  PageId from = 0;
+  PageId to = 0;
+};
+
+/// All that a step does, in this order. Every rank runs the same plan, and steps run in order.
+struct StepPlan {
+  std::vector<PageCopy> copies_before;  // Copy-on-write, and restoring recurrent snapshots.
+  std::vector<EncodeJob> encodes;
+  std::vector<SequenceStep> sequences;  // Never empty. Those with one new token come first.
+  std::vector<PageCopy> copies_after;   // Taking recurrent snapshots.
+};
+
+struct SequenceResult {
+  std::vector<TokenId> tokens;     // If it sampled: one or more.
+  std::vector<Logprobs> logprobs;  // One for each token, if asked for.
+  std::vector<Logprobs> scores;    // `score_count` of them.
+  bool finite = true;              // False if any of its logits were NaN or infinite.
+};
+
+struct StepResult {
+  std::vector<SequenceResult> sequences;  // As in the plan.
+};
+
+}  // namespace foveal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "chat/options.h"
+#include "engine/engine.h"
+#include "server/http/http_server.h"
+
+namespace foveal {
+
+/// Each field is the flag of the same name.
+struct ApiOptions {
+  std::vector<std::string> served_model_names;  // At least one; replies carry the first.
+  std::string model_root;                       // The model as the operator gave it.
+  std::vector<std::string> api_keys;
+  bool enable_prompt_tokens_details = true;
+  bool enable_force_include_usage = false;
+  bool enable_request_id_headers = false;
+  bool return_tokens_as_token_ids = false;
+  bool skip_model_name_validation = false;
+};
+
+/// The routes. The handler owns its worker threads, and must be destroyed before the engine.
+http::Handler make_api(Engine& engine, const ChatOptions& chat, const ApiOptions& options);
+
+}  // namespace foveal

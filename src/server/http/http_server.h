@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace foveal::http {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct Request {
+  std::string method;  // In capitals.
+  std::string path;    // Without the query.
+  Headers headers;
+  std::string body;
+  std::string peer;  // The client's address and port.
+
+  /// The first header of this name, in any case.
+  std::optional<std::string_view> header(std::string_view name) const;
+};
+
+struct Response {
+  int status = 200;
+  Headers headers;  // Framing (Content-Length and the like) is the server's business.
+  std::string body;
+};
+
+/// The way back to one client. Any thread may call it, none of its calls blocks, and all are
+/// harmless once the client has left. Either `send` once, or `begin_stream`, `write`s and `end`.
+/// Dropping the last reference without either closes the connection.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void send(Response response) = 0;
+  virtual void begin_stream(int status, Headers headers) = 0;
+  virtual void write(std::string chunk) = 0;
+  virtual void end() = 0;
+
+  /// Called at most once, from any thread, if the client leaves before the reply is complete or
+  /// falls too far behind a stream; at once if that has already happened. It is released when the
+  /// reply ends.
+  virtual void on_disconnect(std::function<void()> callback) = 0;
+};
+
+/// What the server asks of its application. Both run on a network thread and must not block.
+struct Handler {
+  std::function<void(Request, std::shared_ptr<Responder>)> handle;
+  /// The reply to what never became a request, such as malformed HTTP or too large a body.
+  std::function<Response(int status, std::string_view message)> refuse;
+};
+
+struct ServerOptions {
+  std::string host;                               // Empty: every interface, IPv4 and IPv6.
+  int port = 8000;                                // 0: any free port.
+  uint64_t max_body_bytes = uint64_t{512} << 20;  // 0: no limit.
+  std::chrono::seconds keep_alive{5};             // How long an idle connection stays open.
+  bool access_log = true;
+};
+
+/// An HTTP/1.1 server on its own threads.
+class Server {
+ public:
+  /// Takes the port at once, so that a clash shows before a model is loaded, but accepts nothing
+  /// until `start`. Throws LoadError.
+  explicit Server(const ServerOptions& options);
+  ~Server();
+
+  int port() const;
+  void start(Handler handler);
+
+  /// Stops accepting, gives replies already sent a moment to drain, closes every connection and
+  /// joins the threads. Responders stay safe to call afterwards, even past the server's lifetime.
+  void stop();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace foveal::http
