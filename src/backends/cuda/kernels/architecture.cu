@@ -1,0 +1,15 @@
+#include "backends/cuda/kernels/architecture.h"
+
+namespace foveal::cuda {
+namespace {
+
+__global__ void probe() {}
+
+}  // namespace
+
+int compiled_architecture() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, probe) == cudaSuccess ? attributes.ptxVersion : 0;
+}
+
+}  // namespace foveal::cuda

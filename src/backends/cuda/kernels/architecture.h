@@ -1,0 +1,8 @@
+#pragma once
+
+namespace foveal::cuda {
+
+/// The architecture, such as 90, of the code in this build that the current card runs; 0 if none.
+int compiled_architecture();
+
+}  // namespace foveal::cuda
