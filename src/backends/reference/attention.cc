@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "backends/reference/ops.h"
+#include "base/error.h"
+
+namespace foveal::reference {
+namespace {
+
+int query_channels(const Heads& heads) { return heads.query * heads.size; }
+
+/// Of one token's keys and values together.
+int key_value_channels(const Heads& heads) { return 2 * heads.key_value * heads.size; }
+
+/// Head `index` of a row of qkv, counting on from the query heads to the key heads.
+std::span<double> head_of(Row& qkv, const Heads& heads, int index) {
+  return std::span(qkv).subspan(index * heads.size, heads.size);
+}
+
+/// Rotates the queries and keys in a row of qkv.
+void rotate(const Rope& rope, const Heads& heads, const Position& position, Row& qkv) {
+  const size_t pairs = rope.frequencies.size();
+  const bool halves = rope.pairing == Rope::Pairing::kHalves;
+  for (size_t j = 0; j < pairs; ++j) {
+    const double angle = static_cast<float>(position.axis[rope.axes[j]]) * rope.frequencies[j];
+    const double cos = std::cos(angle) * rope.magnitude;
+    const double sin = std::sin(angle) * rope.magnitude;
+    for (int index = 0; index < heads.query + heads.key_value; ++index) {
+      const std::span<double> head = head_of(qkv, heads, index);
+      double& x = head[halves ? j : 2 * j];
+      double& y = head[halves ? j + pairs : 2 * j + 1];
+      std::tie(x, y) = std::pair(x * cos - y * sin, y * cos + x * sin);
+    }
+  }
+}
+
+/// One token's attention. Each of `visible` is a token's key heads, then its value heads.
+Row attend(const Heads& heads, double scale, double soft_cap, const Row& queries,
+           std::span<const float* const> visible) {
+  Row out(query_channels(heads));
+  for (int head = 0; head < heads.query; ++head) {
+    const double* query = &queries[head * heads.size];
+    const int key = head / (heads.query / heads.key_value) * heads.size;
+    const int value = key + heads.key_value * heads.size;
+
+    Row weights;
+    double largest = -INFINITY;
+    for (const float* token : visible) {
+      const double score = scale * std::inner_product(query, query + heads.size, token + key, 0.0);
+      weights.push_back(soft_cap > 0 ? soft_cap * std::tanh(score / soft_cap) : score);
+      largest = std::max(largest, weights.back());
+    }
+    for (double& weight : weights) weight = std::exp(weight - largest);
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+
+    for (size_t token = 0; token < visible.size(); ++token) {
+      const double share = weights[token] / total;
+      for (int i = 0; i < heads.size; ++i) {
+        out[head * heads.size + i] += share * visible[token][value + i];
+      }
+    }
+  }
+  return out;
+}
+
+/// The cache holds each token's keys, then its values: floats, rounded to the model's type.
+class ReferencePagedAttention final : public PagedAttention {
+ public:
+  ReferencePagedAttention(const Spec& spec, DType model_type, int block_tokens)
+      : spec_(spec), model_type_(model_type), block_tokens_(block_tokens) {
+    if (spec.query_norm) query_norm_.emplace(*spec.query_norm, model_type);
+    if (spec.key_norm) key_norm_.emplace(*spec.key_norm, model_type);
+  }
+
+  size_t token_bytes() const override { return key_value_channels(spec_.heads) * sizeof(float); }
+
+  void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const override {
+    FOVEAL_CHECK(batch.tokens <= spec_.max_tokens && batch.sequences <= spec_.max_sequences);
+    const auto slot = [&](int row, int index) {
+      const int table = batch.table_starts[batch.token_sequences[row] * batch.groups + pages.group];
+      const PageId page = batch.pages[table + index / block_tokens_];
+      FOVEAL_CHECK(page >= 0 && page < pages.page_count);
+      return reinterpret_cast<float*>(pages.base + page * pages.page_stride +
+                                      index % block_tokens_ * token_bytes());
+    };
+
+    std::vector<Row> rows;
+    for (int row = 0; row < batch.tokens; ++row) {
+      Row& values = rows.emplace_back(load_row(qkv, row));
+      normalize(values);
+      if (!spec_.rope.frequencies.empty()) {
+        rotate(spec_.rope, spec_.heads, batch.positions[row], values);
+      }
+      std::transform(values.begin() + query_channels(spec_.heads), values.end(),
+                     slot(row, batch.token_indices[row]),
+                     [&](double value) { return rounded_to(model_type_, value); });
+    }
+
+    for (int row = 0; row < batch.tokens; ++row) {
+      const int window = spec_.window_tokens;
+      const int first = window > 0 ? std::max(0, batch.token_indices[row] - window + 1) : 0;
+      std::vector<const float*> visible;
+      for (int i = first; i <= batch.last_visible[row]; ++i) visible.push_back(slot(row, i));
+      store_row(attend(spec_.heads, spec_.scale, spec_.soft_cap, rows[row], visible), out, row);
+    }
+  }
+
+ private:
+  void normalize(Row& qkv) const {
+    const Heads& heads = spec_.heads;
+    for (int index = 0; index < heads.query + heads.key_value; ++index) {
+      const std::optional<Normalizer>& norm = index < heads.query ? query_norm_ : key_norm_;
+      if (norm) norm->apply(head_of(qkv, heads, index));
+    }
+  }
+
+  Spec spec_;
+  DType model_type_;
+  int block_tokens_;
+  std::optional<Normalizer> query_norm_;
+  std::optional<Normalizer> key_norm_;
+};
+
+class ReferenceSegmentAttention final : public SegmentAttention {
+ public:
+  explicit ReferenceSegmentAttention(Spec spec) : spec_(std::move(spec)) {}
+
+  void run(Mirrored<int32_t> starts, const Position* positions, Matrix qkv,
+           Matrix out) const override {
+    FOVEAL_CHECK(qkv.rows <= spec_.max_tokens);
+    for (size_t segment = 0; segment + 1 < starts.host.size(); ++segment) {
+      const int first = starts.host[segment];
+      const int count = starts.host[segment + 1] - first;
+      std::vector<Row> rows(count);
+      std::vector<std::vector<float>> keys_and_values(count);
+      std::vector<const float*> visible(count);
+      for (int i = 0; i < count; ++i) {
+        rows[i] = load_row(qkv, first + i);
+        if (!spec_.rope.frequencies.empty()) {
+          rotate(spec_.rope, spec_.heads, positions[first + i], rows[i]);
+        }
+        keys_and_values[i].assign(rows[i].begin() + query_channels(spec_.heads), rows[i].end());
+        visible[i] = keys_and_values[i].data();
+      }
+      for (int i = 0; i < count; ++i) {
+        store_row(attend(spec_.heads, spec_.scale, 0, rows[i], visible), out, first + i);
+      }
+    }
+  }
+
+ private:
+  Spec spec_;
+};
+
+}  // namespace
+
+std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec, DType model_type,
+                                               int block_tokens) {
+  return std::make_unique<ReferencePagedAttention>(spec, model_type, block_tokens);
+}
+
+std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) {
+  return std::make_unique<ReferenceSegmentAttention>(spec);
+}
+
+}  // namespace foveal::reference
