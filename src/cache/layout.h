@@ -50,9 +50,19 @@ struct CacheLayout {
   /// The most pages that a lone sequence of `tokens` holds at once, when no step gives it more than
   /// `step_tokens`. A pool with this many besides the scratch page can always finish it.
   int pages_to_finish(int tokens, int step_tokens) const;
+
+  /// One group's share of `pages_to_finish`.
+  int most_pages(const CacheGroup& group, int tokens, int step_tokens) const;
+
+  /// The earliest block of an attention group that the token at `index` can see.
+  int first_visible_block(const CacheGroup& group, int index) const;
+
+  /// The pages of one sequence's recurrent state; 0 if the model has none.
+  int state_pages() const;
 };
 
-/// Chooses the page size and groups the layers, wasting as little as it can.
+/// Chooses the page size and groups the layers, into as few groups as leave at most a sixteenth
+/// of each kind's pages unused; failing that, wasting as little as it can.
 CacheLayout plan_cache(std::span<const CacheNeed> needs, int block_tokens);
 
 }  // namespace foveal
