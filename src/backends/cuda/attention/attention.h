@@ -2,15 +2,16 @@
 
 #include <memory>
 
+#include "backends/cuda/attention/layout.h"
 #include "backends/cuda/context.h"
 #include "ops/attention.h"
 
 namespace foveal::cuda {
 
-/// Tokens in one page of an attention layer.
-inline constexpr int kBlockTokens = 64;
-
+/// Decode reads a batch's lengths, tables and positions while earlier kernels still run, so they
+/// must come from a copy, or from a kernel that does not let its successor start early.
 std::unique_ptr<PagedAttention> make_attention(Context& context, const PagedAttention::Spec& spec);
+
 std::unique_ptr<SegmentAttention> make_attention(Context& context,
                                                  const SegmentAttention::Spec& spec);
 

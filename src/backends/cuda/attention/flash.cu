@@ -1,0 +1,99 @@
+// Attention over pages for any card from sm_80 on.
+//
+// A block of four warps takes one query tile; each warp owns one or two strips of 16 rows and
+// visits every page. Shared memory holds the queries, one page of keys and one of values. Values
+// arrive while scores are computed, and the next keys while values are summed.
+
+#include "backends/cuda/attention/dispatch.cuh"
+#include "backends/cuda/attention/kernels.h"
+#include "backends/cuda/attention/query_tile.cuh"
+#include "backends/cuda/attention/warp_products.cuh"
+#include "backends/cuda/dependent_launch.cuh"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = 32 * kWarps;
+
+/// Two strips halve the reads of shared memory, but the widest sums leave no registers for that.
+template <int kWidth>
+constexpr int kStrips = kWidth <= 128 ? 2 : 1;
+
+template <int kWidth>
+constexpr int kRows = 16 * kStrips<kWidth> * kWarps;
+
+template <int kBytes>
+__device__ __forceinline__ void copy_page(uint32_t to, const std::byte* from) {
+  constexpr int kStride = kThreads * kChunkBytes;
+  static_assert(kBytes % kStride == 0);
+  const int own = threadIdx.x * kChunkBytes;
+#pragma unroll
+  for (int at = 0; at < kBytes; at += kStride) copy_async(to + own + at, from + own + at);
+  commit_copies();
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) flash(const FlashParams p) {
+  constexpr int kPageBytes = tile_bytes(kWidth, kBlockTokens);
+  constexpr int kWarpStrips = kStrips<kWidth>;
+  extern __shared__ __align__(128) std::byte shared[];
+  const uint32_t keys = shared_address(shared);
+  const uint32_t values = keys + kPageBytes;
+  const uint32_t queries = values + kPageBytes;
+  const int first_row = threadIdx.x / 32 * 16 * kWarpStrips;
+
+  let_next_start();
+  wait_for_inputs();
+  const QueryTile<kWidth, kRows<kWidth>> tile(p, blockIdx.x);
+  if (tile.empty()) return;
+  const KeyRange range(p, tile);
+  const std::byte* source = tile.keys(p, range.first_page);
+  tile.copy_queries(p, queries, threadIdx.x / 32, kWarps);
+  copy_page<kPageBytes>(keys, source);
+
+  Visible visible[kWarpStrips][2];
+#pragma unroll
+  for (int i = 0; i < 2 * kWarpStrips; ++i) {
+    visible[i / 2][i % 2] = tile.visible(p, first_row + 8 * i + threadIdx.x % 32 / 4);
+  }
+  RunningSoftmax softmax[kWarpStrips];
+  float sums[kWarpStrips][kWidth / 2] = {};
+
+  for (int page = range.first_page; page <= range.last_page; ++page) {
+    wait_for_copies<0>();
+    __syncthreads();
+    copy_page<kPageBytes>(values, source + kPageBytes);
+    source = tile.keys(p, min(page + 1, range.last_page));
+    float scores[kWarpStrips][kBlockTokens / 2] = {};
+    add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys);
+
+    wait_for_copies<0>();
+    __syncthreads();
+    if (page < range.last_page) copy_page<kPageBytes>(keys, source);
+    uint32_t weights[kWarpStrips][kBlockTokens / 4];
+#pragma unroll
+    for (int strip = 0; strip < kWarpStrips; ++strip) {
+      range.weigh(p.rule, page, visible[strip], softmax[strip], scores[strip]);
+      softmax[strip].rescale(sums[strip]);
+      pack_weights<T>(weights[strip], scores[strip]);
+    }
+    add_values<T, kWidth>(sums, weights, values);
+  }
+
+#pragma unroll
+  for (int strip = 0; strip < kWarpStrips; ++strip) {
+    tile.template store<T>(p, first_row + 16 * strip, sums[strip], softmax[strip]);
+  }
+}
+
+}  // namespace
+
+FlashKernel flash_kernel(DType dtype, int width) {
+  return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
+    constexpr size_t kBytes = tile_bytes(kWidth, kRows<kWidth> + 2 * kBlockTokens);
+    return FlashKernel{{flash<T, kWidth>, kThreads, kBytes}, kRows<kWidth>, false};
+  });
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,146 @@
+#pragma once
+
+// The attention kernels and their arguments.
+//
+// Sequences of several new tokens take two launches: `stage` rotates and lays out queries, keys and
+// values, then `flash` attends. A vision segment is such a sequence whose pages are scratch memory.
+// Sequences of one new token take the single launch `decode`.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cuda/attention/layout.h"
+#include "base/dtype.h"
+#include "base/types.h"
+
+namespace foveal::cuda {
+
+struct HeadShape {
+  int query = 0;
+  int key_value = 0;
+  int group = 0;  // Query heads for each key-value head.
+  int size = 0;
+  int width = 0;
+};
+
+/// Rows of 16-bit activations.
+struct HeadRows {
+  uint16_t* data = nullptr;
+  int64_t stride = 0;
+  bool aligned = false;  // Channels may be moved four at a time.
+};
+
+/// The constants of one chunk of a stored query or key.
+struct alignas(16) ChunkConstants {
+  float frequencies[kChunkPairs];
+  int32_t axes[kChunkPairs];
+  float query_weights[kChunkChannels];
+  float key_weights[kChunkChannels];
+};
+
+struct HeadNorm {
+  bool present = false;
+  float epsilon = 0;
+};
+
+/// New tokens, and what turns them into stored queries, keys and values.
+struct NewTokens {
+  HeadRows qkv;
+  const Position* positions = nullptr;
+  const ChunkConstants* constants = nullptr;  // [lanes_per_head(width)]
+  HeadNorm query_norm;
+  HeadNorm key_norm;
+  int pairs = 0;
+  int split_pairs = 0;  // See `source_channel`.
+  float magnitude = 1;
+};
+
+struct Cache {
+  std::byte* base = nullptr;
+  size_t page_stride = 0;
+};
+
+/// The sequences of one launch, as in DeviceBatch. Segments have only `starts`.
+struct Sequences {
+  int count = 0;
+  int first_row = 0;
+  int rows = 0;
+  const int32_t* starts = nullptr;
+  const int32_t* context_lengths = nullptr;
+  const int32_t* table_starts = nullptr;  // Entry s is at s × groups.
+  int groups = 0;
+  const PageId* pages = nullptr;
+  const int32_t* last_visible = nullptr;
+};
+
+/// How many pieces cover `units` that `count` sequences share, when no piece spans two of them.
+/// See `first_piece`.
+constexpr int piece_count(int units, int piece_units, int count) {
+  return ceil_div(units, piece_units) + count - 1;
+}
+
+/// A key's weight is 2 ^ (log2_scale × s), where s is the product q · k, or tanh(cap_scale × q · k)
+/// if `cap_scale` is positive.
+struct ScoreRule {
+  float log2_scale = 0;
+  float cap_scale = 0;
+  int window_tokens = 0;
+};
+
+inline constexpr int kStageThreads = 128;
+inline constexpr int kStageHeads = 8;  // Heads that one thread handles.
+
+struct StageParams {
+  HeadShape heads;
+  NewTokens tokens;
+  Sequences sequences;
+  Cache cache;
+  std::byte* queries = nullptr;  // [key-value head][row][group][width]
+  int row_blocks = 0;
+};
+
+struct FlashParams {
+  HeadShape heads;
+  Sequences sequences;
+  Cache cache;
+  const std::byte* queries = nullptr;
+  ScoreRule rule;
+  HeadRows out;
+  int pieces = 0;          // Query tiles of one key-value head; some are empty.
+  int heads_together = 0;  // Key-value heads that run side by side; it divides their number.
+};
+
+inline constexpr int kDecodeRows = 16;  // Query heads in one block.
+
+struct DecodeParams {
+  HeadShape heads;
+  NewTokens tokens;
+  Sequences sequences;
+  Cache cache;
+  ScoreRule rule;
+  HeadRows out;
+  int target_splits = 0;          // Splits of the whole batch that would fill the card.
+  float* split_values = nullptr;  // [split][query head][width]
+  float* split_totals = nullptr;  // [split][query head][max, sum]
+  unsigned* arrivals = nullptr;   // [sequence][grid x] Zero between launches.
+  int tune_min, tune_whole, tune_prefetch;
+};
+
+template <class Params>
+struct AttentionKernel {
+  void (*function)(Params) = nullptr;
+  int threads = 0;
+  size_t shared_bytes = 0;
+};
+
+struct FlashKernel : AttentionKernel<FlashParams> {
+  int tile_rows = 0;
+  bool persistent = false;  // It takes at most one block for each multiprocessor.
+};
+
+AttentionKernel<StageParams> stage_kernel(DType dtype);
+AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width);
+FlashKernel flash_kernel(DType dtype, int width);
+FlashKernel hopper_flash_kernel(DType dtype, int width);
+
+}  // namespace foveal::cuda
