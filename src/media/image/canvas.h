@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "media/image/image.h"
+
+namespace foveal::image {
+
+using Rgb = std::array<uint8_t, 3>;
+
+/// What each index shows, with any transparency already laid on the background.
+using Palette = std::array<Rgb, 256>;
+
+/// Interleaved 8-bit samples. Alpha is not premultiplied, and 255 is full ink.
+enum class PixelFormat { kGrey, kGreyAlpha, kRgb, kRgba, kCmyk };
+
+/// Collects a decoder's rows, top first, as opaque RGB. Its conversions round as Pillow's do.
+/// Memory is touched only as rows arrive.
+class Canvas {
+ public:
+  Canvas(ImageSize size, Rgb background);
+
+  ImageSize size() const { return image_.size; }
+  size_t row_bytes() const { return size_t{3} * image_.size.width; }
+  Rgb background() const { return background_; }
+
+  /// Adds black rows for the caller to fill. They stay where they are.
+  uint8_t* add_rgb_rows(int count);
+
+  void add_row(const uint8_t* samples, PixelFormat format);
+  void add_indexed_row(const uint8_t* indices, const Palette& palette);
+
+  Image finish() &&;
+
+ private:
+  Image image_;
+  Rgb background_;
+};
+
+}  // namespace foveal::image

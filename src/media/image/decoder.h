@@ -1,0 +1,74 @@
+#pragma once
+
+#include <csetjmp>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string_view>
+
+#include "base/error.h"
+#include "media/image/canvas.h"
+#include "media/image/orientation.h"
+
+namespace foveal::image {
+
+/// Why a file of a known format cannot be decoded. The message does not name the format.
+class DecodeError : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr const char* kCutOff = "the file is cut off";
+
+/// What a file claims, before any check.
+struct Header {
+  int64_t width = 0;
+  int64_t height = 0;
+  Orientation orientation;
+};
+
+/// Reads one file, whose bytes must outlive it. Both steps throw DecodeError.
+class Decoder {
+ public:
+  Decoder() = default;
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  virtual ~Decoder() = default;
+
+  /// Takes no time or memory in proportion to the size that the file claims.
+  virtual Header read_header() = 0;
+
+  /// Fills a canvas of the header's size with the pixels as they are stored.
+  virtual void decode(Canvas& canvas) = 0;
+};
+
+std::unique_ptr<Decoder> make_bmp_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_gif_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_jpeg_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_png_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_tiff_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_webp_decoder(std::string_view bytes);
+
+/// Turns the error callback of a C library, which must not return, into a DecodeError.
+class ErrorTrap {
+ public:
+  /// `calls` is left by longjmp, so no object with a destructor may be alive inside it while it
+  /// calls the library.
+  template <class Calls>
+  void run(Calls calls) {
+    if (setjmp(jump_) != 0) throw DecodeError("{}", message_);
+    calls();
+  }
+
+  /// For callbacks, during `run`.
+  [[noreturn]] void fail(const char* message) {
+    std::snprintf(message_, sizeof message_, "%s", message);
+    std::longjmp(jump_, 1);
+  }
+
+ private:
+  std::jmp_buf jump_{};
+  char message_[200] = "";
+};
+
+}  // namespace foveal::image

@@ -1,0 +1,133 @@
+#include "media/image/image.h"
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "media/image/bytes.h"
+#include "media/image/decoder.h"
+
+namespace foveal {
+namespace {
+
+using namespace std::string_view_literals;
+using image::slice;
+
+// Decoders hold a few rows at up to 16 bytes a pixel before they have seen any data.
+constexpr int64_t kMaxSide = 1'000'000;
+
+struct Signature {
+  size_t offset;
+  std::string_view magic;
+  std::string_view name;
+  std::unique_ptr<image::Decoder> (*make_decoder)(std::string_view) = nullptr;
+};
+
+/// The first match counts. Formats without a decoder are here to be named in the refusal.
+constexpr Signature kSignatures[] = {
+    {0, "\xff\xd8\xff", "JPEG", image::make_jpeg_decoder},
+    {0, "\x89PNG\r\n\x1a\n", "PNG", image::make_png_decoder},
+    {0, "GIF87a", "GIF", image::make_gif_decoder},
+    {0, "GIF89a", "GIF", image::make_gif_decoder},
+    {0, "BM", "BMP", image::make_bmp_decoder},
+    {0, "II*\0"sv, "TIFF", image::make_tiff_decoder},
+    {0, "MM\0*"sv, "TIFF", image::make_tiff_decoder},
+    {0, "II+\0"sv, "TIFF", image::make_tiff_decoder},
+    {0, "MM\0+"sv, "TIFF", image::make_tiff_decoder},
+    {8, "WEBP", "WebP", image::make_webp_decoder},
+    {4, "ftypavi", "an AVIF image"},
+    {4, "ftyphe", "a HEIC image"},
+    {4, "ftypmif1", "a HEIC or AVIF image"},
+    {4, "ftypmsf1", "a HEIC or AVIF image"},
+    {4, "ftyp", "an MP4 or QuickTime video"},
+    {0, "\x1a\x45\xdf\xa3", "a WebM or Matroska video"},
+    {8, "AVI ", "an AVI video"},
+    {0, "\xff\x0a", "a JPEG XL image"},
+    {4, "JXL ", "a JPEG XL image"},
+    {4, "jP  ", "a JPEG 2000 image"},
+    {0, "8BPS", "a Photoshop document"},
+    {0, "\0\0\1\0"sv, "a Windows icon"},
+    {0, "%PDF-", "a PDF document"},
+    {0, "PK\3\4", "a ZIP archive or an Office document"},
+    {0, "\x1f\x8b", "a gzip archive"},
+    {0, "/9j/", "base64 text of a JPEG image (encoded once too often)"},
+    {0, "iVBORw0KGgo", "base64 text of a PNG image (encoded once too often)"},
+};
+
+/// Markup has no fixed signature: a byte order mark, a declaration or comments may come first.
+std::string describe_unknown(std::string_view bytes) {
+  if (bytes.empty()) return "empty";
+  std::string start(slice(bytes, 0, 1024));
+  for (char& c : start) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (std::min(start.find("<html"), start.find("<!doctype html")) != std::string::npos) {
+    return "an HTML page (perhaps an error or a sign-in page)";
+  }
+  if (start.find("<svg") != std::string::npos) return "an SVG drawing";
+  return fmt::format("in no known image format (it starts with {})", quote(bytes, 40));
+}
+
+const Signature& identify(std::string_view bytes) {
+  const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& signature) {
+    return slice(bytes, signature.offset).starts_with(signature.magic);
+  });
+  const bool known = found != std::end(kSignatures);
+  if (known && found->make_decoder != nullptr) return *found;
+  throw bad_value("", "the image data is {}; send a JPEG, PNG, WebP, GIF, BMP or TIFF image",
+                  known ? std::string(found->name) : describe_unknown(bytes));
+}
+
+ImageSize checked_size(const image::Header& header, std::string_view format, int64_t max_pixels) {
+  const auto [width, height, orientation] = header;
+  if (width <= 0 || height <= 0) throw image::DecodeError("its size is {}x{}", width, height);
+  if (std::max(width, height) > kMaxSide) {
+    throw bad_value("", "the {} image is {}x{}, over the limit of {} pixels a side; scale it down",
+                    format, width, height, kMaxSide);
+  }
+  if (width * height > max_pixels) {
+    throw bad_value("", "the {} image is {}x{}, over the limit of {} pixels; scale it down", format,
+                    width, height, max_pixels);
+  }
+  return {static_cast<int>(width), static_cast<int>(height)};
+}
+
+/// Reads and checks the header, then returns `use(decoder, stored size, orientation)`.
+template <class Use>
+auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use) {
+  const Signature& format = identify(bytes);
+  try {
+    const std::unique_ptr<image::Decoder> decoder = format.make_decoder(bytes);
+    const image::Header header = decoder->read_header();
+    return use(*decoder, checked_size(header, format.name, options.max_pixels), header.orientation);
+  } catch (const image::DecodeError& error) {
+    throw bad_value("",
+                    "the {} image ({} bytes) cannot be decoded: {}; send a whole, undamaged JPEG, "
+                    "PNG, WebP, GIF, BMP or TIFF image",
+                    format.name, bytes.size(), error.what());
+  } catch (const std::bad_alloc&) {
+    throw bad_value("", "there is not enough memory to decode the {} image; scale it down",
+                    format.name);
+  }
+}
+
+}  // namespace
+
+Image decode_image(std::string_view bytes, const DecodeOptions& options) {
+  return with_decoder(bytes, options,
+                      [&](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
+                        image::Canvas canvas(size, options.background);
+                        decoder.decode(canvas);
+                        return image::turn_upright(std::move(canvas).finish(), orientation);
+                      });
+}
+
+ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options) {
+  return with_decoder(bytes, options,
+                      [](image::Decoder&, ImageSize size, image::Orientation orientation) {
+                        return image::upright_size(size, orientation);
+                      });
+}
+
+}  // namespace foveal

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <cstdio>
+#include <vector>
+
+// These need <cstdio> first, and this order.
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include "media/image/bytes.h"
+#include "media/image/decoder.h"
+
+namespace foveal::image {
+namespace {
+
+using namespace std::string_view_literals;
+
+// A scan costs a pass over the whole picture and as little as a dozen bytes. Encoders write ten.
+constexpr int kMaxScans = 100;
+
+class JpegDecoder final : public Decoder {
+ public:
+  explicit JpegDecoder(std::string_view bytes) : bytes_(bytes) {
+    jpeg_.err = jpeg_std_error(&errors_);
+    jpeg_.client_data = this;
+    errors_.error_exit = on_error;
+    errors_.emit_message = on_message;
+    progress_.progress_monitor = on_progress;
+  }
+
+  ~JpegDecoder() override { jpeg_destroy_decompress(&jpeg_); }
+
+  Header read_header() override {
+    trap_.run([&] {
+      jpeg_create_decompress(&jpeg_);
+      jpeg_.progress = &progress_;
+      jpeg_mem_src(&jpeg_, unsigned_data(bytes_), bytes_.size());
+      jpeg_set_marker_processor(&jpeg_, JPEG_APP0 + 1, on_metadata);
+      jpeg_read_header(&jpeg_, TRUE);
+      end_marker_is_optional_ = !jpeg_has_multiple_scans(&jpeg_) && !jpeg_.arith_code;
+    });
+    return {jpeg_.image_width, jpeg_.image_height, read_orientation(exif_, xmp_)};
+  }
+
+  void decode(Canvas& canvas) override {
+    const bool inks = jpeg_.num_components == 4;
+    jpeg_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
+    trap_.run([&] { jpeg_start_decompress(&jpeg_); });
+    if (inks) {
+      read_cmyk(canvas);
+    } else {
+      read_rgb(canvas);
+    }
+  }
+
+ private:
+  static JpegDecoder& owner(void* client_data) { return *static_cast<JpegDecoder*>(client_data); }
+
+  [[noreturn]] static void on_error(j_common_ptr jpeg) {
+    char message[JMSG_LENGTH_MAX];
+    jpeg->err->format_message(jpeg, message);
+    JpegDecoder& self = owner(jpeg->client_data);
+    self.trap_.fail(self.past_end_ ? kCutOff : message);
+  }
+
+  /// libjpeg only warns when it makes pixels up. Its other warnings leave the picture whole.
+  static void on_message(j_common_ptr jpeg, int /*level*/) {
+    JpegDecoder& self = owner(jpeg->client_data);
+    const int code = jpeg->err->msg_code;
+    if (code == JWRN_JPEG_EOF) {
+      self.past_end_ = true;
+      if (!self.end_marker_is_optional_) on_error(jpeg);
+    }
+    if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_ARITH_BAD_CODE ||
+        code == JWRN_MUST_RESYNC) {
+      on_error(jpeg);
+    }
+  }
+
+  static void on_progress(j_common_ptr jpeg) {
+    JpegDecoder& self = owner(jpeg->client_data);
+    if (self.jpeg_.input_scan_number > kMaxScans) self.trap_.fail("it has too many scans");
+  }
+
+  static boolean on_metadata(j_decompress_ptr jpeg) {
+    constexpr std::string_view kXmp = "http://ns.adobe.com/xap/1.0/\0"sv;
+    JpegDecoder& self = owner(jpeg->client_data);
+    const std::string_view rest(reinterpret_cast<const char*>(jpeg->src->next_input_byte),
+                                jpeg->src->bytes_in_buffer);
+    const uint32_t length = std::max(read_integer(rest, 0, 2, ByteOrder::kBig), 2U);
+    if (length > rest.size()) self.trap_.fail(kCutOff);
+    const std::string_view segment = rest.substr(2, length - 2);
+    if (self.exif_.empty() && segment.starts_with("Exif\0\0"sv)) self.exif_ = segment;
+    if (segment.starts_with(kXmp)) self.xmp_ = segment;
+    jpeg->src->skip_input_data(jpeg, length);
+    return TRUE;
+  }
+
+  void read_rows(JSAMPROW* rows, int count) {
+    trap_.run([&] {
+      for (int done = 0; done < count;)
+        done += jpeg_read_scanlines(&jpeg_, rows + done, count - done);
+    });
+  }
+
+  void read_rgb(Canvas& canvas) {
+    constexpr int kBandRows = 16;
+    JSAMPROW rows[kBandRows];
+    for (int top = 0; top < canvas.size().height; top += kBandRows) {
+      const int count = std::min(kBandRows, canvas.size().height - top);
+      for (int i = 0; i < count; ++i) rows[i] = canvas.add_rgb_rows(1);
+      read_rows(rows, count);
+    }
+  }
+
+  void read_cmyk(Canvas& canvas) {
+    std::vector<uint8_t> inks(size_t{4} * canvas.size().width);
+    JSAMPROW row = inks.data();
+    for (int y = 0; y < canvas.size().height; ++y) {
+      read_rows(&row, 1);
+      // Adobe stores inks inverted, and other writers follow.
+      for (uint8_t& ink : inks) ink = 255 - ink;
+      canvas.add_row(inks.data(), PixelFormat::kCmyk);
+    }
+  }
+
+  std::string_view bytes_;
+  std::string_view exif_;
+  std::string_view xmp_;
+  // In a single Huffman scan, missing pixels draw a warning of their own.
+  bool end_marker_is_optional_ = false;
+  bool past_end_ = false;
+  ErrorTrap trap_;
+  jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
+  jpeg_decompress_struct jpeg_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_jpeg_decoder(std::string_view bytes) {
+  return std::make_unique<JpegDecoder>(bytes);
+}
+
+}  // namespace foveal::image

@@ -1,0 +1,132 @@
+// Resampling is separable: one pass for each side that changes, rounded to 8 bits in between. To
+// equal Pillow, the order of the passes and every rounding in the weights are kept as it has them.
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "media/image/image.h"
+#include "media/image/resize_kernels.h"
+
+namespace foveal {
+namespace {
+
+double triangle(double x) { return x < 1 ? 1 - x : 0; }
+
+/// Keys's cubic with a = -0.5.
+double cubic(double x) {
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+/// For each output position along one side, the run of input positions it reads and their weights.
+class Taps {
+ public:
+  Taps(int from, int to, Resampling resampling) {
+    const bool is_cubic = resampling == Resampling::kBicubic;
+    const double scale = static_cast<double>(from) / to;
+    const double stretch = std::max(scale, 1.0);  // Shrinking widens the filter, to antialias.
+    const double reach = (is_cubic ? 2 : 1) * stretch;
+    const double shrink = 1 / stretch;
+    std::vector<double> exact;
+    for (int position = 0; position < to; ++position) {
+      const double center = (position + 0.5) * scale;
+      const int first = std::max(truncate_after_half(center - reach), 0);
+      const int end = std::min(truncate_after_half(center + reach), from);
+      exact.clear();
+      double total = 0;
+      for (int i = first; i < end; ++i) {
+        const double distance = std::abs((i - center + 0.5) * shrink);
+        total += exact.emplace_back(is_cubic ? cubic(distance) : triangle(distance));
+      }
+      runs_.push_back({static_cast<size_t>(first), weights_.size(), exact.size()});
+      for (const double weight : exact) {
+        const int size = truncate_after_half(std::abs(weight / total) * (1 << image::kWeightBits));
+        weights_.push_back(weight < 0 ? -size : size);
+      }
+    }
+  }
+
+  /// Computes the output at `position`, where each position is a line of `bytes` bytes.
+  void apply(int position, const uint8_t* lines, size_t bytes, uint8_t* out) const {
+    const Run& run = runs_[position];
+    image::mix_lines(lines + run.first_line * bytes, bytes,
+                     std::span(weights_).subspan(run.first_weight, run.count), out);
+  }
+
+ private:
+  struct Run {
+    size_t first_line;
+    size_t first_weight;
+    size_t count;
+  };
+
+  static int truncate_after_half(double value) { return static_cast<int>(std::trunc(value + 0.5)); }
+
+  std::vector<Run> runs_;
+  std::vector<int32_t> weights_;
+};
+
+Image resize_height(Image image, int height, Resampling resampling) {
+  if (height == image.size.height) return image;
+  const Taps taps(image.size.height, height, resampling);
+  const size_t row_bytes = size_t{3} * image.size.width;
+  Image result{.size = {image.size.width, height}};
+  result.pixels.reserve(row_bytes * height);
+  for (int y = 0; y < height; ++y) {
+    // A row at a time, so that it is still in the cache when the zeros are overwritten.
+    result.pixels.resize((y + 1) * row_bytes);
+    taps.apply(y, image.pixels.data(), row_bytes, result.pixels.data() + y * row_bytes);
+  }
+  return result;
+}
+
+/// Each band of rows is transposed, so that a column of pixels becomes one short line and the same
+/// vector kernel serves both passes.
+Image resize_width(Image image, int width, Resampling resampling) {
+  if (width == image.size.width) return image;
+  constexpr size_t kBandRows = 32;
+  constexpr size_t kLineBytes = 3 * kBandRows;
+  const Taps taps(image.size.width, width, resampling);
+  const size_t height = image.size.height;
+  const size_t from_stride = size_t{3} * image.size.width;
+  const size_t to_stride = size_t{3} * width;
+  std::vector<uint8_t> before(kBandRows * from_stride);
+  std::vector<uint8_t> after(kBandRows * to_stride);
+
+  // Narrower rows overwrite those already read, which saves faulting in a new picture.
+  std::vector<uint8_t> wider(to_stride > from_stride ? to_stride * height : 0);
+  std::vector<uint8_t>& result = wider.empty() ? image.pixels : wider;
+  for (size_t top = 0; top < height; top += kBandRows) {
+    const size_t rows = std::min(kBandRows, height - top);
+    image::transpose_bytes(image.pixels.data() + top * from_stride, from_stride, rows, from_stride,
+                           before.data(), kBandRows);
+    for (int x = 0; x < width; ++x)
+      taps.apply(x, before.data(), kLineBytes, &after[x * kLineBytes]);
+    image::transpose_bytes(after.data(), kBandRows, to_stride, rows, &result[top * to_stride],
+                           to_stride);
+  }
+  result.resize(to_stride * height);
+  return {{width, image.size.height}, std::move(result)};
+}
+
+}  // namespace
+
+Image resize(Image image, ImageSize size, Resampling resampling) {
+  FOVEAL_CHECK(size.width > 0 && size.height > 0 && !image.pixels.empty());
+  FOVEAL_CHECK(image.pixels.size() == size_t{3} * image.size.width * image.size.height);
+  if (size == image.size) return image;
+  // Pillow takes the height first only when it shortens a very tall picture.
+  if (image.size.height > int64_t{100} * image.size.width && size.height < image.size.height) {
+    image = resize_height(std::move(image), size.height, resampling);
+  }
+  image = resize_width(std::move(image), size.width, resampling);
+  image = resize_height(std::move(image), size.height, resampling);
+  image.pixels.shrink_to_fit();
+  return image;
+}
+
+}  // namespace foveal

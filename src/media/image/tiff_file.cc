@@ -1,0 +1,64 @@
+#include "media/image/tiff_file.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <new>
+
+#include "media/image/bytes.h"
+#include "media/image/decoder.h"
+
+namespace foveal::image {
+
+TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
+  TIFFOpenOptions* options = TIFFOpenOptionsAlloc();
+  if (options == nullptr) throw std::bad_alloc();
+  TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, this);
+  TIFFOpenOptionsSetWarningHandlerExtR(
+      options, [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+  // Many tags can point at the same long array, and each is copied.
+  constexpr tmsize_t kWorkingBytes = tmsize_t{1} << 30;
+  TIFFOpenOptionsSetMaxCumulatedMemAlloc(options, kWorkingBytes);
+
+  const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
+  const auto close = [](thandle_t) { return 0; };
+  const auto size = [](thandle_t handle) -> toff_t { return owner(handle).bytes_.size(); };
+  const auto map = [](thandle_t handle, void** base, toff_t* mapped) {
+    *base = const_cast<char*>(owner(handle).bytes_.data());
+    *mapped = owner(handle).bytes_.size();
+    return 1;
+  };
+  const auto unmap = [](thandle_t, void*, toff_t) {};
+  tiff_ = TIFFClientOpenExt("TIFF", "r", this, on_read, write, on_seek, close, size, map, unmap,
+                            options);
+  TIFFOpenOptionsFree(options);
+  if (tiff_ == nullptr) fail();
+}
+
+TiffFile::~TiffFile() { TIFFClose(tiff_); }
+
+void TiffFile::fail() const {
+  if (error_[0] == '\0') throw DecodeError("it is damaged or cut off");
+  throw DecodeError("it is damaged, cut off or of a rare kind (libtiff says {})", quote(error_));
+}
+
+int TiffFile::on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments) {
+  std::vsnprintf(owner(handle).error_, sizeof error_, format, arguments);
+  return 1;
+}
+
+tmsize_t TiffFile::on_read(thandle_t handle, void* to, tmsize_t size) {
+  TiffFile& self = owner(handle);
+  const std::string_view part = slice(self.bytes_, self.position_, size);
+  std::ranges::copy(part, static_cast<char*>(to));
+  self.position_ += part.size();
+  return static_cast<tmsize_t>(part.size());
+}
+
+toff_t TiffFile::on_seek(thandle_t handle, toff_t offset, int whence) {
+  TiffFile& self = owner(handle);
+  if (whence == SEEK_CUR) offset += self.position_;
+  if (whence == SEEK_END) offset += self.bytes_.size();
+  return self.position_ = offset;
+}
+
+}  // namespace foveal::image

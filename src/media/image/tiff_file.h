@@ -1,0 +1,45 @@
+#pragma once
+
+#include <tiffio.h>
+
+#include <cstdarg>
+#include <cstdint>
+#include <string_view>
+
+namespace foveal::image {
+
+/// A libtiff handle on bytes in memory. It keeps the library's errors and prints nothing.
+class TiffFile {
+ public:
+  /// Reads the first directory. Throws DecodeError.
+  explicit TiffFile(std::string_view bytes);
+  TiffFile(const TiffFile&) = delete;
+  TiffFile& operator=(const TiffFile&) = delete;
+  ~TiffFile();
+
+  TIFF* get() const { return tiff_; }
+  std::string_view bytes() const { return bytes_; }
+
+  /// A tag of one value, whose type `T` must be the one that libtiff gives it.
+  template <class T>
+  T field(uint32_t tag, T if_absent) const {
+    TIFFGetField(tiff_, tag, &if_absent);
+    return if_absent;
+  }
+
+  /// Throws DecodeError with what libtiff reported last.
+  [[noreturn]] void fail() const;
+
+ private:
+  static TiffFile& owner(void* handle) { return *static_cast<TiffFile*>(handle); }
+  static int on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments);
+  static tmsize_t on_read(thandle_t handle, void* to, tmsize_t size);
+  static toff_t on_seek(thandle_t handle, toff_t offset, int whence);
+
+  std::string_view bytes_;
+  uint64_t position_ = 0;
+  char error_[200] = "";
+  TIFF* tiff_ = nullptr;
+};
+
+}  // namespace foveal::image
