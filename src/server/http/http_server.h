@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -62,6 +63,10 @@ struct ServerOptions {
   uint64_t max_body_bytes = uint64_t{512} << 20;  // 0: no limit.
   std::chrono::seconds keep_alive{5};             // How long an idle connection stays open.
   bool access_log = true;
+  /// How long a client may take over its headers, or go without sending more of a body or reading
+  /// more of a reply. Producing a reply may take any time.
+  std::chrono::milliseconds stall_timeout{60'000};
+  size_t max_unsent_bytes = size_t{16} << 20;  // A client further behind a stream is dropped.
 };
 
 /// An HTTP/1.1 server on its own threads.

@@ -1,0 +1,234 @@
+#include "server/http/connection.h"
+
+#include <algorithm>
+#include <boost/asio/post.hpp>
+#include <exception>
+#include <utility>
+
+#include "base/log.h"
+
+namespace foveal::http {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using Stage = Reply::Stage;
+
+constexpr size_t kMinReadBytes = 2 << 10;
+constexpr size_t kMaxReadBytes = 256 << 10;
+
+// How far a client may send ahead of the request being answered before it is made to wait.
+constexpr size_t kMaxPipelinedBytes = 1 << 20;
+
+constexpr std::string_view kClientLeft = "the client left";
+
+}  // namespace
+
+Connection::Connection(asio::io_context& io, Client client, const Service& service)
+    : service_(service), socket_(io), peer_(std::move(client.peer)), read_bytes_(kMinReadBytes) {
+  socket_.assign({client.family, 0}, client.socket.get());
+  client.socket.release();
+}
+
+void Connection::start() {
+  read_deadline_ = stall_deadline();
+  read();
+}
+
+void Connection::check_deadlines(Clock::time_point now) {
+  if (now >= std::min(write_deadline_, stop_deadline_)) return close("the client stopped reading");
+  if (now < read_deadline_) return;
+  if (!parser_) return close({});
+  refuse(408, "the rest of the request did not arrive in time");
+}
+
+void Connection::stop(Clock::time_point deadline) {
+  stop_deadline_ = deadline;
+  flush();
+}
+
+void Connection::read() {
+  if (reading_ || !socket_.is_open() || unparsed().size() >= kMaxPipelinedBytes) return;
+  resize_input(read_bytes_);
+  reading_ = true;
+  socket_.async_read_some(asio::buffer(input_.data() + received_, read_bytes_),
+                          [self = shared_from_this()](const error_code& error, size_t bytes) {
+                            self->on_read(error, bytes);
+                          });
+}
+
+void Connection::on_read(const error_code& error, size_t bytes) {
+  reading_ = false;
+  if (!socket_.is_open()) return;
+  if (error) {
+    // A client that has only closed its own side can still take a reply that is ready.
+    if (error == asio::error::eof && reply_ && reply_->progress().stage == Stage::kComplete) return;
+    return close(kClientLeft);
+  }
+  received_ += bytes;
+  if (bytes == read_bytes_) read_bytes_ = std::min(4 * read_bytes_, kMaxReadBytes);
+  if (discarding_) {
+    parsed_ = received_;
+  } else if (!reply_) {
+    parse();
+  }
+  read();
+}
+
+/// Leaves `room` bytes after the unparsed ones. A buffer that a large body stretched is let go, so
+/// that a waiting client costs little.
+void Connection::resize_input(size_t room) {
+  const size_t kept = unparsed().size();
+  if (kept == 0) {
+    parsed_ = received_ = 0;
+    if (input_.size() > room) input_ = std::vector<char>();
+  } else if (parsed_ >= kept) {
+    std::ranges::copy(unparsed(), input_.begin());
+    parsed_ = 0;
+    received_ = kept;
+  }
+  if (input_.size() < received_ + room) input_.resize(received_ + room);
+}
+
+void Connection::parse() {
+  if (!parser_) {
+    // Some clients end a body with a line break that its length leaves out.
+    parsed_ += std::min(unparsed().find_first_not_of("\r\n"), unparsed().size());
+    if (unparsed().empty()) return;
+    parser_.emplace(service_.options.max_body_bytes);
+    request_start_ = Clock::now();
+    read_deadline_ = stall_deadline();
+  }
+  const bool had_header = parser_->has_header();
+  try {
+    parsed_ += parser_->feed(unparsed());
+  } catch (const ProtocolError& error) {
+    return refuse(error.status(), error.what());
+  }
+  if (parser_->is_done()) return dispatch();
+  if (parser_->has_header()) read_deadline_ = stall_deadline();
+  if (!had_header && parser_->expects_continue()) {
+    output_ = kContinue;
+    write();
+  }
+}
+
+void Connection::dispatch() {
+  Framing framing = parser_->framing();
+  if (service_.options.keep_alive.count() == 0) framing.keep_alive = false;
+  open_reply(framing);
+  Request request = std::move(parser_->request());
+  request.peer = peer_;
+  parser_.reset();
+  read_bytes_ = kMinReadBytes;
+
+  // Held here too, so that unwinding does not abandon the reply before it can be failed.
+  const std::shared_ptr<Responder> responder = Reply::lend(reply_);
+  try {
+    service_.handler.handle(std::move(request), responder);
+  } catch (const std::exception& error) {
+    log::error("{} failed: {}", request_line_, error.what());
+    reply_->fail(refusal(500, "the server failed on this request; its log has the cause"));
+  }
+}
+
+void Connection::refuse(int status, std::string_view message) {
+  Framing framing = parser_->framing();
+  framing.keep_alive = false;
+  open_reply(framing);
+  parser_.reset();
+  parsed_ = received_;
+  reply_->send(refusal(status, message));
+}
+
+Response Connection::refusal(int status, std::string_view message) const {
+  try {
+    return service_.handler.refuse(status, message);
+  } catch (const std::exception&) {
+    return {status, {{"Content-Type", "text/plain; charset=utf-8"}}, std::string(message)};
+  }
+}
+
+void Connection::open_reply(Framing framing) {
+  const Request& request = parser_->request();
+  request_line_ = quote(request.method.empty() ? "-" : request.method + " " + request.path, 200);
+  read_deadline_ = kNever;
+  discarding_ = !framing.keep_alive;
+  // The reply keeps the connection alive until `close_reply`.
+  reply_ = std::make_shared<Reply>(framing, service_.options.max_unsent_bytes,
+                                   [self = shared_from_this(), executor = socket_.get_executor()] {
+                                     asio::post(executor, [self] { self->flush(); });
+                                   });
+}
+
+/// Sends what the reply holds, and moves on once it has all been sent.
+void Connection::flush() {
+  if (!socket_.is_open()) return;
+  Reply::Progress progress;
+  const bool writing = !output_.empty();
+  if (reply_) progress = writing ? reply_->progress() : reply_->take(output_);
+  if (progress.stage == Stage::kOverrun) return close("the client fell too far behind");
+  if (writing) return;
+  if (!output_.empty()) return write();
+
+  if (progress.stage == Stage::kAbandoned) return close("the reply was abandoned");
+  if (progress.stage == Stage::kComplete) close_reply({});
+  if (stop_deadline_ != kNever) return close("the server stopped");
+  if (progress.stage != Stage::kComplete) return;
+  if (!progress.keep_alive) return linger();
+  read_deadline_ = Clock::now() + service_.options.keep_alive;
+  parse();
+  read();
+}
+
+void Connection::write() {
+  write_deadline_ = stall_deadline();
+  socket_.async_write_some(asio::buffer(output_) + sent_,
+                           [self = shared_from_this()](const error_code& error, size_t bytes) {
+                             self->on_write(error, bytes);
+                           });
+}
+
+void Connection::on_write(const error_code& error, size_t bytes) {
+  if (error || !socket_.is_open()) return close(kClientLeft);
+  sent_ += bytes;
+  if (sent_ < output_.size()) return write();
+  std::string().swap(output_);
+  sent_ = 0;
+  write_deadline_ = kNever;
+  flush();
+}
+
+/// `mishap` says why the reply did not reach its end, if it did not.
+void Connection::close_reply(std::string_view mishap) {
+  const std::shared_ptr<Reply> reply = std::exchange(reply_, nullptr);
+  if (service_.options.access_log) {
+    const int status = reply->progress().status;
+    const std::chrono::duration<double, std::milli> taken = Clock::now() - request_start_;
+    log::info("{} {} {} {:.1f} ms{}{}", peer_, request_line_,
+              status == 0 ? "-" : std::to_string(status), taken.count(), mishap.empty() ? "" : ": ",
+              mishap);
+  }
+  reply->detach();
+}
+
+/// Closing with input unread resets the connection, which can destroy the reply before the client
+/// reads it. So input is thrown away until the client closes.
+void Connection::linger() {
+  error_code ignored;
+  std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+  discarding_ = true;
+  parsed_ = received_;
+  read_deadline_ = stall_deadline();
+  read();
+}
+
+void Connection::close(std::string_view mishap) {
+  if (!socket_.is_open()) return;
+  error_code ignored;
+  std::ignore = socket_.close(ignored);
+  if (reply_) close_reply(mishap);
+  service_.on_close(shared_from_this());
+}
+
+}  // namespace foveal::http

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/io_context.hpp>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/http/http_server.h"
+#include "server/http/listener.h"
+#include "server/http/reply.h"
+#include "server/http/request_parser.h"
+
+namespace foveal::http {
+
+using Clock = std::chrono::steady_clock;
+
+class Connection;
+
+/// What all the connections of a server share.
+struct Service {
+  ServerOptions options;
+  Handler handler;
+  std::function<void(const std::shared_ptr<Connection>&)> on_close;
+};
+
+/// One client, whose requests are answered one at a time and in order. A read stays pending while
+/// a reply is being made, since that is the only way to see the client leave. It belongs to the
+/// network thread.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(boost::asio::io_context& io, Client client, const Service& service);
+
+  void start();
+
+  /// Ends the connection if the client has missed a deadline.
+  void check_deadlines(Clock::time_point now);
+
+  /// Closes as soon as what the application has already written is sent, or else at `deadline`.
+  void stop(Clock::time_point deadline);
+
+ private:
+  using Socket = boost::asio::basic_stream_socket<boost::asio::generic::stream_protocol,
+                                                  boost::asio::io_context::executor_type>;
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
+  Clock::time_point stall_deadline() const { return Clock::now() + service_.options.stall_timeout; }
+  std::string_view unparsed() const { return {input_.data() + parsed_, received_ - parsed_}; }
+
+  void read();
+  void on_read(const boost::system::error_code& error, size_t bytes);
+  void resize_input(size_t room);
+  void parse();
+  void dispatch();
+  void refuse(int status, std::string_view message);
+  Response refusal(int status, std::string_view message) const;
+
+  void open_reply(Framing framing);
+  void flush();
+  void write();
+  void on_write(const boost::system::error_code& error, size_t bytes);
+  void close_reply(std::string_view mishap);
+
+  void linger();
+  void close(std::string_view mishap);
+
+  const Service& service_;
+  Socket socket_;
+  std::string peer_;
+
+  std::vector<char> input_;  // Unparsed bytes lie in [parsed_, received_).
+  size_t parsed_ = 0;
+  size_t received_ = 0;
+  size_t read_bytes_;  // The size of the next read, which grows while reads come back full.
+  bool reading_ = false;
+  bool discarding_ = false;  // No further request will be served.
+  Clock::time_point read_deadline_ = kNever;
+
+  // At most one of these is set: the request being read, or the reply to it.
+  std::optional<RequestParser> parser_;
+  std::shared_ptr<Reply> reply_;
+  std::string request_line_;
+  Clock::time_point request_start_;
+
+  std::string output_;  // Not empty while a write is pending.
+  size_t sent_ = 0;
+  Clock::time_point write_deadline_ = kNever;
+  Clock::time_point stop_deadline_ = kNever;
+};
+
+}  // namespace foveal::http

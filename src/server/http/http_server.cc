@@ -1,0 +1,165 @@
+#include "server/http/http_server.h"
+
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <exception>
+#include <list>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "server/http/connection.h"
+#include "server/http/listener.h"
+
+namespace foveal::http {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+using namespace std::chrono_literals;
+
+// Deadlines are checked in one sweep, which costs less than moving a timer for every token.
+constexpr auto kSweepInterval = 250ms;
+constexpr auto kDrainTime = 2s;
+constexpr auto kAcceptPause = 100ms;
+constexpr auto kAcceptWarningInterval = 10s;
+constexpr int kAcceptsPerTurn = 64;
+
+struct Acceptor {
+  Acceptor(asio::io_context& io, int descriptor) : socket(io, descriptor), pause(io) {}
+
+  asio::posix::basic_stream_descriptor<Executor> socket;
+  Timer pause;
+};
+
+}  // namespace
+
+/// Once the thread has started, it alone uses the members from `io` down.
+struct Server::State {
+  explicit State(const ServerOptions& options)
+      : bound(bind_port(options.host, options.port)), service{.options = options} {
+    service.on_close = [this](const std::shared_ptr<Connection>& connection) {
+      connections.erase(connection);
+      if (stopping && connections.empty()) sweep_timer.cancel();
+    };
+  }
+
+  void run() {
+    name_thread("http");
+    while (!io.stopped()) {
+      try {
+        io.run();
+      } catch (const std::exception& error) {
+        log::error("a connection failed: {}", error.what());
+      }
+    }
+  }
+
+  void wait_for_clients(Acceptor& acceptor) {
+    acceptor.socket.async_wait(asio::posix::descriptor_base::wait_read,
+                               [this, &acceptor](const error_code&) { accept(acceptor); });
+  }
+
+  void accept(Acceptor& acceptor) {
+    if (stopping) return;
+    for (int i = 0; i < kAcceptsPerTurn; ++i) {
+      Client client = accept_client(acceptor.socket.native_handle());
+      if (client.error == std::errc::operation_would_block) break;
+      if (client.error == std::errc::connection_aborted) continue;
+      if (client.error) return pause_accepting(acceptor, client.error.message());
+      try {
+        const auto connection = std::make_shared<Connection>(io, std::move(client), service);
+        connections.insert(connection);
+        connection->start();
+      } catch (const std::exception& error) {
+        return pause_accepting(acceptor, error.what());
+      }
+    }
+    wait_for_clients(acceptor);
+  }
+
+  /// While descriptors or memory are short, clients wait in the kernel's backlog.
+  void pause_accepting(Acceptor& acceptor, const std::string& cause) {
+    if (Clock::now() >= next_warning) {
+      log::warning("new connections must wait, with {} open: {}", connections.size(), cause);
+      next_warning = Clock::now() + kAcceptWarningInterval;
+    }
+    acceptor.pause.expires_after(kAcceptPause);
+    acceptor.pause.async_wait([this, &acceptor](const error_code&) { accept(acceptor); });
+  }
+
+  /// A copy, since a connection that closes removes itself.
+  std::vector<std::shared_ptr<Connection>> open_connections() const {
+    return {connections.begin(), connections.end()};
+  }
+
+  void sweep() {
+    if (stopping && connections.empty()) return;
+    sweep_timer.expires_after(kSweepInterval);
+    sweep_timer.async_wait([this](const error_code&) { sweep(); });
+    const Clock::time_point now = Clock::now();
+    for (const auto& connection : open_connections()) connection->check_deadlines(now);
+  }
+
+  /// Leaves `io` to run out of work.
+  void wind_down() {
+    stopping = true;
+    for (Acceptor& acceptor : acceptors) {
+      acceptor.socket.close();
+      acceptor.pause.cancel();
+    }
+    sweep_timer.cancel();
+    const Clock::time_point deadline = Clock::now() + kDrainTime;
+    for (const auto& connection : open_connections()) connection->stop(deadline);
+  }
+
+  std::mutex lifecycle;  // Guards `thread` and `bound.sockets`.
+  std::thread thread;
+  BoundPort bound;
+
+  asio::io_context io{1};
+  Service service;
+  std::list<Acceptor> acceptors;
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+  Timer sweep_timer{io};
+  Clock::time_point next_warning;
+  bool stopping = false;
+};
+
+Server::Server(const ServerOptions& options) : state_(std::make_shared<State>(options)) {
+  raise_open_file_limit();
+}
+
+Server::~Server() { stop(); }
+
+int Server::port() const { return state_->bound.port; }
+
+void Server::start(Handler handler) {
+  State& state = *state_;
+  const std::lock_guard lock(state.lifecycle);
+  FOVEAL_CHECK(!state.bound.sockets.empty());
+  start_listening(state.bound);
+  state.service.handler = std::move(handler);
+  for (Descriptor& socket : state.bound.sockets) {
+    state.wait_for_clients(state.acceptors.emplace_back(state.io, socket.release()));
+  }
+  state.bound.sockets.clear();
+  state.sweep();
+  state.thread = std::thread([&state] { state.run(); });
+}
+
+void Server::stop() {
+  State& state = *state_;
+  const std::lock_guard lock(state.lifecycle);
+  state.bound.sockets.clear();
+  if (!state.thread.joinable()) return;
+  asio::post(state.io, [&state] { state.wind_down(); });
+  state.thread.join();
+}
+
+}  // namespace foveal::http

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "server/http/http_server.h"
+#include "server/http/wire.h"
+
+namespace foveal::http {
+
+/// One reply on its way from the application's threads, which fill it, to the network thread,
+/// which empties it. It holds no socket, so it may outlive the connection and the server.
+class Reply final : public Responder {
+ public:
+  enum class Stage {
+    kWaiting,
+    kStreaming,
+    kComplete,
+    kAbandoned,  // The application gave up before the end.
+    kOverrun,    // The client fell too far behind.
+    kDetached,   // The client left before the end.
+  };
+
+  struct Progress {
+    Stage stage = Stage::kWaiting;
+    int status = 0;  // 0 until the reply begins.
+    bool keep_alive = false;
+  };
+
+  /// `wake` asks the network thread to call `take`. It runs under the reply's lock, at most once
+  /// between two `take`s, and never after `detach`.
+  Reply(Framing framing, size_t max_unsent_bytes, std::function<void()> wake);
+
+  /// The application's reference to `reply`. Dropping its last copy abandons an unfinished reply.
+  static std::shared_ptr<Responder> lend(const std::shared_ptr<Reply>& reply);
+
+  void send(Response response) override;
+  void begin_stream(int status, Headers headers) override;
+  void write(std::string chunk) override;
+  void end() override;
+  void on_disconnect(std::function<void()> callback) override;
+
+  /// Moves all that is ready to send into `out`.
+  Progress take(std::string& out);
+
+  Progress progress();
+
+  /// Takes the reply away from the application, which is told as if the client had left. The
+  /// client gets `response` if nothing has been sent yet, and otherwise a stream that is cut short.
+  void fail(const Response& response);
+
+  /// Parts the reply from its connection, and tells the application if it was unfinished.
+  void detach();
+
+ private:
+  bool is_open() const { return stage_ == Stage::kWaiting || stage_ == Stage::kStreaming; }
+  void abandon();
+  void wake_once();
+
+  // Each returns the disconnect callback, to be called or destroyed once the lock is released.
+  std::function<void()> finish(Stage stage);
+  std::function<void()> answer(const Response& response);
+
+  std::mutex mutex_;
+  Framing framing_;
+  size_t max_unsent_bytes_;
+  std::function<void()> wake_;
+  std::function<void()> on_disconnect_;
+  std::string unsent_;
+  Stage stage_ = Stage::kWaiting;
+  int status_ = 0;
+  bool woken_ = false;
+  bool cancelled_ = false;  // Whether the application is owed the disconnect callback.
+};
+
+}  // namespace foveal::http

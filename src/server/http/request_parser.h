@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/error.h"
+#include "server/http/http_server.h"
+#include "server/http/wire.h"
+
+namespace foveal::http {
+
+/// Bytes that cannot become a request, and the status that they are refused with.
+class ProtocolError : public Error {
+ public:
+  ProtocolError(int status, std::string_view message) : Error("{}", message), status_(status) {}
+
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+/// Builds one request from bytes as they arrive.
+class RequestParser {
+ public:
+  /// A `max_body_bytes` of 0 is no limit.
+  explicit RequestParser(uint64_t max_body_bytes);
+  ~RequestParser();
+
+  /// Returns how much of `bytes` it used; the rest must come first in the next call.
+  /// Throws ProtocolError.
+  size_t feed(std::string_view bytes);
+
+  bool has_header() const;
+  bool is_done() const;
+
+  /// Whether the client is waiting for leave to send its body.
+  bool expects_continue() const;
+
+  /// These hold what has been read so far.
+  Request& request();
+  Framing framing() const;
+
+ private:
+  class Parser;
+  std::unique_ptr<Parser> parser_;
+};
+
+}  // namespace foveal::http
