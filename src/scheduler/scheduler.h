@@ -19,7 +19,12 @@ struct SchedulerConfig {
   bool prefix_caching = true;
   /// If false, a prompt is never cut to share a step, and `max_step_tokens` covers the context.
   bool chunked_prefill = true;
+  int snapshot_interval_tokens = 8192;  // Of recurrent state, along a long prompt.
 };
+
+/// Throws RequestError, without a field, if such a request could not finish even alone. Any thread
+/// may call it.
+void check_can_finish(const SchedulerConfig& config, const Prompt& prompt, int max_tokens);
 
 struct SchedulerStats {
   int running = 0;
@@ -39,7 +44,7 @@ class Scheduler {
   static std::unique_ptr<Scheduler> create(const SchedulerConfig& config);
   virtual ~Scheduler() = default;
 
-  /// The request must be able to finish alone: see CacheLayout::pages_to_finish.
+  /// Throws, with nothing changed, unless the request passes `check_can_finish`.
   virtual void add(std::shared_ptr<const Request> request) = 0;
 
   /// Ends a request at any stage; it gets no further update. False if it has already ended.

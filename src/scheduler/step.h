@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "cache/page_pool.h"
 #include "scheduler/request.h"
 
 namespace foveal {
@@ -44,11 +45,6 @@ struct SequenceStep {
 struct EncodeJob {
   std::shared_ptr<const MediaItem> item;
   std::vector<int32_t> rows;
-};
-
-struct PageCopy {
-  PageId from = 0;
-  PageId to = 0;
 };
 
 /// All that a step does, in this order. Every rank runs the same plan, and steps run in order.

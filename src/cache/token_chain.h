@@ -1,0 +1,75 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/sha256.h"
+#include "base/types.h"
+
+namespace foveal {
+
+/// Tokens that take their embeddings from consecutive encoder rows of the item with this key.
+struct MediaRun {
+  int start = 0;
+  int length = 0;
+  int first_row = 0;
+  Digest key{};
+  bool bidirectional = false;
+
+  int end() const { return start + length; }
+};
+
+/// What the model reads at one index. A placeholder that a user typed has no row, so it differs
+/// from every token of a picture.
+struct Symbol {
+  static constexpr int32_t kText = -1;
+
+  TokenId token = 0;
+  int32_t row = kText;
+  Digest media{};
+
+  auto operator<=>(const Symbol&) const = default;
+};
+
+/// Names a prefix: the digest of all that precedes its last block, and that block so far.
+struct PrefixKey {
+  Digest parent{};
+  std::vector<Symbol> symbols;
+
+  auto operator<=>(const PrefixKey&) const = default;
+};
+
+/// A sequence's tokens, with a chain of SHA-256 digests over its blocks that starts from the salt.
+/// Each block is hashed once, when first needed.
+class TokenChain {
+ public:
+  /// `runs` are in order, without overlap.
+  TokenChain(std::vector<TokenId> tokens, std::vector<MediaRun> runs, std::string_view salt,
+             int block_tokens);
+
+  int size() const { return static_cast<int>(tokens_.size()); }
+  std::span<const TokenId> tokens() const { return tokens_; }
+  void push_back(TokenId token) { tokens_.push_back(token); }
+
+  /// Of the first `length` tokens, of which there is at least one.
+  PrefixKey key(int length) const;
+  Digest digest(int length) const;
+
+  /// The greatest length up to `length` that does not end inside a bidirectional run.
+  int last_cut(int length) const;
+
+ private:
+  const Digest& digest_of_blocks(int blocks) const;
+  std::vector<Symbol> symbols(int start, int end) const;
+  std::vector<MediaRun>::const_iterator first_run_past(int index) const;
+
+  std::vector<TokenId> tokens_;
+  std::vector<MediaRun> runs_;
+  int block_tokens_;
+  mutable std::vector<Digest> digests_;  // Entry i covers the first i blocks.
+};
+
+}  // namespace foveal

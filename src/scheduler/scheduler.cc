@@ -1,0 +1,402 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "cache/prefix_cache.h"
+#include "cache/sequence_pages.h"
+#include "scheduler/media_feeder.h"
+#include "scheduler/sequence.h"
+#include "scheduler/snapshot_points.h"
+#include "scheduler/waiting_queue.h"
+
+namespace foveal {
+namespace {
+
+constexpr const char* kNonFiniteMessage =
+    "the model produced non-finite logits (NaN or infinity) for this request; if it runs in "
+    "float16, try --dtype bfloat16";
+
+/// One token budget per step. Running sequences take from it in the order of their admission, then
+/// waiting ones in the order of their arrival. The first running sequence is never preempted, so
+/// there is always progress.
+class BudgetScheduler final : public Scheduler {
+ public:
+  explicit BudgetScheduler(const SchedulerConfig& config);
+
+  void add(std::shared_ptr<const Request> request) override;
+  bool cancel(RequestId id) override;
+  std::shared_ptr<const StepPlan> plan() override;
+  std::vector<RequestUpdate> complete(StepResult result) override;
+  SchedulerStats stats() const override;
+
+ private:
+  /// A step while it is being planned.
+  struct Step {
+    StepPlan plan;
+    std::vector<Sequence*> members;
+    int budget = 0;
+  };
+
+  /// A sequence's share of a step in flight. The sequence may end before the step does.
+  struct Share {
+    RequestId id = 0;
+    uint64_t arrival = 0;
+    int end = 0;
+    int scores = 0;
+  };
+
+  enum class Outcome { kAdvanced, kStalled, kShortOfPages };
+
+  bool advance_running(Step& step);
+  Outcome advance(Sequence& sequence, Step& step);
+  void admit_waiting(Step& step);
+  bool admit(Sequence& sequence, const PrefixCache::Hit& hit, Step& step);
+  PrefixCache::Hit find_hit(const Sequence& sequence) const;
+  int chunk_end(const Sequence& sequence, int start, const std::vector<int>& snapshots,
+                int budget) const;
+  int pages_wanted(const Sequence& sequence, int length) const;
+  int available_pages() const { return cache_.pool().available(); }
+  void add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, Step& step);
+  void close(Step& step);
+
+  std::optional<RequestUpdate> take_result(Sequence& sequence, const Share& share,
+                                           SequenceResult result);
+  void preempt_youngest();
+  void end_run(Sequence& sequence, bool spoiled);
+  void end(Sequence& sequence, bool spoiled);
+
+  SchedulerConfig config_;
+  PrefixCache cache_;
+  MediaFeeder media_;
+  std::unordered_map<RequestId, Sequence> sequences_;
+  WaitingQueue waiting_;
+  std::vector<Sequence*> running_;
+  std::vector<int> free_rows_;
+  std::deque<std::vector<Share>> in_flight_;
+  uint64_t arrivals_ = 0;
+  /// Pages were too short to admit, and no request has since ended or finished its prompt.
+  bool admission_paused_ = false;
+  SchedulerStats totals_;
+};
+
+BudgetScheduler::BudgetScheduler(const SchedulerConfig& config)
+    : config_(config),
+      cache_(config.layout, config.pages, config.prefix_caching),
+      media_(config.encoder_rows, config.max_step_tokens),
+      waiting_(cache_, media_.cache()) {
+  FOVEAL_CHECK(config.max_sequences > 0 && config.max_step_tokens > 0);
+  FOVEAL_CHECK(config.snapshot_interval_tokens > 0);
+  for (int row = config.max_sequences - 1; row >= 0; --row) free_rows_.push_back(row);
+}
+
+void BudgetScheduler::add(std::shared_ptr<const Request> request) {
+  check_can_finish(config_, *request->prompt, request->params.max_tokens);
+  const RequestId id = request->id;
+  const auto [place, added] =
+      sequences_.try_emplace(id, std::move(request), arrivals_++, config_.layout.block_tokens);
+  FOVEAL_CHECK(added);
+  waiting_.add(place->second);
+}
+
+bool BudgetScheduler::cancel(RequestId id) {
+  const auto place = sequences_.find(id);
+  if (place == sequences_.end()) return false;
+  end(place->second, false);
+  return true;
+}
+
+std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
+  FOVEAL_CHECK(in_flight_.size() < 2);
+  Step step{.budget = config_.max_step_tokens};
+  const int64_t preemptions = totals_.preemptions;
+  if (advance_running(step)) admit_waiting(step);
+  close(step);
+  if (!step.members.empty()) return std::make_shared<const StepPlan>(std::move(step.plan));
+  // A preemption may have freed the encoder rows that an earlier sequence stalled on.
+  return totals_.preemptions > preemptions ? plan() : nullptr;
+}
+
+/// Returns whether all had what they needed, so that there may be room for more.
+bool BudgetScheduler::advance_running(Step& step) {
+  step.plan.sequences.reserve(running_.size());
+  bool all_advanced = true;
+  size_t resting = 0;
+  // Preemption shortens the list on the way, which rules out iterators.
+  for (size_t index = 0; index + resting < running_.size(); ++index) {
+    Sequence& sequence = *running_[index];
+    if (sequence.run->pages->length() == sequence.ready_tokens()) continue;
+    Outcome outcome = advance(sequence, step);
+    while (outcome == Outcome::kShortOfPages && sequence.run) {
+      // A victim first sits out a step, so that its last token is known and its pages vouched for.
+      if (running_.back()->run->steps_in_flight > 0) {
+        resting = 1;
+        break;
+      }
+      preempt_youngest();
+      if (sequence.run) outcome = advance(sequence, step);
+    }
+    all_advanced &= outcome == Outcome::kAdvanced;
+  }
+  return all_advanced;
+}
+
+BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step) {
+  const int start = sequence.run->pages->length();
+  const int end = chunk_end(sequence, start, sequence.run->snapshot_points, step.budget);
+  if (SequencePages::pages_to_grow(config_.layout, start, end, end - start) > available_pages()) {
+    return Outcome::kShortOfPages;
+  }
+  if (end == start) return Outcome::kStalled;
+  MediaFeeder::Chunk chunk = media_.feed(sequence, start, end);
+  if (chunk.end == start) return Outcome::kStalled;
+  add_chunk(sequence, std::move(chunk), step);
+  return Outcome::kAdvanced;
+}
+
+void BudgetScheduler::admit_waiting(Step& step) {
+  const auto has_room = [&] {
+    // A deferred sequence keeps a row in reserve, or later arrivals could shut it out.
+    return waiting_.front() && !admission_paused_ && step.budget > 0 &&
+           std::ssize(free_rows_) > waiting_.deferred();
+  };
+  if (!has_room()) return;
+  int reserved = 0;
+  for (const Sequence* sequence : running_) {
+    reserved += pages_wanted(*sequence, sequence->run->pages->length());
+  }
+  while (has_room()) {
+    Sequence& sequence = *waiting_.front();
+    const PrefixCache::Hit hit = find_hit(sequence);
+    if (waiting_.defer(sequence, hit.tokens)) continue;
+    const int wanted =
+        SequencePages::pages_to_resume(cache_, hit) + pages_wanted(sequence, hit.tokens);
+    admission_paused_ = !running_.empty() && reserved + wanted > available_pages();
+    if (admission_paused_ || !admit(sequence, hit, step)) return;
+    reserved += pages_wanted(sequence, sequence.run->pages->length());
+  }
+}
+
+/// False, with nothing changed, if the step's budget or the encoder leaves it no first chunk.
+bool BudgetScheduler::admit(Sequence& sequence, const PrefixCache::Hit& hit, Step& step) {
+  std::vector<int> snapshots = snapshot_points(config_, sequence, hit);
+  const int end = chunk_end(sequence, hit.tokens, snapshots, step.budget);
+  if (end == hit.tokens) return false;
+  MediaFeeder::Chunk chunk = media_.feed(sequence, hit.tokens, end);
+  if (chunk.end == hit.tokens) return false;
+
+  waiting_.remove(sequence);
+  waiting_.claim(sequence, hit.tokens);
+  running_.push_back(&sequence);
+  sequence.run = {.row = free_rows_.back(),
+                  .pages = std::make_unique<SequencePages>(cache_, sequence.chain(), hit,
+                                                           step.plan.copies_before),
+                  .snapshot_points = std::move(snapshots)};
+  free_rows_.pop_back();
+  if (sequence.note_cached_tokens(hit.tokens) && config_.prefix_caching) {
+    totals_.prefix_queried_tokens += sequence.prompt().size();
+    totals_.prefix_hit_tokens += hit.tokens;
+  }
+  add_chunk(sequence, std::move(chunk), step);
+  return true;
+}
+
+PrefixCache::Hit BudgetScheduler::find_hit(const Sequence& sequence) const {
+  const int limit = sequence.cache_limit();
+  if (!running_.empty()) return cache_.find(sequence.chain(), limit);
+  // A lone sequence must run even if the pool has no room for the originals of what it would copy.
+  const auto fits = [&](const PrefixCache::Hit& hit) {
+    const int end = std::min(sequence.ready_tokens(), hit.tokens + config_.max_step_tokens);
+    return SequencePages::pages_to_resume(cache_, hit) +
+               SequencePages::pages_to_grow(config_.layout, hit.tokens, end, end - hit.tokens) <=
+           available_pages();
+  };
+  PrefixCache::Hit hit = cache_.find(sequence.chain(), limit);
+  if (fits(hit)) return hit;
+  hit = cache_.find(sequence.chain(), hit.tokens - hit.tokens % config_.layout.block_tokens);
+  return fits(hit) ? hit : PrefixCache::Hit();
+}
+
+/// Where the chunk from `start` ends unless the encoder cuts it short; `start` if none fits.
+int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
+                               const std::vector<int>& snapshots, int budget) const {
+  int end = sequence.ready_tokens();
+  if (end - start > budget) {
+    end = config_.chunked_prefill ? sequence.chain().last_cut(start + budget) : start;
+  }
+  const auto snapshot = std::ranges::upper_bound(snapshots, start);
+  if (snapshot != snapshots.end() && *snapshot < end &&
+      pages_wanted(sequence, start) + config_.layout.state_pages() <= available_pages()) {
+    return *snapshot;
+  }
+  return end;
+}
+
+/// The further pages that take a sequence of `length` through the tokens it has, and a block more.
+/// Admission leaves these to every running sequence, so that it does not lead to a preemption.
+int BudgetScheduler::pages_wanted(const Sequence& sequence, int length) const {
+  const int ready = sequence.ready_tokens();
+  const int end = std::min(ready + config_.layout.block_tokens, sequence.final_tokens());
+  const int step_tokens = std::clamp(ready - length, 1, config_.max_step_tokens);
+  return SequencePages::pages_to_grow(config_.layout, length, end, step_tokens);
+}
+
+void BudgetScheduler::add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, Step& step) {
+  SequenceStep& share = step.plan.sequences.emplace_back(sequence.plan_step(chunk.end));
+  share.media = std::move(chunk.rows);
+  std::vector<EncoderCache::Entry*>& pins = sequence.run->pins;
+  pins.insert(pins.end(), chunk.new_pins.begin(), chunk.new_pins.end());
+  step.budget -= static_cast<int>(share.tokens.size());
+  step.members.push_back(&sequence);
+}
+
+void BudgetScheduler::close(Step& step) {
+  StepPlan& plan = step.plan;
+  plan.encodes = media_.close_step();
+  totals_.encoded_items += std::ssize(plan.encodes);
+  if (step.members.empty()) return;
+
+  // Snapshots get only the pages that no sequence took.
+  for (Sequence* sequence : step.members) {
+    const Sequence::Run& run = *sequence->run;
+    if (std::ranges::binary_search(run.snapshot_points, run.pages->length()) &&
+        config_.layout.state_pages() <= available_pages()) {
+      run.pages->snapshot(plan.copies_after);
+    }
+  }
+  for (Sequence* sequence : step.members) {
+    sequence->run->pages->close_step();
+    media_.advance(*sequence);
+  }
+
+  std::ranges::stable_partition(plan.sequences,
+                                [](const SequenceStep& share) { return share.tokens.size() == 1; });
+  std::vector<Share>& shares = in_flight_.emplace_back();
+  shares.reserve(plan.sequences.size());
+  for (const SequenceStep& share : plan.sequences) {
+    shares.push_back({.id = share.request->id,
+                      .arrival = sequences_.at(share.request->id).arrival(),
+                      .end = share.start + static_cast<int>(share.tokens.size()),
+                      .scores = share.score_count});
+  }
+}
+
+std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
+  FOVEAL_CHECK(!in_flight_.empty() && in_flight_.front().size() == result.sequences.size());
+  const std::vector<Share> shares = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  std::vector<RequestUpdate> updates;
+  updates.reserve(shares.size());
+  for (size_t index = 0; index < shares.size(); ++index) {
+    const Share& share = shares[index];
+    const auto place = sequences_.find(share.id);
+    if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
+    auto update = take_result(place->second, share, std::move(result.sequences[index]));
+    if (!update) continue;
+    if (update->finish) end(place->second, update->finish == FinishReason::kError);
+    updates.push_back(std::move(*update));
+  }
+  return updates;
+}
+
+std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, const Share& share,
+                                                          SequenceResult result) {
+  if (!result.finite) {
+    return RequestUpdate{.id = share.id,
+                         .cached_tokens = sequence.cached_tokens(),
+                         .finish = FinishReason::kError,
+                         .error = kNonFiniteMessage};
+  }
+  FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
+  std::optional<RequestUpdate> update = sequence.take_result(std::move(result), share.end);
+  if (update && !update->tokens.empty() && !std::exchange(sequence.run->vouched, true)) {
+    media_.vouch(sequence);
+    waiting_.end_claim(sequence);
+    admission_paused_ = false;
+  }
+  return update;
+}
+
+void BudgetScheduler::preempt_youngest() {
+  FOVEAL_CHECK(running_.size() > 1);
+  Sequence& victim = *running_.back();
+  end_run(victim, false);
+  waiting_.add(victim);
+  admission_paused_ = true;
+  ++totals_.preemptions;
+}
+
+void BudgetScheduler::end_run(Sequence& sequence, bool spoiled) {
+  media_.release(sequence);
+  if (spoiled) {
+    sequence.run->pages->discard();
+    media_.forget(sequence);
+  } else {
+    sequence.run->pages->release();
+  }
+  waiting_.end_claim(sequence);
+  free_rows_.push_back(sequence.run->row);
+  std::erase(running_, &sequence);
+  sequence.run.reset();
+}
+
+void BudgetScheduler::end(Sequence& sequence, bool spoiled) {
+  if (sequence.run) {
+    end_run(sequence, spoiled);
+  } else {
+    waiting_.remove(sequence);
+  }
+  admission_paused_ = false;
+  const RequestId id = sequence.request().id;
+  sequences_.erase(id);
+}
+
+SchedulerStats BudgetScheduler::stats() const {
+  SchedulerStats stats = totals_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = waiting_.size();
+  stats.held_pages = cache_.pool().held();
+  stats.held_encoder_rows = media_.cache().pinned_rows();
+  return stats;
+}
+
+}  // namespace
+
+void check_can_finish(const SchedulerConfig& config, const Prompt& prompt, int max_tokens) {
+  if (prompt.tokens.empty()) throw bad_value("", "the prompt is empty; send at least one token");
+  const int tokens = most_cached_tokens(prompt, max_tokens);
+  const int pages = config.layout.pages_to_finish(tokens, config.max_step_tokens);
+  if (pages >= config.pages) {
+    throw bad_value("",
+                    "{} prompt and {} output tokens need {} cache pages but there are {}; shorten "
+                    "the prompt, lower max_tokens, or give the cache more memory",
+                    prompt.size(), max_tokens, pages, config.pages - 1);
+  }
+  int whole_tokens = config.chunked_prefill ? 1 : tokens;
+  for (const MediaSpan& span : prompt.spans) {
+    if (span.bidirectional) whole_tokens = std::max(whole_tokens, span.length);
+  }
+  if (whole_tokens > config.max_step_tokens) {
+    throw bad_value("",
+                    "{} tokens must be computed in one step but a step takes {}; raise "
+                    "--max-num-batched-tokens",
+                    whole_tokens, config.max_step_tokens);
+  }
+  for (const auto& item : prompt.media) {
+    if (item->plan.rows() > config.encoder_rows) {
+      throw bad_value("",
+                      "a picture needs {} encoder rows but the encoder cache has {}; lower "
+                      "max_pixels",
+                      item->plan.rows(), config.encoder_rows);
+    }
+  }
+}
+
+std::unique_ptr<Scheduler> Scheduler::create(const SchedulerConfig& config) {
+  return std::make_unique<BudgetScheduler>(config);
+}
+
+}  // namespace foveal

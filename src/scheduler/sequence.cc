@@ -1,0 +1,117 @@
+#include "scheduler/sequence.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+std::vector<MediaRun> media_runs(const Prompt& prompt) {
+  std::vector<MediaRun> runs;
+  runs.reserve(prompt.spans.size());
+  for (const MediaSpan& span : prompt.spans) {
+    runs.push_back({.start = span.start,
+                    .length = span.length,
+                    .first_row = span.first_row,
+                    .key = prompt.media[span.item]->key,
+                    .bidirectional = span.bidirectional});
+  }
+  return runs;
+}
+
+bool contains(const std::vector<TokenId>& tokens, TokenId token) {
+  return std::ranges::find(tokens, token) != tokens.end();
+}
+
+}  // namespace
+
+int most_cached_tokens(const Prompt& prompt, int max_tokens) {
+  return prompt.size() + std::max(0, max_tokens - 1);
+}
+
+std::span<const MediaSpan> spans_past(const Prompt& prompt, int index) {
+  return {std::ranges::upper_bound(prompt.spans, index, {}, &MediaSpan::end), prompt.spans.end()};
+}
+
+Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, int block_tokens)
+    : request_(std::move(request)),
+      arrival_(arrival),
+      chain_(prompt().tokens, media_runs(prompt()), prompt().cache_salt, block_tokens) {}
+
+int Sequence::ready_tokens() const {
+  return std::min(chain_.size() + (run ? run->samples_in_flight : 0), final_tokens());
+}
+
+int Sequence::cache_limit() const {
+  return unscored_tokens() > 0 ? scored_tokens_ : chain_.size() - 1;
+}
+
+bool Sequence::note_cached_tokens(int tokens) {
+  if (cached_tokens_) return false;
+  cached_tokens_ = tokens;
+  return true;
+}
+
+SequenceStep Sequence::plan_step(int end) {
+  const int start = run->pages->length();
+  const std::span<const TokenId> tokens = chain_.tokens();
+  run->pages->grow(end);
+  SequenceStep step{.request = request_,
+                    .row = run->row,
+                    .start = start,
+                    .pages = run->pages->tables(),
+                    .samples = end == ready_tokens() && request_->params.max_tokens > 0};
+  step.tokens.assign(tokens.begin() + start, tokens.begin() + std::min(end, chain_.size()));
+  step.tokens.resize(end - start, kPendingToken);
+
+  if (step.samples && !std::exchange(run->has_sampled, true)) {
+    step.restored_output.emplace(tokens.begin() + prompt().size(), tokens.end());
+  }
+  const int first_scorer = std::max(start, scored_tokens_);
+  const int scorers = std::min(end, scored_tokens_ + unscored_tokens()) - first_scorer;
+  if (scorers > 0) {
+    step.score_first = first_scorer - start;
+    step.score_count = scorers;
+  }
+  ++run->steps_in_flight;
+  if (step.samples) ++run->samples_in_flight;
+  return step;
+}
+
+std::optional<RequestUpdate> Sequence::take_result(SequenceResult result, int end) {
+  --run->steps_in_flight;
+  scored_tokens_ += static_cast<int>(result.scores.size());
+  std::ranges::move(result.scores, std::back_inserter(scores_));
+  if (end < chain_.size()) return std::nullopt;
+
+  RequestUpdate update{.id = request_->id,
+                       .prompt_logprobs = std::exchange(scores_, {}),
+                       .cached_tokens = cached_tokens(),
+                       .finish = FinishReason::kLength};
+  if (request_->params.max_tokens == 0) return update;
+
+  FOVEAL_CHECK(result.tokens.size() == 1);
+  --run->samples_in_flight;
+  run->pages->vouch(end);
+  chain_.push_back(result.tokens[0]);
+  update.finish = finish_after(result.tokens[0]);
+  update.tokens = std::move(result.tokens);
+  update.logprobs = std::move(result.logprobs);
+  return update;
+}
+
+int Sequence::unscored_tokens() const {
+  return request_->params.prompt_logprobs ? prompt().size() - 1 - scored_tokens_ : 0;
+}
+
+std::optional<FinishReason> Sequence::finish_after(TokenId token) const {
+  if (contains(request_->end_tokens, token)) return FinishReason::kEndToken;
+  if (contains(request_->params.stop_token_ids, token)) return FinishReason::kStopToken;
+  if (chain_.size() > final_tokens()) return FinishReason::kLength;
+  return std::nullopt;
+}
+
+}  // namespace foveal

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "base/sha256.h"
+#include "cache/encoder_cache.h"
+#include "cache/prefix_cache.h"
+#include "scheduler/sequence.h"
+
+namespace foveal {
+
+/// The sequences that are not running, in the order of arrival.
+///
+/// A running sequence claims the prefixes and pictures that it is about to compute. One that would
+/// compute the same steps out of the line until the claim ends, and then finds them cached.
+class WaitingQueue {
+ public:
+  WaitingQueue(const PrefixCache& prefixes, const EncoderCache& items)
+      : prefixes_(prefixes), items_(items) {}
+
+  int size() const { return static_cast<int>(places_.size()); }
+  /// How many of them are out of the line.
+  int deferred() const { return size() - static_cast<int>(line_.size()); }
+  /// The first in line, or null.
+  Sequence* front() const { return line_.empty() ? nullptr : line_.begin()->second; }
+
+  void add(Sequence& sequence);
+  void remove(const Sequence& sequence);
+
+  /// Takes a sequence out of the line if another has claimed what it needs past `cached_tokens`.
+  bool defer(Sequence& sequence, int cached_tokens);
+
+  /// Claims what a newly admitted sequence will compute past `cached_tokens`.
+  void claim(const Sequence& sequence, int cached_tokens);
+  /// Ends its claim, if it has one, and returns those who waited for it to their places.
+  void end_claim(const Sequence& sequence);
+
+ private:
+  struct Claim {
+    std::vector<Digest> digests;
+    std::vector<Sequence*> waiters;
+  };
+
+  struct Place {
+    Claim* awaited = nullptr;
+    int waits = 0;
+  };
+
+  Claim* claim_on(const Digest& digest) const;
+  Claim* claim_on_prefix(const Sequence& sequence, int least_length) const;
+  /// The lengths of its prefixes that can be claimed, longest first, down to `least_length`.
+  std::vector<int> claimable_lengths(const Sequence& sequence, int least_length) const;
+  std::vector<Digest> items_to_encode(const Sequence& sequence, int cached_tokens) const;
+
+  const PrefixCache& prefixes_;
+  const EncoderCache& items_;
+  // All three are keyed by arrival.
+  std::map<uint64_t, Sequence*> line_;
+  std::unordered_map<uint64_t, Place> places_;
+  std::unordered_map<uint64_t, Claim> claims_;
+  std::unordered_map<Digest, Claim*, DigestHash> claimed_;
+};
+
+}  // namespace foveal
