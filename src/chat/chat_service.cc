@@ -1,0 +1,249 @@
+#include "chat/chat_service.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <unordered_set>
+#include <utility>
+
+#include "base/system.h"
+#include "base/worker_pool.h"
+#include "chat/generator.h"
+#include "chat/media_loader.h"
+#include "chat/prompt_tokens.h"
+#include "chat/renderer.h"
+#include "chat/sampling.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kMinTextThreads = 4;  // So that a few huge requests leave room for small ones.
+constexpr int kMaxTextThreads = 16;
+constexpr int kMaxTokenizedTokens = 1 << 21;
+
+/// The work that is still open, so that it can be cancelled and awaited.
+class OpenWork {
+ public:
+  /// The same cancellation; the work counts as open until the last copy of the result is gone.
+  std::shared_ptr<Cancellation> track(std::shared_ptr<Cancellation> cancellation) {
+    {
+      const std::lock_guard lock(mutex_);
+      open_.insert(cancellation);
+    }
+    if (closing_) cancellation->cancel();
+    Cancellation* const pointer = cancellation.get();
+    return {pointer, [this, cancellation = std::move(cancellation)](Cancellation*) mutable {
+              const std::lock_guard lock(mutex_);
+              open_.erase(open_.find(std::exchange(cancellation, nullptr)));
+              if (open_.empty()) idle_.notify_all();
+            }};
+  }
+
+  void cancel_and_wait() {
+    closing_ = true;
+    std::unique_lock lock(mutex_);
+    const auto open = open_;
+    lock.unlock();
+    for (const auto& cancellation : open) cancellation->cancel();
+    lock.lock();
+    idle_.wait(lock, [&] { return open_.empty(); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  std::unordered_multiset<std::shared_ptr<Cancellation>> open_;
+  std::atomic<bool> closing_ = false;
+};
+
+/// A request until it reaches the engine. One stage at a time works on it.
+struct Job {
+  std::shared_ptr<Cancellation> cancellation;
+  PromptRequest request;
+  ChatService::OnError on_error;
+  PromptLimit limit;
+  RenderedConversation rendered;
+  std::shared_ptr<MediaLoad> media;  // Null without images.
+  std::vector<PreparedPrompt> prompts;
+
+  std::string prompt_field(size_t index) const {
+    return request.conversation ? "messages" : request.plain_prompts[index].field;
+  }
+};
+
+using Step = std::function<void()>;
+
+void blaming(const std::string& field, const Step& step) {
+  try {
+    step();
+  } catch (const RequestError& error) {
+    throw error.at(field);
+  }
+}
+
+}  // namespace
+
+/// Moves jobs through their stages: render, plan images, tokenize, decode images, submit. No stage
+/// waits for another; each posts the next.
+class ChatService::Pipeline {
+ public:
+  Pipeline(Engine& engine, ChatOptions options)
+      : engine_(&engine),
+        model_(&engine.info()),
+        options_(std::move(options)),
+        renderer_(*model_, options_),
+        media_loader_(model_->media, options_),
+        generator_(engine),
+        text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
+  }
+
+  void close() { open_work_.cancel_and_wait(); }
+
+  std::shared_ptr<Job> open(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
+                            OnError on_error) {
+    return std::make_shared<Job>(open_work_.track(std::move(cancellation)), std::move(request),
+                                 std::move(on_error));
+  }
+
+  void generate(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
+    run(job, [=, this] {
+      normalize(admission->params, job->request, *engine_, options_);
+      job->limit = prompt_limit(admission->params, job->request, *model_);
+      lay_out(job, [=, this] { admit(job, admission); });
+    });
+  }
+
+  void tokenize(const std::shared_ptr<Job>& job, OnPrompts on_prompts) {
+    const int most = std::max(kMaxTokenizedTokens, model_->max_model_len);
+    job->limit = {.max_tokens = most,
+                  .reason = fmt::format("at most {} are counted at once; split it", most)};
+    const Step report = [job, on_prompts = std::move(on_prompts)] {
+      on_prompts(std::move(job->prompts));
+    };
+    run(job, [=, this] { lay_out(job, report); });
+  }
+
+  void post(Step task) {
+    text_threads_.post([open = open_work_.track(std::make_shared<Cancellation>()),
+                        task = std::move(task)] { task(); });
+  }
+
+ private:
+  /// Runs `step` on a text thread; what it throws ends the job.
+  void run(std::shared_ptr<Job> job, Step step) {
+    text_threads_.post([job = std::move(job), step = std::move(step)] {
+      try {
+        job->cancellation->check();
+        step();
+      } catch (...) {
+        job->on_error(std::current_exception());
+      }
+    });
+  }
+
+  MediaLoader::Done after_media(const std::shared_ptr<Job>& job, const Step& next) {
+    return [=, this](const std::exception_ptr& error) {
+      error ? job->on_error(error) : run(job, next);
+    };
+  }
+
+  PromptTokenizer tokenizer_for(const Job& job) const {
+    return {*model_->tokenizer, job.request, job.limit};
+  }
+
+  /// Fills the job's prompts, then runs `next`.
+  void lay_out(const std::shared_ptr<Job>& job, const Step& next) {
+    if (!job->request.conversation) {
+      tokenize_plain_prompts(*job);
+      return next();
+    }
+    job->rendered = renderer_.render(*job->request.conversation);
+    auto media = media_loader_.make_load(*job->request.conversation, job->rendered.images,
+                                         job->cancellation);
+    const Step finish = [=, this] {
+      tokenize_conversation(*job);
+      next();
+    };
+    if (media->slots.empty()) return finish();
+    blaming("messages", [&] { tokenizer_for(*job).refuse_if_hopeless(job->rendered.text); });
+    job->media = std::move(media);
+    media_loader_.plan(job->media, after_media(job, finish));
+  }
+
+  void tokenize_plain_prompts(Job& job) const {
+    const PromptTokenizer tokenizer = tokenizer_for(job);
+    for (PlainPrompt& plain : job.request.plain_prompts) {
+      job.cancellation->check();
+      blaming(plain.field, [&] {
+        const auto* text = std::get_if<std::string_view>(&plain.content);
+        job.prompts.push_back(text ? tokenizer.prepare(*text, {})
+                                   : tokenizer.prepare(std::get<1>(std::move(plain.content))));
+      });
+    }
+  }
+
+  void tokenize_conversation(Job& job) const {
+    std::vector<MediaSite>& sites = job.rendered.sites;
+    for (size_t i = 0; i < sites.size(); ++i) sites[i].item = job.media->slots[i].item;
+    blaming("messages",
+            [&] { job.prompts.push_back(tokenizer_for(job).prepare(job.rendered.text, sites)); });
+  }
+
+  /// Checks the lengths, which is cheap, before images are decoded.
+  void admit(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
+    for (const PreparedPrompt& prepared : job->prompts) {
+      admission->max_tokens.push_back(
+          output_limit(admission->params, prepared.prompt->size(), *model_));
+    }
+    if (!job->media) return submit(*job, *admission);
+    media_loader_.decode(job->media, after_media(job, [=, this] { submit(*job, *admission); }));
+  }
+
+  void submit(Job& job, Admission& admission) {
+    SamplingParams& sampling = admission.params.sampling;
+    for (size_t i = 0; i < job.prompts.size(); ++i) {
+      sampling.max_tokens = admission.max_tokens[i];
+      validate(*engine_, *job.prompts[i].prompt, sampling, admission.params.names,
+               job.prompt_field(i));
+    }
+    admission.prompts = std::move(job.prompts);
+    admission.cancellation = job.cancellation;
+    generator_.run(std::move(admission));
+  }
+
+  Engine* engine_;
+  const ModelInfo* model_;
+  ChatOptions options_;
+  OpenWork open_work_;
+  Renderer renderer_;
+  MediaLoader media_loader_;
+  Generator generator_;
+  WorkerPool text_threads_;
+};
+
+ChatService::ChatService(Engine& engine, const ChatOptions& options)
+    : pipeline_(std::make_unique<Pipeline>(engine, options)) {}
+
+// Open work may still call this object, so it ends before the pointer is cleared.
+ChatService::~ChatService() { pipeline_->close(); }
+
+void ChatService::generate(PromptRequest request, GenerationParams params,
+                           std::shared_ptr<Cancellation> cancellation,
+                           std::shared_ptr<ReplyListener> listener) {
+  const auto job = pipeline_->open(
+      std::move(request), std::move(cancellation),
+      [listener](std::exception_ptr error) { listener->on_error(std::move(error)); });
+  pipeline_->generate(job, std::make_shared<Admission>(Admission{.params = std::move(params),
+                                                                 .listener = std::move(listener)}));
+}
+
+void ChatService::tokenize(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
+                           OnPrompts on_prompts, OnError on_error) {
+  pipeline_->tokenize(
+      pipeline_->open(std::move(request), std::move(cancellation), std::move(on_error)),
+      std::move(on_prompts));
+}
+
+void ChatService::post(std::function<void()> task) { pipeline_->post(std::move(task)); }
+
+}  // namespace foveal

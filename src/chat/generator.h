@@ -1,0 +1,52 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/worker_pool.h"
+#include "chat/cancellation.h"
+#include "chat/reply.h"
+#include "chat/request.h"
+#include "engine/engine.h"
+
+namespace foveal {
+
+/// A request that has passed every check.
+struct Admission {
+  std::vector<PreparedPrompt> prompts;
+  std::vector<int> max_tokens;  // For each prompt.
+  GenerationParams params;      // Normalized.
+  std::shared_ptr<ReplyListener> listener;
+  std::shared_ptr<Cancellation> cancellation;  // Held until the engine has let go of every choice.
+};
+
+/// Runs requests on the engine, and turns their tokens into deltas on one thread of its own. It
+/// must outlive the requests.
+class Generator {
+ public:
+  explicit Generator(Engine& engine) : engine_(&engine) {}
+
+  /// Submits every choice. From here on the listener hears of all that happens, errors included.
+  void run(Admission admission);
+
+ private:
+  class Generation;
+
+  struct Letter {
+    std::shared_ptr<Generation> generation;
+    int choice = 0;
+    RequestUpdate update;
+  };
+
+  void hand_over(Letter letter);
+  void deliver();
+
+  Engine* engine_;
+  std::mutex mutex_;
+  std::vector<Letter> inbox_;
+  WorkerPool output_thread_{"foveal-output", 1};
+};
+
+}  // namespace foveal

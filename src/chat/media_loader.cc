@@ -1,0 +1,165 @@
+#include "chat/media_loader.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/system.h"
+
+namespace foveal {
+namespace {
+
+/// Runs one stage's tasks and reports when the last has ended. The first failure stops the rest.
+class Stage : public std::enable_shared_from_this<Stage> {
+ public:
+  Stage(std::shared_ptr<MediaLoad> load, MediaLoader::Done done)
+      : load_(std::move(load)), done_(std::move(done)) {}
+
+  void post(WorkerPool& pool, const Part& part, std::function<void()> task) {
+    ++unfinished_;
+    pool.post([self = shared_from_this(), &part, task = std::move(task)] {
+      self->run(part, task);
+      self->finish_one();
+    });
+  }
+
+  /// The poster also calls this, after its last `post`.
+  void finish_one() {
+    if (--unfinished_ == 0) done_(error_);
+  }
+
+ private:
+  void run(const Part& part, const std::function<void()>& task) {
+    try {
+      load_->cancellation->check();
+      if (!load_->failed) task();
+    } catch (const RequestError& error) {
+      fail(std::make_exception_ptr(error.at(part.field)));
+    } catch (...) {
+      fail(std::current_exception());
+    }
+  }
+
+  void fail(std::exception_ptr error) {
+    if (!load_->failed.exchange(true)) error_ = std::move(error);
+  }
+
+  std::shared_ptr<MediaLoad> load_;
+  MediaLoader::Done done_;
+  std::atomic<int> unfinished_ = 1;
+  std::exception_ptr error_;
+};
+
+bool is_download(std::string_view url) {
+  return url.size() >= 4 && strncasecmp(url.data(), "http", 4) == 0;
+}
+
+/// Adds to one of a request's totals. A limit of 0 is none.
+void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
+            std::string_view variable) {
+  if ((total += bytes) > limit && limit > 0) {
+    throw bad_value("", "the request's {} exceed {}; send fewer or smaller images, or raise {}",
+                    what, format_bytes(limit), variable);
+  }
+}
+
+Digest key_of(std::string_view bytes, const MediaPlan& plan, const DecodeOptions& decoding) {
+  return Sha256().add_bytes(bytes).add(plan.size).add(decoding.background).finish();
+}
+
+/// A picture that a request holds twice is decoded once.
+void share_repeats(MediaLoad& load) {
+  std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
+  for (MediaLoad::Slot& slot : load.slots) {
+    const auto [first, is_new] = items.try_emplace(slot.item->key, slot.item);
+    if (!is_new) slot = {.part = slot.part, .item = first->second};
+  }
+}
+
+}  // namespace
+
+MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
+                         const ChatOptions& options)
+    : processor_(std::move(processor)),
+      options_(&options),
+      cache_(options.mm_processor_cache_bytes),
+      downloaders_("foveal-download", processor_ ? std::max(options.media_threads, 1) : 0),
+      decoders_("foveal-decode", processor_ ? std::max(options.media_threads, 1) : 0) {}
+
+std::shared_ptr<MediaLoad> MediaLoader::make_load(
+    const Conversation& conversation, const std::vector<const Part*>& images,
+    std::shared_ptr<const Cancellation> cancellation) const {
+  const auto is_given = [&](const Json* kwargs, const char* field) {
+    if (!kwargs || Field(*kwargs, field).members().empty()) return false;
+    if (options_->trust_request_mm_kwargs) return true;
+    throw bad_value(field, "is refused, since foveal runs with --no-trust-request-mm-kwargs");
+  };
+  auto load = std::make_shared<MediaLoad>();
+  load->cancellation = std::move(cancellation);
+  load->decoding = options_->image_decoding;
+  if (const char* field = "mm_processor_kwargs";
+      is_given(conversation.mm_processor_kwargs, field)) {
+    load->processing = parse_processor_options(*conversation.mm_processor_kwargs, field);
+  }
+  if (const char* field = "media_io_kwargs"; is_given(conversation.media_io_kwargs, field)) {
+    load->decoding = with_media_io_kwargs(load->decoding, *conversation.media_io_kwargs, field);
+  }
+  for (const Part* image : images) load->slots.push_back({.part = image});
+  return load;
+}
+
+void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
+  const auto stage = std::make_shared<Stage>(
+      load, [load, done = std::move(done)](const std::exception_ptr& error) {
+        if (!error) share_repeats(*load);
+        done(error);
+      });
+  for (MediaLoad::Slot& slot : load->slots) {
+    stage->post(is_download(slot.part->content) ? downloaders_ : decoders_, *slot.part,
+                [this, load, &slot] { plan_slot(*load, slot); });
+  }
+  stage->finish_one();
+}
+
+void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
+  const auto stage = std::make_shared<Stage>(load, std::move(done));
+  for (MediaLoad::Slot& slot : load->slots) {
+    if (!slot.unfilled) continue;
+    stage->post(decoders_, *slot.part, [this, load, &slot] { decode_slot(*load, slot); });
+  }
+  stage->finish_one();
+}
+
+void MediaLoader::plan_slot(MediaLoad& load, MediaLoad::Slot& slot) {
+  std::string bytes =
+      read_media(slot.part->content, options_->media_access, [&] { return load.abandoned(); });
+  charge(load.file_bytes, bytes.size(), options_->max_request_download_bytes, "image files",
+         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
+
+  // Cached pictures are charged too, so that the cache never decides whether a request is taken.
+  const ImageSize size = read_image_size(bytes, load.decoding);
+  charge(load.decoded_bytes, uint64_t{3} * size.width * size.height,
+         options_->max_request_decode_bytes, "decoded images",
+         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
+
+  MediaPlan plan = processor_->plan_image(size, load.processing);
+  const Digest key = key_of(bytes, plan, load.decoding);
+  slot.item = cache_.find(key);
+  if (slot.item) return;
+  slot.unfilled = std::make_shared<MediaItem>(MediaItem{.plan = std::move(plan), .key = key});
+  slot.item = slot.unfilled;
+  slot.bytes = std::move(bytes);
+}
+
+void MediaLoader::decode_slot(const MediaLoad& load, MediaLoad::Slot& slot) {
+  MediaItem& item = *slot.unfilled;
+  if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
+    item.pixels = cached->pixels;
+    return;
+  }
+  item.pixels = processor_->prepare(decode_image(slot.bytes, load.decoding), item.plan);
+  cache_.insert(slot.item);
+}
+
+}  // namespace foveal

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/worker_pool.h"
+#include "chat/cancellation.h"
+#include "chat/media_cache.h"
+#include "chat/messages.h"
+#include "chat/options.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+/// One request's images on their way from URLs to pixels.
+struct MediaLoad {
+  struct Slot {
+    const Part* part = nullptr;
+    std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
+    std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
+    std::string bytes;                      // The file, until then.
+  };
+
+  std::vector<Slot> slots;
+  ProcessorOptions processing;
+  DecodeOptions decoding;
+  std::shared_ptr<const Cancellation> cancellation;
+
+  std::atomic<uint64_t> file_bytes = 0;
+  std::atomic<uint64_t> decoded_bytes = 0;
+  std::atomic<bool> failed = false;
+
+  bool abandoned() const { return failed || cancellation->cancelled(); }
+};
+
+/// Loads images on its own threads, in two stages, so that a prompt can be laid out and refused
+/// before any picture is decoded. Downloads have threads to themselves: a slow host holds up only
+/// other downloads.
+class MediaLoader {
+ public:
+  /// Called once when a stage ends, from any thread, with its first error or null.
+  using Done = std::function<void(std::exception_ptr)>;
+
+  /// `processor` is null for a model that takes only text. `options` must outlive the loader.
+  MediaLoader(std::shared_ptr<const MediaProcessor> processor, const ChatOptions& options);
+
+  /// Applies the conversation's media settings; throws RequestError for a bad one.
+  std::shared_ptr<MediaLoad> make_load(const Conversation& conversation,
+                                       const std::vector<const Part*>& images,
+                                       std::shared_ptr<const Cancellation> cancellation) const;
+
+  /// Reads each file and plans it from its header.
+  void plan(const std::shared_ptr<MediaLoad>& load, Done done);
+
+  /// Gives pixels to every item that did not come from the cache.
+  void decode(const std::shared_ptr<MediaLoad>& load, Done done);
+
+ private:
+  void plan_slot(MediaLoad& load, MediaLoad::Slot& slot);
+  void decode_slot(const MediaLoad& load, MediaLoad::Slot& slot);
+
+  std::shared_ptr<const MediaProcessor> processor_;
+  const ChatOptions* options_;
+  MediaCache cache_;
+  WorkerPool downloaders_;
+  WorkerPool decoders_;
+};
+
+}  // namespace foveal

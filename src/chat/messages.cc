@@ -1,0 +1,94 @@
+#include "chat/messages.h"
+
+#include <algorithm>
+#include <array>
+
+namespace foveal {
+namespace {
+
+struct TextSpelling {
+  std::string_view type;
+  std::string_view key;
+};
+
+constexpr std::array<TextSpelling, 5> kTextSpellings = {{{"text", "text"},
+                                                         {"input_text", "text"},
+                                                         {"output_text", "text"},
+                                                         {"refusal", "refusal"},
+                                                         {"thinking", "thinking"}}};
+
+constexpr std::array<std::string_view, 11> kUnsupportedTypes = {
+    "video_url",    "video",     "video_embeds", "audio_url", "input_audio", "audio",
+    "audio_embeds", "image_pil", "image_embeds", "file",      "input_file"};
+
+/// A part without a type is known by its key.
+std::string_view type_of(const Field& part) {
+  if (const Field type = part["type"]) return type.text();
+  if (part["image_url"]) return "image_url";
+  for (const std::string_view type : kUnsupportedTypes) {
+    if (part[type]) return type;
+  }
+  throw part["type"].mismatch("a string such as \"text\" or \"image_url\"");
+}
+
+Part parse_image(const Field& part) {
+  const Field image = part["image_url"];
+  const Field url = image.is_object() ? image["url"] : image;
+  if (!url && part["uuid"]) {
+    throw bad_value(url.path(), "foveal does not find images by uuid; send the URL as well");
+  }
+  return {.kind = Part::Kind::kImage, .content = url.text(), .field = part.path()};
+}
+
+Part parse_part(const Field& part) {
+  if (part.is_text()) return {.content = part.text()};
+  if (!part.is_object()) throw part.mismatch("a string or an object");
+  const std::string_view type = type_of(part);
+  for (const TextSpelling& spelling : kTextSpellings) {
+    if (type == spelling.type) return {.content = part[spelling.key].text()};
+  }
+  if (type == "image_url" || type == "input_image") return parse_image(part);
+  if (std::ranges::find(kUnsupportedTypes, type) != kUnsupportedTypes.end()) {
+    throw not_supported(part.path(), fmt::format("a part of type {}", type));
+  }
+  throw bad_value(part["type"].path(), "{} is not a type of part; use \"text\" or \"image_url\"",
+                  quote(type));
+}
+
+Message parse_message(const Field& field) {
+  if (!field.is_object()) throw field.mismatch("an object");
+  Message message{.role = field["role"].text(), .source = field.json()};
+  const Field content = field["content"];
+  if (content.is_text()) {
+    message.parts.push_back({.content = content.text()});
+  } else if (content.is_list()) {
+    for (size_t i = 0; i < content.size(); ++i)
+      message.parts.push_back(parse_part(content.item(i)));
+  } else if (content) {
+    throw content.mismatch("a string or a list of parts");
+  }
+  return message;
+}
+
+}  // namespace
+
+std::string Message::text() const {
+  std::string joined;
+  std::string_view separator;
+  for (const Part& part : parts) {
+    if (part.kind != Part::Kind::kText) continue;
+    joined.append(separator).append(part.content);
+    separator = "\n";
+  }
+  return joined;
+}
+
+std::vector<Message> parse_messages(const Field& list) {
+  if (list.size() == 0) throw bad_value(list.path(), "must hold at least one message");
+  std::vector<Message> messages;
+  messages.reserve(list.size());
+  for (size_t i = 0; i < list.size(); ++i) messages.push_back(parse_message(list.item(i)));
+  return messages;
+}
+
+}  // namespace foveal

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "chat/field.h"
+
+namespace foveal {
+
+// These types refer to text and JSON that their maker keeps alive, so that neither a long document
+// nor a base64 picture is copied on its way to the model.
+
+struct Part {
+  enum class Kind { kText, kImage };
+
+  Kind kind = Kind::kText;
+  std::string_view content;  // The text, or the URL.
+  std::string field;         // Of media: where the request has it.
+};
+
+struct Message {
+  std::string_view role;
+  std::vector<Part> parts;
+  /// The message as sent, if it came as JSON. Its other members, such as `name` and `tool_calls`,
+  /// reach the template.
+  const Json* source = nullptr;
+
+  /// The text parts, joined by newlines.
+  std::string text() const;
+};
+
+/// Messages, and all else that shapes their prompt. A null pointer is a setting left out.
+struct Conversation {
+  std::vector<Message> messages;
+  std::optional<bool> add_generation_prompt;  // Unset: true, unless the final message is continued.
+  std::optional<bool> continue_final_message;
+  std::optional<std::string_view> reasoning_effort;
+  const Json* tools = nullptr;
+  const Json* documents = nullptr;
+  const Json* chat_template_kwargs = nullptr;
+  const Json* mm_processor_kwargs = nullptr;
+  const Json* media_io_kwargs = nullptr;
+};
+
+/// Reads a list of messages in OpenAI's format, with every spelling of a part that vLLM takes.
+std::vector<Message> parse_messages(const Field& list);
+
+}  // namespace foveal

@@ -1,0 +1,94 @@
+#include "chat/prompt_tokens.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{64} << 10;
+constexpr size_t kUsualBytesPerToken = 8;  // Generous: prose has about 4.
+
+bool starts_character(std::string_view text, size_t offset) {
+  return offset == text.size() || (static_cast<uint8_t>(text[offset]) & 0xC0) != 0x80;
+}
+
+/// A start or end of `text` that holds well over `tokens` tokens, or all of it. Text is counted in
+/// pieces; each cut adds a token or two to the hundreds in a piece, which the margin covers.
+std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text, size_t tokens,
+                              bool from_start) {
+  if (text.size() <= kPieceBytes + tokens * kUsualBytesPerToken) return text;
+  size_t taken = 0;
+  for (size_t counted = 0; taken < text.size() && counted <= 2 * tokens;) {
+    size_t next = std::min(taken + kPieceBytes, text.size());
+    while (next < text.size() && !starts_character(text, from_start ? next : text.size() - next)) {
+      ++next;
+    }
+    const size_t offset = from_start ? taken : text.size() - next;
+    counted += tokenizer.encode(text.substr(offset, next - taken), false).size();
+    taken = next;
+  }
+  return text.substr(from_start ? 0 : text.size() - taken, taken);
+}
+
+}  // namespace
+
+void PromptTokenizer::refuse_if_hopeless(std::string_view text) const { worth_tokenizing(text); }
+
+/// All of `text`, or as much as truncation could keep.
+std::string_view PromptTokenizer::worth_tokenizing(std::string_view text) const {
+  const bool truncates = limit_->truncate_to && *limit_->truncate_to <= limit_->max_tokens;
+  const std::string_view part =
+      part_holding(*tokenizer_, text, limit_->max_tokens, !truncates || request_->truncate_right);
+  if (part.size() < text.size() && !truncates) {
+    throw bad_value("", "the prompt's {} bytes are far more than {} tokens, but {}", text.size(),
+                    limit_->max_tokens, limit_->reason);
+  }
+  return part;
+}
+
+PreparedPrompt PromptTokenizer::prepare(std::string_view text,
+                                        std::span<const MediaSite> sites) const {
+  int64_t rows = 0;
+  for (const MediaSite& site : sites) rows += site.item->plan.rows();
+  if (rows > limit_->max_tokens) {
+    throw bad_value("", "the images alone need {} tokens (a lower max_pixels shrinks them), but {}",
+                    rows, limit_->reason);
+  }
+  const std::string_view part = worth_tokenizing(text);
+  if (part.size() < text.size() && !sites.empty()) {
+    throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds images");
+  }
+  return finish(build_prompt(*tokenizer_, part, sites, request_->add_special_tokens), text);
+}
+
+PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens) const {
+  return finish({.tokens = std::move(tokens)}, std::nullopt);
+}
+
+PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_view> text) const {
+  if (const int excess = prompt.size() - limit_->truncate_to.value_or(prompt.size()); excess > 0) {
+    if (!prompt.spans.empty()) {
+      throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds images");
+    }
+    const auto first =
+        request_->truncate_right ? prompt.tokens.end() - excess : prompt.tokens.begin();
+    prompt.tokens.erase(first, first + excess);
+    prompt.positions.clear();
+    text.reset();
+  }
+  if (prompt.size() > limit_->max_tokens) {
+    throw bad_value("", "the prompt has {} tokens, but {}", prompt.size(), limit_->reason);
+  }
+  prompt.cache_salt = request_->cache_salt;
+
+  PreparedPrompt prepared;
+  if (request_->keep_text) {
+    prepared.text = text ? std::string(*text) : tokenizer_->decode(prompt.tokens, false);
+  }
+  prepared.prompt = std::make_shared<const Prompt>(std::move(prompt));
+  return prepared;
+}
+
+}  // namespace foveal

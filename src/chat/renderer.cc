@@ -1,0 +1,203 @@
+#include "chat/renderer.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "chat/json_parser.h"
+
+namespace foveal {
+namespace {
+
+constexpr size_t kMaxTemplateKwargs = 256;
+
+/// Templates take a past call's arguments as an object, while clients send them as JSON text.
+Json parsed_arguments(const Field& arguments) {
+  if (arguments.is_object()) return *arguments.json();
+  const std::string_view text = arguments ? arguments.text() : "";
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos || text == "null") {
+    return Json::object();
+  }
+  return *parse_json_object(std::string(text), arguments.path());
+}
+
+Json parsed_tool_calls(const Field& calls) {
+  Json result = Json::array();
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Field function = calls.item(i)["function"];
+    if (!function.is_object()) throw function.mismatch("an object");
+    Json call = *calls.item(i).json();
+    call["function"]["arguments"] = parsed_arguments(function["arguments"]);
+    result.push_back(std::move(call));
+  }
+  return result;
+}
+
+/// Adds all that a message has beside its role and content. Null members are left out, since
+/// templates ask whether a key is present.
+void add_other_members(const Field& source, Json::object_t& message) {
+  const auto members = source.members();
+  message.reserve(members.size() + 3);
+  for (const auto& [key, value] : members) {
+    const bool handled_apart = key == "role" || key == "content" || key == "tool_calls" ||
+                               key == "reasoning" || key == "reasoning_content";
+    if (value && !handled_apart) message.emplace_back(key, *value.json());
+  }
+  if (const Field calls = source["tool_calls"]; calls && calls.size() > 0) {
+    message.emplace_back("tool_calls", parsed_tool_calls(calls));
+  }
+  if (const Field reasoning = source[source["reasoning"] ? "reasoning" : "reasoning_content"]) {
+    message.emplace_back("reasoning", reasoning.text());
+    message.emplace_back("reasoning_content", reasoning.text());
+  }
+}
+
+void add_kwargs(const Field& kwargs, Json& variables) {
+  if (!kwargs.object()) return;
+  if (kwargs.json()->size() > kMaxTemplateKwargs) {
+    throw bad_value(kwargs.path(), "has {} keys, but at most {} are allowed", kwargs.json()->size(),
+                    kMaxTemplateKwargs);
+  }
+  for (const auto& [key, value] : kwargs.members()) {
+    if (!value) continue;
+    if (key == "messages") throw bad_value(value.path(), "cannot replace the messages");
+    variables[std::string(key)] = *value.json();
+  }
+}
+
+/// Every variable but the messages. A field of the request beats its keyword arguments, which beat
+/// the server's.
+Json settings_of(const Conversation& conversation, const Json& default_kwargs) {
+  Json variables = {{"tools", nullptr}, {"documents", nullptr}};
+  add_kwargs(Field(default_kwargs, "chat_template_kwargs"), variables);
+  if (conversation.reasoning_effort) {
+    variables["enable_thinking"] = *conversation.reasoning_effort != "none";
+  }
+  if (conversation.chat_template_kwargs) {
+    add_kwargs(Field(*conversation.chat_template_kwargs, "chat_template_kwargs"), variables);
+  }
+  if (conversation.reasoning_effort) variables["reasoning_effort"] = *conversation.reasoning_effort;
+
+  const Field kwargs(variables, "chat_template_kwargs");
+  const bool continues = conversation.continue_final_message.value_or(
+      kwargs["continue_final_message"].boolean_or(false));
+  const bool prompts = conversation.add_generation_prompt.value_or(
+      kwargs["add_generation_prompt"].boolean_or(!continues));
+  if (continues && prompts) {
+    throw bad_value("continue_final_message",
+                    "cannot be true together with add_generation_prompt; set one to false");
+  }
+  variables["continue_final_message"] = continues;
+  variables["add_generation_prompt"] = prompts;
+  if (conversation.tools) variables["tools"] = *conversation.tools;
+  if (conversation.documents) variables["documents"] = *conversation.documents;
+  return variables;
+}
+
+}  // namespace
+
+Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
+    : model_(&model), max_images_(options.max_images) {
+  const std::string flag = "--default-chat-template-kwargs";
+  try {
+    default_kwargs_ = parse_json_object(options.default_chat_template_kwargs, flag);
+    Json trial = Json::object();
+    add_kwargs(Field(*default_kwargs_, flag), trial);
+  } catch (const RequestError& error) {
+    throw LoadError("{}", error.what());
+  }
+  const ContentFormat format = options.chat_template_content_format;
+  content_as_parts_ = format == ContentFormat::kAuto
+                          ? model.chat_template && model.chat_template->takes_content_parts()
+                          : format == ContentFormat::kOpenAi;
+}
+
+RenderedConversation Renderer::render(const Conversation& conversation) const {
+  if (!model_->chat_template) {
+    throw bad_value("messages",
+                    "this model has no chat template; send a plain prompt, or start foveal with "
+                    "--chat-template");
+  }
+  RenderedConversation result{.images = find_images(conversation)};
+
+  Json variables = settings_of(conversation, *default_kwargs_);
+  Json& messages = variables["messages"] = Json::array();
+  for (const Message& message : conversation.messages) {
+    Json::object_t entry;
+    entry.emplace_back("role", message.role);
+    entry.emplace_back("content", nullptr);
+    if (message.source) {
+      add_other_members(Field(*message.source, fmt::format("messages[{}]", messages.size())),
+                        entry);
+    }
+    entry["content"] = content_of(message);  // Last, since a growing object copies its members.
+    messages.push_back(std::move(entry));
+  }
+
+  RenderedChat chat;
+  try {
+    chat = model_->chat_template->render(variables, variables["continue_final_message"] == true);
+  } catch (const RequestError& error) {
+    throw error.at("messages");
+  }
+  if (chat.sites.size() != result.images.size()) {
+    throw bad_value("messages",
+                    "the chat template {} images: it made {} places for the {} that were sent; "
+                    "put images in user messages, or use another --chat-template",
+                    chat.sites.size() < result.images.size() ? "dropped" : "repeated",
+                    chat.sites.size(), result.images.size());
+  }
+  for (const RenderedChat::Site& site : chat.sites) {
+    result.sites.push_back({.offset = site.offset, .length = model_->media->image_marker().size()});
+  }
+  result.text = std::move(chat.text);
+  return result;
+}
+
+std::vector<const Part*> Renderer::find_images(const Conversation& conversation) const {
+  std::vector<const Part*> images;
+  for (const Message& message : conversation.messages) {
+    for (const Part& part : message.parts) {
+      if (part.kind != Part::Kind::kImage) continue;
+      if (!model_->media) {
+        throw bad_value(part.field,
+                        "is an image, but this model is served for text only; leave it out, or "
+                        "serve a vision-language model");
+      }
+      if (std::cmp_greater_equal(images.size(), max_images_)) {
+        throw bad_value(part.field,
+                        "a prompt may hold at most {} images; send fewer, or raise "
+                        "--limit-mm-per-prompt",
+                        max_images_);
+      }
+      images.push_back(&part);
+    }
+  }
+  return images;
+}
+
+Json Renderer::content_of(const Message& message) const {
+  const auto images = std::ranges::count(message.parts, Part::Kind::kImage, &Part::kind);
+  // Some templates that loop over a user's parts print these two as they are.
+  const bool prints_whole =
+      message.role == "tool" || (message.role == "system" && message.parts.size() <= 1);
+  if (content_as_parts_ && (images > 0 || !prints_whole)) {
+    Json parts = Json::array();
+    for (const Part& part : message.parts) {
+      Json& entry = parts.emplace_back(Json::object());
+      entry["type"] = part.kind == Part::Kind::kImage ? "image" : "text";
+      if (part.kind == Part::Kind::kText) entry["text"] = part.content;
+    }
+    return parts;
+  }
+
+  std::string text = message.text();
+  if (images == 0) return text;
+  // As in vLLM, a message's images go before its text, one to a line.
+  const std::string line = model_->chat_template->binding(model_->media->image_text()) + "\n";
+  std::string content;
+  for (int i = 0; i < images; ++i) content += line;
+  if (text.empty()) content.pop_back();
+  return content + text;
+}
+
+}  // namespace foveal

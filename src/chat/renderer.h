@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "chat/messages.h"
+#include "chat/options.h"
+#include "engine/engine.h"
+
+namespace foveal {
+
+/// A conversation as text, with the place of each image.
+struct RenderedConversation {
+  std::string text;
+  std::vector<const Part*> images;
+  std::vector<MediaSite> sites;  // One for each image; the items are still null.
+};
+
+/// Turns conversations into text with the model's chat template. Threads may share it.
+class Renderer {
+ public:
+  /// Throws LoadError for bad default keyword arguments.
+  Renderer(const ModelInfo& model, const ChatOptions& options);
+
+  /// Throws RequestError.
+  RenderedConversation render(const Conversation& conversation) const;
+
+ private:
+  std::vector<const Part*> find_images(const Conversation& conversation) const;
+  Json content_of(const Message& message) const;
+
+  const ModelInfo* model_;
+  std::shared_ptr<const Json> default_kwargs_;
+  int max_images_;
+  bool content_as_parts_ = false;
+};
+
+}  // namespace foveal

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "scheduler/request.h"
+
+namespace foveal {
+
+struct PreparedPrompt {
+  std::shared_ptr<const Prompt> prompt;
+  std::string text;  // If asked for. Media is not expanded in it.
+};
+
+/// Why a choice ended.
+struct Ending {
+  enum class Reason { kStop, kLength, kAbort };
+
+  Reason reason = Reason::kStop;
+  std::variant<std::monostate, std::string, TokenId> stop;  // Nothing for the model's end token.
+};
+
+/// What one choice gained. A whole choice is the sum of its deltas.
+struct ChoiceDelta {
+  int index = 0;   // Among all choices: the first prompt's n, then the second's, and so on.
+  int prompt = 0;  // The prompt that it continues.
+  std::string text;
+  std::vector<TokenId> tokens;
+  std::vector<Logprobs> logprobs;         // One for each token, if asked for.
+  std::vector<Logprobs> prompt_logprobs;  // In the first delta: all prompt tokens but the first.
+  std::optional<Ending> ending;           // In the last delta.
+
+  void append(ChoiceDelta next);
+};
+
+/// Each prompt counts once, however many choices continue it.
+struct Usage {
+  int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;
+  int64_t image_tokens = 0;
+  int64_t completion_tokens = 0;
+};
+
+/// Hears of one request: `on_start`, deltas, then `on_finish`; or `on_error`, at any point, and
+/// nothing after. Calls never overlap. They come on a thread that serves every request, so they
+/// must be brief.
+class ReplyListener {
+ public:
+  virtual ~ReplyListener() = default;
+
+  /// The request was accepted.
+  virtual void on_start(std::vector<PreparedPrompt> prompts) = 0;
+  virtual void on_delta(ChoiceDelta delta) = 0;
+  virtual void on_finish(const Usage& usage) = 0;
+
+  /// Anything but a RequestError is a fault of the server.
+  virtual void on_error(std::exception_ptr error) = 0;
+};
+
+/// Everything that a request produced.
+struct Reply {
+  std::vector<PreparedPrompt> prompts;
+  std::vector<ChoiceDelta> choices;
+  Usage usage;
+
+  void add(ChoiceDelta delta);
+};
+
+}  // namespace foveal
