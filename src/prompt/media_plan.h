@@ -30,6 +30,8 @@ struct MediaPlan {
   bool grid_positions = false;  // Blocks take (t, h, w) positions instead of consecutive ones.
   bool bidirectional = false;   // A block's tokens all see each other.
 
+  size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
+
   int rows() const {
     int total = 0;
     for (const Block& block : blocks) total += block.rows();

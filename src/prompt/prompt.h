@@ -31,11 +31,11 @@ struct Prompt {
   std::vector<MediaSpan> spans;     // In order, without overlap.
   std::vector<Position> positions;  // One for each token; empty where position equals index.
   std::string cache_salt;           // Prompts with different salts share no cache.
+  int stable_tokens = 0;  // How much of it the next turn of a chat will repeat; 0 if unknown.
 
   int size() const { return static_cast<int>(tokens.size()); }
 
-  /// The position of any token, generated ones included. A prompt's last token is always text when
-  /// `positions` is in use, or else the last of a grid, which is its largest on some axis.
+  /// The position of any token, generated ones included.
   Position position(int index) const;
 };
 

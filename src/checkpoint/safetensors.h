@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/file.h"
+
+namespace foveal {
+
+using Shape = std::vector<int64_t>;
+
+/// Where one tensor lies. Its bytes are inside the file and match its shape.
+struct StoredTensor {
+  std::string name;
+  std::shared_ptr<const File> file;
+  uint64_t offset = 0;
+  Shape shape;
+  std::string type_name;       // As the file spells it, such as "BF16".
+  std::optional<DType> dtype;  // Absent for a type that no weight can have.
+};
+
+/// The tensors of one file, from its header. Throws LoadError.
+std::vector<StoredTensor> read_safetensors(const std::filesystem::path& path);
+
+/// The tensors of a checkpoint folder, sharded or not. Throws LoadError.
+std::vector<StoredTensor> list_tensors(const std::filesystem::path& folder);
+
+}  // namespace foveal

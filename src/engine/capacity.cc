@@ -1,0 +1,131 @@
+#include "engine/capacity.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace foveal {
+namespace {
+
+constexpr uint64_t kMiB = 1 << 20;
+constexpr uint64_t kGiB = 1 << 30;
+
+/// What a process holds on a GPU besides its allocations. Memory in use at start, up to the first
+/// amount, is taken to be this process's context; graphs and library kernels come after the cache.
+constexpr uint64_t kGpuContextBytes = 768 * kMiB;
+constexpr uint64_t kGpuLateBytes = 384 * kMiB;
+
+constexpr uint64_t kUsualCpuCacheBytes = 4 * kGiB;
+
+/// Scoring a prompt takes its logits this many rows at a time, or more.
+constexpr int kFewestLogitRows = 64;
+
+uint64_t minus(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
+
+bool names_length(const EngineOptions& options) {
+  return options.max_model_len && *options.max_model_len != EngineOptions::kLongestThatFits;
+}
+
+}  // namespace
+
+Capacity::Capacity(const EngineOptions& options, bool is_gpu, MemoryInfo memory)
+    : options_(options), is_gpu_(is_gpu), at_start_(memory) {}
+
+PassLimits Capacity::limits(int model_context) const {
+  PassLimits limits{.context = names_length(options_) ? *options_.max_model_len : model_context};
+  if (limits.context > model_context && !options_.allow_long_max_model_len) {
+    throw LoadError(
+        "--max-model-len is {}, but the model's config allows {}; lower it, extend the "
+        "rope with --hf-overrides, or set VLLM_ALLOW_LONG_MAX_MODEL_LEN=1",
+        limits.context, model_context);
+  }
+
+  // A CPU takes seconds over a step of thousands of tokens, during which every stream stalls.
+  const bool large_gpu = is_gpu_ && at_start_.total_bytes >= 70 * kGiB;
+  const int usual_tokens = large_gpu ? 8192 : is_gpu_ ? 2048 : 512;
+  const int sequences = options_.max_num_seqs.value_or(large_gpu ? 1024 : 256);
+  const int whole_prompt = options_.enable_chunked_prefill ? 0 : limits.context;
+  limits.tokens =
+      options_.max_num_batched_tokens.value_or(std::max({usual_tokens, sequences, whole_prompt}));
+  if (limits.tokens < whole_prompt) {
+    throw LoadError(
+        "without chunked prefill, --max-num-batched-tokens ({}) must be at least "
+        "--max-model-len ({})",
+        limits.tokens, limits.context);
+  }
+  limits.sequences = std::min(sequences, limits.tokens);
+  limits.logit_rows = std::max(limits.sequences, std::min(limits.tokens, kFewestLogitRows));
+  return limits;
+}
+
+uint64_t Capacity::usable_bytes() const {
+  if (!is_gpu_) return at_start_.free_bytes;
+  const uint64_t context = std::min(at_start_.total_bytes - at_start_.free_bytes, kGpuContextBytes);
+  const auto share = static_cast<uint64_t>(at_start_.total_bytes * options_.gpu_memory_utilization);
+  const uint64_t allowed =
+      options_.kv_cache_memory_bytes ? at_start_.free_bytes : minus(share, context);
+  return minus(std::min(allowed, at_start_.free_bytes), kGpuLateBytes);
+}
+
+void Capacity::require_room(const Survey& survey) const {
+  // The host commits a workspace only as far as it is used.
+  const uint64_t needed = survey.weight_bytes + (is_gpu_ ? survey.workspace_bytes : 0);
+  if (needed <= usable_bytes()) return;
+  throw LoadError(
+      "the model needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the "
+      "{}'s memory is available; {}",
+      format_bytes(needed), needed, format_bytes(survey.weight_bytes), format_bytes(usable_bytes()),
+      usable_bytes(), is_gpu_ ? "GPU" : "host",
+      is_gpu_ ? "free the GPU, raise --gpu-memory-utilization, or serve a smaller model"
+              : "pass --dtype bfloat16, or serve a smaller model");
+}
+
+uint64_t Capacity::cache_bytes(uint64_t for_longest_request, MemoryInfo memory) const {
+  if (options_.kv_cache_memory_bytes) {
+    const auto wanted = static_cast<uint64_t>(*options_.kv_cache_memory_bytes);
+    if (wanted > memory.free_bytes) {
+      throw LoadError(
+          "--kv-cache-memory-bytes asks for {}, but {} is free beside the model; lower it",
+          format_bytes(wanted), format_bytes(memory.free_bytes));
+    }
+    return wanted;
+  }
+  if (is_gpu_) return minus(usable_bytes(), minus(at_start_.free_bytes, memory.free_bytes));
+  return std::min(std::max(kUsualCpuCacheBytes, for_longest_request), memory.free_bytes / 2);
+}
+
+Capacity::Cache Capacity::fit_cache(const CacheLayout& layout, const PassLimits& limits,
+                                    MemoryInfo memory) const {
+  const auto pages_for = [&](int tokens) {
+    return 1 + layout.pages_to_finish(tokens, limits.tokens);  // With the scratch page.
+  };
+  const uint64_t needed = pages_for(limits.context) * layout.page_bytes;
+  const uint64_t bytes = cache_bytes(needed, memory);
+
+  // Pages past this many would cost a tiny model more in bookkeeping than it could ever use.
+  constexpr uint64_t kMostPages = 1 << 20;
+  const uint64_t most = std::max<uint64_t>(kMostPages, pages_for(limits.context));
+  const int pages = static_cast<int>(std::min(bytes / layout.page_bytes, most));
+  const auto lengths = std::views::iota(1, limits.context + 1);
+  const auto fits = [&](int tokens) { return pages_for(tokens) <= pages; };
+  const auto longest =
+      static_cast<int>(std::ranges::partition_point(lengths, fits) - lengths.begin());
+  if (longest == limits.context) return {pages, longest};
+
+  const char* remedy = is_gpu_ && !options_.kv_cache_memory_bytes ? "--gpu-memory-utilization"
+                                                                  : "--kv-cache-memory-bytes";
+  if (names_length(options_) || longest < layout.block_tokens) {
+    throw LoadError(
+        "a context of {} tokens needs {} of cache, but there is {}, enough for {} "
+        "tokens; lower --max-model-len or raise {}",
+        limits.context, format_bytes(needed), format_bytes(bytes), longest, remedy);
+  }
+  log::warning(
+      "The cache of {} holds a context of {} tokens, not the model's {}; raise {} for more",
+      format_bytes(bytes), longest, limits.context, remedy);
+  return {pages, longest};
+}
+
+}  // namespace foveal

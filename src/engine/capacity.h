@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cache/layout.h"
+#include "engine/options.h"
+#include "engine/survey.h"
+#include "layers/loader.h"
+
+namespace foveal {
+
+/// How much the engine takes on: the flags' limits, filled in and fitted to the device's memory.
+/// Whatever cannot fit is a LoadError with the bytes needed, the bytes available and the remedy.
+class Capacity {
+ public:
+  struct Cache {
+    int pages = 0;
+    int max_model_len = 0;
+  };
+
+  /// `memory` is the device's, before anything is loaded.
+  Capacity(const EngineOptions& options, bool is_gpu, MemoryInfo memory);
+
+  /// Without the encoder's rows. `context` may yet shrink to what the cache holds.
+  PassLimits limits(int model_context) const;
+
+  void require_room(const Survey& survey) const;
+
+  /// `memory` is the device's once all but the cache is reserved.
+  Cache fit_cache(const CacheLayout& layout, const PassLimits& limits, MemoryInfo memory) const;
+
+ private:
+  uint64_t usable_bytes() const;
+  uint64_t cache_bytes(uint64_t for_longest_request, MemoryInfo memory) const;
+
+  const EngineOptions& options_;
+  bool is_gpu_;
+  MemoryInfo at_start_;
+};
+
+}  // namespace foveal

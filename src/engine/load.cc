@@ -1,0 +1,148 @@
+// Engine::load: from a model's name to a running engine.
+
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/capacity.h"
+#include "engine/device.h"
+#include "engine/engine.h"
+#include "engine/generation_config.h"
+#include "engine/step_loop.h"
+#include "engine/survey.h"
+
+namespace foveal {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Times the phases of a start, for the log.
+class PhaseClock {
+ public:
+  void end(std::string_view phase) {
+    const auto now = std::chrono::steady_clock::now();
+    const std::chrono::duration<double> taken = now - std::exchange(last_, now);
+    summary_ += fmt::format("{}{} {:.2f} s", summary_.empty() ? "" : ", ", phase, taken.count());
+  }
+
+  const std::string& summary() const { return summary_; }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  std::string summary_;
+};
+
+fs::path locate_model(const EngineOptions& options) {
+  HubOptions hub = options.hub;
+  hub.weights = !options.dummy_weights;
+  fs::path folder = locate_checkpoint(options.model, hub);
+  if (!fs::exists(folder / "config.json")) {
+    throw LoadError("{} has no config.json; give the folder or hub id of a Hugging Face checkpoint",
+                    folder.string());
+  }
+  return folder;
+}
+
+fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {
+  if (!options.tokenizer && !options.tokenizer_revision) return model_folder;
+  HubOptions hub = options.hub;
+  hub.revision = options.tokenizer_revision;
+  hub.weights = false;
+  return locate_checkpoint(options.tokenizer.value_or(options.model), hub);
+}
+
+void require_matching_tokenizer(const ModelInfo& info) {
+  if (!info.media) return;
+  const std::string marker = info.media->image_marker();
+  if (info.tokenizer->find(marker) != info.media->image_token()) {
+    throw LoadError(
+        "config.json gives images the token id {}, which is not the tokenizer's id for "
+        "{}; check that both belong to one model",
+        info.media->image_token(), marker);
+  }
+}
+
+/// Room for the largest item beside the items of a full step, so that the encoder seldom waits.
+int encoder_cache_rows(const PassLimits& limits) {
+  return limits.encoder_rows > 0 ? limits.encoder_rows + limits.tokens : 0;
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
+  PhaseClock clock;
+  const fs::path folder = locate_model(options);
+  const fs::path text_folder = locate_tokenizer(options, folder);
+  const Config config = Config::read(folder / "config.json")
+                            .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
+  const std::unique_ptr<Family> family = open_family(config, folder);
+  auto tokenizer = std::async(std::launch::async,
+                              [&] { return std::make_unique<const Tokenizer>(text_folder); });
+  clock.end("files");
+
+  OpenDevice device = open_device(options, config);
+  const Backend::Traits traits = device.backend->traits();
+  const Capacity capacity(options, device.is_gpu, device.backend->memory());
+  PassLimits limits = capacity.limits(family->context_length());
+  clock.end("device");
+
+  ModelInfo info{.vocabulary = family->vocabulary_size()};
+  info.max_logprobs =
+      options.max_logprobs < 0 ? info.vocabulary : std::min(options.max_logprobs, info.vocabulary);
+  std::vector<std::string> markers;
+  if (!options.language_model_only) {
+    info.media = family->make_media_processor(options.mm_processor_kwargs, limits.context);
+  }
+  if (info.media) {
+    limits.encoder_rows = info.media->max_rows();
+    markers.push_back(info.media->image_marker());
+  }
+  info.chat_template = ChatTemplate::load(text_folder, options.chat_template, std::move(markers));
+  TensorStore tensors(options.dummy_weights ? std::nullopt : std::optional(list_tensors(folder)),
+                      family->tensor_names(info.media != nullptr));
+  const Survey survey = survey_model(*family, tensors, limits, traits);
+  capacity.require_room(survey);
+  info.tokenizer = tokenizer.get();
+  require_matching_tokenizer(info);
+  read_generation_config(options, config, folder, info);
+  clock.end("checks");
+
+  log::info("Loading {} of {} {} weights on {}", format_bytes(survey.weight_bytes),
+            options.dummy_weights ? "random" : "stored", name_of(traits.model_type), traits.name);
+  Loader::Shared shared{*device.backend, tensors, limits};
+  Model model = family->load(Loader(shared, {}));
+  const Runner::Config running{.limits = limits,
+                               .layout = plan_cache(shared.cache_needs, traits.block_tokens),
+                               .workspace_bytes = survey.workspace_bytes,
+                               .encoder_cache_rows = encoder_cache_rows(limits)};
+  auto runner = std::make_unique<Runner>(*device.backend, std::move(model), running);
+  clock.end("weights");
+
+  const Capacity::Cache cache =
+      capacity.fit_cache(running.layout, limits, device.backend->memory());
+  info.max_model_len = cache.max_model_len;
+  runner->start(cache.pages);
+  auto scheduler = Scheduler::create({.layout = running.layout,
+                                      .pages = cache.pages,
+                                      .max_sequences = limits.sequences,
+                                      .max_step_tokens = limits.tokens,
+                                      .encoder_rows = running.encoder_cache_rows,
+                                      .prefix_caching = options.enable_prefix_caching,
+                                      .chunked_prefill = options.enable_chunked_prefill});
+  clock.end("cache and graphs");
+
+  log::info("Cache: {} in {} pages of {} tokens; context up to {} tokens",
+            format_bytes(cache.pages * running.layout.page_bytes), cache.pages, traits.block_tokens,
+            cache.max_model_len);
+  log::info("Loaded: {}", clock.summary());
+  return start_engine({.info = std::move(info),
+                       .scheduler = std::move(scheduler),
+                       .backend = std::move(device.backend),
+                       .runner = std::move(runner),
+                       .steps_in_flight = options.async_scheduling ? Runner::kMostInFlight : 1,
+                       .seed = options.seed});
+}
+
+}  // namespace foveal

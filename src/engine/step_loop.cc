@@ -1,0 +1,199 @@
+#include "engine/step_loop.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "engine/validation.h"
+
+namespace foveal {
+namespace {
+
+/// As in vLLM: below this, dividing by the temperature risks overflow and changes nothing.
+constexpr float kLowestTemperature = 0.01f;
+
+/// The engine thread alone touches the scheduler, the runner and the sinks. Other threads leave it
+/// messages.
+class StepLoop : public Engine {
+ public:
+  explicit StepLoop(EngineParts parts) : parts_(std::move(parts)), thread_([this] { run(); }) {}
+
+  ~StepLoop() override {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+  const ModelInfo& info() const override { return parts_.info; }
+
+  void validate(const Prompt& prompt, const SamplingParams& params) const override {
+    validate_request(prompt, params, parts_.info);
+  }
+
+  RequestId submit(std::shared_ptr<const Prompt> prompt, SamplingParams params,
+                   Sink sink) override {
+    validate(*prompt, params);
+    auto request = std::make_shared<Request>(0, std::move(prompt), std::move(params));
+    SamplingParams& own = request->params;
+    if (!own.ignore_eos) request->end_tokens = parts_.info.end_tokens;
+    if (own.temperature > 0) own.temperature = std::max(own.temperature, kLowestTemperature);
+
+    std::unique_lock lock(mutex_);
+    if (failure_) {
+      throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
+                         *failure_);
+    }
+    const RequestId id = request->id = next_id_++;
+    if (!own.seed) own.seed = random_bits(parts_.seed, id);
+    inbox_.arrivals.push_back({std::move(request), std::move(sink)});
+    lock.unlock();
+    wake_.notify_one();
+    return id;
+  }
+
+  void cancel(RequestId id) override {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!failure_) inbox_.cancellations.push_back(id);
+    }
+    wake_.notify_one();
+  }
+
+  std::optional<std::string> failure() const override {
+    const std::lock_guard lock(mutex_);
+    return failure_;
+  }
+
+  SchedulerStats stats() const override {
+    const std::lock_guard lock(mutex_);
+    return stats_;
+  }
+
+ private:
+  struct Arrival {
+    std::shared_ptr<const Request> request;
+    Sink sink;
+  };
+
+  struct Inbox {
+    std::vector<Arrival> arrivals;
+    std::vector<RequestId> cancellations;
+  };
+
+  void run() {
+    name_thread("foveal-engine");
+    try {
+      while (read_inbox()) step();
+      end_all("the server is shutting down");
+    } catch (const std::exception& error) {
+      log::error("The engine has stopped: {}", error.what());
+      end_all(error.what());
+    }
+  }
+
+  /// Sleeps while there is nothing to do. False once the engine should stop.
+  bool read_inbox() {
+    const SchedulerStats stats = parts_.scheduler->stats();
+    // The first, then ever more rarely.
+    if (stats.preemptions > 2 * reported_preemptions_) {
+      reported_preemptions_ = stats.preemptions;
+      log::warning(
+          "The cache is full, so requests are set aside and recomputed (preemptions: {}); "
+          "give the cache more memory or lower --max-num-seqs",
+          stats.preemptions);
+    }
+    Inbox inbox;
+    {
+      std::unique_lock lock(mutex_);
+      stats_ = stats;
+      wake_.wait(lock, [&] {
+        return stopping_ || in_flight_ > 0 || !sinks_.empty() || !inbox_.arrivals.empty() ||
+               !inbox_.cancellations.empty();
+      });
+      if (stopping_) return false;
+      std::swap(inbox, inbox_);
+    }
+    for (Arrival& arrival : inbox.arrivals) sinks_[arrival.request->id] = std::move(arrival.sink);
+    for (Arrival& arrival : inbox.arrivals) parts_.scheduler->add(std::move(arrival.request));
+    for (const RequestId id : inbox.cancellations) {
+      if (parts_.scheduler->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
+    }
+    return true;
+  }
+
+  /// Submits one step if there is room, or else waits for one; the inbox is read in between.
+  void step() {
+    if (in_flight_ < parts_.steps_in_flight) {
+      if (std::shared_ptr<const StepPlan> plan = parts_.scheduler->plan()) {
+        parts_.runner->submit(std::move(plan));
+        ++in_flight_;
+        return;
+      }
+    }
+    if (in_flight_ == 0) {
+      FOVEAL_CHECK(sinks_.empty());
+      return;
+    }
+    --in_flight_;
+    for (RequestUpdate& update : parts_.scheduler->complete(parts_.runner->collect())) {
+      deliver(std::move(update));
+    }
+  }
+
+  void deliver(RequestUpdate update) {
+    const RequestId id = update.id;
+    const bool last = update.finish.has_value();
+    try {
+      sinks_.at(id)(std::move(update));
+    } catch (const std::exception& error) {
+      log::error("Request {} could not take its tokens: {}", id, error.what());
+      if (!last) cancel(id);
+    }
+    if (last) sinks_.erase(id);
+  }
+
+  void end_all(const std::string& reason) {
+    {
+      const std::lock_guard lock(mutex_);
+      failure_ = reason;
+      for (Arrival& arrival : inbox_.arrivals)
+        sinks_[arrival.request->id] = std::move(arrival.sink);
+      inbox_ = {};
+    }
+    while (!sinks_.empty()) {
+      deliver({.id = sinks_.begin()->first, .finish = FinishReason::kError, .error = reason});
+    }
+  }
+
+  EngineParts parts_;
+  std::unordered_map<RequestId, Sink> sinks_;
+  int in_flight_ = 0;
+  int64_t reported_preemptions_ = 0;
+
+  mutable std::mutex mutex_;  // Guards all from here to the thread.
+  std::condition_variable wake_;
+  Inbox inbox_;
+  RequestId next_id_ = 1;
+  bool stopping_ = false;
+  std::optional<std::string> failure_;
+  SchedulerStats stats_;
+
+  std::thread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> start_engine(EngineParts parts) {
+  return std::make_unique<StepLoop>(std::move(parts));
+}
+
+}  // namespace foveal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/engine.h"
+#include "runner/runner.h"
+
+namespace foveal {
+
+struct EngineParts {
+  ModelInfo info;
+  std::unique_ptr<Scheduler> scheduler;
+  std::unique_ptr<Backend> backend;  // Before the runner, which holds its memory.
+  std::unique_ptr<Runner> runner;
+  int steps_in_flight = Runner::kMostInFlight;
+  uint64_t seed = 0;  // For requests that bring none.
+};
+
+/// Starts the engine thread.
+std::unique_ptr<Engine> start_engine(EngineParts parts);
+
+}  // namespace foveal

@@ -1,0 +1,96 @@
+#include "engine/survey.h"
+
+#include <utility>
+
+#include "runner/passes.h"
+
+namespace foveal {
+namespace {
+
+struct IdleEmbedding : Embedding {
+  void run(const TokenId*, const TokenId*, Matrix) const override {}
+};
+
+struct IdleLinear : Linear {
+  void run(Matrix, Matrix) const override {}
+};
+
+struct IdleNorm : Norm {
+  void run(Matrix, Matrix) const override {}
+  void add_and_run(Matrix, Matrix, Matrix) const override {}
+};
+
+struct IdlePagedAttention : PagedAttention {
+  size_t token_bytes() const override { return 1; }
+  void run(const DeviceBatch&, KvPages, Matrix, Matrix) const override {}
+};
+
+struct IdleSegmentAttention : SegmentAttention {
+  void run(Mirrored<int32_t>, const Position*, Matrix, Matrix) const override {}
+};
+
+/// Adds up the weights that it is given. Its memory is an address that nothing reads or writes.
+class SurveyBackend : public Backend {
+ public:
+  explicit SurveyBackend(Traits traits) : traits_(std::move(traits)) {}
+
+  uint64_t weight_bytes() const { return parameters_ * size_of(traits_.model_type); }
+
+  const Traits& traits() const override { return traits_; }
+  MemoryInfo memory() const override { return {}; }
+  Buffer allocate(size_t) override {
+    return {&nowhere_, [](std::byte*) {}};
+  }
+  Buffer allocate_host(size_t bytes) override { return allocate(bytes); }
+  void upload(void*, const void*, size_t) override {}
+  void download(void*, const void*, size_t) override {}
+  void copy(void*, const void*, size_t) override {}
+  void fill(void*, uint8_t, size_t) override {}
+  void finish_loading() override {}
+  void run(const CopyRows&) override {}
+  void run(const BlendRows&) override {}
+  void run(const CutPatches&) override {}
+
+  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
+    parameters_ += spec.table.size();
+    return std::make_unique<IdleEmbedding>();
+  }
+  std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
+    parameters_ += spec.weight.size() + spec.bias.size();
+    return std::make_unique<IdleLinear>();
+  }
+  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
+    parameters_ += spec.weight.size() + spec.bias.size();
+    return std::make_unique<IdleNorm>();
+  }
+  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec&) override {
+    return std::make_unique<IdlePagedAttention>();
+  }
+  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec&) override {
+    return std::make_unique<IdleSegmentAttention>();
+  }
+
+  // Only a runner asks for these, and models never see one.
+  std::unique_ptr<Event> make_event() override { return nullptr; }
+  std::unique_ptr<Graph> capture(const std::function<void()>&) override { return nullptr; }
+  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec&) override { return nullptr; }
+
+ private:
+  Traits traits_;
+  uint64_t parameters_ = 0;
+  std::byte nowhere_{};
+};
+
+}  // namespace
+
+Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
+                    const Backend::Traits& traits) {
+  SurveyBackend backend(traits);
+  Loader::Shared shared{backend, tensors, limits};
+  const Model model = family.load(Loader(shared, {}));
+  tensors.verify();
+  const CacheLayout layout = plan_cache(shared.cache_needs, traits.block_tokens);
+  return {backend.weight_bytes(), measure_workspace(backend, model, limits, layout)};
+}
+
+}  // namespace foveal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "layers/tensor_store.h"
+#include "models/family.h"
+
+namespace foveal {
+
+/// What a model will need, known before any large weight is read.
+struct Survey {
+  uint64_t weight_bytes = 0;
+  size_t workspace_bytes = 0;
+};
+
+/// Loads the model on a back end that does no work. Throws LoadError if `tensors` do not match it.
+Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
+                    const Backend::Traits& traits);
+
+}  // namespace foveal

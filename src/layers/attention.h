@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "layers/branch.h"
+#include "layers/loader.h"
+
+namespace foveal {
+
+/// Causal self-attention from `q_proj`, `k_proj`, `v_proj` and `o_proj`. Ranks split it by head.
+class Attention : public Branch {
+ public:
+  struct Config {
+    int channels = 0;
+    Heads heads;  // Of the whole model.
+    float scale = 1;
+    float soft_cap = 0;
+    int window_tokens = 0;
+    Rope rope;
+    std::optional<float> head_norm_epsilon;  // Set if `q_norm` and `k_norm` normalize each head.
+    bool input_bias = false;
+    bool output_bias = false;
+  };
+
+  Attention(const Loader& in, const Config& config);
+  Partial run(const Step& step, Matrix normed) const override;
+
+ private:
+  Heads heads_;  // This rank's.
+  std::unique_ptr<Linear> qkv_;
+  std::unique_ptr<PagedAttention> attention_;
+  std::unique_ptr<Linear> output_;
+  int cache_slot_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,64 @@
+#include "layers/decoder.h"
+
+#include <utility>
+
+namespace foveal {
+namespace {
+
+/// Level 0 of an encoder row replaces the placeholder's embedding. Level n, where the encoder has
+/// one, is added after n layers (DeepStack).
+void apply_media(const Step& step, int level, Matrix stream) {
+  const MediaRows& media = step.media;
+  if (media.count == 0 || level * stream.cols >= media.encoded.cols) return;
+  step.workspace.backend().run(
+      CopyRows{.from = media.encoded.col_range(level * stream.cols, stream.cols),
+               .from_rows = media.encoded_rows,
+               .to = stream,
+               .to_rows = media.token_rows,
+               .count = media.count,
+               .add = level > 0});
+}
+
+}  // namespace
+
+void DecoderLayer::forward(const Step& step, Residual& stream) const {
+  stream.add(mixer->run(step, stream.normed(*before_mixer)));
+  stream.add(feed_forward->run(step, stream.normed(*before_feed_forward)));
+}
+
+Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
+    : config_(config) {
+  const Share share = head.rank().uneven_share(config.size);
+  const auto table = [&](const Loader& in) {
+    return in.weight({config.size, config.channels}).row_range(share.first, share.count);
+  };
+
+  // A tied checkpoint may store either tensor. If it stores both, each is used as it is, which is
+  // right whether or not they are equal.
+  const bool one_table = config.tied && !(embedding.stores_weight() && head.stores_weight());
+  const Loader& head_source = one_table && !head.stores_weight() ? embedding : head;
+  head_ = head.linear({table(head_source)}, head.limits().logit_rows);
+  embedding_ = head.backend().make_embedding({.table = one_table ? Weight() : table(embedding),
+                                              .tied = one_table ? head_.get() : nullptr,
+                                              .first_id = share.first});
+}
+
+Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,
+                 std::unique_ptr<Norm> last_norm)
+    : vocabulary_(std::move(vocabulary)),
+      layers_(std::move(layers)),
+      last_norm_(std::move(last_norm)) {}
+
+Matrix Decoder::forward(const Step& step) const {
+  Residual stream(step.workspace, step.batch.tokens, vocabulary_.config().channels);
+  vocabulary_.embedding().run(step.tokens, step.latest_tokens, stream.values());
+  apply_media(step, 0, stream.values());
+  int depth = 0;
+  for (const DecoderLayer& layer : layers_) {
+    layer.forward(step, stream);
+    apply_media(step, ++depth, stream.values());
+  }
+  return stream.normed(*last_norm_);
+}
+
+}  // namespace foveal

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "layers/branch.h"
+#include "layers/loader.h"
+
+namespace foveal {
+
+/// A token mixer and a feed-forward network, each reading the stream through its own norm.
+struct DecoderLayer {
+  std::unique_ptr<Norm> before_mixer;
+  std::unique_ptr<Branch> mixer;
+  std::unique_ptr<Norm> before_feed_forward;
+  std::unique_ptr<Branch> feed_forward;
+
+  void forward(const Step& step, Residual& stream) const;
+};
+
+/// The token embedding and the output head. Ranks split both by token id.
+class Vocabulary {
+ public:
+  struct Config {
+    int size = 0;
+    int channels = 0;
+    bool tied = false;
+  };
+
+  Vocabulary(const Loader& embedding, const Loader& head, const Config& config);
+
+  const Config& config() const { return config_; }
+  const Embedding& embedding() const { return *embedding_; }
+  const Linear& head() const { return *head_; }
+
+ private:
+  Config config_;
+  std::unique_ptr<Linear> head_;
+  std::unique_ptr<Embedding> embedding_;
+};
+
+/// A language model: embeddings, with encoder rows in place of placeholders; layers; a last norm.
+class Decoder {
+ public:
+  Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers, std::unique_ptr<Norm> last_norm);
+
+  int vocabulary_size() const { return vocabulary_.config().size; }
+
+  /// One row for each of the step's tokens, in the step's workspace.
+  Matrix forward(const Step& step) const;
+
+  /// `hidden` holds rows that `forward` gave; `logits` is float32.
+  void predict(Matrix hidden, Matrix logits) const { vocabulary_.head().run(hidden, logits); }
+
+ private:
+  Vocabulary vocabulary_;
+  std::vector<DecoderLayer> layers_;
+  std::unique_ptr<Norm> last_norm_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache/layout.h"
+#include "layers/rank.h"
+#include "layers/tensor_store.h"
+#include "ops/backend.h"
+
+namespace foveal {
+
+/// Bounds on any pass, for which ops reserve their memory.
+struct PassLimits {
+  int tokens = 0;
+  int sequences = 0;
+  int context = 0;
+  int logit_rows = 0;
+  int encoder_rows = 0;  // 0 leaves the encoder unloaded.
+};
+
+/// A projection's parameters.
+struct Projection {
+  Weight weight;  // [outputs, inputs]
+  Weight bias;    // [outputs, 1], or absent.
+
+  /// Several projections of one input, as one.
+  static Projection fused(std::initializer_list<Projection> parts);
+
+  /// A share of the outputs, each complete.
+  Projection outputs(Share share) const;
+
+  /// A share of the inputs, which gives partial sums.
+  Projection inputs(Share share, Rank rank) const;
+};
+
+/// A small weight that ops read as a matrix, such as a table of learned positions.
+class DeviceTable {
+ public:
+  DeviceTable(Backend& backend, const Weight& weight);
+
+  /// In the activation type.
+  Matrix values() const { return values_; }
+
+ private:
+  Buffer memory_;
+  Matrix values_;
+};
+
+/// A place in a checkpoint's tree of names, from which a layer takes its weights and makes its ops.
+class Loader {
+ public:
+  /// What all layers of one model on one rank share while they load.
+  struct Shared {
+    Backend& backend;
+    TensorStore& tensors;
+    PassLimits limits;
+    std::vector<CacheNeed> cache_needs;
+  };
+
+  Loader(Shared& shared, Rank rank) : shared_(&shared), rank_(rank) {}
+
+  Loader operator/(std::string_view name) const;
+  Loader operator/(int index) const { return *this / std::to_string(index); }
+
+  /// For a part of the model that every rank holds whole.
+  Loader unsplit() const;
+
+  Backend& backend() const { return shared_->backend; }
+  const PassLimits& limits() const { return shared_->limits; }
+  Rank rank() const { return rank_; }
+
+  bool stores_weight() const;
+
+  /// The tensor `weight` here.
+  Weight weight(const Shape& shape) const;
+
+  /// `weight`, whose first dimension is the outputs, and `bias` if the layer has one.
+  Projection projection(const Shape& shape, bool has_bias) const;
+
+  std::unique_ptr<Linear> linear(const Projection& projection, int max_rows,
+                                 Activation activation = Activation::kNone) const;
+
+  /// `weight`, and `bias` for a layer norm.
+  Norm::Spec norm_spec(Norm::Kind kind, int channels, float epsilon) const;
+  std::unique_ptr<Norm> norm(Norm::Kind kind, int channels, float epsilon) const;
+
+  /// Reserves room for a layer in the cache, and returns the index of its slot in the layout.
+  int claim_cache(const CacheNeed& need) const;
+
+ private:
+  Shared* shared_;
+  Rank rank_;
+  std::string prefix_;  // Empty, or ends in a dot.
+};
+
+}  // namespace foveal

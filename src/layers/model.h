@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "layers/decoder.h"
+#include "layers/workspace.h"
+#include "prompt/media_plan.h"
+
+namespace foveal {
+
+/// A vision tower. Like every pass, `encode` only enqueues work.
+class Encoder {
+ public:
+  virtual ~Encoder() = default;
+
+  /// An output row is a token's embedding, then what is added to it after each of the first layers.
+  virtual int row_width() const = 0;
+
+  /// An item of at least `rows` rows, without pixels, for measuring the workspace.
+  virtual MediaPlan plan_of_size(int rows) const = 0;
+
+  /// Writes the rows of all `items`, one after the other. Its use of the workspace is greatest for
+  /// one item of the most rows.
+  virtual void encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                      Matrix out) const = 0;
+};
+
+/// One rank's share of a loaded model.
+struct Model {
+  Decoder decoder;
+  std::unique_ptr<const Encoder> encoder;  // Null if it takes only text.
+};
+
+}  // namespace foveal

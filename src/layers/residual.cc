@@ -1,0 +1,27 @@
+#include "layers/residual.h"
+
+#include "base/error.h"
+
+namespace foveal {
+
+Residual::Residual(Workspace& workspace, int rows, int channels)
+    : stream_(workspace.matrix(rows, channels, DType::kFloat32)),
+      normed_(workspace.activations(rows, channels)) {}
+
+Matrix Residual::normed(const Norm& norm, int joined) {
+  const Matrix out = normed_.joined_rows(joined);
+  if (pending_.data != nullptr) {
+    norm.add_and_run(stream_.joined_rows(joined), pending_.joined_rows(joined), out);
+    pending_ = {};
+  } else {
+    norm.run(stream_.joined_rows(joined), out);
+  }
+  return out;
+}
+
+void Residual::add(Partial branch) {
+  FOVEAL_CHECK(pending_.data == nullptr);
+  pending_ = branch.values;
+}
+
+}  // namespace foveal

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "layers/workspace.h"
+
+namespace foveal {
+
+/// One rank's part of a sum over ranks. Only the residual stream accepts it.
+struct [[nodiscard]] Partial {
+  Matrix values;
+};
+
+/// The float32 stream that layers read through a norm and add to. An addition waits for the next
+/// norm, so that the two run as one kernel.
+class Residual {
+ public:
+  Residual(Workspace& workspace, int rows, int channels);
+
+  /// For writing embeddings, and for additions that are the same on every rank. It may lack the
+  /// last branch, so it is not for reading.
+  Matrix values() const { return stream_; }
+
+  /// The result is valid until the next call, and a branch may write its output over it. With
+  /// `joined` above 1, each run of that many rows is normalized as one row.
+  Matrix normed(const Norm& norm, int joined = 1);
+
+  void add(Partial branch);
+
+ private:
+  Matrix stream_;
+  Matrix normed_;
+  Matrix pending_;
+};
+
+}  // namespace foveal

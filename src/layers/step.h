@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cache/layout.h"
+#include "layers/workspace.h"
+#include "ops/batch.h"
+
+namespace foveal {
+
+/// The pages that hold every sequence's keys, values and states.
+struct CacheArena {
+  std::byte* memory = nullptr;
+  int pages = 0;
+  const CacheLayout* layout = nullptr;
+
+  KvPages attention_pages(int slot) const {
+    const CacheSlot& where = layout->slots[slot];
+    return {memory + where.places.front().offset, layout->page_bytes, pages, where.group};
+  }
+};
+
+/// The tokens of a step whose embeddings come from the encoder.
+struct MediaRows {
+  Matrix encoded;                         // The encoder cache.
+  const int32_t* encoded_rows = nullptr;  // [count], on the device.
+  const int32_t* token_rows = nullptr;    // [count], on the device.
+  int count = 0;
+};
+
+/// What a decoder pass reads.
+struct Step {
+  Workspace& workspace;
+  DeviceBatch batch;
+  CacheArena cache;
+  const TokenId* tokens = nullptr;  // As Embedding::run takes them.
+  const TokenId* latest_tokens = nullptr;
+  MediaRows media;
+};
+
+}  // namespace foveal

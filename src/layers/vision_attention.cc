@@ -1,0 +1,27 @@
+#include "layers/vision_attention.h"
+
+namespace foveal {
+
+// The starts take room for the most segments that this many patches could form, so that the
+// workspace measured for one large picture also holds many small ones.
+DeviceGrid::DeviceGrid(Workspace& workspace, const PatchGrid& grid)
+    : starts(workspace.upload<int32_t>(grid.starts, grid.patches() + 1)),
+      positions(workspace.upload<Position>(grid.positions).device) {}
+
+VisionAttention::VisionAttention(const Loader& in, const Projection& qkv,
+                                 const SegmentAttention::Spec& spec, const Projection& output)
+    : qkv_(in.linear(qkv, spec.max_tokens)),
+      attention_(in.backend().make_attention(spec)),
+      output_(in.linear(output, spec.max_tokens)) {}
+
+Partial VisionAttention::run(Workspace& workspace, const DeviceGrid& grid, Matrix normed) const {
+  const Workspace::Scope scope(workspace);
+  const Matrix qkv = workspace.activations(normed.rows, 3 * normed.cols);
+  const Matrix attended = workspace.activations(normed.rows, normed.cols);
+  qkv_->run(normed, qkv);
+  attention_->run(grid.starts, grid.positions, qkv, attended);
+  output_->run(attended, normed);
+  return {normed};
+}
+
+}  // namespace foveal

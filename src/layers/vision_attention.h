@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "layers/loader.h"
+#include "layers/patch_grid.h"
+#include "layers/residual.h"
+
+namespace foveal {
+
+/// A PatchGrid on the device. The grid must outlive it.
+struct DeviceGrid {
+  DeviceGrid(Workspace& workspace, const PatchGrid& grid);
+
+  Mirrored<int32_t> starts;
+  const Position* positions;
+};
+
+/// Self-attention among the patches of each segment. Every rank holds all of it.
+class VisionAttention {
+ public:
+  VisionAttention(const Loader& in, const Projection& qkv, const SegmentAttention::Spec& spec,
+                  const Projection& output);
+
+  /// Writes its output over `normed`.
+  Partial run(Workspace& workspace, const DeviceGrid& grid, Matrix normed) const;
+
+ private:
+  std::unique_ptr<Linear> qkv_;
+  std::unique_ptr<SegmentAttention> attention_;
+  std::unique_ptr<Linear> output_;
+};
+
+}  // namespace foveal

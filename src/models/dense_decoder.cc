@@ -1,0 +1,106 @@
+#include "models/dense_decoder.h"
+
+#include <cmath>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "layers/rope.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kMostLayers = 1024;
+
+Heads read_heads(const Config& config, int channels, std::optional<int> default_size) {
+  Heads heads;
+  heads.query = config.size("num_attention_heads");
+  heads.key_value = config.size("num_key_value_heads", heads.query);
+  heads.size = config.size("head_dim", default_size.value_or(channels / heads.query));
+  if (heads.query % heads.key_value != 0) {
+    config.refuse("num_key_value_heads", "it must divide num_attention_heads");
+  }
+  if (heads.size > kMaxHeadSize || heads.size % 2 != 0) {
+    config.refuse("head_dim", fmt::format("heads must have an even size of at most {}, not {}",
+                                          kMaxHeadSize, heads.size));
+  }
+  if (heads.query > Config::kLargestSize / heads.size) {
+    config.refuse("num_attention_heads", "that is too many");
+  }
+  return heads;
+}
+
+class TextFamily : public Family {
+ public:
+  explicit TextFamily(DenseDecoderConfig decoder) : decoder_(std::move(decoder)) {}
+
+  int vocabulary_size() const override { return decoder_.vocabulary.size; }
+  int context_length() const override { return decoder_.context_length; }
+
+  TensorNames tensor_names(bool /*with_encoder*/) const override {
+    return {.aliases = {{"embed_tokens.", "model.embed_tokens."},
+                        {"layers.", "model.layers."},
+                        {"norm.", "model.norm."}},
+            .skips = {kSkipRopeBuffers}};
+  }
+
+  Model load(const Loader& root) const override {
+    return {.decoder = decoder_.load(root / "model", root / "lm_head")};
+  }
+
+ private:
+  DenseDecoderConfig decoder_;
+};
+
+}  // namespace
+
+DenseDecoderConfig::DenseDecoderConfig(const Config& config, const Defaults& defaults)
+    : vocabulary{.size = config.size("vocab_size"),
+                 .channels = config.size("hidden_size"),
+                 .tied = config.flag("tie_word_embeddings", false)},
+      context_length(read_context_length(config, defaults.context_length)),
+      norm_epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
+      mlp{.channels = vocabulary.channels,
+          .width = config.size("intermediate_size"),
+          .activation = read_activation(config, "hidden_act", "silu")} {
+  const int layers = config.size("num_hidden_layers");
+  if (layers > kMostLayers) config.refuse("num_hidden_layers", "that is too many");
+  const Heads heads = read_heads(config, vocabulary.channels, defaults.head_size);
+  const bool bias = config.flag("attention_bias", false);
+  attention.assign(layers, {.channels = vocabulary.channels,
+                            .heads = heads,
+                            .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
+                            .rope = read_rope(config, heads.size, defaults.rope_theta),
+                            .input_bias = bias,
+                            .output_bias = bias});
+}
+
+Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head) const {
+  const auto norm = [&](const Loader& in) {
+    return in.norm(Norm::Kind::kRms, vocabulary.channels, norm_epsilon);
+  };
+  std::vector<DecoderLayer> layers;
+  for (int i = 0; i < std::ssize(attention); ++i) {
+    const Loader in = body / "layers" / i;
+    layers.push_back({.before_mixer = norm(in / "input_layernorm"),
+                      .mixer = std::make_unique<Attention>(in / "self_attn", attention[i]),
+                      .before_feed_forward = norm(in / "post_attention_layernorm"),
+                      .feed_forward = std::make_unique<GatedMlp>(in / "mlp", mlp)});
+  }
+  return {Vocabulary(body / "embed_tokens", head, vocabulary), std::move(layers),
+          norm(body / "norm")};
+}
+
+std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder) {
+  return std::make_unique<TextFamily>(std::move(decoder));
+}
+
+Activation read_activation(const Config& config, const char* key, const char* fallback) {
+  const std::string name = config.text(key, fallback);
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::kGeluTanh;
+  if (name == "gelu") return Activation::kGeluExact;
+  config.refuse(key, "foveal has silu, gelu and gelu_pytorch_tanh");
+}
+
+}  // namespace foveal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "layers/attention.h"
+#include "layers/decoder.h"
+#include "layers/mlp.h"
+#include "models/family.h"
+
+namespace foveal {
+
+/// The decoder that Llama introduced and others keep: RMS norms, grouped-query attention with a
+/// rope, and a gated MLP. A family reads the common part, then adjusts it.
+struct DenseDecoderConfig {
+  /// What a family's config class assumes where config.json is silent.
+  struct Defaults {
+    std::optional<int> head_size;  // If unset, channels / heads.
+    double rope_theta = 10'000;
+    int context_length = 0;
+  };
+
+  DenseDecoderConfig(const Config& config, const Defaults& defaults);
+
+  /// `body` holds `embed_tokens`, `layers` and `norm`.
+  Decoder load(const Loader& body, const Loader& head) const;
+
+  Vocabulary::Config vocabulary;
+  int context_length;
+  float norm_epsilon;
+  std::vector<Attention::Config> attention;  // One for each layer.
+  GatedMlp::Config mlp;
+};
+
+/// A family that is such a decoder and nothing else, under `model.` and `lm_head.`.
+std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder);
+
+/// Buffers that older versions of transformers saved with the weights.
+inline constexpr TensorNames::Skip kSkipRopeBuffers{".inv_freq",
+                                                    "rope frequencies come from the config"};
+
+/// Reads a name such as "silu" or "gelu_pytorch_tanh".
+Activation read_activation(const Config& config, const char* key, const char* fallback);
+
+}  // namespace foveal

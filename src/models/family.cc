@@ -1,0 +1,50 @@
+#include "models/family.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "models/llama/llama.h"
+#include "models/qwen3/qwen3.h"
+#include "models/qwen3_vl/qwen3_vl.h"
+
+namespace foveal {
+namespace {
+
+struct Registration {
+  std::string_view architecture;
+  std::string_view model_type;
+  std::unique_ptr<Family> (*open)(const Config& config, const std::filesystem::path& folder);
+};
+
+constexpr Registration kFamilies[] = {
+    {"LlamaForCausalLM", "llama", open_llama},
+    {"Qwen3ForCausalLM", "qwen3", open_qwen3},
+    {"Qwen3VLForConditionalGeneration", "qwen3_vl", open_qwen3_vl},
+};
+
+}  // namespace
+
+std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder) {
+  const std::vector<std::string> architectures = config.texts("architectures");
+  const auto* const found = std::ranges::find_if(kFamilies, [&](const Registration& family) {
+    return architectures.empty() ? config.text("model_type", "") == family.model_type
+                                 : std::ranges::count(architectures, family.architecture) > 0;
+  });
+  if (found == std::end(kFamilies)) {
+    std::string supported = "foveal serves";
+    for (const Registration& family : kFamilies) {
+      supported.append(&family == kFamilies ? " " : ", ").append(family.architecture);
+    }
+    config.refuse(architectures.empty() ? "model_type" : "architectures", supported);
+  }
+  if (config.has("quantization_config")) {
+    config.child("quantization_config")
+        .refuse("quant_method",
+                "that quantization is not built yet, so serve the model's "
+                "bfloat16 or float16 checkpoint");
+  }
+  return found->open(config, folder);
+}
+
+}  // namespace foveal

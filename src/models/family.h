@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "checkpoint/config.h"
+#include "layers/loader.h"
+#include "layers/model.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+/// A checkpoint's configs, read and checked by the code of its model family.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  virtual int vocabulary_size() const = 0;
+  virtual int context_length() const = 0;
+
+  /// `with_encoder` is false if the vision tower, where there is one, stays unloaded.
+  virtual TensorNames tensor_names(bool with_encoder) const = 0;
+
+  /// Null for a model that takes only text. No plan will exceed `max_rows`.
+  virtual std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& /*options*/,
+                                                               int /*max_rows*/) const {
+    return nullptr;
+  }
+
+  virtual Model load(const Loader& root) const = 0;
+};
+
+/// Chooses the family by `config`, the config.json of `folder`. Throws LoadError for an unknown
+/// architecture or a quantization that is not built.
+std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder);
+
+}  // namespace foveal

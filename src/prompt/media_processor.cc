@@ -1,0 +1,84 @@
+#include "prompt/media_processor.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+constexpr int64_t kMostPixels = int64_t{1} << 31;
+
+void require_object(const Json& value, const std::string& field) {
+  if (!value.is_object()) {
+    throw RequestError(RequestError::Kind::kBadSchema, field, "must be an object, not a {}",
+                       value.type_name());
+  }
+}
+
+int64_t pixel_count(const Json& value, const std::string& field) {
+  const double count = value.is_number() ? value.get<double>() : 0;
+  if (count < 1 || count > kMostPixels) {
+    throw bad_value(field, "must be a number of pixels from 1 to {}", kMostPixels);
+  }
+  return static_cast<int64_t>(count);
+}
+
+/// Settings that concern only video, so cannot change what becomes of a picture.
+bool concerns_video(const std::string& key) {
+  return key == "fps" || key == "num_frames" || key == "do_sample_frames" || key == "videos_kwargs";
+}
+
+[[noreturn]] void refuse(const std::string& field, const std::string& key, const char* supported) {
+  throw bad_value(field, "{} is not supported; use {}", quote(key), supported);
+}
+
+void read_size(const Json& size, const std::string& field, ProcessorOptions& options) {
+  require_object(size, field);
+  for (const auto& [key, value] : size.items()) {
+    if (value.is_null()) continue;
+    if (key == "shortest_edge") {
+      options.min_pixels = pixel_count(value, field + ".shortest_edge");
+    } else if (key == "longest_edge") {
+      options.max_pixels = pixel_count(value, field + ".longest_edge");
+    } else {
+      refuse(field, key, "shortest_edge and longest_edge, which count pixels");
+    }
+  }
+}
+
+/// `min_pixels` and `max_pixels` win over `size`, as in transformers.
+void read_level(const Json& kwargs, const std::string& field, bool outermost,
+                ProcessorOptions& options) {
+  require_object(kwargs, field);
+  if (kwargs.contains("size") && !kwargs["size"].is_null()) {
+    read_size(kwargs["size"], field + ".size", options);
+  }
+  for (const auto& [key, value] : kwargs.items()) {
+    if (value.is_null() || key == "size" || concerns_video(key)) continue;
+    if (key == "min_pixels") {
+      options.min_pixels = pixel_count(value, field + ".min_pixels");
+    } else if (key == "max_pixels") {
+      options.max_pixels = pixel_count(value, field + ".max_pixels");
+    } else if (key != "images_kwargs" || !outermost) {
+      refuse(field, key, "min_pixels, max_pixels or size");
+    }
+  }
+}
+
+}  // namespace
+
+ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field) {
+  ProcessorOptions options;
+  read_level(kwargs, field, true, options);
+  if (kwargs.contains("images_kwargs") && !kwargs["images_kwargs"].is_null()) {
+    read_level(kwargs["images_kwargs"], field + ".images_kwargs", false, options);
+  }
+  if (options.min_pixels && options.max_pixels && *options.min_pixels > *options.max_pixels) {
+    throw bad_value(field, "min_pixels ({}) must not exceed max_pixels ({})", *options.min_pixels,
+                    *options.max_pixels);
+  }
+  return options;
+}
+
+}  // namespace foveal

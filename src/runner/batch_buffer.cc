@@ -1,0 +1,133 @@
+#include "runner/batch_buffer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+constexpr size_t kAlignmentWords = 4;
+
+/// A token in an image that attends both ways sees to that image's end; any other sees to itself.
+int last_visible_from(const Prompt& prompt, int index) {
+  const auto span = std::ranges::upper_bound(prompt.spans, index, {}, &MediaSpan::end);
+  const bool both_ways = span != prompt.spans.end() && span->start <= index && span->bidirectional;
+  return both_ways ? span->end() - 1 : index;
+}
+
+}  // namespace
+
+BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout)
+    : backend_(backend),
+      groups_(static_cast<int>(layout.groups.size())),
+      capacity_(bytes_needed(limits, layout)),
+      memory_(backend.allocate(capacity_)) {}
+
+size_t BatchBuffer::bytes_needed(const PassLimits& limits, const CacheLayout& layout) {
+  constexpr size_t kWordsPerToken = 9;
+  constexpr size_t kArrays = sizeof(Arrays) / sizeof(std::vector<int32_t>);
+  size_t words_per_sequence = 2;
+  for (const CacheGroup& group : layout.groups) {
+    words_per_sequence +=
+        1 + std::max(group.state_pages, ceil_div(limits.context, layout.block_tokens));
+  }
+  return sizeof(int32_t) * (limits.tokens * kWordsPerToken + limits.sequences * words_per_sequence +
+                            kArrays * kAlignmentWords);
+}
+
+BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequences, int padding) {
+  clear();
+  for (const SequenceStep& sequence : sequences) add(sequence);
+  for (int i = 0; i < padding; ++i) add_padding();
+
+  Contents contents;
+  DeviceBatch& batch = contents.batch;
+  batch.tokens = static_cast<int>(arrays_.tokens.size());
+  batch.sequences = static_cast<int>(arrays_.context_lengths.size());
+  batch.groups = groups_;
+  for (int i = 0; i < batch.sequences; ++i) {
+    const int count = arrays_.query_starts[i + 1] - arrays_.query_starts[i];
+    batch.max_query_tokens = std::max(batch.max_query_tokens, count);
+    if (batch.max_query_tokens == 1) ++batch.decode_sequences;
+  }
+
+  batch.query_starts = pack(arrays_.query_starts);
+  batch.context_lengths = pack(arrays_.context_lengths);
+  batch.table_starts = pack(arrays_.table_starts);
+  batch.token_sequences = pack(arrays_.token_sequences);
+  batch.token_indices = pack(arrays_.token_indices);
+  batch.last_visible = pack(arrays_.last_visible);
+  batch.positions = reinterpret_cast<const Position*>(pack(arrays_.positions));
+  contents.tokens = pack(arrays_.tokens);
+  batch.pages = pack(arrays_.pages);  // Its length varies, so nothing that a graph reads follows.
+  contents.media.encoded_rows = pack(arrays_.encoded_rows);
+  contents.media.token_rows = pack(arrays_.token_rows);
+  contents.media.count = static_cast<int>(arrays_.token_rows.size());
+
+  const size_t bytes = packed_.size() * sizeof(int32_t);
+  FOVEAL_CHECK(bytes <= capacity_);
+  backend_.upload(memory_.get(), packed_.data(), bytes);
+  return contents;
+}
+
+void BatchBuffer::clear() {
+  Arrays& a = arrays_;
+  for (std::vector<int32_t>* array : {&a.context_lengths, &a.table_starts, &a.pages, &a.tokens,
+                                      &a.token_sequences, &a.token_indices, &a.last_visible,
+                                      &a.positions, &a.encoded_rows, &a.token_rows, &packed_}) {
+    array->clear();
+  }
+  a.query_starts = {0};
+}
+
+void BatchBuffer::add(const SequenceStep& sequence) {
+  FOVEAL_CHECK(std::ssize(sequence.pages) == groups_);
+  for (const std::vector<PageId>& table : sequence.pages) {
+    arrays_.table_starts.push_back(static_cast<int32_t>(arrays_.pages.size()));
+    arrays_.pages.insert(arrays_.pages.end(), table.begin(), table.end());
+  }
+  for (const SequenceStep::MediaRow& row : sequence.media) {
+    arrays_.encoded_rows.push_back(row.encoder_row);
+    arrays_.token_rows.push_back(arrays_.query_starts.back() + row.token);
+  }
+  const Prompt& prompt = *sequence.request->prompt;
+  int index = sequence.start;
+  for (const TokenId token : sequence.tokens) {
+    add_token(token == kPendingToken ? -1 - sequence.row : token, index,
+              last_visible_from(prompt, index), prompt.position(index));
+    ++index;
+  }
+  FOVEAL_CHECK(arrays_.last_visible.back() < index);
+  end_sequence(index);
+}
+
+void BatchBuffer::add_padding() {
+  arrays_.table_starts.insert(arrays_.table_starts.end(), groups_,
+                              static_cast<int32_t>(arrays_.pages.size()));
+  arrays_.pages.push_back(kScratchPage);
+  add_token(0, 0, 0, {});
+  end_sequence(1);
+}
+
+void BatchBuffer::add_token(TokenId token, int index, int last_visible, const Position& position) {
+  arrays_.tokens.push_back(token);
+  arrays_.token_sequences.push_back(static_cast<int32_t>(arrays_.context_lengths.size()));
+  arrays_.token_indices.push_back(index);
+  arrays_.last_visible.push_back(last_visible);
+  for (const int32_t value : position.axis) arrays_.positions.push_back(value);
+}
+
+void BatchBuffer::end_sequence(int context_length) {
+  arrays_.context_lengths.push_back(context_length);
+  arrays_.query_starts.push_back(static_cast<int32_t>(arrays_.tokens.size()));
+}
+
+const int32_t* BatchBuffer::pack(const std::vector<int32_t>& values) {
+  const size_t offset = round_up(packed_.size(), kAlignmentWords);
+  packed_.resize(offset);
+  packed_.insert(packed_.end(), values.begin(), values.end());
+  return reinterpret_cast<const int32_t*>(memory_.get()) + offset;
+}
+
+}  // namespace foveal

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "layers/loader.h"
+#include "layers/step.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+/// The device memory from which a step's kernels read their lengths, pages and tokens.
+class BatchBuffer {
+ public:
+  struct Contents {
+    DeviceBatch batch;
+    const TokenId* tokens = nullptr;
+    MediaRows media;  // Without the encoder cache.
+  };
+
+  BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout);
+
+  /// Enqueues one upload of `sequences`, followed by `padding` sequences of one token. Addresses
+  /// depend only on the numbers of tokens and sequences, media rows aside, so a captured graph
+  /// finds the next batch where it found the last.
+  Contents upload(std::span<const SequenceStep> sequences, int padding);
+
+ private:
+  /// The arrays of DeviceBatch, kept between steps for their capacity.
+  struct Arrays {
+    std::vector<int32_t> query_starts, context_lengths, table_starts, pages;
+    std::vector<int32_t> tokens, token_sequences, token_indices, last_visible, positions;
+    std::vector<int32_t> encoded_rows, token_rows;
+  };
+
+  static size_t bytes_needed(const PassLimits& limits, const CacheLayout& layout);
+
+  void clear();
+  void add(const SequenceStep& sequence);
+  void add_padding();
+  void add_token(TokenId token, int index, int last_visible, const Position& position);
+  void end_sequence(int context_length);
+  const int32_t* pack(const std::vector<int32_t>& values);
+
+  Backend& backend_;
+  int groups_;
+  size_t capacity_;
+  Buffer memory_;
+  Arrays arrays_;
+  std::vector<int32_t> packed_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "layers/model.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+/// Encodes the jobs' items into their rows of `cache`, together in passes of up to `max_rows`.
+void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const EncodeJob> jobs,
+                 int max_rows, Matrix cache);
+
+/// The logits of all of `hidden`, in the workspace.
+Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden);
+
+/// The logits of some rows of `hidden`, in the workspace.
+Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
+               std::span<const int32_t> rows);
+
+/// The workspace that the largest passes take. It runs them, so `model` must have been loaded on
+/// `survey`, a back end that does no work.
+size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& limits,
+                         const CacheLayout& layout);
+
+}  // namespace foveal

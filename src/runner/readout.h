@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ops/backend.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+/// Brings one step's tokens and logprobs back from the device. Each step in flight has its own.
+class Readout {
+ public:
+  /// Whom one row of a sampler call answers.
+  struct Row {
+    int sequence = 0;
+    bool scores_prompt = false;
+    int top_logprobs = -1;
+  };
+
+  /// Room for a step's `rows` results, and for `top_entries` of their likeliest tokens at a time.
+  Readout(Backend& backend, int rows, int top_entries);
+
+  void begin(int sequences);
+
+  /// Enqueues the download of a call's outputs. It waits for earlier ones only if they fill the
+  /// room, which takes thousands of rows of logprobs.
+  void add(const Sampler::Call& call, const std::vector<Row>& rows);
+
+  /// Marks the end of the step's work.
+  void end();
+
+  /// Blocks until the step is done. Another thread may call it.
+  StepResult wait();
+
+ private:
+  struct PendingRow : Row {
+    const TokenLogprob* top = nullptr;
+  };
+
+  void drain();
+
+  Backend& backend_;
+  std::unique_ptr<Event> done_;
+  size_t row_capacity_;
+  size_t top_capacity_;
+  Buffer results_;
+  Buffer top_;
+  size_t top_used_ = 0;
+  std::vector<PendingRow> pending_;  // One for each entry of `results_` in use.
+  StepResult result_;
+};
+
+}  // namespace foveal

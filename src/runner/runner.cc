@@ -1,0 +1,139 @@
+#include "runner/runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "runner/passes.h"
+
+namespace foveal {
+namespace {
+
+/// Larger steps take long enough to hide their launches.
+constexpr int kLargestGraph = 512;
+
+/// 1, 2, 4, 8, then steps of 8 that widen so that padding stays a small share.
+int next_graph_size(int size) {
+  if (size < 8) return 2 * size;
+  return size + (size < 32 ? 8 : size < 128 ? 16 : size < 256 ? 32 : 64);
+}
+
+/// A graph holds only what every decode step does. A prompt's chunk can be one token long too, and
+/// that token may lie in an image.
+bool only_decodes(const SequenceStep& sequence) {
+  return sequence.tokens.size() == 1 && sequence.samples && sequence.media.empty() &&
+         sequence.score_count == 0;
+}
+
+}  // namespace
+
+Runner::Runner(Backend& backend, Model model, const Config& config)
+    : backend_(backend),
+      model_(std::move(model)),
+      config_(config),
+      workspace_(backend, config.workspace_bytes),
+      batch_(backend, config.limits, config.layout),
+      sampling_(backend, config.limits, model_.decoder.vocabulary_size()),
+      readouts_{Readout(backend, config.limits.tokens, sampling_.top_entries()),
+                Readout(backend, config.limits.tokens, sampling_.top_entries())} {
+  if (model_.encoder) {
+    const DType dtype = backend_.traits().activation_type;
+    const int width = model_.encoder->row_width();
+    encoder_memory_ = backend_.allocate(size_of(dtype) * config.encoder_cache_rows * width);
+    encoder_cache_ = {encoder_memory_.get(), dtype, config.encoder_cache_rows, width, width};
+  }
+  backend_.finish_loading();
+}
+
+void Runner::start(int pages) {
+  pages_ = pages;
+  cache_memory_ = backend_.allocate(pages * config_.layout.page_bytes);
+  if (!backend_.traits().uses_graphs) return;
+  const int largest = std::min(config_.limits.sequences, kLargestGraph);
+  for (int size = 1; size < largest; size = next_graph_size(size)) capture(size);
+  capture(largest);
+}
+
+void Runner::capture(int sequences) {
+  const Step step = step_of(batch_.upload({}, sequences));
+  DecodeGraph& decode = graphs_[sequences];
+  decode.graph = backend_.capture([&] {
+    const Workspace::Scope scope(workspace_);
+    decode.logits = predict(workspace_, model_.decoder, model_.decoder.forward(step));
+  });
+}
+
+Step Runner::step_of(const BatchBuffer::Contents& contents) {
+  Step step{.workspace = workspace_,
+            .batch = contents.batch,
+            .cache = {cache_memory_.get(), pages_, &config_.layout},
+            .tokens = contents.tokens,
+            .latest_tokens = sampling_.latest_tokens(),
+            .media = contents.media};
+  step.media.encoded = encoder_cache_;
+  return step;
+}
+
+void Runner::submit(std::shared_ptr<const StepPlan> plan) {
+  FOVEAL_CHECK(in_flight_.size() < kMostInFlight);
+  Readout& readout = readouts_[submitted_++ % kMostInFlight];
+  auto task = std::make_shared<std::packaged_task<void()>>(
+      [this, plan = std::move(plan), &readout] { enqueue(*plan, readout); });
+  in_flight_.push_back({task->get_future(), &readout});
+  thread_.post([task] { (*task)(); });
+}
+
+StepResult Runner::collect() {
+  InFlight oldest = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  oldest.enqueued.get();
+  return oldest.readout->wait();
+}
+
+void Runner::enqueue(const StepPlan& plan, Readout& readout) {
+  readout.begin(static_cast<int>(plan.sequences.size()));
+  copy_pages(plan.copies_before);
+  if (!plan.encodes.empty()) {
+    encode_into(workspace_, *model_.encoder, plan.encodes, config_.limits.encoder_rows,
+                encoder_cache_);
+  }
+  sampling_.start_rows(plan);
+  const std::vector<Pick> picks = list_picks(plan);
+  if (!replay(plan, picks, readout)) run_passes(plan, picks, readout);
+  copy_pages(plan.copies_after);
+  readout.end();
+}
+
+bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {
+  const int count = static_cast<int>(plan.sequences.size());
+  const auto found = graphs_.lower_bound(count);
+  if (found == graphs_.end() || !std::ranges::all_of(plan.sequences, only_decodes)) return false;
+  const auto& [size, decode] = *found;
+  batch_.upload(plan.sequences, size - count);
+  decode.graph->launch();
+  sampling_.run(plan, picks, decode.logits, readout);
+  return true;
+}
+
+void Runner::run_passes(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {
+  const Workspace::Scope scope(workspace_);
+  const Matrix hidden = model_.decoder.forward(step_of(batch_.upload(plan.sequences, 0)));
+  while (!picks.empty()) {
+    const auto some = picks.first(std::min<size_t>(picks.size(), config_.limits.logit_rows));
+    picks = picks.subspan(some.size());
+    std::vector<int32_t> rows;
+    for (const Pick& pick : some) rows.push_back(pick.row);
+    const Workspace::Scope logits_scope(workspace_);
+    sampling_.run(plan, some, predict(workspace_, model_.decoder, hidden, rows), readout);
+  }
+}
+
+void Runner::copy_pages(std::span<const PageCopy> copies) {
+  const size_t bytes = config_.layout.page_bytes;
+  for (const PageCopy& copy : copies) {
+    backend_.copy(cache_memory_.get() + copy.to * bytes, cache_memory_.get() + copy.from * bytes,
+                  bytes);
+  }
+}
+
+}  // namespace foveal

@@ -1,0 +1,153 @@
+#include "runner/sampling.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace foveal {
+namespace {
+
+constexpr int kMasksPerCall = 64;
+constexpr int kUsualTopLogprobs = 20;
+
+int top_logprobs_of(const Request& request, const Pick& pick) {
+  return (pick.scores_prompt ? request.params.prompt_logprobs : request.params.logprobs)
+      .value_or(-1);
+}
+
+/// The request's own biases; and, until `min_tokens` are out, a ban on every token that would stop.
+void add_biases(std::vector<TokenBias>& biases, const Request& request, int generated) {
+  const SamplingParams& params = request.params;
+  std::vector<TokenId> banned;
+  if (generated < params.min_tokens) {
+    banned = request.end_tokens;
+    banned.insert(banned.end(), params.stop_token_ids.begin(), params.stop_token_ids.end());
+    std::ranges::sort(banned);
+    banned.erase(std::unique(banned.begin(), banned.end()), banned.end());
+  }
+  for (const auto& [token, bias] : params.logit_bias) {
+    if (!std::ranges::binary_search(banned, token)) biases.push_back({token, bias});
+  }
+  for (const TokenId token : banned) {
+    biases.push_back({token, -std::numeric_limits<float>::infinity()});
+  }
+}
+
+SampleRow row_for(const SamplingParams& params) {
+  return {.seed = params.seed.value_or(0),
+          .repetition_penalty = params.repetition_penalty,
+          .frequency_penalty = params.frequency_penalty,
+          .presence_penalty = params.presence_penalty,
+          .temperature = params.temperature,
+          .min_p = params.min_p,
+          .top_k = params.top_k,
+          .top_p = params.top_p};
+}
+
+}  // namespace
+
+std::vector<Pick> list_picks(const StepPlan& plan) {
+  std::vector<Pick> picks;
+  int first_row = 0;
+  for (int i = 0; i < std::ssize(plan.sequences); ++i) {
+    const SequenceStep& sequence = plan.sequences[i];
+    const int count = static_cast<int>(sequence.tokens.size());
+    for (int n = 0; n < sequence.score_count; ++n) {
+      const int token = sequence.score_first + n;
+      picks.push_back({i, token, first_row + token, /*scores_prompt=*/true});
+    }
+    if (sequence.samples) picks.push_back({i, count - 1, first_row + count - 1});
+    first_row += count;
+  }
+  return picks;
+}
+
+Sampling::Sampling(Backend& backend, const PassLimits& limits, int vocabulary)
+    : vocabulary_(vocabulary),
+      mask_words_(ceil_div(vocabulary, 32)),
+      top_capacity_(std::max(vocabulary, limits.logit_rows * kUsualTopLogprobs)),
+      sampler_(backend.make_sampler({.vocabulary = vocabulary,
+                                     .state_rows = limits.sequences,
+                                     .max_rows = limits.logit_rows})),
+      arguments_(backend, Workspace::bytes_for({limits.logit_rows * sizeof(SampleRow),
+                                                vocabulary * sizeof(TokenBias),
+                                                kMasksPerCall * mask_words_ * sizeof(uint32_t),
+                                                limits.logit_rows * sizeof(SampleResult),
+                                                top_capacity_ * sizeof(TokenLogprob)})) {}
+
+void Sampling::start_rows(const StepPlan& plan) {
+  for (const SequenceStep& sequence : plan.sequences) {
+    const Request& request = *sequence.request;
+    if (sequence.restored_output && row_for(request.params).penalizes()) {
+      sampler_->start_row(sequence.row, request.prompt->tokens, *sequence.restored_output);
+    }
+  }
+}
+
+void Sampling::run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits,
+                   Readout& readout) {
+  for (int done = 0; done < std::ssize(picks);) {
+    Call call;
+    for (const Pick& pick : picks.subspan(done)) {
+      const SequenceStep& sequence = plan.sequences[pick.sequence];
+      if (!call.rows.empty() && !has_room(call, *sequence.request, pick)) break;
+      add(call, sequence, pick);
+    }
+    const int count = static_cast<int>(call.rows.size());
+    enqueue(call, logits.row_range(done, count), readout);
+    done += count;
+  }
+}
+
+bool Sampling::has_room(const Call& call, const Request& request, const Pick& pick) const {
+  const SamplingParams& params = request.params;
+  const int64_t most_biases = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids) +
+                              std::ssize(request.end_tokens);
+  const int64_t top_stride = std::max(call.top_stride, top_logprobs_of(request, pick));
+  return std::ssize(call.biases) + most_biases <= vocabulary_ &&
+         std::ssize(call.masks) < kMasksPerCall * mask_words_ &&
+         (std::ssize(call.rows) + 1) * top_stride <= top_capacity_;
+}
+
+void Sampling::add(Call& call, const SequenceStep& sequence, const Pick& pick) const {
+  const Request& request = *sequence.request;
+  const int index = sequence.start + pick.token + 1;
+  SampleRow row;
+  if (pick.scores_prompt) {
+    row.scored_token = request.prompt->tokens.at(index);
+  } else {
+    row = row_for(request.params);
+    row.state_row = sequence.row;
+    row.first_bias = static_cast<int32_t>(call.biases.size());
+    add_biases(call.biases, request, index - request.prompt->size());
+    row.bias_count = static_cast<int32_t>(call.biases.size()) - row.first_bias;
+    if (!request.params.allowed_token_ids.empty()) {
+      const size_t first_word = call.masks.size();
+      row.mask = static_cast<int32_t>(first_word / mask_words_);
+      call.masks.resize(first_word + mask_words_);
+      for (const TokenId token : request.params.allowed_token_ids) {
+        call.masks[first_word + token / 32] |= 1u << (token % 32);
+      }
+    }
+  }
+  row.index = index;
+  row.top_logprobs = top_logprobs_of(request, pick);
+  call.top_stride = std::max(call.top_stride, row.top_logprobs);
+  call.rows.push_back(row);
+  call.answers.push_back({pick.sequence, pick.scores_prompt, row.top_logprobs});
+}
+
+void Sampling::enqueue(const Call& call, Matrix logits, Readout& readout) {
+  const Workspace::Scope scope(arguments_);
+  const Sampler::Call on_device{
+      .logits = logits,
+      .rows = arguments_.upload<SampleRow>(call.rows),
+      .biases = arguments_.upload<TokenBias>(call.biases).device,
+      .masks = arguments_.upload<uint32_t>(call.masks).device,
+      .results = arguments_.array<SampleResult>(call.rows.size()),
+      .top = arguments_.array<TokenLogprob>(call.rows.size() * call.top_stride),
+      .top_stride = call.top_stride};
+  sampler_->run(on_device);
+  readout.add(on_device, call.answers);
+}
+
+}  // namespace foveal

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "layers/loader.h"
+#include "layers/workspace.h"
+#include "runner/readout.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+/// A new token whose logits a step needs.
+struct Pick {
+  int sequence = 0;  // An index into the plan's sequences.
+  int token = 0;     // An index into that sequence's new tokens.
+  int row = 0;       // The token's row in the batch.
+  bool scores_prompt = false;
+};
+
+std::vector<Pick> list_picks(const StepPlan& plan);
+
+/// Turns requests' sampling parameters into sampler calls.
+class Sampling {
+ public:
+  Sampling(Backend& backend, const PassLimits& limits, int vocabulary);
+
+  /// The most likeliest-token entries that one call writes.
+  int top_entries() const { return top_capacity_; }
+  const TokenId* latest_tokens() const { return sampler_->latest_tokens(); }
+
+  /// Rebuilds the counts of the sequences that have just taken a row.
+  void start_rows(const StepPlan& plan);
+
+  /// Row i of `logits` belongs to `picks[i]`. Most steps are one call; more are made where biases,
+  /// masks or logprobs outgrow the room for one, so no request's settings can limit another's.
+  void run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits, Readout& readout);
+
+ private:
+  /// The host's side of one call.
+  struct Call {
+    std::vector<SampleRow> rows;
+    std::vector<Readout::Row> answers;
+    std::vector<TokenBias> biases;
+    std::vector<uint32_t> masks;
+    int top_stride = 0;
+  };
+
+  bool has_room(const Call& call, const Request& request, const Pick& pick) const;
+  void add(Call& call, const SequenceStep& sequence, const Pick& pick) const;
+  void enqueue(const Call& call, Matrix logits, Readout& readout);
+
+  int vocabulary_;
+  int mask_words_;
+  int top_capacity_;
+  std::unique_ptr<Sampler> sampler_;
+  Workspace arguments_;
+};
+
+}  // namespace foveal
