@@ -1,9 +1,12 @@
 """Fixtures that every Python test may use."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
+
+from tools import checkpoints, server, shapes
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -27,3 +30,43 @@ def published_models():
 def trained_model_id():
     """A small trained chat model that tests download by name."""
     return "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """checkpoint(name): the folder of a tiny seeded model of tools/shapes.py. Do not change it."""
+
+    @functools.cache
+    def make(name):
+        folder = checkpoints.write_metadata(tmp_path_factory.mktemp(name), shapes.tiny(name))
+        return checkpoints.write_weights(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def serve(bin_folder):
+    """serve(model, *flags, env=None): a context manager that gives a Server of tools/server.py.
+
+    It runs on the CPU unless the flags name a device.
+    """
+
+    def start(model, *flags, env=None):
+        device = [] if "--device" in flags else ["--device", "cpu"]
+        return server.serve(bin_folder / "foveal", model, *flags, *device, env=env)
+
+    return start
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A table of the tests that recorded what they measured."""
+    rows = [
+        (report.nodeid.partition("::")[2], report.outcome, dict(report.user_properties)["measured"])
+        for outcome in ("passed", "failed")
+        for report in terminalreporter.stats.get(outcome, [])
+        if "measured" in dict(report.user_properties)
+    ]
+    if rows:
+        terminalreporter.section("measured")
+    for name, outcome, measured in rows:
+        terminalreporter.line(f"{name:<48} {outcome:<7} {measured}")

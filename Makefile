@@ -1,0 +1,99 @@
+# Every target installs what it needs under .env/ and builds under build/. No root is needed.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
+PYTHON ?= python3
+BUILD ?= build
+
+# auto: the system's CUDA toolkit; without one, a toolkit is installed if there is a GPU.
+# 1: always build the CUDA back end. 0: never.
+CUDA ?= auto
+CUDA_ARCHITECTURES ?= $(shell tools/cuda.sh architectures)
+# Further options for CMake, such as -DFOVEAL_WERROR=ON.
+CMAKE_FLAGS ?=
+
+RATTLER := py-rattler==0.30.0
+ENVIRONMENT := PYTHONPATH=.env/bootstrap $(PYTHON) tools/environment.py
+CMAKE := .env/build/bin/cmake
+
+ifneq ($(CUDA),0)
+  NVCC := $(shell tools/cuda.sh nvcc)
+  ifeq ($(NVCC),)
+    ifneq ($(filter 1,$(CUDA))$(shell tools/cuda.sh cards),)
+      NVCC := $(CURDIR)/.env/cuda/bin/nvcc
+      TOOLKIT := .env/cuda/.installed
+    endif
+  endif
+endif
+
+# With BUNDLE, test-gpu and bench use the programs of `make bundle` and the machine's own Python.
+ifdef BUNDLE
+  BIN := $(BUILD)/bundle/bin
+  TEST_PYTHON := $(PYTHON)
+  TEST_PROGRAMS := unpack
+  BENCH_PROGRAMS := unpack
+else
+  BIN := $(BUILD)/bin
+  TEST_PYTHON := .env/test/bin/python
+  TEST_PROGRAMS := test-programs .env/test/.installed
+  BENCH_PROGRAMS := bench-programs .env/test/.installed
+endif
+PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
+
+.PHONY: all serve test test-gpu bench lint format bundle lock clean
+.PHONY: configure test-programs bench-programs unpack
+.NOTPARALLEL:
+
+all: configure
+	$(CMAKE) --build $(BUILD) --target foveal
+
+serve: all
+	exec $(BUILD)/bin/foveal serve '$(MODEL)' $(ARGS)
+
+test: $(TEST_PROGRAMS)
+	.env/build/bin/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(PYTEST) $(ARGS)
+
+test-gpu: $(TEST_PROGRAMS)
+	$(PYTEST) tests/gpu $(ARGS)
+
+bench: $(BENCH_PROGRAMS)
+	$(TEST_PYTHON) -m bench.serving --bin $(BIN) $(ARGS)
+
+lint: configure .env/lint/.installed
+	.env/lint/bin/python tools/lint.py $(BUILD)
+
+format: .env/lint/.installed
+	.env/lint/bin/python tools/lint.py --format
+
+bundle: test-programs bench-programs
+	$(PYTHON) tools/bundle.py $(BUILD)/bundle.tgz \
+	  $(addprefix $(BUILD)/bin/,foveal backends_test cpu_ceilings cuda_ceilings)
+
+lock: .env/bootstrap/.installed
+	for file in env/*.in; do $(ENVIRONMENT) lock "$$(basename $$file .in)" || exit; done
+
+clean:
+	rm -rf $(BUILD)
+
+configure: .env/build/.installed $(TOOLKIT)
+	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
+	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' $(CMAKE_FLAGS)
+
+test-programs: configure
+	$(CMAKE) --build $(BUILD) --target foveal tests
+
+bench-programs: configure
+	$(CMAKE) --build $(BUILD) --target foveal benchmarks
+
+unpack:
+	mkdir -p $(BUILD)/bundle
+	tar -xzf '$(BUNDLE)' -C $(BUILD)/bundle --strip-components=1
+
+.env/bootstrap/.installed:
+	$(PYTHON) -m pip install --quiet --upgrade --only-binary=:all: --target $(@D) '$(RATTLER)'
+	touch $@
+
+.env/%/.installed: env/%.linux-64.lock | .env/bootstrap/.installed
+	$(ENVIRONMENT) install $* $(@D)
+	touch $@
