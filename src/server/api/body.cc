@@ -1,0 +1,82 @@
+#include "server/api/body.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "chat/json_parser.h"
+
+namespace foveal {
+namespace {
+
+struct Unsupported {
+  std::string_view field;
+  std::string_view neutral;  // The value that asks for nothing, as JSON; null always does.
+  std::string_view feature;
+};
+
+constexpr Unsupported kUnsupported[] = {
+    {"response_format", R"({"type":"text"})", "structured output"},
+    {"structured_outputs", "{}", "structured output"},
+    {"structural_tag", "null", "structured output"},
+    {"guided_json", "null", "structured output"},
+    {"guided_regex", "null", "structured output"},
+    {"guided_choice", "null", "structured output"},
+    {"guided_grammar", "null", "structured output"},
+    {"guided_whitespace_pattern", "null", "structured output"},
+    {"guided_decoding_backend", "null", "structured output"},
+    {"functions", "[]", "tool calls"},
+    {"function_call", R"("none")", "tool calls"},
+    {"include_reasoning", "true", "setting reasoning apart"},
+    {"thinking_token_budget", "-1", "a thinking budget"},
+    {"bad_words", "[]", "banning words"},
+    {"logprob_token_ids", "[]", "logprobs of chosen ids"},
+    {"logits_processors", "[]", "logits processors"},
+    {"repetition_detection", "{}", "repetition detection"},
+    {"priority", "0", "priority scheduling"},
+    {"stream_interval", "1", "a stream interval"},
+    {"use_beam_search", "false", "beam search"},
+    {"length_penalty", "1", "beam search"},
+    {"best_of", "1", "picking the best of several choices"},
+    {"suffix", R"("")", "a suffix"},
+    {"chat_template", "null", "a template sent with a request"},
+    {"prompt_embeds", "null", "embeddings as a prompt"},
+    {"modalities", R"(["text"])", "replies other than text"},
+    {"audio", "null", "replies other than text"},
+    {"kv_transfer_params", "{}", "cache transfer"},
+    {"ec_transfer_params", "{}", "cache transfer"},
+    {"vllm_xargs", "{}", "vLLM's extension arguments"},
+};
+
+}  // namespace
+
+Body::Body(std::string text) : json_(parse_json_object(std::move(text), "")) {}
+
+Field Body::operator[](std::string_view key) {
+  read_.push_back(key);
+  return Field(*json_, "")[key];
+}
+
+void Body::refuse_unsupported() {
+  for (const Unsupported& entry : kUnsupported) {
+    const Field field = (*this)[entry.field];
+    // Some clients send every member of `response_format`, the unused ones as null.
+    const bool is_plain_text =
+        entry.field == "response_format" && field["type"].equals(R"("text")");
+    if (field && !is_plain_text && !field.equals(entry.neutral)) {
+      throw not_supported(field.path(), entry.feature);
+    }
+  }
+}
+
+void Body::log_unread() const {
+  if (!log::enabled(log::Level::kDebug)) return;
+  std::string names;
+  for (const auto& [key, value] : Field(*json_, "").members()) {
+    if (std::ranges::find(read_, key) == read_.end()) names += " " + value.path();
+  }
+  constexpr size_t kMaxLoggedBytes = 1000;
+  if (!names.empty()) log::debug("ignored unknown fields:{}", names.substr(0, kMaxLoggedBytes));
+}
+
+}  // namespace foveal

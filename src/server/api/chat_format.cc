@@ -1,0 +1,99 @@
+// The replies of /v1/chat/completions.
+
+#include <utility>
+
+#include "server/api/reply_format.h"
+
+namespace foveal {
+namespace {
+
+class ChatFormat : public ReplyFormat {
+ public:
+  ChatFormat(ReplyOptions options, const Tokenizer& tokenizer)
+      : ReplyFormat({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, std::move(options),
+                    tokenizer) {}
+
+ private:
+  void write_choice(JsonWriter& json, const ChoiceDelta& choice,
+                    const PreparedPrompt& /*prompt*/) const override {
+    json.key("message").begin_object().key("role").text(options().role);
+    json.key("content").text(options().echoed_text + choice.text);
+    for (const char* unused : {"refusal", "annotations", "audio", "function_call", "reasoning"}) {
+      json.key(unused).null();
+    }
+    json.end_object();
+    write_outcome(json, choice);
+  }
+
+  void write_extras(JsonWriter& json, const Reply& reply) const override {
+    write_prompt_logprobs(json, reply.choices.front());
+    write_prompt(json, reply.prompts.front());
+  }
+
+  void write_events(std::string& out, ChoiceDelta delta, const PreparedPrompt& prompt,
+                    Progress& progress) const override {
+    if (!progress.opened) {
+      write_opening_event(out, delta.index, prompt);
+      delta.text.insert(0, options().echoed_text);
+    }
+    JsonWriter json = begin_event(out, delta.index);
+    json.key("delta").begin_object().key("content").text(delta.text).end_object();
+    write_outcome(json, delta);
+    end_event(out, json.end_object().end_list(), prompt, progress.tokens);
+  }
+
+  void write_opening_event(std::string& out, int choice, const PreparedPrompt& prompt) const {
+    JsonWriter json = begin_event(out, choice);
+    json.key("delta").begin_object().key("role").text(options().role).key("content").text("");
+    json.end_object().key("logprobs").null().key("finish_reason").null().end_object().end_list();
+    write_prompt(json, prompt);
+    end_event(out, json, prompt, 0);
+  }
+
+  void write_prompt(JsonWriter& json, const PreparedPrompt& prompt) const {
+    write_token_ids(json, "prompt_token_ids", prompt.prompt->tokens);
+    if (options().return_prompt_text) {
+      json.key("prompt_text").text(prompt.text);
+    } else if (!options().stream) {
+      json.key("prompt_text").null();
+    }
+  }
+
+  /// What follows the message or the delta.
+  void write_outcome(JsonWriter& json, const ChoiceDelta& delta) const {
+    json.key("logprobs");
+    if (options().logprobs) {
+      json.begin_object().key("content").begin_list();
+      for (const Logprobs& place : delta.logprobs) write_place(json, place);
+      json.end_list().end_object();
+    } else {
+      json.null();
+    }
+    write_ending(json, delta);
+    write_token_ids(json, "token_ids", delta.tokens);
+  }
+
+  void write_place(JsonWriter& json, const Logprobs& place) const {
+    write_entry(json.begin_object(), place.chosen).key("top_logprobs").begin_list();
+    for (const Logprobs::Entry& entry : place.top) {
+      write_entry(json.begin_object(), entry).end_object();
+    }
+    json.end_list().end_object();
+  }
+
+  JsonWriter& write_entry(JsonWriter& json, const Logprobs::Entry& entry) const {
+    json.key("token").text(token_name(entry.token));
+    write_logprob(json.key("logprob"), entry.logprob);
+    json.key("bytes").begin_list();
+    for (const char byte : tokenizer().bytes(entry.token)) json.integer(static_cast<uint8_t>(byte));
+    return json.end_list();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyFormat> make_chat_format(ReplyOptions options, const Tokenizer& tokenizer) {
+  return std::make_unique<ChatFormat>(std::move(options), tokenizer);
+}
+
+}  // namespace foveal

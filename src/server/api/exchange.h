@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "chat/chat_service.h"
+#include "server/api/errors.h"
+#include "server/api/reply_format.h"
+#include "server/http/http_server.h"
+
+namespace foveal {
+
+/// The way back to one client, in JSON or as server-sent events. Copies share the connection.
+class Exchange {
+ public:
+  /// Every response carries `headers`.
+  Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers);
+
+  void send_empty(int status) const;
+  void send_json(int status, std::string body, http::Headers headers = {}) const;
+  void send_error(const ApiError& error, http::Headers headers = {}) const;
+
+  /// Cancelled when the client leaves. Call it once.
+  std::shared_ptr<Cancellation> watch_client() const;
+
+  /// Sends each delta as it comes.
+  std::shared_ptr<ReplyListener> streamed_reply(std::unique_ptr<ReplyFormat> format) const;
+
+  /// Gathers the deltas and sends their sum, which is formatted on `chat`'s text threads.
+  std::shared_ptr<ReplyListener> whole_reply(std::unique_ptr<ReplyFormat> format,
+                                             ChatService& chat) const;
+
+ private:
+  http::Headers with(http::Headers more) const;
+
+  std::shared_ptr<http::Responder> responder_;
+  http::Headers headers_;
+};
+
+}  // namespace foveal

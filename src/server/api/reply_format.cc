@@ -1,0 +1,172 @@
+#include "server/api/reply_format.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <utility>
+
+#include "text/tokenizer/text_stream.h"
+
+namespace foveal {
+namespace {
+
+constexpr float kNoProbability = -9999;
+constexpr size_t kUsualEventBytes = 320;
+
+std::string_view name_of(Ending::Reason reason) {
+  if (reason == Ending::Reason::kStop) return "stop";
+  return reason == Ending::Reason::kLength ? "length" : "abort";
+}
+
+}  // namespace
+
+ReplyFormat::ReplyFormat(const Names& names, ReplyOptions options, const Tokenizer& tokenizer)
+    : options_(std::move(options)), tokenizer_(&tokenizer) {
+  const std::time_t created = std::time(nullptr);
+  const auto write_head = [&](std::string& out, std::string_view object) {
+    JsonWriter json(out);
+    json.key("id").text(std::string(names.id_prefix) + options_.request_id);
+    json.key("object").text(object).key("created").integer(created);
+    json.key("model").text(options_.model);
+  };
+  write_head(reply_head_, names.object);
+  write_head(chunk_head_, names.chunk_object);
+}
+
+std::string ReplyFormat::whole(const Reply& reply) const {
+  std::string out;
+  JsonWriter json(out);
+  json.begin_object().raw(reply_head_).key("choices").begin_list();
+  for (const ChoiceDelta& choice : reply.choices) {
+    json.begin_object().key("index").integer(choice.index);
+    write_choice(json, choice, reply.prompts[choice.prompt]);
+    json.end_object();
+  }
+  json.end_list().key("service_tier").null().key("system_fingerprint").null();
+  write_usage(json, reply.usage, true);
+  write_extras(json, reply);
+  json.key("kv_transfer_params").null().key("metrics").null().end_object();
+  return out;
+}
+
+std::string ReplyFormat::events(ChoiceDelta delta, const PreparedPrompt& prompt) {
+  if (delta.index >= std::ssize(progress_)) progress_.resize(delta.index + 1);
+  Progress& progress = progress_[delta.index];
+  progress.tokens += std::ssize(delta.tokens);
+  std::string out;
+  out.reserve(kUsualEventBytes);
+  write_events(out, std::move(delta), prompt, progress);
+  progress.opened = true;
+  return out;
+}
+
+std::string ReplyFormat::usage_event(const Usage& usage) const {
+  if (!options_.include_usage) return {};
+  std::string out = "data: ";
+  JsonWriter json(out);
+  json.begin_object().raw(chunk_head_).key("choices").begin_list().end_list();
+  write_usage(json, usage, true);
+  json.end_object();
+  return out + "\n\n";
+}
+
+JsonWriter ReplyFormat::begin_event(std::string& out, int choice) const {
+  out += "data: ";
+  JsonWriter json(out);
+  json.begin_object().raw(chunk_head_).key("choices").begin_list();
+  json.begin_object().key("index").integer(choice);
+  return json;
+}
+
+void ReplyFormat::end_event(std::string& out, JsonWriter& json, const PreparedPrompt& prompt,
+                            int64_t completion_tokens) const {
+  if (options_.continuous_usage_stats) {
+    write_usage(json,
+                {.prompt_tokens = prompt.prompt->size(), .completion_tokens = completion_tokens},
+                false);
+  }
+  json.end_object();
+  out += "\n\n";
+}
+
+std::string ReplyFormat::token_name(TokenId id) const {
+  if (options_.return_tokens_as_token_ids) return "token_id:" + std::to_string(id);
+  return to_valid_utf8(tokenizer_->bytes(id));
+}
+
+void ReplyFormat::write_logprob(JsonWriter& json, float logprob) {
+  json.number(std::isfinite(logprob) ? std::max(logprob, kNoProbability) : kNoProbability);
+}
+
+void ReplyFormat::write_ending(JsonWriter& json, const ChoiceDelta& delta) {
+  if (!delta.ending) {
+    json.key("finish_reason").null();
+    return;
+  }
+  json.key("finish_reason").text(name_of(delta.ending->reason)).key("stop_reason");
+  if (const auto* text = std::get_if<std::string>(&delta.ending->stop)) {
+    json.text(*text);
+  } else if (const auto* id = std::get_if<TokenId>(&delta.ending->stop)) {
+    json.integer(*id);
+  } else {
+    json.null();
+  }
+}
+
+/// Unless ids were asked for, a whole reply says null and a chunk says nothing.
+void ReplyFormat::write_token_ids(JsonWriter& json, std::string_view key,
+                                  const std::vector<TokenId>& ids) const {
+  if (options_.return_token_ids) {
+    json.key(key).token_ids(ids);
+  } else if (!options_.stream) {
+    json.key(key).null();
+  }
+}
+
+void ReplyFormat::write_prompt_logprobs(JsonWriter& json, const ChoiceDelta& choice) const {
+  json.key("prompt_logprobs");
+  if (!options_.prompt_logprobs) {
+    json.null();
+    return;
+  }
+  const auto write_entry = [&](const Logprobs::Entry& entry, int64_t rank) {
+    json.key(std::to_string(entry.token)).begin_object();
+    write_logprob(json.key("logprob"), entry.logprob);
+    json.key("rank").integer(rank).key("decoded_token").text(tokenizer_->bytes(entry.token));
+    json.end_object();
+  };
+  json.begin_list().null();  // Nothing predicts the first token.
+  for (const Logprobs& place : choice.prompt_logprobs) {
+    json.begin_object();
+    write_entry(place.chosen, place.rank);
+    for (int i = 0; i < std::ssize(place.top); ++i) {
+      if (place.top[i].token != place.chosen.token) write_entry(place.top[i], i + 1);
+    }
+    json.end_object();
+  }
+  json.end_list();
+}
+
+void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool with_details) const {
+  json.key("usage").begin_object().key("prompt_tokens").integer(usage.prompt_tokens);
+  json.key("total_tokens").integer(usage.prompt_tokens + usage.completion_tokens);
+  json.key("completion_tokens").integer(usage.completion_tokens);
+  if (with_details) {
+    json.key("prompt_tokens_details");
+    if (options_.prompt_tokens_details) {
+      json.begin_object().key("cached_tokens").integer(usage.cached_tokens);
+      json.key("created_cache_tokens").null().key("multimodal_tokens");
+      usage.image_tokens == 0
+          ? json.null()
+          : json.begin_object().key("image").integer(usage.image_tokens).end_object();
+      json.end_object();
+    } else {
+      json.null();
+    }
+    // No token is set apart as reasoning.
+    json.key("completion_tokens_details").raw(R"({"reasoning_tokens":0})");
+  }
+  json.end_object();
+}
+
+}  // namespace foveal

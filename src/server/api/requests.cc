@@ -1,0 +1,306 @@
+#include "server/api/requests.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+namespace foveal {
+namespace {
+
+constexpr int kDefaultCompletionTokens = 16;
+constexpr float kMaxLogitBias = 100;
+constexpr size_t kMaxCacheSaltBytes = 128;
+constexpr size_t kMaxRequestIdBytes = 256;
+
+std::optional<int> optional_integer(const Field& field) {
+  return field ? std::optional(field.integer()) : std::nullopt;
+}
+
+std::optional<bool> optional_boolean(const Field& field) {
+  return field ? std::optional(field.boolean()) : std::nullopt;
+}
+
+std::optional<int> at_least(int least, const Field& field) {
+  const std::optional<int> value = optional_integer(field);
+  if (value && *value < least) {
+    throw bad_value(field.path(), "must be at least {}, not {}", least, *value);
+  }
+  return value;
+}
+
+std::string_view one_of(std::initializer_list<std::string_view> choices, const Field& field) {
+  if (std::ranges::find(choices, field.text()) == choices.end()) {
+    throw bad_value(field.path(), "must be one of {}, not {}", fmt::join(choices, ", "),
+                    quote(field.text()));
+  }
+  return field.text();
+}
+
+/// Null if absent.
+const Json* list_of_objects(const Field& list) {
+  for (size_t i = 0; list && i < list.size(); ++i) {
+    if (const Field item = list.item(i); !item.is_object()) throw item.mismatch("an object");
+  }
+  return list.json();
+}
+
+std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
+  std::map<TokenId, float> biases;  // "7" and "07" are one id.
+  for (const auto& [key, bias] : field.members()) {
+    TokenId id = 0;
+    const char* end = key.data() + key.size();
+    const std::from_chars_result read = std::from_chars(key.data(), end, id);
+    if (read.ec != std::errc() || read.ptr != end) {
+      throw bad_value(field.path(), "its keys must be token ids, not {}", quote(key));
+    }
+    biases[id] = std::clamp(bias.number(), -kMaxLogitBias, kMaxLogitBias);
+  }
+  return {biases.begin(), biases.end()};
+}
+
+void read_sampling(Body& body, SamplingParams& sampling) {
+  sampling.temperature = body["temperature"].number_or(sampling.temperature);
+  sampling.top_p = body["top_p"].number_or(sampling.top_p);
+  sampling.top_k = body["top_k"].integer_or(sampling.top_k);
+  sampling.min_p = body["min_p"].number_or(sampling.min_p);
+  sampling.repetition_penalty = body["repetition_penalty"].number_or(sampling.repetition_penalty);
+  sampling.frequency_penalty = body["frequency_penalty"].number_or(0);
+  sampling.presence_penalty = body["presence_penalty"].number_or(0);
+  sampling.min_tokens = body["min_tokens"].integer_or(0);
+  sampling.ignore_eos = body["ignore_eos"].boolean_or(false);
+  sampling.logit_bias = read_logit_bias(body["logit_bias"]);
+  sampling.prompt_logprobs = at_least(-1, body["prompt_logprobs"]);
+  if (const Field seed = body["seed"]; seed && seed.wide_integer() != -1) {
+    sampling.seed = seed.wide_integer();
+  }
+  if (const Field ids = body["stop_token_ids"]) sampling.stop_token_ids = ids.token_ids();
+  if (const Field ids = body["allowed_token_ids"]) {
+    if (ids.size() == 0) throw bad_value(ids.path(), "must hold an id; leave it out to allow all");
+    sampling.allowed_token_ids = ids.token_ids();
+  }
+}
+
+std::vector<std::string> read_stop(const Field& field) {
+  if (!field) return {};
+  if (field.is_text()) return {std::string(field.text())};
+  if (!field.is_list()) throw field.mismatch("a string or a list of strings");
+  std::vector<std::string> stops(field.size());
+  for (size_t i = 0; i < stops.size(); ++i) stops[i] = field.item(i).text();
+  return stops;
+}
+
+void read_prompt_settings(Body& body, PromptRequest& request) {
+  request.storage = body.json();
+  const Field truncate = body["truncate_prompt_tokens"];
+  request.truncate_prompt_tokens = at_least(PromptRequest::kToFit, truncate);
+  if (request.truncate_prompt_tokens == 0) {
+    throw bad_value(truncate.path(), "must be at least 1, or -1 to fit the context");
+  }
+  if (const Field side = body["truncation_side"]) {
+    request.truncate_right = one_of({"left", "right"}, side) == "right";
+  }
+  if (const Field salt = body["cache_salt"]) {
+    if (salt.text().empty() || salt.text().size() > kMaxCacheSaltBytes) {
+      throw bad_value(salt.path(), "must have 1 to {} bytes, not {}", kMaxCacheSaltBytes,
+                      salt.text().size());
+    }
+    request.cache_salt = salt.text();
+  }
+}
+
+ReplyOptions read_reply_options(Body& body, const ApiOptions& server) {
+  ReplyOptions reply{.model = server.served_model_names.front(),
+                     .stream = body["stream"].boolean_or(false),
+                     .prompt_tokens_details = server.enable_prompt_tokens_details,
+                     .return_token_ids = body["return_token_ids"].boolean_or(false),
+                     .return_tokens_as_token_ids = body["return_tokens_as_token_ids"].boolean_or(
+                         server.return_tokens_as_token_ids),
+                     .echo = body["echo"].boolean_or(false)};
+  if (const Field id = body["request_id"])
+    reply.request_id = checked_request_id(id.text(), id.path());
+
+  const Field options = body["stream_options"];
+  if (!reply.stream && !options.members().empty()) {
+    throw bad_value(options.path(), "needs stream to be true");
+  }
+  const bool forced = server.enable_force_include_usage;
+  reply.include_usage = options["include_usage"].boolean_or(false) || forced;
+  reply.continuous_usage_stats =
+      (options["continuous_usage_stats"].boolean_or(false) && reply.include_usage) || forced;
+  return reply;
+}
+
+const Json* read_tools(const Field& tools) {
+  if (!list_of_objects(tools)) return nullptr;
+  if (tools.size() == 0) throw bad_value(tools.path(), "must not be empty; leave it out instead");
+  for (size_t i = 0; i < tools.size(); ++i) {
+    const Field name = tools.item(i)["function"]["name"];
+    if (!name.is_text()) throw name.mismatch("a string");
+  }
+  return tools.json();
+}
+
+/// Tools may be shown to the model, but nothing would pick its calls out of the reply.
+void refuse_tool_calls(Body& body) {
+  const Field choice = body["tool_choice"];
+  body["parallel_tool_calls"].boolean_or(true);
+  if (choice.equals(R"("none")")) return;
+  if (body["tools"]) {
+    throw bad_value("tools",
+                    "foveal does not support tool calls; leave them out, or set tool_choice to "
+                    "\"none\" to only show them to the model");
+  }
+  if (choice) throw bad_value(choice.path(), "needs tools, unless it is \"none\"");
+}
+
+void read_conversation(Body& body, PromptRequest& request) {
+  request.add_special_tokens = body["add_special_tokens"].boolean_or(false);
+  request.conversation = {
+      .messages = parse_messages(body["messages"]),
+      .add_generation_prompt = optional_boolean(body["add_generation_prompt"]),
+      .continue_final_message = optional_boolean(body["continue_final_message"]),
+      .tools = read_tools(body["tools"]),
+      .documents = list_of_objects(body["documents"]),
+      .chat_template_kwargs = body["chat_template_kwargs"].object(),
+      .mm_processor_kwargs = body["mm_processor_kwargs"].object(),
+      .media_io_kwargs = body["media_io_kwargs"].object()};
+  if (const Field effort = body["reasoning_effort"]) {
+    request.conversation->reasoning_effort =
+        one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}, effort);
+  }
+}
+
+PlainPrompt read_plain_prompt(const Field& field) {
+  if (field.is_text()) return {field.text(), field.path()};
+  if (!field.is_list()) throw field.mismatch("a string or a list of token ids");
+  return {field.token_ids(), field.path()};
+}
+
+std::vector<PlainPrompt> read_plain_prompts(const Field& field) {
+  std::vector<PlainPrompt> prompts;
+  if (!field.is_list() || field.item(0).is_number()) {
+    prompts.push_back(read_plain_prompt(field));
+    return prompts;
+  }
+  for (size_t i = 0; i < field.size(); ++i) prompts.push_back(read_plain_prompt(field.item(i)));
+  return prompts;
+}
+
+}  // namespace
+
+RequestReader::RequestReader(const ModelInfo& model, const ChatOptions& chat,
+                             const ApiOptions& options)
+    : model_(&model), options_(&options), response_role_(chat.response_role) {}
+
+GenerationCall RequestReader::chat(Body& body) const {
+  GenerationCall call = common(body);
+  auto& [prompts, params, reply] = call;
+  read_conversation(body, prompts);
+  refuse_tool_calls(body);
+
+  const Field old_limit = body["max_tokens"];
+  const Field new_limit = body["max_completion_tokens"];
+  const Field& limit = new_limit ? new_limit : old_limit;
+  params.max_tokens = at_least(reply.prompt_logprobs ? 0 : 1, limit);
+  params.names = {.max_tokens = limit.path(), .logprobs = "top_logprobs"};
+
+  reply.logprobs = body["logprobs"].boolean_or(false);
+  const int top = at_least(-1, body["top_logprobs"]).value_or(0);
+  if (reply.logprobs) params.sampling.logprobs = top;
+  if (!reply.logprobs && top != 0) throw bad_value("top_logprobs", "needs logprobs to be true");
+  prompts.keep_text = reply.return_prompt_text = body["return_prompt_text"].boolean_or(false);
+
+  const Conversation& conversation = *prompts.conversation;
+  const Message& last = conversation.messages.back();
+  const bool new_turn = conversation.add_generation_prompt.value_or(
+      !conversation.continue_final_message.value_or(false));
+  reply.role = new_turn ? response_role_ : last.role;
+  if (reply.echo && last.role == reply.role) reply.echoed_text = last.text();
+  return call;
+}
+
+GenerationCall RequestReader::completion(Body& body) const {
+  GenerationCall call = common(body);
+  auto& [prompts, params, reply] = call;
+  prompts.plain_prompts = read_plain_prompts(body["prompt"]);
+  prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);
+  prompts.keep_text = reply.echo;
+
+  params.max_tokens = at_least(0, body["max_tokens"]);
+  params.default_max_tokens = kDefaultCompletionTokens;
+  if (params.max_tokens == 0 && !reply.echo && !reply.prompt_logprobs) {
+    throw bad_value("max_tokens", "may be 0 only with echo or prompt_logprobs");
+  }
+
+  SamplingParams& sampling = params.sampling;
+  sampling.logprobs = at_least(-1, body["logprobs"]);
+  reply.logprobs = sampling.logprobs.has_value();
+  if (reply.echo && !sampling.prompt_logprobs) {
+    sampling.prompt_logprobs = sampling.logprobs;
+    params.names.prompt_logprobs = "logprobs";
+  }
+  return call;
+}
+
+PromptRequest RequestReader::tokenization(Body& body) const {
+  check_model(body);
+  body.refuse_unsupported();
+  PromptRequest request{.storage = body.json()};
+  const Field prompt = body["prompt"];
+  if (body["messages"]) {
+    if (prompt) throw bad_value(prompt.path(), "cannot be sent together with messages");
+    read_conversation(body, request);
+  } else {
+    request.plain_prompts.push_back({prompt.text()});
+    request.add_special_tokens = body["add_special_tokens"].boolean_or(true);
+  }
+  return request;
+}
+
+void RequestReader::check_model(Body& body) const {
+  const Field model = body["model"];
+  const std::vector<std::string>& names = options_->served_model_names;
+  if (!model || model.text().empty() || options_->skip_model_name_validation) return;
+  if (std::ranges::find(names, model.text()) == names.end()) {
+    throw RequestError(RequestError::Kind::kNotFound, model.path(),
+                       "the model {} does not exist; this server has {}", quote(model.text()),
+                       names);
+  }
+}
+
+GenerationCall RequestReader::common(Body& body) const {
+  check_model(body);
+  body.refuse_unsupported();
+  GenerationCall call{
+      .params = {.sampling = model_->default_sampling,
+                 .n = body["n"].integer_or(1),
+                 .stop = read_stop(body["stop"]),
+                 .include_stop_str_in_output = body["include_stop_str_in_output"].boolean_or(false),
+                 .skip_special_tokens = body["skip_special_tokens"].boolean_or(true)},
+      .reply = read_reply_options(body, *options_)};
+  read_prompt_settings(body, call.prompts);
+  read_sampling(body, call.params.sampling);
+
+  // Known, but without effect: no tokenizer that foveal reads puts spaces between special tokens.
+  body["spaces_between_special_tokens"].boolean_or(true);
+  body["user"];
+
+  std::optional<int>& prompt_logprobs = call.params.sampling.prompt_logprobs;
+  if (call.reply.stream && prompt_logprobs) {
+    if (*prompt_logprobs != 0) throw bad_value("prompt_logprobs", "cannot be streamed");
+    prompt_logprobs.reset();
+  }
+  call.reply.prompt_logprobs = prompt_logprobs.has_value();
+  return call;
+}
+
+std::string checked_request_id(std::string_view id, const std::string& field) {
+  if (id.size() > kMaxRequestIdBytes) {
+    throw bad_value(field, "must have at most {} bytes, not {}", kMaxRequestIdBytes, id.size());
+  }
+  return std::string(id);
+}
+
+}  // namespace foveal
