@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <span>
+#include <type_traits>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace foveal::jinja {
+
+inline constexpr uint64_t kMaxSteps = 50'000'000;
+inline constexpr size_t kMaxMemoryBytes = size_t{512} << 20;
+inline constexpr size_t kMaxTextBytes = size_t{128} << 20;
+inline constexpr int kMaxDepth = 1000;
+
+/// The memory and the budget of one rendering. Values are never freed singly, so they copy as plain
+/// bytes, may form cycles, and cost no recursion to destroy. While it lives, it is the calling
+/// thread's `current()` arena. Passing a limit throws TemplateError.
+class Arena {
+ public:
+  Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  static Arena& current();
+
+  void spend(uint64_t steps);
+  void* allocate(size_t bytes);
+
+  /// `left` followed by `right`. A long result keeps spare room behind it, so that growing a string
+  /// or a list piece by piece takes linear time.
+  const std::byte* join(std::span<const std::byte> left, std::span<const std::byte> right);
+
+ private:
+  friend class Nesting;
+
+  std::vector<std::unique_ptr<std::byte[]>> blocks_;
+  std::span<std::byte> free_;
+  std::unordered_map<const std::byte*, size_t> spare_bytes_after_;
+  size_t bytes_ = 0;
+  uint64_t steps_ = 0;
+  int depth_ = 0;
+};
+
+/// One level of recursion, which also costs a step.
+class Nesting {
+ public:
+  Nesting();
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --arena_.depth_; }
+
+ private:
+  Arena& arena_;
+};
+
+inline void spend(uint64_t steps) { Arena::current().spend(steps); }
+
+/// Pays for searching, comparing or copying text.
+inline void spend_bytes(size_t bytes) { spend(bytes / 32); }
+
+/// Throws if one string may not be this long.
+void check_text_size(size_t bytes);
+
+template <class T, class... Args>
+T& create(Args&&... args) {
+  static_assert(std::is_trivially_destructible_v<T>);
+  return *new (Arena::current().allocate(sizeof(T))) T{std::forward<Args>(args)...};
+}
+
+template <class T>
+std::span<T> create_array(size_t count) {
+  static_assert(std::is_trivially_destructible_v<T>);
+  auto* first = static_cast<T*>(Arena::current().allocate(count * sizeof(T)));
+  std::uninitialized_value_construct_n(first, count);
+  return {first, count};
+}
+
+}  // namespace foveal::jinja

@@ -1,0 +1,144 @@
+#include "text/jinja/formatting.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "text/jinja/arena.h"
+#include "text/jinja/error.h"
+#include "text/jinja/operators.h"
+#include "text/jinja/printing.h"
+
+namespace foveal::jinja {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxWidthDigits = 4;
+
+std::string_view take_while(std::string_view& text, std::string_view characters) {
+  const std::string_view taken = text.substr(0, text.find_first_not_of(characters));
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+// Takes what stands before `end`, and `end` itself.
+std::string_view take_until(std::string_view& text, char end) {
+  const size_t size = text.find(end);
+  if (size == kNone) throw TemplateError("a format string lacks a closing '{}'", end);
+  const std::string_view taken = text.substr(0, size);
+  text.remove_prefix(size + 1);
+  return taken;
+}
+
+// fmt's format specifications are Python's, in all that templates use.
+std::string format_field(Value value, std::string_view specification) {
+  if (specification.empty()) return std::string(str(value));
+  size_t digits = 0;
+  for (const char byte : specification) {
+    digits = byte >= '0' && byte <= '9' ? digits + 1 : 0;
+    if (digits > kMaxWidthDigits) throw TemplateError("the format '{}' is too wide", specification);
+  }
+  const std::string field = fmt::format("{{:{}}}", specification);
+  try {
+    if (!value.is_number()) return fmt::format(fmt::runtime(field), value.as_string());
+    if (value.is_integral() && std::string_view("eEfFgG").find(specification.back()) == kNone) {
+      return fmt::format(fmt::runtime(field), value.as_int());
+    }
+    return fmt::format(fmt::runtime(field), value.as_float());
+  } catch (const fmt::format_error&) {
+    throw TemplateError("the format '{}' is not supported for {}", specification,
+                        value.type_name());
+  }
+}
+
+// Takes one conversion such as `-5.2f` from `pattern`, and applies it.
+std::string convert(std::string_view& pattern, Value value) {
+  const std::string_view flags = take_while(pattern, "-+ 0#");
+  const std::string_view size = take_while(pattern, "0123456789.");
+  if (pattern.empty()) throw TemplateError("a format string ends inside a conversion");
+  const char type = pattern.front();
+  pattern.remove_prefix(1);
+
+  const bool left = flags.find('-') != kNone;
+  if (type == 's' || type == 'r') {
+    return format_field(type == 's' ? Value::borrow(str(value)) : Value::copy(repr(value)),
+                        fmt::format("{}{}", left ? '<' : '>', size));
+  }
+  std::string specification = left ? "<" : "";
+  for (const char flag : {'+', ' ', '#', '0'}) {
+    if (flags.find(flag) != kNone) specification += flag;
+  }
+  const bool whole = type == 'd' || type == 'i';
+  if (!value.is_number()) value.fail_expecting("a number");
+  return format_field(whole ? truncate_to_int(value) : value,
+                      fmt::format("{}{}{}", specification, size, whole ? 'd' : type));
+}
+
+Value find_field(std::string_view name, const Arguments& arguments, size_t& next) {
+  size_t index = next;
+  if (name.empty()) {
+    ++next;
+  } else if (std::from_chars(name.begin(), name.end(), index).ptr != name.end()) {
+    const auto found = std::ranges::find(arguments.keywords, name, &Arguments::Keyword::name);
+    if (found == arguments.keywords.end()) throw TemplateError("format() has no field '{}'", name);
+    return found->value;
+  }
+  if (index >= arguments.positional.size()) throw TemplateError("format() has too few arguments");
+  return arguments.positional[index];
+}
+
+}  // namespace
+
+Value format_with_percent(std::string_view pattern, Value operand) {
+  spend(pattern.size());
+  Items values = operand.is(Value::Type::kTuple) ? operand.as_items() : Items(&operand, 1);
+  std::string text;
+  while (pattern.find('%') != kNone) {
+    append(text, take_until(pattern, '%'));
+    if (pattern.starts_with('%')) {
+      text += '%';
+      pattern.remove_prefix(1);
+    } else if (pattern.starts_with('(')) {
+      const std::string_view name = take_until(pattern, ')').substr(1);
+      const Value* value = operand.as_dict().find(Value::borrow(name));
+      if (!value) throw TemplateError("the format string names '{}', which is not given", name);
+      append(text, convert(pattern, *value));
+    } else {
+      if (values.empty()) throw TemplateError("too few arguments for the format string");
+      append(text, convert(pattern, values.front()));
+      values = values.subspan(1);
+    }
+  }
+  if (!values.empty() && !operand.is_dict()) {
+    throw TemplateError("too many arguments for the format string");
+  }
+  append(text, pattern);
+  return Value::copy(text);
+}
+
+Value format_with_braces(std::string_view pattern, const Arguments& arguments) {
+  spend(pattern.size());
+  std::string text;
+  size_t next = 0;
+  for (size_t brace = 0; (brace = pattern.find_first_of("{}")) != kNone;) {
+    append(text, pattern.substr(0, brace));
+    pattern.remove_prefix(brace);
+    if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
+      text += pattern.front();
+      pattern.remove_prefix(2);
+      continue;
+    }
+    if (pattern.starts_with('}')) throw TemplateError("a format string has a single '}}'");
+    const std::string_view field = take_until(pattern, '}').substr(1);
+    const size_t colon = field.find(':');
+    std::string_view name = field.substr(0, colon);
+    const bool as_repr = name.ends_with("!r");
+    if (as_repr || name.ends_with("!s")) name.remove_suffix(2);
+    const Value value = find_field(name, arguments, next);
+    append(text, format_field(as_repr ? Value::copy(repr(value)) : value,
+                              colon == kNone ? "" : field.substr(colon + 1)));
+  }
+  append(text, pattern);
+  return Value::copy(text);
+}
+
+}  // namespace foveal::jinja
