@@ -20,11 +20,9 @@ constexpr uint16_t kPoison = 0xff81;
 
 std::vector<std::string> backend_names() {
   return {
-      "reference_bfloat16",
+      "cpu_float32",   "cpu_bfloat16", "cpu_float16",  "cpu_baseline",
 #ifdef FOVEAL_WITH_CUDA
-      "cuda_bfloat16",
-      "cuda_float16",
-      "cuda_general",
+      "cuda_bfloat16", "cuda_float16", "cuda_general",
 #endif
   };
 }
@@ -53,7 +51,12 @@ void Ops::SetUp() {
         make_cuda_backend({.model_type = dtype, .general_kernels = GetParam() == "cuda_general"});
   }
 #endif
-  if (!tested_) tested_ = make_reference_backend(dtype);
+  if (GetParam() == "cpu_baseline") {
+    // An odd number of threads, to cut the work as a larger machine would.
+    tested_ = make_cpu_backend({.model_type = dtype, .threads = 5, .baseline_kernels = true});
+  } else if (GetParam().starts_with("cpu")) {
+    tested_ = make_cpu_backend({.model_type = dtype});
+  }
   reference_ = make_reference_backend(dtype, tested_->traits().block_tokens);
 }
 

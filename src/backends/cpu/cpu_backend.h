@@ -8,7 +8,8 @@ namespace foveal {
 
 struct CpuOptions {
   DType model_type = DType::kBFloat16;
-  int threads = 0;  // 0: every usable core.
+  int threads = 0;                // 0: every usable core.
+  bool baseline_kernels = false;  // Use only what every processor of this architecture has.
 };
 
 /// SIMD kernels, chosen at run time for this processor, on a pool of threads. Its activations are

@@ -66,6 +66,7 @@ void constrain(const Sampler::Call& call, const SampleRow& row, Row& logits) {
 
 void penalize(const SampleRow& row, const Counts& counts, Row& logits) {
   for (const auto& [token, times] : counts) {
+    if (token >= std::ssize(logits)) continue;
     double& logit = logits[token];
     logit = logit > 0 ? logit / row.repetition_penalty : logit * row.repetition_penalty;
     if (times > 0) logit -= times * double{row.frequency_penalty} + row.presence_penalty;

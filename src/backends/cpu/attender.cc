@@ -1,0 +1,241 @@
+#include "backends/cpu/attender.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace foveal::cpu {
+namespace {
+
+constexpr int kTileKeys = 128;
+constexpr int kTaskRows = 96;
+constexpr int kStreamedRows = 16;  // Up to here, the products read the pages themselves.
+
+struct Workspace {
+  float queries[kTaskRows * kMaxHeadSize];
+  float outputs[kTaskRows * kMaxHeadSize];
+  float scores[kTaskRows * kTileKeys];
+  float panels[kTileKeys * kMaxHeadSize];  // A tile's keys, and then its values.
+  RunningSoftmax softmaxes[kTaskRows];
+};
+
+/// Indices from `first` up to but not including `end`.
+struct Range {
+  int first;
+  int end;
+};
+
+template <size_t kBytes>
+void store_column(const std::byte* from, int count, std::byte* to) {
+  for (int i = 0; i < count; ++i) std::memcpy(to + i * kPanel * kBytes, from + i * kBytes, kBytes);
+}
+
+}  // namespace
+
+/// Some of the queries that read one key head, numbered by token and then by head.
+class Attender::Task {
+ public:
+  Task(const Attender& attender, const QueryRun& run, int head, Range rows, Workspace& workspace)
+      : attender_(attender),
+        spec_(attender.spec_),
+        kernels_(attender.context_.kernels()),
+        run_(run),
+        workspace_(workspace),
+        head_(head),
+        group_(spec_.heads.query / spec_.heads.key_value),
+        first_row_(rows.first),
+        rows_(rows.end - rows.first),
+        width_(attender.value_panels_ * kPanel) {}
+
+  void run() {
+    const int size = spec_.heads.size;
+    for (int row = 0; row < rows_; ++row) {
+      kernels_.scale(spec_.scale, head_in(run_.queries, row), workspace_.queries + row * size,
+                     size);
+    }
+    std::fill_n(workspace_.softmaxes, rows_, RunningSoftmax());
+    std::memset(workspace_.outputs, 0, rows_ * width_ * sizeof(float));
+
+    const int end = visible_to(rows_ - 1).end;
+    for (int first = visible_to(0).first; first < end;) {
+      const Range keys{first, std::min(end, round_up(first + 1, kTileKeys))};
+      score(keys);
+      for (int row = 0; row < rows_; ++row) weigh(row, keys);
+      add_values(keys);
+      first = keys.end;
+    }
+
+    for (int row = 0; row < rows_; ++row) {
+      kernels_.scale(1 / workspace_.softmaxes[row].total, workspace_.outputs + row * width_,
+                     head_in(run_.out, row), size);
+    }
+  }
+
+ private:
+  float* head_in(const Matrix& matrix, int row) const {
+    const int query = first_row_ + row;
+    return row_of(matrix, query / group_) + (head_ * group_ + query % group_) * spec_.heads.size;
+  }
+
+  Range visible_to(int row) const {
+    if (run_.indices == nullptr) return {run_.first_key, run_.last_key + 1};
+    const int token = (first_row_ + row) / group_;
+    const int window = spec_.window_tokens;
+    return {window > 0 ? std::max(0, run_.indices[token] - window + 1) : 0,
+            run_.last_visible[token] + 1};
+  }
+
+  /// Column 0 of the scores is for this index.
+  static int page_start(Range keys) { return keys.first / kBlockTokens * kBlockTokens; }
+
+  /// Scores whole pages; `weigh` hides the slots that may hold anything.
+  void score(Range keys) {
+    const int size = spec_.heads.size;
+    Product product{.left = workspace_.queries,
+                    .left_stride = size,
+                    .right = workspace_.panels,
+                    .panel_stride = size * kPanel,
+                    .sums = workspace_.scores,
+                    .sums_stride = kTileKeys,
+                    .rows = rows_,
+                    .depth = size};
+    for (int index = page_start(keys); index < keys.end; index += kBlockTokens) {
+      const std::byte* page = attender_.keys_of(run_.pages, index, head_);
+      const int column = index - page_start(keys);
+      if (rows_ <= kStreamedRows) {
+        product.right = page;
+        product.right_type = spec_.cache_type;
+        product.sums = workspace_.scores + column;
+        product.panels = 1;
+        kernels_.multiply(product);
+      } else {
+        kernels_.widen(page, spec_.cache_type, workspace_.panels + column * size, size * kPanel);
+        ++product.panels;
+      }
+    }
+    if (rows_ > kStreamedRows) kernels_.multiply(product);
+  }
+
+  void weigh(int row, Range keys) {
+    const int start = page_start(keys);
+    const int count = round_up(keys.end - start, kPanel);
+    const Range visible = visible_to(row);
+    float* scores = workspace_.scores + row * kTileKeys;
+    if (spec_.soft_cap > 0) kernels_.cap_scores(spec_.soft_cap, scores, count);
+    std::fill(scores, scores + std::clamp(visible.first - start, 0, count), -INFINITY);
+    std::fill(scores + std::clamp(visible.end - start, 0, count), scores + count, -INFINITY);
+    const float shrink = kernels_.weigh_scores(workspace_.softmaxes[row], scores, count);
+    float* output = workspace_.outputs + row * width_;
+    if (shrink != 1) kernels_.scale(shrink, output, output, width_);
+  }
+
+  /// Reads only the slots of `keys`, since even a weight of zero would not hide a NaN.
+  void add_values(Range keys) {
+    const float* weights = workspace_.scores + keys.first % kBlockTokens;
+    const Product tile{.left = weights,
+                       .left_stride = kTileKeys,
+                       .right = workspace_.panels,
+                       .panel_stride = kTileKeys * kPanel,
+                       .sums = workspace_.outputs,
+                       .sums_stride = width_,
+                       .rows = rows_,
+                       .panels = attender_.value_panels_,
+                       .depth = keys.end - keys.first,
+                       .accumulate = true};
+    const size_t slot_bytes = kPanel * attender_.element_bytes_;
+    for (int index = keys.first; index < keys.end; index = round_up(index + 1, kBlockTokens)) {
+      const int slot = index % kBlockTokens;
+      const int count = std::min(kBlockTokens - slot, keys.end - index);
+      const int step = index - keys.first;
+      const std::byte* values = attender_.values_of(run_.pages, index, head_) + slot * slot_bytes;
+      if (rows_ <= kStreamedRows) {
+        Product page = tile;
+        page.left += step;
+        page.right = values;
+        page.right_type = spec_.cache_type;
+        page.panel_stride = kBlockTokens * kPanel;
+        page.depth = count;
+        kernels_.multiply(page);
+        continue;
+      }
+      for (int panel = 0; panel < tile.panels; ++panel) {
+        kernels_.widen(values + panel * kBlockTokens * slot_bytes, spec_.cache_type,
+                       workspace_.panels + panel * tile.panel_stride + step * kPanel,
+                       count * kPanel);
+      }
+    }
+    if (rows_ > kStreamedRows) kernels_.multiply(tile);
+  }
+
+  const Attender& attender_;
+  const Spec& spec_;
+  const Kernels& kernels_;
+  const QueryRun& run_;
+  Workspace& workspace_;
+  int head_;
+  int group_;  // Query heads for each key head.
+  int first_row_;
+  int rows_;
+  int width_;  // Of a row of outputs.
+};
+
+Attender::Attender(Context& context, const Spec& spec)
+    : context_(context),
+      spec_(spec),
+      value_panels_(ceil_div(spec.heads.size, kPanel)),
+      element_bytes_(size_of(spec.cache_type)),
+      head_bytes_((spec.heads.size + value_panels_ * kPanel) * kBlockTokens * element_bytes_) {
+  FOVEAL_CHECK(spec.heads.size >= 1 && spec.heads.size <= kMaxHeadSize);
+  FOVEAL_CHECK(spec.heads.key_value >= 1 && spec.heads.query % spec.heads.key_value == 0);
+  context.reserve_thread_scratch(sizeof(Workspace));
+}
+
+void Attender::store(const float* qkv, const PageList& pages, int index) const {
+  const Heads& heads = spec_.heads;
+  const int slot = index % kBlockTokens;
+  const size_t slot_bytes = kPanel * element_bytes_;
+  float padded[kMaxHeadSize] = {};
+  alignas(float) std::byte rounded[sizeof padded];
+  const auto round_head = [&](int head) {
+    std::copy_n(qkv + head * heads.size, heads.size, padded);
+    context_.kernels().narrow(padded, rounded, spec_.cache_type, value_panels_ * kPanel);
+  };
+  for (int head = 0; head < heads.key_value; ++head) {
+    round_head(heads.query + head);
+    (element_bytes_ == 2 ? store_column<2>
+                         : store_column<4>)(rounded, heads.size,
+                                            keys_of(pages, index, head) + slot * element_bytes_);
+    round_head(heads.query + heads.key_value + head);
+    for (int panel = 0; panel < value_panels_; ++panel) {
+      std::memcpy(values_of(pages, index, head) + (panel * kBlockTokens + slot) * slot_bytes,
+                  rounded + panel * slot_bytes, slot_bytes);
+    }
+  }
+}
+
+void Attender::attend(std::span<const QueryRun> runs) const {
+  const int key_heads = spec_.heads.key_value;
+  const int group = spec_.heads.query / key_heads;
+  int64_t all_rows = 0;
+  for (const QueryRun& run : runs) all_rows += run.queries.rows * spec_.heads.query;
+  const int task_rows = std::clamp<int64_t>(all_rows / context_.pool().threads(), 1, kTaskRows);
+  const auto blocks_of = [&](const QueryRun& run) {
+    return ceil_div(run.queries.rows * group, task_rows);
+  };
+  int tasks = 0;
+  for (const QueryRun& run : runs) tasks += blocks_of(run) * key_heads;
+
+  // Last to first, because prefills follow decodes and late tokens see most.
+  context_.pool().run(tasks, [&](int task, int thread) {
+    const QueryRun* run = &runs.back();
+    for (; task >= blocks_of(*run) * key_heads; --run) task -= blocks_of(*run) * key_heads;
+    const int blocks = blocks_of(*run);
+    const int first = (blocks - 1 - task % blocks) * task_rows;
+    const Range rows{first, std::min(first + task_rows, run->queries.rows * group)};
+    Task(*this, *run, task / blocks, rows, *context_.thread_scratch<Workspace>(thread)).run();
+  });
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,110 @@
+// Norms, and the ops that move rows about.
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/ops.h"
+#include "base/error.h"
+
+namespace foveal::cpu {
+namespace {
+
+class CpuNorm final : public Norm {
+ public:
+  CpuNorm(Context& context, const Spec& spec) : context_(context), norm_(context, spec) {}
+
+  void run(Matrix in, Matrix out) const override {
+    FOVEAL_CHECK(in.cols == norm_.channels() && out.cols == in.cols);
+    context_.for_each_row(in.rows, in.cols,
+                          [&](int row) { norm_.apply(row_of(in, row), row_of(out, row)); });
+  }
+
+  void add_and_run(Matrix stream, Matrix branch, Matrix out) const override {
+    FOVEAL_CHECK(stream.cols == norm_.channels() && out.cols == stream.cols);
+    context_.for_each_row(stream.rows, stream.cols, [&](int row) {
+      context_.kernels().add_scaled(1, row_of(branch, row), row_of(stream, row), stream.cols);
+      norm_.apply(row_of(stream, row), row_of(out, row));
+    });
+  }
+
+ private:
+  Context& context_;
+  RowNorm norm_;
+};
+
+}  // namespace
+
+RowNorm::RowNorm(const Context& context, const Norm::Spec& spec)
+    : kernels_(context.kernels()),
+      weight_(spec.weight.to_floats(context.model_type())),
+      bias_(spec.bias.to_floats(context.model_type())),
+      epsilon_(spec.epsilon),
+      centered_(spec.kind == Norm::Kind::kLayer) {
+  for (float& weight : weight_) weight += spec.weight_offset;
+}
+
+void RowNorm::apply(const float* from, float* to) const {
+  kernels_.normalize({.weight = weight_.data(),
+                      .bias = bias_.empty() ? nullptr : bias_.data(),
+                      .channels = channels(),
+                      .epsilon = epsilon_,
+                      .centered = centered_},
+                     from, to);
+}
+
+std::unique_ptr<Norm> make_norm(Context& context, const Norm::Spec& spec) {
+  return std::make_unique<CpuNorm>(context, spec);
+}
+
+void run(Context& context, const CopyRows& op) {
+  context.for_each_row(op.count, op.to.cols, [&](int i) {
+    const float* from = row_of(op.from, op.from_rows != nullptr ? op.from_rows[i] : i);
+    float* to = row_of(op.to, op.to_rows != nullptr ? op.to_rows[i] : i);
+    if (op.add) {
+      context.kernels().add_scaled(1, from, to, op.to.cols);
+    } else {
+      std::memmove(to, from, op.to.cols * sizeof(float));
+    }
+  });
+}
+
+void run(Context& context, const BlendRows& op) {
+  context.for_each_row(op.to.rows, op.to.cols * op.taps, [&](int64_t i) {
+    for (int64_t tap = i * op.taps; tap < (i + 1) * op.taps; ++tap) {
+      context.kernels().add_scaled(op.weights[tap], row_of(op.from, op.rows[tap]), row_of(op.to, i),
+                                   op.to.cols);
+    }
+  });
+}
+
+void run(Context& context, const CutPatches& op) {
+  float levels[3][256];
+  for (int channel = 0; channel < 3; ++channel) {
+    for (int sample = 0; sample < 256; ++sample) {
+      levels[channel][sample] = (sample / 255.0 - op.mean[channel]) / op.deviation[channel];
+    }
+  }
+  const int side = op.patch_size;
+  const int merge = op.merge_size;
+  const int blocks_across = op.width / (side * merge);
+  const int frame_patches = (op.height / side) * (op.width / side);
+  context.for_each_row(
+      ceil_div(op.frames, op.temporal_size) * frame_patches, op.to.cols, [&](int row) {
+        const int first_frame = row / frame_patches * op.temporal_size;
+        const int block = row % frame_patches / (merge * merge);
+        const int top = (block / blocks_across * merge + row / merge % merge) * side;
+        const int left = (block % blocks_across * merge + row % merge) * side;
+        float* to = row_of(op.to, row);
+        for (int channel = 0; channel < 3; ++channel) {
+          for (int time = 0; time < op.temporal_size; ++time) {
+            const int64_t frame = std::min(first_frame + time, op.frames - 1);
+            for (int y = top; y < top + side; ++y) {
+              const uint8_t* line = op.pixels + ((frame * op.height + y) * op.width + left) * 3;
+              for (int x = 0; x < side; ++x) *to++ = levels[channel][line[3 * x + channel]];
+            }
+          }
+        }
+      });
+}
+
+}  // namespace foveal::cpu
