@@ -51,7 +51,9 @@ void append_repr(std::string& out, Value value) {
   const Nesting nesting;
   std::string_view separator;
   if (value.is_string()) {
+    if (value.is(Type::kMarkup)) out += "Markup(";
     append_string_repr(out, value.as_string());
+    if (value.is(Type::kMarkup)) out += ')';
   } else if (value.is_list_or_tuple()) {
     out += value.is(Type::kList) ? '[' : '(';
     for (const Value item : value.as_items()) {

@@ -1,0 +1,40 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace foveal::cli {
+namespace {
+
+std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
+  std::vector<std::string_view> parts;
+  for (size_t at = 0; (at = text.find(separator)) != std::string_view::npos;) {
+    parts.push_back(text.substr(0, at));
+    text.remove_prefix(at + separator.size());
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+}  // namespace
+
+std::vector<std::string_view> Flag::all_spellings() const { return split(spellings, " "); }
+
+bool Flag::matches(std::string_view spelling) const {
+  return std::ranges::any_of(all_spellings(), [&](std::string_view own) {
+    return own.ends_with('*') ? spelling.starts_with(own.substr(0, own.size() - 1))
+                              : spelling == own;
+  });
+}
+
+bool Flag::is_default(const FlagValue& value) const {
+  if (kind == Kind::kSwitch) return value.is_on() == (fallback == "true");
+  const std::optional<std::string> text = value.optional_text();
+  if (value.words().size() > 1) return false;
+  if (!text || (kind == Kind::kJson && parse_json(*text) == Json::object())) return true;
+  return std::ranges::any_of(split(fallback, " or "), [&](std::string_view equivalent) {
+    return *text == equivalent || parse_json(*text) == parse_json(equivalent);
+  });
+}
+
+}  // namespace foveal::cli

@@ -1,0 +1,96 @@
+#include "cli/help.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "cli/flags.h"
+#include "cli/usage_error.h"
+
+namespace foveal::cli {
+namespace {
+
+using Treatment = Flag::Treatment;
+
+constexpr size_t kColumns = 80;
+
+constexpr std::string_view kServeUsage = R"(Usage: foveal serve MODEL [flags]
+
+Serves MODEL, a folder or a hub id, through an OpenAI-compatible API.
+
+Flags are spelled as for `vllm serve`. Each switch has a --no- twin, and JSON
+can be given key by key, as in --limit-mm-per-prompt.image 4. --help=WORD shows
+one group or flag; --help=all adds vLLM's flags that do nothing or are not built.
+)";
+
+std::string wrapped(std::string_view text, size_t indent) {
+  std::string lines;
+  while (!text.empty()) {
+    const size_t room = kColumns - indent;
+    const size_t size = std::min(text.size(), text.size() > room ? text.rfind(' ', room) : room);
+    lines += fmt::format("{:{}}{}\n", "", indent, text.substr(0, size));
+    text.remove_prefix(std::min(size + 1, text.size()));
+  }
+  return lines;
+}
+
+bool mentions(std::string_view text, std::string_view topic) {
+  const auto plain = [](unsigned char letter) {
+    return letter == '_' ? '-' : std::tolower(letter);
+  };
+  return !std::ranges::search(text, topic, {}, plain, plain).empty();
+}
+
+std::string describe(const Flag& flag) {
+  static constexpr std::string_view kValues[] = {"", " VALUE", " [VALUE]", " VALUE...", " JSON"};
+  return fmt::format("  {}{}{}\n{}", fmt::join(flag.all_spellings(), ", "),
+                     flag.name().starts_with('-') ? kValues[static_cast<int>(flag.kind)] : "",
+                     flag.fallback.empty() ? "" : fmt::format("  (default: {})", flag.fallback),
+                     wrapped(flag.help, 6));
+}
+
+std::string list_names(std::string_view heading, const std::vector<std::string_view>& names) {
+  if (names.empty()) return "";
+  return fmt::format("  {}\n{}", heading, wrapped(fmt::to_string(fmt::join(names, ", ")), 6));
+}
+
+std::string describe(const FlagGroup& group, std::string_view topic) {
+  const bool whole = topic.empty() || topic == "all" || mentions(group.title, topic);
+  std::string text;
+  std::vector<std::string_view> accepted;
+  std::vector<std::string_view> refused;
+  for (const Flag& flag : group.flags) {
+    if (!whole && !mentions(flag.spellings, topic)) continue;
+    if (flag.treatment == Treatment::kHonour) {
+      text += describe(flag);
+    } else if (!topic.empty()) {
+      (flag.treatment == Treatment::kAccept ? accepted : refused).push_back(flag.name());
+    }
+  }
+  text += list_names("Accepted, with no effect:", accepted);
+  text += list_names("Not built yet, so refused unless given their default:", refused);
+  return text.empty() ? "" : fmt::format("\n{}:\n{}", group.title, text);
+}
+
+}  // namespace
+
+std::string program_help() {
+  return R"(foveal serves language and vision-language models through an OpenAI-compatible API.
+
+Usage:
+  foveal serve MODEL [flags]   Serve a folder or a hub id
+  foveal serve --help          List the flags
+  foveal --version             Print the version
+)";
+}
+
+std::string serve_help(std::string_view topic) {
+  std::string text;
+  for (const FlagGroup& group : serve_flags()) text += describe(group, topic);
+  text += describe({"Environment", environment_variables()}, topic);
+  if (text.empty()) throw UsageError("no flag or group matches {}; try --help=all", quote(topic));
+  return std::string(kServeUsage) + text;
+}
+
+}  // namespace foveal::cli

@@ -1,0 +1,137 @@
+#include "cli/setters.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "cli/usage_error.h"
+
+namespace foveal::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLimitForms =
+    R"(counts such as {"image": 4}, {"image": {"count": 4}} or image=4,video=0)";
+
+// The old form, image=4,video=0.
+Json parse_limit_pairs(const FlagValue& value) {
+  Json limits = Json::object();
+  for (std::string_view rest = value.text(); !rest.empty();) {
+    std::string pair(rest.substr(0, rest.find(',')));
+    rest.remove_prefix(std::min(pair.size() + 1, rest.size()));
+    std::erase(pair, ' ');
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) value.reject(kLimitForms);
+    limits[pair.substr(0, equals)] = parse_json(pair.substr(equals + 1));
+  }
+  return limits;
+}
+
+// Beside `count`, an object holds only sizes for vLLM's memory profile.
+int count_in(const Json& limit, const FlagValue& value) {
+  for (const auto& [key, size] : limit.items()) {
+    const bool known = key == "count" || key == "width" || key == "height" || key == "num_frames" ||
+                       key == "length";
+    if (limit.is_object() && !known) value.reject(kLimitForms);
+  }
+  const Json count =
+      limit.is_object() ? limit.value("count", Json(ChatOptions().max_images)) : limit;
+  if (!count.is_number_integer() || count < 0 || count > FlagValue::kMaxInt)
+    value.reject(kLimitForms);
+  return count.get<int>();
+}
+
+}  // namespace
+
+void set_dtype(ServeOptions& options, const FlagValue& value) {
+  static constexpr std::optional<DType> kTypes[] = {std::nullopt,    DType::kBFloat16,
+                                                    DType::kFloat16, DType::kFloat16,
+                                                    DType::kFloat32, DType::kFloat32};
+  options.engine.dtype =
+      kTypes[value.choice({"auto", "bfloat16", "float16", "half", "float32", "float"})];
+}
+
+void set_load_format(ServeOptions& options, const FlagValue& value) {
+  options.engine.dummy_weights = value.choice({"dummy", "auto", "safetensors"}) == 0;
+}
+
+void set_max_model_len(ServeOptions& options, const FlagValue& value) {
+  const std::optional<std::string> text = value.optional_text();
+  if (!text) return;
+  const bool longest = text == "auto" || text == "-1";
+  options.engine.max_model_len =
+      longest ? EngineOptions::kLongestThatFits : static_cast<int>(value.size(1));
+}
+
+void set_chat_template(ServeOptions& options, const FlagValue& value) {
+  const std::optional<std::string> text = value.optional_text();
+  if (!text) return;
+  std::error_code not_a_path;
+  if (fs::exists(*text, not_a_path)) {
+    try {
+      options.engine.chat_template = read_text(*text);
+    } catch (const LoadError& error) {
+      throw UsageError("{}: {}", value.label(), error.what());
+    }
+  } else if (text->find_first_of("{}\n") != std::string::npos) {
+    options.engine.chat_template = text;
+  } else {
+    value.reject("a file that exists, or the text of a template");
+  }
+}
+
+void set_media_limits(ServeOptions& options, const FlagValue& value) {
+  const bool pairs = value.optional_text() && value.text().find('{') == std::string::npos;
+  const Json limits = pairs ? parse_limit_pairs(value) : value.json_object();
+  for (const auto& [kind, limit] : limits.items()) {
+    if (kind != "image" && kind != "video" && kind != "audio") {
+      value.reject("limits for image, video or audio");
+    }
+    const int count = count_in(limit, value);
+    if (kind == "image") options.chat.max_images = count;
+  }
+}
+
+void set_local_media_path(ServeOptions& options, const FlagValue& value) {
+  const std::optional<std::string> text = value.optional_text();
+  if (!text) return;
+  std::error_code error;
+  const fs::path folder = fs::canonical(*text, error);
+  if (error || !fs::is_directory(folder, error)) value.reject("a folder that exists");
+  options.chat.media_access.local_folder = folder;
+}
+
+void set_processor_kwargs(ServeOptions& options, const FlagValue& value) {
+  try {
+    options.engine.mm_processor_kwargs =
+        parse_processor_options(value.json_object(), value.label());
+  } catch (const RequestError& error) {
+    throw UsageError("{}", error.what());
+  }
+}
+
+void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
+  try {
+    options.chat.image_decoding =
+        with_media_io_kwargs(options.chat.image_decoding, value.json_object(), value.label());
+  } catch (const RequestError& error) {
+    throw UsageError("{}", error.what());
+  }
+}
+
+void set_log_level(ServeOptions& options, const FlagValue& value) {
+  using enum log::Level;
+  static constexpr log::Level kLevels[] = {kDebug, kInfo, kWarning, kWarning, kError, kOff};
+  options.log_level =
+      kLevels[value.choice({"debug", "info", "warning", "warn", "error", "critical"})];
+}
+
+void set_uvicorn_log_level(ServeOptions& options, const FlagValue& value) {
+  const bool quiet = value.choice({"trace", "debug", "info", "warning", "error", "critical"}) > 2;
+  if (quiet) options.http.access_log = false;
+}
+
+std::string json_text(const FlagValue& value) { return value.json_object().dump(); }
+
+}  // namespace foveal::cli
