@@ -58,7 +58,7 @@ class Server:
 def serve(
     program: Path, model: Path | str, *flags: object, env: Mapping[str, str] | None = None
 ) -> Iterator[Server]:
-    """Raises StartError if the server does not start, and RuntimeError if it does not end cleanly."""
+    """Raises StartError if the server does not start, and RuntimeError if it ends badly."""
     command = [program, "serve", model, "--host", "127.0.0.1", "--port", 0, *flags]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""In 16 bits, foveal is at most twice as far from float32 transformers as transformers itself is."""
+"""In 16 bits, foveal is at most twice as far from float32 as transformers itself is."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor

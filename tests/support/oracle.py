@@ -111,8 +111,8 @@ class Oracle:
         return self.model(**inputs).logits[0].float().log_softmax(-1)
 
     def error(self, conversation, answer, **processor_kwargs):
-        """The largest error in an answer's logprobs, or in its greedy choices. Its prompt's ids must
-        be the processor's."""
+        """The largest error in an answer's logprobs, or in its greedy choices. Its prompt's ids
+        must be the processor's."""
         inputs = self.inputs(conversation, **processor_kwargs)
         assert answer.prompt == inputs["input_ids"][0].tolist()
         table = self.logprobs(inputs, answer.tokens)
