@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -43,9 +42,11 @@ class Taps {
         total += exact.emplace_back(is_cubic ? cubic(distance) : triangle(distance));
       }
       runs_.push_back({static_cast<size_t>(first), weights_.size(), exact.size()});
-      for (const double weight : exact) {
-        const int size = truncate_after_half(std::abs(weight / total) * (1 << image::kWeightBits));
-        weights_.push_back(weight < 0 ? -size : size);
+      for (size_t i = 0; i < exact.size(); ++i) {
+        const double weight = exact[i] / total;
+        const int size = truncate_after_half(std::abs(weight) * (1 << image::kWeightBits));
+        if (i % 2 == 0) weights_.emplace_back();
+        weights_.back().set(i % 2, weight < 0 ? -size : size);
       }
     }
   }
@@ -53,21 +54,21 @@ class Taps {
   /// Computes the output at `position`, where each position is a line of `bytes` bytes.
   void apply(int position, const uint8_t* lines, size_t bytes, uint8_t* out) const {
     const Run& run = runs_[position];
-    image::mix_lines(lines + run.first_line * bytes, bytes,
-                     std::span(weights_).subspan(run.first_weight, run.count), out);
+    image::mix_lines(lines + run.first_line * bytes, bytes, run.count, &weights_[run.first_pair],
+                     out);
   }
 
  private:
   struct Run {
     size_t first_line;
-    size_t first_weight;
+    size_t first_pair;
     size_t count;
   };
 
   static int truncate_after_half(double value) { return static_cast<int>(std::trunc(value + 0.5)); }
 
   std::vector<Run> runs_;
-  std::vector<int32_t> weights_;
+  std::vector<image::WeightPair> weights_;
 };
 
 Image resize_height(Image image, int height, Resampling resampling) {

@@ -1,6 +1,7 @@
 #include "media/image/resize_kernels.h"
 
 #include <algorithm>
+#include <cstring>
 
 // Wider vectors gain little here, so only AVX2 is built beside the baseline.
 #define HWY_DISABLED_TARGETS ~(HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128)
@@ -18,17 +19,45 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int32_t kHalf = 1 << (kWeightBits - 1);
 constexpr size_t kBlock = 16;
 
-void mix_lines(const uint8_t* lines, size_t bytes, std::span<const int32_t> weights, uint8_t* out) {
-  const hn::ScalableTag<int32_t> d32;
-  const hn::Repartition<int16_t, decltype(d32)> d16;
-  const hn::Repartition<uint8_t, decltype(d32)> d8;
-  const hn::Rebind<uint8_t, decltype(d32)> quarter;
-  const size_t lanes = hn::Lanes(d32);
-  const size_t step = 4 * lanes;
+using D8 = hn::ScalableTag<uint8_t>;
+using D16 = hn::Repartition<int16_t, D8>;
+using D32 = hn::Repartition<int32_t, D8>;
+
+/// The running sums for a quarter of a vector of bytes.
+struct Sum {
+  hn::Vec<D32> high;
+  hn::Vec<D32> low;
+};
+
+HWY_INLINE hn::Vec<D16> broadcast_pair(const int16_t* pair) {
+  int32_t both = 0;
+  std::memcpy(&both, pair, sizeof both);
+  return hn::BitCast(D16(), hn::Set(D32(), both));
+}
+
+/// `pairs` holds each byte of one line beside the same byte of the next.
+HWY_INLINE void add_pairs(hn::Vec<D8> pairs, hn::Vec<D16> high, hn::Vec<D16> low, Sum& first,
+                          Sum& second) {
+  const auto lower = hn::BitCast(D16(), hn::InterleaveLower(D8(), pairs, hn::Zero(D8())));
+  const auto upper = hn::BitCast(D16(), hn::InterleaveUpper(D8(), pairs, hn::Zero(D8())));
+  first.high = hn::Add(first.high, hn::WidenMulPairwiseAdd(D32(), lower, high));
+  first.low = hn::Add(first.low, hn::WidenMulPairwiseAdd(D32(), lower, low));
+  second.high = hn::Add(second.high, hn::WidenMulPairwiseAdd(D32(), upper, high));
+  second.low = hn::Add(second.low, hn::WidenMulPairwiseAdd(D32(), upper, low));
+}
+
+HWY_INLINE hn::Vec<D32> whole_part(const Sum& sum) {
+  return hn::ShiftRight<kWeightBits>(
+      hn::Add(hn::ShiftLeft<WeightPair::kLowBits>(sum.high), sum.low));
+}
+
+void mix_lines(const uint8_t* lines, size_t bytes, size_t count, const WeightPair* weights,
+               uint8_t* out) {
+  const size_t step = hn::Lanes(D8());
   if (bytes < step) {
     for (size_t at = 0; at < bytes; ++at) {
       int32_t sum = kHalf;
-      for (size_t i = 0; i < weights.size(); ++i) sum += lines[i * bytes + at] * weights[i];
+      for (size_t i = 0; i < count; ++i) sum += lines[i * bytes + at] * weights[i / 2].get(i % 2);
       out[at] = std::clamp(sum >> kWeightBits, 0, 255);
     }
     return;
@@ -36,20 +65,21 @@ void mix_lines(const uint8_t* lines, size_t bytes, std::span<const int32_t> weig
   for (size_t next = 0; next < bytes; next += step) {
     // The last step moves back to end with the line, and writes some bytes again.
     const size_t at = std::min(next, bytes - step);
-    auto sum0 = hn::Set(d32, kHalf), sum1 = sum0, sum2 = sum0, sum3 = sum0;
-    for (size_t i = 0; i < weights.size(); ++i) {
+    Sum sum0{hn::Zero(D32()), hn::Set(D32(), kHalf)}, sum1 = sum0, sum2 = sum0, sum3 = sum0;
+    const WeightPair* pair = weights;
+    for (size_t i = 0; i < count; i += 2, ++pair) {
       const uint8_t* line = lines + i * bytes + at;
-      const auto weight = hn::Set(d32, weights[i]);
-      sum0 = hn::MulAdd(hn::PromoteTo(d32, hn::LoadU(quarter, line)), weight, sum0);
-      sum1 = hn::MulAdd(hn::PromoteTo(d32, hn::LoadU(quarter, line + lanes)), weight, sum1);
-      sum2 = hn::MulAdd(hn::PromoteTo(d32, hn::LoadU(quarter, line + 2 * lanes)), weight, sum2);
-      sum3 = hn::MulAdd(hn::PromoteTo(d32, hn::LoadU(quarter, line + 3 * lanes)), weight, sum3);
+      const auto even = hn::LoadU(D8(), line);
+      const auto odd = hn::LoadU(D8(), i + 1 < count ? line + bytes : line);
+      const auto high = broadcast_pair(pair->high);
+      const auto low = broadcast_pair(pair->low);
+      add_pairs(hn::InterleaveLower(D8(), even, odd), high, low, sum0, sum1);
+      add_pairs(hn::InterleaveUpper(D8(), even, odd), high, low, sum2, sum3);
     }
-    const auto low = hn::OrderedDemote2To(d16, hn::ShiftRight<kWeightBits>(sum0),
-                                          hn::ShiftRight<kWeightBits>(sum1));
-    const auto high = hn::OrderedDemote2To(d16, hn::ShiftRight<kWeightBits>(sum2),
-                                           hn::ShiftRight<kWeightBits>(sum3));
-    hn::StoreU(hn::OrderedDemote2To(d8, low, high), d8, out + at);
+    // On every target built, packing works within blocks of 16 bytes, as the interleaving did.
+    const auto lower = hn::ReorderDemote2To(D16(), whole_part(sum0), whole_part(sum1));
+    const auto upper = hn::ReorderDemote2To(D16(), whole_part(sum2), whole_part(sum3));
+    hn::StoreU(hn::ReorderDemote2To(D8(), lower, upper), D8(), out + at);
   }
 }
 
@@ -101,8 +131,9 @@ namespace foveal::image {
 HWY_EXPORT(mix_lines);
 HWY_EXPORT(transpose_bytes);
 
-void mix_lines(const uint8_t* lines, size_t bytes, std::span<const int32_t> weights, uint8_t* out) {
-  HWY_DYNAMIC_DISPATCH(mix_lines)(lines, bytes, weights, out);
+void mix_lines(const uint8_t* lines, size_t bytes, size_t count, const WeightPair* weights,
+               uint8_t* out) {
+  HWY_DYNAMIC_DISPATCH(mix_lines)(lines, bytes, count, weights, out);
 }
 
 void transpose_bytes(const uint8_t* from, size_t from_stride, size_t rows, size_t columns,

@@ -13,8 +13,7 @@ TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
   TIFFOpenOptions* options = TIFFOpenOptionsAlloc();
   if (options == nullptr) throw std::bad_alloc();
   TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, this);
-  TIFFOpenOptionsSetWarningHandlerExtR(
-      options, [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+  TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, this);
   // Many tags can point at the same long array, and each is copied.
   constexpr tmsize_t kWorkingBytes = tmsize_t{1} << 30;
   TIFFOpenOptionsSetMaxCumulatedMemAlloc(options, kWorkingBytes);
@@ -32,6 +31,10 @@ TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
                             options);
   TIFFOpenOptionsFree(options);
   if (tiff_ == nullptr) fail();
+  if (lost_tag_) {
+    TIFFClose(tiff_);
+    throw DecodeError("{}", kCutOff);
+  }
 }
 
 TiffFile::~TiffFile() { TIFFClose(tiff_); }
@@ -43,6 +46,13 @@ void TiffFile::fail() const {
 
 int TiffFile::on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments) {
   std::vsnprintf(owner(handle).error_, sizeof error_, format, arguments);
+  return 1;
+}
+
+/// libtiff only warns of a tag whose value lies past the end of the file, and goes on without it:
+/// with grey in place of a palette, for one.
+int TiffFile::on_warning(TIFF*, void* handle, const char*, const char* format, va_list) {
+  if (std::string_view(format).starts_with("IO error")) owner(handle).lost_tag_ = true;
   return 1;
 }
 

@@ -33,11 +33,13 @@ class TiffFile {
  private:
   static TiffFile& owner(void* handle) { return *static_cast<TiffFile*>(handle); }
   static int on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments);
+  static int on_warning(TIFF*, void* handle, const char*, const char* format, va_list);
   static tmsize_t on_read(thandle_t handle, void* to, tmsize_t size);
   static toff_t on_seek(thandle_t handle, toff_t offset, int whence);
 
   std::string_view bytes_;
   uint64_t position_ = 0;
+  bool lost_tag_ = false;
   char error_[200] = "";
   TIFF* tiff_ = nullptr;
 };
