@@ -48,7 +48,13 @@ void Connection::stop(Clock::time_point deadline) {
 }
 
 void Connection::read() {
-  if (reading_ || !socket_.is_open() || unparsed().size() >= kMaxPipelinedBytes) return;
+  if (reading_ || !socket_.is_open()) return;
+  if (input_ended_) {
+    // A client that has only closed its own side can still take a reply that is ready.
+    if (!reply_ || reply_->progress().stage != Stage::kComplete) close(kClientLeft);
+    return;
+  }
+  if (unparsed().size() >= kMaxPipelinedBytes) return;
   resize_input(read_bytes_);
   reading_ = true;
   socket_.async_read_some(asio::buffer(input_.data() + received_, read_bytes_),
@@ -60,10 +66,10 @@ void Connection::read() {
 void Connection::on_read(const error_code& error, size_t bytes) {
   reading_ = false;
   if (!socket_.is_open()) return;
+  if (error && error != asio::error::eof) return close(kClientLeft);
   if (error) {
-    // A client that has only closed its own side can still take a reply that is ready.
-    if (error == asio::error::eof && reply_ && reply_->progress().stage == Stage::kComplete) return;
-    return close(kClientLeft);
+    input_ended_ = true;
+    return read();
   }
   received_ += bytes;
   if (bytes == read_bytes_) read_bytes_ = std::min(4 * read_bytes_, kMaxReadBytes);

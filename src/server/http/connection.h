@@ -77,6 +77,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t received_ = 0;
   size_t read_bytes_;  // The size of the next read, which grows while reads come back full.
   bool reading_ = false;
+  bool input_ended_ = false;
   bool discarding_ = false;  // No further request will be served.
   Clock::time_point read_deadline_ = kNever;
 

@@ -77,14 +77,14 @@ void try_bind(Address address, BoundPort& bound) {
     fail_to_take(bound.port, errno);
   }
   if (address.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   address.port() = htons(bound.port);
+  // Until it listens, a socket bound with SO_REUSEADDR shares its port with any second server. So
+  // the option waits, unless the closed connections of an earlier run are in the way.
   if (bind(socket.get(), address.get(), address.size) != 0) {
     if (errno == EADDRNOTAVAIL) return;
-    fail_to_take(bound.port, errno);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind(socket.get(), address.get(), address.size) != 0) fail_to_take(bound.port, errno);
   }
-  // Until it listens, a socket with this option would share its port with a second server.
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
   if (getsockname(socket.get(), address.get(), &address.size) != 0) fail_to_take(bound.port, errno);
   bound.port = ntohs(address.port());
   bound.sockets.push_back(std::move(socket));

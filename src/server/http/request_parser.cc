@@ -44,12 +44,7 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
   size_t feed(std::string_view bytes) {
     beast::error_code error;
     const size_t used = put(boost::asio::buffer(bytes.data(), bytes.size()), error);
-    if (error == beast::http::error::need_more) {
-      // Beast bounds the header, but not the lines of a chunked body.
-      if (bytes.size() - used <= kMaxHeaderBytes) return used;
-      error = beast::http::error::header_limit;
-    }
-    if (error) throw explain(error);
+    if (error && error != beast::http::error::need_more) throw explain(error);
     return used;
   }
 
