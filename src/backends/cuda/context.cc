@@ -36,12 +36,7 @@ struct Context::State {
   size_t reserved_bytes = 0;
 };
 
-Context::Context(const CudaOptions& options) {
-  if (options.model_type == DType::kFloat32) {
-    throw LoadError(
-        "float32 is not supported on CUDA; use --dtype bfloat16 or float16, or --device cpu");
-  }
-  state_ = std::make_unique<State>(options);
+Context::Context(const CudaOptions& options) : state_(std::make_unique<State>(options)) {
   if (state_->architecture == 0) {
     throw LoadError(
         "this build has no kernels for the {0} (compute capability {1}.{2}); add {1}{2} to "

@@ -1,0 +1,208 @@
+#include "backends/cuda/cuda_backend.h"
+
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/context.h"
+#include "backends/cuda/cublas_library.h"
+#include "backends/cuda/kernels/epilogue.h"
+#include "backends/cuda/kernels/norm.h"
+#include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/kernels/small_product.h"
+#include "backends/cuda/ops.h"
+#include "base/error.h"
+
+namespace foveal {
+namespace cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Context& context) : context_(context) {}
+
+  void record() override {
+    check(cudaEventRecord(event_.get(), context_.stream()), "recording an event");
+  }
+
+  void wait() override {
+    context_.activate();
+    check(cudaEventSynchronize(event_.get()), "waiting for the GPU");
+  }
+
+ private:
+  const Context& context_;
+  Owned<cudaEvent_t> event_ = create_event();
+};
+
+/// Ends the capture on `stream`. The graph is null if the capture went wrong.
+Owned<cudaGraph_t> end_capture(cudaStream_t stream) {
+  cudaGraph_t graph = nullptr;
+  cudaStreamEndCapture(stream, &graph);
+  return {graph, cudaGraphDestroy};
+}
+
+Owned<cudaGraph_t> record_graph(cudaStream_t stream, const std::function<void()>& enqueue) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "capturing a graph");
+  try {
+    enqueue();
+  } catch (...) {
+    end_capture(stream);
+    throw;
+  }
+  Owned<cudaGraph_t> graph = end_capture(stream);
+  if (!graph) check(cudaGetLastError(), "capturing a graph");
+  return graph;
+}
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(const Context& context, const std::function<void()>& enqueue) : context_(context) {
+    const Owned<cudaGraph_t> graph = record_graph(context.stream(), enqueue);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, graph.get(), 0), "building a graph");
+    executable_.reset(executable);
+    check(cudaGraphUpload(executable, context.stream()), "building a graph");
+  }
+
+  void launch() override {
+    check(cudaGraphLaunch(executable_.get(), context_.stream()), "launching a graph");
+  }
+
+ private:
+  const Context& context_;
+  Owned<cudaGraphExec_t> executable_{nullptr, cudaGraphExecDestroy};
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options)
+      : context_(options),
+        traits_{.name = fmt::format("cuda ({})", context_.properties().name),
+                .model_type = options.model_type,
+                .activation_type = options.model_type,
+                .block_tokens = kBlockTokens,
+                .uses_graphs = true} {
+    prepare_small_product(context_);
+    prepare_epilogue(context_);
+    prepare_norm(context_);
+    prepare_row_ops(context_);
+  }
+
+  const Traits& traits() const override { return traits_; }
+  MemoryInfo memory() const override { return context_.memory(); }
+  Buffer allocate(size_t bytes) override { return context_.allocate(bytes); }
+
+  Buffer allocate_host(size_t bytes) override {
+    context_.activate();
+    return allocate_pinned(bytes);
+  }
+
+  void upload(void* to, const void* from, size_t bytes) override {
+    context_.upload(to, from, bytes);
+  }
+
+  void download(void* to, const void* from, size_t bytes) override {
+    transfer(to, from, bytes, cudaMemcpyDeviceToHost);
+  }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    transfer(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  void fill(void* to, uint8_t byte, size_t bytes) override { context_.fill(to, byte, bytes); }
+
+  std::unique_ptr<Event> make_event() override {
+    context_.activate();
+    return std::make_unique<CudaEvent>(context_);
+  }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
+    return std::make_unique<CudaGraph>(context_, enqueue);
+  }
+
+  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
+    return cuda::make_embedding(context_, loader_, spec);
+  }
+
+  std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
+    return cuda::make_linear(context_, loader_, large_product_, spec);
+  }
+
+  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
+    return cuda::make_norm(context_, loader_, spec);
+  }
+
+  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) override {
+    return cuda::make_attention(context_, spec);
+  }
+
+  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
+    return cuda::make_attention(context_, spec);
+  }
+
+  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
+    return cuda::make_sampler(context_, spec);
+  }
+
+  void finish_loading() override {
+    context_.allocate_scratch();
+    large_product_.warm_up();
+    loader_.finish();
+  }
+
+  void run(const CopyRows& op) override { run_row_op(context_, op); }
+  void run(const BlendRows& op) override { run_row_op(context_, op); }
+  void run(const CutPatches& op) override { run_row_op(context_, op); }
+
+ private:
+  void transfer(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, context_.stream()), "a copy");
+  }
+
+  Context context_;
+  Traits traits_;
+  WeightLoader loader_{context_};
+  LargeProduct large_product_{context_};
+};
+
+std::optional<std::string> why_no_card() {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "no NVIDIA driver is installed";
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    return fmt::format("the NVIDIA driver supports CUDA {}.{} but this build needs {}; update it",
+                       driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  int major = 0;
+  const cudaError_t status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
+  if (status != cudaSuccess) {
+    return fmt::format("CUDA finds no usable GPU ({})", cudaGetErrorString(status));
+  }
+  if (major < 8) {
+    return fmt::format("the GPU has compute capability {}.x, and foveal needs 8.0 (A100) or later",
+                       major);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+}  // namespace cuda
+
+std::optional<std::string> why_no_cuda() {
+  if (auto reason = cuda::why_no_card()) return reason;
+  try {
+    cuda::cublas();
+  } catch (const LoadError& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
+  if (options.model_type == DType::kFloat32) {
+    throw LoadError(
+        "float32 is not supported on CUDA; use --dtype bfloat16 or float16, or --device cpu");
+  }
+  if (const auto reason = why_no_cuda()) throw LoadError("cannot use CUDA: {}", *reason);
+  return std::make_unique<cuda::CudaBackend>(options);
+}
+
+}  // namespace foveal

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/linear.h"
+
+namespace foveal::cuda {
+
+__device__ inline float activated(Activation activation, float x) {
+  if (activation == Activation::kNone) return x;
+  if (activation == Activation::kGeluExact) return 0.5f * x * erfcf(-0.70710678f * x);
+  // Both others are x × sigmoid(y), since 1 + tanh(u) = 2 sigmoid(2u).
+  const float y = activation == Activation::kSilu ? x : x * (1.59576912f + 0.07135481f * x * x);
+  return __fdividef(x, 1 + __expf(-y));
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,69 @@
+#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/kernels/activation.cuh"
+#include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/epilogue.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Params {
+  Epilogue epilogue;
+  Matrix sums;
+  Matrix out;
+};
+
+// A thread makes one pack of the output. The rows that the product wrote last are the likeliest to
+// be in the cache, so they go first.
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) epilogue_kernel(const Params p) {
+  let_next_start();
+  wait_for_inputs();
+  const int row = gridDim.y - 1 - blockIdx.y;
+  const int pack = blockIdx.x * kThreads + threadIdx.x;
+  const int packs = p.out.cols / kWidth;
+  if (pack >= packs) return;
+
+  const Epilogue& epilogue = p.epilogue;
+  const auto* sums = packs_of<T, kWidth>(p.sums, row);
+  const Pack<T, kWidth> gates = sums[pack];
+  const Pack<T, kWidth> ups = sums[epilogue.gated ? packs + pack : pack];
+  const auto biased = [&](float sum, int col) {
+    return epilogue.bias.data ? sum + load(epilogue.bias, 0, col) : sum;
+  };
+  Pack<T, kWidth> result;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) {
+    const int col = pack * kWidth + i;
+    const float value = activated(epilogue.activation, biased(gates[i], col));
+    result.set(i, epilogue.gated ? value * biased(ups[i], p.out.cols + col) : value);
+  }
+  packs_of<T, kWidth>(p.out, row)[pack] = result;
+}
+
+template <int kWidth>
+auto kernel_for(DType dtype) {
+  if (dtype == DType::kFloat32) return epilogue_kernel<float, kWidth>;
+  if (dtype == DType::kFloat16) return epilogue_kernel<half, kWidth>;
+  return epilogue_kernel<nv_bfloat16, kWidth>;
+}
+
+}  // namespace
+
+void prepare_epilogue(Context& context) {
+  for (const DType dtype : {context.dtype(), DType::kFloat32}) {
+    context.prepare(kernel_for<1>(dtype));
+    context.prepare(kernel_for<kPackWidth>(dtype));
+  }
+}
+
+void apply_epilogue(const Context& context, const Epilogue& epilogue, Matrix sums, Matrix out) {
+  const bool packed = holds_packs(sums) && holds_packs(out);
+  const int packs = packed ? out.cols / kPackWidth : out.cols;
+  context.launch(packed ? kernel_for<kPackWidth>(out.dtype) : kernel_for<1>(out.dtype),
+                 {.grid = dim3(ceil_div(packs, kThreads), out.rows), .block = kThreads},
+                 Params{epilogue, sums, out});
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,132 @@
+// A block normalizes one row. Each thread keeps its first kHeld packs in registers, which covers
+// the rows of real models; it reads any further ones from memory again in each pass.
+
+#include <algorithm>
+
+#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/norm.h"
+#include "backends/cuda/kernels/reduce.cuh"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kMaxThreads = 512;
+constexpr int kHeld = 2;
+
+/// What a thread knows of one pack of its row.
+template <class T, class In, int kWidth>
+struct Slot {
+  Pack<In, kWidth> in;
+  Pack<T, kWidth> branch;
+  Pack<T, kWidth> weight;
+  Pack<T, kWidth> bias;
+
+  __device__ void load_parameters(const NormCall& p, int pack) {
+    weight = packs_of<T, kWidth>(p.weight, 0)[pack];
+    if (p.bias.data) bias = packs_of<T, kWidth>(p.bias, 0)[pack];
+  }
+
+  __device__ void load_row(const NormCall& p, int pack, bool with_branch) {
+    in = packs_of<In, kWidth>(p.in, blockIdx.x)[pack];
+    if (with_branch) branch = packs_of<T, kWidth>(p.branch, blockIdx.x)[pack];
+  }
+
+  __device__ void add_branch(const NormCall& p, int pack) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) in.set(i, in[i] + branch[i]);
+    packs_of<In, kWidth>(p.in, blockIdx.x)[pack] = in;
+  }
+
+  __device__ void write(const NormCall& p, int pack, float mean, float scale) const {
+    Pack<T, kWidth> out;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const float scaled = (in[i] - mean) * scale * (weight[i] + p.weight_offset);
+      out.set(i, p.bias.data ? scaled + bias[i] : scaled);
+    }
+    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = out;
+  }
+};
+
+template <class T, class In, int kWidth>
+__global__ void __launch_bounds__(kMaxThreads, 2) norm_kernel(const NormCall p) {
+  using Packs = Slot<T, In, kWidth>;
+  const int packs = p.in.cols / kWidth;
+  const bool adds = sizeof(In) == sizeof(float) && p.branch.data;
+  Packs held[kHeld];
+  const auto for_held = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const int pack = i * blockDim.x + threadIdx.x;
+      if (pack < packs) visit(held[i], pack);
+    }
+  };
+  const auto for_rest = [&](bool with_branch, auto visit) {
+#pragma unroll 1
+    for (int pack = kHeld * blockDim.x + threadIdx.x; pack < packs; pack += blockDim.x) {
+      Packs slot;
+      slot.load_row(p, pack, with_branch);
+      visit(slot, pack);
+    }
+  };
+  const auto average = [&](auto term) {
+    float sum = 0;
+    const auto add = [&](const Packs& slot, int) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) sum += term(slot.in[i]);
+    };
+    for_held(add);
+    for_rest(false, add);
+    return block_reduce(sum, Sum{}) / p.in.cols;
+  };
+
+  let_next_start();
+  for_held([&](Packs& slot, int pack) { slot.load_parameters(p, pack); });
+  wait_for_inputs();
+  for_held([&](Packs& slot, int pack) { slot.load_row(p, pack, adds); });
+  if (adds) {
+    const auto add_branch = [&](Packs& slot, int pack) { slot.add_branch(p, pack); };
+    for_held(add_branch);
+    for_rest(true, add_branch);
+  }
+  const float mean = p.kind == Norm::Kind::kLayer ? average([](float x) { return x; }) : 0;
+  const float variance = average([&](float x) { return (x - mean) * (x - mean); });
+  const float scale = rsqrtf(variance + p.epsilon);
+  for_held([&](Packs& slot, int pack) { slot.write(p, pack, mean, scale); });
+  for_rest(false, [&](Packs& slot, int pack) {
+    slot.load_parameters(p, pack);
+    slot.write(p, pack, mean, scale);
+  });
+}
+
+template <class T>
+auto kernel_for(bool float_in, bool packed) {
+  if (float_in) return packed ? norm_kernel<T, float, kPackWidth> : norm_kernel<T, float, 1>;
+  return packed ? norm_kernel<T, T, kPackWidth> : norm_kernel<T, T, 1>;
+}
+
+auto kernel_for(DType dtype, bool float_in, bool packed) {
+  return dtype == DType::kFloat16 ? kernel_for<half>(float_in, packed)
+                                  : kernel_for<nv_bfloat16>(float_in, packed);
+}
+
+}  // namespace
+
+void prepare_norm(Context& context) {
+  for (const bool float_in : {false, true}) {
+    for (const bool packed : {false, true}) {
+      context.prepare(kernel_for(context.dtype(), float_in, packed));
+    }
+  }
+}
+
+void run_norm(const Context& context, const NormCall& call) {
+  const bool packed = holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
+  const int packs = packed ? call.in.cols / kPackWidth : call.in.cols;
+  const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
+  context.launch(kernel_for(context.dtype(), call.in.dtype == DType::kFloat32, packed),
+                 {.grid = dim3(call.in.rows), .block = dim3(threads)}, call);
+}
+
+}  // namespace foveal::cuda

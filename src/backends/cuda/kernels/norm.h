@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/cuda/context.h"
+#include "ops/norm.h"
+
+namespace foveal::cuda {
+
+/// One call of a Norm. The weight and the bias must not have been written by work that is still
+/// enqueued.
+struct NormCall {
+  Norm::Kind kind = Norm::Kind::kRms;
+  Matrix weight;
+  Matrix bias;  // May have no data.
+  float epsilon = 0;
+  float weight_offset = 0;
+  Matrix in;
+  Matrix branch;  // If it has data, it is first added to `in`, which is float32.
+  Matrix out;
+};
+
+void prepare_norm(Context& context);
+void run_norm(const Context& context, const NormCall& call);
+
+}  // namespace foveal::cuda

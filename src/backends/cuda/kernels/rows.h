@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/context.h"
+#include "ops/rows.h"
+#include "ops/weight.h"
+
+// The ops that make each element of their output by itself.
+
+namespace foveal::cuda {
+
+/// One call of an Embedding.
+struct LookUpRows {
+  Matrix table;
+  TokenId first_id = 0;
+  float scale = 1;
+  const TokenId* ids = nullptr;
+  const TokenId* latest = nullptr;
+  Matrix to;
+};
+
+/// One part of a Weight of random values.
+struct DrawRows {
+  RandomValues values;
+  int64_t first = 0;
+  int64_t stride = 0;
+  Matrix to;
+};
+
+void prepare_row_ops(Context& context);
+
+void run_row_op(const Context& context, const CopyRows& op);
+void run_row_op(const Context& context, const BlendRows& op);
+void run_row_op(const Context& context, const CutPatches& op);
+void run_row_op(const Context& context, const LookUpRows& op);
+void run_row_op(const Context& context, const DrawRows& op);
+
+}  // namespace foveal::cuda

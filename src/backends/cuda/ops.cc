@@ -1,0 +1,166 @@
+#include "backends/cuda/ops.h"
+
+#include <utility>
+#include <vector>
+
+#include "backends/cuda/kernels/norm.h"
+#include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/kernels/sampling.h"
+#include "backends/cuda/kernels/small_product.h"
+#include "base/error.h"
+
+namespace foveal::cuda {
+namespace {
+
+class CudaLinear final : public Linear {
+ public:
+  CudaLinear(const Context& context, LargeProduct& large, LinearLayer layer)
+      : context_(context), large_(large), layer_(std::move(layer)) {
+    large_.expect(layer_);
+  }
+
+  const DeviceWeight& weight() const { return layer_.weight; }
+
+  void run(Matrix in, Matrix out) const override {
+    if (in.rows == 0) return;
+    FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
+    FOVEAL_CHECK(in.cols == layer_.weight.matrix.cols && out.cols == layer_.outputs());
+    FOVEAL_CHECK(in.dtype == context_.dtype());
+    if (suits_small_product(in)) {
+      run_small_product(context_, layer_.weight.matrix, layer_.epilogue(), in, out);
+    } else {
+      large_.run(layer_, in, out);
+    }
+  }
+
+ private:
+  const Context& context_;
+  LargeProduct& large_;
+  LinearLayer layer_;
+};
+
+class CudaEmbedding final : public Embedding {
+ public:
+  CudaEmbedding(const Context& context, DeviceWeight table, const Spec& spec)
+      : context_(context), table_(std::move(table)), first_id_(spec.first_id), scale_(spec.scale) {}
+
+  void run(const TokenId* ids, const TokenId* latest, Matrix out) const override {
+    FOVEAL_CHECK(out.cols == table_.matrix.cols);
+    run_row_op(context_, LookUpRows{table_.matrix, first_id_, scale_, ids, latest, out});
+  }
+
+ private:
+  const Context& context_;
+  DeviceWeight table_;
+  TokenId first_id_;
+  float scale_;
+};
+
+class CudaNorm final : public Norm {
+ public:
+  CudaNorm(const Context& context, WeightLoader& loader, const Spec& spec)
+      : context_(context),
+        weight_(loader.load(spec.weight)),
+        bias_(loader.load(spec.bias)),
+        parameters_{spec.kind, weight_.matrix, bias_.matrix, spec.epsilon, spec.weight_offset} {}
+
+  void run(Matrix in, Matrix out) const override { add_and_run(in, {}, out); }
+
+  void add_and_run(Matrix stream, Matrix branch, Matrix out) const override {
+    FOVEAL_CHECK(stream.cols == weight_.matrix.cols && stream.cols == out.cols);
+    FOVEAL_CHECK(stream.rows == out.rows && out.dtype == context_.dtype());
+    NormCall call = parameters_;
+    call.in = stream;
+    call.branch = branch;
+    call.out = out;
+    run_norm(context_, call);
+  }
+
+ private:
+  const Context& context_;
+  DeviceWeight weight_;
+  DeviceWeight bias_;
+  NormCall parameters_;
+};
+
+class CudaSampler final : public Sampler {
+ public:
+  CudaSampler(Context& context, const Spec& spec)
+      : context_(context),
+        spec_(spec),
+        latest_(zeros(sizeof(TokenId) * spec.state_rows)),
+        appearances_(zeros(sizeof(Appearances) * spec.state_rows * spec.vocabulary)),
+        state_{reinterpret_cast<TokenId*>(latest_.get()),
+               reinterpret_cast<Appearances*>(appearances_.get())} {
+    prepare_sampling(context, spec);
+  }
+
+  const TokenId* latest_tokens() const override { return state_.latest; }
+
+  void start_row(int state_row, std::span<const TokenId> prompt,
+                 std::span<const TokenId> output) override {
+    FOVEAL_CHECK(state_row >= 0 && state_row < spec_.state_rows);
+    std::vector<Appearances> row(spec_.vocabulary);
+    const auto known = [&](TokenId token) { return token >= 0 && token < spec_.vocabulary; };
+    for (const TokenId token : output) {
+      if (known(token) && row[token] < kMaxOutputCount) ++row[token];
+    }
+    for (const TokenId token : prompt) {
+      if (known(token)) row[token] |= kInPrompt;
+    }
+    context_.upload(state_.appearances + state_row * row.size(), row.data(),
+                    sizeof(Appearances) * row.size());
+  }
+
+  void run(const Call& call) override {
+    if (call.logits.rows == 0) return;
+    FOVEAL_CHECK(call.logits.rows <= spec_.max_rows && call.logits.cols == spec_.vocabulary);
+    FOVEAL_CHECK(call.logits.dtype == DType::kFloat32);
+    run_sampling(context_, state_, call);
+  }
+
+ private:
+  Buffer zeros(size_t bytes) const {
+    Buffer buffer = context_.allocate(bytes);
+    context_.fill(buffer.get(), 0, bytes);
+    return buffer;
+  }
+
+  Context& context_;
+  Spec spec_;
+  Buffer latest_;
+  Buffer appearances_;
+  SamplerState state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeProduct& large,
+                                    const Linear::Spec& spec) {
+  FOVEAL_CHECK(spec.weight.size() > 0 && (!spec.gated || spec.weight.rows() % 2 == 0));
+  FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
+  LinearLayer layer{loader.load(spec.weight), loader.load(spec.bias), spec.activation, spec.gated,
+                    spec.max_rows};
+  if (layer.bias.memory) {
+    layer.bias.matrix = layer.bias.matrix.joined_rows(layer.bias.matrix.rows);
+  }
+  return std::make_unique<CudaLinear>(context, large, std::move(layer));
+}
+
+std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,
+                                          const Embedding::Spec& spec) {
+  return std::make_unique<CudaEmbedding>(
+      context,
+      spec.tied ? dynamic_cast<const CudaLinear&>(*spec.tied).weight() : loader.load(spec.table),
+      spec);
+}
+
+std::unique_ptr<Norm> make_norm(Context& context, WeightLoader& loader, const Norm::Spec& spec) {
+  return std::make_unique<CudaNorm>(context, loader, spec);
+}
+
+std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spec) {
+  return std::make_unique<CudaSampler>(context, spec);
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/context.h"
+#include "backends/cuda/large_product.h"
+#include "backends/cuda/weight_loader.h"
+
+// The ops that own weights or state, apart from attention. Each checks its arguments and chooses
+// a kernel.
+
+namespace foveal::cuda {
+
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeProduct& large,
+                                    const Linear::Spec& spec);
+std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,
+                                          const Embedding::Spec& spec);
+std::unique_ptr<Norm> make_norm(Context& context, WeightLoader& loader, const Norm::Spec& spec);
+std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spec);
+
+}  // namespace foveal::cuda
