@@ -12,7 +12,8 @@ class TextStream {
  public:
   TextStream(const Tokenizer& tokenizer, bool skip_special_tokens);
 
-  /// The text that `id` completes; perhaps none.
+  /// The text that `id` completes; perhaps none. A run of fallback bytes comes out when it ends,
+  /// since one bad byte turns all of it into U+FFFD.
   std::string push(TokenId id);
 
   /// What is left at the end: an unfinished character becomes U+FFFD.
@@ -22,6 +23,7 @@ class TextStream {
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;
   std::string pending_;
+  bool in_fallback_run_ = false;
 };
 
 /// `bytes` with each maximal invalid sequence replaced by U+FFFD.

@@ -39,6 +39,9 @@ class Tokenizer {
   std::string_view bytes(TokenId id) const;
   bool is_special(TokenId id) const;
 
+  /// Whether a token is one of those, such as `<0xE2>`, that spell out an unknown character.
+  bool is_fallback_byte(TokenId id) const;
+
   /// The `eos_token` of `tokenizer_config.json`.
   std::optional<TokenId> end_token() const;
 
