@@ -1,0 +1,91 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "net/url.h"
+
+// A blocking HTTP client. It honours the proxy variables, and trusts the certificates that
+// SSL_CERT_FILE, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and SSL_CERT_DIR name, or else the system's.
+
+namespace foveal::http {
+
+/// A transfer that did not end in a response. The message holds no credentials.
+class Failure : public Error {
+ public:
+  enum class Kind {
+    kTransient,  // A time-out or a lost connection, which another try may get past.
+    kLasting,
+    kForbidden,  // A link-local address, or a redirect to another protocol.
+    kTooLarge,
+    kCancelled,
+  };
+
+  Failure(Kind kind, std::string_view message) : Error("{}", message), kind_(kind) {}
+
+  Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+struct Response {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // Names are in lower case.
+  std::string body;                            // Kept only if `ok`, and if nothing else took it.
+
+  bool ok() const { return status / 100 == 2; }
+  bool is_redirect() const { return status / 100 == 3 && headers.contains("location"); }
+
+  /// Empty if absent.
+  std::string header(const std::string& name) const;
+  std::optional<uint64_t> number(const std::string& name) const;
+};
+
+/// What a callback throws ends the transfer and reaches the caller of `fetch`.
+struct Request {
+  Url url;
+  bool head_only = false;
+  std::optional<std::string> bearer_token;  // Sent to the origin of `url` and nowhere else.
+  uint64_t first_byte = 0;                  // Above 0, asks for a range.
+  uint64_t max_bytes = UINT64_MAX;
+  std::chrono::milliseconds timeout{0};    // For everything, redirects included; 0 is none.
+  std::chrono::seconds stall_timeout{30};  // For connecting, and for each silence.
+  bool refuse_link_local = false;
+
+  /// Asked before each redirect; on false, the redirect is the response. Unset follows all.
+  std::function<bool(const Response& redirect, const Url& target)> should_follow;
+
+  /// Takes the body of an `ok` response, a piece at a time.
+  std::function<void(const Response&, std::string_view)> on_body;
+
+  /// Asked at least 20 times a second.
+  std::function<bool()> cancelled;
+};
+
+/// The response, whatever its status. Throws Failure if there is none.
+Response fetch(const Request& request);
+
+/// Waits before another try, twice as long after each failure. Throws Failure if cancelled.
+void back_off(int failures, const std::function<bool()>& cancelled);
+
+/// The result of `attempt`, which gets up to `tries` tries while it fails transiently.
+template <class Attempt>
+auto with_tries(int tries, const std::function<bool()>& cancelled, const Attempt& attempt) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return attempt();
+    } catch (const Failure& failure) {
+      if (failure.kind() != Failure::Kind::kTransient || failures >= tries) throw;
+    }
+    back_off(failures, cancelled);
+  }
+}
+
+}  // namespace foveal::http
