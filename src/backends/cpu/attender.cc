@@ -47,7 +47,8 @@ class Attender::Task {
         group_(spec_.heads.query / spec_.heads.key_value),
         first_row_(rows.first),
         rows_(rows.end - rows.first),
-        width_(attender.value_panels_ * kPanel) {}
+        width_(attender.value_panels_ * kPanel),
+        end_(visible_to(rows_ - 1).end) {}
 
   void run() {
     const int size = spec_.heads.size;
@@ -58,9 +59,8 @@ class Attender::Task {
     std::fill_n(workspace_.softmaxes, rows_, RunningSoftmax());
     std::memset(workspace_.outputs, 0, rows_ * width_ * sizeof(float));
 
-    const int end = visible_to(rows_ - 1).end;
-    for (int first = visible_to(0).first; first < end;) {
-      const Range keys{first, std::min(end, round_up(first + 1, kTileKeys))};
+    for (int first = visible_to(0).first; first < end_;) {
+      const Range keys{first, std::min(end_, round_up(first + 1, kTileKeys))};
       score(keys);
       for (int row = 0; row < rows_; ++row) weigh(row, keys);
       add_values(keys);
@@ -87,35 +87,49 @@ class Attender::Task {
             run_.last_visible[token] + 1};
   }
 
+  const std::byte* keys_at(int index) const { return attender_.keys_of(run_.pages, index, head_); }
+  const std::byte* values_at(int index) const {
+    return attender_.values_of(run_.pages, index, head_);
+  }
+
+  /// `product` on a page as it is stored. The processor cannot guess where the next one lies.
+  Product streamed(Product product, const std::byte* page, const std::byte* next) const {
+    product.right = page;
+    product.right_type = spec_.cache_type;
+    product.prefetch_bytes = next - page;
+    return product;
+  }
+
   /// Column 0 of the scores is for this index.
   static int page_start(Range keys) { return keys.first / kBlockTokens * kBlockTokens; }
 
   /// Scores whole pages; `weigh` hides the slots that may hold anything.
   void score(Range keys) {
     const int size = spec_.heads.size;
-    Product product{.left = workspace_.queries,
-                    .left_stride = size,
-                    .right = workspace_.panels,
-                    .panel_stride = size * kPanel,
-                    .sums = workspace_.scores,
-                    .sums_stride = kTileKeys,
-                    .rows = rows_,
-                    .depth = size};
-    for (int index = page_start(keys); index < keys.end; index += kBlockTokens) {
-      const std::byte* page = attender_.keys_of(run_.pages, index, head_);
-      const int column = index - page_start(keys);
-      if (rows_ <= kStreamedRows) {
-        product.right = page;
-        product.right_type = spec_.cache_type;
-        product.sums = workspace_.scores + column;
-        product.panels = 1;
-        kernels_.multiply(product);
-      } else {
-        kernels_.widen(page, spec_.cache_type, workspace_.panels + column * size, size * kPanel);
-        ++product.panels;
+    const int start = page_start(keys);
+    const Product tile{.left = workspace_.queries,
+                       .left_stride = size,
+                       .right = workspace_.panels,
+                       .panel_stride = size * kPanel,
+                       .sums = workspace_.scores,
+                       .sums_stride = kTileKeys,
+                       .rows = rows_,
+                       .panels = ceil_div(keys.end - start, kPanel),
+                       .depth = size};
+    for (int index = start; index < keys.end; index += kBlockTokens) {
+      const std::byte* stored = keys_at(index);
+      if (rows_ > kStreamedRows) {
+        kernels_.widen(stored, spec_.cache_type, workspace_.panels + (index - start) * size,
+                       size * kPanel);
+        continue;
       }
+      const int next = index + kBlockTokens;
+      Product page = streamed(tile, stored, next < keys.end ? keys_at(next) : values_at(start));
+      page.sums += index - start;
+      page.panels = 1;
+      kernels_.multiply(page);
     }
-    if (rows_ > kStreamedRows) kernels_.multiply(product);
+    if (rows_ > kStreamedRows) kernels_.multiply(tile);
   }
 
   void weigh(int row, Range keys) {
@@ -145,26 +159,24 @@ class Attender::Task {
                        .depth = keys.end - keys.first,
                        .accumulate = true};
     const size_t slot_bytes = kPanel * attender_.element_bytes_;
-    for (int index = keys.first; index < keys.end; index = round_up(index + 1, kBlockTokens)) {
-      const int slot = index % kBlockTokens;
-      const int count = std::min(kBlockTokens - slot, keys.end - index);
+    for (int index = keys.first, next = 0; index < keys.end; index = next) {
+      next = std::min(round_up(index + 1, kBlockTokens), keys.end);
       const int step = index - keys.first;
-      const std::byte* values = attender_.values_of(run_.pages, index, head_) + slot * slot_bytes;
-      if (rows_ <= kStreamedRows) {
-        Product page = tile;
-        page.left += step;
-        page.right = values;
-        page.right_type = spec_.cache_type;
-        page.panel_stride = kBlockTokens * kPanel;
-        page.depth = count;
-        kernels_.multiply(page);
+      const std::byte* stored = values_at(index) + index % kBlockTokens * slot_bytes;
+      if (rows_ > kStreamedRows) {
+        for (int panel = 0; panel < tile.panels; ++panel) {
+          kernels_.widen(stored + panel * kBlockTokens * slot_bytes, spec_.cache_type,
+                         workspace_.panels + panel * tile.panel_stride + step * kPanel,
+                         (next - index) * kPanel);
+        }
         continue;
       }
-      for (int panel = 0; panel < tile.panels; ++panel) {
-        kernels_.widen(values + panel * kBlockTokens * slot_bytes, spec_.cache_type,
-                       workspace_.panels + panel * tile.panel_stride + step * kPanel,
-                       count * kPanel);
-      }
+      Product page = streamed(
+          tile, stored, next < keys.end ? values_at(next) : keys_at(std::min(next, end_ - 1)));
+      page.left += step;
+      page.panel_stride = kBlockTokens * kPanel;
+      page.depth = next - index;
+      kernels_.multiply(page);
     }
     if (rows_ > kStreamedRows) kernels_.multiply(tile);
   }
@@ -179,6 +191,7 @@ class Attender::Task {
   int first_row_;
   int rows_;
   int width_;  // Of a row of outputs.
+  int end_;    // Of the keys that any row sees.
 };
 
 Attender::Attender(Context& context, const Spec& spec)

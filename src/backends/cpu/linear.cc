@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kStreamedRows = 32;  // Up to here, widening the weights costs more than it saves.
 constexpr int kStreamedPanels = 4;
+constexpr int kPrefetchBytes = 1024;
 constexpr int kBlockRows = 256;
 constexpr int kBlockPanels = 8;
 constexpr int kBlockDepth = 256;
@@ -80,7 +81,8 @@ class CpuLinear final : public Linear {
                             .sums_stride = block.panels * kPanel,
                             .rows = std::min(block.rows, in.rows - first_row),
                             .panels = std::min(block.panels, weight_.panels() - first_panel),
-                            .depth = weight_.depth()};
+                            .depth = weight_.depth(),
+                            .prefetch_bytes = kPrefetchBytes};
       if (product.rows <= kStreamedRows) {
         context_.kernels().multiply(product);
       } else {

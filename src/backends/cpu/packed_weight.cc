@@ -11,6 +11,12 @@ namespace {
 /// A task fills about one huge page, so that threads do not wait on each other's page faults.
 constexpr size_t kTaskBytes = size_t{2} << 20;
 
+/// A type that `weight` can be read as without loss, and if possible without conversion.
+DType natural_type(const Weight& weight) {
+  const auto* stored = std::get_if<StoredValues>(&weight.parts().front().values);
+  return stored != nullptr && weight.parts().size() == 1 ? stored->dtype : DType::kFloat32;
+}
+
 }  // namespace
 
 PackedWeight::PackedWeight(Context& context, const Weight& weight, bool gated)
@@ -18,19 +24,30 @@ PackedWeight::PackedWeight(Context& context, const Weight& weight, bool gated)
       halves_(gated ? 2 : 1),
       outputs_(weight.rows() / halves_),
       depth_(weight.cols()) {
-  const size_t row_bytes = depth_ * size_of(dtype_);
-  const size_t panel_bytes = kPanel * row_bytes;
+  const size_t panel_bytes = kPanel * size_of(dtype_) * depth_;
   memory_ = allocate_host_memory(panels() * panel_bytes);
-  context.reserve_thread_scratch(panel_bytes);
+  context.reserve_thread_scratch(2 * sizeof(float) * kPanel * depth_);
   const int run = std::min<int>(ceil_div(kTaskBytes, panel_bytes),
                                 ceil_div(panels(), context.pool().threads()));
   context.for_each_run(panels(), run, [&](int panel, int thread) {
-    auto* staged = context.thread_scratch<std::byte>(thread);
     const Rows rows = rows_of(panel);
-    weight.row_range(rows.first, rows.count).read(dtype_, staged);
-    std::memset(staged + rows.count * row_bytes, 0, (kPanel - rows.count) * row_bytes);
-    context.kernels().transpose(staged, dtype_, depth_, at(panel));
+    pack(context.kernels(), weight.row_range(rows.first, rows.count),
+         context.thread_scratch<float>(thread), at(panel));
   });
+}
+
+void PackedWeight::pack(const Kernels& kernels, const Weight& rows, float* scratch,
+                        std::byte* panel) const {
+  const int size = kPanel * depth_;
+  const DType type = natural_type(rows);
+  auto* staged = reinterpret_cast<std::byte*>(scratch + size);
+  rows.read(type, staged);
+  std::memset(staged + rows.size() * size_of(type), 0, (size - rows.size()) * size_of(type));
+  if (type != dtype_) {
+    kernels.widen(staged, type, scratch, size);
+    kernels.narrow(scratch, staged, dtype_, size);
+  }
+  kernels.transpose(staged, dtype_, depth_, panel);
 }
 
 PackedWeight::Rows PackedWeight::rows_of(int panel) const {

@@ -39,6 +39,7 @@ class PackedWeight {
   };
 
   Rows rows_of(int panel) const;
+  void pack(const Kernels& kernels, const Weight& rows, float* scratch, std::byte* panel) const;
 
   DType dtype_;
   int halves_;

@@ -3,20 +3,83 @@
 
 constexpr int kPanelVectors = kPanel / kLanes;
 
-/// The registers that hold sums, and the rows of a full tile.
-constexpr int kTileVectors = kLanes == 16 ? 16 : kLanes == 8 ? 12 : HWY_ARCH_X86 ? 8 : 20;
-constexpr int kTileRows = std::min(8, kTileVectors / kPanelVectors);
+constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 
-/// A tile of fewer rows takes more panels, to have enough independent sums and memory streams.
+/// The rows of a full tile.
+constexpr int kTileRows = kLanes == 16 ? 8 : kLanes == 8 ? 6 : kRegisters == 32 ? 5 : 2;
+
+/// A tile of fewer rows takes more panels, to have enough independent sums and memory streams. Its
+/// sums, its shorter side and three temporaries must fit in registers.
 constexpr int panels_beside(int rows) {
-  return std::bit_floor<unsigned>(std::min(4, kTileVectors / (rows * kPanelVectors)));
+  for (const int panels : {4, 2}) {
+    const int vectors = panels * kPanelVectors;
+    if (rows * vectors + std::min(rows, vectors) + 3 <= kRegisters) return panels;
+  }
+  return 1;
 }
 
-constexpr int kPrefetchBytes = 1024;
+/// Two neighbouring bfloat16 values widen by one shift and one mask, which is cheaper than keeping
+/// them in order. Each two vectors of sums then hold the even and the odd columns.
+template <class T>
+constexpr bool kSplitsColumns = hwy::IsSame<T, hwy::bfloat16_t>() && kPanelVectors > 1;
+
+/// Vector `v` of one row of a panel.
+template <class T>
+HWY_INLINE Vector load_columns(const T* row, int v) {
+  if constexpr (kSplitsColumns<T>) {
+    const hn::RebindToUnsigned<Floats> words;
+    const auto pairs =
+        hn::BitCast(words, hn::LoadU(hn::Repartition<T, Floats>(), row + v / 2 * 2 * kLanes));
+    return hn::BitCast(kFloats, v % 2 == 0 ? hn::ShiftLeft<16>(pairs)
+                                           : hn::And(pairs, hn::Set(words, 0xffff0000)));
+  } else {
+    return load(row + v * kLanes);
+  }
+}
+
+template <class T, int kVectors>
+HWY_INLINE void load_sums(const float* from, Vector (&sums)[kVectors]) {
+  HWY_UNROLL(16)
+  for (int v = 0; v < kVectors; ++v) {
+    if constexpr (kSplitsColumns<T>) {
+      if (v % 2 == 1) hn::LoadInterleaved2(kFloats, from + (v - 1) * kLanes, sums[v - 1], sums[v]);
+    } else {
+      sums[v] = load(from + v * kLanes);
+    }
+  }
+}
+
+template <class T, int kVectors>
+HWY_INLINE void store_sums(const Vector (&sums)[kVectors], float* to) {
+  HWY_UNROLL(16)
+  for (int v = 0; v < kVectors; ++v) {
+    if constexpr (kSplitsColumns<T>) {
+      if (v % 2 == 1) hn::StoreInterleaved2(sums[v - 1], sums[v], kFloats, to + (v - 1) * kLanes);
+    } else {
+      store(sums[v], to + v * kLanes);
+    }
+  }
+}
+
+/// Adds one step of the depth to a tile. The order keeps the shorter side in registers.
+template <class T, int kRows, int kVectors>
+HWY_INLINE void add_step(const float* left, int64_t left_stride, const T* right,
+                         int64_t panel_stride, Vector (&tile)[kRows][kVectors]) {
+  constexpr bool kByRow = kRows > kVectors;
+  HWY_UNROLL(32)
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int row = kByRow ? i / kVectors : i % kRows;
+    const int v = kByRow ? i % kVectors : i / kRows;
+    const Vector columns =
+        load_columns(right + v / kPanelVectors * panel_stride, v % kPanelVectors);
+    tile[row][v] = hn::MulAdd(splat(left[row * left_stride]), columns, tile[row][v]);
+  }
+}
 
 template <class T, int kRows, int kPanels>
 HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first_panel) {
   constexpr int kVectors = kPanels * kPanelVectors;
+  constexpr int kLineBytes = 64;
   const int64_t left_stride = product.left_stride;
   const int64_t panel_stride = product.panel_stride;
   const int64_t sums_stride = product.sums_stride;
@@ -25,39 +88,28 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
   float* sums = product.sums + first_row * sums_stride + first_panel * kPanel;
 
   Vector tile[kRows][kVectors];
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    HWY_UNROLL(16)
-    for (int v = 0; v < kVectors; ++v) {
-      tile[row][v] = product.accumulate ? load(sums + row * sums_stride + v * kLanes) : splat(0);
-    }
-  }
-
-  HWY_UNROLL(2)
-  for (const float* end = left + product.depth; left != end; ++left, right += kPanel) {
-    Vector columns[kVectors];
-    HWY_UNROLL(16)
-    for (int v = 0; v < kVectors; ++v) {
-      const T* panel = right + v / kPanelVectors * panel_stride;
-      if (sizeof(T) == 2 && v % kPanelVectors == 0)
-        hwy::Prefetch(panel + kPrefetchBytes / sizeof(T));
-      columns[v] = load(panel + v % kPanelVectors * kLanes);
-    }
+  HWY_UNROLL(32)
+  for (int i = 0; i < kRows * kVectors; ++i) tile[i / kVectors][i % kVectors] = splat(0);
+  if (product.accumulate) {
     HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row) {
-      const Vector factor = splat(left[row * left_stride]);
-      HWY_UNROLL(16)
-      for (int v = 0; v < kVectors; ++v) {
-        tile[row][v] = hn::MulAdd(factor, columns[v], tile[row][v]);
-      }
-    }
+    for (int row = 0; row < kRows; ++row) load_sums<T>(sums + row * sums_stride, tile[row]);
   }
 
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    HWY_UNROLL(16)
-    for (int v = 0; v < kVectors; ++v) store(tile[row][v], sums + row * sums_stride + v * kLanes);
+  for (int pairs = product.depth / 2; pairs > 0; --pairs, left += 2, right += 2 * kPanel) {
+    HWY_UNROLL(4)
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const auto* ahead =
+          reinterpret_cast<const char*>(right + panel * panel_stride) + product.prefetch_bytes;
+      hwy::Prefetch(ahead);
+      if constexpr (2 * kPanel * sizeof(T) > kLineBytes) hwy::Prefetch(ahead + kLineBytes);
+    }
+    add_step(left, left_stride, right, panel_stride, tile);
+    add_step(left + 1, left_stride, right + kPanel, panel_stride, tile);
   }
+  if (product.depth % 2 != 0) add_step(left, left_stride, right, panel_stride, tile);
+
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row) store_sums<T>(tile[row], sums + row * sums_stride);
 }
 
 /// Covers `rows` rows, at most kRows, of the panels from `panel` to `end`, with the widest tiles.
@@ -145,8 +197,9 @@ HWY_INLINE void transpose_square(const Bits* from, int64_t from_stride, Bits* to
   hn::Vec<decltype(bits)> rows[kSide];
   HWY_UNROLL(8)
   for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(bits, from + i * from_stride);
+  constexpr int kRounds = std::countr_zero<unsigned>(kSide);
   HWY_UNROLL(3)
-  for (int round = 0; round < std::countr_zero<unsigned>(kSide); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     hn::Vec<decltype(bits)> shuffled[kSide];
     HWY_UNROLL(4)
     for (int i = 0; i < kSide / 2; ++i) {

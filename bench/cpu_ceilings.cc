@@ -1,0 +1,14 @@
+// Prints, as one line of JSON, the rate at which this machine's cores read memory.
+
+#include <fmt/format.h>
+
+#include "backends/cpu/cpu_backend.h"
+#include "base/system.h"
+#include "cpu_measure.h"
+
+int main() {
+  const int threads = foveal::usable_cores();
+  const std::string device = foveal::make_cpu_backend({.threads = threads})->traits().name;
+  fmt::println(R"({{"device": "{}", "threads": {}, "read_gb_per_s": {:.2f}}})", device, threads,
+               foveal::read_bytes_per_second(threads) / 1e9);
+}

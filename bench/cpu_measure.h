@@ -1,0 +1,78 @@
+#pragma once
+
+// What the CPU benchmarks share: a timer, and the rate at which all cores read memory.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+
+#include "backends/cpu/thread_pool.h"
+#include "backends/host/memory.h"
+#include "base/error.h"
+
+#ifdef __x86_64__
+#define FOVEAL_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define FOVEAL_WIDEST_VECTORS
+#endif
+
+namespace foveal {
+
+inline double best_seconds(int repeats, const std::function<void()>& work) {
+  double best = 1e9;
+  for (int i = 0; i < repeats; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    best = std::min(best, taken.count());
+  }
+  return best;
+}
+
+/// Sums `count` words, as `streams` equal parts read side by side.
+FOVEAL_WIDEST_VECTORS static uint64_t sum_words(const uint64_t* words, size_t count, int streams,
+                                                bool prefetch) {
+  using Words = uint64_t __attribute__((vector_size(32), may_alias));
+  const size_t part = count / streams;
+  Words sums[2] = {};
+  for (size_t i = 0; i < part; i += 16) {
+    for (const uint64_t* next = words + i; next < words + count; next += part) {
+      if (prefetch) {
+        __builtin_prefetch(next + 128);
+        __builtin_prefetch(next + 136);
+      }
+      const auto* lines = reinterpret_cast<const Words*>(next);
+      sums[0] += lines[0] + lines[1];
+      sums[1] += lines[2] + lines[3];
+    }
+  }
+  sums[0] += sums[1];
+  return sums[0][0] + sums[0][1] + sums[0][2] + sums[0][3];
+}
+
+/// The best of several patterns, over far more memory than the caches hold.
+inline double read_bytes_per_second(int threads) {
+  constexpr size_t kTaskWords = size_t{1} << 19;
+  const int tasks = std::max(256, 16 * threads);
+  const size_t bytes = tasks * kTaskWords * sizeof(uint64_t);
+  const Buffer buffer = allocate_host_memory(bytes);
+  auto* words = reinterpret_cast<uint64_t*>(buffer.get());
+  cpu::ThreadPool pool(threads);
+  pool.run(tasks, [&](int task, int /*thread*/) {
+    std::fill_n(words + task * kTaskWords, kTaskWords, task + 1);
+  });
+  double best = 1e9;
+  for (const int streams : {1, 2, 4, 8}) {
+    for (const bool prefetch : {false, true}) {
+      const auto read = [&](int task, int /*thread*/) {
+        FOVEAL_CHECK(sum_words(words + task * kTaskWords, kTaskWords, streams, prefetch) ==
+                     (task + 1) * kTaskWords);
+      };
+      best = std::min(best, best_seconds(3, [&] { pool.run(tasks, read); }));
+    }
+  }
+  return bytes / best;
+}
+
+}  // namespace foveal
