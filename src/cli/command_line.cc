@@ -16,6 +16,7 @@ using Kind = Flag::Kind;
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxNameBytes = 100;
+constexpr size_t kMaxShortNameBytes = 5;
 
 struct Spelling {
   std::string text;
@@ -51,6 +52,10 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 [[noreturn]] void fail_unknown(std::string_view name, std::span<const Spelling> spellings) {
+  if (!name.starts_with("--") && name.size() > kMaxShortNameBytes) {
+    throw UsageError(  // It is not shown, since it may be a key.
+        "a long word starts with one dash; write flags with two, and such a value as --flag=VALUE");
+  }
   const auto distance = [&](const Spelling& spelling) {
     return edit_distance(name.substr(0, kMaxNameBytes), spelling.text);
   };

@@ -39,41 +39,37 @@ Json to_json(const YAML::Node& node, int depth, int& values) {
   return json;
 }
 
-// The words that would say the same on the command line.
-std::vector<std::string> words_for(const std::string& name, const YAML::Node& node, int& values) {
-  const Flag& flag = find_flag(name.substr(0, name.find('.')));
-  if (flag.name() == "--config") throw UsageError("one config file cannot name another");
-  if (node.IsNull() || (node.IsSequence() && node.size() == 0 && flag.kind == Flag::Kind::kList)) {
-    return {};
+std::string word_for(const Flag& flag, const YAML::Node& node, int& values) {
+  if (node.IsScalar()) return node.Scalar();
+  if (flag.kind != Flag::Kind::kJson && flag.treatment == Flag::Treatment::kHonour) {
+    throw UsageError("{} takes {}", flag.name(),
+                     flag.kind == Flag::Kind::kList ? "a list of words" : "one value");
   }
-  if (node.IsScalar()) return {name + "=" + node.Scalar()};
-  const Json json = to_json(node, 0, values);
-  if (flag.kind != Flag::Kind::kList) {
-    if (flag.kind != Flag::Kind::kJson && flag.treatment == Flag::Treatment::kHonour) {
-      throw UsageError("{} takes one value, not a list or a map", name);
-    }
-    return {name + "=" + json.dump(-1, ' ', false, Json::error_handler_t::replace)};
-  }
-  std::vector<std::string> words = {name};
-  for (const YAML::Node& item : node) {
-    if (node.IsMap()) throw UsageError("{} takes a list, not a map", name);
-    words.push_back(item.IsScalar() ? item.Scalar() : "");
-    if (words.back().starts_with('-')) throw UsageError("an item of {} starts with a dash", name);
-  }
-  return words;
+  return to_json(node, 0, values).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::vector<Setting> read_settings(const std::filesystem::path& path) {
   const YAML::Node root = YAML::Load(read_text(path));
   if (!root.IsMap() && !root.IsNull()) throw UsageError("it must hold lines such as `port: 8000`");
   std::vector<std::string> words;
+  std::vector<Setting> lists;  // Kept apart, since an item may look like a flag.
   int values = 0;
   for (const auto& entry : root) {
-    for (std::string& word : words_for("--" + entry.first.Scalar(), entry.second, values)) {
-      words.push_back(std::move(word));
+    const std::string name = "--" + entry.first.Scalar();
+    const YAML::Node& node = entry.second;
+    const Flag& flag = find_flag(name.substr(0, name.find('.')));
+    if (flag.name() == "--config") throw UsageError("one config file cannot name another");
+    if (flag.kind == Flag::Kind::kList && node.IsSequence()) {
+      std::vector<std::string> items;
+      for (const YAML::Node& item : node) items.push_back(word_for(flag, item, values));
+      if (!items.empty()) lists.push_back({&flag, FlagValue(name, std::move(items))});
+    } else if (!node.IsNull()) {
+      words.push_back(name + "=" + word_for(flag, node, values));
     }
   }
-  return parse_command_line(words).settings;
+  std::vector<Setting> settings = parse_command_line(words).settings;
+  for (Setting& list : lists) override_with(settings, std::move(list));
+  return settings;
 }
 
 }  // namespace

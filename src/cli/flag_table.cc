@@ -63,7 +63,7 @@ constexpr Flag kModel[] = {
     {"--task", kValue, kRefuse, "generate or auto"},
     {"--runner", kValue, kRefuse, "generate or auto"},
     {"--convert", kValue, kRefuse, "none or auto"},
-    {"--rope-scaling", kJson, kRefuse, "", "Set rope_parameters with --hf-overrides instead."},
+    {"--rope-scaling", kJson, kRefuse, "", "set rope_parameters with --hf-overrides"},
     {"--skip-tokenizer-init", kSwitch, kRefuse},
     {"--disable-sliding-window", kSwitch, kRefuse},
     {"--enable-lora", kSwitch, kRefuse},

@@ -35,8 +35,8 @@ struct Flag {
   Treatment treatment;
   /// The default as a user would type it, with " or " between equivalents; empty for none.
   std::string_view fallback;
-  std::string_view help;
-  Setter set = nullptr;  // Null for what is read elsewhere.
+  std::string_view help;  // Of a refused flag, what to do instead.
+  Setter set = nullptr;   // Null for what is read elsewhere.
 
   std::string_view name() const { return spellings.substr(0, spellings.find(' ')); }
   std::vector<std::string_view> all_spellings() const;

@@ -10,6 +10,15 @@
 namespace foveal::cli {
 namespace {
 
+[[noreturn]] void refuse(const Flag& flag, const FlagValue& value) {
+  const bool one_word = flag.kind == Flag::Kind::kValue;
+  const std::string given = one_word ? " " + quote(value.text()) : "";
+  std::string remedy = "start without it";
+  if (one_word && !flag.fallback.empty()) remedy = fmt::format("leave it at {}", flag.fallback);
+  if (!flag.help.empty()) remedy = flag.help;
+  throw UsageError("{}{} is not built yet; {}", value.label(), given, remedy);
+}
+
 void apply(const Flag& flag, const FlagValue& value, ServeOptions& options) {
   switch (flag.treatment) {
     case Flag::Treatment::kHonour:
@@ -19,12 +28,8 @@ void apply(const Flag& flag, const FlagValue& value, ServeOptions& options) {
       options.without_effect.push_back(value.label());
       break;
     case Flag::Treatment::kRefuse:
-      if (flag.is_default(value)) break;
-      throw UsageError("{} is not built yet; {}{}{}", value.label(),
-                       flag.kind == Flag::Kind::kSwitch || flag.fallback.empty()
-                           ? "start without it"
-                           : fmt::format("leave it at {}", flag.fallback),
-                       flag.help.empty() ? "" : ". ", flag.help);
+      if (!flag.is_default(value)) refuse(flag, value);
+      break;
   }
 }
 

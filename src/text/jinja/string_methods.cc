@@ -142,8 +142,8 @@ Value position(Value string, const Arguments& arguments) {
   const size_t found = find_from(kSide, text, given[0].as_string());
   if (found == kNone && kRequired) throw TemplateError("index() did not find its substring");
   if (found == kNone) return Value::integer(-1);
-  return Value::integer(
-      length(Value::borrow(std::string_view(string.as_string().data(), text.data() + found))));
+  const std::string_view whole = string.as_string();
+  return Value::integer(length(Value::borrow(whole.substr(0, text.data() - whole.data() + found))));
 }
 
 Value count(Value string, const Arguments& arguments) {

@@ -12,7 +12,8 @@ VARIABLES = {
         {"role": "assistant", "content": None, "meta": {"rank": 1}},
         {"role": "user", "content": "Bye"},
     ],
-    "odd": "\u3000 \x1cé\u0301😀 \u00df\u0130\u03a3 '\"\\ \x00\x7f\xa0\u200b\u2028\U000e0001\t\x85\n",
+    "odd": "\u3000 \x1cé\u0301😀 \u00df\u0130\u03a3 '\"\\ "
+    "\x00\x7f\xa0\u200b\u2028\U000e0001\t\x85\n",
     "data": {"b": [1, 2.5, None, True], "a": {"é": "<ü>\n", "e": {}}, "items": [], "n": -0.0},
     "numbers": [3, 1, 2, 10],
     "floats": [1.0, 0.1, 1e16, 1e15, 1e-5, 1e-4, 1.5e300, 5e-324, 123456789.125],
@@ -79,7 +80,7 @@ range(3)|list, range(1, 10, 4)|list, range(3, 0, -1)|list, range(2, 1)|list, ran
 6 is divisibleby 3, 6 is divisibleby(4), 2 is even, 2 is not odd, 1 is in numbers, 1 is eq 1, 1 is ne(1)
 none is sameas none, 1 is sameas true, data is sameas data, 'trim' is filter, 'nope' is test, 1 is le 1
 strftime_now('%Y %% %z')|length, tools, documents, add_generation_prompt
-"""
+"""  # noqa: E501 (a line is one case)
 
 STATEMENTS = [
     "a\n  {% if true %}\n  b\n  {% endif %}\n  c {% if true %} d{% endif %}\n\n",
@@ -91,7 +92,8 @@ STATEMENTS = [
     "{% if 0 %}a{% elif none %}b{% elif 1: %}c{% else %}d{% endif %}",
     "{% for x in 'abc' %}{{ [loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first,"
     " loop.last, loop.length, loop.previtem, loop.nextitem, loop.cycle(1, 2)] }}{% endfor %}",
-    "{% for k, v in data.items() %}{{ k }}{{ v }}{% endfor %}{% for k in data %}{{ k }}{% endfor %}",
+    "{% for k, v in data.items() %}{{ k }}{{ v }}{% endfor %}"
+    "{% for k in data %}{{ k }}{% endfor %}",
     "{% for a, (b, c) in [(1, 'xy')] %}{{ a, b, c }}{% endfor %}{% set p, q = 1, 2 %}{{ p, q }}",
     "{% for x in numbers if x > 1 %}{{ x, loop.index, loop.length, loop.last }}{% endfor %}",
     "{% for x in missing %}a{% else %}b{% endfor %}{% for x in [1] %}c{% else %}d{% endfor %}",
@@ -114,7 +116,8 @@ STATEMENTS = [
     "{% filter upper | replace('A', 'b') %}a{% filter trim %} c {% endfilter %}{% endfilter %}",
     "{% with a = 1, numbers = numbers[0] %}{{ a, numbers }}{% endwith %}{{ a, numbers }}",
     "{% generation %}\na{% set x = 1 %}{% endgeneration %}{{ x }}",
-    "{% macro m(a, b=2, c=a) %}{{ a, b, c }}{% endmacro %}{{ m(1), m(1, c=3), m(), m(*[4], **{'b': 5}) }}",
+    "{% macro m(a, b=2, c=a) %}{{ a, b, c }}{% endmacro %}"
+    "{{ m(1), m(1, c=3), m(), m(*[4], **{'b': 5}) }}",
     "{% macro m(a) %}{{ varargs, kwargs }}{% endmacro %}{{ m(1, 2, x=3) }}",
     "{% macro m(n) %}{{ n }}{{ m(n - 1) if n }}{% endmacro %}{{ m(60) }}",
     "{% macro m() %}{{ late }}{{ x }}{% set late = 2 %}{% endmacro %}{% set late = 1 %}"

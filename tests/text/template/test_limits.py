@@ -7,7 +7,7 @@ import pytest
 DEEP_LIST = (
     "{% set ns = namespace(x=[]) %}{% for i in range(100000) %}{% set ns.x = [ns.x] %}{% endfor %}"
 )
-WIDE_LIST = "{% set ns = namespace(x=[]) %}{% for i in range(99) %}{% set ns.x = [ns.x, ns.x] %}{% endfor %}"
+WIDE_LIST = DEEP_LIST.replace("100000", "99").replace("[ns.x]", "[ns.x, ns.x]")
 
 
 @pytest.mark.parametrize(
