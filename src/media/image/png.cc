@@ -51,8 +51,8 @@ std::string decode_raw_profile(std::string_view text) {
   std::string bytes;
   for (text = skip_fields(text, '\n', 3); text.size() >= 2;) {
     uint8_t byte = 0;
-    const bool is_pair =
-        std::from_chars(text.data(), text.data() + 2, byte, 16).ptr == text.data() + 2;
+    const char* digits = &text.front();
+    const bool is_pair = std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
     if (is_pair) bytes += static_cast<char>(byte);
     text.remove_prefix(is_pair ? 2 : 1);
   }

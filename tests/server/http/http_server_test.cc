@@ -435,19 +435,24 @@ TEST_F(HttpServer, HostNamesResolveAndABadPortIsNamed) {
   EXPECT_THAT([&] { const Server bad(options_); }, ThrowsMessage<LoadError>(HasSubstr("--port")));
 }
 
-TEST_F(HttpServer, AnEmptyHostServesBothFamilies) {
-  options_.host = "";
-  const RawClient four = send(kHold);
-  EXPECT_THAT(held_.take().request.peer, StartsWith("127.0.0.1:"));
+TEST_F(HttpServer, Ipv6IsServedAndAnEmptyHostIsDualStack) {
+  options_.host = "[::1]";
   try {
-    bind_port("[::1]", 0);
+    start();
   } catch (const LoadError&) {
     GTEST_SKIP() << "this machine has no IPv6";
   }
-  RawClient six(AF_INET6);
-  ASSERT_TRUE(six.connect(server_->port()));
-  six.send(kHold);
+  RawClient client(AF_INET6);
+  ASSERT_TRUE(client.connect(server_->port()));
+  client.send(kHold);
   EXPECT_THAT(held_.take().request.peer, StartsWith("[::1]:"));
+
+  // Bound but never listening, so that the test is not reachable from outside.
+  const BoundPort everywhere = bind_port("", 0);
+  int only_ipv6 = 1;
+  socklen_t size = sizeof only_ipv6;
+  getsockopt(everywhere.sockets.at(0).get(), IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, &size);
+  EXPECT_EQ(only_ipv6, 0);
 }
 
 TEST_F(HttpServer, EachRequestLogsOneLineWithoutItsQuery) {
