@@ -228,7 +228,8 @@ Arguments Interpreter::evaluate_arguments(const Expression& call, Scope& scope) 
       spend(4 * items.size());
       arguments.positional.insert(arguments.positional.end(), items.begin(), items.end());
     } else if (argument.kind == kSpreadDict) {
-      for (const auto& [key, value] : evaluate(argument.operands[0], scope).as_dict().entries()) {
+      const Value keywords = evaluate(argument.operands[0], scope);
+      for (const auto& [key, value] : keywords.as_dict().entries()) {
         spend(4);
         arguments.keywords.push_back({key.as_string(), value});
       }
@@ -243,7 +244,8 @@ std::string render(const Block& program, std::initializer_list<const Json*> vari
   Arena arena;
   Scope scope(nullptr);
   for (const Json* object : variables) {
-    for (const auto& [name, value] : Value::from_json(*object).as_dict().entries()) {
+    const Value layer = Value::from_json(*object);
+    for (const auto& [name, value] : layer.as_dict().entries()) {
       scope.set(name.as_string(), value);
     }
   }

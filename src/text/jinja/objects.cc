@@ -78,7 +78,8 @@ class Joiner final : public Object {
 
 Value make_namespace(Value, const Arguments& arguments) {
   auto& ns = create<Namespace>();
-  for (const auto& [key, value] : make_dict(arguments).as_dict().entries()) {
+  const Value members = make_dict(arguments);
+  for (const auto& [key, value] : members.as_dict().entries()) {
     ns.set(key.as_string(), value);
   }
   return Value::of(ns);
