@@ -55,6 +55,7 @@ struct Tokenizer::Parts {
       AddedToken normalized = token;
       normalized.content = piece.text;
       in_normalized_text.add(normalized, id);
+      tokens[id].bytes = file.decoder.bytes_of(piece.text, false);
     });
   }
 
@@ -102,9 +103,9 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
   auto next = std::ranges::find_if(ids, is_shown);
   std::string text;
   if (next != ids.end()) {
-    // Only a token of whole characters can read differently as the first.
-    std::string opening = decoder.bytes_of(spelling(*next), true);
-    if (opening != bytes(*next)) {
+    // Metaspace drops its marks from the first token.
+    const std::string opening = decoder.bytes_of(spelling(*next), true);
+    if (opening != decoder.bytes_of(spelling(*next), false)) {
       text = to_valid_utf8(opening);
       ++next;
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace foveal::unicode {
@@ -38,6 +39,22 @@ constexpr bool is_space(char32_t code) {
   return (code >= 0x09 && code <= 0x0d) || code == 0x20 || code == 0x85 || code == 0xa0 ||
          code == 0x1680 || (code >= 0x2000 && code <= 0x200a) || code == 0x2028 || code == 0x2029 ||
          code == 0x202f || code == 0x205f || code == 0x3000;
+}
+
+/// The tokenizers library normalizes by Unicode 9, so it leaves alone the characters added since.
+/// These ranges hold all of them that utf8proc would move or change, and no older character.
+bool is_newer_than_unicode_9(char32_t code) {
+  static constexpr std::pair<char32_t, char32_t> kRanges[] = {
+      {0x7fd, 0x7fd},     {0x897, 0x89f},     {0x8ca, 0x8d3},     {0x9fe, 0x9fe},
+      {0xc3c, 0xc3c},     {0xd3b, 0xd3c},     {0xeba, 0xeba},     {0x1715, 0x1715},
+      {0x1abf, 0x1aff},   {0x1df6, 0x1dfa},   {0x32ff, 0x32ff},   {0xa7f1, 0xa7f4},
+      {0xa82c, 0xa82c},   {0xab69, 0xab69},   {0x105c0, 0x105ff}, {0x10780, 0x107bf},
+      {0x10d00, 0x10d8f}, {0x10e80, 0x10fff}, {0x11070, 0x11070}, {0x1133b, 0x1133b},
+      {0x11380, 0x113ff}, {0x1145e, 0x1145e}, {0x11800, 0x1184f}, {0x11900, 0x11aaf},
+      {0x11d00, 0x11fff}, {0x16100, 0x1613f}, {0x16d40, 0x16d7f}, {0x16ff0, 0x16ff1},
+      {0x1ccd6, 0x1ccf9}, {0x1e030, 0x1e7ff}, {0x1f16c, 0x1f16c}, {0x1fbf0, 0x1fbf9}};
+  const auto* range = std::ranges::lower_bound(kRanges, code, {}, [](auto r) { return r.second; });
+  return range != std::end(kRanges) && range->first <= code;
 }
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
@@ -146,7 +163,9 @@ std::string normalize(std::string_view text, Form form) {
   while (!text.empty()) {
     const Character next = first_character(text);
     // An ASCII character changes only when a mark follows it.
-    if (next.size == 1 && (text.size() == 1 || size_from_lead(text[1]) == 1)) {
+    const bool stays = next.size == 1 ? text.size() == 1 || size_from_lead(text[1]) == 1
+                                      : is_newer_than_unicode_9(next.code);
+    if (stays) {
       if (!codes.empty()) flush(codes, form, normalized);
       normalized.append(text, 0, next.size);
     } else {
