@@ -128,11 +128,6 @@ void Context::prepare(const void* kernel, size_t shared_bytes) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
           "giving a kernel shared memory");
   }
-  // Kernels overlap on a multiprocessor only if they divide its L1 and shared memory alike.
-  if (environment("T_NOCARVE")) return;  // TUNE
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "giving a kernel shared memory");
 }
 
 void Context::launch_untyped(const void* kernel, const LaunchShape& shape,

@@ -12,7 +12,7 @@ namespace {
 /// bytes. That bounds the scratch memory, in which a gated product keeps them.
 constexpr size_t kPassColumnBytes = 8192;
 
-constexpr int kWarmUpRows[] = {128, 512, 2048};
+constexpr int kWarmUpRows[] = {48, 96, 192, 384, 1024, 2048, 4096};
 constexpr int kMaxWarmUpOutputs = 1 << 25;
 
 bool is_fusable(const LinearLayer& layer, const Matrix& out) {
@@ -40,7 +40,6 @@ void LargeProduct::warm_up() {
 }
 
 void LargeProduct::warm_up(const LinearLayer& layer) {
-  if (environment("T_NOWARM")) return;  // TUNE
   const DType dtype = context_.dtype();
   const int inputs = layer.weight.matrix.cols;
   const int outputs = layer.outputs();

@@ -90,18 +90,6 @@ __device__ inline void copy_16_bytes(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-/// True for one lane of a whole warp. The compiler then knows that the lane is alone.
-__device__ inline bool is_elected() {
-#if __CUDA_ARCH__ >= 900
-  int elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
-               : "=r"(elected));
-  return elected;
-#else
-  return threadIdx.x % warpSize == 0;
-#endif
-}
-
 /// A thread that called `copy_16_bytes` calls this before it ends.
 __device__ inline void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

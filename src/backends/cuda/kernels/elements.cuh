@@ -4,6 +4,8 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "ops/matrix.h"
 
@@ -14,12 +16,29 @@ namespace foveal::cuda {
 /// Elements that a thread moves at once where rows are aligned.
 inline constexpr int kPackWidth = 8;
 
+/// Elements that one instruction loads or stores. They are held as words, so that two of 16 bits
+/// share a register.
 template <class T, int kWidth>
-struct alignas(kWidth == 1 ? sizeof(T) : 16) Pack {
-  T values[kWidth];
+struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
+  using Word = std::conditional_t<kWidth == 1, T, uint32_t>;
+  Word words[sizeof(T) * kWidth / sizeof(Word)];
 
-  __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
-  __device__ void set(int i, float value) { values[i] = static_cast<T>(value); }
+  __device__ float operator[](int i) const {
+    T values[kWidth];
+    memcpy(values, words, sizeof words);
+    return static_cast<float>(values[i]);
+  }
+
+  /// The pack of `value(i)` for each i.
+  template <class Value>
+  __device__ static Pack of(Value value) {
+    T values[kWidth];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) values[i] = static_cast<T>(value(i));
+    Pack pack;
+    memcpy(pack.words, values, sizeof values);
+    return pack;
+  }
 };
 
 /// Whether every row of `matrix` is a whole number of aligned packs.
@@ -41,9 +60,14 @@ __device__ inline float load(const Matrix& matrix, int64_t row, int col) {
 }
 
 __device__ inline void store(const Matrix& matrix, int64_t row, int col, float value) {
-  if (matrix.dtype == DType::kFloat32) return packs_of<float, 1>(matrix, row)[col].set(0, value);
-  if (matrix.dtype == DType::kFloat16) return packs_of<half, 1>(matrix, row)[col].set(0, value);
-  packs_of<nv_bfloat16, 1>(matrix, row)[col].set(0, value);
+  const int64_t index = row * matrix.stride + col;
+  if (matrix.dtype == DType::kFloat32) {
+    static_cast<float*>(matrix.data)[index] = value;
+  } else if (matrix.dtype == DType::kFloat16) {
+    static_cast<half*>(matrix.data)[index] = value;
+  } else {
+    static_cast<nv_bfloat16*>(matrix.data)[index] = value;
+  }
 }
 
 }  // namespace foveal::cuda

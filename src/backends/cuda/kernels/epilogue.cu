@@ -29,17 +29,21 @@ __global__ void __launch_bounds__(kThreads) epilogue_kernel(const Params p) {
   const auto* sums = packs_of<T, kWidth>(p.sums, row);
   const Pack<T, kWidth> gates = sums[pack];
   const Pack<T, kWidth> ups = sums[epilogue.gated ? packs + pack : pack];
-  const auto biased = [&](float sum, int col) {
-    return epilogue.bias.data ? sum + load(epilogue.bias, 0, col) : sum;
+  using Floats = Pack<float, kWidth>;
+  const auto biased = [&](const Pack<T, kWidth>& sum, int first) {
+    if (!epilogue.bias.data) return Floats::of([&](int i) { return sum[i]; });
+    return Floats::of([&](int i) { return sum[i] + load(epilogue.bias, 0, first + i); });
   };
-  Pack<T, kWidth> result;
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) {
-    const int col = pack * kWidth + i;
-    const float value = activated(epilogue.activation, biased(gates[i], col));
-    result.set(i, epilogue.gated ? value * biased(ups[i], p.out.cols + col) : value);
-  }
-  packs_of<T, kWidth>(p.out, row)[pack] = result;
+  const Floats gate = biased(gates, pack * kWidth);
+  const Floats up = epilogue.gated ? biased(ups, p.out.cols + pack * kWidth)
+                                   : Floats::of([](int) { return 1.0f; });
+  // The common case has a branch of its own, without a choice for each element.
+  const auto finish = [&](Activation activation) {
+    packs_of<T, kWidth>(p.out, row)[pack] =
+        Pack<T, kWidth>::of([&](int i) { return activated(activation, gate[i]) * up[i]; });
+  };
+  if (epilogue.activation == Activation::kSilu) return finish(Activation::kSilu);
+  finish(epilogue.activation);
 }
 
 template <int kWidth>

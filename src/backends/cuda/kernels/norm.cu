@@ -12,7 +12,8 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kMaxThreads = 512;
-constexpr int kHeld = 2;
+constexpr int kHeld = 4;
+constexpr int kWide = 4;  // Elements in a pack where rows are aligned: 16 bytes of the stream.
 
 /// What a thread knows of one pack of its row.
 template <class T, class In, int kWidth>
@@ -33,19 +34,15 @@ struct Slot {
   }
 
   __device__ void add_branch(const NormCall& p, int pack) {
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) in.set(i, in[i] + branch[i]);
+    in = Pack<In, kWidth>::of([&](int i) { return in[i] + branch[i]; });
     packs_of<In, kWidth>(p.in, blockIdx.x)[pack] = in;
   }
 
   __device__ void write(const NormCall& p, int pack, float mean, float scale) const {
-    Pack<T, kWidth> out;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
+    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = Pack<T, kWidth>::of([&](int i) {
       const float scaled = (in[i] - mean) * scale * (weight[i] + p.weight_offset);
-      out.set(i, p.bias.data ? scaled + bias[i] : scaled);
-    }
-    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = out;
+      return p.bias.data ? scaled + bias[i] : scaled;
+    });
   }
 };
 
@@ -102,8 +99,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2) norm_kernel(const NormCall p) 
 
 template <class T>
 auto kernel_for(bool float_in, bool packed) {
-  if (float_in) return packed ? norm_kernel<T, float, kPackWidth> : norm_kernel<T, float, 1>;
-  return packed ? norm_kernel<T, T, kPackWidth> : norm_kernel<T, T, 1>;
+  if (float_in) return packed ? norm_kernel<T, float, kWide> : norm_kernel<T, float, 1>;
+  return packed ? norm_kernel<T, T, kWide> : norm_kernel<T, T, 1>;
 }
 
 auto kernel_for(DType dtype, bool float_in, bool packed) {
@@ -123,7 +120,7 @@ void prepare_norm(Context& context) {
 
 void run_norm(const Context& context, const NormCall& call) {
   const bool packed = holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
-  const int packs = packed ? call.in.cols / kPackWidth : call.in.cols;
+  const int packs = packed ? call.in.cols / kWide : call.in.cols;
   const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
   context.launch(kernel_for(context.dtype(), call.in.dtype == DType::kFloat32, packed),
                  {.grid = dim3(call.in.rows), .block = dim3(threads)}, call);
