@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tools.shapes import Config
+from tools.checkpoints import Config
 
 BYTES_PER_VALUE = 2
 

@@ -15,7 +15,9 @@ from typing import Any
 
 from bench import costs
 from bench.client import Timing, time_reply
-from tools import checkpoints, pictures, shapes
+from tools import pictures
+from tools.checkpoints import Config
+from tools.families import recipes
 from tools.server import Server, serve
 
 PROMPT_TOKENS = 128
@@ -62,7 +64,7 @@ def time_image(server: Server, seed: int) -> Timing:
     return time_reply(server, "/v1/chat/completions", {"messages": messages}, 1)
 
 
-def decode_row(server: Server, shape: shapes.Config, tokens: int, ceilings: dict[str, Any]) -> Row:
+def decode_row(server: Server, shape: Config, tokens: int, ceilings: dict[str, Any]) -> Row:
     timings = repeat(5, 1, lambda seed: time_text(server, seed, PROMPT_TOKENS, tokens))
     bytes_per_token = costs.decode_bytes(shape, PROMPT_TOKENS + tokens // 2)
     return Row(
@@ -73,7 +75,7 @@ def decode_row(server: Server, shape: shapes.Config, tokens: int, ceilings: dict
     )
 
 
-def gpu_rows(server: Server, shape: shapes.Config, ceilings: dict[str, Any]) -> Iterator[Row]:
+def gpu_rows(server: Server, shape: Config, ceilings: dict[str, Any]) -> Iterator[Row]:
     def latency_row(work: str, run: Callable[[int], Timing], flops: int) -> Row:
         samples = [1000 * timing.first_token_seconds for timing in repeat(11, 2, run)]
         return Row(work, samples, "ms", flops / ceilings["bf16_tflops"] / 1e9)
@@ -92,18 +94,19 @@ def gpu_rows(server: Server, shape: shapes.Config, ceilings: dict[str, Any]) -> 
     )
 
 
-def cpu_rows(server: Server, shape: shapes.Config, ceilings: dict[str, Any]) -> Iterator[Row]:
+def cpu_rows(server: Server, shape: Config, ceilings: dict[str, Any]) -> Iterator[Row]:
     yield decode_row(server, shape, 64, ceilings)
 
 
 SUITES = {
-    "cuda": ("Qwen3-VL-8B", shapes.qwen3_vl_8b(), gpu_rows),
-    "cpu": ("Qwen3-0.6B", shapes.qwen3_600m(), cpu_rows),
+    "cuda": ("Qwen3-VL-8B", gpu_rows),
+    "cpu": ("Qwen3-0.6B", cpu_rows),
 }
 
 
 def run_suite(device: str, programs: Path) -> None:
-    name, shape, rows = SUITES[device]
+    name, rows = SUITES[device]
+    recipe = recipes()[name]
     probe = subprocess.run(
         [programs / f"{device}_ceilings"], capture_output=True, text=True, check=False
     )
@@ -113,11 +116,11 @@ def run_suite(device: str, programs: Path) -> None:
     ceilings = json.loads(probe.stdout)
     print(f"{name}, random bfloat16 weights: {', '.join(f'{k} {v}' for k, v in ceilings.items())}")
     with tempfile.TemporaryDirectory() as folder:
-        checkpoints.write_metadata(Path(folder), shape)
+        recipe.write_without_weights(Path(folder))
         flags = ["--device", device, "--load-format", "dummy"]
         with serve(programs / "foveal", folder, *flags) as server:
             print(HEADER)
-            for row in rows(server, shape, ceilings):
+            for row in rows(server, recipe.config, ceilings):
                 print(row, flush=True)
 
 

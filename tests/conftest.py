@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tools import checkpoints, server, shapes
+from tools import server
+from tools.families import recipes
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -34,14 +35,8 @@ def trained_model_id():
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    """checkpoint(name): the folder of a tiny seeded model of tools/shapes.py. Do not change it."""
-
-    @functools.cache
-    def make(name):
-        folder = checkpoints.write_metadata(tmp_path_factory.mktemp(name), shapes.tiny(name))
-        return checkpoints.write_weights(folder)
-
-    return make
+    """checkpoint(name): the folder of a tiny seeded model of tools/families. Do not change it."""
+    return functools.cache(lambda name: recipes()[name].write(tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from safetensors.torch import load_file, save_file
 
-from tools.shapes import TINY_VOCABULARY
+from tools.checkpoints import TINY_VOCABULARY
 
 PROMPT = [5, 300, 301, 302, 5, 77]
 SMALL_POOL = ["--kv-cache-memory-bytes", "300K", "--max-model-len", 200]

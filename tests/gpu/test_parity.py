@@ -1,6 +1,7 @@
 """In 16 bits, foveal is at most twice as far from float32 as transformers itself is."""
 
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 
 from tests.support.conversations import conversations_for, crowd
 from tests.support.oracle import ask, rounding_errors
-from tools import checkpoints, shapes
+from tools.checkpoints import random_words
+from tools.families import Size, recipes
 from tools.pictures import picture
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -19,7 +21,11 @@ ON_THE_CARD = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-b
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
 
-    def run(folder, own, others, dtype, *flags):
+    def run(name, folder, dtype, *flags):
+        sees = "vision_config" in recipes()[name].config
+        text = random_words(random.Random(4), 300)
+        large = [("user", [picture(1024, 768, seed=12), text] if sees else text)]
+        own, others = [*conversations_for(sees), large], crowd(sees, 12)
         with serve(folder, *ON_THE_CARD, "--dtype", dtype, *flags) as server:
             answers = [ask(server, each, prompt_logprobs=2) for each in own]
             with ThreadPoolExecutor(len(own + others)) as pool:
@@ -33,29 +39,18 @@ def check(serve, record_property):
     return run
 
 
-@pytest.fixture(scope="module")
-def real_widths(tmp_path_factory):
-    shape = shapes.qwen3_vl_8b(layers=4, deepstack=(0, 1, 2), depth=4)
-    folder = checkpoints.write_metadata(tmp_path_factory.mktemp("real_widths"), shape)
-    return checkpoints.write_weights(folder, device=DEVICE)
+@pytest.fixture(scope="module", params=recipes(Size.WIDE))
+def wide_model(request, tmp_path_factory):
+    folder = recipes()[request.param].write(tmp_path_factory.mktemp("wide"), DEVICE)
+    yield request.param, folder
+    shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "flags"),
-    [
-        pytest.param("bfloat16", [], id="bfloat16"),
-        pytest.param("bfloat16", ["--general-kernels"], id="general"),
-        pytest.param("float16", ["--max-num-batched-tokens", 200], id="float16-chunked"),
-    ],
-)
-def test_qwen3_vl_8b_widths(dtype, flags, real_widths, check):
-    text = checkpoints.random_words(random.Random(4), 300)
-    large = [("user", [picture(1024, 768, seed=12), text])]
-    check(real_widths, [*conversations_for(sees=True), large], crowd(True, 12), dtype, *flags)
+@pytest.mark.parametrize("kernels", ["tuned", "general"])
+def test_published_widths(wide_model, kernels, check):
+    check(*wide_model, "bfloat16", *(["--general-kernels"] if kernels == "general" else []))
 
 
-@pytest.mark.parametrize("name", ["qwen3_vl", "qwen3_windows", "llama", "llama_biases"])
-def test_tiny_model(name, checkpoint, check):
-    sees = name == "qwen3_vl"
-    flags = ["--max-num-batched-tokens", 37]
-    check(checkpoint(name), conversations_for(sees), crowd(sees, 12), "bfloat16", *flags)
+@pytest.mark.parametrize("name", recipes(Size.TINY))
+def test_tiny_model_in_chunks(name, checkpoint, check):
+    check(name, checkpoint(name), "float16", "--max-num-batched-tokens", 37)

@@ -4,10 +4,12 @@ A conversation is a list of (role, content); content is text, or a list of texts
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import transformers
 
+from tools.checkpoints import DEQUANTIZED
 from tools.pictures import data_url
 
 TOP_LOGPROBS = 5
@@ -78,6 +80,8 @@ def ask(server, conversation, **fields):
 
 class Oracle:
     def __init__(self, model, dtype=torch.float32, device="cpu"):
+        if Path(model, DEQUANTIZED).is_dir():
+            model = Path(model, DEQUANTIZED)
         config = transformers.AutoConfig.from_pretrained(model)
         self.sees = hasattr(config, "vision_config")
         reader = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
