@@ -18,7 +18,7 @@ namespace foveal {
 /// What callers need to make requests of a loaded model. It never changes.
 struct ModelInfo {
   std::unique_ptr<const Tokenizer> tokenizer;
-  /// Null if the checkpoint has none. Its marker 0 is the image marker.
+  /// Null if the checkpoint has none. Its markers are the image's, then the video's.
   std::unique_ptr<const ChatTemplate> chat_template;
   std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.
   int vocabulary = 0;                           // Rows of the embedding.

@@ -98,6 +98,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   if (info.media) {
     limits.encoder_rows = info.media->max_rows();
     markers.push_back(info.media->image_marker());
+    if (!info.media->video_marker().empty()) markers.push_back(info.media->video_marker());
   }
   info.chat_template = ChatTemplate::load(text_folder, options.chat_template, std::move(markers));
   TensorStore tensors(options.dummy_weights ? std::nullopt : std::optional(list_tensors(folder)),
@@ -124,13 +125,13 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
       capacity.fit_cache(running.layout, limits, device.backend->memory());
   info.max_model_len = cache.max_model_len;
   runner->start(cache.pages);
-  auto scheduler = Scheduler::create({.layout = running.layout,
-                                      .pages = cache.pages,
-                                      .max_sequences = limits.sequences,
-                                      .max_step_tokens = limits.tokens,
-                                      .encoder_rows = running.encoder_cache_rows,
-                                      .prefix_caching = options.enable_prefix_caching,
-                                      .chunked_prefill = options.enable_chunked_prefill});
+  const SchedulerConfig scheduling{.layout = running.layout,
+                                   .pages = cache.pages,
+                                   .max_sequences = limits.sequences,
+                                   .max_step_tokens = limits.tokens,
+                                   .encoder_rows = running.encoder_cache_rows,
+                                   .prefix_caching = options.enable_prefix_caching,
+                                   .chunked_prefill = options.enable_chunked_prefill};
   clock.end("cache and graphs");
 
   log::info("Cache: {} in {} pages of {} tokens; context up to {} tokens",
@@ -138,7 +139,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
             cache.max_model_len);
   log::info("Loaded: {}", clock.summary());
   return start_engine({.info = std::move(info),
-                       .scheduler = std::move(scheduler),
+                       .scheduling = scheduling,
                        .backend = std::move(device.backend),
                        .runner = std::move(runner),
                        .steps_in_flight = options.async_scheduling ? Runner::kMostInFlight : 1,

@@ -37,6 +37,7 @@ class StepLoop : public Engine {
 
   void validate(const Prompt& prompt, const SamplingParams& params) const override {
     validate_request(prompt, params, parts_.info);
+    check_can_finish(parts_.scheduling, prompt, params.max_tokens);
   }
 
   RequestId submit(std::shared_ptr<const Prompt> prompt, SamplingParams params,
@@ -102,7 +103,7 @@ class StepLoop : public Engine {
 
   /// Sleeps while there is nothing to do. False once the engine should stop.
   bool read_inbox() {
-    const SchedulerStats stats = parts_.scheduler->stats();
+    const SchedulerStats stats = scheduler_->stats();
     // The first, then ever more rarely.
     if (stats.preemptions > 2 * reported_preemptions_) {
       reported_preemptions_ = stats.preemptions;
@@ -123,9 +124,9 @@ class StepLoop : public Engine {
       std::swap(inbox, inbox_);
     }
     for (Arrival& arrival : inbox.arrivals) sinks_[arrival.request->id] = std::move(arrival.sink);
-    for (Arrival& arrival : inbox.arrivals) parts_.scheduler->add(std::move(arrival.request));
+    for (Arrival& arrival : inbox.arrivals) scheduler_->add(std::move(arrival.request));
     for (const RequestId id : inbox.cancellations) {
-      if (parts_.scheduler->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
+      if (scheduler_->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
     }
     return true;
   }
@@ -133,7 +134,7 @@ class StepLoop : public Engine {
   /// Submits one step if there is room, or else waits for one; the inbox is read in between.
   void step() {
     if (in_flight_ < parts_.steps_in_flight) {
-      if (std::shared_ptr<const StepPlan> plan = parts_.scheduler->plan()) {
+      if (std::shared_ptr<const StepPlan> plan = scheduler_->plan()) {
         parts_.runner->submit(std::move(plan));
         ++in_flight_;
         return;
@@ -144,7 +145,7 @@ class StepLoop : public Engine {
       return;
     }
     --in_flight_;
-    for (RequestUpdate& update : parts_.scheduler->complete(parts_.runner->collect())) {
+    for (RequestUpdate& update : scheduler_->complete(parts_.runner->collect())) {
       deliver(std::move(update));
     }
   }
@@ -175,6 +176,7 @@ class StepLoop : public Engine {
   }
 
   EngineParts parts_;
+  std::unique_ptr<Scheduler> scheduler_ = Scheduler::create(parts_.scheduling);
   std::unordered_map<RequestId, Sink> sinks_;
   int in_flight_ = 0;
   int64_t reported_preemptions_ = 0;

@@ -9,7 +9,7 @@ namespace foveal {
 
 struct EngineParts {
   ModelInfo info;
-  std::unique_ptr<Scheduler> scheduler;
+  SchedulerConfig scheduling;
   std::unique_ptr<Backend> backend;  // Before the runner, which holds its memory.
   std::unique_ptr<Runner> runner;
   int steps_in_flight = Runner::kMostInFlight;

@@ -29,12 +29,21 @@ struct IdleSegmentAttention : SegmentAttention {
   void run(Mirrored<int32_t>, const Position*, Matrix, Matrix) const override {}
 };
 
+struct IdleDeltaRule : DeltaRule {
+  size_t piece_bytes() const override { return 1; }
+  void run(const DeviceBatch&, StatePages, const Inputs&, Matrix) const override {}
+};
+
+struct IdleExperts : Experts {
+  void run(Matrix, Matrix) const override {}
+};
+
 /// Adds up the weights that it is given. Its memory is an address that nothing reads or writes.
 class SurveyBackend : public Backend {
  public:
   explicit SurveyBackend(Traits traits) : traits_(std::move(traits)) {}
 
-  uint64_t weight_bytes() const { return parameters_ * size_of(traits_.model_type); }
+  uint64_t weight_bytes() const { return weight_bytes_; }
 
   const Traits& traits() const override { return traits_; }
   MemoryInfo memory() const override { return {}; }
@@ -49,18 +58,19 @@ class SurveyBackend : public Backend {
   void finish_loading() override {}
   void run(const CopyRows&) override {}
   void run(const BlendRows&) override {}
+  void run(const GateRows&) override {}
   void run(const CutPatches&) override {}
 
   std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
-    parameters_ += spec.table.size();
+    count({spec.table});
     return std::make_unique<IdleEmbedding>();
   }
   std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    parameters_ += spec.weight.size() + spec.bias.size();
+    count({spec.weight, spec.bias});
     return std::make_unique<IdleLinear>();
   }
   std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
-    parameters_ += spec.weight.size() + spec.bias.size();
+    count({spec.weight, spec.bias});
     return std::make_unique<IdleNorm>();
   }
   std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec&) override {
@@ -69,6 +79,15 @@ class SurveyBackend : public Backend {
   std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec&) override {
     return std::make_unique<IdleSegmentAttention>();
   }
+  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
+    count({spec.convolution});
+    return std::make_unique<IdleDeltaRule>();
+  }
+  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
+    count({spec.router, spec.shared_gate, spec.shared.gate_and_up, spec.shared.down});
+    for (const Experts::Expert& expert : spec.routed) count({expert.gate_and_up, expert.down});
+    return std::make_unique<IdleExperts>();
+  }
 
   // Only a runner asks for these, and models never see one.
   std::unique_ptr<Event> make_event() override { return nullptr; }
@@ -76,8 +95,12 @@ class SurveyBackend : public Backend {
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec&) override { return nullptr; }
 
  private:
+  void count(std::initializer_list<Weight> weights) {
+    for (const Weight& weight : weights) weight_bytes_ += weight.bytes(traits_.model_type);
+  }
+
   Traits traits_;
-  uint64_t parameters_ = 0;
+  uint64_t weight_bytes_ = 0;
   std::byte nowhere_{};
 };
 

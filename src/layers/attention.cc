@@ -31,8 +31,12 @@ Attention::Attention(const Loader& in, const Config& config) {
                             .max_sequences = limits.sequences,
                             .max_context = limits.context};
   if (config.head_norm_epsilon) {
-    spec.query_norm = (in / "q_norm").norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon);
-    spec.key_norm = (in / "k_norm").norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon);
+    const auto norm = [&](const char* name) {
+      return (in / name).norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon,
+                                   config.head_norm_offset);
+    };
+    spec.query_norm = norm("q_norm");
+    spec.key_norm = norm("k_norm");
   }
 
   qkv_ = in.linear(qkv, limits.tokens);

@@ -19,6 +19,7 @@ class Attention : public Branch {
     int window_tokens = 0;
     Rope rope;
     std::optional<float> head_norm_epsilon;  // Set if `q_norm` and `k_norm` normalize each head.
+    float head_norm_offset = 0;              // Added to their weights.
     bool input_bias = false;
     bool output_bias = false;
   };

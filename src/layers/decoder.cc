@@ -22,8 +22,9 @@ void apply_media(const Step& step, int level, Matrix stream) {
 }  // namespace
 
 void DecoderLayer::forward(const Step& step, Residual& stream) const {
-  stream.add(mixer->run(step, stream.normed(*before_mixer)));
-  stream.add(feed_forward->run(step, stream.normed(*before_feed_forward)));
+  stream.add(mixer->run(step, stream.normed(*before_mixer)), after_mixer.get());
+  stream.add(feed_forward->run(step, stream.normed(*before_feed_forward)),
+             after_feed_forward.get());
 }
 
 Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
@@ -40,7 +41,8 @@ Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config
   head_ = head.linear({table(head_source)}, head.limits().logit_rows);
   embedding_ = head.backend().make_embedding({.table = one_table ? Weight() : table(embedding),
                                               .tied = one_table ? head_.get() : nullptr,
-                                              .first_id = share.first});
+                                              .first_id = share.first,
+                                              .scale = config.embedding_scale});
 }
 
 Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,

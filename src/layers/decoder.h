@@ -8,12 +8,15 @@
 
 namespace foveal {
 
-/// A token mixer and a feed-forward network, each reading the stream through its own norm.
+/// A token mixer and a feed-forward network, each reading the stream through its own norm. Some
+/// families normalize each branch again on its way back in.
 struct DecoderLayer {
   std::unique_ptr<Norm> before_mixer;
   std::unique_ptr<Branch> mixer;
+  std::unique_ptr<Norm> after_mixer;
   std::unique_ptr<Norm> before_feed_forward;
   std::unique_ptr<Branch> feed_forward;
+  std::unique_ptr<Norm> after_feed_forward;
 
   void forward(const Step& step, Residual& stream) const;
 };
@@ -25,6 +28,7 @@ class Vocabulary {
     int size = 0;
     int channels = 0;
     bool tied = false;
+    float embedding_scale = 1;
   };
 
   Vocabulary(const Loader& embedding, const Loader& head, const Config& config);

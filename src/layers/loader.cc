@@ -8,7 +8,6 @@ namespace foveal {
 namespace {
 
 constexpr TensorStore::Dummy kDummyBias{.mean = 0, .spread = 0.02f};
-constexpr TensorStore::Dummy kDummyNorm{.mean = 1, .spread = 0.1f};
 
 }  // namespace
 
@@ -83,18 +82,21 @@ std::unique_ptr<Linear> Loader::linear(const Projection& projection, int max_row
                                 .max_rows = max_rows});
 }
 
-Norm::Spec Loader::norm_spec(Norm::Kind kind, int channels, float epsilon) const {
+Norm::Spec Loader::norm_spec(Norm::Kind kind, int channels, float epsilon, float offset) const {
+  const TensorStore::Dummy near_one{.mean = 1 - offset, .spread = 0.1f};
   Norm::Spec spec{.kind = kind,
-                  .weight = shared_->tensors.take(prefix_ + "weight", {channels}, kDummyNorm),
-                  .epsilon = epsilon};
+                  .weight = shared_->tensors.take(prefix_ + "weight", {channels}, near_one),
+                  .epsilon = epsilon,
+                  .weight_offset = offset};
   if (kind == Norm::Kind::kLayer) {
     spec.bias = shared_->tensors.take(prefix_ + "bias", {channels}, kDummyBias);
   }
   return spec;
 }
 
-std::unique_ptr<Norm> Loader::norm(Norm::Kind kind, int channels, float epsilon) const {
-  return backend().make_norm(norm_spec(kind, channels, epsilon));
+std::unique_ptr<Norm> Loader::norm(Norm::Kind kind, int channels, float epsilon,
+                                   float offset) const {
+  return backend().make_norm(norm_spec(kind, channels, epsilon, offset));
 }
 
 int Loader::claim_cache(const CacheNeed& need) const {

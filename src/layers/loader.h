@@ -83,9 +83,9 @@ class Loader {
   std::unique_ptr<Linear> linear(const Projection& projection, int max_rows,
                                  Activation activation = Activation::kNone) const;
 
-  /// `weight`, and `bias` for a layer norm.
-  Norm::Spec norm_spec(Norm::Kind kind, int channels, float epsilon) const;
-  std::unique_ptr<Norm> norm(Norm::Kind kind, int channels, float epsilon) const;
+  /// `weight`, and `bias` for a layer norm. `offset` is added to the weight.
+  Norm::Spec norm_spec(Norm::Kind kind, int channels, float epsilon, float offset = 0) const;
+  std::unique_ptr<Norm> norm(Norm::Kind kind, int channels, float epsilon, float offset = 0) const;
 
   /// Reserves room for a layer in the cache, and returns the index of its slot in the layout.
   int claim_cache(const CacheNeed& need) const;

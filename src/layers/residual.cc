@@ -19,8 +19,9 @@ Matrix Residual::normed(const Norm& norm, int joined) {
   return out;
 }
 
-void Residual::add(Partial branch) {
+void Residual::add(Partial branch, const Norm* norm) {
   FOVEAL_CHECK(pending_.data == nullptr);
+  if (norm != nullptr) norm->run(branch.values, branch.values);
   pending_ = branch.values;
 }
 

@@ -23,7 +23,8 @@ class Residual {
   /// `joined` above 1, each run of that many rows is normalized as one row.
   Matrix normed(const Norm& norm, int joined = 1);
 
-  void add(Partial branch);
+  /// With a `norm`, the branch is normalized first.
+  void add(Partial branch, const Norm* norm = nullptr);
 
  private:
   Matrix stream_;

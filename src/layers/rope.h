@@ -11,8 +11,8 @@ namespace foveal {
 /// `rope_scaling` beside `rope_theta`.
 Config rope_settings(const Config& decoder);
 
-/// The rope of a decoder with heads of `head_size`, every pair on the time axis. It covers the
-/// default, linear, llama3 and yarn kinds, and refuses others by name.
+/// The rope of a decoder that rotates `head_size` channels of a head, all on the time axis. It
+/// covers the default, linear, llama3 and yarn kinds, and refuses others by name.
 Rope read_rope(const Config& decoder, int head_size, double default_theta);
 
 /// The context that a decoder supports, which scaling may stretch past `max_position_embeddings`.

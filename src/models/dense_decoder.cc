@@ -75,20 +75,25 @@ DenseDecoderConfig::DenseDecoderConfig(const Config& config, const Defaults& def
                             .output_bias = bias});
 }
 
-Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head) const {
-  const auto norm = [&](const Loader& in) {
-    return in.norm(Norm::Kind::kRms, vocabulary.channels, norm_epsilon);
+std::unique_ptr<Norm> DenseDecoderConfig::load_norm(const Loader& in) const {
+  return in.norm(Norm::Kind::kRms, vocabulary.channels, norm_epsilon, norm_offset);
+}
+
+Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head,
+                                 const LoadLayer& load_layer) const {
+  const LoadLayer llama_layer = [&](const Loader& in, int index) -> DecoderLayer {
+    return {.before_mixer = load_norm(in / "input_layernorm"),
+            .mixer = std::make_unique<Attention>(in / "self_attn", attention[index]),
+            .before_feed_forward = load_norm(in / "post_attention_layernorm"),
+            .feed_forward = std::make_unique<GatedMlp>(in / "mlp", mlp)};
   };
   std::vector<DecoderLayer> layers;
+  layers.reserve(attention.size());
   for (int i = 0; i < std::ssize(attention); ++i) {
-    const Loader in = body / "layers" / i;
-    layers.push_back({.before_mixer = norm(in / "input_layernorm"),
-                      .mixer = std::make_unique<Attention>(in / "self_attn", attention[i]),
-                      .before_feed_forward = norm(in / "post_attention_layernorm"),
-                      .feed_forward = std::make_unique<GatedMlp>(in / "mlp", mlp)});
+    layers.push_back((load_layer ? load_layer : llama_layer)(body / "layers" / i, i));
   }
   return {Vocabulary(body / "embed_tokens", head, vocabulary), std::move(layers),
-          norm(body / "norm")};
+          load_norm(body / "norm")};
 }
 
 std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -23,12 +24,18 @@ struct DenseDecoderConfig {
 
   DenseDecoderConfig(const Config& config, const Defaults& defaults);
 
-  /// `body` holds `embed_tokens`, `layers` and `norm`.
-  Decoder load(const Loader& body, const Loader& head) const;
+  using LoadLayer = std::function<DecoderLayer(const Loader& in, int index)>;
+
+  /// `body` holds `embed_tokens`, `layers` and `norm`. A family whose layers differ from Llama's
+  /// gives `load_layer`.
+  Decoder load(const Loader& body, const Loader& head, const LoadLayer& load_layer = {}) const;
+
+  std::unique_ptr<Norm> load_norm(const Loader& in) const;
 
   Vocabulary::Config vocabulary;
   int context_length;
   float norm_epsilon;
+  float norm_offset = 0;                     // Added to the weight of every norm of the stream.
   std::vector<Attention::Config> attention;  // One for each layer.
   GatedMlp::Config mlp;
 };

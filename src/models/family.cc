@@ -4,9 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "models/gemma3/gemma3.h"
+#include "models/glm4v/glm4v.h"
 #include "models/llama/llama.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/qwen3_vl.h"
+#include "models/smolvlm/smolvlm.h"
 
 namespace foveal {
 namespace {
@@ -18,6 +21,10 @@ struct Registration {
 };
 
 constexpr Registration kFamilies[] = {
+    {"Gemma3ForCausalLM", "gemma3_text", open_gemma3},
+    {"Gemma3ForConditionalGeneration", "gemma3", open_gemma3},
+    {"Glm4vForConditionalGeneration", "glm4v", open_glm4v},
+    {"Idefics3ForConditionalGeneration", "idefics3", open_smolvlm},
     {"LlamaForCausalLM", "llama", open_llama},
     {"Qwen3ForCausalLM", "qwen3", open_qwen3},
     {"Qwen3VLForConditionalGeneration", "qwen3_vl", open_qwen3_vl},

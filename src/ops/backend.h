@@ -9,6 +9,8 @@
 #include "base/dtype.h"
 #include "base/system.h"
 #include "ops/attention.h"
+#include "ops/delta_rule.h"
+#include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "ops/rows.h"
@@ -85,6 +87,8 @@ class Backend {
   virtual std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) = 0;
   virtual std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) = 0;
   virtual std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) = 0;
+  virtual std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) = 0;
+  virtual std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) = 0;
   virtual std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) = 0;
 
   /// Waits for the weights of the ops made so far and reserves their scratch memory. More ops may
@@ -93,6 +97,7 @@ class Backend {
 
   virtual void run(const CopyRows& op) = 0;
   virtual void run(const BlendRows& op) = 0;
+  virtual void run(const GateRows& op) = 0;
   virtual void run(const CutPatches& op) = 0;
 };
 

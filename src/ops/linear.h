@@ -14,7 +14,7 @@ enum class Activation { kNone, kSilu, kGeluTanh, kGeluExact };
 class Linear {
  public:
   struct Spec {
-    Weight weight;  // [outputs, inputs]
+    Weight weight;  // [outputs, inputs]. If FP8, it stays so in memory.
     Weight bias;    // One value for each row of the weight, in any shape; or absent.
     Activation activation = Activation::kNone;
     /// The weight is a gate above an equally tall up projection, and

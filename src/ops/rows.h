@@ -30,6 +30,16 @@ struct BlendRows {
   Matrix to;
 };
 
+/// to ×= gate(gates), element by element. With the normal distribution's gate and `gates` = `to`,
+/// this is the exact GELU.
+struct GateRows {
+  enum class Gate { kSigmoid, kNormalDistribution };
+
+  Matrix gates;
+  Matrix to;
+  Gate gate = Gate::kSigmoid;
+};
+
 /// Cuts RGB frames into patches of (sample / 255 - mean) / deviation.
 ///
 /// A row of `to` is one patch as (channel, time, y, x). Rows go by group of `temporal_size` frames,

@@ -60,6 +60,10 @@ Weight Weight::stacked(std::span<const Weight> weights) {
   return stack;
 }
 
+uint64_t Weight::bytes(DType model_type) const {
+  return is_fp8() ? size() + scales_->size() * sizeof(float) : size() * size_of(model_type);
+}
+
 Weight Weight::row_range(int64_t first, int64_t count) const {
   FOVEAL_CHECK(first >= 0 && count >= 0 && first + count <= rows_);
   Weight range;

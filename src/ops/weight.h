@@ -35,18 +35,23 @@ struct RandomValues {
 /// Values held by the host.
 using HeldValues = std::shared_ptr<const std::vector<float>>;
 
+/// The side of the square of an FP8 weight that shares one scale.
+inline constexpr int kScaleBlock = 128;
+
 /// A recipe for a matrix of parameters; a vector is one row. Nothing is read until a back end
 /// builds an op from it, so fusing and sharding cost nothing and a rank reads only its share.
 class Weight {
  public:
   using Values = std::variant<StoredValues, RandomValues, HeldValues>;
 
-  /// Consecutive rows of the weight. Element (r, c) is number `first + r * stride + c` of `values`.
+  /// Consecutive rows of the weight. Element (r, c) is number `first + r * stride + c * col_stride`
+  /// of `values`.
   struct Part {
     Values values;
     int64_t rows = 0;
     int64_t first = 0;
     int64_t stride = 0;
+    int64_t col_stride = 1;
   };
 
   /// An absent weight, such as the bias of a layer that has none.
@@ -57,6 +62,23 @@ class Weight {
   /// `weights`, all of one width, one below the other.
   static Weight stacked(std::span<const Weight> weights);
 
+  /// E4M3 `codes`, each block of which is multiplied by one of `scales`. Stored codes take a byte
+  /// each, whatever their `dtype` says; other values are rounded to E4M3. Both sides of such a
+  /// weight, and the bounds of any range of it, are multiples of kScaleBlock, and it stacks only
+  /// with its like. It reads as the float32 products; back ends keep the codes instead.
+  static Weight block_fp8(Weight codes, Weight scales);
+
+  bool is_fp8() const { return scales_ != nullptr; }
+
+  /// Of an FP8 weight: [rows / kScaleBlock, cols / kScaleBlock].
+  const Weight& scales() const { return *scales_; }
+
+  /// Of an FP8 weight: writes the codes of any `count` rows from `first` on, as `read` would.
+  void read_codes(int64_t first, int64_t count, uint8_t* to) const;
+
+  /// What a back end keeps of it, where other weights are of `model_type`.
+  uint64_t bytes(DType model_type) const;
+
   bool empty() const { return parts_.empty(); }
   int64_t rows() const { return rows_; }
   int64_t cols() const { return cols_; }
@@ -65,6 +87,9 @@ class Weight {
 
   Weight row_range(int64_t first, int64_t count) const;
   Weight col_range(int64_t first, int64_t count) const;
+
+  /// Of a weight of one part.
+  Weight transposed() const;
 
   /// Writes the whole weight, contiguous and row-major, to host memory. Any thread may call it;
   /// `row_range(...).read(...)` streams a large one in pieces.
@@ -75,6 +100,7 @@ class Weight {
 
  private:
   std::vector<Part> parts_;
+  std::shared_ptr<const Weight> scales_;
   int64_t rows_ = 0;
   int64_t cols_ = 0;
 };

@@ -68,6 +68,33 @@ void read_level(const Json& kwargs, const std::string& field, bool outermost,
 
 }  // namespace
 
+ProcessorOptions ProcessorOptions::with(const ProcessorOptions& request) const {
+  ProcessorOptions merged = *this;
+  const auto take = [&](auto... members) {
+    ((request.*members ? void(merged.*members = request.*members) : void()), ...);
+  };
+  if (request.fps || request.num_frames) {  // They are two ways to say one thing.
+    merged.fps = request.fps;
+    merged.num_frames = request.num_frames;
+  }
+  using Self = ProcessorOptions;
+  take(&Self::min_pixels, &Self::max_pixels, &Self::do_pan_and_scan,
+       &Self::pan_and_scan_min_crop_size, &Self::pan_and_scan_max_num_crops,
+       &Self::pan_and_scan_min_ratio_to_activate, &Self::do_image_splitting,
+       &Self::video_min_pixels, &Self::video_max_pixels, &Self::do_sample_frames);
+  return merged;
+}
+
+FrameIndices MediaProcessor::sample_frames(const ClipInfo& /*clip*/,
+                                           const ProcessorOptions& /*request*/) const {
+  throw bad_value("", "this model takes no video");
+}
+
+MediaPlan MediaProcessor::plan_video(const ClipInfo& /*clip*/, const FrameIndices& /*frames*/,
+                                     const ProcessorOptions& /*request*/) const {
+  throw bad_value("", "this model takes no video");
+}
+
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field) {
   ProcessorOptions options;
   read_level(kwargs, field, true, options);

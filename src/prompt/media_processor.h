@@ -15,7 +15,34 @@ namespace foveal {
 struct ProcessorOptions {
   std::optional<int64_t> min_pixels;
   std::optional<int64_t> max_pixels;
+
+  std::optional<bool> do_pan_and_scan;  // Gemma's crops of long pictures.
+  std::optional<int> pan_and_scan_min_crop_size;
+  std::optional<int> pan_and_scan_max_num_crops;
+  std::optional<double> pan_and_scan_min_ratio_to_activate;
+  std::optional<bool> do_image_splitting;  // SmolVLM's tiles.
+
+  /// For clips. Their pixel counts cover all frames together.
+  std::optional<int64_t> video_min_pixels;
+  std::optional<int64_t> video_max_pixels;
+  std::optional<double> fps;
+  std::optional<int> num_frames;
+  std::optional<bool> do_sample_frames;
+
+  /// These options, with those that `request` sets in their place.
+  ProcessorOptions with(const ProcessorOptions& request) const;
 };
+
+/// A clip, as far as planning needs it. Frame i is the picture shown at i / fps seconds.
+struct ClipInfo {
+  ImageSize size;  // Upright.
+  int frames = 0;
+  double fps = 0;
+  double seconds = 0;
+};
+
+/// The frames of a clip that the model will see. Sampling happens once, before planning.
+using FrameIndices = std::vector<int>;
 
 /// Throws RequestError, naming the key under `field`, for a bad value or a key that is not built.
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field);
@@ -38,8 +65,22 @@ class MediaProcessor {
   /// picture that the model cannot take or that would exceed `max_rows`.
   virtual MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const = 0;
 
-  /// The pixels of the MediaItem for `image`, whose size `plan` was made from.
+  /// The pixels of the MediaItem for `image`, whose size `plan` was made from. For a clip,
+  /// the pixels of one frame.
   virtual std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const = 0;
+
+  /// Like those for images; empty for a model that takes no video.
+  virtual std::string video_marker() const { return ""; }
+  virtual std::string video_text() const { return ""; }
+
+  /// The frames that the model's own processor would sample, in order, without any repeat that only
+  /// fills a patch. Never empty.
+  virtual FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const;
+
+  /// The plan for exactly these frames, whose times follow from `clip.fps`. It has as many
+  /// `frames`, since the encoder repeats the last to fill a patch. Throws like `plan_image`.
+  virtual MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
+                               const ProcessorOptions& request) const;
 
   /// No plan has more rows; the encoder's memory is reserved for this many.
   virtual int max_rows() const = 0;

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "backends/cpu/delta_rule.h"
+#include "backends/cpu/experts.h"
 #include "backends/cpu/ops.h"
 #include "backends/host/host_backend.h"
 
@@ -37,12 +39,19 @@ class CpuBackend final : public HostBackend {
   std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
     return cpu::make_attention(*context_, spec);
   }
+  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
+    return cpu::make_delta_rule(*context_, spec);
+  }
+  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
+    return cpu::make_experts(*context_, spec);
+  }
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
     return cpu::make_sampler(*context_, spec);
   }
 
   void run(const CopyRows& op) override { cpu::run(*context_, op); }
   void run(const BlendRows& op) override { cpu::run(*context_, op); }
+  void run(const GateRows& op) override { cpu::run(*context_, op); }
   void run(const CutPatches& op) override { cpu::run(*context_, op); }
 
  private:

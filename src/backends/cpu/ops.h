@@ -37,6 +37,7 @@ std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spe
 
 void run(Context& context, const CopyRows& op);
 void run(Context& context, const BlendRows& op);
+void run(Context& context, const GateRows& op);
 void run(Context& context, const CutPatches& op);
 
 }  // namespace foveal::cpu

@@ -1,6 +1,7 @@
 // Norms, and the ops that move rows about.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/ops.h"
@@ -73,6 +74,17 @@ void run(Context& context, const BlendRows& op) {
     for (int64_t tap = i * op.taps; tap < (i + 1) * op.taps; ++tap) {
       context.kernels().add_scaled(op.weights[tap], row_of(op.from, op.rows[tap]), row_of(op.to, i),
                                    op.to.cols);
+    }
+  });
+}
+
+void run(Context& context, const GateRows& op) {
+  const bool sigmoid = op.gate == GateRows::Gate::kSigmoid;
+  context.for_each_row(op.to.rows, op.to.cols, [&](int row) {
+    const float* gates = row_of(op.gates, row);
+    float* to = row_of(op.to, row);
+    for (int i = 0; i < op.to.cols; ++i) {
+      to[i] *= sigmoid ? 1 / (1 + std::exp(-gates[i])) : std::erfc(-0.70710678f * gates[i]) / 2;
     }
   });
 }

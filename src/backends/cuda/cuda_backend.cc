@@ -3,6 +3,8 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/cublas_library.h"
+#include "backends/cuda/delta_rule.h"
+#include "backends/cuda/experts.h"
 #include "backends/cuda/kernels/epilogue.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
@@ -138,6 +140,14 @@ class CudaBackend final : public Backend {
     return cuda::make_attention(context_, spec);
   }
 
+  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
+    return cuda::make_delta_rule(context_, loader_, spec);
+  }
+
+  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
+    return cuda::make_experts(context_, loader_, large_product_, spec);
+  }
+
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
     return cuda::make_sampler(context_, spec);
   }
@@ -150,6 +160,7 @@ class CudaBackend final : public Backend {
 
   void run(const CopyRows& op) override { run_row_op(context_, op); }
   void run(const BlendRows& op) override { run_row_op(context_, op); }
+  void run(const GateRows& op) override { run_row_op(context_, op); }
   void run(const CutPatches& op) override { run_row_op(context_, op); }
 
  private:

@@ -37,6 +37,7 @@ std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec);
 
 void run(const CopyRows& op);
 void run(const BlendRows& op);
+void run(const GateRows& op);
 void run(const CutPatches& op);
 
 }  // namespace foveal::reference

@@ -1,6 +1,8 @@
 #include "backends/reference/reference_backend.h"
 
 #include "backends/host/host_backend.h"
+#include "backends/reference/delta_rule.h"
+#include "backends/reference/experts.h"
 #include "backends/reference/ops.h"
 
 namespace foveal {
@@ -25,12 +27,19 @@ class ReferenceBackend final : public HostBackend {
   std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
     return reference::make_attention(spec);
   }
+  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
+    return reference::make_delta_rule(spec, traits().model_type);
+  }
+  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
+    return reference::make_experts(spec, traits().model_type);
+  }
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
     return reference::make_sampler(spec);
   }
 
   void run(const CopyRows& op) override { reference::run(op); }
   void run(const BlendRows& op) override { reference::run(op); }
+  void run(const GateRows& op) override { reference::run(op); }
   void run(const CutPatches& op) override { reference::run(op); }
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "backends/reference/ops.h"
 
@@ -54,6 +55,18 @@ void run(const BlendRows& op) {
       add_scaled(op.weights[tap], load_row(op.from, op.rows[tap]), sum);
     }
     store_row(sum, op.to, i);
+  }
+}
+
+void run(const GateRows& op) {
+  for (int row = 0; row < op.to.rows; ++row) {
+    const Row gates = load_row(op.gates, row);
+    Row values = load_row(op.to, row);
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] *= op.gate == GateRows::Gate::kSigmoid ? 1 / (1 + std::exp(-gates[i]))
+                                                       : std::erfc(-gates[i] / std::sqrt(2.0)) / 2;
+    }
+    store_row(values, op.to, row);
   }
 }
 

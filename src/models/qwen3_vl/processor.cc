@@ -107,9 +107,14 @@ Qwen3VlImageConfig::Qwen3VlImageConfig(const std::filesystem::path& folder,
                    read_colours(config, "image_std", {0.26862954, 0.26130258, 0.27577711})};
 }
 
-std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const PixelBudget& budget,
-                                                        TokenId image_token, int max_rows) {
-  return std::make_unique<Processor>(budget, image_token, max_rows);
+std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
+                                                        const std::filesystem::path& folder,
+                                                        const Qwen3VlVisionConfig& vision,
+                                                        const ProcessorOptions& options,
+                                                        int max_rows) {
+  return std::make_unique<Processor>(
+      Qwen3VlImageConfig(folder, vision).budget.with(options),
+      static_cast<TokenId>(config.integer("image_token_id", 151'655)), max_rows);
 }
 
 }  // namespace foveal

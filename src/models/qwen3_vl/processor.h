@@ -17,7 +17,10 @@ struct Qwen3VlImageConfig {
   PixelNormalization normalization;
 };
 
-std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const PixelBudget& budget,
-                                                        TokenId image_token, int max_rows);
+std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
+                                                        const std::filesystem::path& folder,
+                                                        const Qwen3VlVisionConfig& vision,
+                                                        const ProcessorOptions& options,
+                                                        int max_rows);
 
 }  // namespace foveal

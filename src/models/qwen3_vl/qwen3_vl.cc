@@ -28,10 +28,10 @@ DenseDecoderConfig read_decoder(const Config& config) {
 class Qwen3Vl : public Family {
  public:
   Qwen3Vl(const Config& config, std::filesystem::path folder)
-      : folder_(std::move(folder)),
+      : config_(config),
+        folder_(std::move(folder)),
         decoder_(read_decoder(config)),
-        vision_(config.child("vision_config"), decoder_.vocabulary.channels),
-        image_token_(static_cast<TokenId>(config.integer("image_token_id", 151'655))) {}
+        vision_(config.child("vision_config"), decoder_.vocabulary.channels) {}
 
   int vocabulary_size() const override { return decoder_.vocabulary.size; }
   int context_length() const override { return decoder_.context_length; }
@@ -51,8 +51,7 @@ class Qwen3Vl : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    const Qwen3VlImageConfig images(folder_, vision_);
-    return make_qwen3_vl_processor(images.budget.with(options), image_token_, max_rows);
+    return make_qwen3_vl_processor(config_, folder_, vision_, options, max_rows);
   }
 
   Model load(const Loader& root) const override {
@@ -65,10 +64,10 @@ class Qwen3Vl : public Family {
   }
 
  private:
+  Config config_;
   std::filesystem::path folder_;
   DenseDecoderConfig decoder_;
   Qwen3VlVisionConfig vision_;
-  TokenId image_token_;
 };
 
 }  // namespace

@@ -34,6 +34,12 @@ __device__ float value_of(const BlendRows& op, int row, int col) {
   return load(op.to, row, col) + sum;
 }
 
+__device__ float value_of(const GateRows& op, int row, int col) {
+  const float x = load(op.gates, row, col);
+  const bool sigmoid = op.gate == GateRows::Gate::kSigmoid;
+  return load(op.to, row, col) * (sigmoid ? 1 / (1 + expf(-x)) : erfcf(-0.70710678f * x) / 2);
+}
+
 /// Takes the fastest-changing coordinate off an index.
 __device__ unsigned take(unsigned& index, unsigned extent) {
   const unsigned coordinate = index % extent;
@@ -95,12 +101,14 @@ void launch(const Context& context, const Op& op, int rows) {
 void prepare_row_ops(Context& context) {
   context.prepare(row_kernel<CopyRows>);
   context.prepare(row_kernel<BlendRows>);
+  context.prepare(row_kernel<GateRows>);
   context.prepare(row_kernel<CutPatches>);
   context.prepare(row_kernel<LookUpRows>);
 }
 
 void run_row_op(const Context& context, const CopyRows& op) { launch(context, op, op.count); }
 void run_row_op(const Context& context, const BlendRows& op) { launch(context, op, op.to.rows); }
+void run_row_op(const Context& context, const GateRows& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const CutPatches& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const LookUpRows& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const DrawRows& op) { launch(context, op, op.to.rows); }

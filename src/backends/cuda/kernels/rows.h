@@ -32,6 +32,7 @@ void prepare_row_ops(Context& context);
 
 void run_row_op(const Context& context, const CopyRows& op);
 void run_row_op(const Context& context, const BlendRows& op);
+void run_row_op(const Context& context, const GateRows& op);
 void run_row_op(const Context& context, const CutPatches& op);
 void run_row_op(const Context& context, const LookUpRows& op);
 void run_row_op(const Context& context, const DrawRows& op);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/large_product.h"
+#include "backends/cuda/weight_loader.h"
+#include "ops/experts.h"
+
+namespace foveal::cuda {
+
+std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeProduct& large,
+                                      const Experts::Spec& spec);
+
+}  // namespace foveal::cuda
