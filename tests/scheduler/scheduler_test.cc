@@ -306,6 +306,15 @@ TEST_P(SchedulerTest, NonFiniteLogitsFailTheirRequestAlone) {
   EXPECT_EQ(received(twin).finish, FinishReason::kLength);
 }
 
+TEST_P(SchedulerTest, EncoderRowsAreNotSharedBeforeTheyGaveFiniteLogits) {
+  const auto item = picture(1, 9);
+  engine().runner().spoil(item);
+  const RequestId spoiled =
+      engine().add(text(3).media(item), {.max_tokens = 0, .prompt_logprobs = 0});
+  EXPECT_EQ(engine().run(text(3, 200).media(picture(1, 9))).received.finish, FinishReason::kLength);
+  EXPECT_EQ(received(spoiled).finish, FinishReason::kError);
+}
+
 TEST_P(SchedulerTest, NothingOfARequestThatFailsLateStaysCached) {
   config_.layout.groups = {kFull, kWindow, kRecurrent};
   const PromptBuilder prompt = text(3).media(picture(1, 9)).text(30);
