@@ -40,7 +40,7 @@ PARTS_TEMPLATE = """\
   {{- '<|im_start|>' ~ turn.role ~ '\\n' }}
   {%- if turn.content is string %}{{ turn.content }}
   {%- else %}
-    {%- for part in turn.content or [] %}
+    {%- for part in turn.content %}
       {%- if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>
       {%- else %}{{ part.text }}
       {%- endif %}
