@@ -114,8 +114,7 @@ class Repository {
                       cache_.folder().string(), name);
     }
     if (missing) {
-      return update(
-          http::with_tries(hub::kTries, {}, [&] { return client_.list(revision_, 30s); }));
+      return update(net::with_tries(hub::kTries, {}, [&] { return client_.list(revision_, 30s); }));
     }
     try {
       return update(client_.list(revision_, 3s));
@@ -186,7 +185,7 @@ fs::path locate_checkpoint(const std::string& model, const HubOptions& options) 
   }
   try {
     return Repository(model, options).locate();
-  } catch (const http::Failure& failure) {
+  } catch (const net::Failure& failure) {
     throw LoadError("cannot download {}: {}", model, failure.what());
   } catch (const fs::filesystem_error& failure) {
     throw LoadError(

@@ -10,7 +10,7 @@
 namespace foveal::hub {
 namespace {
 
-using http::Failure;
+using net::Failure;
 using Kind = Failure::Kind;
 
 constexpr uint64_t kMaxListingBytes = uint64_t{64} << 20;
@@ -57,7 +57,7 @@ Client::Client(std::string model, std::optional<std::string> token)
 }
 
 Listing Client::list(const std::string& revision, std::chrono::seconds patience) const {
-  http::Request request =
+  net::Request request =
       request_for(fmt::format("api/models/{}/revision/{}", model_, percent_encode(revision)));
   request.timeout = patience;
   request.max_bytes = kMaxListingBytes;
@@ -68,13 +68,13 @@ Listing Client::list(const std::string& revision, std::chrono::seconds patience)
 }
 
 RemoteFile Client::describe(const std::string& commit, const std::string& name) const {
-  http::Request request = request_for(commit, name);
+  net::Request request = request_for(commit, name);
   request.head_only = true;
   // The hub describes a large file in its redirect to a CDN, whose own ETag is something else.
-  request.should_follow = [](const http::Response& redirect, const Url&) {
+  request.should_follow = [](const net::Response& redirect, const Url&) {
     return !redirect.number("x-linked-size");
   };
-  const http::Response response = send(request);
+  const net::Response response = send(request);
   const std::string linked_etag = response.header("x-linked-etag");
   const auto linked_size = response.number("x-linked-size");
   RemoteFile file{.name = name,
@@ -91,11 +91,11 @@ RemoteFile Client::describe(const std::string& commit, const std::string& name) 
 void Client::read(const std::string& commit, const RemoteFile& file, uint64_t from,
                   const std::function<void(uint64_t, std::string_view)>& write,
                   const std::function<bool()>& cancelled) const {
-  http::Request request = request_for(commit, file.name);
+  net::Request request = request_for(commit, file.name);
   request.first_byte = from;
   request.cancelled = cancelled;
   std::optional<uint64_t> offset;
-  request.on_body = [&](const http::Response& response, std::string_view bytes) {
+  request.on_body = [&](const net::Response& response, std::string_view bytes) {
     if (!offset) {
       offset = response.status == 206 ? from : 0;
       if (response.status == 206 &&
@@ -109,20 +109,20 @@ void Client::read(const std::string& commit, const RemoteFile& file, uint64_t fr
   send(request);
 }
 
-http::Request Client::request_for(const std::string& path) const {
+net::Request Client::request_for(const std::string& path) const {
   std::optional<Url> url = Url::parse(endpoint_ + "/" + path);
   if (!url) throw LoadError("HF_ENDPOINT is not an http(s) URL; write it as https://host");
   return {.url = std::move(*url), .bearer_token = token_};
 }
 
-http::Request Client::request_for(const std::string& commit, const std::string& name) const {
+net::Request Client::request_for(const std::string& commit, const std::string& name) const {
   return request_for(fmt::format("{}/resolve/{}/{}", model_, commit, percent_encode(name)));
 }
 
-http::Response Client::send(const http::Request& request) const {
-  http::Response response;
+net::Response Client::send(const net::Request& request) const {
+  net::Response response;
   try {
-    response = http::fetch(request);
+    response = net::fetch(request);
   } catch (const Failure& failure) {
     throw Failure(failure.kind(),
                   fmt::format("{}: {}; check the network, the proxy variables and HF_ENDPOINT",
@@ -133,7 +133,7 @@ http::Response Client::send(const http::Request& request) const {
   throw Failure(passing ? Kind::kTransient : Kind::kLasting, explain(response));
 }
 
-std::string Client::explain(const http::Response& refusal) const {
+std::string Client::explain(const net::Response& refusal) const {
   const std::string code = refusal.header("x-error-code");
   const std::string_view login = token_ ? "check that the token in use is valid and may read it"
                                         : "set HF_TOKEN or run `hf auth login`";

@@ -28,7 +28,7 @@ bool is_plain_name(std::string_view text);
 
 bool is_hex(std::string_view text, size_t digits);
 
-/// Asks the hub at HF_ENDPOINT about one model. Each call is one try, and throws http::Failure with
+/// Asks the hub at HF_ENDPOINT about one model. Each call is one try, and throws net::Failure with
 /// the cause and the remedy.
 class Client {
  public:
@@ -44,10 +44,10 @@ class Client {
             const std::function<bool()>& cancelled) const;
 
  private:
-  http::Request request_for(const std::string& path) const;
-  http::Request request_for(const std::string& commit, const std::string& name) const;
-  http::Response send(const http::Request& request) const;
-  std::string explain(const http::Response& refusal) const;
+  net::Request request_for(const std::string& path) const;
+  net::Request request_for(const std::string& commit, const std::string& name) const;
+  net::Response send(const net::Request& request) const;
+  std::string explain(const net::Response& refusal) const;
 
   std::string endpoint_;
   std::string model_;

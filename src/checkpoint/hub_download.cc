@@ -27,7 +27,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-using http::Failure;
+using net::Failure;
 
 constexpr size_t kConnections = 8;
 
@@ -226,8 +226,8 @@ class Downloader {
   std::vector<RemoteFile> describe(const std::vector<std::string>& names) {
     std::vector<RemoteFile> files(names.size());
     const auto describe_one = [&](size_t i) {
-      files[i] = http::with_tries(kTries, batch_.cancelled(),
-                                  [&] { return client_.describe(commit_, names[i]); });
+      files[i] = net::with_tries(kTries, batch_.cancelled(),
+                                 [&] { return client_.describe(commit_, names[i]); });
     };
     batch_.run(names.size(), describe_one, [] {});
     return files;
@@ -287,7 +287,7 @@ class Downloader {
     uint64_t counted = held_bytes(blob);
     for (bool first = true; !lock.try_lock(); first = false) {
       if (first) log::info("waiting for another download of {}", file.name);
-      http::back_off(1, batch_.cancelled());
+      net::back_off(1, batch_.cancelled());
       const uint64_t held = held_bytes(blob);
       progress.add(static_cast<int64_t>(held - std::exchange(counted, held)));
     }
@@ -313,7 +313,7 @@ class Downloader {
         furthest = std::max(furthest, partial.size());
         if (failure.kind() != Failure::Kind::kTransient || failures == kTries) throw;
       }
-      http::back_off(failures, batch_.cancelled());
+      net::back_off(failures, batch_.cancelled());
     }
   }
 

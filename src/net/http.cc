@@ -15,7 +15,7 @@
 
 #include "base/system.h"
 
-namespace foveal::http {
+namespace foveal::net {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -267,4 +267,4 @@ void back_off(int failures, const std::function<bool()>& cancelled) {
   }
 }
 
-}  // namespace foveal::http
+}  // namespace foveal::net

@@ -14,7 +14,7 @@
 // A blocking HTTP client. It honours the proxy variables, and trusts the certificates that
 // SSL_CERT_FILE, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and SSL_CERT_DIR name, or else the system's.
 
-namespace foveal::http {
+namespace foveal::net {
 
 /// A transfer that did not end in a response. The message holds no credentials.
 class Failure : public Error {
@@ -88,4 +88,4 @@ auto with_tries(int tries, const std::function<bool()>& cancelled, const Attempt
   }
 }
 
-}  // namespace foveal::http
+}  // namespace foveal::net

@@ -104,18 +104,17 @@ void check_domain(const Url& url, const MediaAccess& access) {
   throw bad_value("", "the host {} is not among --allowed-media-domains", quote(url.host()));
 }
 
-/// Throws http::Failure unless the response has a body to use.
-std::string body_of(http::Response response) {
-  using Kind = http::Failure::Kind;
+/// Throws net::Failure unless the response has a body to use.
+std::string body_of(net::Response response) {
+  using Kind = net::Failure::Kind;
   if (response.is_redirect()) {
-    throw http::Failure(Kind::kForbidden,
-                        "it redirects, and redirects are off; give the final URL");
+    throw net::Failure(Kind::kForbidden, "it redirects, and redirects are off; give the final URL");
   }
   if (!response.ok()) {
-    throw http::Failure(response.status >= 500 ? Kind::kTransient : Kind::kLasting,
-                        fmt::format("the server answered with status {}", response.status));
+    throw net::Failure(response.status >= 500 ? Kind::kTransient : Kind::kLasting,
+                       fmt::format("the server answered with status {}", response.status));
   }
-  if (response.body.empty()) throw http::Failure(Kind::kLasting, "the server sent nothing");
+  if (response.body.empty()) throw net::Failure(Kind::kLasting, "the server sent nothing");
   return std::move(response.body);
 }
 
@@ -124,22 +123,22 @@ std::string download(std::string_view text, const MediaAccess& access,
   const std::optional<Url> url = Url::parse(text);
   if (!url) throw bad_value("", "the URL is malformed; write it as https://host/path");
   check_domain(*url, access);
-  const http::Request request{
+  const net::Request request{
       .url = *url,
       .max_bytes = access.max_bytes,
       .timeout = access.timeout,
       .stall_timeout = std::chrono::ceil<std::chrono::seconds>(access.timeout),
       .refuse_link_local = true,
       .should_follow =
-          [&](const http::Response&, const Url& target) {
+          [&](const net::Response&, const Url& target) {
             if (access.follow_redirects) check_domain(target, access);
             return access.follow_redirects;
           },
       .cancelled = cancelled};
   try {
-    return http::with_tries(access.tries, cancelled, [&] { return body_of(http::fetch(request)); });
-  } catch (const http::Failure& failure) {
-    using Kind = http::Failure::Kind;
+    return net::with_tries(access.tries, cancelled, [&] { return body_of(net::fetch(request)); });
+  } catch (const net::Failure& failure) {
+    using Kind = net::Failure::Kind;
     const bool refused = failure.kind() == Kind::kForbidden || failure.kind() == Kind::kTooLarge;
     throw RequestError(refused ? RequestError::Kind::kBadValue : RequestError::Kind::kUnusableUrl,
                        "", "cannot fetch {}: {}", url->shown(), failure.what());
