@@ -52,13 +52,14 @@ class Stage : public std::enable_shared_from_this<Stage> {
 };
 
 bool is_download(std::string_view url) {
-  return url.size() >= 4 && strncasecmp(url.data(), "http", 4) == 0;
+  return strcasecmp(std::string(url.substr(0, 4)).c_str(), "http") == 0;
 }
 
 /// Adds to one of a request's totals. A limit of 0 is none.
 void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
             std::string_view variable) {
-  if ((total += bytes) > limit && limit > 0) {
+  total += bytes;
+  if (limit > 0 && total > limit) {
     throw bad_value("", "the request's {} exceed {}; send fewer or smaller images, or raise {}",
                     what, format_bytes(limit), variable);
   }

@@ -3,6 +3,8 @@
 #include <openssl/crypto.h>
 #include <strings.h>
 
+#include <cstring>
+
 namespace foveal {
 
 ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
@@ -11,11 +13,10 @@ ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
 
 bool ApiKeys::admit(const http::Request& request) const {
   if (digests_.empty()) return true;
-  constexpr std::string_view kScheme = "Bearer ";
+  constexpr const char* kScheme = "Bearer ";
   const std::string_view authorization = request.header("Authorization").value_or("");
-  if (authorization.size() > kScheme.size() &&
-      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0 &&
-      matches(authorization.substr(kScheme.size()))) {
+  const std::string scheme(authorization.substr(0, std::strlen(kScheme)));
+  if (strcasecmp(scheme.c_str(), kScheme) == 0 && matches(authorization.substr(scheme.size()))) {
     return true;
   }
   const std::string_view key = request.header("x-api-key").value_or("");

@@ -50,9 +50,8 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
   std::map<TokenId, float> biases;  // "7" and "07" are one id.
   for (const auto& [key, bias] : field.members()) {
     TokenId id = 0;
-    const char* end = key.data() + key.size();
-    const std::from_chars_result read = std::from_chars(key.data(), end, id);
-    if (read.ec != std::errc() || read.ptr != end) {
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+    if (error != std::errc() || end != key.data() + key.size()) {
       throw bad_value(field.path(), "its keys must be token ids, not {}", quote(key));
     }
     biases[id] = std::clamp(bias.number(), -kMaxLogitBias, kMaxLogitBias);

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.server.api.helpers import CONTEXT
+
+# Takes content as a string, and shows what it was given. `copies` repeats or drops the messages.
+MIRROR_TEMPLATE = (
+    "{% for i in range(copies | default(1)) %}"
+    "{% if plain %}{{ messages[0].content }}{% else %}"
+    "{{ {'messages': messages, 'tools': tools, 'documents': documents, 'mood': mood,"
+    " 'prompt': add_generation_prompt, 'effort': reasoning_effort | default(none),"
+    " 'thinking': enable_thinking | default(none)} | tojson }}"
+    "{% endif %}{% endfor %}."
+    "{% if mood == 'cross' %}{{ raise_exception('not today') }}{% endif %}"
+)
+
+
+@pytest.fixture(scope="package")
+def server(serve, checkpoint):
+    """A vision-language model with its own template."""
+    flags = ["--max-model-len", str(CONTEXT), "--served-model-name", "tiny", "alias"]
+    with serve(checkpoint("qwen3_vl"), *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def mirror(serve, checkpoint):
+    """The same model under MIRROR_TEMPLATE, with tight limits on media."""
+    flags = [
+        *("--max-model-len", "2048"),
+        *("--chat-template", MIRROR_TEMPLATE),
+        *("--default-chat-template-kwargs", '{"mood": "calm"}'),
+        *("--limit-mm-per-prompt", '{"image": 2}'),
+        "--no-trust-request-mm-kwargs",
+    ]
+    with serve(checkpoint("qwen3_vl"), *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def narrow(serve, checkpoint):
+    """A text model that runs one sequence at a time, so that abandoned work would block it."""
+    flags = ["--max-model-len", str(CONTEXT), "--max-num-seqs", "1"]
+    with serve(checkpoint("llama"), *flags) as running:
+        yield running
