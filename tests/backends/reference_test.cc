@@ -16,7 +16,7 @@ class Reference : public testing::Test {
     return {table.values.data(), DType::kFloat32, table.rows, table.cols, table.cols};
   }
 
-  static testing::AssertionResult holds(const Table& got, std::vector<float> want) {
+  static testing::AssertionResult holds(const Table& got, const std::vector<float>& want) {
     return is_close(got, {got.rows, static_cast<int>(want.size()) / got.rows, want},
                     {.absolute = 2e-6});
   }

@@ -91,7 +91,7 @@ void ThreadPool::take_tasks(int thread) {
     ++finished;
     left = unclaimed_.value;
   }
-  if (finished > 0 && (unfinished_.value -= finished) == 0) unfinished_.wake();
+  if (finished > 0 && unfinished_.value.fetch_sub(finished) == finished) unfinished_.wake();
 }
 
 void ThreadPool::work(int thread) {

@@ -127,22 +127,27 @@ HWY_INLINE void multiply_strip(const Product& product, int first_row, int rows, 
   }
 }
 
-void multiply(const Product& product) {
-  // Strips of nearly equal height share each group of panels while it is in the nearest cache.
-  const int strips = ceil_div(product.rows, kTileRows);
+/// Strips of nearly equal height share each group of panels while it is in the nearest cache.
+template <class T>
+void multiply_panels(const Product& product) {
+  // A full tile of eight lanes leaves no register for the mask that splits columns.
+  constexpr int kRows = kLanes == 8 && kSplitsColumns<T> ? kTileRows - 1 : kTileRows;
+  const int strips = ceil_div(product.rows, kRows);
   const int height = product.rows / strips;
   const int taller_strips = product.rows % strips;
-  const int group = strips == 1 ? product.panels : panels_beside(kTileRows);
-  with_type(product.right_type, [&]<class T>(T) HWY_ATTR {
-    for (int panel = 0; panel < product.panels; panel += group) {
-      const int end = std::min(panel + group, product.panels);
-      for (int strip = 0, row = 0; strip < strips; ++strip) {
-        const int rows = height + (strip < taller_strips ? 1 : 0);
-        multiply_strip<T, kTileRows>(product, row, rows, panel, end);
-        row += rows;
-      }
+  const int group = strips == 1 ? product.panels : panels_beside(kRows);
+  for (int panel = 0; panel < product.panels; panel += group) {
+    const int end = std::min(panel + group, product.panels);
+    for (int strip = 0, row = 0; strip < strips; ++strip) {
+      const int rows = height + (strip < taller_strips ? 1 : 0);
+      multiply_strip<T, kRows>(product, row, rows, panel, end);
+      row += rows;
     }
-  });
+  }
+}
+
+void multiply(const Product& product) {
+  with_type(product.right_type, [&]<class T>(T) HWY_ATTR { multiply_panels<T>(product); });
 }
 
 /// x × sigmoid(logit)
