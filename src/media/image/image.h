@@ -32,7 +32,7 @@ Image decode_image(std::string_view bytes, const DecodeOptions& options);
 /// The size that `decode_image` will give, from the header alone, with the same checks.
 ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options);
 
-enum class Resampling { kBilinear, kBicubic };
+enum class Resampling { kBilinear, kBicubic, kLanczos };
 
 /// Antialiased resampling in 8 bits, equal to Pillow's byte for byte.
 Image resize(Image image, ImageSize size, Resampling resampling);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <utility>
 #include <vector>
 
@@ -21,14 +22,31 @@ double cubic(double x) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
+double sinc(double x) {
+  const double angle = x * std::numbers::pi;
+  return x == 0 ? 1 : std::sin(angle) / angle;
+}
+
+double lanczos(double x) { return x < 3 ? sinc(x) * sinc(x / 3) : 0; }
+
+struct Filter {
+  double (*weight)(double distance);
+  double support;  // The distance from which the weight is zero.
+};
+
+Filter filter_of(Resampling resampling) {
+  if (resampling == Resampling::kBilinear) return {triangle, 1};
+  return resampling == Resampling::kBicubic ? Filter{cubic, 2} : Filter{lanczos, 3};
+}
+
 /// For each output position along one side, the run of input positions it reads and their weights.
 class Taps {
  public:
   Taps(int from, int to, Resampling resampling) {
-    const bool is_cubic = resampling == Resampling::kBicubic;
+    const Filter filter = filter_of(resampling);
     const double scale = static_cast<double>(from) / to;
     const double stretch = std::max(scale, 1.0);  // Shrinking widens the filter, to antialias.
-    const double reach = (is_cubic ? 2 : 1) * stretch;
+    const double reach = filter.support * stretch;
     const double shrink = 1 / stretch;
     std::vector<double> exact;
     for (int position = 0; position < to; ++position) {
@@ -39,7 +57,7 @@ class Taps {
       double total = 0;
       for (int i = first; i < end; ++i) {
         const double distance = std::abs((i - center + 0.5) * shrink);
-        total += exact.emplace_back(is_cubic ? cubic(distance) : triangle(distance));
+        total += exact.emplace_back(filter.weight(distance));
       }
       runs_.push_back({static_cast<size_t>(first), weights_.size(), exact.size()});
       for (size_t i = 0; i < exact.size(); ++i) {
