@@ -66,7 +66,13 @@ void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::s
 }
 
 Digest key_of(std::string_view bytes, const MediaPlan& plan, const DecodeOptions& decoding) {
-  return Sha256().add_bytes(bytes).add(plan.size).add(decoding.background).finish();
+  return Sha256()
+      .add_bytes(bytes)
+      .add(plan.size)
+      .add(plan.frames)
+      .add(plan.scaled)
+      .add(decoding.background)
+      .finish();
 }
 
 /// A picture that a request holds twice is decoded once.

@@ -29,6 +29,7 @@ struct MediaPlan {
   std::string text_after;
   bool grid_positions = false;  // Blocks take (t, h, w) positions instead of consecutive ones.
   bool bidirectional = false;   // A block's tokens all see each other.
+  ImageSize scaled;             // Of the picture before it is cut into frames; zero if unscaled.
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 

@@ -24,6 +24,41 @@ int64_t pixel_count(const Json& value, const std::string& field) {
   return static_cast<int64_t>(count);
 }
 
+bool switch_value(const Json& value, const std::string& field) {
+  if (!value.is_boolean()) throw bad_value(field, "must be true or false");
+  return value.get<bool>();
+}
+
+int whole_number(const Json& value, const std::string& field, int most) {
+  const double number = value.is_number() ? value.get<double>() : 0;
+  if (number < 1 || number > most || number != static_cast<int>(number)) {
+    throw bad_value(field, "must be a whole number from 1 to {}", most);
+  }
+  return static_cast<int>(number);
+}
+
+/// Reads `key` if it is a setting for cutting a picture into parts, and says whether it is.
+bool read_cutting(const std::string& key, const Json& value, const std::string& field,
+                  ProcessorOptions& options) {
+  constexpr int kLargestCrop = 1 << 16;
+  constexpr int kMostCrops = 64;
+  if (key == "do_image_splitting") {
+    options.do_image_splitting = switch_value(value, field);
+  } else if (key == "do_pan_and_scan") {
+    options.do_pan_and_scan = switch_value(value, field);
+  } else if (key == "pan_and_scan_min_crop_size") {
+    options.pan_and_scan_min_crop_size = whole_number(value, field, kLargestCrop);
+  } else if (key == "pan_and_scan_max_num_crops") {
+    options.pan_and_scan_max_num_crops = whole_number(value, field, kMostCrops);
+  } else if (key == "pan_and_scan_min_ratio_to_activate") {
+    if (!value.is_number()) throw bad_value(field, "must be a number");
+    options.pan_and_scan_min_ratio_to_activate = value.get<double>();
+  } else {
+    return false;
+  }
+  return true;
+}
+
 /// Settings that concern only video, so cannot change what becomes of a picture.
 bool concerns_video(const std::string& key) {
   return key == "fps" || key == "num_frames" || key == "do_sample_frames" || key == "videos_kwargs";
@@ -56,12 +91,13 @@ void read_level(const Json& kwargs, const std::string& field, bool outermost,
   }
   for (const auto& [key, value] : kwargs.items()) {
     if (value.is_null() || key == "size" || concerns_video(key)) continue;
+    if (read_cutting(key, value, fmt::format("{}.{}", field, key), options)) continue;
     if (key == "min_pixels") {
       options.min_pixels = pixel_count(value, field + ".min_pixels");
     } else if (key == "max_pixels") {
       options.max_pixels = pixel_count(value, field + ".max_pixels");
     } else if (key != "images_kwargs" || !outermost) {
-      refuse(field, key, "min_pixels, max_pixels or size");
+      refuse(field, key, "min_pixels, max_pixels, size, do_pan_and_scan or do_image_splitting");
     }
   }
 }
