@@ -20,7 +20,7 @@ constexpr size_t kMaxPlans = 4096;
 template <class Handle>
 using CublasOwned = Owned<Handle, cublasStatus_t>;
 
-void check(cublasStatus_t status) {
+void check_cublas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   throw DeviceError("cuBLASLt failed: {}", cublas().status_string(status));
 }
@@ -28,7 +28,7 @@ void check(cublasStatus_t status) {
 template <class Handle, class Create, class... Args>
 CublasOwned<Handle> create(Create function, cublasStatus_t (*destroy)(Handle), Args... args) {
   Handle handle = nullptr;
-  check(function(&handle, args...));
+  check_cublas(function(&handle, args...));
   return {handle, destroy};
 }
 
@@ -83,23 +83,23 @@ class Plan {
     const float one = 1;
     const float zero = 0;
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    check(cublas().multiply(handle, operation_.get(), &one, product.weight.data, weight_.get(),
-                            product.in.data, in_.get(), &zero, product.out.data, out_.get(),
-                            product.out.data, out_.get(), &*algorithm_, workspace, kWorkspaceBytes,
-                            stream));
+    check_cublas(cublas().multiply(handle, operation_.get(), &one, product.weight.data,
+                                   weight_.get(), product.in.data, in_.get(), &zero,
+                                   product.out.data, out_.get(), product.out.data, out_.get(),
+                                   &*algorithm_, workspace, kWorkspaceBytes, stream));
   }
 
  private:
   template <class T>
   void set(cublasLtMatmulDescAttributes_t attribute, T value) {
-    check(cublas().set_operation(operation_.get(), attribute, static_cast<const void*>(&value),
-                                 sizeof(T)));
+    check_cublas(cublas().set_operation(operation_.get(), attribute,
+                                        static_cast<const void*>(&value), sizeof(T)));
   }
 
   void choose_algorithm(cublasLtHandle_t handle, const Product& product) {
     const auto preference = create(cublas().create_preference, cublas().destroy_preference);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(cublas().set_preference(preference.get(), attribute, &value, sizeof value));
+      check_cublas(cublas().set_preference(preference.get(), attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
     // The other ways to split a sum round its parts to the output's type.
@@ -115,7 +115,7 @@ class Plan {
     const cublasStatus_t status =
         cublas().choose_algorithms(handle, operation_.get(), weight_.get(), in_.get(), out_.get(),
                                    out_.get(), preference.get(), 1, &best, &found);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status);
     if (found > 0) algorithm_ = best.algo;
   }
 

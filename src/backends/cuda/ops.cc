@@ -137,7 +137,8 @@ class CudaSampler final : public Sampler {
 
 std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeProduct& large,
                                     const Linear::Spec& spec) {
-  FOVEAL_CHECK(spec.weight.size() > 0 && (!spec.gated || spec.weight.rows() % 2 == 0));
+  FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
+  FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);
   FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
   LinearLayer layer{loader.load(spec.weight), loader.load(spec.bias), spec.activation, spec.gated,
                     spec.max_rows};

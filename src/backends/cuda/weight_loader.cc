@@ -122,7 +122,7 @@ DeviceWeight WeightLoader::load(const Weight& weight) {
 
 void WeightLoader::post_pieces(const Weight& weight, const std::shared_ptr<std::byte>& owner,
                                Matrix to) {
-  if (weight.size() == 0) return;
+  if (weight.empty() || weight.cols() == 0) return;
   if (!pipeline_) pipeline_ = std::make_unique<Pipeline>(context_);
   // A piece is whole rows, or part of one row that is too long for a slot.
   const auto slot_elements = static_cast<int64_t>(kSlotBytes / size_of(to.dtype));
