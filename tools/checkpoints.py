@@ -14,6 +14,7 @@ from tokenizers import pre_tokenizers as splitters
 
 Config = dict[str, Any]
 Tensors = dict[str, Any]
+Spread = Callable[[str, tuple[int, ...]], tuple[float, float]]
 
 WORD_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -131,13 +132,14 @@ def spread_of(name: str, shape: tuple[int, ...]) -> tuple[float, float]:
     if "pos_embed" in name:
         return 0, 0.5
     gain = 2 if any(part in name for part in ("embed_tokens", "lm_head", "q_proj")) else 1
-    return 0, gain / math.sqrt(math.prod(shape[1:]))
+    inputs = shape[-1] if ".experts." in name else math.prod(shape[1:])
+    return 0, gain / math.sqrt(inputs)
 
 
 def random_tensors(
     folder: Path,
     device: str,
-    spread: Callable[[str, tuple[int, ...]], tuple[float, float]] = spread_of,
+    spread: Spread = spread_of,
 ) -> Tensors:
     """Seeded bfloat16 values for every parameter that transformers gives the folder's model."""
     import torch

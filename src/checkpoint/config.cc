@@ -90,10 +90,12 @@ std::vector<T> Config::list(const char* key, std::vector<T> fallback) const {
 }
 
 int Config::size(const char* key, std::optional<int> fallback) const {
+  return size_up_to(key, fallback, kLargestSize);
+}
+
+int Config::size_up_to(const char* key, std::optional<int> fallback, int most) const {
   const int value = scalar<int>(key, fallback);
-  if (value < 1 || value > kLargestSize) {
-    refuse(key, fmt::format("it must be from 1 to {}", kLargestSize));
-  }
+  if (value < 1 || value > most) refuse(key, fmt::format("it must be from 1 to {}", most));
   return value;
 }
 

@@ -36,6 +36,7 @@ class Config {
 
   /// A whole number from 1 to `kLargestSize`.
   int size(const char* key, std::optional<int> fallback = std::nullopt) const;
+  int size_up_to(const char* key, std::optional<int> fallback, int most) const;
   int64_t integer(const char* key, std::optional<int64_t> fallback = std::nullopt) const;
   double number(const char* key, std::optional<double> fallback = std::nullopt) const;
   bool flag(const char* key, bool fallback) const;

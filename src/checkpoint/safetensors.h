@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -14,6 +15,8 @@ namespace foveal {
 
 using Shape = std::vector<int64_t>;
 
+inline constexpr std::string_view kFp8TypeName = "F8_E4M3";
+
 /// Where one tensor lies. Its bytes are inside the file and match its shape.
 struct StoredTensor {
   std::string name;
@@ -21,7 +24,7 @@ struct StoredTensor {
   uint64_t offset = 0;
   Shape shape;
   std::string type_name;       // As the file spells it, such as "BF16".
-  std::optional<DType> dtype;  // Absent for a type that no weight can have.
+  std::optional<DType> dtype;  // Absent for FP8, and for types that no weight can have.
 };
 
 /// The tensors of one file, from its header. Throws LoadError.

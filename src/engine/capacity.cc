@@ -118,9 +118,9 @@ Capacity::Cache Capacity::fit_cache(const CacheLayout& layout, const PassLimits&
                                                                   : "--kv-cache-memory-bytes";
   if (names_length(options_) || longest < layout.block_tokens) {
     throw LoadError(
-        "a context of {} tokens needs {} of cache, but there is {}, enough for {} "
+        "a context of {} tokens needs {} ({} bytes) of cache, but there is {}, enough for {} "
         "tokens; lower --max-model-len or raise {}",
-        limits.context, format_bytes(needed), format_bytes(bytes), longest, remedy);
+        limits.context, format_bytes(needed), needed, format_bytes(bytes), longest, remedy);
   }
   log::warning(
       "The cache of {} holds a context of {} tokens, not the model's {}; raise {} for more",

@@ -78,6 +78,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   const Config config = Config::read(folder / "config.json")
                             .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
   const std::unique_ptr<Family> family = open_family(config, folder);
+  const Quantization quantization = read_quantization(config);
   auto tokenizer = std::async(std::launch::async,
                               [&] { return std::make_unique<const Tokenizer>(text_folder); });
   clock.end("files");
@@ -102,7 +103,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   }
   info.chat_template = ChatTemplate::load(text_folder, options.chat_template, std::move(markers));
   TensorStore tensors(options.dummy_weights ? std::nullopt : std::optional(list_tensors(folder)),
-                      family->tensor_names(info.media != nullptr));
+                      family->tensor_names(info.media != nullptr), quantization);
   const Survey survey = survey_model(*family, tensors, limits, traits);
   capacity.require_room(survey);
   info.tokenizer = tokenizer.get();

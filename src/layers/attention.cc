@@ -2,20 +2,40 @@
 
 namespace foveal {
 
-Attention::Attention(const Loader& in, const Config& config) {
+namespace {
+
+/// Some heads of a gated `q_proj`: their queries (`half` 0) or their gates (`half` 1).
+Projection half_of_each_head(const Projection& whole, Share heads, int size, int half) {
+  Projection gathered = whole.outputs({(2 * heads.first + half) * size, size});
+  for (int head = heads.first + 1; head < heads.first + heads.count; ++head) {
+    gathered = Projection::fused({gathered, whole.outputs({(2 * head + half) * size, size})});
+  }
+  return gathered;
+}
+
+/// Queries, keys, values, then any gates.
+Projection load_attention_inputs(const Loader& in, const Attention::Config& config, Share queries,
+                                 Share keys) {
+  const int size = config.heads.size;
+  const auto whole = [&](const char* name, int heads) {
+    return (in / name).projection({heads * size, config.channels}, config.input_bias);
+  };
+  const Projection query = whole("q_proj", config.heads.query * (config.gated ? 2 : 1));
+  const Projection key = whole("k_proj", config.heads.key_value).outputs(keys.times(size));
+  const Projection value = whole("v_proj", config.heads.key_value).outputs(keys.times(size));
+  if (!config.gated) return Projection::fused({query.outputs(queries.times(size)), key, value});
+  return Projection::fused({half_of_each_head(query, queries, size, 0), key, value,
+                            half_of_each_head(query, queries, size, 1)});
+}
+
+}  // namespace
+
+Attention::Attention(const Loader& in, const Config& config) : gated_(config.gated) {
   const int size = config.heads.size;
   const Share queries = in.rank().share(config.heads.query, "attention heads");
   const Share keys = in.rank().share_or_copy(config.heads.key_value, "key and value heads");
   heads_ = {queries.count, keys.count, size};
 
-  const auto input = [&](const char* name, int heads, Share share) {
-    return (in / name)
-        .projection({heads * size, config.channels}, config.input_bias)
-        .outputs(share.times(size));
-  };
-  const Projection qkv = Projection::fused({input("q_proj", config.heads.query, queries),
-                                            input("k_proj", config.heads.key_value, keys),
-                                            input("v_proj", config.heads.key_value, keys)});
   const Projection output =
       (in / "o_proj")
           .projection({config.channels, config.heads.query * size}, config.output_bias)
@@ -39,7 +59,7 @@ Attention::Attention(const Loader& in, const Config& config) {
     spec.key_norm = norm("k_norm");
   }
 
-  qkv_ = in.linear(qkv, limits.tokens);
+  inputs_ = in.linear(load_attention_inputs(in, config, queries, keys), limits.tokens);
   attention_ = in.backend().make_attention(spec);
   output_ = in.linear(output, limits.tokens);
   cache_slot_ =
@@ -50,11 +70,16 @@ Attention::Attention(const Loader& in, const Config& config) {
 
 Partial Attention::run(const Step& step, Matrix normed) const {
   const Workspace::Scope scope(step.workspace);
-  const Matrix qkv =
-      step.workspace.activations(normed.rows, (heads_.query + 2 * heads_.key_value) * heads_.size);
-  const Matrix attended = step.workspace.activations(normed.rows, heads_.query * heads_.size);
-  qkv_->run(normed, qkv);
-  attention_->run(step.batch, step.cache.attention_pages(cache_slot_), qkv, attended);
+  const int queries = heads_.query * heads_.size;
+  const int qkv = queries + 2 * heads_.key_value * heads_.size;
+  const Matrix inputs = step.workspace.activations(normed.rows, gated_ ? qkv + queries : qkv);
+  const Matrix attended = step.workspace.activations(normed.rows, queries);
+  inputs_->run(normed, inputs);
+  attention_->run(step.batch, step.cache.attention_pages(cache_slot_), inputs.col_range(0, qkv),
+                  attended);
+  if (gated_) {
+    step.workspace.backend().run(GateRows{.gates = inputs.col_range(qkv, queries), .to = attended});
+  }
   output_->run(attended, normed);
   return {normed};
 }

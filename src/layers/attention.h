@@ -20,6 +20,8 @@ class Attention : public Branch {
     Rope rope;
     std::optional<float> head_norm_epsilon;  // Set if `q_norm` and `k_norm` normalize each head.
     float head_norm_offset = 0;              // Added to their weights.
+    /// Each head of `q_proj` is followed by a gate, whose sigmoid multiplies the head's output.
+    bool gated = false;
     bool input_bias = false;
     bool output_bias = false;
   };
@@ -29,7 +31,8 @@ class Attention : public Branch {
 
  private:
   Heads heads_;  // This rank's.
-  std::unique_ptr<Linear> qkv_;
+  bool gated_;
+  std::unique_ptr<Linear> inputs_;
   std::unique_ptr<PagedAttention> attention_;
   std::unique_ptr<Linear> output_;
   int cache_slot_;

@@ -4,10 +4,17 @@
 #include <functional>
 #include <numeric>
 
+#include "base/error.h"
+
 namespace foveal {
 namespace {
 
-constexpr TensorStore::Dummy kDummyBias{.mean = 0, .spread = 0.02f};
+/// A dummy product keeps the variance of its input, so values stay finite and never zero.
+float dummy_spread(double inputs) { return static_cast<float>(std::sqrt(3 / inputs)); }
+
+double inputs_of(const Shape& shape) {
+  return std::reduce(shape.begin() + 1, shape.end(), 1.0, std::multiplies());
+}
 
 }  // namespace
 
@@ -15,6 +22,11 @@ Projection Projection::fused(std::initializer_list<Projection> parts) {
   std::vector<Weight> weights;
   std::vector<Weight> biases;
   for (const Projection& part : parts) {
+    if (part.weight.is_fp8() != parts.begin()->weight.is_fp8()) {
+      throw LoadError(
+          "projections of one input, such as q, k and v, must be all FP8 in whole blocks "
+          "of 128x128, or none; serve a checkpoint that treats them alike");
+    }
     weights.push_back(part.weight);
     if (!part.bias.empty()) biases.push_back(part.bias);
   }
@@ -56,20 +68,47 @@ Loader Loader::unsplit() const {
   return whole;
 }
 
-bool Loader::stores_weight() const { return shared_->tensors.stores(prefix_ + "weight"); }
+Loader Loader::quantizable() const {
+  Loader part = *this;
+  part.quantizable_ = true;
+  return part;
+}
+
+std::optional<Shape> Loader::stored_shape(std::string_view name) const {
+  return shared_->tensors.stored_shape(prefix_ + std::string(name));
+}
 
 Weight Loader::weight(const Shape& shape) const {
-  // A dummy product keeps the variance of its input, so values stay finite and never zero.
-  const double inputs = std::reduce(shape.begin() + 1, shape.end(), 1.0, std::multiplies());
   return shared_->tensors.take(prefix_ + "weight", shape,
-                               {.spread = static_cast<float>(std::sqrt(3 / inputs))});
+                               {.spread = dummy_spread(inputs_of(shape))});
+}
+
+Weight Loader::vector(std::string_view name, int size) const {
+  return shared_->tensors.take(prefix_ + std::string(name), {size}, {.spread = 0.02f});
+}
+
+std::vector<Weight> Loader::matrices(std::string_view name, int count, int outputs, int inputs,
+                                     bool stored_inputs_first) const {
+  const Shape shape =
+      stored_inputs_first ? Shape{count, inputs, outputs} : Shape{count, outputs, inputs};
+  const Weight all = shared_->tensors.take(
+      prefix_ + std::string(name), shape,
+      {.spread = dummy_spread(inputs), .may_be_fp8 = quantizable_, .row_dimensions = 2});
+  std::vector<Weight> each;
+  for (int i = 0; i < count; ++i) {
+    const Weight stored = all.row_range(i * shape[1], shape[1]);
+    each.push_back(stored_inputs_first ? stored.transposed() : stored);
+  }
+  return each;
 }
 
 Projection Loader::projection(const Shape& shape, bool has_bias) const {
-  Projection projection{.weight = weight(shape)};
+  Projection projection{.weight = shared_->tensors.take(prefix_ + "weight", shape,
+                                                        {.spread = dummy_spread(inputs_of(shape)),
+                                                         .may_be_fp8 = quantizable_})};
   if (has_bias) {
-    const Weight row = shared_->tensors.take(prefix_ + "bias", {shape.front()}, kDummyBias);
-    projection.bias = Weight(row.parts().front().values, shape.front(), 1);
+    const int outputs = static_cast<int>(shape.front());
+    projection.bias = Weight(vector("bias", outputs).parts().front().values, outputs, 1);
   }
   return projection;
 }
@@ -83,14 +122,12 @@ std::unique_ptr<Linear> Loader::linear(const Projection& projection, int max_row
 }
 
 Norm::Spec Loader::norm_spec(Norm::Kind kind, int channels, float epsilon, float offset) const {
-  const TensorStore::Dummy near_one{.mean = 1 - offset, .spread = 0.1f};
+  const TensorStore::Use near_one{.mean = 1 - offset, .spread = 0.1f};
   Norm::Spec spec{.kind = kind,
                   .weight = shared_->tensors.take(prefix_ + "weight", {channels}, near_one),
                   .epsilon = epsilon,
                   .weight_offset = offset};
-  if (kind == Norm::Kind::kLayer) {
-    spec.bias = shared_->tensors.take(prefix_ + "bias", {channels}, kDummyBias);
-  }
+  if (kind == Norm::Kind::kLayer) spec.bias = vector("bias", channels);
   return spec;
 }
 

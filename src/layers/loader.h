@@ -68,14 +68,25 @@ class Loader {
   /// For a part of the model that every rank holds whole.
   Loader unsplit() const;
 
+  /// For a part of the model whose projections a checkpoint may hold as FP8.
+  Loader quantizable() const;
+
   Backend& backend() const { return shared_->backend; }
   const PassLimits& limits() const { return shared_->limits; }
   Rank rank() const { return rank_; }
 
-  bool stores_weight() const;
+  std::optional<Shape> stored_shape(std::string_view name) const;
+  bool stores_weight() const { return stored_shape("weight").has_value(); }
 
-  /// The tensor `weight` here.
+  /// The tensor `weight` here, which is never quantized.
   Weight weight(const Shape& shape) const;
+
+  /// A tensor of one dimension.
+  Weight vector(std::string_view name, int size) const;
+
+  /// A tensor of `count` projections, each as [outputs, inputs] whichever way it is stored.
+  std::vector<Weight> matrices(std::string_view name, int count, int outputs, int inputs,
+                               bool stored_inputs_first) const;
 
   /// `weight`, whose first dimension is the outputs, and `bias` if the layer has one.
   Projection projection(const Shape& shape, bool has_bias) const;
@@ -93,6 +104,7 @@ class Loader {
  private:
   Shared* shared_;
   Rank rank_;
+  bool quantizable_ = false;
   std::string prefix_;  // Empty, or ends in a dot.
 };
 

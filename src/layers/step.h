@@ -3,6 +3,7 @@
 #include "cache/layout.h"
 #include "layers/workspace.h"
 #include "ops/batch.h"
+#include "ops/delta_rule.h"
 
 namespace foveal {
 
@@ -11,10 +12,16 @@ struct CacheArena {
   std::byte* memory = nullptr;
   int pages = 0;
   const CacheLayout* layout = nullptr;
+  const StatePages::Place* places = nullptr;  // [slots][places_per_slot], on the device.
+  int places_per_slot = 0;
 
   KvPages attention_pages(int slot) const {
     const CacheSlot& where = layout->slots[slot];
     return {memory + where.places.front().offset, layout->page_bytes, pages, where.group};
+  }
+
+  StatePages state_pages(int slot) const {
+    return {memory, layout->page_bytes, layout->slots[slot].group, places + slot * places_per_slot};
   }
 };
 

@@ -29,6 +29,16 @@ uint64_t key_of(std::string_view name) {
   return key;
 }
 
+/// The shape of a tensor's FP8 scales, if it is made of whole blocks.
+std::optional<Shape> in_scale_blocks(Shape shape) {
+  if (shape.size() < 2) return std::nullopt;
+  for (int64_t& extent : std::span(shape).last(2)) {
+    if (extent % kScaleBlock != 0) return std::nullopt;
+    extent /= kScaleBlock;
+  }
+  return shape;
+}
+
 void describe(std::vector<std::string>& problems, std::string_view kind,
               std::span<const std::string> tensors) {
   constexpr size_t kMostShown = 12;
@@ -41,8 +51,9 @@ void describe(std::vector<std::string>& problems, std::string_view kind,
 
 }  // namespace
 
-TensorStore::TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names)
-    : random_(!tensors), names_(std::move(names)) {
+TensorStore::TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names,
+                         Quantization quantization)
+    : random_(!tensors), quantization_(quantization), names_(std::move(names)) {
   if (random_) return;
   for (const StoredTensor& tensor : *tensors) {
     const auto [entry, added] =
@@ -58,29 +69,56 @@ TensorStore::TensorStore(std::optional<std::vector<StoredTensor>> tensors, Tenso
   }
 }
 
-Weight TensorStore::take(const std::string& name, const Shape& shape, Dummy dummy) {
-  const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-  const int64_t rows = shape.size() > 1 ? shape.front() : 1;
-  Weight random(RandomValues{key_of(name), dummy.mean, dummy.spread}, rows, size / rows);
-  if (random_) return random;
+std::optional<Shape> TensorStore::stored_shape(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? std::nullopt : std::optional(found->second.tensor.shape);
+}
 
+const StoredTensor* TensorStore::find(const std::string& name, const Shape& shape) {
+  if (random_) return nullptr;
   const auto found = entries_.find(name);
   if (found == entries_.end()) {
     missing_.push_back(name);
-    return random;
+    return nullptr;
   }
   found->second.taken = true;
   const StoredTensor& tensor = found->second.tensor;
-  if (tensor.shape != shape) {
-    misshapen_.push_back(fmt::format("{} is {} instead of {}", tensor.name, tensor.shape, shape));
-    return random;
+  if (tensor.shape == shape) return &tensor;
+  misshapen_.push_back(fmt::format("{} is {} instead of {}", tensor.name, tensor.shape, shape));
+  return nullptr;
+}
+
+Weight TensorStore::take(const std::string& name, const Shape& shape, Use use) {
+  const auto product = [](auto first, auto last) {
+    return std::reduce(first, last, int64_t{1}, std::multiplies());
+  };
+  const auto columns = shape.begin() + (shape.size() > 1 ? use.row_dimensions : 0);
+  const int64_t rows = product(shape.begin(), columns);
+  const int64_t cols = product(columns, shape.end());
+  const auto random = [&](float mean, float spread) {
+    return Weight(RandomValues{key_of(name), mean, spread}, rows, cols);
+  };
+
+  const StoredTensor* tensor = find(name, shape);
+  const auto entry = entries_.find(name);
+  const bool is_fp8 = entry != entries_.end() ? entry->second.tensor.type_name == kFp8TypeName
+                                              : quantization_ == Quantization::kBlockFp8;
+  const std::optional<Shape> blocks = use.may_be_fp8 ? in_scale_blocks(shape) : std::nullopt;
+  if (is_fp8 && blocks) {
+    constexpr float kDummyCodes = 224;  // Half of FP8's range.
+    const float scale = use.spread / kDummyCodes;
+    return Weight::block_fp8(
+        tensor != nullptr ? Weight(StoredValues{tensor->file, tensor->offset}, rows, cols)
+                          : random(0, kDummyCodes),
+        take(name + "_scale_inv", *blocks,
+             {.mean = scale, .spread = scale / 4, .row_dimensions = use.row_dimensions}));
   }
-  if (!tensor.dtype) {
-    misshapen_.push_back(fmt::format("{} has type {} instead of BF16, F16 or F32", tensor.name,
-                                     quote(tensor.type_name)));
-    return random;
-  }
-  return {StoredValues{tensor.file, tensor.offset, *tensor.dtype}, rows, size / rows};
+  if (tensor == nullptr) return random(use.mean, use.spread);
+  if (tensor->dtype)
+    return {StoredValues{tensor->file, tensor->offset, *tensor->dtype}, rows, cols};
+  misshapen_.push_back(fmt::format("{} has type {} instead of BF16, F16 or F32", tensor->name,
+                                   quote(tensor->type_name)));
+  return random(use.mean, use.spread);
 }
 
 void TensorStore::verify() const {

@@ -29,23 +29,29 @@ struct TensorNames {
   std::vector<Skip> skips;
 };
 
+enum class Quantization { kNone, kBlockFp8 };
+
 /// A checkpoint's tensors under their canonical names, and the account of which were taken.
 class TensorStore {
  public:
-  /// The values of a tensor under `--load-format dummy`.
-  struct Dummy {
-    float mean = 0;
+  /// What a layer expects of a tensor.
+  struct Use {
+    float mean = 0;  // Its values under `--load-format dummy`.
     float spread = 0;
+    bool may_be_fp8 = false;
+    int row_dimensions = 1;  // These lead; all further dimensions join the columns.
   };
 
-  /// Without `tensors`, every weight is random.
-  TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names);
+  /// Without `tensors`, every weight is random, and FP8 wherever `quantization` lets it be. A
+  /// stored tensor's own type decides, since configs list their exceptions unreliably.
+  TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names,
+              Quantization quantization = Quantization::kNone);
 
-  bool stores(const std::string& name) const { return entries_.contains(name); }
+  std::optional<Shape> stored_shape(const std::string& name) const;
 
-  /// The tensor as a matrix: a vector is one row, and any further dimensions join the columns. A
-  /// missing or misshapen tensor is noted for `verify`, so that one error lists them all.
-  Weight take(const std::string& name, const Shape& shape, Dummy dummy);
+  /// The tensor as a matrix, where a vector is one row; with its scales, if it is FP8. A missing or
+  /// misshapen tensor is noted for `verify`, so that one error lists them all.
+  Weight take(const std::string& name, const Shape& shape, Use use);
 
   /// Throws a LoadError naming the tensors that were missing, misshapen, or never taken.
   void verify() const;
@@ -56,7 +62,11 @@ class TensorStore {
     bool taken = false;
   };
 
+  /// Null, and noted, unless the tensor is stored with that shape.
+  const StoredTensor* find(const std::string& name, const Shape& shape);
+
   bool random_;
+  Quantization quantization_;
   TensorNames names_;
   std::map<std::string, Entry> entries_;
   std::vector<std::string> missing_;

@@ -30,6 +30,22 @@ Heads read_heads(const Config& config, int channels, std::optional<int> default_
   return heads;
 }
 
+DecoderLayer load_usual_layer(const DenseDecoderConfig& config, const Loader& in, int index) {
+  DecoderLayer layer{.before_mixer = config.load_norm(in / "input_layernorm"),
+                     .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
+  if (config.recurrent.contains(index)) {
+    layer.mixer = std::make_unique<DeltaNet>(in / "linear_attn", config.recurrent.at(index));
+  } else {
+    layer.mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]);
+  }
+  if (config.sparse.contains(index)) {
+    layer.feed_forward = std::make_unique<MixtureOfExperts>(in / "mlp", config.sparse.at(index));
+  } else {
+    layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
+  }
+  return layer;
+}
+
 class TextFamily : public Family {
  public:
   explicit TextFamily(DenseDecoderConfig decoder) : decoder_(std::move(decoder)) {}
@@ -61,10 +77,9 @@ DenseDecoderConfig::DenseDecoderConfig(const Config& config, const Defaults& def
       context_length(read_context_length(config, defaults.context_length)),
       norm_epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
       mlp{.channels = vocabulary.channels,
-          .width = config.size("intermediate_size"),
+          .width = config.size("intermediate_size", defaults.mlp_width),
           .activation = read_activation(config, "hidden_act", "silu")} {
-  const int layers = config.size("num_hidden_layers");
-  if (layers > kMostLayers) config.refuse("num_hidden_layers", "that is too many");
+  const int layers = config.size_up_to("num_hidden_layers", {}, kMostLayers);
   const Heads heads = read_heads(config, vocabulary.channels, defaults.head_size);
   const bool bias = config.flag("attention_bias", false);
   attention.assign(layers, {.channels = vocabulary.channels,
@@ -81,16 +96,11 @@ std::unique_ptr<Norm> DenseDecoderConfig::load_norm(const Loader& in) const {
 
 Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head,
                                  const LoadLayer& load_layer) const {
-  const LoadLayer llama_layer = [&](const Loader& in, int index) -> DecoderLayer {
-    return {.before_mixer = load_norm(in / "input_layernorm"),
-            .mixer = std::make_unique<Attention>(in / "self_attn", attention[index]),
-            .before_feed_forward = load_norm(in / "post_attention_layernorm"),
-            .feed_forward = std::make_unique<GatedMlp>(in / "mlp", mlp)};
-  };
   std::vector<DecoderLayer> layers;
   layers.reserve(attention.size());
   for (int i = 0; i < std::ssize(attention); ++i) {
-    layers.push_back((load_layer ? load_layer : llama_layer)(body / "layers" / i, i));
+    const Loader in = (body / "layers" / i).quantizable();
+    layers.push_back(load_layer ? load_layer(in, i) : load_usual_layer(*this, in, i));
   }
   return {Vocabulary(body / "embed_tokens", head, vocabulary), std::move(layers),
           load_norm(body / "norm")};
@@ -98,6 +108,19 @@ Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head,
 
 std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder) {
   return std::make_unique<TextFamily>(std::move(decoder));
+}
+
+std::vector<std::string> read_layer_types(const Config& config, std::string_view other) {
+  std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && std::ssize(types) != config.size("num_hidden_layers")) {
+    config.refuse("layer_types", "it must have one entry for each of num_hidden_layers");
+  }
+  for (const std::string& type : types) {
+    if (type != "full_attention" && type != other) {
+      config.refuse("layer_types", fmt::format("this model has full_attention and {}", other));
+    }
+  }
+  return types;
 }
 
 Activation read_activation(const Config& config, const char* key, const char* fallback) {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "checkpoint/config.h"
 #include "layers/attention.h"
 #include "layers/decoder.h"
+#include "layers/delta_net.h"
+#include "layers/mixture_of_experts.h"
 #include "layers/mlp.h"
 #include "models/family.h"
 
@@ -20,6 +23,7 @@ struct DenseDecoderConfig {
     std::optional<int> head_size;  // If unset, channels / heads.
     double rope_theta = 10'000;
     int context_length = 0;
+    std::optional<int> mlp_width;
   };
 
   DenseDecoderConfig(const Config& config, const Defaults& defaults);
@@ -38,6 +42,8 @@ struct DenseDecoderConfig {
   float norm_offset = 0;                     // Added to the weight of every norm of the stream.
   std::vector<Attention::Config> attention;  // One for each layer.
   GatedMlp::Config mlp;
+  std::map<int, DeltaNet::Config> recurrent;  // The layers that have this instead of attention.
+  std::map<int, MixtureOfExperts::Config> sparse;  // The layers that have this instead of the MLP.
 };
 
 /// A family that is such a decoder and nothing else, under `model.` and `lm_head.`.
@@ -46,6 +52,9 @@ std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder);
 /// Buffers that older versions of transformers saved with the weights.
 inline constexpr TensorNames::Skip kSkipRopeBuffers{".inv_freq",
                                                     "rope frequencies come from the config"};
+
+/// `layer_types`: none, or one for each layer, which is "full_attention" or `other`.
+std::vector<std::string> read_layer_types(const Config& config, std::string_view other);
 
 /// Reads a name such as "silu" or "gelu_pytorch_tanh".
 Activation read_activation(const Config& config, const char* key, const char* fallback);

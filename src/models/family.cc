@@ -8,6 +8,7 @@
 #include "models/glm4v/glm4v.h"
 #include "models/llama/llama.h"
 #include "models/qwen3/qwen3.h"
+#include "models/qwen3_5/qwen3_5.h"
 #include "models/qwen3_vl/qwen3_vl.h"
 #include "models/smolvlm/smolvlm.h"
 
@@ -28,6 +29,10 @@ constexpr Registration kFamilies[] = {
     {"LlamaForCausalLM", "llama", open_llama},
     {"Qwen3ForCausalLM", "qwen3", open_qwen3},
     {"Qwen3VLForConditionalGeneration", "qwen3_vl", open_qwen3_vl},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", open_qwen3_moe},
+    {"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", open_qwen3_vl_moe},
+    {"Qwen3_5ForConditionalGeneration", "qwen3_5", open_qwen3_5},
+    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", open_qwen3_5_moe},
 };
 
 }  // namespace
@@ -45,13 +50,20 @@ std::unique_ptr<Family> open_family(const Config& config, const std::filesystem:
     }
     config.refuse(architectures.empty() ? "model_type" : "architectures", supported);
   }
-  if (config.has("quantization_config")) {
-    config.child("quantization_config")
-        .refuse("quant_method",
-                "that quantization is not built yet, so serve the model's "
-                "bfloat16 or float16 checkpoint");
-  }
   return found->open(config, folder);
+}
+
+Quantization read_quantization(const Config& config) {
+  if (!config.has("quantization_config")) return Quantization::kNone;
+  const Config scheme = config.child("quantization_config");
+  constexpr std::string_view kRemedy =
+      "the one quantization that is built is fp8 in blocks of 128x128; serve such a checkpoint, or "
+      "the model's bfloat16 one";
+  if (scheme.text("quant_method", "") != "fp8") scheme.refuse("quant_method", kRemedy);
+  if (scheme.integers("weight_block_size") != std::vector{kScaleBlock, kScaleBlock}) {
+    scheme.refuse("weight_block_size", kRemedy);
+  }
+  return Quantization::kBlockFp8;
 }
 
 }  // namespace foveal

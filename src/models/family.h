@@ -31,7 +31,10 @@ class Family {
 };
 
 /// Chooses the family by `config`, the config.json of `folder`. Throws LoadError for an unknown
-/// architecture or a quantization that is not built.
+/// architecture.
 std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder);
+
+/// Throws LoadError for a quantization that is not built.
+Quantization read_quantization(const Config& config);
 
 }  // namespace foveal

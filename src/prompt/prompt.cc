@@ -47,6 +47,7 @@ class PromptBuilder {
     end_text(std::nullopt);
     prompt_.tokens.insert(prompt_.tokens.end(), closing_.begin(), closing_.end());
     if (!prompt_.positions.empty()) add_text_positions();
+    prompt_.stable_tokens = length_before_reply_opening();
     return std::move(prompt_);
   }
 
@@ -68,6 +69,17 @@ class PromptBuilder {
       end = last.base() - 1;
     }
     prompt_.tokens.insert(prompt_.tokens.end(), ids.begin() + (opens_prompt ? 0 : 1), end);
+  }
+
+  /// A chat prompt ends with a few tokens that open the reply, which templates may write otherwise
+  /// once the reply is history. The special token that starts them stays. 0 if there is none.
+  int length_before_reply_opening() const {
+    constexpr int kLongestOpening = 16;
+    for (int length = prompt_.size(); length > std::max(1, prompt_.size() - kLongestOpening);
+         --length) {
+      if (tokenizer_.is_special(prompt_.tokens[length - 1])) return length;
+    }
+    return 0;
   }
 
   int32_t next_position() const {

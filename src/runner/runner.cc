@@ -46,12 +46,34 @@ Runner::Runner(Backend& backend, Model model, const Config& config)
 }
 
 void Runner::start(int pages) {
-  pages_ = pages;
-  cache_memory_ = backend_.allocate(pages * config_.layout.page_bytes);
+  reserve_cache(pages);
   if (!backend_.traits().uses_graphs) return;
   const int largest = std::min(config_.limits.sequences, kLargestGraph);
   for (int size = 1; size < largest; size = next_graph_size(size)) capture(size);
   capture(largest);
+}
+
+void Runner::reserve_cache(int pages) {
+  const CacheLayout& layout = config_.layout;
+  size_t per_slot = 0;
+  for (const CacheSlot& slot : layout.slots) per_slot = std::max(per_slot, slot.places.size());
+  std::vector<StatePages::Place> places;
+  for (const CacheSlot& slot : layout.slots) {
+    for (const CacheSlot::Place& place : slot.places) {
+      places.push_back({place.page, static_cast<uint32_t>(place.offset)});
+    }
+    places.resize(round_up(places.size(), per_slot));
+  }
+  const size_t bytes = places.size() * sizeof(StatePages::Place);
+  places_memory_ = backend_.allocate(bytes);
+  backend_.upload(places_memory_.get(), places.data(), bytes);
+
+  cache_memory_ = backend_.allocate(pages * layout.page_bytes);
+  cache_ = {.memory = cache_memory_.get(),
+            .pages = pages,
+            .layout = &layout,
+            .places = reinterpret_cast<const StatePages::Place*>(places_memory_.get()),
+            .places_per_slot = static_cast<int>(per_slot)};
 }
 
 void Runner::capture(int sequences) {
@@ -66,7 +88,7 @@ void Runner::capture(int sequences) {
 Step Runner::step_of(const BatchBuffer::Contents& contents) {
   Step step{.workspace = workspace_,
             .batch = contents.batch,
-            .cache = {cache_memory_.get(), pages_, &config_.layout},
+            .cache = cache_,
             .tokens = contents.tokens,
             .latest_tokens = sampling_.latest_tokens(),
             .media = contents.media};

@@ -50,6 +50,7 @@ class Runner {
     Readout* readout;
   };
 
+  void reserve_cache(int pages);
   void capture(int sequences);
   Step step_of(const BatchBuffer::Contents& contents);
   void enqueue(const StepPlan& plan, Readout& readout);
@@ -67,7 +68,8 @@ class Runner {
   Buffer encoder_memory_;
   Matrix encoder_cache_;
   Buffer cache_memory_;
-  int pages_ = 0;
+  Buffer places_memory_;
+  CacheArena cache_;
   std::map<int, DecodeGraph> graphs_;  // By the number of sequences.
 
   int64_t submitted_ = 0;

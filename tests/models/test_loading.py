@@ -1,54 +1,14 @@
 """Checkpoints load as published, and one that is wrong is refused with the name of the fault."""
 
 import json
-import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from tests.support.conversations import conversations_for
 from tests.support.oracle import Oracle, ask, rounding_errors
-from tools.server import StartError
 
 UP = "model.layers.1.mlp.up_proj.weight"
-
-
-@pytest.fixture
-def copy_of(checkpoint, tmp_path):
-    return lambda name: shutil.copytree(checkpoint(name), tmp_path / name)
-
-
-@pytest.fixture
-def refusal(serve):
-    """refusal(folder, *flags): the log of a server that must not start."""
-
-    def run(folder, *flags):
-        with pytest.raises(StartError) as error, serve(folder, *flags):
-            pass
-        return str(error.value)
-
-    return run
-
-
-@pytest.fixture
-def logprobs(serve):
-    def run(folder, *flags, sees=False):
-        with serve(folder, "--dtype", "float32", *flags) as server:
-            return ask(server, conversations_for(sees)[-1]).logprobs
-
-    return run
-
-
-def rewrite_tensors(folder, change):
-    """Leaves one model.safetensors that holds change(all tensors)."""
-    tensors = {}
-    for path in folder.glob("*.safetensors"):
-        tensors.update({name: value.clone() for name, value in load_file(path).items()})
-    for path in folder.glob("model*"):
-        path.unlink()
-    save_file(change(tensors), folder / "model.safetensors")
-    return folder
 
 
 def without(name):
@@ -66,7 +26,7 @@ def without(name):
         (lambda t: {**t, UP.removeprefix("model."): t[UP].clone()}, "one tensor twice"),
     ],
 )
-def test_a_wrong_tensor_is_named(change, expected, copy_of, refusal):
+def test_a_wrong_tensor_is_named(change, expected, copy_of, refusal, rewrite_tensors):
     assert expected in refusal(rewrite_tensors(copy_of("llama"), change))
 
 
@@ -115,18 +75,17 @@ def test_what_does_not_fit_is_refused_with_its_size(checkpoint, refusal):
     huge = json.dumps({"hidden_size": 2**20, "intermediate_size": 2**20})
     log = refusal(checkpoint("llama"), "--load-format", "dummy", "--hf-overrides", huge)
     assert "the model needs 18.0 TiB" in log
-    log = refusal(checkpoint("llama"), "--kv-cache-memory-bytes", "100K", "--max-model-len", 4000)
-    assert "enough for 192 tokens" in log
     assert "config allows 4096" in refusal(checkpoint("llama"), "--max-model-len", 5000)
 
 
-def test_the_context_shrinks_to_the_cache_unless_it_was_asked_for(checkpoint, serve):
-    with serve(checkpoint("llama"), "--kv-cache-memory-bytes", "100K") as server:
-        assert server.http.get("/v1/models").json()["data"][0]["max_model_len"] == 192
-        reply = server.post(
-            "/v1/completions", {"prompt": [1], "max_tokens": 191, "ignore_eos": True}
-        )
-        assert reply.json()["usage"]["total_tokens"] == 192
+def test_the_context_shrinks_to_the_cache_unless_it_was_asked_for(checkpoint, serve, refusal):
+    small_cache = [checkpoint("qwen3"), "--kv-cache-memory-bytes", "120K"]
+    longest = 9 * 16  # Ten pages of 12 KiB and 16 tokens, one of which is the scratch page.
+    with serve(*small_cache) as server:
+        assert server.http.get("/v1/models").json()["data"][0]["max_model_len"] == longest
+        request = {"prompt": [1], "max_tokens": longest - 1, "ignore_eos": True}
+        assert server.post("/v1/completions", request).json()["usage"]["total_tokens"] == longest
+    assert f"enough for {longest} tokens" in refusal(*small_cache, "--max-model-len", longest + 1)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +99,9 @@ def test_the_context_shrinks_to_the_cache_unless_it_was_asked_for(checkpoint, se
         },
     ],
 )
-def test_other_tensor_names_give_the_same_model(prefixes, checkpoint, copy_of, logprobs):
+def test_other_tensor_names_give_the_same_model(
+    prefixes, checkpoint, copy_of, logprobs, rewrite_tensors
+):
     def renamed(name):
         old = next((each for each in prefixes if name.startswith(each)), "")
         return prefixes.get(old, "") + name.removeprefix(old)
@@ -149,7 +110,9 @@ def test_other_tensor_names_give_the_same_model(prefixes, checkpoint, copy_of, l
     assert logprobs(folder, sees=True) == logprobs(checkpoint("qwen3_vl"), sees=True)
 
 
-@pytest.mark.parametrize("name", ["qwen3_vl", "qwen3_windows", "llama"])
+@pytest.mark.parametrize(
+    "name", ["qwen3_vl", "qwen3_windows", "llama", "qwen3_moe", "qwen3_vl_moe", "qwen3_5_moe"]
+)
 def test_a_checkpoint_saved_again_by_transformers(name, checkpoint, tmp_path, logprobs):
     oracle = Oracle(checkpoint(name))  # In float32, with the newer spellings of every config.
     oracle.model.save_pretrained(tmp_path, max_shard_size="500KB")
@@ -165,7 +128,9 @@ def test_a_checkpoint_saved_again_by_transformers(name, checkpoint, tmp_path, lo
         lambda t: {**t, "model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(16)},
     ],
 )
-def test_tied_and_derived_tensors_may_be_stored_or_not(change, checkpoint, copy_of, logprobs):
+def test_tied_and_derived_tensors_may_be_stored_or_not(
+    change, checkpoint, copy_of, logprobs, rewrite_tensors
+):
     assert logprobs(rewrite_tensors(copy_of("qwen3"), change)) == logprobs(checkpoint("qwen3"))
 
 

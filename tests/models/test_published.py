@@ -14,26 +14,48 @@ CHECKPOINTS = [
     "Llama-3.1-8B-Instruct",
     "Qwen3-0.6B",
     "Qwen3-8B",
+    "Qwen3-30B-A3B",
     "Qwen3-VL-2B-Instruct",
     "Qwen3-VL-8B-Instruct",
+    "Qwen3-VL-30B-A3B-Instruct",
+    "Qwen3-VL-30B-A3B-Instruct-FP8",
+    "Qwen3.5-0.8B",
+    "Qwen3.5-27B",
+    "Qwen3.5-35B-A3B",
+    "Qwen3.5-122B-A10B",
+    "Qwen3.5-122B-A10B-FP8",
 ]
+ELEMENT_BYTES = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
+
+
+def numbered(pattern, count, text):
+    """The names behind a pattern in which N is a layer's number and E an expert's."""
+    experts = text["num_experts"] if ".E." in pattern else 1
+    layers = range(count // experts)
+    if "linear_attention" in text.get("layer_types", []) and pattern.startswith("model.language"):
+        for part, kind in [("linear_attn", "linear_attention"), ("self_attn", "full_attention")]:
+            if part in pattern:
+                layers = [i for i, each in enumerate(text["layer_types"]) if each == kind]
+    pairs = itertools.product(layers, range(experts))
+    return [pattern.replace(".N.", f".{n}.").replace(".E.", f".{e}.") for n, e in pairs]
 
 
 def published_tensors(folder):
-    """(name, type, shape) of each tensor in tensors.tsv, where N counts layers."""
+    """(name, type, shape) of each tensor in tensors.tsv."""
+    config = json.loads((folder / "config.json").read_text())
     lines = (folder / "tensors.tsv").read_text().splitlines()
     rows = itertools.dropwhile(lambda line: not line.startswith("name\t"), lines)
     for pattern, count, dtype, shape, _ in (row.split("\t") for row in [*rows][1:]):
-        for index in range(int(count)):
-            yield pattern.replace(".N.", f".{index}."), dtype, json.loads(shape)
+        names = numbered(pattern, int(count), config.get("text_config", config))
+        assert len(set(names)) == int(count)
+        yield from ((name, dtype, json.loads(shape)) for name in names)
 
 
 def write_sparse_safetensors(path, tensors):
     """The header is real; the values are a hole in the file, which takes no disk."""
     header, end = {}, 0
     for name, dtype, shape in tensors:
-        assert dtype == "BF16"
-        offsets = [end, end := end + 2 * math.prod(shape)]
+        offsets = [end, end := end + ELEMENT_BYTES[dtype] * math.prod(shape)]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     with path.open("wb") as file:

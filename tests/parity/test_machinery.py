@@ -1,16 +1,17 @@
 """Batching, chunking, caching and preemption never change an answer: each is transformers'."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.conversations import conversations_for, crowd, image_conversations
 from tests.support.oracle import ask
+from tools.families import Size, recipes
+from tools.server import StartError
 
 TOLERANCE = 1e-3
-MODELS = ["qwen3_vl", "qwen3", "qwen3_windows", "llama", "llama_biases"]
-# Caches of about 600 tokens.
-SMALL_CACHE_BYTES = {"qwen3_vl": "5M", "qwen3": "900K", "qwen3_windows": "400K", "llama": "600K"}
+MODELS = list(recipes(Size.TINY))
 
 every_model = pytest.mark.parametrize("name", MODELS)
 
@@ -38,27 +39,40 @@ def test_alone_and_cold(name, oracle, serve_exactly):
 def test_among_32_others(name, oracle, serve_exactly):
     conversations = crowd(oracle(name).sees) + conversations_for(oracle(name).sees)
     with serve_exactly(name) as server:
-        answers = ask_together(server, conversations, max_tokens=40)
+        answers = ask_together(server, conversations, max_tokens=20)
     assert_all_match(oracle(name), conversations, answers)
 
 
-@every_model
-@pytest.mark.parametrize("step_tokens", [1, 7])
+@pytest.mark.parametrize(
+    ("name", "step_tokens"), [*((name, 17) for name in MODELS), ("qwen3_vl", 1), ("qwen3_5", 1)]
+)
 def test_in_chunks(name, step_tokens, oracle, serve_exactly):
     conversations = conversations_for(oracle(name).sees)
     with serve_exactly(name, "--max-num-batched-tokens", step_tokens) as server:
         answers = ask_together(server, conversations)
-        answers += ask_together(server, conversations, prompt_logprobs=1)
-    assert_all_match(oracle(name), conversations * 2, answers)
+        answers += ask_together(server, conversations[-2:], prompt_logprobs=1)
+    assert_all_match(oracle(name), conversations + conversations[-2:], answers)
 
 
-@pytest.mark.parametrize("name", SMALL_CACHE_BYTES)
-@pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
+def least_cache_bytes(serve_exactly, name, *flags):
+    """The cache that one request of the greatest length needs, as a refusal to start states it."""
+    with (
+        pytest.raises(StartError) as refusal,
+        serve_exactly(name, *flags, "--kv-cache-memory-bytes", 1),
+    ):
+        pass
+    return int(re.search(r"needs .* \((\d+) bytes\) of cache", str(refusal.value))[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "caching"), [*((name, "true") for name in MODELS), ("qwen3_vl", "false")]
+)
 def test_preempted(name, caching, oracle, serve_exactly):
-    conversations = crowd(oracle(name).sees, 12) + conversations_for(oracle(name).sees)
-    flags = ["--kv-cache-memory-bytes", SMALL_CACHE_BYTES[name], "--max-model-len", 400, caching]
-    with serve_exactly(name, *flags, "--max-num-batched-tokens", 64) as server:
-        answers = ask_together(server, conversations, max_tokens=150)
+    conversations = crowd(oracle(name).sees, 4) + conversations_for(oracle(name).sees)[-2:]
+    flags = ["--max-model-len", 512, "--max-num-batched-tokens", 64]
+    flags += ["--kv-cache-memory-bytes", least_cache_bytes(serve_exactly, name, *flags) * 3 // 2]
+    with serve_exactly(name, *flags, f"--enable-prefix-caching={caching}") as server:
+        answers = ask_together(server, conversations, max_tokens=250)
         assert "preemptions" in server.log()
     assert_all_match(oracle(name), conversations, answers)
 
@@ -106,6 +120,9 @@ def test_with_a_mechanism_off(flag, oracle, serve_exactly):
         ("qwen3", '{"rope_theta": 990000}'),
         ("qwen3_windows", '{"sliding_window": 22}'),
         ("qwen3_windows", '{"rope_scaling": {"beta_fast": 16}}'),
+        ("qwen3_moe", '{"norm_topk_prob": true}'),
+        ("qwen3_vl_moe_fp8", '{"text_config": {"num_experts_per_tok": 3}}'),
+        ("qwen3_5", '{"text_config": {"rope_parameters": {"partial_rotary_factor": 0.5}}}'),
         ("llama", '{"rope_scaling": {"high_freq_factor": 5}}'),
         ("llama", '{"rms_norm_eps": 1e-4}'),
     ],

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from tools import checkpoints
-from tools.checkpoints import Config, write_json
+from tools.checkpoints import Config, Spread, Tensors, write_json
 from tools.families import Recipe, Size, qwen3
 
 MEDIA_TOKENS = {
@@ -89,12 +89,16 @@ def write_metadata(folder: Path, config: Config) -> None:
     write_processor_files(folder)
 
 
-def write_weights(folder: Path, device: str) -> None:
-    tensors = checkpoints.random_tensors(folder, device)
+def random_tensors(folder: Path, device: str, spread: Spread = checkpoints.spread_of) -> Tensors:
+    tensors = checkpoints.random_tensors(folder, device, spread)
     # transformers would take a generated placeholder for media, so none is ever the likeliest.
     config = json.loads((folder / "config.json").read_text())
     tensors["lm_head.weight"][[config[key] for key in MEDIA_TOKENS]] = 0
-    checkpoints.save_tensors(folder, tensors, shards=2)
+    return tensors
+
+
+def write_weights(folder: Path, device: str) -> None:
+    checkpoints.save_tensors(folder, random_tensors(folder, device), shards=2)
 
 
 TINY = model_shape(

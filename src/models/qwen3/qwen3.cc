@@ -1,46 +1,75 @@
 #include "models/qwen3/qwen3.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
 namespace foveal {
 namespace {
 
-/// No published checkpoint slides, but the config allows it: in the layers that `layer_types`
-/// names, or else from layer `max_window_layers` on.
-void read_windows(const Config& config, std::vector<Attention::Config>& layers) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (!types.empty() && types.size() != layers.size()) {
-    config.refuse("layer_types", "it must have one entry for each of num_hidden_layers");
+/// No published checkpoint slides, but the configs allow it. 0 if this one does not.
+int read_qwen3_window(const Config& config) {
+  const bool slides = config.flag("use_sliding_window", false) && config.has("sliding_window");
+  return slides ? config.size("sliding_window") : 0;
+}
+
+/// The layers that `layer_types` names slide; or else those from `max_window_layers` on.
+void read_qwen3_windows(const Config& config, std::vector<Attention::Config>& layers) {
+  const std::vector<std::string> types = read_layer_types(config, "sliding_attention");
+  const int window = read_qwen3_window(config);
+  if (window == 0 && std::ranges::count(types, "sliding_attention") > 0) {
+    config.refuse("layer_types", "sliding layers need use_sliding_window and sliding_window");
   }
-  const bool enabled = config.flag("use_sliding_window", false) && config.has("sliding_window");
   for (int i = 0; i < std::ssize(layers); ++i) {
-    const bool slides = types.empty() ? enabled && i >= config.integer("max_window_layers", 28)
-                                      : types[i] != "full_attention";
-    if (!slides) continue;
-    if (!enabled || (!types.empty() && types[i] != "sliding_attention")) {
-      config.refuse("layer_types",
-                    "Qwen3 has full_attention, and sliding_attention where "
-                    "use_sliding_window and sliding_window are set");
-    }
-    layers[i].window_tokens = config.size("sliding_window");
+    const bool slides = types.empty() ? i >= config.integer("max_window_layers", 28)
+                                      : types[i] == "sliding_attention";
+    if (slides) layers[i].window_tokens = window;
   }
 }
 
 }  // namespace
 
-DenseDecoderConfig read_qwen3_decoder(const Config& config, double default_rope_theta,
-                                      int default_context_length) {
-  DenseDecoderConfig decoder(config, {.head_size = 128,
-                                      .rope_theta = default_rope_theta,
-                                      .context_length = default_context_length});
+DenseDecoderConfig read_qwen3_decoder(const Config& config,
+                                      const DenseDecoderConfig::Defaults& defaults) {
+  DenseDecoderConfig decoder(config, defaults);
   for (Attention::Config& layer : decoder.attention) layer.head_norm_epsilon = decoder.norm_epsilon;
   return decoder;
 }
 
+MixtureOfExperts::Config read_experts(const Config& config, const DenseDecoderConfig& decoder) {
+  constexpr int kMostExperts = 4096;
+  const char* count_key = config.has("num_local_experts") ? "num_local_experts" : "num_experts";
+  const int experts = config.size_up_to(count_key, {}, kMostExperts);
+  return {.channels = decoder.vocabulary.channels,
+          .experts = experts,
+          .active = config.size_up_to("num_experts_per_tok", {}, experts),
+          .width = config.size("moe_intermediate_size"),
+          .activation = decoder.mlp.activation};
+}
+
+void read_sparse_layers(const Config& config, bool renormalize, DenseDecoderConfig& decoder) {
+  MixtureOfExperts::Config experts = read_experts(config, decoder);
+  experts.renormalize = renormalize;
+  const int step = config.size("decoder_sparse_step", 1);
+  const std::vector<int> dense = config.integers("mlp_only_layers");
+  for (int i = step - 1; i < std::ssize(decoder.attention); i += step) {
+    if (std::ranges::count(dense, i) == 0) decoder.sparse[i] = experts;
+  }
+}
+
 std::unique_ptr<Family> open_qwen3(const Config& config, const std::filesystem::path& /*folder*/) {
-  DenseDecoderConfig decoder = read_qwen3_decoder(config, 10'000, 32'768);
-  read_windows(config, decoder.attention);
+  DenseDecoderConfig decoder =
+      read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768});
+  read_qwen3_windows(config, decoder.attention);
+  return make_text_family(std::move(decoder));
+}
+
+std::unique_ptr<Family> open_qwen3_moe(const Config& config,
+                                       const std::filesystem::path& /*folder*/) {
+  DenseDecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768});
+  for (Attention::Config& layer : decoder.attention)
+    layer.window_tokens = read_qwen3_window(config);
+  read_sparse_layers(config, config.flag("norm_topk_prob", false), decoder);
   return make_text_family(std::move(decoder));
 }
 

@@ -11,27 +11,26 @@ namespace foveal {
 namespace {
 
 /// Qwen3's decoder, with positions on three axes.
-DenseDecoderConfig read_decoder(const Config& config) {
-  const Config text = config.child("text_config");
-  DenseDecoderConfig decoder = read_qwen3_decoder(text, 500'000, 128'000);
-  decoder.vocabulary.tied = config.flag("tie_word_embeddings", decoder.vocabulary.tied);
-
-  const Config rope = rope_settings(text);
-  const std::vector<int> sections = rope.integers("mrope_section", {24, 20, 20});
-  if (sections.size() != 3) rope.refuse("mrope_section", "it must have three entries");
-  for (Attention::Config& layer : decoder.attention) {
-    interleave_axes(layer.rope, std::span(sections).first<3>());
-  }
+DenseDecoderConfig read_qwen3_vl_decoder(const Config& text, std::optional<int> default_head_size) {
+  DenseDecoderConfig decoder = read_qwen3_decoder(
+      text, {.head_size = default_head_size, .rope_theta = 500'000, .context_length = 128'000});
+  const Rope rope = with_three_axes(decoder.attention.front().rope, text, {24, 20, 20});
+  for (Attention::Config& layer : decoder.attention) layer.rope = rope;
   return decoder;
 }
 
-class Qwen3Vl : public Family {
+class QwenVisionFamily : public Family {
  public:
-  Qwen3Vl(const Config& config, std::filesystem::path folder)
+  QwenVisionFamily(const Config& config, std::filesystem::path folder, DenseDecoderConfig decoder,
+                   const QwenVisionVariant& variant)
       : config_(config),
         folder_(std::move(folder)),
-        decoder_(read_decoder(config)),
-        vision_(config.child("vision_config"), decoder_.vocabulary.channels) {}
+        decoder_(std::move(decoder)),
+        vision_(config.child("vision_config"), decoder_.vocabulary.channels, variant.deepstack),
+        skips_(variant.skips) {
+    decoder_.vocabulary.tied = config.flag("tie_word_embeddings", decoder_.vocabulary.tied);
+    skips_.push_back(kSkipRopeBuffers);
+  }
 
   int vocabulary_size() const override { return decoder_.vocabulary.size; }
   int context_length() const override { return decoder_.context_length; }
@@ -44,7 +43,7 @@ class Qwen3Vl : public Family {
                                   {"model.embed_tokens.", "model.language_model.embed_tokens."},
                                   {"model.layers.", "model.language_model.layers."},
                                   {"model.norm.", "model.language_model.norm."}},
-                      .skips = {kSkipRopeBuffers}};
+                      .skips = skips_};
     if (!with_encoder) names.skips.push_back({"model.visual.", "the vision tower is not loaded"});
     return names;
   }
@@ -68,12 +67,37 @@ class Qwen3Vl : public Family {
   std::filesystem::path folder_;
   DenseDecoderConfig decoder_;
   Qwen3VlVisionConfig vision_;
+  std::vector<TensorNames::Skip> skips_;
 };
 
 }  // namespace
 
+Rope with_three_axes(Rope rope, const Config& text, std::vector<int> default_sections) {
+  const Config settings = rope_settings(text);
+  const std::vector<int> sections = settings.integers("mrope_section", std::move(default_sections));
+  if (sections.size() != 3) settings.refuse("mrope_section", "it must have three entries");
+  interleave_axes(rope, std::span(sections).first<3>());
+  return rope;
+}
+
+std::unique_ptr<Family> make_qwen_vision_family(const Config& config,
+                                                const std::filesystem::path& folder,
+                                                DenseDecoderConfig decoder,
+                                                const QwenVisionVariant& variant) {
+  return std::make_unique<QwenVisionFamily>(config, folder, std::move(decoder), variant);
+}
+
 std::unique_ptr<Family> open_qwen3_vl(const Config& config, const std::filesystem::path& folder) {
-  return std::make_unique<Qwen3Vl>(config, folder);
+  return make_qwen_vision_family(config, folder,
+                                 read_qwen3_vl_decoder(config.child("text_config"), 128));
+}
+
+std::unique_ptr<Family> open_qwen3_vl_moe(const Config& config,
+                                          const std::filesystem::path& folder) {
+  const Config text = config.child("text_config");
+  DenseDecoderConfig decoder = read_qwen3_vl_decoder(text, {});
+  read_sparse_layers(text, /*renormalize=*/true, decoder);
+  return make_qwen_vision_family(config, folder, std::move(decoder));
 }
 
 }  // namespace foveal

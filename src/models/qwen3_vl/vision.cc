@@ -26,9 +26,10 @@ int patches_per_token(const Qwen3VlVisionConfig& config) {
   return config.merge_size * config.merge_size;
 }
 
-class Block {
+class QwenVisionBlock {
  public:
-  Block(const Loader& in, const Qwen3VlVisionConfig& config, const SegmentAttention::Spec& spec)
+  QwenVisionBlock(const Loader& in, const Qwen3VlVisionConfig& config,
+                  const SegmentAttention::Spec& spec)
       : before_attention_(layer_norm(in / "norm1", config.channels)),
         attention_(in, (in / "attn.qkv").projection({3 * config.channels, config.channels}, true),
                    spec, (in / "attn.proj").projection({config.channels, config.channels}, true)),
@@ -51,11 +52,11 @@ class Block {
 };
 
 /// Turns each square of patches into one token of the decoder's width.
-class Merger {
+class PatchMerger {
  public:
   enum class Normalize { kEachPatch, kJoinedPatches };
 
-  Merger(const Loader& in, const Qwen3VlVisionConfig& config, Normalize normalize)
+  PatchMerger(const Loader& in, const Qwen3VlVisionConfig& config, Normalize normalize)
       : patches_(patches_per_token(config)),
         joined_for_norm_(normalize == Normalize::kJoinedPatches ? patches_ : 1),
         norm_(layer_norm(in / "norm", config.channels * joined_for_norm_)),
@@ -74,16 +75,16 @@ class Merger {
   Mlp mlp_;
 };
 
-class VisionTower : public Encoder {
+class QwenVisionTower : public Encoder {
  public:
-  VisionTower(const Loader& in, const Qwen3VlVisionConfig& config,
-              const PixelNormalization& normalization)
+  QwenVisionTower(const Loader& in, const Qwen3VlVisionConfig& config,
+                  const PixelNormalization& normalization)
       : config_(config),
         normalization_(normalization),
         position_table_(
             in.backend(),
             (in / "pos_embed").weight({config.table_side * config.table_side, config.channels})),
-        merger_(in / "merger", config, Merger::Normalize::kEachPatch) {
+        merger_(in / "merger", config, PatchMerger::Normalize::kEachPatch) {
     const int head_size = config.channels / config.heads;
     const SegmentAttention::Spec attention{
         .heads = {config.heads, config.heads, head_size},
@@ -98,7 +99,7 @@ class VisionTower : public Encoder {
       blocks_.emplace_back(in / "blocks" / i, config, attention);
     for (int i = 0; i < std::ssize(config.deepstack_blocks); ++i) {
       deepstack_mergers_.emplace_back(in / "deepstack_merger_list" / i, config,
-                                      Merger::Normalize::kJoinedPatches);
+                                      PatchMerger::Normalize::kJoinedPatches);
     }
   }
 
@@ -177,32 +178,27 @@ class VisionTower : public Encoder {
   PixelNormalization normalization_;
   std::unique_ptr<Linear> patch_embedding_;
   DeviceTable position_table_;
-  std::vector<Block> blocks_;
-  std::vector<Merger> deepstack_mergers_;
-  Merger merger_;
+  std::vector<QwenVisionBlock> blocks_;
+  std::vector<PatchMerger> deepstack_mergers_;
+  PatchMerger merger_;
 };
-
-int small_size(const Config& config, const char* key, int fallback, int most) {
-  const int value = config.size(key, fallback);
-  if (value > most) config.refuse(key, fmt::format("it must be at most {}", most));
-  return value;
-}
 
 }  // namespace
 
-Qwen3VlVisionConfig::Qwen3VlVisionConfig(const Config& config, int decoder_channels)
-    : depth(small_size(config, "depth", 27, 1024)),
-      channels(small_size(config, "hidden_size", 1152, 1 << 16)),
+Qwen3VlVisionConfig::Qwen3VlVisionConfig(const Config& config, int decoder_channels, bool deepstack)
+    : depth(config.size_up_to("depth", 27, 1024)),
+      channels(config.size_up_to("hidden_size", 1152, 1 << 16)),
       heads(config.size("num_heads", 16)),
       mlp_width(config.size("intermediate_size", 4304)),
       activation(read_activation(config, "hidden_act", "gelu_pytorch_tanh")),
-      patch_size(small_size(config, "patch_size", 16, 64)),
-      temporal_size(small_size(config, "temporal_patch_size", 2, 8)),
-      merge_size(small_size(config, "spatial_merge_size", 2, 8)),
+      patch_size(config.size_up_to("patch_size", 16, 64)),
+      temporal_size(config.size_up_to("temporal_patch_size", 2, 8)),
+      merge_size(config.size_up_to("spatial_merge_size", 2, 8)),
       table_side(static_cast<int>(std::sqrt(config.size("num_position_embeddings", 2304)))),
       out_channels(config.size("out_hidden_size")),
       rope_theta(config.child("rope_parameters").number("rope_theta", 10'000)),
-      deepstack_blocks(config.integers("deepstack_visual_indexes", {8, 16, 24})) {
+      deepstack_blocks(deepstack ? config.integers("deepstack_visual_indexes", {8, 16, 24})
+                                 : std::vector<int>()) {
   if (channels % (4 * heads) != 0 || channels / heads > kMaxHeadSize) {
     config.refuse("num_heads", fmt::format("it must cut hidden_size into heads whose size is a "
                                            "multiple of 4, up to {}",
@@ -222,7 +218,7 @@ Qwen3VlVisionConfig::Qwen3VlVisionConfig(const Config& config, int decoder_chann
 
 std::unique_ptr<Encoder> load_qwen3_vl_vision(const Loader& in, const Qwen3VlVisionConfig& config,
                                               const PixelNormalization& normalization) {
-  return std::make_unique<VisionTower>(in.unsplit(), config, normalization);
+  return std::make_unique<QwenVisionTower>(in.unsplit(), config, normalization);
 }
 
 }  // namespace foveal

@@ -11,7 +11,7 @@
 namespace foveal {
 
 struct Qwen3VlVisionConfig {
-  Qwen3VlVisionConfig(const Config& config, int decoder_channels);
+  Qwen3VlVisionConfig(const Config& config, int decoder_channels, bool deepstack);
 
   int depth;
   int channels;

@@ -1,0 +1,81 @@
+#include "layers/delta_net.h"
+
+namespace foveal {
+
+DeltaNet::DeltaNet(const Loader& in, const Config& config) {
+  const Share key_heads = in.rank().share(config.key_heads, "DeltaNet key heads");
+  const Share value_heads = key_heads.times(config.value_heads / config.key_heads);
+  const Share keys = key_heads.times(config.key_size);
+  const Share values = value_heads.times(config.value_size);
+  value_heads_ = value_heads.count;
+  value_channels_ = values.count;
+  mixed_channels_ = 2 * keys.count + values.count;
+
+  const int all_keys = config.key_heads * config.key_size;
+  const int all_values = config.value_heads * config.value_size;
+  const int all_mixed = 2 * all_keys + all_values;
+  const auto share_of_mixed = [&](const Projection& whole) {
+    return Projection::fused({whole.outputs(keys),
+                              whole.outputs({all_keys + keys.first, keys.count}),
+                              whole.outputs({2 * all_keys + values.first, values.count})});
+  };
+  const auto rate = [&](const char* name) {
+    return Projection{(in / name).weight({config.value_heads, config.channels})}.outputs(
+        value_heads);
+  };
+  const auto per_head = [&](const char* name) {
+    return in.vector(name, config.value_heads).col_range(value_heads.first, value_heads.count);
+  };
+
+  const int tokens = in.limits().tokens;
+  const Projection inputs = Projection::fused(
+      {share_of_mixed((in / "in_proj_qkv").projection({all_mixed, config.channels}, false)),
+       (in / "in_proj_z").projection({all_values, config.channels}, false).outputs(values)});
+  const Projection rates = Projection::fused({rate("in_proj_b"), rate("in_proj_a")});
+  if (inputs.weight.is_fp8()) {  // The rates never are.
+    inputs_ = in.linear(inputs, tokens);
+    rates_ = in.linear(rates, tokens);
+  } else {
+    inputs_ = in.linear(Projection::fused({inputs, rates}), tokens);
+  }
+  rule_ = in.backend().make_delta_rule(
+      {.key_heads = key_heads.count,
+       .value_heads = value_heads.count,
+       .key_size = config.key_size,
+       .value_size = config.value_size,
+       .convolution = share_of_mixed({(in / "conv1d").weight({all_mixed, 1, config.taps})}).weight,
+       .decay_log = per_head("A_log"),
+       .step_bias = per_head("dt_bias"),
+       .output_norm =
+           (in / "norm").norm_spec(Norm::Kind::kRms, config.value_size, config.norm_epsilon),
+       .max_tokens = tokens,
+       .max_sequences = in.limits().sequences});
+  output_ = in.linear(
+      (in / "out_proj").projection({config.channels, all_values}, false).inputs(values, in.rank()),
+      tokens);
+  cache_slot_ = in.claim_cache(
+      {.kind = CacheKind::kRecurrent, .pieces = value_heads_, .piece_bytes = rule_->piece_bytes()});
+}
+
+Partial DeltaNet::run(const Step& step, Matrix normed) const {
+  const Workspace::Scope scope(step.workspace);
+  const int first_rate = mixed_channels_ + value_channels_;
+  const Matrix all = step.workspace.activations(normed.rows, first_rate + 2 * value_heads_);
+  const Matrix mixed = step.workspace.activations(normed.rows, value_channels_);
+  if (rates_) {
+    inputs_->run(normed, all.col_range(0, first_rate));
+    rates_->run(normed, all.col_range(first_rate, 2 * value_heads_));
+  } else {
+    inputs_->run(normed, all);
+  }
+  rule_->run(step.batch, step.cache.state_pages(cache_slot_),
+             {.qkv = all.col_range(0, mixed_channels_),
+              .z = all.col_range(mixed_channels_, value_channels_),
+              .b = all.col_range(first_rate, value_heads_),
+              .a = all.col_range(first_rate + value_heads_, value_heads_)},
+             mixed);
+  output_->run(mixed, normed);
+  return {normed};
+}
+
+}  // namespace foveal

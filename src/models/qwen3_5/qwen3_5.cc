@@ -1,0 +1,92 @@
+// Qwen3.5: Qwen3-VL's tower without DeepStack, and a decoder in which three layers of four are
+// Gated DeltaNet. Its norms multiply by 1 + weight, and its attention has an output gate.
+
+#include "models/qwen3_5/qwen3_5.h"
+
+#include <string>
+#include <utility>
+
+#include "layers/rope.h"
+#include "models/qwen3/qwen3.h"
+#include "models/qwen3_vl/qwen3_vl.h"
+
+namespace foveal {
+namespace {
+
+DeltaNet::Config read_delta_net(const Config& text, const DenseDecoderConfig& decoder) {
+  const DeltaNet::Config net{
+      .channels = decoder.vocabulary.channels,
+      .key_heads = text.size_up_to("linear_num_key_heads", 16, 4096),
+      .value_heads = text.size_up_to("linear_num_value_heads", 32, 4096),
+      .key_size = text.size_up_to("linear_key_head_dim", 128, kMaxHeadSize),
+      .value_size = text.size_up_to("linear_value_head_dim", 128, kMaxHeadSize),
+      .taps = text.size_up_to("linear_conv_kernel_dim", 4, 64),
+      .norm_epsilon = decoder.norm_epsilon};
+  if (net.value_heads % net.key_heads != 0) {
+    text.refuse("linear_num_key_heads", "it must divide linear_num_value_heads");
+  }
+  if (decoder.mlp.activation != Activation::kSilu) text.refuse("hidden_act", "DeltaNet needs silu");
+  return net;
+}
+
+void read_recurrent_layers(const Config& text, DenseDecoderConfig& decoder) {
+  const DeltaNet::Config net = read_delta_net(text, decoder);
+  const std::vector<std::string> types = read_layer_types(text, "linear_attention");
+  const int interval = text.size("full_attention_interval", 4);
+  for (int i = 0; i < std::ssize(decoder.attention); ++i) {
+    if (types.empty() ? (i + 1) % interval != 0 : types[i] == "linear_attention") {
+      decoder.recurrent[i] = net;
+    }
+  }
+}
+
+Rope read_partial_rope(const Config& text, int head_size) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  const Config settings = rope_settings(text);
+  const double share = settings.number(kKey, text.number(kKey, 0.25));
+  if (share <= 0 || share > 1) settings.refuse(kKey, "it must be above 0 and at most 1");
+  return with_three_axes(read_rope(text, static_cast<int>(head_size * share), 10'000), text,
+                         {11, 11, 10});
+}
+
+DenseDecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default_mlp_width) {
+  DenseDecoderConfig decoder = read_qwen3_decoder(
+      text, {.head_size = 256, .context_length = 32'768, .mlp_width = default_mlp_width});
+  decoder.norm_offset = 1;
+  const Rope rope = read_partial_rope(text, decoder.attention.front().heads.size);
+  for (Attention::Config& layer : decoder.attention) {
+    layer.rope = rope;
+    layer.head_norm_offset = 1;
+    layer.gated = true;
+  }
+  read_recurrent_layers(text, decoder);
+  return decoder;
+}
+
+std::unique_ptr<Family> make_qwen3_5_family(const Config& config,
+                                            const std::filesystem::path& folder,
+                                            DenseDecoderConfig decoder) {
+  return make_qwen_vision_family(
+      config, folder, std::move(decoder),
+      {.deepstack = false,
+       .skips = {{"mtp.", "the layer that drafts further tokens is not used"}}});
+}
+
+}  // namespace
+
+std::unique_ptr<Family> open_qwen3_5(const Config& config, const std::filesystem::path& folder) {
+  return make_qwen3_5_family(config, folder, read_hybrid_decoder(config.child("text_config"), {}));
+}
+
+std::unique_ptr<Family> open_qwen3_5_moe(const Config& config,
+                                         const std::filesystem::path& folder) {
+  const Config text = config.child("text_config");
+  const int shared_width = text.size("shared_expert_intermediate_size");
+  DenseDecoderConfig decoder = read_hybrid_decoder(text, shared_width);
+  MixtureOfExperts::Config experts = read_experts(text, decoder);
+  experts.shared_width = shared_width;
+  for (int i = 0; i < std::ssize(decoder.attention); ++i) decoder.sparse[i] = experts;
+  return make_qwen3_5_family(config, folder, std::move(decoder));
+}
+
+}  // namespace foveal
