@@ -1,11 +1,108 @@
 #include "backends/reference/experts.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/reference/ops.h"
 #include "base/error.h"
 
 namespace foveal::reference {
+namespace {
 
-std::unique_ptr<Experts> make_experts(const Experts::Spec&, DType) {
-  throw LoadError("the experts op is not built yet for the reference back end");
+/// A Linear that takes one row at a time.
+class RowProjection {
+ public:
+  RowProjection(Linear::Spec spec, DType model_type)
+      : outputs_(spec.weight.rows() / (spec.gated ? 2 : 1)) {
+    spec.max_rows = 1;
+    linear_ = make_linear(spec, model_type);
+  }
+
+  Row operator()(const Row& input) const {
+    std::vector<float> in(input.begin(), input.end());
+    std::vector<float> out(outputs_);
+    linear_->run(view(in), view(out));
+    return {out.begin(), out.end()};
+  }
+
+ private:
+  static Matrix view(std::vector<float>& row) {
+    return {.data = row.data(), .rows = 1, .cols = static_cast<int>(row.size())};
+  }
+
+  int outputs_;
+  std::unique_ptr<Linear> linear_;
+};
+
+class ReferenceExperts final : public Experts {
+ public:
+  ReferenceExperts(const Spec& spec, DType model_type)
+      : spec_(spec), router_({.weight = spec.router}, model_type) {
+    FOVEAL_CHECK(spec.router.rows() == std::ssize(spec.routed));
+    FOVEAL_CHECK(spec.active > 0 && spec.active <= spec.router.rows());
+    const auto add = [&](const Expert& expert) {
+      mlps_.push_back(
+          {{{.weight = expert.gate_and_up, .activation = spec.activation, .gated = true},
+            model_type},
+           {{.weight = expert.down}, model_type}});
+    };
+    std::ranges::for_each(spec.routed, add);
+    if (spec.shared_gate.empty()) return;
+    add(spec.shared);
+    shared_gate_ = spec.shared_gate.to_floats(model_type);
+  }
+
+  void run(Matrix in, Matrix out) const override {
+    FOVEAL_CHECK(in.rows <= spec_.max_rows && in.rows == out.rows && in.cols == out.cols);
+    for (int row = 0; row < in.rows; ++row) store_row(mix(load_row(in, row)), out, row);
+  }
+
+ private:
+  struct Mlp {
+    RowProjection gate_and_up;
+    RowProjection down;
+  };
+
+  Row mix(const Row& input) const {
+    const Row logits = router_(input);
+    Row output(input.size());
+    if (!std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); })) {
+      std::ranges::fill(output, NAN);
+      return output;
+    }
+    const auto add = [&](const Mlp& mlp, double weight) {
+      const Row result = mlp.down(mlp.gate_and_up(input));
+      for (size_t i = 0; i < output.size(); ++i) output[i] += weight * result[i];
+    };
+
+    std::vector<int> ranked(logits.size());
+    std::iota(ranked.begin(), ranked.end(), 0);
+    std::ranges::sort(ranked, {}, [&](int expert) { return std::pair(-logits[expert], expert); });
+    const auto odds = [&](int rank) { return std::exp(logits[ranked[rank]] - logits[ranked[0]]); };
+    const int counted = spec_.renormalize ? spec_.active : static_cast<int>(ranked.size());
+    double total = 0;
+    for (int rank = 0; rank < counted; ++rank) total += odds(rank);
+    for (int rank = 0; rank < spec_.active; ++rank) add(mlps_[ranked[rank]], odds(rank) / total);
+
+    if (!shared_gate_.empty()) {
+      const double logit =
+          std::inner_product(input.begin(), input.end(), shared_gate_.begin(), 0.0);
+      add(mlps_.back(), 1 / (1 + std::exp(-logit)));
+    }
+    return output;
+  }
+
+  Spec spec_;
+  RowProjection router_;
+  std::vector<Mlp> mlps_;  // The shared one last.
+  std::vector<float> shared_gate_;
+};
+
+}  // namespace
+
+std::unique_ptr<Experts> make_experts(const Experts::Spec& spec, DType model_type) {
+  return std::make_unique<ReferenceExperts>(spec, model_type);
 }
 
 }  // namespace foveal::reference

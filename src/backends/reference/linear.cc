@@ -26,7 +26,7 @@ class ReferenceLinear final : public Linear {
  public:
   ReferenceLinear(const Spec& spec, DType model_type)
       : spec_(spec),
-        weight_(spec.weight.to_floats(model_type)),
+        weight_(spec.weight.to_floats(spec.weight.is_fp8() ? DType::kFloat32 : model_type)),
         bias_(spec.bias.to_floats(model_type)) {}
 
   const Weight& weight() const { return spec_.weight; }
