@@ -6,38 +6,53 @@
 #include "base/error.h"
 
 namespace foveal {
+namespace {
+
+/// `size` times `scale`, of which `frames` share the budget. Whether they exceed it is judged on
+/// `rounded_frames`.
+ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale, double frames,
+                        double rounded_frames) {
+  const double width = std::floor(size.width * scale);
+  const double height = std::floor(size.height * scale);
+  if (std::max(width, height) / std::min(width, height) > PixelBudget::kMaxAspectRatio) {
+    throw bad_value("",
+                    "the image is {}x{}, but one side may be at most {} times the other; crop "
+                    "it or cut it into parts",
+                    size.width, size.height, PixelBudget::kMaxAspectRatio);
+  }
+
+  // In tokens. The order of these operations is transformers', since it decides close roundings;
+  // nearbyint takes ties to even, as Python does.
+  const double side = budget.token_side;
+  double cols = std::nearbyint(width / side);
+  double rows = std::nearbyint(height / side);
+  const double pixels = rounded_frames * rows * cols * side * side;
+  if (pixels > budget.max_pixels) {
+    const double shrink = std::sqrt(frames * height * width / budget.max_pixels);
+    cols = std::max(1.0, std::floor(width / shrink / side));
+    rows = std::max(1.0, std::floor(height / shrink / side));
+  } else if (pixels < budget.min_pixels) {
+    const double grow = std::sqrt(budget.min_pixels / (frames * height * width));
+    cols = std::ceil(width * grow / side);
+    rows = std::ceil(height * grow / side);
+  }
+  return {static_cast<int>(cols * side), static_cast<int>(rows * side)};
+}
+
+}  // namespace
 
 PixelBudget PixelBudget::with(const ProcessorOptions& options) const {
   return {token_side, options.min_pixels.value_or(min_pixels),
           options.max_pixels.value_or(max_pixels)};
 }
 
-ImageSize PixelBudget::fit(ImageSize size) const {
-  const double width = size.width;
-  const double height = size.height;
-  if (std::max(width, height) / std::min(width, height) > kMaxAspectRatio) {
-    throw bad_value("",
-                    "the image is {}x{}, but one side may be at most {} times the other; crop "
-                    "it or cut it into parts",
-                    size.width, size.height, kMaxAspectRatio);
-  }
+ImageSize PixelBudget::fit(ImageSize size) const { return fit_to_budget(*this, size, 1, 1, 1); }
 
-  // In tokens. The order of these operations is transformers', since it decides close roundings;
-  // nearbyint takes ties to even, as Python does.
-  const double side = token_side;
-  double cols = std::nearbyint(width / side);
-  double rows = std::nearbyint(height / side);
-  const double area = rows * cols * side * side;
-  if (area > max_pixels) {
-    const double shrink = std::sqrt(height * width / max_pixels);
-    cols = std::max(1.0, std::floor(width / shrink / side));
-    rows = std::max(1.0, std::floor(height / shrink / side));
-  } else if (area < min_pixels) {
-    const double grow = std::sqrt(min_pixels / (height * width));
-    cols = std::ceil(width * grow / side);
-    rows = std::ceil(height * grow / side);
-  }
-  return {static_cast<int>(cols * side), static_cast<int>(rows * side)};
+ImageSize PixelBudget::fit_frames(ImageSize size, int frames, int temporal_size) const {
+  const double shortest = std::min(size.width, size.height);
+  const double counted = std::max(frames, temporal_size);
+  return fit_to_budget(*this, size, std::max(1.0, token_side / shortest), counted,
+                       std::nearbyint(counted / temporal_size) * temporal_size);
 }
 
 int64_t PixelBudget::most_tokens() const {

@@ -21,6 +21,10 @@ struct PixelBudget {
   /// Throws RequestError past the aspect ratio limit.
   ImageSize fit(ImageSize size) const;
 
+  /// The rule for clips, whose bounds cover all `frames` together; a patch is `temporal_size`
+  /// frames deep. A side shorter than a token is enlarged first. Throws like `fit`.
+  ImageSize fit_frames(ImageSize size, int frames, int temporal_size) const;
+
   /// No result of `fit` has more tokens. Rounding can take a thin picture past `max_pixels`.
   int64_t most_tokens() const;
 };
