@@ -1,15 +1,28 @@
 #include "layers/mlp.h"
 
 namespace foveal {
+namespace {
 
-GatedMlp::GatedMlp(const Loader& in, const Config& config) {
+Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Share share) {
+  const auto input = [&](const char* name, int outputs) {
+    return (in / name).projection({outputs, config.channels}, config.bias);
+  };
+  if (!config.fused) {
+    return Projection::fused({input("gate_proj", config.width).outputs(share),
+                              input("up_proj", config.width).outputs(share)});
+  }
+  const Projection both = input("gate_up_proj", 2 * config.width);
+  return Projection::fused(
+      {both.outputs(share), both.outputs({config.width + share.first, share.count})});
+}
+
+}  // namespace
+
+GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
   const Share share = in.rank().share(config.width, "feed-forward channels");
   width_ = share.count;
 
-  const auto input = [&](const char* name) {
-    return (in / name).projection({config.width, config.channels}, config.bias).outputs(share);
-  };
-  const Projection gate_and_up = Projection::fused({input("gate_proj"), input("up_proj")});
+  const Projection gate_and_up = load_gate_and_up(in, config, share);
   const Projection down = (in / "down_proj")
                               .projection({config.channels, config.width}, config.bias)
                               .inputs(share, in.rank());
@@ -18,16 +31,20 @@ GatedMlp::GatedMlp(const Loader& in, const Config& config) {
                                            .bias = gate_and_up.bias,
                                            .activation = config.activation,
                                            .gated = true,
-                                           .max_rows = in.limits().tokens});
-  down_ = in.linear(down, in.limits().tokens);
+                                           .max_rows = max_rows});
+  down_ = in.linear(down, max_rows);
 }
 
 Partial GatedMlp::run(const Step& step, Matrix normed) const {
-  const Workspace::Scope scope(step.workspace);
-  const Matrix inner = step.workspace.activations(normed.rows, width_);
-  gate_and_up_->run(normed, inner);
-  down_->run(inner, normed);
+  run(step.workspace, normed, normed);
   return {normed};
+}
+
+void GatedMlp::run(Workspace& workspace, Matrix in, Matrix out) const {
+  const Workspace::Scope scope(workspace);
+  const Matrix inner = workspace.activations(in.rows, width_);
+  gate_and_up_->run(in, inner);
+  down_->run(inner, out);
 }
 
 Mlp::Mlp(const Loader& in, const Projection& first, Activation activation, const Projection& second,

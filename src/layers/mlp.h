@@ -15,10 +15,16 @@ class GatedMlp : public Branch {
     int width = 0;
     Activation activation = Activation::kSilu;
     bool bias = false;
+    bool fused = false;  // The checkpoint holds `gate_proj` above `up_proj`, as `gate_up_proj`.
   };
 
-  GatedMlp(const Loader& in, const Config& config);
+  GatedMlp(const Loader& in, const Config& config) : GatedMlp(in, config, in.limits().tokens) {}
+  GatedMlp(const Loader& in, const Config& config, int max_rows);
+
   Partial run(const Step& step, Matrix normed) const override;
+
+  /// For a vision tower, whose loader is unsplit. `out` may be `in`.
+  void run(Workspace& workspace, Matrix in, Matrix out) const;
 
  private:
   int width_;  // This rank's.

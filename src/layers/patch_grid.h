@@ -36,4 +36,7 @@ struct TableTaps {
 /// Bilinear, with the corners of table and segment aligned.
 TableTaps bilinear_taps(const PatchGrid& grid, int table_side);
 
+/// Bicubic, as PyTorch's grid_sample: the outer edges are aligned, and the table's border repeats.
+TableTaps bicubic_taps(const PatchGrid& grid, int table_side);
+
 }  // namespace foveal
