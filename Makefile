@@ -9,6 +9,8 @@ BUILD ?= build
 # 1: always build the CUDA back end. 0: never.
 CUDA ?= auto
 CUDA_ARCHITECTURES ?= $(shell tools/cuda.sh architectures)
+# Compiles a folder's sources together, which is much faster. OFF is quicker after a small edit.
+UNITY ?= ON
 # Further options for CMake, such as -DFOVEAL_WERROR=ON.
 CMAKE_FLAGS ?=
 
@@ -78,7 +80,7 @@ clean:
 
 configure: .env/build/.installed $(TOOLKIT)
 	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
-	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' $(CMAKE_FLAGS)
+	  -DCMAKE_UNITY_BUILD=$(UNITY) -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' $(CMAKE_FLAGS)
 
 test-programs: configure
 	$(CMAKE) --build $(BUILD) --target foveal tests

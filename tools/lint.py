@@ -51,12 +51,9 @@ def clang_flags_for_cuda(nvcc_command: str) -> list[str]:
 
 def tidy_commands(build: Path) -> list[Command]:
     tidy = [str(TOOLS / "clang-tidy"), "--quiet", *(f"--extra-arg={f}" for f in COMPILER_FLAGS)]
-    sources = set(native_sources())
     commands = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = entry["file"]
-        if source not in sources:
-            continue
         if source.endswith(".cu"):
             commands.append([*tidy, source, "--", *clang_flags_for_cuda(entry["command"])])
         else:

@@ -11,9 +11,9 @@ namespace {
 
 constexpr int kTileKeys = 128;
 constexpr int kTaskRows = 96;
-constexpr int kStreamedRows = 16;  // Up to here, the products read the pages themselves.
+constexpr int kStreamedQueries = 16;  // Up to here, the products read the pages themselves.
 
-struct Workspace {
+struct AttentionScratch {
   float queries[kTaskRows * kMaxHeadSize];
   float outputs[kTaskRows * kMaxHeadSize];
   float scores[kTaskRows * kTileKeys];
@@ -37,7 +37,8 @@ void store_column(const std::byte* from, int count, std::byte* to) {
 /// Some of the queries that read one key head, numbered by token and then by head.
 class Attender::Task {
  public:
-  Task(const Attender& attender, const QueryRun& run, int head, Range rows, Workspace& workspace)
+  Task(const Attender& attender, const QueryRun& run, int head, Range rows,
+       AttentionScratch& workspace)
       : attender_(attender),
         spec_(attender.spec_),
         kernels_(attender.context_.kernels()),
@@ -118,7 +119,7 @@ class Attender::Task {
                        .depth = size};
     for (int index = start; index < keys.end; index += kBlockTokens) {
       const std::byte* stored = keys_at(index);
-      if (rows_ > kStreamedRows) {
+      if (rows_ > kStreamedQueries) {
         kernels_.widen(stored, spec_.cache_type, workspace_.panels + (index - start) * size,
                        size * kPanel);
         continue;
@@ -129,7 +130,7 @@ class Attender::Task {
       page.panels = 1;
       kernels_.multiply(page);
     }
-    if (rows_ > kStreamedRows) kernels_.multiply(tile);
+    if (rows_ > kStreamedQueries) kernels_.multiply(tile);
   }
 
   void weigh(int row, Range keys) {
@@ -163,7 +164,7 @@ class Attender::Task {
       next = std::min(round_up(index + 1, kBlockTokens), keys.end);
       const int step = index - keys.first;
       const std::byte* stored = values_at(index) + index % kBlockTokens * slot_bytes;
-      if (rows_ > kStreamedRows) {
+      if (rows_ > kStreamedQueries) {
         for (int panel = 0; panel < tile.panels; ++panel) {
           kernels_.widen(stored + panel * kBlockTokens * slot_bytes, spec_.cache_type,
                          workspace_.panels + panel * tile.panel_stride + step * kPanel,
@@ -178,14 +179,14 @@ class Attender::Task {
       page.depth = next - index;
       kernels_.multiply(page);
     }
-    if (rows_ > kStreamedRows) kernels_.multiply(tile);
+    if (rows_ > kStreamedQueries) kernels_.multiply(tile);
   }
 
   const Attender& attender_;
   const Spec& spec_;
   const Kernels& kernels_;
   const QueryRun& run_;
-  Workspace& workspace_;
+  AttentionScratch& workspace_;
   int head_;
   int group_;  // Query heads for each key head.
   int first_row_;
@@ -202,7 +203,7 @@ Attender::Attender(Context& context, const Spec& spec)
       head_bytes_((spec.heads.size + value_panels_ * kPanel) * kBlockTokens * element_bytes_) {
   FOVEAL_CHECK(spec.heads.size >= 1 && spec.heads.size <= kMaxHeadSize);
   FOVEAL_CHECK(spec.heads.key_value >= 1 && spec.heads.query % spec.heads.key_value == 0);
-  context.reserve_thread_scratch(sizeof(Workspace));
+  context.reserve_thread_scratch(sizeof(AttentionScratch));
 }
 
 void Attender::store(const float* qkv, const PageList& pages, int index) const {
@@ -247,7 +248,8 @@ void Attender::attend(std::span<const QueryRun> runs) const {
     const int blocks = blocks_of(*run);
     const int first = (blocks - 1 - task % blocks) * task_rows;
     const Range rows{first, std::min(first + task_rows, run->queries.rows * group)};
-    Task(*this, *run, task / blocks, rows, *context_.thread_scratch<Workspace>(thread)).run();
+    Task(*this, *run, task / blocks, rows, *context_.thread_scratch<AttentionScratch>(thread))
+        .run();
   });
 }
 

@@ -113,7 +113,7 @@ Value format(Value value, const Arguments& arguments) {
                                              : make_dict(arguments));
 }
 
-Value replace(Value value, const Arguments& arguments) {
+Value replace_filter(Value value, const Arguments& arguments) {
   const Parameters given(arguments, {"old", "new", "count"}, 2);
   return call_method("replace", value, {{to_string(given[0]), to_string(given[1]), given[2]}});
 }
@@ -188,7 +188,7 @@ constexpr NamedBuiltin kFilters[] = {
     {"truncate", truncate},
     {"wordcount", wordcount},
     {"format", format},
-    {"replace", replace},
+    {"replace", replace_filter},
     {"float", to_float},
     {"int", to_int},
     {"round", round},

@@ -7,11 +7,11 @@
 #include "text/jinja/error.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/unicode.h"
 
 namespace foveal::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxWidthDigits = 4;
 
 std::string_view take_while(std::string_view& text, std::string_view characters) {
@@ -23,7 +23,7 @@ std::string_view take_while(std::string_view& text, std::string_view characters)
 // Takes what stands before `end`, and `end` itself.
 std::string_view take_until(std::string_view& text, char end) {
   const size_t size = text.find(end);
-  if (size == kNone) throw TemplateError("a format string lacks a closing '{}'", end);
+  if (size == kNotFound) throw TemplateError("a format string lacks a closing '{}'", end);
   const std::string_view taken = text.substr(0, size);
   text.remove_prefix(size + 1);
   return taken;
@@ -40,7 +40,7 @@ std::string format_field(Value value, std::string_view specification) {
   const std::string field = fmt::format("{{:{}}}", specification);
   try {
     if (!value.is_number()) return fmt::format(fmt::runtime(field), value.as_string());
-    if (value.is_integral() && std::string_view("eEfFgG").find(specification.back()) == kNone) {
+    if (value.is_integral() && std::string_view("eEfFgG").find(specification.back()) == kNotFound) {
       return fmt::format(fmt::runtime(field), value.as_int());
     }
     return fmt::format(fmt::runtime(field), value.as_float());
@@ -58,14 +58,14 @@ std::string convert(std::string_view& pattern, Value value) {
   const char type = pattern.front();
   pattern.remove_prefix(1);
 
-  const bool left = flags.find('-') != kNone;
+  const bool left = flags.find('-') != kNotFound;
   if (type == 's' || type == 'r') {
     return format_field(type == 's' ? Value::borrow(str(value)) : Value::copy(repr(value)),
                         fmt::format("{}{}", left ? '<' : '>', size));
   }
   std::string specification = left ? "<" : "";
   for (const char flag : {'+', ' ', '#', '0'}) {
-    if (flags.find(flag) != kNone) specification += flag;
+    if (flags.find(flag) != kNotFound) specification += flag;
   }
   const bool whole = type == 'd' || type == 'i';
   if (!value.is_number()) value.fail_expecting("a number");
@@ -92,7 +92,7 @@ Value format_with_percent(std::string_view pattern, Value operand) {
   spend(pattern.size());
   Items values = operand.is(Value::Type::kTuple) ? operand.as_items() : Items(&operand, 1);
   std::string text;
-  while (pattern.find('%') != kNone) {
+  while (pattern.find('%') != kNotFound) {
     append(text, take_until(pattern, '%'));
     if (pattern.starts_with('%')) {
       text += '%';
@@ -119,7 +119,7 @@ Value format_with_braces(std::string_view pattern, const Arguments& arguments) {
   spend(pattern.size());
   std::string text;
   size_t next = 0;
-  for (size_t brace = 0; (brace = pattern.find_first_of("{}")) != kNone;) {
+  for (size_t brace = 0; (brace = pattern.find_first_of("{}")) != kNotFound;) {
     append(text, pattern.substr(0, brace));
     pattern.remove_prefix(brace);
     if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
@@ -135,7 +135,7 @@ Value format_with_braces(std::string_view pattern, const Arguments& arguments) {
     if (as_repr || name.ends_with("!s")) name.remove_suffix(2);
     const Value value = find_field(name, arguments, next);
     append(text, format_field(as_repr ? Value::copy(repr(value)) : value,
-                              colon == kNone ? "" : field.substr(colon + 1)));
+                              colon == kNotFound ? "" : field.substr(colon + 1)));
   }
   append(text, pattern);
   return Value::copy(text);

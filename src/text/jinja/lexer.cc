@@ -12,8 +12,6 @@ namespace {
 
 using enum Token::Kind;
 
-constexpr size_t kNone = std::string_view::npos;
-
 bool is_ascii_digit(char byte) { return byte >= '0' && byte <= '9'; }
 
 bool is_name_byte(char byte) {
@@ -104,7 +102,7 @@ class Lexer {
   char at(size_t index) const { return index < rest_.size() ? rest_[index] : '\0'; }
 
   size_t next_opening() const {
-    for (size_t i = 0; (i = rest_.find('{', i)) != kNone; ++i) {
+    for (size_t i = 0; (i = rest_.find('{', i)) != kNotFound; ++i) {
       if (at(i + 1) == '{' || at(i + 1) == '%' || at(i + 1) == '#') return i;
     }
     return rest_.size();
@@ -130,13 +128,13 @@ class Lexer {
   void skip_comment() {
     skip_opening();
     const size_t end = rest_.find("#}");
-    if (end == kNone) fail("a comment is never closed");
+    if (end == kNotFound) fail("a comment is never closed");
     rest_.remove_prefix(end > 0 && (at(end - 1) == '-' || at(end - 1) == '+') ? end - 1 : end);
     take_closing(rest_, "#}", true);
   }
 
   void read_raw() {
-    for (size_t i = 0; (i = rest_.find("{%", i)) != kNone; ++i) {
+    for (size_t i = 0; (i = rest_.find("{%", i)) != kNotFound; ++i) {
       if (const auto after = after_bare_tag(rest_.substr(i), "endraw", true)) {
         read_text(i);
         rest_ = *after;
@@ -170,7 +168,7 @@ class Lexer {
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
       if (rest_.starts_with(symbol)) return take(kSymbol, 2);
     }
-    if (std::string_view("+-*/%~[](){}<>=.:|,").find(at(0)) == kNone) {
+    if (std::string_view("+-*/%~[](){}<>=.:|,").find(at(0)) == kNotFound) {
       fail(fmt::format("unexpected character {}", quote(first_character(rest_))));
     }
     take(kSymbol, 1);
@@ -182,7 +180,7 @@ class Lexer {
   }
 
   void read_number() {
-    if (at(0) == '0' && std::string_view("xob").find(at(1)) != kNone) {
+    if (at(0) == '0' && std::string_view("xob").find(at(1)) != kNotFound) {
       return take(kInteger, end_of(is_name_byte, 0));
     }
     const size_t whole = end_of(is_ascii_digit, 0);
@@ -216,10 +214,10 @@ class Lexer {
   // Python's escapes; an unknown one keeps its backslash.
   void read_escape(std::string& text) {
     if (take_prefix(rest_, "\n")) return;
-    if (const size_t simple = std::string_view("nrtabfv\\'\"").find(at(0)); simple != kNone) {
+    if (const size_t simple = std::string_view("nrtabfv\\'\"").find(at(0)); simple != kNotFound) {
       text += "\n\r\t\a\b\f\v\\'\""[simple];
       rest_.remove_prefix(1);
-    } else if (const size_t hex = std::string_view("xuU").find(at(0)); hex != kNone) {
+    } else if (const size_t hex = std::string_view("xuU").find(at(0)); hex != kNotFound) {
       rest_.remove_prefix(1);
       const size_t digits = size_t{2} << hex;
       if (read_code_point(text, digits, 16) != digits) fail("an escape has too few digits");

@@ -7,7 +7,6 @@
 namespace foveal::jinja {
 namespace {
 
-using Kind = Statement::Kind;
 using TokenKind = Token::Kind;
 
 void check_builtins(const Expression& expression) {
@@ -22,7 +21,7 @@ void check_builtins(const Expression& expression) {
 
 void check_builtins(const Block& block) {
   for (const Statement& statement : block) {
-    if (statement.kind == Kind::kIf) continue;
+    if (statement.kind == Statement::Kind::kIf) continue;
     check_builtins(statement.value);
     if (statement.condition) check_builtins(*statement.condition);
     check_builtins(statement.body);
@@ -98,7 +97,7 @@ class Parser {
       statement.body = body_to_end(opening, false);
     } else if (name == "break" || name == "continue") {
       if (!in_loop_) in_.fail(fmt::format("'{}' is outside a loop", name));
-      statement.kind = name == "break" ? Kind::kBreak : Kind::kContinue;
+      statement.kind = name == "break" ? Statement::Kind::kBreak : Statement::Kind::kContinue;
     } else if (name.starts_with("end") || name == "else" || name == "elif") {
       in_.fail(fmt::format("'{}' matches no open tag", name));
     } else {
@@ -112,10 +111,10 @@ class Parser {
   }
 
   void read_if(Statement& statement, const Token& opening) {
-    statement.kind = Kind::kIf;
+    statement.kind = Statement::Kind::kIf;
     do {
       Statement& branch = statement.body.emplace_back();
-      branch.kind = Kind::kBranch;
+      branch.kind = Statement::Kind::kBranch;
       branch.value = in_.tuple(false);
       branch.body = body({"elif", "else", "endif"}, opening, in_loop_);
     } while (in_.accept("elif"));
@@ -123,7 +122,7 @@ class Parser {
   }
 
   void read_for(Statement& statement, const Token& opening) {
-    statement.kind = Kind::kFor;
+    statement.kind = Statement::Kind::kFor;
     statement.target = in_.target();
     in_.expect("in");
     statement.value = in_.tuple(false);
@@ -134,7 +133,7 @@ class Parser {
   }
 
   void read_set(Statement& statement, const Token& opening) {
-    statement.kind = Kind::kSet;
+    statement.kind = Statement::Kind::kSet;
     statement.target = in_.target();
     if (in_.accept("=")) {
       statement.value = in_.tuple();
@@ -146,7 +145,7 @@ class Parser {
 
   void read_macro(Statement& statement, const Token& opening) {
     const bool named = opening.text == "macro";
-    statement.kind = named ? Kind::kMacro : Kind::kCallBlock;
+    statement.kind = named ? Statement::Kind::kMacro : Statement::Kind::kCallBlock;
     statement.target.kind = Expression::Kind::kName;
     statement.target.text = named ? in_.expect(TokenKind::kName, "a macro's name").text : "caller";
     if (named || in_.at("(")) read_parameters(statement.parameters);
@@ -177,7 +176,7 @@ class Parser {
       in_.expect("=");
       values.push_back(in_.expression());
     }
-    statement.kind = Kind::kScope;
+    statement.kind = Statement::Kind::kScope;
     statement.target = in_.node(Expression::Kind::kTuple, std::move(targets));
     statement.value = in_.node(Expression::Kind::kTuple, std::move(values));
     statement.body = body_to_end(opening, in_loop_);

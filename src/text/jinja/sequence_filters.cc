@@ -11,7 +11,7 @@ namespace {
 
 using Type = Value::Type;
 
-Items read_whole(Value sequence) {
+Items read_items(Value sequence) {
   const Items items = iterate(sequence);
   spend(items.size());
   return items;
@@ -60,7 +60,7 @@ Value sort(Value sequence, const Arguments& arguments) {
                           ? find_string_method("split")(given[2], {{Value::borrow(",")}})
                           : Value::copy(std::array{given[2]});
   std::vector<Dict::Entry> entries;
-  for (const Value item : read_whole(sequence)) {
+  for (const Value item : read_items(sequence)) {
     std::vector<Value> keys;
     for (const Value path : paths.as_items())
       keys.push_back(sort_key(item, path, given[1].truthy()));
@@ -79,7 +79,7 @@ Value dictsort(Value dict, const Arguments& arguments) {
 
 Value unique(Value sequence, const Arguments& arguments) {
   const Parameters given(arguments, {"case_sensitive", "attribute"});
-  const Items items = read_whole(sequence);
+  const Items items = read_items(sequence);
   Dict seen(items.size());
   std::vector<Value> kept;
   for (const auto& [key, item] : keyed(items, given[1], given[0].truthy())) {
@@ -92,7 +92,7 @@ Value unique(Value sequence, const Arguments& arguments) {
 template <bool kLargest>
 Value extreme(Value sequence, const Arguments& arguments) {
   const Parameters given(arguments, {"case_sensitive", "attribute"});
-  const std::vector<Dict::Entry> entries = keyed(read_whole(sequence), given[1], given[0].truthy());
+  const std::vector<Dict::Entry> entries = keyed(read_items(sequence), given[1], given[0].truthy());
   if (entries.empty()) return {};
   return kLargest ? std::ranges::max_element(entries, less, &Dict::Entry::key)->value
                   : std::ranges::min_element(entries, less, &Dict::Entry::key)->value;
@@ -101,7 +101,7 @@ Value extreme(Value sequence, const Arguments& arguments) {
 Value sum(Value sequence, const Arguments& arguments) {
   const Parameters given(arguments, {"attribute", "start"});
   Value total = given.get(1, Value::integer(0));
-  for (const Value item : read_whole(sequence)) {
+  for (const Value item : read_items(sequence)) {
     total = apply(Operator::kAdd, total, follow(item, given[0]));
   }
   return total;
@@ -110,7 +110,7 @@ Value sum(Value sequence, const Arguments& arguments) {
 Value join_filter(Value sequence, const Arguments& arguments) {
   const Parameters given(arguments, {"d", "attribute"});
   std::vector<Value> items;
-  for (const Value item : read_whole(sequence)) items.push_back(follow(item, given[1]));
+  for (const Value item : read_items(sequence)) items.push_back(follow(item, given[1]));
   return join(items, given.text(0).value_or(""));
 }
 
@@ -135,14 +135,14 @@ Value map(Value sequence, const Arguments& arguments) {
   std::vector<Value> mapped;
   if (arguments.positional.empty()) {
     const Parameters given(arguments, {"attribute", "default"}, 1);
-    for (const Value item : read_whole(sequence)) {
+    for (const Value item : read_items(sequence)) {
       const Value found = follow(item, given[0]);
       mapped.push_back(found.is_defined() || given[1].is_none() ? found : given[1]);
     }
   } else {
     Arguments rest = arguments;
     const Builtin filter = take_builtin(rest, find_filter, "filter");
-    for (const Value item : read_whole(sequence)) mapped.push_back(filter(item, rest));
+    for (const Value item : read_items(sequence)) mapped.push_back(filter(item, rest));
   }
   return Generator::over(mapped);
 }
@@ -154,7 +154,7 @@ Value select(Value sequence, const Arguments& arguments) {
   const Value path = kByAttribute ? take_first(rest) : Value::none();
   const Builtin test = rest.positional.empty() ? nullptr : take_builtin(rest, find_test, "test");
   std::vector<Value> kept;
-  for (const Value item : read_whole(sequence)) {
+  for (const Value item : read_items(sequence)) {
     const Value subject = follow(item, path);
     if ((test ? test(subject, rest) : subject).truthy() == kKeep) kept.push_back(item);
   }
@@ -166,7 +166,7 @@ Value batch(Value sequence, const Arguments& arguments) {
   if (given[0].as_int() < 1) throw TemplateError("a batch needs room for at least one item");
   const size_t size = given[0].as_int();
   std::vector<Value> batches;
-  for (Items items = read_whole(sequence); !items.empty();) {
+  for (Items items = read_items(sequence); !items.empty();) {
     const Items taken = items.first(std::min(size, items.size()));
     items = items.subspan(taken.size());
     const Value filling =
@@ -199,7 +199,7 @@ Value reverse(Value sequence, const Arguments&) {
 
 Value length_filter(Value sequence, const Arguments&) { return Value::integer(length(sequence)); }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kSequenceFilters[] = {
     {"length", length_filter},
     {"count", length_filter},
     {"first", first},
@@ -227,6 +227,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-Builtin find_sequence_filter(std::string_view name) { return find_in(kFilters, name); }
+Builtin find_sequence_filter(std::string_view name) { return find_in(kSequenceFilters, name); }
 
 }  // namespace foveal::jinja

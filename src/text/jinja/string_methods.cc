@@ -11,8 +11,6 @@
 namespace foveal::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 enum class Side { kLeft, kRight, kBoth };
 
 // The text of a string that is about to be read character by character.
@@ -23,7 +21,7 @@ std::string_view read_whole(Value string) {
 
 size_t find_from(Side side, std::string_view text, std::string_view wanted) {
   const size_t found = side == Side::kLeft ? find_text(text, wanted) : text.rfind(wanted);
-  const size_t passed = found == kNone        ? text.size()
+  const size_t passed = found == kNotFound    ? text.size()
                         : side == Side::kLeft ? found
                                               : text.size() - found;
   spend(1);
@@ -61,7 +59,7 @@ std::vector<Value> split_words(Side side, std::string_view text, int64_t cuts) {
 std::vector<Value> split_at(Side side, std::string_view text, std::string_view separator,
                             int64_t cuts) {
   std::vector<Value> pieces;
-  for (size_t at = 0; cuts != 0 && (at = find_from(side, text, separator)) != kNone;
+  for (size_t at = 0; cuts != 0 && (at = find_from(side, text, separator)) != kNotFound;
        cuts -= cuts > 0) {
     const std::string_view before = text.substr(0, at);
     const std::string_view after = text.substr(at + separator.size());
@@ -140,8 +138,8 @@ Value position(Value string, const Arguments& arguments) {
   const Parameters given(arguments, {"sub", "start", "end"}, 1);
   const std::string_view text = searched_part(string, given);
   const size_t found = find_from(kSide, text, given[0].as_string());
-  if (found == kNone && kRequired) throw TemplateError("index() did not find its substring");
-  if (found == kNone) return Value::integer(-1);
+  if (found == kNotFound && kRequired) throw TemplateError("index() did not find its substring");
+  if (found == kNotFound) return Value::integer(-1);
   const std::string_view whole = string.as_string();
   return Value::integer(length(Value::borrow(whole.substr(0, text.data() - whole.data() + found))));
 }

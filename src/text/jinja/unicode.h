@@ -8,6 +8,8 @@
 // Python's view of UTF-8 text: a sequence of code points. Nothing here needs an Arena.
 namespace foveal::jinja {
 
+inline constexpr size_t kNotFound = std::string_view::npos;
+
 /// The bytes of the first or last character of a text that is not empty.
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
