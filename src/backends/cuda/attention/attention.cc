@@ -1,7 +1,6 @@
 #include "backends/cuda/attention/attention.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <numbers>
 #include <optional>
 #include <vector>
@@ -11,11 +10,6 @@
 
 namespace foveal::cuda {
 namespace {
-
-int tune(const char* name, int otherwise) {  // TUNE
-  const char* value = getenv(name);
-  return value ? atoi(value) : otherwise;
-}
 
 HeadShape shape_of(const Heads& heads) {
   FOVEAL_CHECK(heads.size >= 1 && heads.size <= kMaxHeadSize);
@@ -70,19 +64,20 @@ class HeadConstants {
 
     std::vector<ChunkConstants> chunks(lanes_per_head(heads.width));
     for (int pair = 0; pair < pairs; ++pair) {
-      chunks[pair / kChunkPairs].frequencies[pair % kChunkPairs] = rope.frequencies[pair];
-      chunks[pair / kChunkPairs].axes[pair % kChunkPairs] = rope.axes[pair];
+      chunks[pair / kChunkPairs].rope.frequencies[pair % kChunkPairs] = rope.frequencies[pair];
+      chunks[pair / kChunkPairs].rope.axes[pair % kChunkPairs] = rope.axes[pair];
     }
     const std::vector<float> query_weights = weights_of(query_norm, context.dtype());
     const std::vector<float> key_weights = weights_of(key_norm, context.dtype());
     for (int stored = 0; stored < heads.size; ++stored) {
       ChunkConstants& chunk = chunks[stored / kChunkChannels];
       const int channel = source_channel(stored, split_pairs);
-      chunk.query_weights[stored % kChunkChannels] = query_weights[channel];
-      chunk.key_weights[stored % kChunkChannels] = key_weights[channel];
+      chunk.query.values[stored % kChunkChannels] = query_weights[channel];
+      chunk.key.values[stored % kChunkChannels] = key_weights[channel];
     }
     memory_ = context.upload_constant(chunks.data(), chunks.size() * sizeof(ChunkConstants));
     tokens_ = {.constants = reinterpret_cast<const ChunkConstants*>(memory_.get()),
+               .normalized = query_norm || key_norm,
                .query_norm = norm_of(query_norm),
                .key_norm = norm_of(key_norm),
                .pairs = pairs,
@@ -126,7 +121,7 @@ class Prefill {
         heads_(heads),
         rule_(rule),
         max_tokens_(max_tokens),
-        stage_(stage_kernel(context.dtype())),
+        stage_(stage_kernel(context.dtype(), heads.width)),
         flash_(
             (context.hopper() ? hopper_flash_kernel : flash_kernel)(context.dtype(), heads.width)) {
     prepare(context, stage_);
@@ -145,25 +140,36 @@ class Prefill {
     if (sequences.rows == 0) return;
     FOVEAL_CHECK(sequences.rows <= max_tokens_);
     const int row_blocks = ceil_div(sequences.rows, kStageThreads / lanes_per_head(heads_.width));
-    const int head_sets = ceil_div(heads_.query + 2 * heads_.key_value, kStageHeads);
-    if (tune("TUNE_SKIP", 0) != 1)
-      launch(context_, stage_, dim3(row_blocks + sequences.count, head_sets),
-             {heads_, tokens, sequences, cache, context_.scratch(), row_blocks});
-    if (tune("TUNE_SKIP", 0) == 2) return;
+    const int head_sets =
+        ceil_div(heads_.query, kStageHeads) + 2 * ceil_div(heads_.key_value, kStageHeads);
+    const StagedQueries queries = place_queries(tokens.qkv, sequences.first_row);
+    launch(context_, stage_, dim3(row_blocks + sequences.count, head_sets),
+           {heads_, tokens, sequences, cache, queries, row_blocks});
 
     const int pieces =
         piece_count(sequences.rows * heads_.group, flash_.tile_rows, sequences.count);
     int blocks = pieces * heads_.key_value;
     if (flash_.persistent) blocks = std::min(blocks, context_.properties().multiProcessorCount);
     launch(context_, flash_, dim3(blocks),
-           {heads_, sequences, cache, context_.scratch(), rule_, head_rows(out, heads_.size),
-            pieces, heads_together(longest)});
+           {heads_, sequences, cache, queries, rule_, head_rows(out, heads_.size), pieces,
+            heads_together(longest)});
   }
 
  private:
-  /// As many as keep their keys and values in half of the L2 cache.
+  /// Where they came from if that is made of whole chunks, and otherwise in scratch memory.
+  StagedQueries place_queries(const HeadRows& qkv, int first_row) const {
+    const int chunks = ceil_div(heads_.size, kChunkChannels);
+    uint16_t* rows = qkv.data + first_row * qkv.stride;
+    if (reinterpret_cast<uintptr_t>(rows) % kChunkBytes == 0 && qkv.stride % kChunkChannels == 0 &&
+        heads_.size % kChunkChannels == 0) {
+      return {reinterpret_cast<uint4*>(rows), qkv.stride / kChunkChannels, chunks};
+    }
+    return {reinterpret_cast<uint4*>(context_.scratch()), heads_.query * chunks, chunks};
+  }
+
+  /// As many as keep their keys and values in the L2 cache.
   int heads_together(int tokens) const {
-    const size_t room = context_.properties().l2CacheSize / tune("TUNE_L2", 2);
+    const size_t room = context_.properties().l2CacheSize;
     const size_t head_bytes = cache_bytes(heads_, tokens) / heads_.key_value;
     int count = heads_.key_value;
     while (count > 1 && (count * head_bytes > room || heads_.key_value % count != 0)) --count;
@@ -187,10 +193,14 @@ class Decode {
         rule_(rule),
         max_sequences_(max_sequences),
         kernel_(decode_kernel(context.dtype(), heads.width)),
-        head_sets_(heads.key_value * ceil_div(heads.group, kDecodeRows)),
-        target_splits_(std::max(
-            1, tune("TUNE_BLOCKS", 2) * context.properties().multiProcessorCount / head_sets_)) {
+        head_sets_(heads.key_value * ceil_div(heads.group, kDecodeRows)) {
     prepare(context, kernel_);
+    int resident = 0;
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+              &resident, reinterpret_cast<const void*>(kernel_.function), kernel_.threads,
+              kernel_.shared_bytes),
+          "sizing a kernel");
+    target_splits_ = std::max(1, resident * context.properties().multiProcessorCount / head_sets_);
     const std::vector<unsigned> zeros(size_t{1} * std::max(1, max_sequences) * head_sets_);
     arrivals_ = context.upload_constant(zeros.data(), zeros.size() * sizeof(unsigned));
     context.reserve_scratch(split_rows(max_sequences) * (heads.width + 2) * sizeof(float));
@@ -212,9 +222,8 @@ class Decode {
             .split_values = scratch,
             .split_totals = scratch + split_rows(sequences.count) * heads_.width,
             .arrivals = reinterpret_cast<unsigned*>(arrivals_.get()),
-            .tune_min = tune("TUNE_MIN", 2),
-            .tune_whole = tune("TUNE_WHOLE", 4),
-            .tune_prefetch = tune("TUNE_PREFETCH", 2)});
+            .prefetching_splits = ceil_div(context_.properties().multiProcessorCount, head_sets_),
+            .bulk_copies = context_.hopper()});
   }
 
  private:
@@ -230,7 +239,7 @@ class Decode {
   int max_sequences_;
   AttentionKernel<DecodeParams> kernel_;
   int head_sets_;
-  int target_splits_;
+  int target_splits_ = 0;
   Buffer arrivals_;
 };
 

@@ -22,8 +22,10 @@ namespace {
 
 constexpr int kSliceTokens = 16;
 constexpr int kWarps = kBlockTokens / kSliceTokens;
-constexpr int kThreads = 32 * kWarps;
+constexpr int kThreads = kWarpSize * kWarps;
 constexpr int kRingBytes = 16 * 1024;
+constexpr int kPrefetchPages = 2;
+constexpr int kMergeBatch = 17;  // Splits read at once: a third of what fills an H100 at 8 heads.
 
 template <int kWidth>
 struct Shared {
@@ -31,7 +33,8 @@ struct Shared {
   alignas(128) std::byte rings[kWarps][kRingBytes];
   std::byte queries[tile_bytes(kWidth, kDecodeRows)];
   uint4 new_token[2][kWidth / kChunkChannels];  // Its key and value.
-  float2 totals[kWarps][kDecodeRows];           // Each row's max and sum.
+  float2 totals[kWarps][kDecodeRows];           // Each row's reference and sum.
+  PhaseBarrier filled[kWarps][kRingBytes / tile_bytes(kWidth, kSliceTokens)];
   bool merges_splits;
 };
 
@@ -56,21 +59,30 @@ __device__ int visible_pages(const DecodeParams& p, int s) {
   return index / kBlockTokens - window_start(p.rule, index) / kBlockTokens + 1;
 }
 
+/// Cuts a sequence into splits of at least `share` pages. Merging costs about as much as attending
+/// to two more pages, and grows with the splits, so short sequences get few.
+__device__ int split_count(int pages, int share) {
+  constexpr int kUnsplitPages = 3;
+  constexpr int kEnoughPages = 4;  // For a split to be worth its place in a long merge.
+  if (pages <= kUnsplitPages) return min(pages, 1);
+  return ceil_div(pages, max(share, min(kEnoughPages, ceil_div(pages, kMergeBatch))));
+}
+
 /// Fills in the sequence and its splits, or returns false if the batch needs no such block.
 __device__ bool find_split(const DecodeParams& p, Work& work) {
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % kWarpSize;
   int batch_pages = 0;
-  for (int s = lane; s < p.sequences.count; s += 32) batch_pages += visible_pages(p, s);
+  for (int s = lane; s < p.sequences.count; s += kWarpSize) batch_pages += visible_pages(p, s);
   batch_pages = __reduce_add_sync(kAllLanes, batch_pages);
-  const int split_pages = max(p.tune_min, ceil_div(batch_pages, p.target_splits));
+  const int share = ceil_div(batch_pages, p.target_splits);
 
   int passed = 0;
-  for (int first = 0; first < p.sequences.count; first += 32) {
+  for (int first = 0; first < p.sequences.count; first += kWarpSize) {
     const int pages = visible_pages(p, first + lane);
-    const int splits = pages <= p.tune_whole ? min(pages, 1) : ceil_div(pages, split_pages);
+    const int splits = split_count(pages, share);
     int end = splits;
 #pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
       const int below = __shfl_up_sync(kAllLanes, end, distance);
       if (lane >= distance) end += below;
     }
@@ -106,7 +118,8 @@ __device__ bool find_work(const DecodeParams& p, Work& work) {
 }
 
 /// Streams one warp's slices through its ring. Slice 2i is page i's keys and 2i + 1 its values.
-/// Tokens that are not visible, or not yet in the cache, arrive as zeros.
+/// Tokens that are not visible, or not yet in the cache, arrive as zeros. With bulk copies, whole
+/// slices report to a barrier, and the others still go 16 bytes at a time.
 template <int kWidth>
 class SliceRing {
  public:
@@ -119,17 +132,20 @@ class SliceRing {
         shared_(shared),
         table_(p.sequences.pages + p.sequences.table_starts[work.sequence * p.sequences.groups]) {
     read_table(0);
+    if (threadIdx.x % kWarpSize < kSlots) barrier(threadIdx.x % kWarpSize).start(1);
+    __syncwarp();
   }
 
   __device__ int first_token(int page) const {
-    return (work_.first_page + page) * kBlockTokens + threadIdx.x / 32 * kSliceTokens;
+    return (work_.first_page + page) * kBlockTokens + threadIdx.x / kWarpSize * kSliceTokens;
   }
 
   __device__ PageId new_token_page() const { return table_[work_.visible.last / kBlockTokens]; }
 
   /// Brings the first pages to the L2 cache, which is safe while earlier kernels still write.
   __device__ void prefetch() const {
-    if (threadIdx.x >= min(work_.pages, p_.tune_prefetch)) return;
+    if (threadIdx.x >= min(work_.pages, kPrefetchPages) || blockIdx.y >= p_.prefetching_splits)
+      return;
     prefetch_bulk(key_tile(p_.cache, kWidth, page_ids_, work_.key_value_head),
                   2 * tile_bytes(kWidth, kBlockTokens), CachePolicy::normal());
   }
@@ -141,12 +157,16 @@ class SliceRing {
 
   /// Waits for the oldest slice, and returns its tile.
   __device__ uint32_t acquire(int slice) {
+    std::byte* tile = slot(slice);
+    if (p_.bulk_copies) {
+      barrier(slice).wait(static_cast<unsigned>(slice) / kSlots % 2);
+      if (is_whole(slice / 2)) return shared_address(tile);
+    }
     wait_for_copies<kSlots - 1>();
     __syncwarp();
-    std::byte* tile = slot(slice);
     const int row = work_.visible.last - first_token(slice / 2);
     if (row >= 0 && row < kSliceTokens) {
-      const int chunk = threadIdx.x % 32;
+      const int chunk = threadIdx.x % kWarpSize;
       if (chunk < kWidth / kChunkChannels) {
         *reinterpret_cast<uint4*>(tile + tile_offset(kWidth, row, chunk)) =
             shared_.new_token[slice % 2][chunk];
@@ -163,30 +183,53 @@ class SliceRing {
 
  private:
   __device__ std::byte* slot(unsigned slice) const {
-    return shared_.rings[threadIdx.x / 32] + slice % kSlots * kSliceBytes;
+    return shared_.rings[threadIdx.x / kWarpSize] + slice % kSlots * kSliceBytes;
+  }
+
+  __device__ PhaseBarrier& barrier(unsigned slice) const {
+    return shared_.filled[threadIdx.x / kWarpSize][slice % kSlots];
+  }
+
+  /// Whether all of the warp's tokens in a page come from the cache.
+  __device__ bool is_whole(int page) const {
+    return first_token(page) >= work_.visible.first &&
+           first_token(page) + kSliceTokens <= work_.visible.last;
   }
 
   __device__ void read_table(int first) {
-    page_ids_ = table_[work_.first_page + min(first + int(threadIdx.x % 32), work_.pages - 1)];
+    page_ids_ =
+        table_[work_.first_page + min(first + int(threadIdx.x % kWarpSize), work_.pages - 1)];
   }
 
   __device__ void request(int slice) {
     const int page = slice / 2;
     if (page < work_.pages) {
-      if (slice > 0 && slice % 64 == 0) read_table(page);
-      const int lane = threadIdx.x % 32;
-      const PageId id = __shfl_sync(kAllLanes, page_ids_, page % 32);
+      if (slice > 0 && slice % (2 * kWarpSize) == 0) read_table(page);
+      const PageId id = __shfl_sync(kAllLanes, page_ids_, page % kWarpSize);
       const std::byte* from = key_tile(p_.cache, kWidth, id, work_.key_value_head) +
-                              (slice % 2 * kWarps + threadIdx.x / 32) * kSliceBytes;
+                              (slice % 2 * kWarps + threadIdx.x / kWarpSize) * kSliceBytes;
       const uint32_t to = shared_address(slot(slice));
-#pragma unroll
-      for (int first = 0; first < kSliceBytes; first += 32 * kChunkBytes) {
-        const int at = first + lane * kChunkBytes;
-        const int token = first_token(page) + (at < kSliceBytes / 2 ? 0 : 8) + lane % 8;
-        copy_async(to + at, from + at, token >= work_.visible.first && token < work_.visible.last);
+      const bool bulk = p_.bulk_copies && is_whole(page);
+      if (!bulk) copy_by_tokens(to, from, first_token(page));
+      if (p_.bulk_copies && threadIdx.x % kWarpSize == 0) {
+        if (bulk) {
+          barrier(slice).expect(kSliceBytes);
+          copy_bulk(to, from, kSliceBytes, CachePolicy::read_once(), barrier(slice));
+        }
+        barrier(slice).arrive();
       }
     }
     commit_copies();
+  }
+
+  __device__ void copy_by_tokens(uint32_t to, const std::byte* from, int first) const {
+    const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+    for (int done = 0; done < kSliceBytes; done += kWarpSize * kChunkBytes) {
+      const int at = done + lane * kChunkBytes;
+      const int token = first + (at < kSliceBytes / 2 ? 0 : 8) + lane % 8;
+      copy_async(to + at, from + at, token >= work_.visible.first && token < work_.visible.last);
+    }
   }
 
   const DecodeParams& p_;
@@ -202,37 +245,37 @@ template <class T, int kWidth>
 __device__ __forceinline__ void take_new_token(const DecodeParams& p, const Work& work,
                                                SliceRing<kWidth>& ring, Shared<kWidth>& shared) {
   constexpr int kLanes = lanes_per_head(kWidth);
-  constexpr int kPassHeads = kThreads / kLanes;
   const int chunk = threadIdx.x % kLanes;
-  const HeadTransform transform(p.tokens, work.sequence, chunk);
+  // Each set of kLanes threads takes one head in a pass: the key, the value or a query.
+  const int set = threadIdx.x / kLanes;
+  constexpr int kPassQueries = kThreads / kLanes - 2;
+  const HeadKind kind = set == 0 ? HeadKind::kKey : set == 1 ? HeadKind::kValue : HeadKind::kQuery;
+  const ChunkReader reader(p.tokens, p.heads, kind, work.sequence, chunk);
+  const HeadTransform<T, kWidth> transform(p.tokens, p.heads, kind, work.sequence, chunk);
   std::byte* slot = key_tile(p.cache, kWidth, ring.new_token_page(), work.key_value_head) +
                     tile_offset(kWidth, work.visible.last % kBlockTokens, chunk);
-  // Items are the queries, then the key, then the value.
-  const int items = work.rows + (work.has_new_token() ? 2 : 0);
-  const auto fetch = [&](int item) {
-    const int key = p.heads.query + work.key_value_head;
-    const int head = item < work.rows    ? work.first_head + item
-                     : item == work.rows ? key
-                                         : key + p.heads.key_value;
-    return fetch_chunk(p.tokens, p.heads, work.sequence, head, chunk);
+  const auto read = [&](int row) {
+    const int head =
+        kind == HeadKind::kQuery ? work.first_head + min(row, work.rows - 1) : work.key_value_head;
+    return p.tokens.qkv.aligned ? reader.load(head) : reader.gather(head);
   };
 
   wait_for_inputs();
-  uint4 fetched = fetch(threadIdx.x / kLanes);
+  uint4 next = read(set - 2);
   ring.start();
-  for (int first = 0; first < items; first += kPassHeads) {
-    const int item = first + threadIdx.x / kLanes;
-    if (first > 0) fetched = fetch(item);
-    const uint4 rotated =
-        transform.apply<T>(p.tokens, p.heads.size, kLanes, item == work.rows, fetched);
-    if (item >= items || chunk >= kWidth / kChunkChannels) continue;
-    if (item < work.rows) {
-      *reinterpret_cast<uint4*>(shared.queries + tile_offset(kWidth, item, chunk)) = rotated;
-    } else {
-      const int is_value = item - work.rows;
-      const uint4 stored = is_value ? fetched : rotated;
-      shared.new_token[is_value][chunk] = stored;
-      *reinterpret_cast<uint4*>(slot + is_value * tile_bytes(kWidth, kBlockTokens)) = stored;
+  for (int first = 0; first < work.rows; first += kPassQueries) {
+    const int row = first + set - 2;
+    const uint4 values = next;
+    if (first + kPassQueries < work.rows) next = read(row + kPassQueries);
+    const uint4 rotated = transform.apply(values, p.tokens.normalized);
+    if (chunk >= kWidth / kChunkChannels) continue;
+    if (kind == HeadKind::kQuery) {
+      if (row >= work.rows) continue;
+      *reinterpret_cast<uint4*>(shared.queries + tile_offset(kWidth, row, chunk)) = rotated;
+    } else if (first == 0 && work.has_new_token()) {
+      const uint4 stored = kind == HeadKind::kKey ? rotated : values;
+      shared.new_token[set][chunk] = stored;
+      *reinterpret_cast<uint4*>(slot + set * tile_bytes(kWidth, kBlockTokens)) = stored;
     }
   }
   __syncthreads();
@@ -250,7 +293,7 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const Work& work,
     ring.release(2 * page);
 
     cap_scores(scores[0], p.rule);
-    mask_scores(scores[0], ring.first_token(page), {work.visible, work.visible}, work.visible);
+    mask_scores(scores[0], ring.first_token(page), work.visible, work.visible, work.visible);
     softmax.weigh(scores[0], p.rule);
     softmax.rescale(sums[0]);
     uint32_t weights[1][kSliceTokens / 4];
@@ -260,14 +303,14 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const Work& work,
     ring.release(2 * page + 1);
   }
 
-  const int warp = threadIdx.x / 32;
-  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / kWarpSize;
+  const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = 8 * half + lane / 4;
     const float sum = softmax.sum(half);
     if (row >= work.rows) continue;
-    if (lane % 4 == 0) shared.totals[warp][row] = {softmax.max(half), sum};
+    if (lane % 4 == 0) shared.totals[warp][row] = {softmax.reference(half), sum};
     auto* to = reinterpret_cast<float2*>(shared.rings[warp]) + row * kWidth / 2 + lane % 4;
 #pragma unroll
     for (int i = 2 * half; i < kWidth / 2; i += 4) {
@@ -279,7 +322,7 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const Work& work,
 
 /// Four channels of one row, over some of its keys, before the division by the sum of weights.
 struct Partial {
-  float2 totals = {-INFINITY, 0};  // The max and the sum.
+  float2 totals = {-INFINITY, 0};  // The reference and the sum.
   float4 values = {};
 
   __device__ void add(const Partial& part) {
@@ -319,9 +362,9 @@ __device__ void store(const DecodeParams& p, const Work& work, int row, int chan
   const float scale = __fdividef(1, whole.totals.y);
   uint16_t* head =
       p.out.data + work.sequence * p.out.stride + (work.first_head + row) * p.heads.size;
-  store_channels(p.out, p.heads.size, head, channel,
-                 {pack<T>(whole.values.x * scale, whole.values.y * scale),
-                  pack<T>(whole.values.z * scale, whole.values.w * scale)});
+  const uint2 quad[] = {{pack<T>(whole.values.x * scale, whole.values.y * scale),
+                         pack<T>(whole.values.z * scale, whole.values.w * scale)}};
+  store_channels(p.out, p.heads.size, head, channel, quad);
 }
 
 /// Whether this block is the last of its sequence and heads to get here. It then sees what the
@@ -369,7 +412,7 @@ __device__ __forceinline__ void finish(const DecodeParams& p, const Work& work,
   for (int i = threadIdx.x; i < work.rows * kQuads; i += kThreads) {
     const int row = i / kQuads;
     const int quad = i % kQuads;
-    store<T>(p, work, row, 4 * quad, merge<17>(work.splits, [&](int split) {
+    store<T>(p, work, row, 4 * quad, merge<kMergeBatch>(work.splits, [&](int split) {
                const int at = split_row(work.first_split + split, row);
                return Partial{__ldcg(split_totals + at), __ldcg(split_values + at * kQuads + quad)};
              }));

@@ -14,7 +14,7 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kThreads = 32 * kWarps;
+constexpr int kThreads = kWarpSize * kWarps;
 
 /// Two strips halve the reads of shared memory, but the widest sums leave no registers for that.
 template <int kWidth>
@@ -34,29 +34,26 @@ __device__ __forceinline__ void copy_page(uint32_t to, const std::byte* from) {
 }
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads) flash(const FlashParams p) {
+__global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashParams p) {
   constexpr int kPageBytes = tile_bytes(kWidth, kBlockTokens);
   constexpr int kWarpStrips = kStrips<kWidth>;
   extern __shared__ __align__(128) std::byte shared[];
+  __shared__ TilePlan<kRows<kWidth>> plan;
   const uint32_t keys = shared_address(shared);
   const uint32_t values = keys + kPageBytes;
   const uint32_t queries = values + kPageBytes;
-  const int first_row = threadIdx.x / 32 * 16 * kWarpStrips;
+  const int first_row = threadIdx.x / kWarpSize * 16 * kWarpStrips;
 
   let_next_start();
   wait_for_inputs();
   const QueryTile<kWidth, kRows<kWidth>> tile(p, blockIdx.x);
   if (tile.empty()) return;
-  const KeyRange range(p, tile);
-  const std::byte* source = tile.keys(p, range.first_page);
-  tile.copy_queries(p, queries, threadIdx.x / 32, kWarps);
+  const KeyRange range = tile.key_range();
+  const std::byte* source = tile.keys(range.first_page);
+  tile.copy_queries(queries, kThreads);
   copy_page<kPageBytes>(keys, source);
+  tile.write_plan(plan, kThreads);
 
-  Visible visible[kWarpStrips][2];
-#pragma unroll
-  for (int i = 0; i < 2 * kWarpStrips; ++i) {
-    visible[i / 2][i % 2] = tile.visible(p, first_row + 8 * i + threadIdx.x % 32 / 4);
-  }
   RunningSoftmax softmax[kWarpStrips];
   float sums[kWarpStrips][kWidth / 2] = {};
 
@@ -64,7 +61,7 @@ __global__ void __launch_bounds__(kThreads) flash(const FlashParams p) {
     wait_for_copies<0>();
     __syncthreads();
     copy_page<kPageBytes>(values, source + kPageBytes);
-    source = tile.keys(p, min(page + 1, range.last_page));
+    source = tile.keys(min(page + 1, range.last_page));
     float scores[kWarpStrips][kBlockTokens / 2] = {};
     add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys);
 
@@ -74,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) flash(const FlashParams p) {
     uint32_t weights[kWarpStrips][kBlockTokens / 4];
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
-      range.weigh(p.rule, page, visible[strip], softmax[strip], scores[strip]);
+      plan.weigh(p.rule, range.by_all, first_row + 16 * strip, page, softmax[strip], scores[strip]);
       softmax[strip].rescale(sums[strip]);
       pack_weights<T>(weights[strip], scores[strip]);
     }
@@ -83,7 +80,7 @@ __global__ void __launch_bounds__(kThreads) flash(const FlashParams p) {
 
 #pragma unroll
   for (int strip = 0; strip < kWarpStrips; ++strip) {
-    tile.template store<T>(p, first_row + 16 * strip, sums[strip], softmax[strip]);
+    plan.template store<T>(p, first_row + 16 * strip, sums[strip], softmax[strip]);
   }
 }
 

@@ -8,6 +8,8 @@
 
 namespace foveal::cuda {
 
+enum class HeadKind { kQuery, kKey, kValue };
+
 /// One chunk in stored order, from a head of any size and alignment.
 inline __device__ __noinline__ uint4 gather_chunk(const uint16_t* head, int size, int chunk,
                                                   int split_pairs) {
@@ -20,64 +22,81 @@ inline __device__ __noinline__ uint4 gather_chunk(const uint16_t* head, int size
   return {words[0], words[1], words[2], words[3]};
 }
 
-/// Starts loading one chunk of head `head` of a qkv row, counted over queries, keys and values. A
-/// value is then in stored form; a query or a key goes on to `HeadTransform::apply`.
-__device__ __forceinline__ uint4 fetch_chunk(const NewTokens& tokens, const HeadShape& heads,
-                                             int row, int head, int chunk) {
-  const uint16_t* from = tokens.qkv.data + row * tokens.qkv.stride + head * heads.size;
-  const int split_pairs = head < heads.query + heads.key_value ? tokens.split_pairs : 0;
-  if (!tokens.qkv.aligned) return gather_chunk(from, heads.size, chunk, split_pairs);
+/// Reads one chunk of the heads of one kind in a row of qkv. A value is then in stored form; a
+/// query or a key goes on to `HeadTransform::apply`.
+class ChunkReader {
+ public:
+  __device__ ChunkReader(const NewTokens& tokens, const HeadShape& heads, HeadKind kind, int row,
+                         int chunk)
+      : size_(heads.size),
+        chunk_(chunk),
+        split_pairs_(kind == HeadKind::kValue ? 0 : tokens.split_pairs) {
+    const int skipped = (kind == HeadKind::kQuery ? 0 : heads.query) +
+                        (kind == HeadKind::kValue ? heads.key_value : 0);
+    heads_ = tokens.qkv.data + row * tokens.qkv.stride + skipped * size_;
+  }
 
-  const bool split = chunk * kChunkPairs < split_pairs;
-  const int first = chunk * (split ? kChunkPairs : kChunkChannels);
-  const int second = first + (split ? split_pairs : kChunkPairs);
-  uint2 x = {};
-  uint2 y = {};
-  if (first < heads.size) x = *reinterpret_cast<const uint2*>(from + first);
-  if (second < heads.size) y = *reinterpret_cast<const uint2*>(from + second);
-  return {x.x, x.y, y.x, y.y};
-}
+  /// For rows that are `aligned`. Split pairs come as four first channels and four second ones.
+  __device__ uint4 load(int head) const {
+    const bool split = chunk_ * kChunkPairs < split_pairs_;
+    const int first = chunk_ * (split ? kChunkPairs : kChunkChannels);
+    const int second = first + (split ? split_pairs_ : kChunkPairs);
+    uint2 x = {};
+    uint2 y = {};
+    if (first < size_) x = *reinterpret_cast<const uint2*>(heads_ + first + head * size_);
+    if (second < size_) y = *reinterpret_cast<const uint2*>(heads_ + second + head * size_);
+    return {x.x, x.y, y.x, y.y};
+  }
 
-/// The norm and rotation of one chunk, for every head of one token.
+  /// For all other rows.
+  __device__ uint4 gather(int head) const {
+    return gather_chunk(heads_ + head * size_, size_, chunk_, split_pairs_);
+  }
+
+ private:
+  const uint16_t* heads_;
+  int size_;
+  int chunk_;
+  int split_pairs_;
+};
+
+/// The norm and rotation of one chunk, for the queries or the keys of one token.
+template <class T, int kWidth>
 class HeadTransform {
  public:
-  __device__ HeadTransform(const NewTokens& tokens, int row, int chunk)
-      : constants_(tokens.constants[chunk]),
+  __device__ HeadTransform(const NewTokens& tokens, const HeadShape& heads, HeadKind kind, int row,
+                           int chunk)
+      : norm_(kind == HeadKind::kQuery ? tokens.query_norm : tokens.key_norm),
         interleave_(tokens.qkv.aligned && chunk * kChunkPairs < tokens.split_pairs) {
+    inverse_size_ = __fdividef(1, heads.size);
+    const ChunkConstants& constants = tokens.constants[chunk];
+    const ChunkRope rope = constants.rope;
+    weights_ = kind == HeadKind::kQuery ? constants.query : constants.key;
     const Position at = tokens.pairs > 0 ? tokens.positions[row] : Position{};
 #pragma unroll
     for (int i = 0; i < kChunkPairs; ++i) {
-      const int axis = constants_.axes[i];
+      const int axis = rope.axes[i];
       const int position = axis == 0 ? at.axis[0] : axis == 1 ? at.axis[1] : at.axis[2];
-      const float angle = within_one_turn(static_cast<float>(position) * constants_.frequencies[i]);
+      const float angle = within_one_turn(static_cast<float>(position) * rope.frequencies[i]);
       const bool rotated = chunk * kChunkPairs + i < tokens.pairs;
       cos_[i] = rotated ? __cosf(angle) * tokens.magnitude : 1;
       sin_[i] = rotated ? __sinf(angle) * tokens.magnitude : 0;
     }
   }
 
-  /// All 32 lanes must call it together.
-  template <class T>
-  __device__ uint4 apply(const NewTokens& tokens, int size, int lanes, bool is_key,
-                         uint4 fetched) const {
+  /// `normalized` is that of the tokens. All 32 lanes must call it together.
+  __device__ __forceinline__ uint4 apply(uint4 read, bool normalized) const {
     if (interleave_) {
-      fetched = {
-          __byte_perm(fetched.x, fetched.z, 0x5410), __byte_perm(fetched.x, fetched.z, 0x7632),
-          __byte_perm(fetched.y, fetched.w, 0x5410), __byte_perm(fetched.y, fetched.w, 0x7632)};
+      read = {__byte_perm(read.x, read.z, 0x5410), __byte_perm(read.x, read.z, 0x7632),
+              __byte_perm(read.y, read.w, 0x5410), __byte_perm(read.y, read.w, 0x7632)};
     }
-    const float2 pairs[kChunkPairs] = {unpack<T>(fetched.x), unpack<T>(fetched.y),
-                                       unpack<T>(fetched.z), unpack<T>(fetched.w)};
-    float scale = 1;
-    if (tokens.query_norm.present || tokens.key_norm.present) {
-      const float mean_square = __fdividef(sum_of_squares(pairs, lanes), size);
-      const HeadNorm norm = is_key ? tokens.key_norm : tokens.query_norm;
-      if (norm.present) scale = rsqrtf(mean_square + norm.epsilon);
-    }
+    float2 pairs[kChunkPairs] = {unpack<T>(read.x), unpack<T>(read.y), unpack<T>(read.z),
+                                 unpack<T>(read.w)};
+    if (normalized) normalize(pairs);
     uint32_t words[kChunkPairs];
 #pragma unroll
     for (int i = 0; i < kChunkPairs; ++i) {
-      const float x = pairs[i].x * scale * weight(is_key, 2 * i);
-      const float y = pairs[i].y * scale * weight(is_key, 2 * i + 1);
+      const auto [x, y] = pairs[i];
       words[i] = pack<T>(x * cos_[i] - y * sin_[i], y * cos_[i] + x * sin_[i]);
     }
     return {words[0], words[1], words[2], words[3]};
@@ -90,23 +109,26 @@ class HeadTransform {
     return static_cast<float>(angle - kTurn * rint(angle * (1 / kTurn)));
   }
 
-  static __device__ float sum_of_squares(const float2 (&pairs)[kChunkPairs], int lanes) {
-    float sum = 0;
+  __device__ __forceinline__ void normalize(float2 (&pairs)[kChunkPairs]) const {
+    float squares = 0;
 #pragma unroll
-    for (const float2& pair : pairs) sum += pair.x * pair.x + pair.y * pair.y;
+    for (const auto [x, y] : pairs) squares = fmaf(x, x, fmaf(y, y, squares));
 #pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      if (distance < lanes) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    for (int distance = 1; distance < lanes_per_head(kWidth); distance *= 2) {
+      squares += __shfl_xor_sync(kAllLanes, squares, distance);
     }
-    return sum;
+    const float scale = norm_.present ? rsqrtf(squares * inverse_size_ + norm_.epsilon) : 1;
+#pragma unroll
+    for (int i = 0; i < kChunkPairs; ++i) {
+      pairs[i].x *= scale * weights_.values[2 * i];
+      pairs[i].y *= scale * weights_.values[2 * i + 1];
+    }
   }
 
-  __device__ float weight(bool is_key, int i) const {
-    return is_key ? constants_.key_weights[i] : constants_.query_weights[i];
-  }
-
-  ChunkConstants constants_;
+  HeadNorm norm_;
+  float inverse_size_;
   bool interleave_;
+  ChunkWeights weights_;
   float cos_[kChunkPairs];
   float sin_[kChunkPairs];
 };

@@ -1,12 +1,10 @@
 // Attention over pages for sm_90a, after FlashAttention-3 (Shah et al., 2024).
 //
 // One block stays on each multiprocessor and takes query tiles in turn. Its first warpgroup only
-// loads: one warp the queries, another the keys and values, each into a ring in shared memory.
-// Every other warpgroup owns 64 rows of the tile. It computes one step's softmax while the tensor
-// cores sum the values of the step before, and the warpgroups take turns to start their products,
-// so that one's softmax also runs beside another's products.
-
-#include <cstdlib>
+// loads, into rings in shared memory: two warps the plans and queries, one the keys, one the
+// values. Two more warpgroups own 64 rows of each tile, and visit its keys a step at a time.
+// Each computes one step's softmax while the tensor cores sum the values of the step before, even
+// if that belongs to the tile before.
 
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/kernels.h"
@@ -23,75 +21,83 @@ namespace {
 
 constexpr int kGroupThreads = 128;
 constexpr int kGroupRows = 64;
+constexpr int kGroups = 2;  // Warpgroups that compute.
+constexpr int kThreads = kGroupThreads * (kGroups + 1);
+constexpr int kRows = kGroupRows * kGroups;
 
-template <int kHeadWidth, int kComputeGroups = 2>
-struct Plan {
+template <int kHeadWidth>
+struct Shape {
   static constexpr int kWidth = kHeadWidth;
-  static constexpr int kGroups = kComputeGroups;  // Warpgroups that compute.
-  static constexpr int kThreads = kGroupThreads * (kGroups + 1);
-  static constexpr int kRows = kGroupRows * kGroups;
   static constexpr int kStepPages = kWidth <= 128 ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
-  static constexpr int kLoadRegisters = kGroups == 2 ? 40 : 32;
-  static constexpr int kComputeRegisters = kGroups == 2 ? 232 : 160;
 
   using Tile = QueryTile<kWidth, kRows>;
-  using QueryRing = SharedRing<(kWidth <= 128 ? 2 : 1), tile_bytes(kWidth, kRows)>;
-  using StepRing = SharedRing<(kWidth <= 80 ? 4 : 2), tile_bytes(kWidth, kStepKeys)>;
+  using PlanRing = SharedRing<TilePlan<kRows>, 4>;
+  using QueryRing = SharedRing<std::byte[tile_bytes(kWidth, kRows)], (kWidth <= 128 ? 2 : 1)>;
+  using StepRing = SharedRing<std::byte[tile_bytes(kWidth, kStepKeys)], (kWidth <= 80 ? 4 : 2)>;
 
   struct Shared {
     QueryRing queries;
     StepRing keys;
     StepRing values;
-  };
-
-  struct Cursors {
-    typename QueryRing::Cursor queries;
-    typename StepRing::Cursor keys;
-    typename StepRing::Cursor values;
+    PlanRing plans;
   };
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+constexpr int kLoadRegisters = 40;
+constexpr int kComputeRegisters = 232;
+constexpr int kQueryLoaders = 2 * kWarpSize;
+constexpr int kNoMoreTiles = -1;  // As a plan's last page.
+
 /// Visits this block's tiles. Tiles come longest first, so dealing them back and forth over the
 /// blocks evens out the work.
-template <class P, class Visit>
+template <class S, class Visit>
 __device__ __forceinline__ void for_each_tile(const FlashParams& p, Visit visit) {
   const int items = p.pieces * p.heads.key_value;
   for (int round = 0;; ++round) {
     const int item = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     if (item >= items) return;
-    const typename P::Tile tile(p, item);
+    const typename S::Tile tile(p, item);
     if (!tile.empty()) visit(tile);
   }
 }
 
-template <class P>
-__device__ __forceinline__ void load_queries(const FlashParams& p, typename P::QueryRing& stages) {
-  typename P::QueryRing::Cursor ring(stages);
-  for_each_tile<P>(p, [&](const typename P::Tile& tile) {
-    tile.copy_queries(p, ring.wait_until_free(), 0, 1);
-    commit_copies();
+template <class S>
+__device__ __forceinline__ void load_queries(const FlashParams& p, typename S::Shared& shared) {
+  typename S::PlanRing::Cursor plans(shared.plans);
+  typename S::QueryRing::Cursor queries(shared.queries);
+  for_each_tile<S>(p, [&](const typename S::Tile& tile) {
+    plans.wait_until_free();
+    tile.write_plan(plans.stage(), kQueryLoaders);
+    plans.publish_stores();
+    wait_for_inputs();
+    queries.wait_until_free();
+    tile.copy_queries(queries.address(), kQueryLoaders);
     wait_for_copies<0>();
-    ring.publish_stores();
+    queries.publish_stores();
   });
+  plans.wait_until_free();
+  if (threadIdx.x == 0) plans.stage().keys = {.last_page = kNoMoreTiles};
+  plans.publish_stores();
 }
 
-/// One thread loads keys and another values, each as far ahead as its ring allows.
-template <class P>
-__device__ __forceinline__ void load_pages(const FlashParams& p, typename P::StepRing& stages,
+/// Loads what lies `offset` bytes past the keys of each page.
+template <class S>
+__device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
                                            int offset) {
-  typename P::StepRing::Cursor ring(stages);
-  for_each_tile<P>(p, [&](const typename P::Tile& tile) {
-    const KeyRange range(p, tile);
+  typename S::StepRing::Cursor ring(stages);
+  for_each_tile<S>(p, [&](const typename S::Tile& tile) {
+    const KeyRange range = tile.key_range();
+    wait_for_inputs();
 #pragma unroll 1
-    for (int page = range.first_page; page <= range.last_page; page += P::kStepPages) {
+    for (int page = range.first_page; page <= range.last_page; page += S::kStepPages) {
       // A step that runs past the last page repeats it: any finite values do under the mask.
-      const std::byte* sources[P::kStepPages];
+      const std::byte* sources[S::kStepPages];
 #pragma unroll
-      for (int i = 0; i < P::kStepPages; ++i) {
-        sources[i] = tile.keys(p, min(page + i, range.last_page)) + offset;
+      for (int i = 0; i < S::kStepPages; ++i) {
+        sources[i] = tile.keys(min(page + i, range.last_page)) + offset;
       }
       ring.wait_until_free();
       ring.publish_copies(sources);
@@ -99,126 +105,145 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename P::Ste
   });
 }
 
-/// Lets the warpgroups start their products in rotation, by named barriers 1 to kGroups.
-template <int kGroups>
-class Turns {
- public:
-  __device__ explicit Turns(int group) : own_(1 + group), next_(1 + (group + 1) % kGroups) {
-    if (group == kGroups - 1) pass();
+/// Tells the compiler that every lane holds the same value.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+/// A computing warp's place among the block's tiles and their keys.
+template <class S>
+struct Walk {
+  typename S::PlanRing::Cursor plans;
+  typename S::QueryRing::Cursor queries;
+  typename S::StepRing::Cursor keys;
+  int page;
+  int last_page;
+  Visible by_all;
+
+  /// Returns false if there are no more tiles.
+  __device__ __forceinline__ bool open_tile() {
+    plans.wait_until_filled();
+    const KeyRange range = plans.stage().keys;
+    page = uniform(range.first_page);
+    last_page = uniform(range.last_page);
+    by_all = {uniform(range.by_all.first), uniform(range.by_all.last)};
+    if (last_page == kNoMoreTiles) return false;
+    queries.wait_until_filled();
+    keys.wait_until_filled();
+    return true;
   }
 
-  __device__ void take() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(own_), "n"(2 * kGroupThreads) : "memory");
+  /// Waits for the next step's keys, if this tile has more.
+  __device__ __forceinline__ void next_step() {
+    page += S::kStepPages;
+    if (page <= last_page) keys.wait_until_filled();
   }
 
-  __device__ void pass() const {
-    asm volatile("bar.arrive %0, %1;" ::"r"(next_), "n"(2 * kGroupThreads) : "memory");
+  __device__ __forceinline__ bool open_next_tile() {
+    queries.release();
+    plans.advance();
+    return open_tile();
   }
-
- private:
-  int own_;
-  int next_;
 };
 
-template <class T, class P>
-__device__ __forceinline__ void attend(const FlashParams& p, const typename P::Tile& tile,
-                                       typename P::Cursors& rings, int group,
-                                       const Turns<P::kGroups>& turns) {
-  constexpr int kWidth = P::kWidth;
-  const KeyRange range(p, tile);
-  const int first_row = group * kGroupRows + threadIdx.x % kGroupThreads / 32 * 16;
-  const int own_row = first_row + threadIdx.x % 32 / 4;
-  const Visible visible[2] = {tile.visible(p, own_row), tile.visible(p, own_row + 8)};
+/// The part of one warp, which owns 16 rows from `first_row` on.
+template <class T, class S>
+__device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared& shared,
+                                       int first_row) {
+  constexpr int kWidth = S::kWidth;
+  const int group_offset = tile_bytes(kWidth, first_row / kGroupRows * kGroupRows);
+  Walk<S> at{typename S::PlanRing::Cursor(shared.plans),
+             typename S::QueryRing::Cursor(shared.queries),
+             typename S::StepRing::Cursor(shared.keys)};
+  typename S::PlanRing::Cursor summing(shared.plans);  // The tile of `sums`.
+  typename S::StepRing::Cursor values(shared.values);
   RunningSoftmax softmax;
-  float scores[P::kStepKeys / 2];
-  uint32_t weights[P::kStepKeys / 4];
+  float scores[S::kStepKeys / 2];
+  uint32_t weights[S::kStepKeys / 4];
   float sums[kWidth / 2] = {};
 
-  const uint32_t queries =
-      rings.queries.wait_until_filled() + tile_bytes(kWidth, group * kGroupRows);
-  start_scores<T, kWidth>(scores, queries, rings.keys.wait_until_filled());
+  if (!at.open_tile()) return;
+  start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
   wait_for_product<0>(scores);
-  rings.keys.release();
-  range.weigh(p.rule, range.first_page, visible, softmax, scores);
+  at.keys.release();
+  at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
+  at.next_step();
   pack_weights<T>(weights, scores);
 
-  int page = range.first_page + P::kStepPages;
-  if (page <= range.last_page) rings.keys.wait_until_filled();
-
 #pragma unroll 1
-  while (page <= range.last_page) {
-    const uint32_t keys = rings.keys.address();
-    const uint32_t values = rings.values.wait_until_filled();
+  for (;;) {
+    const bool new_tile = at.page > at.last_page;
+    if (new_tile && !at.open_next_tile()) break;
+    values.wait_until_filled();
     pin(sums);
     pin(weights);
-    turns.take();
-    start_scores<T, kWidth>(scores, queries, keys);
-    start_values<T, kWidth>(sums, weights, values);
-    turns.pass();
+    start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
+    start_values<T, kWidth>(sums, weights, values.address());
 
+    const RunningSoftmax before = softmax;
+    if (new_tile) softmax = {};
     wait_for_product<1>(scores);
-    rings.keys.release();
-    range.weigh(p.rule, page, visible, softmax, scores);
+    at.keys.release();
+    at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
     pin(scores);
-    // This wait is a loop, which also keeps the assembler from lifting the next above the softmax.
-    page += P::kStepPages;
-    if (page <= range.last_page) rings.keys.wait_until_filled();
 
+    // Its wait is a loop, which keeps the assembler from moving the next one above the softmax.
+    at.next_step();
     wait_for_product<0>(sums);
-    rings.values.release();
-    softmax.rescale(sums);
+    values.release();
     pack_weights<T>(weights, scores);
+    if (new_tile) {
+      summing.stage().template store<T>(p, first_row, sums, before);
+      summing.release();
+#pragma unroll
+      for (int i = 0; i < kWidth / 2; ++i) sums[i] = 0;
+    } else {
+      softmax.rescale(sums);
+    }
   }
-  rings.queries.release();
 
+  values.wait_until_filled();
   pin(sums);
   pin(weights);
-  start_values<T, kWidth>(sums, weights, rings.values.wait_until_filled());
+  start_values<T, kWidth>(sums, weights, values.address());
   wait_for_product<0>(sums);
-  rings.values.release();
-  tile.template store<T>(p, first_row, sums, softmax);
+  summing.stage().template store<T>(p, first_row, sums, softmax);
 }
 
-template <class T, class P>
+template <class T, class S>
 __device__ __forceinline__ void run_block(const FlashParams& p) {
+  constexpr int kGroupWarps = kGroupThreads / kWarpSize;
   extern __shared__ __align__(128) std::byte memory[];
-  auto& shared = *reinterpret_cast<typename P::Shared*>(memory);
-  if (threadIdx.x == 0) {
-    constexpr int kReaders = P::kGroups * kGroupThreads / 32;
-    shared.queries.start(32, kReaders);
-    shared.keys.start(1, kReaders);
-    shared.values.start(1, kReaders);
+  auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
+  constexpr int kReaders = kGroups * kGroupWarps;
+  const int warp = uniform(threadIdx.x / kWarpSize);
+  if (threadIdx.x % kWarpSize == 0) {
+    if (warp == 0) shared.plans.start(kQueryLoaders, kReaders);
+    if (warp == 1) shared.queries.start(kQueryLoaders, kReaders);
+    if (warp == 2) shared.keys.start(1, kReaders);
+    if (warp == 3) shared.values.start(1, kReaders);
   }
   __syncthreads();
-  let_next_start();
-  wait_for_inputs();
+  let_next_start();  // The loaders wait for inputs, and the others for the loaders.
 
-  // The shuffle tells the compiler that the whole warp takes one branch.
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
-  if (warp < kGroupThreads / 32) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(P::kLoadRegisters));
-    if (warp == 0) {
-      load_queries<P>(p, shared.queries);
-    } else if (warp <= 2 && threadIdx.x % 32 == 0) {
-      load_pages<P>(p, warp == 1 ? shared.keys : shared.values,
-                    warp == 1 ? 0 : tile_bytes(P::kWidth, kBlockTokens));
+  if (warp < kGroupWarps) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters));
+    if (warp < kQueryLoaders / kWarpSize) {
+      load_queries<S>(p, shared);
+    } else if (threadIdx.x % kWarpSize == 0) {
+      load_pages<S>(p, warp == 2 ? shared.keys : shared.values,
+                    warp == 2 ? 0 : tile_bytes(S::kWidth, kBlockTokens));
     }
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(P::kComputeRegisters));
-    const int group = warp / (kGroupThreads / 32) - 1;
-    const Turns<P::kGroups> turns(group);
-    typename P::Cursors rings{shared.queries, shared.keys, shared.values};
-    for_each_tile<P>(
-        p, [&](const typename P::Tile& tile) { attend<T, P>(p, tile, rings, group, turns); });
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
+    attend<T, S>(p, shared, 16 * (warp - kGroupWarps));
   }
 }
 
 #endif
 
-template <class T, class P>
-__global__ void __launch_bounds__(P::kThreads, 1) hopper_flash(const FlashParams p) {
+template <class T, class S>
+__global__ void __launch_bounds__(kThreads, 1) hopper_flash(const __grid_constant__ FlashParams p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  run_block<T, P>(p);
+  run_block<T, S>(p);
 #else
   __trap();
 #endif
@@ -228,15 +253,8 @@ __global__ void __launch_bounds__(P::kThreads, 1) hopper_flash(const FlashParams
 
 FlashKernel hopper_flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
-    if constexpr (kWidth == 64 && !std::is_same_v<T, __half>) {  // TUNE
-      using P = Plan<kWidth, 3>;
-      if (getenv("TUNE_GROUPS3"))
-        return FlashKernel{
-            {hopper_flash<T, P>, P::kThreads, sizeof(typename P::Shared)}, P::kRows, true};
-    }
-    using P = Plan<kWidth>;
-    return FlashKernel{
-        {hopper_flash<T, P>, P::kThreads, sizeof(typename P::Shared)}, P::kRows, true};
+    using S = Shape<kWidth>;
+    return FlashKernel{{hopper_flash<T, S>, kThreads, sizeof(typename S::Shared)}, kRows, true};
   });
 }
 

@@ -6,6 +6,8 @@
 // values, then `flash` attends. A vision segment is such a sequence whose pages are scratch memory.
 // Sequences of one new token take the single launch `decode`.
 
+#include <vector_types.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -30,12 +32,20 @@ struct HeadRows {
   bool aligned = false;  // Channels may be moved four at a time.
 };
 
-/// The constants of one chunk of a stored query or key.
-struct alignas(16) ChunkConstants {
+struct alignas(16) ChunkRope {
   float frequencies[kChunkPairs];
   int32_t axes[kChunkPairs];
-  float query_weights[kChunkChannels];
-  float key_weights[kChunkChannels];
+};
+
+struct alignas(16) ChunkWeights {
+  float values[kChunkChannels];  // Ones where there is no norm.
+};
+
+/// The constants of one chunk of a stored query or key.
+struct ChunkConstants {
+  ChunkRope rope;
+  ChunkWeights query;
+  ChunkWeights key;
 };
 
 struct HeadNorm {
@@ -48,6 +58,7 @@ struct NewTokens {
   HeadRows qkv;
   const Position* positions = nullptr;
   const ChunkConstants* constants = nullptr;  // [lanes_per_head(width)]
+  bool normalized = false;                    // Either norm is present.
   HeadNorm query_norm;
   HeadNorm key_norm;
   int pairs = 0;
@@ -90,12 +101,19 @@ struct ScoreRule {
 inline constexpr int kStageThreads = 128;
 inline constexpr int kStageHeads = 8;  // Heads that one thread handles.
 
+/// Rotated queries, from the first row of the launch on, as [row][head][chunk].
+struct StagedQueries {
+  uint4* data = nullptr;
+  int64_t stride = 0;  // Chunks from one row to the next.
+  int chunks = 0;      // In a head.
+};
+
 struct StageParams {
   HeadShape heads;
   NewTokens tokens;
   Sequences sequences;
   Cache cache;
-  std::byte* queries = nullptr;  // [key-value head][row][group][width]
+  StagedQueries queries;
   int row_blocks = 0;
 };
 
@@ -103,7 +121,7 @@ struct FlashParams {
   HeadShape heads;
   Sequences sequences;
   Cache cache;
-  const std::byte* queries = nullptr;
+  StagedQueries queries;
   ScoreRule rule;
   HeadRows out;
   int pieces = 0;          // Query tiles of one key-value head; some are empty.
@@ -121,9 +139,10 @@ struct DecodeParams {
   HeadRows out;
   int target_splits = 0;          // Splits of the whole batch that would fill the card.
   float* split_values = nullptr;  // [split][query head][width]
-  float* split_totals = nullptr;  // [split][query head][max, sum]
+  float* split_totals = nullptr;  // [split][query head][reference, sum]
   unsigned* arrivals = nullptr;   // [sequence][grid x] Zero between launches.
-  int tune_min, tune_whole, tune_prefetch;
+  int prefetching_splits = 0;     // Those that can start before the inputs are ready.
+  bool bulk_copies = false;       // Whether to use the copy engine of sm_90.
 };
 
 template <class Params>
@@ -138,7 +157,7 @@ struct FlashKernel : AttentionKernel<FlashParams> {
   bool persistent = false;  // It takes at most one block for each multiprocessor.
 };
 
-AttentionKernel<StageParams> stage_kernel(DType dtype);
+AttentionKernel<StageParams> stage_kernel(DType dtype, int width);
 AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width);
 FlashKernel flash_kernel(DType dtype, int width);
 FlashKernel hopper_flash_kernel(DType dtype, int width);

@@ -9,9 +9,9 @@
 namespace foveal::cuda {
 
 /// Stages in shared memory, which writers fill and readers release in order.
-template <int kStages, int kStageBytes>
+template <class Stage, int kStages>
 struct SharedRing {
-  alignas(128) std::byte stages[kStages][kStageBytes];
+  alignas(128) Stage stages[kStages];
   PhaseBarrier filled[kStages];
   PhaseBarrier released[kStages];
 
@@ -24,54 +24,48 @@ struct SharedRing {
   /// One thread's place in the ring. Only for sm_90 and later.
   class Cursor {
    public:
-    __device__ Cursor(SharedRing& ring) : ring_(ring) {}
+    __device__ explicit Cursor(SharedRing& ring) : ring_(ring) {}
 
-    /// Returns the stage to fill.
-    __device__ uint32_t wait_until_free() const {
-      ring_.released[stage()].wait(parity() ^ 1);
-      return address();
+    __device__ Stage& stage() const { return ring_.stages[index()]; }
+    __device__ uint32_t address() const {
+      return shared_address(ring_.stages) + index() * uint32_t{sizeof(Stage)};
     }
 
-    /// Hands what this thread wrote to the tensor cores, and moves on.
+    __device__ void wait_until_free() const { ring_.released[index()].wait(parity() ^ 1); }
+    __device__ void wait_until_filled() const { ring_.filled[index()].wait(parity()); }
+    __device__ void advance() { ++position_; }
+
+    /// Hands what this thread wrote to the readers and their tensor cores, and moves on.
     __device__ void publish_stores() {
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-      ring_.filled[stage()].arrive();
-      ++position_;
+      ring_.filled[index()].arrive();
+      advance();
     }
 
     /// Starts filling the stage from equal pieces of global memory, and moves on.
     template <int kPieces>
     __device__ void publish_copies(const std::byte* const (&sources)[kPieces]) {
-      constexpr int kPieceBytes = kStageBytes / kPieces;
-      PhaseBarrier& barrier = ring_.filled[stage()];
-      barrier.expect(kStageBytes);
+      constexpr int kPieceBytes = sizeof(Stage) / kPieces;
+      PhaseBarrier& barrier = ring_.filled[index()];
+      barrier.expect(sizeof(Stage));
 #pragma unroll
       for (int i = 0; i < kPieces; ++i) {
         copy_bulk(address() + i * kPieceBytes, sources[i], kPieceBytes, CachePolicy::normal(),
                   barrier);
       }
       barrier.arrive();
-      ++position_;
-    }
-
-    /// Returns the stage to read.
-    __device__ uint32_t wait_until_filled() const {
-      ring_.filled[stage()].wait(parity());
-      return address();
+      advance();
     }
 
     /// Ends this warp's use of the stage, and moves on.
     __device__ void release() {
-      if (threadIdx.x % kWarpSize == 0) ring_.released[stage()].arrive();
-      ++position_;
-    }
-
-    __device__ uint32_t address() const {
-      return shared_address(ring_.stages) + stage() * kStageBytes;
+      __syncwarp();
+      if (threadIdx.x % kWarpSize == 0) ring_.released[index()].arrive();
+      advance();
     }
 
    private:
-    __device__ uint32_t stage() const { return position_ % kStages; }
+    __device__ uint32_t index() const { return position_ % kStages; }
     __device__ int parity() const { return position_ / kStages % 2; }
 
     SharedRing& ring_;

@@ -31,76 +31,101 @@ __device__ __forceinline__ void cap_scores(float (&scores)[kCount], const ScoreR
   // The tanh instruction is good to 2^-11 only, and the cap multiplies that error.
   const float scale = rule.cap_scale * static_cast<float>(2 * M_LOG2E);
 #pragma unroll
-  for (float& score : scores) score = 1 - __fdividef(2, fast_exp2(score * scale) + 1);
+  for (int i = 0; i < kCount; ++i) scores[i] = 1 - __fdividef(2, fast_exp2(scores[i] * scale) + 1);
 }
 
 /// Hides the keys that the lane's two rows do not see. `by_all` is what every row of the warp sees.
 template <int kCount>
 __device__ __forceinline__ void mask_scores(float (&scores)[kCount], int first_key,
-                                            const Visible (&rows)[2], const Visible& by_all) {
+                                            const Visible& upper, const Visible& lower,
+                                            const Visible& by_all) {
   const int key = first_key + threadIdx.x % 4 * 2;
   if (first_key < by_all.first) {
+    const int firsts[2] = {upper.first - key, lower.first - key};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (column_of(i) < rows[half_of(i)].first - key) scores[i] = -INFINITY;
+      if (column_of(i) < firsts[half_of(i)]) scores[i] = -INFINITY;
     }
   }
   if (first_key + 2 * kCount - 1 > by_all.last) {
+    const int lasts[2] = {upper.last - key, lower.last - key};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (column_of(i) > rows[half_of(i)].last - key) scores[i] = -INFINITY;
+      if (column_of(i) > lasts[half_of(i)]) scores[i] = -INFINITY;
     }
   }
 }
 
+/// Weights are relative to a row's reference score. As in FlashAttention-4, that follows the
+/// largest score only when it has fallen well behind, so most steps have nothing to rescale. All 32
+/// lanes must call each function together.
 class RunningSoftmax {
  public:
-  /// Turns scores into weights, relative to the largest score so far.
+  /// Turns scores into weights.
   template <int kCount>
   __device__ __forceinline__ void weigh(float (&scores)[kCount], const ScoreRule& rule) {
     float tops[4] = {scores[0], scores[1], scores[2], scores[3]};
 #pragma unroll
     for (int i = 4; i < kCount; ++i) tops[i % 4] = fmaxf(tops[i % 4], scores[i]);
-
-    float shift[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float top = fmaxf(tops[2 * half], tops[2 * half + 1]);
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      top = fmaxf(max_[half], top * rule.log2_scale);
-      shift[half] = top == -INFINITY ? 0 : top;  // The row has seen no key yet.
-      decay_[half] = fast_exp2(max_[half] - shift[half]);
-      max_[half] = top;
-      sum_[half] *= decay_[half];
+    const float upper = fmaxf(tops[0], tops[1]) * rule.log2_scale;
+    const float lower = fmaxf(tops[2], tops[3]) * rule.log2_scale;
+    moved_ = __any_sync(kAllLanes, is_far_ahead(0, upper) || is_far_ahead(1, lower));
+    if (moved_) [[unlikely]] {
+      follow(0, upper);
+      follow(1, lower);
     }
+
+    const float shifts[2] = {shift(0), shift(1)};
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], rule.log2_scale, -shift[half_of(i)]));
-      sum_[half_of(i)] += scores[i];
+      scores[i] = fast_exp2(fmaf(scores[i], rule.log2_scale, -shifts[half_of(i)]));
+      sums_[half_of(i)] += scores[i];
     }
   }
 
   /// Brings sums of values from before the last `weigh` to the scale of its weights.
   template <int kCount>
   __device__ __forceinline__ void rescale(float (&values)[kCount]) const {
+    if (!moved_) [[likely]]
+      return;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] *= decay_[half_of(i)];
+    for (int i = 0; i < kCount; ++i) values[i] *= decays_[half_of(i)];
   }
 
   /// The base-2 logarithm of the factor that the row's weights were divided by.
-  __device__ float max(int half) const { return max_[half]; }
+  __device__ float reference(int half) const { return references_[half]; }
 
-  /// The sum of the row's weights. All 32 lanes must call it together.
+  /// The sum of the row's weights.
   __device__ float sum(int half) const {
-    const float sum = sum_[half] + __shfl_xor_sync(kAllLanes, sum_[half], 1);
+    const float sum = sums_[half] + __shfl_xor_sync(kAllLanes, sums_[half], 1);
     return sum + __shfl_xor_sync(kAllLanes, sum, 2);
   }
 
  private:
-  float max_[2] = {-INFINITY, -INFINITY};
-  float sum_[2] = {};  // Of this lane's columns.
-  float decay_[2] = {};
+  static constexpr float kMaxLead = 8;  // Weights stay below 2^8, which float16 holds.
+
+  __device__ bool is_far_ahead(int half, float top) const {
+    return top > references_[half] + kMaxLead;
+  }
+
+  /// A row that has seen no key has no reference yet.
+  __device__ float shift(int half) const {
+    return references_[half] == -INFINITY ? 0 : references_[half];
+  }
+
+  __device__ __forceinline__ void follow(int half, float top) {
+    top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
+    top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+    const bool moves = is_far_ahead(half, top);
+    decays_[half] = moves ? fast_exp2(references_[half] - top) : 1;
+    sums_[half] *= decays_[half];
+    if (moves) references_[half] = top;
+  }
+
+  float references_[2] = {-INFINITY, -INFINITY};
+  float sums_[2] = {};  // Of this lane's columns.
+  float decays_[2] = {};
+  bool moved_ = false;
 };
 
 /// Rounds weights to the left operand of their product with values: four words for 16 keys.
@@ -111,16 +136,27 @@ __device__ __forceinline__ void pack_weights(uint32_t (&to)[kCount / 2],
   for (int i = 0; i < kCount / 2; ++i) to[i] = pack<T>(weights[2 * i], weights[2 * i + 1]);
 }
 
-/// Writes four channels of an output head, less those past its size.
+/// Writes four channels of an output head at `first` and at every 16th after it, up to its size.
+template <int kQuads>
 __device__ __forceinline__ void store_channels(const HeadRows& out, int size, uint16_t* head,
-                                               int channel, uint2 values) {
+                                               int first, const uint2 (&quads)[kQuads]) {
+  uint16_t* to = head + first;
+  const int room = size - first;
+  __builtin_assume(__isGlobal(to));
   if (out.aligned) {
-    if (channel < size) *reinterpret_cast<uint2*>(head + channel) = values;
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      if (16 * i < room) *reinterpret_cast<uint2*>(to + 16 * i) = quads[i];
+    }
     return;
   }
+#pragma unroll 1
+  for (int channel = 0; channel < 4; ++channel) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (channel + i < size) head[channel + i] = (i < 2 ? values.x : values.y) >> (i % 2 * 16);
+    for (int i = 0; i < kQuads; ++i) {
+      const uint32_t pair = channel < 2 ? quads[i].x : quads[i].y;
+      if (16 * i + channel < room) to[16 * i + channel] = pair >> (channel % 2 * 16);
+    }
   }
 }
 

@@ -1,10 +1,14 @@
-// Normalizes and rotates new tokens, and lays them out for the flash kernels: queries in scratch
-// memory, keys and values in their pages.
+// Normalizes and rotates new tokens, and lays them out for the flash kernels: queries as rows of
+// chunks, keys and values in their pages.
 //
-// A thread moves one chunk of kStageHeads heads of one row; grid y counts those sets of heads. Past
-// the blocks for rows, one more for each sequence zeroes the unused values of its last page. The
-// flash kernels multiply whole pages, and a weight of zero does not cancel a NaN.
+// A block takes a few rows, and up to kStageHeads heads of one kind; grid y counts those sets of
+// heads. A thread reads one chunk of each. Keys and values are transposed through shared memory, so
+// that neighbouring threads write neighbouring slots.
+//
+// Past the blocks for rows, one more for each sequence zeroes the unused values of its last page.
+// The flash kernels multiply whole pages, and a weight of zero does not cancel a NaN.
 
+#include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/head_transform.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/sequence.cuh"
@@ -13,86 +17,124 @@
 namespace foveal::cuda {
 namespace {
 
+template <int kWidth>
 __device__ void clear_unused_values(const StageParams& p, int s) {
   const Sequence sequence(p.sequences, s);
   const int used = sequence.context % kBlockTokens;
-  if (used == 0) return;
-  const PageId page = sequence.page(p.sequences, sequence.context / kBlockTokens);
   const int slot = threadIdx.x % kBlockTokens;
-  if (slot < used) return;
+  if (used == 0 || slot < used) return;
 
-  const int width = p.heads.width;
+  const PageId page = sequence.page(p.sequences, sequence.context / kBlockTokens);
   for (int head = blockIdx.y; head < p.heads.key_value; head += gridDim.y) {
-    std::byte* values = value_tile(p.cache, width, page, head);
-    for (int chunk = threadIdx.x / kBlockTokens; chunk < width / kChunkChannels;
+    std::byte* values = value_tile(p.cache, kWidth, page, head);
+    for (int chunk = threadIdx.x / kBlockTokens; chunk < kWidth / kChunkChannels;
          chunk += kStageThreads / kBlockTokens) {
-      *reinterpret_cast<uint4*>(values + tile_offset(width, slot, chunk)) = {};
+      *reinterpret_cast<uint4*>(values + tile_offset(kWidth, slot, chunk)) = {};
     }
   }
 }
 
-template <class T>
-__device__ void stage_rows(const StageParams& p) {
-  const HeadShape& heads = p.heads;
-  const int lanes = lanes_per_head(heads.width);
-  const int chunk = threadIdx.x % lanes;
-  const int wanted_row = (blockIdx.x * kStageThreads + threadIdx.x) / lanes;
-  const bool stores = wanted_row < p.sequences.rows && chunk * kChunkChannels < heads.width;
-  const int local_row = min(wanted_row, p.sequences.rows - 1);
-  const int row = p.sequences.first_row + local_row;
-  const int first_head = blockIdx.y * kStageHeads;
-  const int first_value = heads.query + heads.key_value;
-  const int head_count = first_value + heads.key_value;
+/// The heads of one block.
+struct HeadSet {
+  HeadKind kind;
+  int first;  // Among those of its kind.
+  int count;
 
-  uint4 fetched[kStageHeads];
+  __device__ explicit HeadSet(const HeadShape& heads) {
+    const int query_sets = ceil_div(heads.query, kStageHeads);
+    const int set = blockIdx.y - query_sets;
+    kind = set < 0 ? HeadKind::kQuery : set % 2 == 0 ? HeadKind::kKey : HeadKind::kValue;
+    first = (set < 0 ? blockIdx.y : set / 2) * kStageHeads;
+    count = min(kStageHeads, (set < 0 ? heads.query : heads.key_value) - first);
+  }
+};
+
+/// `row` counts from the first of the launch. Chunks past the set's end repeat its last head.
+template <class T, int kWidth>
+__device__ __forceinline__ void read_heads(const StageParams& p, const HeadSet& set, int row,
+                                           int chunk, uint4 (&chunks)[kStageHeads]) {
+  row = p.sequences.first_row + min(row, p.sequences.rows - 1);
+  const ChunkReader reader(p.tokens, p.heads, set.kind, row, chunk);
+  if (p.tokens.qkv.aligned) {
+#pragma unroll
+    for (int i = 0; i < kStageHeads; ++i) {
+      chunks[i] = reader.load(set.first + min(i, set.count - 1));
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kStageHeads; ++i) {
+      chunks[i] = reader.gather(set.first + min(i, set.count - 1));
+    }
+  }
+  if (set.kind == HeadKind::kValue) return;
+
+  const HeadTransform<T, kWidth> transform(p.tokens, p.heads, set.kind, row, chunk);
+  if (p.tokens.normalized) {
+#pragma unroll
+    for (uint4& values : chunks) values = transform.apply(values, true);
+  } else {
+#pragma unroll
+    for (uint4& values : chunks) values = transform.apply(values, false);
+  }
+}
+
+template <int kWidth>
+__device__ __forceinline__ void write_to_pages(const StageParams& p, const HeadSet& set,
+                                               const uint4 (&chunks)[kStageHeads]) {
+  constexpr int kLanes = lanes_per_head(kWidth);
+  constexpr int kRows = kStageThreads / kLanes;
+  __shared__ uint4 shared[kStageHeads][kRows][kLanes + 1];
 #pragma unroll
   for (int i = 0; i < kStageHeads; ++i) {
-    fetched[i] = fetch_chunk(p.tokens, heads, row, min(first_head + i, head_count - 1), chunk);
+    shared[i][threadIdx.x / kLanes][threadIdx.x % kLanes] = chunks[i];
   }
+  __syncthreads();
 
-  const HeadTransform transform(p.tokens, row, chunk);
+  const int chunk = threadIdx.x / kRows;
+  const int row = p.sequences.first_row + blockIdx.x * kRows + threadIdx.x % kRows;
+  if (row - p.sequences.first_row >= p.sequences.rows || chunk >= kWidth / kChunkChannels) return;
   const Sequence sequence(
       p.sequences, find_sequence(p.sequences, row, [&](int s) { return p.sequences.starts[s]; }));
   const int index = sequence.context - sequence.rows + row - sequence.first_row;
   const PageId page = sequence.page(p.sequences, index / kBlockTokens);
-  const int offset = tile_offset(heads.width, index % kBlockTokens, chunk);
-
+  const int offset = tile_offset(kWidth, index % kBlockTokens, chunk) +
+                     (set.kind == HeadKind::kValue ? tile_bytes(kWidth, kBlockTokens) : 0);
 #pragma unroll
   for (int i = 0; i < kStageHeads; ++i) {
-    const int head = first_head + i;
-    if (head >= head_count) break;
-    std::byte* to;
-    if (head < heads.query) {
-      const int64_t token = int64_t{head / heads.group} * p.sequences.rows + local_row;
-      to = p.queries + (token * heads.group + head % heads.group) * tile_bytes(heads.width, 1) +
-           chunk * kChunkBytes;
-    } else if (head < first_value) {
-      to = key_tile(p.cache, heads.width, page, head - heads.query) + offset;
-    } else {
-      to = value_tile(p.cache, heads.width, page, head - first_value) + offset;
-    }
-    if (head < first_value) {
-      fetched[i] = transform.apply<T>(p.tokens, heads.size, lanes, head >= heads.query, fetched[i]);
-    }
-    if (stores) *reinterpret_cast<uint4*>(to) = fetched[i];
+    if (i >= set.count) break;
+    *reinterpret_cast<uint4*>(key_tile(p.cache, kWidth, page, set.first + i) + offset) =
+        shared[i][threadIdx.x % kRows][chunk];
   }
 }
 
-template <class T>
-__global__ void __launch_bounds__(kStageThreads) stage(const StageParams p) {
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kStageThreads) stage(const __grid_constant__ StageParams p) {
   let_next_start();
   wait_for_inputs();
-  if (blockIdx.x < p.row_blocks) {
-    stage_rows<T>(p);
-  } else {
-    clear_unused_values(p, blockIdx.x - p.row_blocks);
+  if (blockIdx.x >= p.row_blocks) return clear_unused_values<kWidth>(p, blockIdx.x - p.row_blocks);
+
+  const HeadSet set(p.heads);
+  const int chunk = threadIdx.x % lanes_per_head(kWidth);
+  const int row = (blockIdx.x * kStageThreads + threadIdx.x) / lanes_per_head(kWidth);
+  uint4 chunks[kStageHeads];
+  read_heads<T, kWidth>(p, set, row, chunk, chunks);
+  if (set.kind != HeadKind::kQuery) return write_to_pages<kWidth>(p, set, chunks);
+
+  __syncwarp();  // The queries may overwrite what other lanes read.
+  if (row >= p.sequences.rows || chunk >= p.queries.chunks) return;
+  uint4* to = p.queries.data + row * p.queries.stride + set.first * p.queries.chunks + chunk;
+#pragma unroll
+  for (int i = 0; i < kStageHeads; ++i) {
+    if (i < set.count) to[i * p.queries.chunks] = chunks[i];
   }
 }
 
 }  // namespace
 
-AttentionKernel<StageParams> stage_kernel(DType dtype) {
-  return {dtype == DType::kFloat16 ? stage<__half> : stage<__nv_bfloat16>, kStageThreads};
+AttentionKernel<StageParams> stage_kernel(DType dtype, int width) {
+  return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
+    return AttentionKernel<StageParams>{stage<T, kWidth>, kStageThreads};
+  });
 }
 
 }  // namespace foveal::cuda

@@ -12,7 +12,7 @@ namespace foveal::cuda {
 template <class T, int kWidth, int kStrips, int kCount>
 __device__ __forceinline__ void add_scores(float (&scores)[kStrips][kCount], uint32_t queries,
                                            uint32_t keys) {
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % kWarpSize;
   queries += tile_offset(kWidth, lane % 16, lane / 16);
   keys += tile_offset(kWidth, lane / 16 * 8 + lane % 8, lane / 8 % 2);
 #pragma unroll
@@ -40,7 +40,7 @@ template <class T, int kWidth, int kStrips, int kWords>
 __device__ __forceinline__ void add_values(float (&sums)[kStrips][kWidth / 2],
                                            const uint32_t (&weights)[kStrips][kWords],
                                            uint32_t values) {
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % kWarpSize;
   values += tile_offset(kWidth, lane % 16, lane / 16);
 #pragma unroll
   for (int first = 0; first < 4 * kWords; first += 16) {

@@ -20,13 +20,13 @@ __device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, 
 template <int kCount>
 __device__ __forceinline__ void pin(float (&registers)[kCount]) {
 #pragma unroll
-  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 template <int kCount>
 __device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
 #pragma unroll
-  for (uint32_t& value : registers) asm volatile("" : "+r"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 /// Waits until at most kPending of the products started are unfinished, `result` not among them.
@@ -115,8 +115,8 @@ __device__ __forceinline__ void start_scores(float (&scores)[kCount], uint32_t q
 
 /// Starts sums += weights × values, for 64 queries and 4 × kWords keys.
 template <class T, int kWidth, int kWords>
-__device__ __forceinline__ void start_values(float (&sums)[kWidth / 2], uint32_t (&weights)[kWords],
-                                             uint32_t values) {
+__device__ __forceinline__ void start_values(float (&sums)[kWidth / 2],
+                                             const uint32_t (&weights)[kWords], uint32_t values) {
   constexpr int kColumns = kWidth < 128 ? kWidth : 128;
   const uint64_t tile = describe(values, tile_bytes(kWidth, 8), tile_offset(kWidth, 0, 1));
   begin_product();
