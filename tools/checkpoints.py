@@ -129,7 +129,7 @@ def spread_of(name: str, shape: tuple[int, ...]) -> tuple[float, float]:
         return 0, 0.2
     if len(shape) == 1:
         return (1.5 if "q_norm" in name else 1), 0.2
-    if "pos_embed" in name:
+    if "pos_embed" in name or "position_embedding" in name:
         return 0, 0.5
     gain = 2 if any(part in name for part in ("embed_tokens", "lm_head", "q_proj")) else 1
     inputs = shape[-1] if ".experts." in name else math.prod(shape[1:])

@@ -97,9 +97,12 @@ Config rope_settings(const Config& decoder) {
 }
 
 Rope read_rope(const Config& decoder, int head_size, double default_theta) {
-  const Config settings = rope_settings(decoder);
-  const double theta =
-      positive(settings, "rope_theta", positive(decoder, "rope_theta", default_theta));
+  return make_rope(rope_settings(decoder), decoder, head_size,
+                   positive(decoder, "rope_theta", default_theta));
+}
+
+Rope make_rope(const Config& settings, const Config& decoder, int head_size, double default_theta) {
+  const double theta = positive(settings, "rope_theta", default_theta);
   Rope rope{.frequencies = base_frequencies(head_size, theta)};
   rope.axes.resize(rope.frequencies.size());
 

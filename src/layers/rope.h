@@ -15,6 +15,9 @@ Config rope_settings(const Config& decoder);
 /// covers the default, linear, llama3 and yarn kinds, and refuses others by name.
 Rope read_rope(const Config& decoder, int head_size, double default_theta);
 
+/// The same from given `settings`, for a decoder whose layers do not all have one rope.
+Rope make_rope(const Config& settings, const Config& decoder, int head_size, double default_theta);
+
 /// The context that a decoder supports, which scaling may stretch past `max_position_embeddings`.
 int read_context_length(const Config& decoder, int default_length);
 

@@ -13,6 +13,8 @@ from tools.checkpoints import DEQUANTIZED
 from tools.pictures import data_url
 
 TOP_LOGPROBS = 5
+# These resize every picture, and transformers' default, torchvision, is a level away from Pillow.
+RESIZED_WITH_PILLOW = ("gemma3", "idefics3")
 
 
 def _messages(conversation, image_part):
@@ -86,6 +88,10 @@ class Oracle:
         self.sees = hasattr(config, "vision_config")
         reader = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
         self.processor = reader.from_pretrained(model)
+        if config.model_type in RESIZED_WITH_PILLOW:
+            self.processor.image_processor = transformers.AutoImageProcessor.from_pretrained(
+                model, backend="pil"
+            )
         self.model, report = getattr(transformers, config.architectures[0]).from_pretrained(
             model, dtype=dtype, output_loading_info=True
         )
@@ -109,7 +115,8 @@ class Oracle:
         """Row i holds the logprobs of token i + 1, when `tokens` follow the prompt."""
         inputs = dict(inputs)
         tail = torch.tensor([tokens], dtype=torch.long, device=self.model.device)
-        tails = {"input_ids": tail, "attention_mask": tail * 0 + 1, "mm_token_type_ids": tail * 0}
+        tails = {"input_ids": tail, "attention_mask": tail * 0 + 1}
+        tails |= dict.fromkeys(("mm_token_type_ids", "token_type_ids"), tail * 0)
         for name in tails.keys() & inputs.keys():
             inputs[name] = torch.cat([inputs[name], tails[name]], dim=1)
         return self.model(**inputs).logits[0].float().log_softmax(-1)

@@ -1,0 +1,127 @@
+// A picture is stretched to one square frame. With pan-and-scan, a long picture is also cut along
+// its long side into crops, each of which becomes one more frame.
+
+#include "models/gemma3/processor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "media/image/crop.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kUsualMostCrops = 4;
+
+/// Of all crops but the last, which may be shorter.
+int crop_length(int long_side, int crops) { return (long_side + crops - 1) / crops; }
+
+int count_crops(ImageSize size, const ProcessorOptions& options) {
+  const auto [short_side, long_side] = std::minmax(size.width, size.height);
+  const double ratio = static_cast<double>(long_side) / short_side;
+  if (!options.do_pan_and_scan.value_or(false) ||
+      ratio < options.pan_and_scan_min_ratio_to_activate.value_or(1.2)) {
+    return 0;
+  }
+  const int least_side = options.pan_and_scan_min_crop_size.value_or(256);
+  const int wanted = std::min(static_cast<int>(std::lround(ratio)), long_side / least_side);
+  const int crops =
+      std::min(std::max(wanted, 2), options.pan_and_scan_max_num_crops.value_or(kUsualMostCrops));
+  const int length = crop_length(long_side, crops);
+  const bool last_is_empty = (crops - 1) * length >= long_side;
+  return std::min(length, short_side) < least_side || last_is_empty ? 0 : crops;
+}
+
+Image cut_crop(const Image& image, int index, int crops) {
+  const auto [width, height] = image.size;
+  const int long_side = std::max(width, height);
+  const int start = index * crop_length(long_side, crops);
+  const int length = std::min(crop_length(long_side, crops), long_side - start);
+  return width >= height ? crop(image, start, 0, {length, height})
+                         : crop(image, 0, start, {width, length});
+}
+
+class Gemma3Processor : public MediaProcessor {
+ public:
+  Gemma3Processor(const Gemma3ImageConfig& config, Resampling resampling,
+                  const ProcessorOptions& options, int max_rows)
+      : config_(config), resampling_(resampling), options_(options) {
+    // A request may turn pan-and-scan on, so there is always room for the usual crops.
+    const int crops = std::max(options.pan_and_scan_max_num_crops.value_or(0), kUsualMostCrops);
+    max_rows_ = std::min(max_rows, (1 + crops) * config.tower.tokens_per_frame());
+  }
+
+  std::string image_marker() const override { return "<start_of_image>"; }
+  std::string image_text() const override { return image_marker(); }
+  TokenId image_token() const override { return config_.start_token; }
+  int max_rows() const override { return max_rows_; }
+
+  MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
+    refuse_other_image_options(request, {ImageOption::kPanAndScan});
+    const int crops = count_crops(size, options_.with(request));
+    const std::string opening = "\n\n" + image_marker();
+    MediaPlan plan{.frames = 1 + crops,
+                   .size = config_.tower.frame_size(),
+                   .placeholder = config_.placeholder,
+                   .text_after = "<end_of_image>\n\n",
+                   .bidirectional = true};
+
+    // These phrases are the ones that the model was trained with.
+    plan.blocks.push_back(
+        config_.tower.frame_block((crops > 0 ? "Here is the original image " : "") + opening));
+    for (int i = 0; i < crops; ++i) {
+      const char* joint = i == 0 ? " and here are some crops to help you see better " : " ";
+      plan.blocks.push_back(
+          config_.tower.frame_block(fmt::format("{}{}{}", plan.text_after, joint, opening)));
+    }
+    if (plan.rows() > max_rows_) {
+      throw bad_value("",
+                      "the image needs {} tokens with its {} crops, but this server takes at most "
+                      "{} for one image; lower pan_and_scan_max_num_crops in mm_processor_kwargs, "
+                      "or raise the server's --max-model-len or the pan_and_scan_max_num_crops of "
+                      "its --mm-processor-kwargs",
+                      plan.rows(), crops, max_rows_);
+    }
+    return plan;
+  }
+
+  std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
+    const int crops = plan.frames - 1;
+    std::vector<uint8_t> pixels;
+    pixels.reserve(plan.pixel_bytes());
+    for (int i = 0; i < crops; ++i) {
+      config_.tower.append_frame(cut_crop(image, i, crops), resampling_, pixels);
+    }
+    // The whole picture is resized last, in its own memory, and then moved to the front.
+    const auto crop_bytes = std::ssize(pixels);
+    config_.tower.append_frame(std::move(image), resampling_, pixels);
+    std::ranges::rotate(pixels, pixels.begin() + crop_bytes);
+    return pixels;
+  }
+
+ private:
+  Gemma3ImageConfig config_;
+  Resampling resampling_;
+  ProcessorOptions options_;
+  int max_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<MediaProcessor> make_gemma3_processor(const Gemma3ImageConfig& config,
+                                                      const ImageSettings& settings,
+                                                      const ProcessorOptions& options,
+                                                      int max_rows) {
+  const Config size = settings.config.child("size");
+  const int side = config.tower.image_side;
+  if (size.size("height", side) != side || size.size("width", side) != side) {
+    settings.config.refuse(
+        "size", fmt::format("the vision_config of config.json has an image_size of {}", side));
+  }
+  refuse_other_image_options(options, {ImageOption::kPanAndScan});
+  return std::make_unique<Gemma3Processor>(config, settings.resampling, options, max_rows);
+}
+
+}  // namespace foveal

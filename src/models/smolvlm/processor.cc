@@ -1,0 +1,158 @@
+// A picture is scaled to a set longest edge, stretched to a whole number of tiles, and cut into
+// them. The last frame is all of it, in the size of one tile. To equal transformers, each of these
+// steps resamples the result of the one before, and sizes are rounded in its order.
+
+#include "models/smolvlm/processor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "media/image/crop.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kLongestTiledEdge = 4096;
+constexpr const char* kTileBorder = "<fake_token_around_image>";
+
+/// `size` with a long side of `length`, and the other in proportion, rounded down.
+ImageSize with_long_side(ImageSize size, int length) {
+  const double ratio = static_cast<double>(size.width) / size.height;
+  return size.width >= size.height ? ImageSize{length, static_cast<int>(length / ratio)}
+                                   : ImageSize{static_cast<int>(length * ratio), length};
+}
+
+ImageSize scaled_to_edge(ImageSize size, int longest_edge) {
+  ImageSize scaled = with_long_side(size, longest_edge);
+  int& short_side = size.width >= size.height ? scaled.height : scaled.width;
+  short_side = std::max(short_side + short_side % 2, 1);
+  return scaled;
+}
+
+struct TileGrid {
+  TileGrid(ImageSize scaled, int tile_side) {
+    const auto tiles = [&](int pixels) {
+      return std::max((pixels + tile_side - 1) / tile_side, 1);
+    };
+    const ImageSize stretched =
+        with_long_side(scaled, tiles(std::max(scaled.width, scaled.height)) * tile_side);
+    rows = tiles(stretched.height);
+    cols = tiles(stretched.width);
+  }
+
+  int rows;
+  int cols;
+};
+
+/// This processor's `size.longest_edge` is a length, which ProcessorOptions holds as `max_pixels`.
+void check_smolvlm_options(const ProcessorOptions& options) {
+  refuse_other_image_options(options, {ImageOption::kMaxPixels, ImageOption::kSplitting});
+  if (options.max_pixels.value_or(0) > kLongestTiledEdge) {
+    throw bad_value("",
+                    "this model's image processor has no max_pixels, and its size.longest_edge is "
+                    "a length of at most {}, not {}",
+                    kLongestTiledEdge, *options.max_pixels);
+  }
+}
+
+class SmolVlmProcessor : public MediaProcessor {
+ public:
+  /// `options` has both of this processor's settings.
+  SmolVlmProcessor(const SiglipConfig& tower, TokenId image_token, Resampling resampling,
+                   const ProcessorOptions& options, int max_rows)
+      : tower_(tower), image_token_(image_token), resampling_(resampling), options_(options) {
+    // A square has the most tiles, and a request may turn splitting on.
+    const MediaPlan largest = lay_out({1, 1}, options.with({.do_image_splitting = true}));
+    max_rows_ = static_cast<int>(
+        std::min<int64_t>(max_rows, int64_t{largest.frames} * tower.tokens_per_frame()));
+  }
+
+  std::string image_marker() const override { return "<image>"; }
+  std::string image_text() const override { return image_marker(); }
+  TokenId image_token() const override { return image_token_; }
+  int max_rows() const override { return max_rows_; }
+
+  MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
+    check_smolvlm_options(request);
+    MediaPlan plan = lay_out(size, options_.with(request));
+    if (plan.rows() > max_rows_) {
+      throw bad_value("",
+                      "the image needs {} tokens in {} tiles, but this server takes at most {} for "
+                      "one image; lower size.longest_edge in mm_processor_kwargs, or raise the "
+                      "server's --max-model-len or the size.longest_edge of its "
+                      "--mm-processor-kwargs",
+                      plan.rows(), plan.frames, max_rows_);
+    }
+    return plan;
+  }
+
+  std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
+    std::vector<uint8_t> pixels;
+    pixels.reserve(plan.pixel_bytes());
+    image = resize(std::move(image), plan.scaled, resampling_);
+    if (plan.frames > 1) {
+      const int side = tower_.image_side;
+      const TileGrid grid(plan.scaled, side);
+      image = resize(std::move(image), {grid.cols * side, grid.rows * side}, resampling_);
+      for (int row = 0; row < grid.rows; ++row) {
+        for (int col = 0; col < grid.cols; ++col) {
+          tower_.append_frame(crop(image, col * side, row * side, {side, side}), resampling_,
+                              pixels);
+        }
+      }
+    }
+    tower_.append_frame(std::move(image), resampling_, pixels);
+    return pixels;
+  }
+
+ private:
+  MediaPlan lay_out(ImageSize size, const ProcessorOptions& options) const {
+    MediaPlan plan{.size = tower_.frame_size(),
+                   .placeholder = image_token_,
+                   .text_after = kTileBorder,
+                   .scaled = scaled_to_edge(size, static_cast<int>(*options.max_pixels))};
+    const TileGrid grid(plan.scaled, tower_.image_side);
+    const bool splits = *options.do_image_splitting && grid.rows * grid.cols > 1;
+    for (int row = 1; splits && row <= grid.rows; ++row) {
+      for (int col = 1; col <= grid.cols; ++col) {
+        const char* line_end = row > 1 && col == 1 ? "\n" : "";
+        plan.blocks.push_back(tower_.frame_block(
+            fmt::format("{}{}<row_{}_col_{}>", line_end, kTileBorder, row, col)));
+      }
+    }
+    plan.blocks.push_back(
+        tower_.frame_block(fmt::format("{}{}<global-img>", splits ? "\n\n" : "", kTileBorder)));
+    plan.frames = static_cast<int>(plan.blocks.size());
+    return plan;
+  }
+
+  SiglipConfig tower_;
+  TokenId image_token_;
+  Resampling resampling_;
+  ProcessorOptions options_;
+  int max_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower,
+                                                       TokenId image_token,
+                                                       const ImageSettings& settings,
+                                                       const ProcessorOptions& options,
+                                                       int max_rows) {
+  const Config& config = settings.config;
+  if (config.child("max_image_size").size("longest_edge", tower.image_side) != tower.image_side) {
+    config.refuse(
+        "max_image_size",
+        fmt::format("the vision_config of config.json has an image_size of {}", tower.image_side));
+  }
+  const int longest_edge = config.child("size").size("longest_edge", 4 * 364);
+  const ProcessorOptions stored{.max_pixels = std::min(longest_edge, kLongestTiledEdge),
+                                .do_image_splitting = config.flag("do_image_splitting", true)};
+  check_smolvlm_options(options);
+  return std::make_unique<SmolVlmProcessor>(tower, image_token, settings.resampling,
+                                            stored.with(options), max_rows);
+}
+
+}  // namespace foveal
