@@ -1,0 +1,110 @@
+#pragma once
+
+// The delta rule's kernels and their arguments.
+//
+// With heads of kDeltaHead and kDeltaTaps taps, sequences of one new token take the single launch
+// `step`, and longer ones three: `prepare` does all that needs no state, for every chunk at once;
+// `scan` carries the state through the chunks; `finish` normalizes and gates. `general` does the
+// whole op for any sizes, a token at a time.
+//
+// A piece holds Sᵀ as float32 [value_size][key_size], then the convolution's last inputs in the
+// model's type as [taps - 1][q, k and v channels], oldest first. Value heads that share q and k
+// each keep a copy of theirs, so that no block of a step reads what another writes.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/delta_rule.h"
+
+namespace foveal::cuda {
+
+inline constexpr int kDeltaHead = 128;
+inline constexpr int kDeltaTaps = 4;
+inline constexpr int kLargestDeltaHead = 256;
+
+inline constexpr int kDeltaChunk = 64;  // Tokens.
+
+/// Sequences that one launch of `prepare` or `scan` takes. Each may end in a chunk that is nearly
+/// empty, so this bounds the scratch memory. It is at most a warp's lanes.
+inline constexpr int kDeltaPassSequences = 16;
+
+/// Blocks of `scan` that share one head's value channels.
+inline constexpr int kDeltaSlices = 2;
+
+/// Heads, of one token each, in a block of `finish`.
+inline constexpr int kDeltaFinishHeads = 16;
+
+struct DeltaLayer {
+  int key_heads = 0;
+  int value_heads = 0;
+  int group = 0;  // Value heads for each key head.
+  int key_size = 0;
+  int value_size = 0;
+  int taps = 0;
+  const float* convolution = nullptr;  // [channels][taps]
+  const float* decay_log = nullptr;
+  const float* step_bias = nullptr;
+  const float* norm_weight = nullptr;  // With its offset.
+  float norm_epsilon = 0;
+};
+
+/// One head of a chunk's tokens, as 16-bit values. See `chunk_pack`.
+struct alignas(16) ChunkRows {
+  uint32_t words[kDeltaChunk * kDeltaHead / 2];
+};
+
+/// What `prepare` leaves for a key head. Both have unit length, and are zero past the last token.
+struct ChunkKeys {
+  ChunkRows queries;
+  ChunkRows keys;
+};
+
+/// The 16 x 16 blocks on and below the diagonal of a matrix over a chunk's tokens, by rows, each as
+/// the lanes of a warp hold it.
+struct alignas(16) ChunkTriangle {
+  uint32_t words[10][32][4];
+};
+
+/// What `prepare` leaves for a value head. With d(t, j) the decay from token j to token t:
+struct ChunkMixing {
+  /// Let A[t][j] = d(t, j) k_t·k_j for j < t. Blocks below the diagonal hold -A, and those on it
+  /// hold (I + beta A)⁻¹ beta of that block alone.
+  ChunkTriangle solver;
+  ChunkTriangle scores;           // d(t, j) q_t·k_j for j <= t.
+  float from_start[kDeltaChunk];  // d(t, -1)
+  float to_end[kDeltaChunk];      // d(kDeltaChunk - 1, t)
+};
+
+struct DeltaParams {
+  DeltaLayer layer;
+  DeviceBatch batch;
+  StatePages pages;
+  DeltaRule::Inputs in;
+  Matrix out;
+  int first_sequence = 0;  // The sequences of a launch of `general`, `prepare` or `scan`.
+  int sequences = 0;
+  ChunkKeys* keys = nullptr;      // [chunk][key head]
+  ChunkMixing* mixing = nullptr;  // [chunk][value head]
+  bool bulk_copies = false;       // Whether the copy engine of sm_90 may be used.
+};
+
+struct DeltaKernel {
+  void (*function)(DeltaParams) = nullptr;
+  int threads = 0;
+  size_t shared_bytes = 0;
+};
+
+/// The grid of these two is (value heads, sequences).
+DeltaKernel delta_step_kernel(DType dtype);
+DeltaKernel delta_general_kernel();
+
+/// The grid is (chunks or more, key heads + value heads). It leaves v in `out`.
+DeltaKernel delta_prepare_kernel(DType dtype);
+
+/// The grid is (value heads × kDeltaSlices, sequences). It replaces v with o × sqrt(key_size).
+DeltaKernel delta_scan_kernel(DType dtype);
+
+/// The grid covers the heads of every row past those of the decoding sequences.
+DeltaKernel delta_finish_kernel(DType dtype);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,127 @@
+#pragma once
+
+// A chunk's matrices as 16 x 16 tiles in the registers of a warp.
+//
+// A lane holds four pairs of neighbours in a row. Pair i lies in row lane / 4 + 8 × (i % 2), from
+// column 2 × (lane % 4) + 8 × (i / 2) on.
+
+#include "backends/cuda/attention/primitives.cuh"
+#include "backends/cuda/delta/head.cuh"
+
+namespace foveal::cuda::delta {
+
+inline constexpr int kTile = 16;
+inline constexpr int kTokenTiles = kDeltaChunk / kTile;
+inline constexpr int kKeyTiles = kDeltaHead / kTile;
+inline constexpr int kRowPacks = kDeltaHead / kPackWidth;
+
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+__device__ inline int pair_row(int pair) { return lane_index() / 4 + 8 * (pair % 2); }
+__device__ inline int pair_column(int pair) { return 2 * (lane_index() % 4) + 8 * (pair / 2); }
+
+/// A tile of 16-bit values.
+struct alignas(16) Operand {
+  uint32_t pairs[4];
+};
+
+/// A tile of float32 values.
+struct Sums {
+  float values[8] = {};
+
+  __device__ float2 pair(int i) const { return {values[2 * i], values[2 * i + 1]}; }
+
+  __device__ void set_pair(int i, float2 pair) {
+    values[2 * i] = pair.x;
+    values[2 * i + 1] = pair.y;
+  }
+
+  /// Adds a × bᵀ.
+  template <class T>
+  __device__ void add_product(const Operand& a, const Operand& b) {
+    mma<T>(values, a.pairs, b.pairs[0], b.pairs[2]);
+    mma<T>(values + 4, a.pairs, b.pairs[1], b.pairs[3]);
+  }
+
+  template <class T>
+  __device__ Operand rounded() const {
+    Operand result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) result.pairs[i] = pack<T>(values[2 * i], values[2 * i + 1]);
+    return result;
+  }
+
+  /// With each column multiplied by one of `factors`.
+  __device__ Sums scaled_by(const float* factors) const {
+    Sums result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float2 factor = *reinterpret_cast<const float2*>(factors + pair_column(i));
+      result.set_pair(i, {values[2 * i] * factor.x, values[2 * i + 1] * factor.y});
+    }
+    return result;
+  }
+};
+
+/// Where a pack of a token lies in ChunkRows, counted in packs. The same pack of eight tokens lies
+/// in eight different sets of banks.
+__device__ inline int chunk_pack(int token, int pack) {
+  return token * kRowPacks + (pack ^ token % 8);
+}
+
+/// A tile of `rows`, which are in shared memory, with a token to a row.
+__device__ inline Operand load_tile(const ChunkRows& rows, int token_tile, int key_tile) {
+  const int pack = chunk_pack(lane_index() % 16, 2 * key_tile + lane_index() / 16);
+  Operand tile;
+  load_matrices(tile.pairs, shared_address(&rows) + 16 * (token_tile * kTile * kRowPacks + pack));
+  return tile;
+}
+
+/// The same with a token to a column.
+__device__ inline Operand load_transposed(const ChunkRows& rows, int token_tile, int key_tile) {
+  const int lane = lane_index();
+  const int pack = chunk_pack(lane % 8 + lane / 16 * 8, 2 * key_tile + lane / 8 % 2);
+  Operand tile;
+  load_matrices_transposed(tile.pairs,
+                           shared_address(&rows) + 16 * (token_tile * kTile * kRowPacks + pack));
+  return tile;
+}
+
+/// This lane's share of a block of a triangle.
+__device__ inline Operand& block_of(ChunkTriangle& triangle, int row, int column) {
+  return reinterpret_cast<Operand&>(triangle.words[row * (row + 1) / 2 + column][lane_index()]);
+}
+
+/// The sum of `value` over this lane and those below it.
+template <class T>
+__device__ T running_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const T lower = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += lower;
+  }
+  return value;
+}
+
+/// Numbers the chunks of a launch's sequences in order. A whole warp makes and uses it.
+class ChunkNumbers {
+ public:
+  __device__ explicit ChunkNumbers(const DeltaParams& p) {
+    const int32_t* starts = p.batch.query_starts + p.first_sequence + lane_index();
+    count_ = lane_index() < p.sequences ? ceil_div(starts[1] - starts[0], kDeltaChunk) : 0;
+    end_ = running_sum(count_);
+  }
+
+  /// Both count sequences from the launch's first. Past the last chunk, the sequence is kWarpSize.
+  __device__ int first_of(int sequence) const {
+    return __shfl_sync(kAllLanes, end_ - count_, sequence);
+  }
+  __device__ int sequence_of(int chunk) const {
+    return __popc(__ballot_sync(kAllLanes, end_ <= chunk));
+  }
+
+ private:
+  int count_;
+  int end_;
+};
+
+}  // namespace foveal::cuda::delta
