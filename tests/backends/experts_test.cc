@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "tests/backends/weighted_ops.h"
 
@@ -47,6 +48,11 @@ Weight with_bias(const Weight& router, const std::function<float(int)>& bias) {
   std::vector<float> values = router.to_floats(DType::kFloat32);
   for (int row = 0; row < router.rows(); ++row) values[(row + 1) * router.cols() - 1] = bias(row);
   return {values, router.rows(), router.cols()};
+}
+
+/// `weight` in a file that holds it as [inputs, outputs].
+Weight in_file_transposed(const Weight& weight) {
+  return in_file(weight.transposed(), DType::kBFloat16).transposed();
 }
 
 /// Whether the rounding of float32 sums cannot change which of these logits are chosen.
@@ -177,6 +183,22 @@ TEST(ReferenceExperts, MatchAnExampleWorkedByHand) {
   }
 }
 
+TEST(CpuExperts, BitsDoNotDependOnOtherTokensOrThreads) {
+  const Table in = random_table(3, 200, 256, DType::kFloat32);
+  for (const bool fp8 : {false, true}) {
+    const Mixture mixture{.channels = 256, .fp8 = fp8, .shared = true, .row_counts = {in.rows}};
+    const auto mix = [&](int threads, int rows) {
+      const auto backend = make_cpu_backend({.model_type = DType::kBFloat16, .threads = threads});
+      const auto op = backend->make_experts(spec_of(mixture));
+      return run_experts(*backend, *op, in.row_range(0, rows), mixture);
+    };
+    const Table whole = mix(1, in.rows);
+    for (const int rows : {1, 7, 40}) {
+      EXPECT_TRUE(is_close(mix(5, rows), whole.row_range(0, rows), {})) << rows << " rows";
+    }
+  }
+}
+
 TEST_P(Ops, ExpertsTakeAnyRowCount) {
   check_both(
       tested(), reference(),
@@ -229,16 +251,22 @@ TEST_P(Ops, ExpertsRunInPlaceAndOnAnyView) {
 TEST_P(Ops, ExpertsLoadFromEveryLayoutOnDisk) {
   check_both(tested(), reference(), {.experts = 3, .channels = 384}, [](Experts::Spec& spec) {
     const auto stored = [](const Weight& weight) { return in_file(weight, DType::kBFloat16); };
-    const auto turned = [&](const Weight& weight) {
-      return stored(weight.transposed()).transposed();
-    };
     std::vector<Experts::Expert>& experts = spec.routed;
     const Weight halves[] = {stored(experts[0].gate_and_up.row_range(0, 128)),
                              stored(experts[0].gate_and_up.row_range(128, 128))};
     experts[0] = {Weight::stacked(halves), stored(experts[0].down)};
-    experts[1] = {turned(experts[1].gate_and_up), turned(experts[1].down)};
+    experts[1] = {in_file_transposed(experts[1].gate_and_up), in_file_transposed(experts[1].down)};
     experts[2] = {stored(experts[2].gate_and_up), stored(experts[2].down)};
   });
+}
+
+TEST_P(Ops, TallTransposedExpertsLoad) {
+  check_both(tested(), reference(), {.experts = 2, .width = 1152, .row_counts = {3}},
+             [](Experts::Spec& spec) {
+               for (Experts::Expert& expert : spec.routed) {
+                 expert = {in_file_transposed(expert.gate_and_up), in_file_transposed(expert.down)};
+               }
+             });
 }
 
 TEST_P(Ops, ExpertsRouteWhenEveryLogitIsNegative) {

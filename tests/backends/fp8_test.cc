@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "backends/cpu/cpu_backend.h"
 #include "tests/backends/weighted_ops.h"
 
 namespace foveal {
@@ -157,6 +156,20 @@ TEST_P(Ops, Fp8LinearDecodesEveryCodeExactly) {
     EXPECT_TRUE(is_close(run_linear(tested(), *op, identity.row_range(0, rows), want.cols, {}),
                          want.row_range(0, rows), {}))
         << "M=" << rows;
+  }
+}
+
+TEST(CpuFp8Linear, ANanCodeGivesNan) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend({.model_type = DType::kBFloat16});
+  for (const uint8_t nan : {0x7f, 0xff}) {
+    std::vector<uint8_t> codes(size_t{kScaleBlock} * kScaleBlock);
+    codes[40 * kScaleBlock + 7] = nan;
+    const Weight weight = Weight::block_fp8(
+        {in_file(codes, DType::kFloat32), kScaleBlock, kScaleBlock}, {std::vector{1.0f}, 1, 1});
+    const Table got = run_linear(*backend, *backend->make_linear({.weight = weight, .max_rows = 1}),
+                                 random_table(1, 1, kScaleBlock, DType::kFloat32), kScaleBlock, {});
+    EXPECT_TRUE(std::isnan(got.values[40]));
+    EXPECT_EQ(got.values[0], 0);
   }
 }
 

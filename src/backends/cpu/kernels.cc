@@ -1,7 +1,6 @@
 #include "backends/cpu/kernels.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -39,7 +38,7 @@ Kernels make_kernels() {
           .tile_panels = panels_beside(kTileRows),
           .multiply = multiply,
           .finish = finish,
-          .transpose = transpose,
+          .dequantize = dequantize,
           .widen = widen,
           .narrow = narrow,
           .scale = scale,

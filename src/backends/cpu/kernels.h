@@ -19,8 +19,9 @@ struct Product {
   int64_t left_stride = 0;
   const void* right = nullptr;  // [panels][depth][kPanel]
   DType right_type = DType::kFloat32;
-  int64_t panel_stride = 0;  // In elements, like the other strides.
-  float* sums = nullptr;     // [rows][panels × kPanel]
+  const float* scales = nullptr;  // If set, `right` holds E4M3 codes, and each panel has a scale.
+  int64_t panel_stride = 0;       // In elements, like the other strides.
+  float* sums = nullptr;          // [rows][panels × kPanel]
   int64_t sums_stride = 0;
   int rows = 0;
   int panels = 0;
@@ -69,10 +70,8 @@ struct Kernels {
   void (*multiply)(const Product& product);
   void (*finish)(const Epilogue& epilogue);
 
-  /// Turns kPanel contiguous rows of `depth` elements into a panel.
-  void (*transpose)(const void* rows, DType dtype, int depth, void* panel);
-
-  /// Both take a multiple of kPanel elements.
+  /// These take a multiple of kPanel elements. Here and in `multiply`, a NaN code is a number.
+  void (*dequantize)(const void* codes, float scale, float* to, int count);
   void (*widen)(const void* from, DType dtype, float* to, int count);
   void (*narrow)(const float* from, void* to, DType dtype, int count);
 

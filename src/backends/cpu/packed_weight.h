@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/context.h"
@@ -9,12 +10,15 @@
 
 namespace foveal::cpu {
 
-/// A weight in the model's type, as panels of kPanel of its rows each; the last is padded with
-/// zeros. The panels of a gated weight's two halves alternate, so a gate lies beside its partner.
+/// Matrices of one shape, in the model's type or as FP8 codes. Each is panels of kPanel of its
+/// rows; the last is padded with zeros. The panels of a gated weight's two halves alternate, so a
+/// gate lies beside its partner.
 class PackedWeight {
  public:
-  /// Reads the weight, on every thread.
-  PackedWeight(Context& context, const Weight& weight, bool gated);
+  /// Reads the matrices, on every thread.
+  PackedWeight(Context& context, std::span<const Weight> matrices, bool gated);
+
+  bool is_fp8() const { return !scales_.empty(); }
 
   /// Of one half, if gated.
   int outputs() const { return outputs_; }
@@ -22,14 +26,20 @@ class PackedWeight {
   int panels() const { return halves_ * ceil_div(outputs_, kPanel); }
 
   /// Step `step` of a panel's depth.
-  std::byte* at(int64_t panel, int step = 0) const {
-    return memory_.get() + (panel * depth_ + step) * kPanel * size_of(dtype_);
+  std::byte* at(int64_t matrix, int panel, int step = 0) const {
+    return memory_.get() + ((matrix * panels() + panel) * depth_ + step) * kPanel * element_bytes_;
   }
 
-  /// One value for each row of the weight, or none for zeros, in the order of the panels' columns.
+  /// Of FP8 matrices: the scale of a panel at `step`, followed by those of the next panels. It is
+  /// NaN wherever one of the codes is.
+  const float* scales_at(int64_t matrix, int panel, int step) const {
+    return &scales_[scale_index(matrix, panel, step)];
+  }
+
+  /// One value for each row of a matrix, or none for zeros, in the order of the panels' columns.
   std::vector<float> in_panel_order(const std::vector<float>& values) const;
 
-  /// One row of an ungated weight.
+  /// One row of a single matrix that is neither gated nor FP8.
   void read_row(int row, float* to) const;
 
  private:
@@ -38,14 +48,31 @@ class PackedWeight {
     int count;
   };
 
-  Rows rows_of(int panel) const;
-  void pack(const Kernels& kernels, const Weight& rows, float* scratch, std::byte* panel) const;
+  /// Consecutive rows of one half of a matrix, which are read at once.
+  struct Slab {
+    int matrix;
+    int first_panel;
+    Weight rows;
+  };
+
+  int64_t scale_index(int64_t matrix, int panel, int step) const {
+    return (matrix * depth_ + step) / kScaleBlock * panels() + panel;
+  }
+
+  /// Those of `count` panels of one half.
+  Rows rows_of(int first_panel, int count = 1) const;
+
+  void pack_values(const Kernels& kernels, const Slab& slab, float* scratch) const;
+  void pack_codes(const Slab& slab, uint8_t* scratch);
+  void fill_panel(const void* rows, std::byte* panel) const;
 
   DType dtype_;
+  int64_t element_bytes_;
   int halves_;
   int outputs_;
   int depth_;
   Buffer memory_;
+  std::vector<float> scales_;  // [matrices][depth / kScaleBlock][panels]
 };
 
 }  // namespace foveal::cpu

@@ -23,10 +23,32 @@ constexpr int panels_beside(int rows) {
 template <class T>
 constexpr bool kSplitsColumns = hwy::IsSame<T, hwy::bfloat16_t>() && kPanelVectors > 1;
 
-/// Vector `v` of one row of a panel.
+/// An E4M3 code. With its sign repeated once and zeros below, it is the float16 of 1/256 of its
+/// value, subnormal or not.
+using Code = int8_t;
+
+HWY_INLINE Vector code_factor(float scale) { return splat(scale * 256); }
+
+HWY_INLINE Vector load_codes(const Code* from, Vector factor) {
+  const hn::Rebind<int16_t, Floats> shorts;
+  const auto extended = hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<Code, Floats>(), from));
+  const auto bits = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(extended));
+  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits)) * factor;
+}
+
+void dequantize(const void* codes, float scale, float* to, int count) {
+  const Vector factor = code_factor(scale);
+  for (int i = 0; i < count; i += kLanes) {
+    store(load_codes(static_cast<const Code*>(codes) + i, factor), to + i);
+  }
+}
+
+/// Vector `v` of one row of a panel. Only codes have a `factor`.
 template <class T>
-HWY_INLINE Vector load_columns(const T* row, int v) {
-  if constexpr (kSplitsColumns<T>) {
+HWY_INLINE Vector load_columns(const T* row, int v, [[maybe_unused]] Vector factor) {
+  if constexpr (hwy::IsSame<T, Code>()) {
+    return load_codes(row + v * kLanes, factor);
+  } else if constexpr (kSplitsColumns<T>) {
     const hn::RebindToUnsigned<Floats> words;
     const auto pairs =
         hn::BitCast(words, hn::LoadU(hn::Repartition<T, Floats>(), row + v / 2 * 2 * kLanes));
@@ -64,14 +86,16 @@ HWY_INLINE void store_sums(const Vector (&sums)[kVectors], float* to) {
 /// Adds one step of the depth to a tile. The order keeps the shorter side in registers.
 template <class T, int kRows, int kVectors>
 HWY_INLINE void add_step(const float* left, int64_t left_stride, const T* right,
-                         int64_t panel_stride, Vector (&tile)[kRows][kVectors]) {
+                         int64_t panel_stride, const Vector* factors,
+                         Vector (&tile)[kRows][kVectors]) {
   constexpr bool kByRow = kRows > kVectors;
   HWY_UNROLL(32)
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int row = kByRow ? i / kVectors : i % kRows;
     const int v = kByRow ? i % kVectors : i / kRows;
+    const int panel = v / kPanelVectors;
     const Vector columns =
-        load_columns(right + v / kPanelVectors * panel_stride, v % kPanelVectors);
+        load_columns(right + panel * panel_stride, v % kPanelVectors, factors[panel]);
     tile[row][v] = hn::MulAdd(splat(left[row * left_stride]), columns, tile[row][v]);
   }
 }
@@ -87,6 +111,11 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
   const T* right = static_cast<const T*>(product.right) + first_panel * panel_stride;
   float* sums = product.sums + first_row * sums_stride + first_panel * kPanel;
 
+  Vector factors[kPanels];
+  HWY_UNROLL(4)
+  for (int panel = 0; panel < kPanels; ++panel) {
+    factors[panel] = code_factor(hwy::IsSame<T, Code>() ? product.scales[first_panel + panel] : 1);
+  }
   Vector tile[kRows][kVectors];
   HWY_UNROLL(32)
   for (int i = 0; i < kRows * kVectors; ++i) tile[i / kVectors][i % kVectors] = splat(0);
@@ -103,10 +132,10 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
       hwy::Prefetch(ahead);
       if constexpr (2 * kPanel * sizeof(T) > kLineBytes) hwy::Prefetch(ahead + kLineBytes);
     }
-    add_step(left, left_stride, right, panel_stride, tile);
-    add_step(left + 1, left_stride, right + kPanel, panel_stride, tile);
+    add_step(left, left_stride, right, panel_stride, factors, tile);
+    add_step(left + 1, left_stride, right + kPanel, panel_stride, factors, tile);
   }
-  if (product.depth % 2 != 0) add_step(left, left_stride, right, panel_stride, tile);
+  if (product.depth % 2 != 0) add_step(left, left_stride, right, panel_stride, factors, tile);
 
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) store_sums<T>(tile[row], sums + row * sums_stride);
@@ -130,8 +159,9 @@ HWY_INLINE void multiply_strip(const Product& product, int first_row, int rows, 
 /// Strips of nearly equal height share each group of panels while it is in the nearest cache.
 template <class T>
 void multiply_panels(const Product& product) {
-  // A full tile of eight lanes leaves no register for the mask that splits columns.
-  constexpr int kRows = kLanes == 8 && kSplitsColumns<T> ? kTileRows - 1 : kTileRows;
+  // A full tile of eight lanes leaves no register for the constants that widening needs.
+  constexpr int kConstants = hwy::IsSame<T, Code>() ? 2 : kSplitsColumns<T> ? 1 : 0;
+  constexpr int kRows = kLanes == 8 ? kTileRows - kConstants : kTileRows;
   const int strips = ceil_div(product.rows, kRows);
   const int height = product.rows / strips;
   const int taller_strips = product.rows % strips;
@@ -147,6 +177,7 @@ void multiply_panels(const Product& product) {
 }
 
 void multiply(const Product& product) {
+  if (product.scales != nullptr) return multiply_panels<Code>(product);
   with_type(product.right_type, [&]<class T>(T) HWY_ATTR { multiply_panels<T>(product); });
 }
 
@@ -191,51 +222,5 @@ void finish(const Epilogue& epilogue) {
     Vector values = activate(activation, load(sums + at) + load(bias + at));
     if (gated) values *= load(sums + at + kPanel) + load(bias + at + kPanel);
     store_some(values, out + col, count - col);
-  }
-}
-
-/// Transposes a square as wide as 128 bits, by perfect shuffles.
-template <class Bits>
-HWY_INLINE void transpose_square(const Bits* from, int64_t from_stride, Bits* to) {
-  constexpr int kSide = 16 / sizeof(Bits);
-  const hn::Full128<Bits> bits;
-  hn::Vec<decltype(bits)> rows[kSide];
-  HWY_UNROLL(8)
-  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(bits, from + i * from_stride);
-  constexpr int kRounds = std::countr_zero<unsigned>(kSide);
-  HWY_UNROLL(3)
-  for (int round = 0; round < kRounds; ++round) {
-    hn::Vec<decltype(bits)> shuffled[kSide];
-    HWY_UNROLL(4)
-    for (int i = 0; i < kSide / 2; ++i) {
-      shuffled[2 * i] = hn::InterleaveLower(bits, rows[i], rows[i + kSide / 2]);
-      shuffled[2 * i + 1] = hn::InterleaveUpper(bits, rows[i], rows[i + kSide / 2]);
-    }
-    HWY_UNROLL(8)
-    for (int i = 0; i < kSide; ++i) rows[i] = shuffled[i];
-  }
-  HWY_UNROLL(8)
-  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], bits, to + i * kPanel);
-}
-
-template <class Bits>
-void transpose_bits(const Bits* rows, int64_t depth, Bits* panel) {
-  constexpr int kSide = 16 / sizeof(Bits);
-  int64_t k = 0;
-  for (; k + kSide <= depth; k += kSide) {
-    for (int row = 0; row < kPanel; row += kSide) {
-      transpose_square(rows + row * depth + k, depth, panel + k * kPanel + row);
-    }
-  }
-  for (; k < depth; ++k) {
-    for (int row = 0; row < kPanel; ++row) panel[k * kPanel + row] = rows[row * depth + k];
-  }
-}
-
-void transpose(const void* rows, DType dtype, int depth, void* panel) {
-  if (dtype == DType::kFloat32) {
-    transpose_bits(static_cast<const uint32_t*>(rows), depth, static_cast<uint32_t*>(panel));
-  } else {
-    transpose_bits(static_cast<const uint16_t*>(rows), depth, static_cast<uint16_t*>(panel));
   }
 }
