@@ -45,8 +45,8 @@ Rope read_partial_rope(const Config& text, int head_size) {
   const Config settings = rope_settings(text);
   const double share = settings.number(kKey, text.number(kKey, 0.25));
   if (share <= 0 || share > 1) settings.refuse(kKey, "it must be above 0 and at most 1");
-  return with_three_axes(read_rope(text, static_cast<int>(head_size * share), 10'000), text,
-                         {11, 11, 10});
+  const int rotated = static_cast<int>(head_size * share);
+  return with_three_axes(read_rope(text, rotated, 1e4), text, {11, 11, 10});
 }
 
 DenseDecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default_mlp_width) {

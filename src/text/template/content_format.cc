@@ -98,6 +98,8 @@ class Tracer {
       flows_.emplace(value.text, flow);
     } else if (value.kind == kFilter || value.kind == kSlice) {
       add_flow(value.operands[0], flow);
+    } else if (value.kind == kOr) {  // As in `message.content or []`.
+      for (const Expression& operand : value.operands) add_flow(operand, flow);
     } else if (!flow.reads_content && reads_content(value)) {
       flow.reads_content = true;
       add_flow(value.kind == kCall ? value.operands[0].operands[0] : value.operands[0], flow);

@@ -120,6 +120,7 @@ def test_errors_show_the_marker_and_never_its_stand_in(probe, source):
         ("{% set text = show(parts=m.content) %}", True),
         ("{{ show(m.content, m.tool_calls) }}", False),
         ("{% for call in m.tool_calls %}{{ m.content }}{% endfor %}", False),
+        ("{% for p in m.content or [] %}{% endfor %}", True),
         ("{% for p in tool.content %}{% endfor %}", False),
     ],
 )
