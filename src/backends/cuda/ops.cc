@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/experts/fp8_linear.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
@@ -140,6 +141,7 @@ std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, Larg
   FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
   FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);
   FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
+  if (spec.weight.is_fp8()) return make_fp8_linear(context, loader, large, spec);
   LinearLayer layer{loader.load(spec.weight), loader.load(spec.bias), spec.activation, spec.gated,
                     spec.max_rows};
   if (layer.bias.memory) {

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <limits>
 #include <mutex>
 #include <optional>
 #include <utility>
 
-#include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/experts/weights.h"
 #include "base/error.h"
 #include "base/worker_pool.h"
 
@@ -19,7 +20,36 @@ constexpr int kMaxThreads = 12;
 constexpr int kSlotsPerThread = 2;  // One is read into while the other is copied from.
 constexpr size_t kSlotBytes = size_t{2} << 20;
 
+/// Rows that fit a slot, and where on the card they go.
+struct WeightPiece {
+  std::function<void(std::byte*)> read;
+  size_t rows = 0;
+  size_t row_bytes = 0;
+  std::shared_ptr<std::byte> to;
+  size_t stride_bytes = 0;
+};
+
+Matrix matrix_like(const Weight& weight, void* data, DType dtype) {
+  FOVEAL_CHECK(std::max(weight.rows(), weight.cols()) <= std::numeric_limits<int>::max());
+  return {data, dtype, static_cast<int>(weight.rows()), static_cast<int>(weight.cols()),
+          weight.cols()};
+}
+
 }  // namespace
+
+/// Where the rows of a weight go: values of `dtype`, or its codes.
+struct WeightLoader::Target {
+  std::shared_ptr<std::byte> memory;
+  size_t offset = 0;
+  int64_t stride = 0;
+  DType dtype = DType::kFloat32;
+  bool as_codes = false;
+
+  size_t element_bytes() const { return as_codes ? 1 : size_of(dtype); }
+  std::byte* at(int64_t row, int64_t col = 0) const {
+    return memory.get() + offset + (row * stride + col) * element_bytes();
+  }
+};
 
 class WeightLoader::Pipeline {
  public:
@@ -40,11 +70,10 @@ class WeightLoader::Pipeline {
     cudaStreamSynchronize(stream_.get());
   }
 
-  /// `piece` fits a slot.
-  void post(const Weight& piece, const std::shared_ptr<std::byte>& to) {
-    workers_->post([this, piece, to] {
+  void post(WeightPiece piece) {
+    workers_->post([this, piece = std::move(piece)] {
       try {
-        copy(piece, to.get());
+        copy(piece);
       } catch (...) {
         fail(std::current_exception());
       }
@@ -68,7 +97,7 @@ class WeightLoader::Pipeline {
     if (!error_) error_ = error;
   }
 
-  void copy(const Weight& piece, std::byte* to) {
+  void copy(const WeightPiece& piece) {
     std::unique_lock lock(mutex_);
     if (error_) return;
     Slot slot = std::move(free_slots_.front());
@@ -77,10 +106,14 @@ class WeightLoader::Pipeline {
 
     context_.activate();
     check(cudaEventSynchronize(slot.copied.get()), "loading weights");
-    piece.read(context_.dtype(), slot.data);
-    const size_t bytes = piece.size() * size_of(context_.dtype());
-    check(cudaMemcpyAsync(to, slot.data, bytes, cudaMemcpyHostToDevice, stream_.get()),
-          "loading weights");
+    piece.read(slot.data);
+    check(
+        piece.row_bytes == piece.stride_bytes || piece.rows == 1
+            ? cudaMemcpyAsync(piece.to.get(), slot.data, piece.rows * piece.row_bytes,
+                              cudaMemcpyHostToDevice, stream_.get())
+            : cudaMemcpy2DAsync(piece.to.get(), piece.stride_bytes, slot.data, piece.row_bytes,
+                                piece.row_bytes, piece.rows, cudaMemcpyHostToDevice, stream_.get()),
+        "loading weights");
     check(cudaEventRecord(slot.copied.get(), stream_.get()), "loading weights");
 
     lock.lock();
@@ -102,42 +135,106 @@ WeightLoader::~WeightLoader() = default;
 
 DeviceWeight WeightLoader::load(const Weight& weight) {
   if (weight.empty()) return {};
-  FOVEAL_CHECK(std::max(weight.rows(), weight.cols()) <= std::numeric_limits<int>::max());
   const DType dtype = context_.dtype();
+  if (weight.is_fp8()) return load(Weight(weight.to_floats(dtype), weight.rows(), weight.cols()));
   const std::shared_ptr<std::byte> memory = context_.allocate(weight.size() * size_of(dtype));
-  const Matrix matrix{memory.get(), dtype, static_cast<int>(weight.rows()),
-                      static_cast<int>(weight.cols()), weight.cols()};
-  int top = 0;
-  for (const Weight::Part& part : weight.parts()) {
-    const Matrix rows = matrix.row_range(top, static_cast<int>(part.rows));
-    if (const auto* random = std::get_if<RandomValues>(&part.values)) {
-      run_row_op(context_, DrawRows{*random, part.first, part.stride, rows});
-    } else {
-      post_pieces(weight.row_range(top, part.rows), memory, rows);
-    }
-    top += rows.rows;
-  }
+  const Matrix matrix = matrix_like(weight, memory.get(), dtype);
+  place(weight, {.memory = memory, .stride = weight.cols(), .dtype = dtype});
   return {memory, matrix};
 }
 
-void WeightLoader::post_pieces(const Weight& weight, const std::shared_ptr<std::byte>& owner,
-                               Matrix to) {
+DeviceStack WeightLoader::load_stack(std::span<const Weight> weights) {
+  const Weight& first = weights.front();
+  const bool fp8 = first.is_fp8();
+  const int64_t rows = round_up<int64_t>(first.rows(), kScaleBlock);
+  const int64_t cols = round_up<int64_t>(first.cols(), kScaleBlock);
+  Target values{.stride = cols, .dtype = context_.dtype(), .as_codes = fp8};
+  const size_t value_bytes = rows * cols * values.element_bytes();
+  const size_t scale_bytes = fp8 ? first.scales().size() * sizeof(float) : 0;
+  values.memory = context_.allocate(weights.size() * (value_bytes + scale_bytes));
+  Target scales{values.memory, weights.size() * value_bytes, cols / kScaleBlock};
+  const WeightStack view{values.at(0), fp8 ? reinterpret_cast<float*>(scales.at(0)) : nullptr,
+                         static_cast<int>(cols)};
+  if (rows * cols != first.size()) {
+    context_.fill(values.at(0), 0, weights.size() * value_bytes);
+    context_.synchronize();  // The copies take another stream.
+  }
+  for (const Weight& weight : weights) {
+    FOVEAL_CHECK(weight.rows() == first.rows() && weight.cols() == first.cols());
+    FOVEAL_CHECK(weight.is_fp8() == fp8);
+    place(weight, values);
+    if (fp8) place(weight.scales(), scales);
+    values.offset += value_bytes;
+    scales.offset += scale_bytes;
+  }
+  return {values.memory, view};
+}
+
+DeviceWeight WeightLoader::shared_room(const Weight& weight) {
+  const size_t bytes = weight.size() * size_of(context_.dtype());
+  std::shared_ptr<std::byte> memory = room_.lock();
+  if (!memory || bytes > room_bytes_) {
+    memory = context_.allocate(bytes);
+    room_ = memory;
+    room_bytes_ = bytes;
+  }
+  return {memory, matrix_like(weight, memory.get(), context_.dtype())};
+}
+
+void WeightLoader::place(const Weight& weight, const Target& to) {
+  int64_t top = 0;
+  for (const Weight::Part& part : weight.parts()) {
+    if (const auto* random = std::get_if<RandomValues>(&part.values)) {
+      const Matrix rows{to.at(top), to.dtype, static_cast<int>(part.rows),
+                        static_cast<int>(weight.cols()), to.stride};
+      random_parts_.push_back(
+          {*random, part.first, part.stride, part.col_stride, rows, to.as_codes});
+      random_memory_.push_back(to.memory);
+    } else {
+      post_pieces(weight, top, part.rows, to);
+    }
+    top += part.rows;
+  }
+}
+
+void WeightLoader::post_pieces(const Weight& weight, int64_t first_row, int64_t rows,
+                               const Target& to) {
   if (weight.empty() || weight.cols() == 0) return;
   if (!pipeline_) pipeline_ = std::make_unique<Pipeline>(context_);
   // A piece is whole rows, or part of one row that is too long for a slot.
-  const auto slot_elements = static_cast<int64_t>(kSlotBytes / size_of(to.dtype));
-  const int64_t cols = std::min(weight.cols(), slot_elements);
-  const int64_t rows = slot_elements / cols;
-  for (int64_t row = 0; row < weight.rows(); row += rows) {
-    const Weight band = weight.row_range(row, std::min(rows, weight.rows() - row));
-    for (int64_t col = 0; col < weight.cols(); col += cols) {
-      pipeline_->post(band.col_range(col, std::min(cols, weight.cols() - col)),
-                      {owner, to.at(row, col)});
+  const size_t element = to.element_bytes();
+  const auto slot_elements = static_cast<int64_t>(kSlotBytes / element);
+  const int64_t piece_cols = std::min(weight.cols(), slot_elements);
+  const int64_t piece_rows = slot_elements / piece_cols;
+  for (int64_t row = first_row; row < first_row + rows; row += piece_rows) {
+    const int64_t count = std::min(piece_rows, first_row + rows - row);
+    for (int64_t col = 0; col < weight.cols(); col += piece_cols) {
+      const int64_t cols = std::min(piece_cols, weight.cols() - col);
+      const auto read = [band = weight.col_range(col, cols), row, count,
+                         dtype = to.dtype](std::byte* slot) {
+        if (band.is_fp8()) return band.read_codes(row, count, reinterpret_cast<uint8_t*>(slot));
+        band.row_range(row, count).read(dtype, slot);
+      };
+      pipeline_->post({.read = read,
+                       .rows = static_cast<size_t>(count),
+                       .row_bytes = cols * element,
+                       .to = {to.memory, to.at(row, col)},
+                       .stride_bytes = to.stride * element});
     }
   }
 }
 
+void WeightLoader::draw_random_parts() {
+  const std::vector<RandomPart> parts = std::exchange(random_parts_, {});
+  const auto memory = std::exchange(random_memory_, {});
+  if (parts.empty()) return;
+  const Buffer list = context_.upload_constant(parts.data(), parts.size() * sizeof(RandomPart));
+  draw_parts(context_, reinterpret_cast<const RandomPart*>(list.get()), parts.size());
+  context_.synchronize();
+}
+
 void WeightLoader::finish() {
+  draw_random_parts();
   if (const auto pipeline = std::move(pipeline_)) pipeline->finish();
   context_.synchronize();
 }

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "backends/cuda/context.h"
 #include "ops/weight.h"
@@ -14,6 +17,29 @@ struct DeviceWeight {
   Matrix matrix;
 };
 
+/// Weights one below the other, each padded with zeros until its sides are multiples of
+/// kScaleBlock.
+struct WeightStack {
+  const void* values = nullptr;  // E4M3 codes if there are scales, or else of the model's type.
+  const float* scales = nullptr;
+  int cols = 0;
+};
+
+struct DeviceStack {
+  std::shared_ptr<std::byte> memory;
+  WeightStack view;
+};
+
+/// One part of a Weight of random values, and where it goes.
+struct RandomPart {
+  RandomValues values;
+  int64_t first = 0;
+  int64_t stride = 0;
+  int64_t col_stride = 0;
+  Matrix to;
+  bool as_codes = false;  // `to` holds E4M3 codes, whatever its type says.
+};
+
 /// Brings weights to the card in the background: threads read pieces of them into a few pinned
 /// slots, from which a stream of its own copies them. Random weights are drawn on the card.
 class WeightLoader {
@@ -24,16 +50,30 @@ class WeightLoader {
   /// The values are there after `finish`.
   DeviceWeight load(const Weight& weight);
 
+  /// The same for weights of one shape and quantization, in one allocation. FP8 stays so.
+  DeviceStack load_stack(std::span<const Weight> weights);
+
+  /// Memory for a matrix of the shape of `weight`, which other callers are given too: it holds
+  /// nothing from one op to the next.
+  DeviceWeight shared_room(const Weight& weight);
+
   /// Waits for all weights, lets go of the threads and slots, and throws the first error met.
   void finish();
 
  private:
   class Pipeline;
+  struct Target;
 
-  void post_pieces(const Weight& weight, const std::shared_ptr<std::byte>& owner, Matrix to);
+  void place(const Weight& weight, const Target& to);
+  void post_pieces(const Weight& weight, int64_t first_row, int64_t rows, const Target& to);
+  void draw_random_parts();
 
   Context& context_;
   std::unique_ptr<Pipeline> pipeline_;
+  std::vector<RandomPart> random_parts_;
+  std::vector<std::shared_ptr<std::byte>> random_memory_;  // Kept until the parts are drawn.
+  std::weak_ptr<std::byte> room_;
+  size_t room_bytes_ = 0;
 };
 
 }  // namespace foveal::cuda
