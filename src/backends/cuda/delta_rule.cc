@@ -50,7 +50,7 @@ class CudaDeltaRule final : public DeltaRule {
 
     context.prepare(general_.function);
     if (!fast_) return;
-    for (const DeltaKernel& kernel : {step_, prepare_, scan_, finish_}) {
+    for (const DeltaKernel& kernel : {step_, prepare_, spread_out(scan_), finish_}) {
       context.prepare(kernel.function, kernel.shared_bytes);
     }
     const int sequences = std::clamp(max_sequences_, 1, kDeltaPassSequences);
@@ -96,6 +96,14 @@ class CudaDeltaRule final : public DeltaRule {
     context_.launch(kernel.function, {grid, dim3(kernel.threads), kernel.shared_bytes}, params);
   }
 
+  /// With so much shared memory that each block gets a multiprocessor to itself. Blocks that start
+  /// early would otherwise pair up on the first ones to come free.
+  DeltaKernel spread_out(DeltaKernel kernel) const {
+    kernel.shared_bytes =
+        std::max(kernel.shared_bytes, context_.properties().sharedMemPerMultiprocessor / 2 + 1);
+    return kernel;
+  }
+
   /// Takes the sequences past the decoding ones.
   void run_chunks(DeltaParams params) const {
     const DeviceBatch& batch = params.batch;
@@ -107,7 +115,9 @@ class CudaDeltaRule final : public DeltaRule {
       params.keys = reinterpret_cast<ChunkKeys*>(context_.scratch());
       params.mixing = reinterpret_cast<ChunkMixing*>(params.keys + chunks * layer_.key_heads);
       launch(prepare_, dim3(chunks, layer_.key_heads + layer_.value_heads), params);
-      launch(scan_, dim3(layer_.value_heads * kDeltaSlices, params.sequences), params);
+      const int blocks = layer_.value_heads * kDeltaSlices;
+      const bool few = blocks * params.sequences <= context_.properties().multiProcessorCount;
+      launch(few ? spread_out(scan_) : scan_, dim3(blocks, params.sequences), params);
     }
     launch(finish_, dim3(ceil_div(tokens * layer_.value_heads, kDeltaFinishHeads)), params);
   }

@@ -3,7 +3,6 @@
 // What every kernel of the delta rule needs to know of a head and a sequence.
 
 #include "backends/cuda/delta/kernels.h"
-#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
 
@@ -46,11 +45,23 @@ __device__ inline int input_column(const DeltaLayer& layer, int head, int channe
   return 2 * (layer.key_heads - 1) * size + head * layer.value_size + channel;
 }
 
-__device__ inline float silu(float x) { return activated(Activation::kSilu, x); }
+inline constexpr float kLog2E = 1.44269504f;
+
+/// This and `logistic` flush subnormal numbers, which saves half of their instructions.
+__device__ inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float logistic(float x) {
+  float result = 1 + power_of_two(-kLog2E * x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
+  return result;
+}
+
+__device__ inline float silu(float x) { return x * logistic(x); }
 
 __device__ inline float inverse_length(float squares) { return rsqrtf(squares + 1e-6f); }
-
-__device__ inline float beta_of(float b) { return __fdividef(1, 1 + __expf(-b)); }
 
 /// The constants of a value head's decay.
 struct DecayRule {

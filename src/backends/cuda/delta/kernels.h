@@ -48,9 +48,9 @@ struct DeltaLayer {
   float norm_epsilon = 0;
 };
 
-/// One head of a chunk's tokens, as 16-bit values. See `chunk_pack`.
+/// One head of a chunk's tokens. Rows are padded so that eight in turn start in different banks.
 struct alignas(16) ChunkRows {
-  uint32_t words[kDeltaChunk * kDeltaHead / 2];
+  uint16_t values[kDeltaChunk][kDeltaHead + 8];
 };
 
 /// What `prepare` leaves for a key head. Both have unit length, and are zero past the last token.

@@ -4,7 +4,7 @@
 // convolves and normalizes q and k; then each warp takes kTile tokens, multiplies them with the
 // keys so far, and makes their rows of ChunkMixing for each value head of the group.
 //
-// Only a sequence's first chunk reads the convolution's history, so that block also replaces it.
+// Only a sequence's first chunk reads the convolution's history, so the threads that do replace it.
 
 #include "backends/cuda/delta/tiles.cuh"
 #include "backends/cuda/dependent_launch.cuh"
@@ -30,6 +30,37 @@ struct Chunk {
 
 enum Part { kQueries, kKeys, kValues };
 
+/// Reads the history of a pack of channels into `past`, and replaces it with the sequence's last
+/// inputs for `heads` value heads from `head` on.
+template <class T>
+__device__ void exchange_history(const DeltaParams& p, const Sequence& sequence, int head,
+                                 int heads, int channel, Pack<T, kPackWidth>* past) {
+  using Values = Pack<T, kPackWidth>;
+  constexpr int kStride = kHeadChannels / kPackWidth;
+  const auto history = [&](int owner) {
+    return reinterpret_cast<Values*>(history_of<T>(sequence.piece(p, owner)) + channel);
+  };
+  const Values* old = history(head);
+  const int pack = input_column(p.layer, head, channel) / kPackWidth;
+  Values last[kPast] = {};
+#pragma unroll
+  for (int i = 0; i < kPast; ++i) {
+    const int token = sequence.rows - kPast + i;
+    if (sequence.has_state) past[i] = old[i * kStride];
+    if (token >= 0) {
+      last[i] = packs_of<T, kPackWidth>(p.in.qkv, sequence.first_row + token)[pack];
+    } else if (sequence.has_state) {
+      last[i] = old[(kPast + token) * kStride];
+    }
+  }
+#pragma unroll 1
+  for (int owner = head; owner < head + heads; ++owner) {
+    Values* to = history(owner);
+#pragma unroll
+    for (int i = 0; i < kPast; ++i) to[i * kStride] = last[i];
+  }
+}
+
 /// Convolves q, k or v of a chunk for `heads` value heads from `head` on, which share it. A thread
 /// takes one pack of kRunTokens tokens, and calls `emit(token, pack, values)` for each.
 template <class T, class Emit>
@@ -40,42 +71,31 @@ __device__ void convolve(const DeltaParams& p, const Chunk& chunk, int part, int
   const int run = threadIdx.x / kRowPacks;
   const int channel = part * kDeltaHead + pack * kPackWidth;
   const int column = input_column(p.layer, head, channel);
-  const auto slot = [&](int owner, int index) {
-    T* history = history_of<T>(chunk.sequence.piece(p, owner));
-    return reinterpret_cast<Values*>(history + index * kHeadChannels + channel);
-  };
-  const Values* history = slot(head, kPast);
-  const Values* rows = packs_of<T, kPackWidth>(p.in.qkv, chunk.sequence.first_row);
-  const auto input = [&](int index) {
-    const bool present = index < 0 ? chunk.sequence.has_state : index < chunk.sequence.rows;
-    const Values* from = index < 0 ? history + index * (kHeadChannels / kPackWidth)
-                                   : rows + (index * p.in.qkv.stride + column) / kPackWidth;
-    return present ? *from : Values{};
-  };
-
+  const int stride = p.in.qkv.stride / kPackWidth;
+  const int first = chunk.first_token + run * kRunTokens - kPast;
+  const Values* rows =
+      packs_of<T, kPackWidth>(p.in.qkv, chunk.sequence.first_row + first) + column / kPackWidth;
   Values inputs[kPast + kRunTokens];
 #pragma unroll
   for (int i = 0; i < kPast + kRunTokens; ++i) {
-    inputs[i] = input(chunk.first_token + run * kRunTokens + i - kPast);
+    inputs[i] = first + i >= 0 && first + i < chunk.sequence.rows ? rows[i * stride] : Values{};
+  }
+  if (chunk.first_token == 0 && run == 0) {
+    exchange_history<T>(p, chunk.sequence, head, heads, channel, inputs);
   }
   float4 taps[kPackWidth];
 #pragma unroll
   for (int c = 0; c < kPackWidth; ++c) {
     taps[c] = reinterpret_cast<const float4*>(p.layer.convolution)[column + c];
   }
-  if (chunk.first_token == 0) {
-    const Values last = input(chunk.sequence.rows - kPast + min(run, kPast - 1));
-    __syncthreads();
-#pragma unroll 1
-    for (int i = 0; run < kPast && i < heads; ++i) *slot(head + i, run) = last;
-  }
 #pragma unroll
   for (int i = 0; i < kRunTokens; ++i) {
     float values[kPackWidth];
 #pragma unroll
     for (int c = 0; c < kPackWidth; ++c) {
-      values[c] = silu(taps[c].x * inputs[i][c] + taps[c].y * inputs[i + 1][c] +
-                       taps[c].z * inputs[i + 2][c] + taps[c].w * inputs[i + 3][c]);
+      const auto input = [&](int tap) { return element(inputs[i + tap], c); };
+      values[c] = silu(taps[c].x * input(0) + taps[c].y * input(1) + taps[c].z * input(2) +
+                       taps[c].w * input(3));
     }
     emit(run * kRunTokens + i, pack, values);
   }
@@ -101,9 +121,9 @@ __device__ void read_gates(const DeltaParams& p, const Chunk& chunk, int head, M
     const float a = packs_of<T, 1>(p.in.a, row)[head][0];
     const float b = packs_of<T, 1>(p.in.b, row)[head][0];
     const float logarithm = present ? fmaxf(rule.logarithm(a), kLeastLogDecay) : 0;
-    const float total = before + running_sum(logarithm * 1.44269504f);
+    const float total = before + running_sum(logarithm * kLog2E);
     space.log_decay[token] = total;
-    space.beta[token] = present ? beta_of(b) : 0;
+    space.beta[token] = present ? logistic(b) : 0;
     before = __shfl_sync(kAllLanes, total, kWarpSize - 1);
   }
   __syncwarp();
@@ -145,12 +165,12 @@ class KeyProducts {
   __device__ KeyProducts(const ChunkKeys& chunk, int tile) : tile_(tile) {
 #pragma unroll 2
     for (int d = 0; d < kKeyTiles; ++d) {
-      const Operand queries = load_tile(chunk.queries, tile, d);
-      const Operand keys = load_tile(chunk.keys, tile, d);
+      const Operand queries = load_left(chunk.queries, tile, d);
+      const Operand keys = load_left(chunk.keys, tile, d);
 #pragma unroll
       for (int j = 0; j < kTokenTiles; ++j) {
         if (j > tile) continue;
-        const Operand earlier = load_tile(chunk.keys, j, d);
+        const RightOperand earlier = load_right(chunk.keys, j, d);
         of_queries_[j].add_product<T>(queries, earlier);
         of_keys_[j].add_product<T>(keys, earlier);
       }
@@ -168,20 +188,21 @@ class KeyProducts {
       for (int i = 0; i < 8; ++i) {
         const int token = tile_ * kTile + pair_row(i / 2);
         const int earlier = j * kTile + pair_column(i / 2) + i % 2;
-        const float decay = exp2f(space.log_decay[token] - space.log_decay[earlier]);
+        const float decay = power_of_two(space.log_decay[token] - space.log_decay[earlier]);
         scores.values[i] = earlier <= token ? decay * of_queries_[j].values[i] : 0;
         negated.values[i] = earlier < token ? -decay * of_keys_[j].values[i] : 0;
       }
-      block_of(mixing.scores, tile_, j) = scores.rounded<T>();
-      if (j < tile_) block_of(mixing.solver, tile_, j) = negated.rounded<T>();
+      block_of(mixing.scores, tile_, j) = RightOperand::of(scores.rounded<T>());
+      if (j < tile_) block_of(mixing.solver, tile_, j) = RightOperand::of(negated.rounded<T>());
       diagonal = negated;
     }
     block_of(mixing.solver, tile_, tile_) =
-        invert(diagonal, space.beta + tile_ * kTile, space).rounded<T>();
+        RightOperand::of(invert(diagonal, space.beta + tile_ * kTile, space).rounded<T>());
     if (lane_index() < kTile) {
       const int token = tile_ * kTile + lane_index();
-      mixing.from_start[token] = exp2f(space.log_decay[token]);
-      mixing.to_end[token] = exp2f(space.log_decay[kDeltaChunk - 1] - space.log_decay[token]);
+      mixing.from_start[token] = power_of_two(space.log_decay[token]);
+      mixing.to_end[token] =
+          power_of_two(space.log_decay[kDeltaChunk - 1] - space.log_decay[token]);
     }
     __syncwarp();
   }
@@ -197,7 +218,6 @@ __device__ void prepare_key_head(const DeltaParams& p, const Chunk& chunk, int k
   using Values = Pack<T, kPackWidth>;
   __shared__ ChunkKeys shared;
   __shared__ MixingSpace spaces[kTokenTiles];
-  ChunkKeys& kept = p.keys[blockIdx.x * p.layer.key_heads + key_head];
   const int first_head = key_head * p.layer.group;
 #pragma unroll 1
   for (int part = kQueries; part <= kKeys; ++part) {
@@ -207,14 +227,19 @@ __device__ void prepare_key_head(const DeltaParams& p, const Chunk& chunk, int k
       for (const float value : values) squares += value * value;
       const float scale = inverse_length(lanes_sum<kRowPacks>(squares));
       const float factor = token < chunk.tokens ? scale : 0;
-      const Values unit = Values::of([&](int c) { return values[c] * factor; });
-      const int place = chunk_pack(token, pack);
-      reinterpret_cast<Values*>(part == kKeys ? &shared.keys : &shared.queries)[place] = unit;
-      reinterpret_cast<Values*>(part == kKeys ? &kept.keys : &kept.queries)[place] = unit;
+      ChunkRows& rows = part == kKeys ? shared.keys : shared.queries;
+      reinterpret_cast<Values*>(rows.values[token])[pack] =
+          Values::of([&](int c) { return values[c] * factor; });
     };
     convolve<T>(p, chunk, part, first_head, p.layer.group, normalize);
   }
   __syncthreads();
+  auto* kept = reinterpret_cast<uint4*>(&p.keys[blockIdx.x * p.layer.key_heads + key_head]);
+  static_assert(sizeof(ChunkKeys) % (kPrepareThreads * sizeof(uint4)) == 0);
+#pragma unroll
+  for (int first = 0; first < sizeof(ChunkKeys) / sizeof(uint4); first += kPrepareThreads) {
+    kept[first + threadIdx.x] = reinterpret_cast<const uint4*>(&shared)[first + threadIdx.x];
+  }
 
   const int warp = threadIdx.x / kWarpSize;
   const KeyProducts<T> products(shared, warp);

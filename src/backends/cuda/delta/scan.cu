@@ -53,9 +53,11 @@ __device__ uint32_t transposed(uint32_t pair) {
 /// in such an order that, transposed, each lane has four neighbours to load or store.
 class Channels {
  public:
+  static constexpr int kEighths = kDeltaChunk / 8;
+
   /// Each lane's share of a chunk, for every eight tokens.
   struct Fetched {
-    uint2 quads[kDeltaChunk / 8];
+    uint2 quads[kEighths];
 
     __device__ Operand tile(int index) const {
       const uint2 first = quads[2 * index];
@@ -67,33 +69,38 @@ class Channels {
   __device__ static int channel_of_row(int row) { return row % 8 / 2 * 4 + row / 8 * 2 + row % 2; }
 
   __device__ Channels(const Matrix& out, const Sequence& sequence, int column)
-      : stride_(out.stride / 4),
+      : step_(8 * out.stride / 4),
         rows_(sequence.rows - lane_index() / 4),
-        quads_(static_cast<uint2*>(out.data) + (sequence.first_row + lane_index() / 4) * stride_ +
-               column / 4 + lane_index() % 4) {}
+        quads_(static_cast<uint2*>(out.data) + lane_index() % 4 +
+               ((sequence.first_row + lane_index() / 4) * out.stride + column) / 4) {}
 
-  __device__ Fetched fetch(int chunk) const {
+  /// Of the current chunk, or one that many further on.
+  __device__ Fetched fetch(int ahead) const {
     Fetched fetched;
 #pragma unroll
-    for (int i = 0; i < kDeltaChunk / 8; ++i) {
-      const int token = chunk * kDeltaChunk + 8 * i;
-      fetched.quads[i] = token < rows_ ? quads_[token * stride_] : uint2{};
+    for (int i = 0; i < kEighths; ++i) {
+      const int eighth = ahead * kEighths + i;
+      fetched.quads[i] = 8 * eighth < rows_ ? quads_[eighth * step_] : uint2{};
     }
     return fetched;
   }
 
-  __device__ void write(int first_token, const Operand& tile) const {
+  /// Writes the current chunk, and moves to the next.
+  template <class T>
+  __device__ void write(const Sums (&tiles)[kTokenTiles]) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const uint2 quad{transposed(tile.pairs[2 * i]), transposed(tile.pairs[2 * i + 1])};
-      const int token = first_token + 8 * i;
-      if (token < rows_) quads_[token * stride_] = quad;
+    for (int i = 0; i < kEighths; ++i) {
+      const Operand tile = tiles[i / 2].rounded<T>();
+      const uint2 quad{transposed(tile.pairs[i % 2 * 2]), transposed(tile.pairs[i % 2 * 2 + 1])};
+      if (8 * i < rows_) quads_[i * step_] = quad;
     }
+    quads_ += kEighths * step_;
+    rows_ -= kDeltaChunk;
   }
 
  private:
-  int64_t stride_;
-  int rows_;
+  int step_;  // Quads from a row to the eighth after it.
+  int rows_;  // From this lane's first to the sequence's last.
   uint2* quads_;
 };
 
@@ -136,12 +143,12 @@ class StateRows {
 #pragma unroll
     for (int j = 0; j < kTokenTiles; ++j) {
       Sums changes;
-      changes.add_product<T>(residuals[j].rounded<T>(), Operand(block_of(mixing.solver, j, j)));
+      changes.add_product<T>(residuals[j].rounded<T>(), block_of(mixing.solver, j, j));
       const Operand rounded = changes.rounded<T>();
 #pragma unroll
       for (int t = j; t < kTokenTiles; ++t) {
-        if (t > j) residuals[t].add_product<T>(rounded, Operand(block_of(mixing.solver, t, j)));
-        outputs[t].add_product<T>(rounded, Operand(block_of(mixing.scores, t, j)));
+        if (t > j) residuals[t].add_product<T>(rounded, block_of(mixing.solver, t, j));
+        outputs[t].add_product<T>(rounded, block_of(mixing.scores, t, j));
       }
       const Operand lasting = changes.scaled_by(mixing.to_end + j * kTile).rounded<T>();
 #pragma unroll
@@ -164,8 +171,8 @@ class StateRows {
       const Operand state = tiles_[d].rounded<T>();
 #pragma unroll
       for (int t = 0; t < kTokenTiles; ++t) {
-        with_keys[t].add_product<T>(state, load_tile(chunk.keys, t, d));
-        with_queries[t].add_product<T>(state, load_tile(chunk.queries, t, d));
+        with_keys[t].add_product<T>(state, load_right(chunk.keys, t, d));
+        with_queries[t].add_product<T>(state, load_right(chunk.queries, t, d));
       }
     }
   }
@@ -199,7 +206,7 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
       barrier.arrive();
     }
   };
-  const Channels channels(p.out, sequence, head * kDeltaHead + first_channel);
+  Channels channels(p.out, sequence, head * kDeltaHead + first_channel);
   float* rows = sequence.piece(p, head) + first_channel * kDeltaHead;
   if (threadIdx.x < kStages) space.filled[threadIdx.x].start(p.bulk_copies ? 1 : kScanThreads);
   __syncthreads();
@@ -212,14 +219,11 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const Channels::Fetched values = next;
-    next = channels.fetch(chunk + 1);
+    next = channels.fetch(1);
     space.filled[chunk % kStages].wait(chunk / kStages % 2);
     Sums outputs[kTokenTiles];
     state.advance(space.stages[chunk % kStages], values, outputs);
-#pragma unroll
-    for (int t = 0; t < kTokenTiles; ++t) {
-      channels.write(chunk * kDeltaChunk + t * kTile, outputs[t].rounded<T>());
-    }
+    channels.write<T>(outputs);
     __syncthreads();
     fill(chunk + kStages);
   }
@@ -248,13 +252,13 @@ __global__ void __launch_bounds__(kFinishThreads) finish(const DeltaParams p) {
   const Values z = present ? packs_of<T, kPackWidth>(p.in.z, row)[pack] : Values{};
   float squares = 0;
 #pragma unroll
-  for (int c = 0; c < kPackWidth; ++c) squares += o[c] * o[c];
+  for (int c = 0; c < kPackWidth; ++c) squares += element(o, c) * element(o, c);
   // The scan left out the queries' factor of 1 / sqrt(kDeltaHead).
   const float scale =
       rsqrtf(lanes_sum<kRowPacks>(squares) / kDeltaHead + kDeltaHead * p.layer.norm_epsilon);
   if (!present) return;
   packs_of<T, kPackWidth>(p.out, row)[pack] =
-      Values::of([&](int c) { return o[c] * scale * weights[c] * silu(z[c]); });
+      Values::of([&](int c) { return element(o, c) * scale * weights[c] * silu(element(z, c)); });
 }
 
 }  // namespace

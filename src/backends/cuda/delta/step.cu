@@ -39,18 +39,15 @@ class HeldRows {
                          float* o) const {
     const auto* queries = reinterpret_cast<const float4*>(channels);
     const auto* keys = reinterpret_cast<const float4*>(channels + kDeltaHead);
-    float qq = 0;
     float kk = 0;
     float recalled[kLaneRows] = {};
 #pragma unroll
     for (int c = 0; c < kLaneQuads; ++c) {
-      qq = dot(queries[quad(c)], queries[quad(c)], qq);
       kk = dot(keys[quad(c)], keys[quad(c)], kk);
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r)
         recalled[r] = dot(quads_[r][c], keys[quad(c)], recalled[r]);
     }
-    const float query_scale = inverse_length(lanes_sum<kRowLanes>(qq)) * rsqrtf(kDeltaHead);
     const float key_scale = inverse_length(lanes_sum<kRowLanes>(kk));
     float change[kLaneRows];
 #pragma unroll
@@ -59,11 +56,13 @@ class HeldRows {
       change[r] = key_scale * beta * (v - decay * key_scale * lanes_sum<kRowLanes>(recalled[r]));
     }
 
+    float qq = 0;
     float sums[kLaneRows] = {};
 #pragma unroll
     for (int c = 0; c < kLaneQuads; ++c) {
       const float4 k = keys[quad(c)];
       const float4 q = queries[quad(c)];
+      qq = dot(q, q, qq);
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r) {
         const float4 old = quads_[r][c];
@@ -73,6 +72,7 @@ class HeldRows {
         sums[r] = dot(updated, q, sums[r]);
       }
     }
+    const float query_scale = inverse_length(lanes_sum<kRowLanes>(qq)) * rsqrtf(kDeltaHead);
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
       const float sum = lanes_sum<kRowLanes>(sums[r]);
@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(kStepThreads, 2) step(const DeltaParams p) {
     gate *= silu(input);
     if (channel == 0) {
       decay = expf(rule.logarithm(a));
-      beta = beta_of(b);
+      beta = logistic(b);
     }
   }
   __syncthreads();
@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(kGeneralThreads) general(const DeltaParams p) 
     const float query_scale = inverse_length(squares(q, keys)) * rsqrtf(keys);
     const float key_scale = inverse_length(squares(k, keys));
     const float decay = expf(rule.logarithm(load(p.in.a, row, head)));
-    const float beta = beta_of(load(p.in.b, row, head));
+    const float beta = logistic(load(p.in.b, row, head));
     for (int j = thread / kWarpSize; j < values; j += kGeneralThreads / kWarpSize) {
       float* entries = piece + j * keys;
       const auto decayed = [&](int i) { return has_state ? decay * entries[i] : 0; };

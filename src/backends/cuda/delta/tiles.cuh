@@ -20,8 +20,17 @@ __device__ inline int pair_row(int pair) { return lane_index() / 4 + 8 * (pair %
 __device__ inline int pair_column(int pair) { return 2 * (lane_index() % 4) + 8 * (pair / 2); }
 
 /// A tile of 16-bit values.
-struct alignas(16) Operand {
+struct Operand {
   uint32_t pairs[4];
+};
+
+/// The same as the right side of a product, which takes pairs 0, 2, 1 and 3 in that order.
+struct alignas(16) RightOperand {
+  uint32_t pairs[4];
+
+  __device__ static RightOperand of(const Operand& tile) {
+    return {tile.pairs[0], tile.pairs[2], tile.pairs[1], tile.pairs[3]};
+  }
 };
 
 /// A tile of float32 values.
@@ -37,9 +46,9 @@ struct Sums {
 
   /// Adds a × bᵀ.
   template <class T>
-  __device__ void add_product(const Operand& a, const Operand& b) {
-    mma<T>(values, a.pairs, b.pairs[0], b.pairs[2]);
-    mma<T>(values + 4, a.pairs, b.pairs[1], b.pairs[3]);
+  __device__ void add_product(const Operand& a, RightOperand b) {
+    mma<T>(values, a.pairs, b.pairs[0], b.pairs[1]);
+    mma<T>(values + 4, a.pairs, b.pairs[2], b.pairs[3]);
   }
 
   template <class T>
@@ -62,33 +71,49 @@ struct Sums {
   }
 };
 
-/// Where a pack of a token lies in ChunkRows, counted in packs. The same pack of eight tokens lies
-/// in eight different sets of banks.
-__device__ inline int chunk_pack(int token, int pack) {
-  return token * kRowPacks + (pack ^ token % 8);
+/// The address that this lane gives to load a tile of `rows`, which are in shared memory. The
+/// tile's quarters come by columns, or else by rows.
+__device__ inline uint32_t tile_address(const ChunkRows& rows, int token_tile, int key_tile,
+                                        bool by_columns) {
+  const int quarter = lane_index() / 8;
+  const int token = lane_index() % 8 + 8 * (by_columns ? quarter % 2 : quarter / 2);
+  const int channel = 8 * (by_columns ? quarter / 2 : quarter % 2);
+  return shared_address(&rows.values[token][channel]) +
+         kTile * (token_tile * sizeof(rows.values[0]) + key_tile * sizeof(uint16_t));
 }
 
-/// A tile of `rows`, which are in shared memory, with a token to a row.
-__device__ inline Operand load_tile(const ChunkRows& rows, int token_tile, int key_tile) {
-  const int pack = chunk_pack(lane_index() % 16, 2 * key_tile + lane_index() / 16);
+/// These two have a token to a row.
+__device__ inline Operand load_left(const ChunkRows& rows, int token_tile, int key_tile) {
   Operand tile;
-  load_matrices(tile.pairs, shared_address(&rows) + 16 * (token_tile * kTile * kRowPacks + pack));
+  load_matrices(tile.pairs, tile_address(rows, token_tile, key_tile, true));
   return tile;
 }
 
-/// The same with a token to a column.
-__device__ inline Operand load_transposed(const ChunkRows& rows, int token_tile, int key_tile) {
-  const int lane = lane_index();
-  const int pack = chunk_pack(lane % 8 + lane / 16 * 8, 2 * key_tile + lane / 8 % 2);
-  Operand tile;
-  load_matrices_transposed(tile.pairs,
-                           shared_address(&rows) + 16 * (token_tile * kTile * kRowPacks + pack));
+__device__ inline RightOperand load_right(const ChunkRows& rows, int token_tile, int key_tile) {
+  RightOperand tile;
+  load_matrices(tile.pairs, tile_address(rows, token_tile, key_tile, false));
+  return tile;
+}
+
+/// With a token to a column.
+__device__ inline RightOperand load_transposed(const ChunkRows& rows, int token_tile,
+                                               int key_tile) {
+  RightOperand tile;
+  load_matrices_transposed(tile.pairs, tile_address(rows, token_tile, key_tile, true));
   return tile;
 }
 
 /// This lane's share of a block of a triangle.
-__device__ inline Operand& block_of(ChunkTriangle& triangle, int row, int column) {
-  return reinterpret_cast<Operand&>(triangle.words[row * (row + 1) / 2 + column][lane_index()]);
+__device__ inline RightOperand& block_of(ChunkTriangle& triangle, int row, int column) {
+  return reinterpret_cast<RightOperand&>(
+      triangle.words[row * (row + 1) / 2 + column][lane_index()]);
+}
+
+/// One element of a pack, in a single instruction.
+template <class T>
+__device__ float element(const Pack<T, kPackWidth>& values, int index) {
+  const float2 pair = unpack<T>(values.words[index / 2]);
+  return index % 2 == 0 ? pair.x : pair.y;
 }
 
 /// The sum of `value` over this lane and those below it.
