@@ -93,7 +93,7 @@ class ChatService::Pipeline {
         options_(std::move(options)),
         renderer_(*model_, options_),
         media_loader_(model_->media, options_),
-        generator_(engine),
+        generator_(engine, metrics_),
         text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
   }
 
@@ -121,6 +121,10 @@ class ChatService::Pipeline {
       on_prompts(std::move(job->prompts));
     };
     run(job, [=, this] { lay_out(job, report); });
+  }
+
+  std::string metrics(const std::string& model_name) {
+    return metrics_.render(model_name, engine_->stats());
   }
 
   void post(Step task) {
@@ -217,6 +221,7 @@ class ChatService::Pipeline {
   OpenWork open_work_;
   Renderer renderer_;
   MediaLoader media_loader_;
+  Metrics metrics_;
   Generator generator_;
   WorkerPool text_threads_;
 };
@@ -242,6 +247,10 @@ void ChatService::tokenize(PromptRequest request, std::shared_ptr<Cancellation> 
   pipeline_->tokenize(
       pipeline_->open(std::move(request), std::move(cancellation), std::move(on_error)),
       std::move(on_prompts));
+}
+
+std::string ChatService::metrics(const std::string& model_name) const {
+  return pipeline_->metrics(model_name);
 }
 
 void ChatService::post(std::function<void()> task) { pipeline_->post(std::move(task)); }

@@ -36,6 +36,9 @@ class ChatService {
   void tokenize(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
                 OnPrompts on_prompts, OnError on_error);
 
+  /// The traffic so far, in Prometheus' text format.
+  std::string metrics(const std::string& model_name) const;
+
   /// Runs a caller's own parsing or formatting on the threads that render and tokenize.
   void post(std::function<void()> task);
 

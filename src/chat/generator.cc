@@ -10,9 +10,10 @@ namespace foveal {
 /// One request's choices. Once they are submitted, only the output thread calls it.
 class Generator::Generation {
  public:
-  Generation(Engine& engine, const Admission& admission)
+  Generation(Engine& engine, Metrics& metrics, const Admission& admission)
       : cancellation_(admission.cancellation),
         engine_(&engine),
+        metrics_(&metrics),
         listener_(admission.listener),
         prompts_(admission.prompts),
         stops_(admission.params.stop),
@@ -21,6 +22,7 @@ class Generator::Generation {
                  ChoiceDecoder(*engine.info().tokenizer, stops_, admission.params)),
         unfinished_(choices_.size()) {
     for (const PreparedPrompt& prepared : prompts_) {
+      timelines_.insert(timelines_.end(), n_, {admission.arrival, prepared.prompt->size()});
       usage_.prompt_tokens += prepared.prompt->size();
       for (const MediaSpan& span : prepared.prompt->spans) usage_.image_tokens += span.length;
     }
@@ -34,13 +36,18 @@ class Generator::Generation {
 
   void update(int choice, RequestUpdate update) {
     if (!listener_ || choices_[choice].ended()) return;
-    if (update.finish == FinishReason::kError) throw Error("{}", update.error);
+    if (update.finish == FinishReason::kError) {
+      metrics_->record_error();
+      throw Error("{}", update.error);
+    }
     start();
 
     const RequestId id = update.id;
     const bool engine_has_finished = update.finish.has_value();
     const int cached_tokens = update.cached_tokens;
+    const RequestUpdate::Times times = update.times;
     ChoiceDelta delta = choices_[choice].push(std::move(update));
+    metrics_->record(timelines_[choice], times, delta);
     delta.index = choice;
     delta.prompt = choice / n_;
     usage_.completion_tokens += std::ssize(delta.tokens);
@@ -68,18 +75,20 @@ class Generator::Generation {
  private:
   std::shared_ptr<Cancellation> cancellation_;
   Engine* engine_;
+  Metrics* metrics_;
   std::shared_ptr<ReplyListener> listener_;  // Null once it has heard the end.
   std::vector<PreparedPrompt> prompts_;
   StopStrings stops_;
   int n_;
   std::vector<ChoiceDecoder> choices_;
+  std::vector<Metrics::Timeline> timelines_;
   size_t unfinished_;
   Usage usage_;
   bool started_ = false;
 };
 
 void Generator::run(Admission admission) {
-  const auto generation = std::make_shared<Generation>(*engine_, admission);
+  const auto generation = std::make_shared<Generation>(*engine_, *metrics_, admission);
   std::vector<RequestId> ids;
   std::exception_ptr failure;
   try {

@@ -7,6 +7,7 @@
 
 #include "base/worker_pool.h"
 #include "chat/cancellation.h"
+#include "chat/metrics.h"
 #include "chat/reply.h"
 #include "chat/request.h"
 #include "engine/engine.h"
@@ -20,13 +21,14 @@ struct Admission {
   GenerationParams params;      // Normalized.
   std::shared_ptr<ReplyListener> listener;
   std::shared_ptr<Cancellation> cancellation;  // Held until the engine has let go of every choice.
+  Metrics::Clock::time_point arrival = Metrics::Clock::now();
 };
 
 /// Runs requests on the engine, and turns their tokens into deltas on one thread of its own. It
 /// must outlive the requests.
 class Generator {
  public:
-  explicit Generator(Engine& engine) : engine_(&engine) {}
+  Generator(Engine& engine, Metrics& metrics) : engine_(&engine), metrics_(&metrics) {}
 
   /// Submits every choice. From here on the listener hears of all that happens, errors included.
   void run(Admission admission);
@@ -44,6 +46,7 @@ class Generator {
   void deliver();
 
   Engine* engine_;
+  Metrics* metrics_;
   std::mutex mutex_;
   std::vector<Letter> inbox_;
   WorkerPool output_thread_{"foveal-output", 1};

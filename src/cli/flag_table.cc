@@ -43,6 +43,9 @@ constexpr Flag kModel[] = {
      set_load_format},
     {"--dtype", kValue, kHonour, "auto",
      "auto (the checkpoint's), bfloat16, float16 (half) or float32 (float).", set_dtype},
+    {"--quantization -q", kValue, kHonour, "",
+     "fp8, which the checkpoint must already be. It is read from the checkpoint in any case.",
+     set_quantization},
     {"--max-model-len", kValue, kHonour, "",
      "The most tokens of prompt plus output, such as 32K; auto or -1 for the most that fit. By "
      "default the model's.",
@@ -55,7 +58,6 @@ constexpr Flag kModel[] = {
     {"--use-tqdm-on-load", kSwitch, kAccept},
     {"--safetensors-load-strategy", kValue, kAccept},
     {"--code-revision", kValue, kAccept},
-    {"--quantization -q", kValue, kRefuse},
     {"--hf-config-path", kValue, kRefuse},
     {"--tokenizer-mode", kValue, kRefuse, "auto or hf"},
     {"--config-format", kValue, kRefuse, "auto or hf"},

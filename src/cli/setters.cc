@@ -56,6 +56,10 @@ void set_load_format(ServeOptions& options, const FlagValue& value) {
   options.engine.dummy_weights = value.choice({"dummy", "auto", "safetensors"}) == 0;
 }
 
+void set_quantization(ServeOptions& options, const FlagValue& value) {
+  if (value.optional_text()) options.engine.expects_fp8 = value.choice({"fp8"}) == 0;
+}
+
 void set_max_model_len(ServeOptions& options, const FlagValue& value) {
   const std::optional<std::string> text = value.optional_text();
   if (!text) return;

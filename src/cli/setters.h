@@ -10,6 +10,7 @@ namespace foveal::cli {
 
 void set_dtype(ServeOptions& options, const FlagValue& value);
 void set_load_format(ServeOptions& options, const FlagValue& value);
+void set_quantization(ServeOptions& options, const FlagValue& value);
 void set_max_model_len(ServeOptions& options, const FlagValue& value);
 void set_chat_template(ServeOptions& options, const FlagValue& value);
 void set_media_limits(ServeOptions& options, const FlagValue& value);

@@ -79,6 +79,11 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
                             .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
   const std::unique_ptr<Family> family = open_family(config, folder);
   const Quantization quantization = read_quantization(config);
+  if (options.expects_fp8 && quantization != Quantization::kBlockFp8) {
+    throw LoadError(
+        "--quantization fp8 needs an FP8 checkpoint, since quantizing at load is not "
+        "built; serve the model's FP8 release, or leave the flag out");
+  }
   auto tokenizer = std::async(std::launch::async,
                               [&] { return std::make_unique<const Tokenizer>(text_folder); });
   clock.end("files");

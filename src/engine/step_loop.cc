@@ -55,7 +55,7 @@ class StepLoop : public Engine {
     }
     const RequestId id = request->id = next_id_++;
     if (!own.seed) own.seed = random_bits(parts_.seed, id);
-    inbox_.arrivals.push_back({std::move(request), std::move(sink)});
+    inbox_.arrivals.push_back({std::move(request), {std::move(sink), {.admitted = Clock::now()}}});
     lock.unlock();
     wake_.notify_one();
     return id;
@@ -80,9 +80,16 @@ class StepLoop : public Engine {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Client {
+    Sink sink;
+    RequestUpdate::Times times;
+  };
+
   struct Arrival {
     std::shared_ptr<const Request> request;
-    Sink sink;
+    Client client;
   };
 
   struct Inbox {
@@ -96,7 +103,6 @@ class StepLoop : public Engine {
       while (read_inbox()) step();
       end_all("the server is shutting down");
     } catch (const std::exception& error) {
-      log::error("The engine has stopped: {}", error.what());
       end_all(error.what());
     }
   }
@@ -117,13 +123,14 @@ class StepLoop : public Engine {
       std::unique_lock lock(mutex_);
       stats_ = stats;
       wake_.wait(lock, [&] {
-        return stopping_ || in_flight_ > 0 || !sinks_.empty() || !inbox_.arrivals.empty() ||
+        return stopping_ || in_flight_ > 0 || !clients_.empty() || !inbox_.arrivals.empty() ||
                !inbox_.cancellations.empty();
       });
       if (stopping_) return false;
       std::swap(inbox, inbox_);
     }
-    for (Arrival& arrival : inbox.arrivals) sinks_[arrival.request->id] = std::move(arrival.sink);
+    for (Arrival& arrival : inbox.arrivals)
+      clients_[arrival.request->id] = std::move(arrival.client);
     for (Arrival& arrival : inbox.arrivals) scheduler_->add(std::move(arrival.request));
     for (const RequestId id : inbox.cancellations) {
       if (scheduler_->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
@@ -135,13 +142,14 @@ class StepLoop : public Engine {
   void step() {
     if (in_flight_ < parts_.steps_in_flight) {
       if (std::shared_ptr<const StepPlan> plan = scheduler_->plan()) {
+        note_first_steps(*plan);
         parts_.runner->submit(std::move(plan));
         ++in_flight_;
         return;
       }
     }
     if (in_flight_ == 0) {
-      FOVEAL_CHECK(sinks_.empty());
+      FOVEAL_CHECK(clients_.empty());
       return;
     }
     --in_flight_;
@@ -150,16 +158,26 @@ class StepLoop : public Engine {
     }
   }
 
+  void note_first_steps(const StepPlan& plan) {
+    for (const SequenceStep& sequence : plan.sequences) {
+      Clock::time_point& first_step = clients_.at(sequence.request->id).times.first_step;
+      if (first_step == Clock::time_point()) first_step = Clock::now();
+    }
+  }
+
   void deliver(RequestUpdate update) {
     const RequestId id = update.id;
     const bool last = update.finish.has_value();
+    const Client& client = clients_.at(id);
+    update.times = client.times;
+    update.times.now = Clock::now();
     try {
-      sinks_.at(id)(std::move(update));
+      client.sink(std::move(update));
     } catch (const std::exception& error) {
       log::error("Request {} could not take its tokens: {}", id, error.what());
       if (!last) cancel(id);
     }
-    if (last) sinks_.erase(id);
+    if (last) clients_.erase(id);
   }
 
   void end_all(const std::string& reason) {
@@ -167,17 +185,17 @@ class StepLoop : public Engine {
       const std::lock_guard lock(mutex_);
       failure_ = reason;
       for (Arrival& arrival : inbox_.arrivals)
-        sinks_[arrival.request->id] = std::move(arrival.sink);
+        clients_[arrival.request->id] = std::move(arrival.client);
       inbox_ = {};
     }
-    while (!sinks_.empty()) {
-      deliver({.id = sinks_.begin()->first, .finish = FinishReason::kError, .error = reason});
+    while (!clients_.empty()) {
+      deliver({.id = clients_.begin()->first, .finish = FinishReason::kError, .error = reason});
     }
   }
 
   EngineParts parts_;
   std::unique_ptr<Scheduler> scheduler_ = Scheduler::create(parts_.scheduling);
-  std::unordered_map<RequestId, Sink> sinks_;
+  std::unordered_map<RequestId, Client> clients_;
   int in_flight_ = 0;
   int64_t reported_preemptions_ = 0;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -43,6 +44,12 @@ enum class FinishReason {
 
 /// What a request gained since its last update.
 struct RequestUpdate {
+  struct Times {
+    std::chrono::steady_clock::time_point admitted;
+    std::chrono::steady_clock::time_point first_step;  // Once there has been one.
+    std::chrono::steady_clock::time_point now;
+  };
+
   RequestId id = 0;
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
@@ -51,6 +58,7 @@ struct RequestUpdate {
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
+  Times times;                         // Set by the engine.
 };
 
 }  // namespace foveal

@@ -359,6 +359,7 @@ SchedulerStats BudgetScheduler::stats() const {
   stats.running = static_cast<int>(running_.size());
   stats.waiting = waiting_.size();
   stats.held_pages = cache_.pool().held();
+  stats.held_share = static_cast<double>(stats.held_pages) / (config_.pages - 1);
   stats.held_encoder_rows = media_.cache().pinned_rows();
   return stats;
 }

@@ -31,6 +31,7 @@ struct SchedulerStats {
   int waiting = 0;
   int held_pages = 0;         // By requests and steps in flight; not those that are only cached.
   int held_encoder_rows = 0;  // Likewise.
+  double held_share = 0;      // Of all pages.
   int64_t preemptions = 0;
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;

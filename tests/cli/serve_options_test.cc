@@ -238,7 +238,8 @@ TEST(Flags, WhatIsNotBuiltIsRefusedUnlessGivenItsDefault) {
             "");
   EXPECT_THAT(error_of({"--tensor-parallel", "4"}),
               HasSubstr("--tensor-parallel-size \"4\" is not built"));
-  EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("--quantization \"awq\" is not built"));
+  EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("fp8"));
+  EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("\"awq\""));
   EXPECT_THAT(error_of({}, {"VLLM_USE_MODELSCOPE=1"}),
               HasSubstr("VLLM_USE_MODELSCOPE is not built"));
 }

@@ -69,3 +69,9 @@ def test_dummy_fp8_weights_are_as_large_as_stored_ones(checkpoint, serve):
             assert len(set(ask(server, text_conversations()[0]).logprobs.values())) > 1
             sizes.add(re.search(r"Loading (\S+ \S+) of", server.log())[1])
     assert len(sizes) == 1
+
+
+def test_the_quantization_flag_must_match_the_checkpoint(checkpoint, serve, refusal):
+    with serve(checkpoint("qwen3_5_moe_fp8"), "--quantization", "fp8") as server:
+        assert server.http.get("/health").status_code == 200
+    assert "needs an FP8 checkpoint" in refusal(checkpoint("qwen3_5_moe"), "-q", "fp8")

@@ -21,8 +21,7 @@ constexpr const char* kRequestIdHeader = "X-Request-Id";
 constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
 
 /// Routes of vLLM's that foveal lacks, each with all that lies under it.
-constexpr std::string_view kUnsupportedPaths[] = {"/metrics",
-                                                  "/load",
+constexpr std::string_view kUnsupportedPaths[] = {"/load",
                                                   "/invocations",
                                                   "/tokenizer_info",
                                                   "/server_info",
@@ -118,6 +117,7 @@ class Api {
         {.method = "POST", .path = "/detokenize", .work = &Api::detokenize},
         {.method = "GET", .path = "/v1/models", .answer = &Api::models},
         {.method = "GET", .path = "/health", .answer = &Api::health},
+        {.method = "GET", .path = "/metrics", .answer = &Api::metrics},
         {.method = "GET", .path = "/ping", .answer = &Api::health},
         {.method = "POST", .path = "/ping", .answer = &Api::health},
         {.method = "GET", .path = "/version", .answer = &Api::version}};
@@ -241,6 +241,11 @@ class Api {
   }
 
   void health(const Call& call) const { call.exchange.send_empty(engine_->failure() ? 503 : 200); }
+
+  void metrics(const Call& call) const {
+    call.exchange.send(200, "text/plain; version=0.0.4; charset=utf-8",
+                       chat_.metrics(options_.served_model_names.front()));
+  }
 
   void version(const Call& call) const {
     call.exchange.send_json(200, R"({"version":")" FOVEAL_VERSION R"("})");

@@ -92,7 +92,12 @@ void Exchange::send_empty(int status) const {
 }
 
 void Exchange::send_json(int status, std::string body, http::Headers headers) const {
-  headers.emplace_back("Content-Type", "application/json");
+  send(status, "application/json", std::move(body), std::move(headers));
+}
+
+void Exchange::send(int status, const char* content_type, std::string body,
+                    http::Headers headers) const {
+  headers.emplace_back("Content-Type", content_type);
   responder_->send(
       {.status = status, .headers = with(std::move(headers)), .body = std::move(body)});
 }

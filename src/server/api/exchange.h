@@ -17,6 +17,8 @@ class Exchange {
   Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers);
 
   void send_empty(int status) const;
+  void send(int status, const char* content_type, std::string body,
+            http::Headers headers = {}) const;
   void send_json(int status, std::string body, http::Headers headers = {}) const;
   void send_error(const ApiError& error, http::Headers headers = {}) const;
 
