@@ -15,18 +15,26 @@ from tools.pictures import picture
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_THE_CARD = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "1G"]
+# Settings that broke these families in vLLM. No model may mind them.
+BACK_END_NAMES = {
+    "tuned": (["--attention-backend", "FLASH_ATTN"], {"VLLM_ATTENTION_BACKEND": "FLASHINFER"}),
+    "general": (
+        ["--general-kernels", "--disable-hybrid-kv-cache-manager"],
+        {"VLLM_ATTENTION_BACKEND": "FLASH_ATTN"},
+    ),
+}
 
 
 @pytest.fixture
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
 
-    def run(name, folder, dtype, *flags):
+    def run(name, folder, dtype, *flags, env=None):
         sees = "vision_config" in recipes()[name].config
         text = random_words(random.Random(4), 300)
         large = [("user", [picture(1024, 768, seed=12), text] if sees else text)]
         own, others = [*conversations_for(sees), large], crowd(sees, 12)
-        with serve(folder, *ON_THE_CARD, "--dtype", dtype, *flags) as server:
+        with serve(folder, *ON_THE_CARD, "--dtype", dtype, *flags, env=env) as server:
             answers = [ask(server, each, prompt_logprobs=2) for each in own]
             with ThreadPoolExecutor(len(own + others)) as pool:
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
@@ -46,9 +54,10 @@ def wide_model(request, tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("kernels", ["tuned", "general"])
+@pytest.mark.parametrize("kernels", BACK_END_NAMES)
 def test_published_widths(wide_model, kernels, check):
-    check(*wide_model, "bfloat16", *(["--general-kernels"] if kernels == "general" else []))
+    flags, env = BACK_END_NAMES[kernels]
+    check(*wide_model, "bfloat16", *flags, env=env)
 
 
 @pytest.mark.parametrize("name", recipes(Size.TINY))

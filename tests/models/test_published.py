@@ -8,23 +8,9 @@ import struct
 
 import pytest
 
+from tests.support.published import CHECKPOINTS
 from tools.server import StartError
 
-CHECKPOINTS = [
-    "Llama-3.1-8B-Instruct",
-    "Qwen3-0.6B",
-    "Qwen3-8B",
-    "Qwen3-30B-A3B",
-    "Qwen3-VL-2B-Instruct",
-    "Qwen3-VL-8B-Instruct",
-    "Qwen3-VL-30B-A3B-Instruct",
-    "Qwen3-VL-30B-A3B-Instruct-FP8",
-    "Qwen3.5-0.8B",
-    "Qwen3.5-27B",
-    "Qwen3.5-35B-A3B",
-    "Qwen3.5-122B-A10B",
-    "Qwen3.5-122B-A10B-FP8",
-]
 ELEMENT_BYTES = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
 
 
