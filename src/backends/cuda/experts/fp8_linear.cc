@@ -9,6 +9,17 @@ namespace {
 
 constexpr int kMaxStreamedRows = 64;
 
+/// The pipelined kernel has one block for 128 rows of the weight, so it needs a tall one. Then it
+/// is the fastest between these counts of tokens.
+constexpr int kMinPipelinedWeightRows = 16384;
+constexpr int kMinPipelinedRows = 17;
+constexpr int kMaxPipelinedRows = kPipelinedTileRows;
+
+bool is_best_pipelined(const GroupedProduct& product) {
+  return product.in.rows >= kMinPipelinedRows && product.in.rows <= kMaxPipelinedRows &&
+         product.weight_rows() >= kMinPipelinedWeightRows && suits_pipelined_product(product);
+}
+
 class Fp8Linear final : public Linear {
  public:
   Fp8Linear(Context& context, WeightLoader& loader, LargeProduct& large, const Spec& spec)
@@ -21,6 +32,7 @@ class Fp8Linear final : public Linear {
     if (bias.data) bias = bias.joined_rows(bias.rows);
     large.expect(layer_);
     prepare_streamed_product(context);
+    prepare_pipelined_product(context);
     prepare_dequantize(context);
   }
 
@@ -29,13 +41,14 @@ class Fp8Linear final : public Linear {
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
     FOVEAL_CHECK(in.cols == codes_.view.cols && out.cols == layer_.outputs());
     FOVEAL_CHECK(in.dtype == context_.dtype());
-    if (in.rows <= kMaxStreamedRows && suits_grouped_product(in)) {
-      run_streamed_product(
-          context_, {.weights = codes_.view, .epilogue = layer_.epilogue(), .in = in, .out = out});
-    } else {
-      dequantize(context_, codes_.view, layer_.weight.matrix);
-      large_.run(layer_, in, out);
+    if (suits_grouped_product(in)) {
+      const GroupedProduct product{
+          .weights = codes_.view, .epilogue = layer_.epilogue(), .in = in, .out = out};
+      if (is_best_pipelined(product)) return run_pipelined_product(context_, product);
+      if (in.rows <= kMaxStreamedRows) return run_streamed_product(context_, product);
     }
+    dequantize(context_, codes_.view, layer_.weight.matrix);
+    large_.run(layer_, in, out);
   }
 
  private:

@@ -210,7 +210,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   using S = Stage<kFp8>;
   extern __shared__ __align__(128) char ring[];
   __shared__ int rows[kPipelinedTileRows];
-  const RowTile tile = claim_tile(p.grouping);
+  const RowTile tile = claim_tile(p, kPipelinedTileRows);
   wait_for_inputs();
   if (tile.count == 0) return;
   rows[threadIdx.x] = row_at(p.grouping, tile, threadIdx.x);
@@ -257,9 +257,15 @@ void prepare_pipelined_product(Context& context) {
   }
 }
 
+bool suits_pipelined_product(const GroupedProduct& p) {
+  return !p.epilogue.bias.data &&
+         (p.epilogue.gated || p.epilogue.activation == Activation::kNone) &&
+         p.out.dtype == p.in.dtype && holds_packs(p.out);
+}
+
 void run_pipelined_product(const Context& context, const GroupedProduct& p) {
   context.launch(pipelined_kernel(p.in.dtype, p.weights.scales != nullptr),
-                 {.grid = dim3(p.weight_rows() / kLines, p.grouping.tile_count),
+                 {.grid = dim3(p.weight_rows() / kLines, p.tile_count(kPipelinedTileRows)),
                   .block = kThreads,
                   .shared_bytes = kRingBytes},
                  p);

@@ -31,10 +31,12 @@ __device__ __forceinline__ uint32_t widen_codes(uint32_t codes) {
 
 /// Lets the next kernel start as soon as the lists are complete, and reads this block's tile.
 /// The lists are read past the L1 cache, which is only sure to be current after `wait_for_inputs`.
-__device__ inline RowTile claim_tile(const Grouping& grouping) {
-  if (grouping.fresh) wait_for_inputs();
+__device__ inline RowTile claim_tile(const GroupedProduct& p, int tile_rows) {
+  if (p.grouping.fresh) wait_for_inputs();
   let_next_start();
-  const int4 tile = __ldcg(reinterpret_cast<const int4*>(grouping.tiles + blockIdx.y));
+  const int first = blockIdx.y * tile_rows;
+  if (!p.grouping.tiles) return {0, first, min(tile_rows, p.out.rows - first)};
+  const int4 tile = __ldcg(reinterpret_cast<const int4*>(p.grouping.tiles + blockIdx.y));
   return {tile.x, tile.y, tile.z};
 }
 

@@ -5,7 +5,7 @@
 #include "backends/cuda/weight_loader.h"
 
 // Grouped products, in which each row is multiplied by the weight of its group. The bits of a
-// row's result depend on the kernel and the weight, but not on the other rows.
+// row's result do not depend on the values of the other rows, nor on its place among them.
 
 namespace foveal::cuda {
 
@@ -36,6 +36,9 @@ struct GroupedProduct {
   Matrix out;
 
   FOVEAL_HOST_DEVICE int weight_rows() const { return epilogue.gated ? 2 * out.cols : out.cols; }
+  int tile_count(int tile_rows) const {
+    return grouping.tiles ? grouping.tile_count : ceil_div(out.rows, tile_rows);
+  }
 };
 
 /// Whether `in` has the alignment and width that the input of a product needs.
@@ -49,9 +52,10 @@ inline constexpr int kPipelinedTileRows = 128;
 void prepare_streamed_product(Context& context);
 void run_streamed_product(const Context& context, const GroupedProduct& product);
 
-/// For many. It needs the lists, takes no bias, and an activation only with a gate. `out` holds
-/// packs of the activation type.
+/// For many. It takes no bias, an activation only with a gate, and only an `out` that is aligned
+/// and has the type of `in`.
 void prepare_pipelined_product(Context& context);
+bool suits_pipelined_product(const GroupedProduct& product);
 void run_pipelined_product(const Context& context, const GroupedProduct& product);
 
 }  // namespace foveal::cuda

@@ -177,9 +177,10 @@ __global__ void __launch_bounds__(kSortingThreads)
     sorting_kernel(const __grid_constant__ Routing p) {
   __shared__ int counters[kSortingThreads];
   __shared__ int few_groups[kFewTokens * (kMaxActiveExperts + 1)];
-  let_next_start();
   counters[threadIdx.x] = 0;
   wait_for_inputs();
+  // Any sooner, and the product's blocks would crowd onto the first multiprocessors to fall free.
+  let_next_start();
   const bool few = p.logits.rows <= kFewTokens;
   if (few) choose(p, threadIdx.x / kWarpSize, few_groups);
   __syncthreads();

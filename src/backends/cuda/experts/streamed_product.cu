@@ -6,6 +6,8 @@
 // second their ups; without a gate they are consecutive. A lane reads 16 consecutive bytes of a
 // line and the same inputs of a token, which only reorders the terms of the sum.
 
+#include <algorithm>
+
 #include "backends/cuda/experts/product.cuh"
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
@@ -13,9 +15,15 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kMaxWarps = 8;
 constexpr int kStepTokens = kStreamedTileRows;
-constexpr int kWideSteps = 4;  // Steps of tokens in the tile of a product without lists.
+constexpr int kMaxSteps = 4;
+
+/// The warps whose registers fill a multiprocessor.
+constexpr int resident_warps(int steps) { return steps == 1 ? 24 : 32 / steps; }
+
+/// Floats from one token's sums to the next, in a warp's share. The padding spreads them over
+/// banks.
+constexpr FOVEAL_HOST_DEVICE int share_stride(int lines) { return lines + 4; }
 
 /// A warp's chunk is 4 KiB of either kind of weight.
 constexpr FOVEAL_HOST_DEVICE int lines_of(bool fp8) { return fp8 ? 32 : 16; }
@@ -39,18 +47,13 @@ template <class T, bool kFp8, int kSteps>
 class StreamedShare {
  public:
   static constexpr int kLines = lines_of(kFp8);
-  using Sums = float[kSteps * kStepTokens][kLines + 4];
+  using Sums = float[kSteps * kStepTokens][share_stride(kLines)];
 
   __device__ StreamedShare(const GroupedProduct& p, const RowTile& tile) {
-    const int64_t top = int64_t{tile.group} * p.weight_rows();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int64_t row = top + row_of_line<kLines>(p, half * kLines / 2 + quad());
-      lines_[half] = static_cast<const char*>(p.weights.values) +
-                     row * p.weights.cols * kWeightBytes + lane_of_quad() * 16;
-      if constexpr (kFp8) scales_[half] = scales_of(p.weights, row);
-    }
-    eight_lines_bytes_ = 8 * p.weights.cols * kWeightBytes;
+    const int64_t row = int64_t{tile.group} * p.weight_rows() + row_of_line<kLines>(p, quad());
+    lines_ = static_cast<const char*>(p.weights.values) + row * p.weights.cols * kWeightBytes +
+             lane_of_quad() * 16;
+    if constexpr (kFp8) scales_ = scales_of(p.weights, row);
   }
 
   __device__ void find_tokens(const GroupedProduct& p, const RowTile& tile) {
@@ -61,11 +64,12 @@ class StreamedShare {
     }
   }
 
-  __device__ void read_weights(int chunk) {
+  __device__ void read_weights(const GroupedProduct& p, int chunk) {
+    const int first_row = row_of_line<kLines>(p, 0);
 #pragma unroll
     for (int eight = 0; eight < kEights; ++eight) {
-      const char* from = lines_[eight / kBands] + eight % kBands * eight_lines_bytes_ +
-                         chunk * kScaleBlock * kWeightBytes;
+      const int64_t rows_down = row_of_line<kLines>(p, 8 * eight) - first_row;
+      const char* from = lines_ + (rows_down * p.weights.cols + chunk * kScaleBlock) * kWeightBytes;
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         read_once(weights_[eight][piece], from + piece * 64);
@@ -73,7 +77,11 @@ class StreamedShare {
     }
     if constexpr (kFp8) {
 #pragma unroll
-      for (int band = 0; band < kBands; ++band) scale_[band] = __ldg(scales_[band] + chunk);
+      for (int band = 0; band < kBands; ++band) {
+        const int blocks_down =
+            row_of_line<kLines>(p, 16 * band) / kScaleBlock - first_row / kScaleBlock;
+        scale_[band] = __ldg(scales_ + blocks_down * (p.weights.cols / kScaleBlock) + chunk);
+      }
     }
   }
 
@@ -144,9 +152,8 @@ class StreamedShare {
     }
   }
 
-  const char* lines_[2];
-  const float* scales_[2];
-  int eight_lines_bytes_;
+  const char* lines_;
+  const float* scales_;
   const Pack<T, kPackWidth>* tokens_[kSteps];
   uint32_t weights_[kEights][kPieces][4];
   float scale_[kBands];
@@ -167,10 +174,8 @@ __device__ void write_tile(const GroupedProduct& p, const RowTile& tile, const i
     if (line >= outputs) continue;
     const auto total = [&](int of_line) {
       float sum = 0;
-#pragma unroll
-      for (unsigned warp = 0; warp < kMaxWarps; ++warp) {
-        if (warp < blockDim.y) sum += shares[warp][place][of_line];
-      }
+#pragma unroll 4
+      for (unsigned warp = 0; warp < blockDim.y; ++warp) sum += shares[warp][place][of_line];
       return bias ? sum + static_cast<float>(bias[row_of_line<kLines>(p, of_line)]) : sum;
     };
     float value = activated(p.epilogue.activation, total(line));
@@ -179,27 +184,20 @@ __device__ void write_tile(const GroupedProduct& p, const RowTile& tile, const i
   }
 }
 
-template <int kTileRows>
-__device__ RowTile claim_unlisted_tile(int rows) {
-  let_next_start();
-  const int first = blockIdx.y * kTileRows;
-  return {0, first, min(kTileRows, rows - first)};
-}
-
 template <class T, bool kFp8, int kSteps>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize, kSteps == 1 ? 3 : 1)
+__global__ void __launch_bounds__(resident_warps(kSteps) * kWarpSize, 1)
     streamed_product_kernel(const __grid_constant__ GroupedProduct p) {
   using Share = StreamedShare<T, kFp8, kSteps>;
   constexpr int kTileRows = kSteps * kStepTokens;
-  __shared__ typename Share::Sums shares[kMaxWarps];
+  extern __shared__ float all_shares[];
   __shared__ int rows[kTileRows];
-  const RowTile tile =
-      p.grouping.tiles ? claim_tile(p.grouping) : claim_unlisted_tile<kTileRows>(p.out.rows);
+  auto* shares = reinterpret_cast<typename Share::Sums*>(all_shares);
+  const RowTile tile = claim_tile(p, kTileRows);
   if (tile.count == 0) return wait_for_inputs();
 
   Share share(p, tile);
   int chunk = threadIdx.y;
-  share.read_weights(chunk);
+  share.read_weights(p, chunk);
   const int row = row_at(p.grouping, tile, threadIdx.x);
   share.find_tokens(p, tile);
   if (threadIdx.y == 0 && threadIdx.x < kTileRows) rows[threadIdx.x] = row;
@@ -209,29 +207,42 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, kSteps == 1 ? 3 : 1)
     share.multiply(chunk);
     chunk += blockDim.y;
     if (chunk * kScaleBlock >= p.weights.cols) break;
-    share.read_weights(chunk);
+    share.read_weights(p, chunk);
   }
   share.hand_over(shares[threadIdx.y]);
   __syncthreads();
   write_tile<T, Share::kLines>(p, tile, rows, shares);
 }
 
-enum class StreamedKind { kPlain, kFp8, kWideFp8 };
-
+/// Only FP8 has kernels of more than one step.
 template <class T>
-auto streamed_kernel(StreamedKind kind) {
-  if (kind == StreamedKind::kPlain) return streamed_product_kernel<T, false, 1>;
-  if (kind == StreamedKind::kFp8) return streamed_product_kernel<T, true, 1>;
-  return streamed_product_kernel<T, true, kWideSteps>;
+auto streamed_kernel(bool fp8, int steps) {
+  if (!fp8) return streamed_product_kernel<T, false, 1>;
+  if (steps == 1) return streamed_product_kernel<T, true, 1>;
+  if (steps == 2) return streamed_product_kernel<T, true, 2>;
+  return streamed_product_kernel<T, true, kMaxSteps>;
 }
 
-auto streamed_kernel(DType dtype, StreamedKind kind) {
-  return dtype == DType::kFloat16 ? streamed_kernel<half>(kind)
-                                  : streamed_kernel<nv_bfloat16>(kind);
+auto streamed_kernel(DType dtype, bool fp8, int steps) {
+  return dtype == DType::kFloat16 ? streamed_kernel<half>(fp8, steps)
+                                  : streamed_kernel<nv_bfloat16>(fp8, steps);
 }
 
-/// The fewest warps that take the chunks in as few rounds as `most` would.
-int even_warps(int chunks, int most) { return ceil_div(chunks, ceil_div(chunks, most)); }
+int steps_of(const GroupedProduct& p) {
+  if (!p.weights.scales || p.grouping.tiles || p.out.rows <= kStepTokens) return 1;
+  return p.out.rows <= 2 * kStepTokens ? 2 : kMaxSteps;
+}
+
+/// A product with few blocks needs more warps in each to keep the memory busy. With lists the
+/// number is fixed, and so is the order of a token's sums.
+int warps_of(const Context& context, const GroupedProduct& p, int steps, int blocks) {
+  const int usual = steps == 1 ? 8 : 4;
+  const int stacked = ceil_div(blocks, context.properties().multiProcessorCount);
+  const int most = p.grouping.tiles ? usual : std::max(usual, resident_warps(steps) / stacked);
+  const int chunks = p.weights.cols / kScaleBlock;
+  const int rounds = ceil_div(chunks, most);
+  return ceil_div(chunks, rounds);
+}
 
 }  // namespace
 
@@ -240,22 +251,21 @@ bool suits_grouped_product(const Matrix& in) {
 }
 
 void prepare_streamed_product(Context& context) {
-  for (const auto kind : {StreamedKind::kPlain, StreamedKind::kFp8, StreamedKind::kWideFp8}) {
-    context.prepare(streamed_kernel(context.dtype(), kind));
+  context.prepare(streamed_kernel(context.dtype(), false, 1));
+  for (int steps = 1; steps <= kMaxSteps; steps *= 2) {
+    context.prepare(streamed_kernel(context.dtype(), true, steps));
   }
 }
 
 void run_streamed_product(const Context& context, const GroupedProduct& p) {
   const bool fp8 = p.weights.scales != nullptr;
-  const bool listed = p.grouping.tiles != nullptr;
-  const bool wide = fp8 && !listed && p.out.rows > kStepTokens;
-  const auto kind = wide ? StreamedKind::kWideFp8 : fp8 ? StreamedKind::kFp8 : StreamedKind::kPlain;
-  const int tile_rows = wide ? kWideSteps * kStepTokens : kStepTokens;
-  const int tiles = listed ? p.grouping.tile_count : ceil_div(p.out.rows, tile_rows);
-  const int warps = even_warps(p.weights.cols / kScaleBlock, kMaxWarps);
+  const int steps = steps_of(p);
+  const dim3 grid(p.weight_rows() / lines_of(fp8), p.tile_count(steps * kStepTokens));
+  const int warps = warps_of(context, p, steps, grid.x * grid.y);
+  const size_t share_bytes = sizeof(float) * steps * kStepTokens * share_stride(lines_of(fp8));
   context.launch(
-      streamed_kernel(p.in.dtype, kind),
-      {.grid = dim3(p.weight_rows() / lines_of(fp8), tiles), .block = dim3(kWarpSize, warps)}, p);
+      streamed_kernel(p.in.dtype, fp8, steps),
+      {.grid = grid, .block = dim3(kWarpSize, warps), .shared_bytes = warps * share_bytes}, p);
 }
 
 }  // namespace foveal::cuda
