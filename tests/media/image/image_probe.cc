@@ -1,7 +1,7 @@
 // Decodes and resizes images for the Python tests.
 //
 // Each request on standard input is one line, then the file:
-//   <bytes> <max pixels> <red> <green> <blue> <width> <height> <bilinear|bicubic>
+//   <bytes> <max pixels> <red> <green> <blue> <width> <height> <bilinear|bicubic|lanczos>
 // A width of 0 keeps the size. Each answer is "error <message>", or "ok <width> <height>" and the
 // pixels. With the argument "baseline", it runs the kernels that a CPU without AVX2 would.
 
@@ -18,6 +18,11 @@
 
 namespace foveal {
 namespace {
+
+Resampling resampling_named(const std::string& name) {
+  if (name == "lanczos") return Resampling::kLanczos;
+  return name == "bicubic" ? Resampling::kBicubic : Resampling::kBilinear;
+}
 
 void answer(const char* line) {
   size_t size = 0;
@@ -46,8 +51,7 @@ void answer(const char* line) {
   }
   FOVEAL_CHECK(read_image_size(bytes, options) == image.size);
   if (target.width != 0) {
-    image = resize(std::move(image), target,
-                   resampling == "bicubic" ? Resampling::kBicubic : Resampling::kBilinear);
+    image = resize(std::move(image), target, resampling_named(resampling));
   }
   fmt::print("ok {} {}\n", image.size.width, image.size.height);
   std::fwrite(image.pixels.data(), 1, image.pixels.size(), stdout);

@@ -13,7 +13,7 @@ from tests.media.image.files import picture, save
 pytestmark = pytest.mark.parametrize("decode", ["best", "baseline"], indirect=True)
 
 
-@pytest.fixture(params=["bicubic", "bilinear"])
+@pytest.fixture(params=["bicubic", "bilinear", "lanczos"])
 def check(request, decode):
     def assert_resized_like_pillow(before, after):
         image = picture(size=before)
