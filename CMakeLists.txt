@@ -17,8 +17,9 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${FOVEAL_WERROR})
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fvisibility=hidden>")
+# In a unity build GCC takes every source for a header, and so warns of its private types.
+set(warnings -Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings};-fvisibility=hidden>")
 add_link_options(-fuse-ld=mold "-B${FOVEAL_ENV}/bin")
 
 include(cmake/libraries.cmake)

@@ -1,6 +1,6 @@
 # Every target installs what it needs under .env/ and builds under build/. No root is needed.
 
-MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL ?= HuggingFaceTB/SmolVLM-256M-Instruct
 ARGS ?=
 PYTHON ?= python3
 BUILD ?= build
@@ -80,7 +80,8 @@ clean:
 
 configure: .env/build/.installed $(TOOLKIT)
 	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
-	  -DCMAKE_UNITY_BUILD=$(UNITY) -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' $(CMAKE_FLAGS)
+	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
+	  -DCMAKE_UNITY_BUILD=$(UNITY) $(CMAKE_FLAGS)
 
 test-programs: configure
 	$(CMAKE) --build $(BUILD) --target foveal tests

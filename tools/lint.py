@@ -24,6 +24,7 @@ COMPILER_FLAGS = [
     f"--gcc-toolchain={BUILD_ENV}",
     f"--sysroot={BUILD_ENV / TRIPLET / 'sysroot'}",
     f"--target={TRIPLET}",
+    "-Wno-unknown-warning-option",
 ]
 
 Command = list[str]

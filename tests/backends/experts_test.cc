@@ -209,6 +209,19 @@ TEST_P(Ops, ExpertsTakeLongPrompts) {
   check_both(tested(), reference(), {.experts = 3, .row_counts = {1100}});
 }
 
+TEST_P(Ops, ExpertsTakeThousandsOfRowsOrHundredsOfExperts) {
+  for (const Mixture& mixture :
+       {Mixture{.channels = 16, .width = 8, .shared = true, .in_place = true, .row_counts = {8200}},
+        Mixture{.experts = 512,
+                .active = 10,
+                .channels = 64,
+                .width = 8,
+                .shared = true,
+                .row_counts = {1, 9, 300}}}) {
+    Trial(tested(), reference(), mixture, spec_of(mixture)).check_row_counts();
+  }
+}
+
 TEST_P(Ops, ExpertsComeInAnyNumber) {
   for (const auto& [experts, active] : {std::pair(3, 1), {3, 2}, {8, 8}}) {
     check_both(tested(), reference(), {.experts = experts, .active = active});

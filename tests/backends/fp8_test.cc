@@ -173,6 +173,14 @@ TEST(CpuFp8Linear, ANanCodeGivesNan) {
   }
 }
 
+TEST_P(Ops, Fp8LinearTakesTallWeights) {
+  for (const bool gated : {false, true}) {
+    check_fp8(tested(), reference(),
+              {.weight = fp8_weight(1, 16384, 256), .gated = gated, .checked_every = 31},
+              kFp8RowCounts);
+  }
+}
+
 TEST_P(Ops, Fp8LinearTakesTheWidthsOfRealModels) {
   check_fp8(tested(), reference(), {.weight = fp8_weight(1, 5120, 2048), .checked_every = 13});
   check_fp8(tested(), reference(),
