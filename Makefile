@@ -50,7 +50,7 @@ all: configure
 serve: all
 	exec $(BUILD)/bin/foveal serve '$(MODEL)' $(ARGS)
 
-test: $(TEST_PROGRAMS)
+test: $(TEST_PROGRAMS) .env/clips/.installed
 	.env/build/bin/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(PYTEST) $(ARGS)
 
@@ -76,7 +76,7 @@ lock: .env/bootstrap/.installed
 clean:
 	rm -rf $(BUILD)
 
-configure: .env/build/.installed $(TOOLKIT)
+configure: .env/build/.installed .env/video/.installed $(TOOLKIT)
 	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
 	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' $(CMAKE_FLAGS)
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+/// What passes between the server and `foveal-video`, which is started once for each request.
+///
+/// Descriptor 0 holds a Request and then `frames` int32 frame numbers, none less than the one
+/// before. Descriptor 3 holds the clip. The program writes a Header to descriptor 1, then each
+/// frame as [height][width][3] bytes. If it gives up, descriptor 2 says why.
+namespace foveal::video_protocol {
+
+constexpr int kClipDescriptor = 3;
+
+struct Request {
+  int64_t max_pixels = 0;
+  int64_t frames = 0;  // 0 asks only for the header.
+};
+
+struct Header {
+  int32_t width = 0;
+  int32_t height = 0;
+  int64_t frames = 0;
+  double fps = 0;
+};
+
+/// Over 38 hours at 30 frames a second.
+constexpr int kMostFrames = 1 << 22;
+
+}  // namespace foveal::video_protocol

@@ -1,0 +1,116 @@
+#include "media/video_decoder/player.h"
+
+extern "C" {
+#include <libavutil/cpu.h>
+}
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace foveal {
+namespace {
+
+constexpr int kMostDecodingThreads = 8;  // Each holds a picture.
+
+/// Only these are exposed to strangers' files. The last four are what browsers, OpenCV, cameras
+/// and editors also write.
+constexpr std::pair<AVCodecID, const char*> kDecoders[] = {
+    {AV_CODEC_ID_H264, "h264"},    {AV_CODEC_ID_HEVC, "hevc"},    {AV_CODEC_ID_VP9, "vp9"},
+    {AV_CODEC_ID_AV1, "libdav1d"}, {AV_CODEC_ID_VP8, "vp8"},      {AV_CODEC_ID_MPEG4, "mpeg4"},
+    {AV_CODEC_ID_MJPEG, "mjpeg"},  {AV_CODEC_ID_PRORES, "prores"}};
+
+const AVCodec* find_decoder(AVCodecID id) {
+  for (const auto& [known, name] : kDecoders) {
+    const AVCodec* decoder = known == id ? avcodec_find_decoder_by_name(name) : nullptr;
+    if (decoder) return decoder;
+  }
+  throw std::runtime_error(std::string("its codec is ") + avcodec_get_name(id) +
+                           "; encode it as H.264, HEVC, VP9 or AV1");
+}
+
+void require_within(int64_t max_pixels, int width, int height) {
+  if (int64_t{width} * height <= max_pixels) return;
+  throw std::runtime_error("its frames are " + std::to_string(width) + "x" +
+                           std::to_string(height) + ", over the limit of " +
+                           std::to_string(max_pixels) +
+                           " pixels; shrink it, or raise VLLM_MAX_IMAGE_PIXELS");
+}
+
+Libav<AVCodecContext> open_codec(const AVStream& track, int64_t max_pixels, int threads) {
+  const AVCodecParameters& parameters = *track.codecpar;
+  const AVCodec* decoder = find_decoder(parameters.codec_id);
+  require_within(max_pixels, parameters.width, parameters.height);
+  Libav<AVCodecContext> codec = own(avcodec_alloc_context3(decoder));
+  if (avcodec_parameters_to_context(codec.get(), &parameters) < 0) throw std::bad_alloc();
+  codec->pkt_timebase = track.time_base;
+  codec->thread_count = threads;
+  // A stream may outgrow its header. libav counts the padding of its buffers too, hence the margin.
+  codec->max_pixels = std::min<int64_t>(max_pixels, INT_MAX / 2) * 2;
+  // Otherwise it guesses how deeply pictures are reordered, and drops one when it guesses low.
+  if (parameters.codec_id == AV_CODEC_ID_H264) codec->strict_std_compliance = FF_COMPLIANCE_STRICT;
+  if (avcodec_open2(codec.get(), decoder, nullptr) < 0) {
+    throw std::runtime_error("the header of its video track is damaged");
+  }
+  return codec;
+}
+
+}  // namespace
+
+Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wanted,
+               int64_t max_pixels)
+    : timeline_(&timeline),
+      wanted_(timeline.packets().size()),
+      demuxer_(descriptor),
+      codec_(open_codec(demuxer_.track(), max_pixels,
+                        wanted.empty() ? 1 : std::min(av_cpu_count(), kMostDecodingThreads))) {
+  wanted_[timeline.packet_at(0)] = true;
+  for (const int packet : wanted) wanted_[packet] = true;
+  picture_ = decode_next();
+  if (!picture_) throw std::runtime_error("none of its frames can be decoded");
+  require_within(max_pixels, picture_->width, picture_->height);
+}
+
+void Player::advance_to(int packet) {
+  const auto [time, start] = timeline_->packets()[packet];
+  if (start > next_packet_) skip_to(start);
+  while (picture_->pts < time) {
+    if (!upcoming_) upcoming_ = decode_next();
+    if (!upcoming_) return;
+    if (av_sat_sub64(upcoming_->pts, time) >= av_sat_sub64(time, picture_->pts)) return;
+    picture_ = std::move(upcoming_);
+  }
+}
+
+// The file is in memory, so reading past packets costs little, and unlike seeking it needs no
+// index and lands where it should.
+void Player::skip_to(int packet) {
+  avcodec_flush_buffers(codec_.get());
+  for (; next_packet_ < packet; ++next_packet_) demuxer_.next();
+}
+
+void Player::send_packet() {
+  AVPacket* packet = next_packet_ < std::ssize(wanted_) ? demuxer_.next() : nullptr;
+  if (packet) {
+    packet->pts = timeline_->packets()[next_packet_].time;
+    // Only H.264's mark is safe: in HEVC, a higher layer may refer to a picture so marked.
+    const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_];
+    codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
+    ++next_packet_;
+  }
+  avcodec_send_packet(codec_.get(), packet);  // A damaged packet costs only its own picture.
+}
+
+Libav<AVFrame> Player::decode_next() {
+  Libav<AVFrame> frame = own(av_frame_alloc());
+  for (;;) {
+    const int result = avcodec_receive_frame(codec_.get(), frame.get());
+    if (result == 0) return frame;
+    if (result == AVERROR_EOF) return nullptr;
+    if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
+    if (result == AVERROR(EAGAIN)) send_packet();
+  }
+}
+
+}  // namespace foveal

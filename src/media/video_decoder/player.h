@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "media/video_decoder/demuxer.h"
+#include "media/video_decoder/timeline.h"
+
+namespace foveal {
+
+/// Goes forward through a clip, decoding only what the wanted pictures need.
+class Player {
+ public:
+  /// `wanted` lists every packet that `advance_to` will be given. `timeline` must outlive the
+  /// player. Throws std::runtime_error if the codec is unknown or no picture decodes.
+  Player(int descriptor, const Timeline& timeline, std::span<const int> wanted, int64_t max_pixels);
+
+  /// At first, the clip's first picture.
+  const AVFrame& picture() const { return *picture_; }
+
+  /// Moves to the picture of `packet`; if that does not decode, to the nearest one that has.
+  void advance_to(int packet);
+
+ private:
+  void skip_to(int packet);
+  void send_packet();
+
+  /// Null at the end of the clip.
+  Libav<AVFrame> decode_next();
+
+  const Timeline* timeline_;
+  std::vector<bool> wanted_;  // By packet.
+  Demuxer demuxer_;
+  Libav<AVCodecContext> codec_;
+  int next_packet_ = 0;
+  Libav<AVFrame> picture_;
+  Libav<AVFrame> upcoming_;  // Decoded, but not yet due.
+};
+
+}  // namespace foveal

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace foveal {
+
+/// When each of a clip's pictures is shown, from one pass over its packets. Headers may be silent
+/// about length and rate, as a browser's recording is, or wrong, as a cut-off download's is.
+class Timeline {
+ public:
+  struct Packet {
+    int64_t time = 0;  // In the track's ticks.
+    int start = 0;     // The packet from which decoding can reach this one.
+  };
+
+  /// Throws std::runtime_error for a clip without pictures, or with too many.
+  explicit Timeline(int descriptor);
+
+  int frames() const { return static_cast<int>(shown_.size()); }
+  double fps() const { return fps_; }
+
+  /// In stored order.
+  const std::vector<Packet>& packets() const { return packets_; }
+
+  /// The packet whose picture is on screen `frame` / fps seconds after the first.
+  int packet_at(int frame) const;
+
+ private:
+  double seconds_to(int packet) const;
+  double slack_seconds(double fps) const;
+  double measure_fps(double stated_fps, double last_seconds) const;
+
+  std::vector<Packet> packets_;
+  std::vector<int> shown_;  // By time, without the packets that an edit list hides.
+  double tick_seconds_ = 0;
+  double fps_ = 0;
+};
+
+}  // namespace foveal
