@@ -63,7 +63,7 @@ struct Job {
   ChatService::OnError on_error;
   PromptLimit limit;
   RenderedConversation rendered;
-  std::shared_ptr<MediaLoad> media;  // Null without images.
+  std::shared_ptr<MediaLoad> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
 
   std::string prompt_field(size_t index) const {
@@ -83,7 +83,7 @@ void blaming(const std::string& field, const Step& step) {
 
 }  // namespace
 
-/// Moves jobs through their stages: render, plan images, tokenize, decode images, submit. No stage
+/// Moves jobs through their stages: render, plan media, tokenize, decode media, submit. No stage
 /// waits for another; each posts the next.
 class ChatService::Pipeline {
  public:
@@ -158,8 +158,8 @@ class ChatService::Pipeline {
       return next();
     }
     job->rendered = renderer_.render(*job->request.conversation);
-    auto media = media_loader_.make_load(*job->request.conversation, job->rendered.images,
-                                         job->cancellation);
+    auto media =
+        media_loader_.make_load(*job->request.conversation, job->rendered.media, job->cancellation);
     const Step finish = [=, this] {
       tokenize_conversation(*job);
       next();
@@ -187,9 +187,13 @@ class ChatService::Pipeline {
     for (size_t i = 0; i < sites.size(); ++i) sites[i].item = job.media->slots[i].item;
     blaming("messages",
             [&] { job.prompts.push_back(tokenizer_for(job).prepare(job.rendered.text, sites)); });
+    for (size_t i = 0; i < sites.size(); ++i) {
+      if (job.rendered.media[i]->kind != Part::Kind::kVideo) continue;
+      job.prompts.back().video_tokens += sites[i].item->plan.rows();
+    }
   }
 
-  /// Checks the lengths, which is cheap, before images are decoded.
+  /// Checks the lengths, which is cheap, before media is decoded.
   void admit(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
     for (const PreparedPrompt& prepared : job->prompts) {
       admission->max_tokens.push_back(

@@ -56,12 +56,16 @@ int64_t Field::wide_integer() const {
 }
 
 float Field::number() const {
-  if (!is_number()) throw mismatch("a number");
-  const double value = value_->get<double>();
+  const double value = wide_number();
   if (std::abs(value) > std::numeric_limits<float>::max()) {
     throw bad_value(path_, "{} is too large", value);
   }
   return static_cast<float>(value);
+}
+
+double Field::wide_number() const {
+  if (!is_number()) throw mismatch("a number");
+  return value_->get<double>();
 }
 
 std::string_view Field::text() const {

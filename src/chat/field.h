@@ -35,6 +35,7 @@ class Field {
   int integer() const;
   int64_t wide_integer() const;
   float number() const;
+  double wide_number() const;
   std::string_view text() const;
   std::vector<TokenId> token_ids() const;
 

@@ -23,6 +23,8 @@ class Generator::Generation {
     for (const PreparedPrompt& prepared : prompts_) {
       usage_.prompt_tokens += prepared.prompt->size();
       for (const MediaSpan& span : prepared.prompt->spans) usage_.image_tokens += span.length;
+      usage_.image_tokens -= prepared.video_tokens;
+      usage_.video_tokens += prepared.video_tokens;
     }
   }
 

@@ -60,10 +60,31 @@ void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::s
             std::string_view variable) {
   total += bytes;
   if (limit > 0 && total > limit) {
-    throw bad_value("", "the request's {} exceed {}; send fewer or smaller images, or raise {}",
-                    what, format_bytes(limit), variable);
+    throw bad_value("", "the request's {} exceed {}; send fewer or smaller ones, or raise {}", what,
+                    format_bytes(limit), variable);
   }
 }
+
+void charge_file(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+  charge(load.file_bytes, bytes, options.max_request_download_bytes, "media files",
+         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
+}
+
+/// Cached items are charged too, so that the cache never decides whether a request is taken.
+void charge_decoded(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+  charge(load.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
+         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
+}
+
+std::string read_part(MediaLoad& load, const Part& part, const ChatOptions& options) {
+  MediaAccess access = options.media_access;
+  if (part.kind == Part::Kind::kVideo) access.timeout = options.video_fetch_timeout;
+  std::string bytes = read_media(part.content, access, [&] { return load.abandoned(); });
+  charge_file(load, bytes.size(), options);
+  return bytes;
+}
+
+uint64_t rgb_bytes(ImageSize size) { return uint64_t{3} * size.width * size.height; }
 
 Digest key_of(std::string_view bytes, const MediaPlan& plan, const DecodeOptions& decoding) {
   return Sha256()
@@ -75,7 +96,7 @@ Digest key_of(std::string_view bytes, const MediaPlan& plan, const DecodeOptions
       .finish();
 }
 
-/// A picture that a request holds twice is decoded once.
+/// An item that a request holds twice is decoded once.
 void share_repeats(MediaLoad& load) {
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
   for (MediaLoad::Slot& slot : load.slots) {
@@ -95,7 +116,7 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
       decoders_("foveal-decode", processor_ ? std::max(options.media_threads, 1) : 0) {}
 
 std::shared_ptr<MediaLoad> MediaLoader::make_load(
-    const Conversation& conversation, const std::vector<const Part*>& images,
+    const Conversation& conversation, const std::vector<const Part*>& media,
     std::shared_ptr<const Cancellation> cancellation) const {
   const auto is_given = [&](const Json* kwargs, const char* field) {
     if (!kwargs || Field(*kwargs, field).members().empty()) return false;
@@ -105,14 +126,15 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
   auto load = std::make_shared<MediaLoad>();
   load->cancellation = std::move(cancellation);
   load->decoding = options_->image_decoding;
+  load->video = options_->video;
   if (const char* field = "mm_processor_kwargs";
       is_given(conversation.mm_processor_kwargs, field)) {
     load->processing = parse_processor_options(*conversation.mm_processor_kwargs, field);
   }
   if (const char* field = "media_io_kwargs"; is_given(conversation.media_io_kwargs, field)) {
-    load->decoding = with_media_io_kwargs(load->decoding, *conversation.media_io_kwargs, field);
+    apply_media_io_kwargs(*conversation.media_io_kwargs, field, load->decoding, load->video);
   }
-  for (const Part* image : images) load->slots.push_back({.part = image});
+  for (const Part* part : media) load->slots.push_back({.part = part});
   return load;
 }
 
@@ -139,24 +161,48 @@ void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
 }
 
 void MediaLoader::plan_slot(MediaLoad& load, MediaLoad::Slot& slot) {
-  std::string bytes =
-      read_media(slot.part->content, options_->media_access, [&] { return load.abandoned(); });
-  charge(load.file_bytes, bytes.size(), options_->max_request_download_bytes, "image files",
-         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
-
-  // Cached pictures are charged too, so that the cache never decides whether a request is taken.
-  const ImageSize size = read_image_size(bytes, load.decoding);
-  charge(load.decoded_bytes, uint64_t{3} * size.width * size.height,
-         options_->max_request_decode_bytes, "decoded images",
-         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
-
-  MediaPlan plan = processor_->plan_image(size, load.processing);
-  const Digest key = key_of(bytes, plan, load.decoding);
-  slot.item = cache_.find(key);
-  if (slot.item) return;
-  slot.unfilled = std::make_shared<MediaItem>(MediaItem{.plan = std::move(plan), .key = key});
+  MediaItem planned =
+      slot.part->kind == Part::Kind::kImage ? plan_image(load, slot) : plan_video(load, slot);
+  if (auto cached = cache_.find(planned.key)) {
+    slot = {.part = slot.part, .item = std::move(cached)};
+    return;
+  }
+  slot.unfilled = std::make_shared<MediaItem>(std::move(planned));
   slot.item = slot.unfilled;
-  slot.bytes = std::move(bytes);
+}
+
+MediaItem MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) const {
+  slot.bytes = read_part(load, *slot.part, *options_);
+  const ImageSize size = read_image_size(slot.bytes, load.decoding);
+  charge_decoded(load, rgb_bytes(size), *options_);
+  MediaItem item{.plan = processor_->plan_image(size, load.processing)};
+  item.key = key_of(slot.bytes, item.plan, load.decoding);
+  return item;
+}
+
+MediaItem MediaLoader::plan_video(MediaLoad& load, MediaLoad::Slot& slot) const {
+  const std::string_view url = slot.part->content;
+  if (is_frame_list(url)) {
+    charge_file(load, url.size() / 4 * 3, *options_);
+    slot.clip = clip_reader(load).read_frame_list(url);
+  } else {
+    slot.clip = clip_reader(load).sample_file(read_part(load, *slot.part, *options_));
+  }
+  const SampledClip& clip = slot.clip;
+  MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, load.processing)};
+  charge_decoded(load, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
+  item.key = clip.key(item.plan, load.decoding);
+  return item;
+}
+
+ClipReader MediaLoader::clip_reader(const MediaLoad& load) const {
+  return {.processor = *processor_,
+          .processing = load.processing,
+          .video = load.video,
+          .decoding = load.decoding,
+          .limits = {.max_pixels = load.decoding.max_pixels,
+                     .timeout = options_->video_decode_timeout,
+                     .cancelled = [&load] { return load.abandoned(); }}};
 }
 
 void MediaLoader::decode_slot(const MediaLoad& load, MediaLoad::Slot& slot) {
@@ -165,7 +211,9 @@ void MediaLoader::decode_slot(const MediaLoad& load, MediaLoad::Slot& slot) {
     item.pixels = cached->pixels;
     return;
   }
-  item.pixels = processor_->prepare(decode_image(slot.bytes, load.decoding), item.plan);
+  item.pixels = slot.part->kind == Part::Kind::kImage
+                    ? processor_->prepare(decode_image(slot.bytes, load.decoding), item.plan)
+                    : clip_reader(load).prepare(slot.clip, item.plan);
   cache_.insert(slot.item);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/worker_pool.h"
 #include "chat/cancellation.h"
+#include "chat/clip.h"
 #include "chat/media_cache.h"
 #include "chat/messages.h"
 #include "chat/options.h"
@@ -16,18 +17,20 @@
 
 namespace foveal {
 
-/// One request's images on their way from URLs to pixels.
+/// One request's images and videos on their way from URLs to pixels.
 struct MediaLoad {
   struct Slot {
     const Part* part = nullptr;
     std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
     std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
-    std::string bytes;                      // The file, until then.
+    std::string bytes;                      // An image's file, until then,
+    SampledClip clip;                       // or a video.
   };
 
   std::vector<Slot> slots;
   ProcessorOptions processing;
   DecodeOptions decoding;
+  VideoOptions video;
   std::shared_ptr<const Cancellation> cancellation;
 
   std::atomic<uint64_t> file_bytes = 0;
@@ -37,7 +40,7 @@ struct MediaLoad {
   bool abandoned() const { return failed || cancellation->cancelled(); }
 };
 
-/// Loads images on its own threads, in two stages, so that a prompt can be laid out and refused
+/// Loads media on its own threads, in two stages, so that a prompt can be laid out and refused
 /// before any picture is decoded. Downloads have threads to themselves: a slow host holds up only
 /// other downloads.
 class MediaLoader {
@@ -50,7 +53,7 @@ class MediaLoader {
 
   /// Applies the conversation's media settings; throws RequestError for a bad one.
   std::shared_ptr<MediaLoad> make_load(const Conversation& conversation,
-                                       const std::vector<const Part*>& images,
+                                       const std::vector<const Part*>& media,
                                        std::shared_ptr<const Cancellation> cancellation) const;
 
   /// Reads each file and plans it from its header.
@@ -61,6 +64,9 @@ class MediaLoader {
 
  private:
   void plan_slot(MediaLoad& load, MediaLoad::Slot& slot);
+  MediaItem plan_image(MediaLoad& load, MediaLoad::Slot& slot) const;
+  MediaItem plan_video(MediaLoad& load, MediaLoad::Slot& slot) const;
+  ClipReader clip_reader(const MediaLoad& load) const;
   void decode_slot(const MediaLoad& load, MediaLoad::Slot& slot);
 
   std::shared_ptr<const MediaProcessor> processor_;

@@ -17,27 +17,28 @@ constexpr std::array<TextSpelling, 5> kTextSpellings = {{{"text", "text"},
                                                          {"refusal", "refusal"},
                                                          {"thinking", "thinking"}}};
 
-constexpr std::array<std::string_view, 11> kUnsupportedTypes = {
-    "video_url",    "video",     "video_embeds", "audio_url", "input_audio", "audio",
-    "audio_embeds", "image_pil", "image_embeds", "file",      "input_file"};
+constexpr std::array<std::string_view, 10> kUnsupportedTypes = {
+    "video",        "video_embeds", "audio_url",    "input_audio", "audio",
+    "audio_embeds", "image_pil",    "image_embeds", "file",        "input_file"};
 
 /// A part without a type is known by its key.
 std::string_view type_of(const Field& part) {
   if (const Field type = part["type"]) return type.text();
   if (part["image_url"]) return "image_url";
+  if (part["video_url"]) return "video_url";
   for (const std::string_view type : kUnsupportedTypes) {
     if (part[type]) return type;
   }
   throw part["type"].mismatch("a string such as \"text\" or \"image_url\"");
 }
 
-Part parse_image(const Field& part) {
-  const Field image = part["image_url"];
-  const Field url = image.is_object() ? image["url"] : image;
+Part parse_media_part(const Field& part, Part::Kind kind) {
+  const Field media = part[kind == Part::Kind::kImage ? "image_url" : "video_url"];
+  const Field url = media.is_object() ? media["url"] : media;
   if (!url && part["uuid"]) {
-    throw bad_value(url.path(), "foveal does not find images by uuid; send the URL as well");
+    throw bad_value(url.path(), "foveal does not find media by uuid; send the URL as well");
   }
-  return {.kind = Part::Kind::kImage, .content = url.text(), .field = part.path()};
+  return {.kind = kind, .content = url.text(), .field = part.path()};
 }
 
 Part parse_part(const Field& part) {
@@ -47,11 +48,15 @@ Part parse_part(const Field& part) {
   for (const TextSpelling& spelling : kTextSpellings) {
     if (type == spelling.type) return {.content = part[spelling.key].text()};
   }
-  if (type == "image_url" || type == "input_image") return parse_image(part);
+  if (type == "image_url" || type == "input_image") {
+    return parse_media_part(part, Part::Kind::kImage);
+  }
+  if (type == "video_url") return parse_media_part(part, Part::Kind::kVideo);
   if (std::ranges::find(kUnsupportedTypes, type) != kUnsupportedTypes.end()) {
     throw not_supported(part.path(), fmt::format("a part of type {}", type));
   }
-  throw bad_value(part["type"].path(), "{} is not a type of part; use \"text\" or \"image_url\"",
+  throw bad_value(part["type"].path(),
+                  "{} is not a type of part; use \"text\", \"image_url\" or \"video_url\"",
                   quote(type));
 }
 

@@ -14,7 +14,7 @@ namespace foveal {
 // nor a base64 picture is copied on its way to the model.
 
 struct Part {
-  enum class Kind { kText, kImage };
+  enum class Kind { kText, kImage, kVideo };
 
   Kind kind = Kind::kText;
   std::string_view content;  // The text, or the URL.

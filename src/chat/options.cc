@@ -20,21 +20,81 @@ std::array<uint8_t, 3> parse_color(const Field& field) {
   return color;
 }
 
+int parse_frame_number(const Field& field, int least) {
+  constexpr int kMost = 1 << 22;
+  const int number = field.integer();
+  if (number < least || number > kMost) {
+    throw bad_value(field.path(), "must be from {} to {}, not {}", least, kMost, number);
+  }
+  return number;
+}
+
+/// A rate or a duration. -1 unsets it.
+std::optional<double> parse_measure(const Field& field) {
+  constexpr double kLeast = 1e-3;
+  constexpr double kMost = 1e6;
+  const double number = field.wide_number();
+  if (number == -1) return std::nullopt;
+  if (number < kLeast || number > kMost) {
+    throw bad_value(field.path(), "must be from {} to {}, not {}", kLeast, kMost, number);
+  }
+  return number;
+}
+
+std::vector<int> parse_frame_indices(const Field& field) {
+  std::vector<int> indices;
+  indices.reserve(field.size());
+  for (size_t i = 0; i < field.size(); ++i) {
+    indices.push_back(parse_frame_number(field.item(i), indices.empty() ? 0 : indices.back()));
+  }
+  return indices;
+}
+
+/// Says whether `key` is a setting for video.
+bool read_video_setting(std::string_view key, const Field& value, VideoOptions& video) {
+  if (key == "num_frames") {
+    video.num_frames =
+        value.integer() == -1 ? VideoOptions::kAllFrames : parse_frame_number(value, 1);
+  } else if (key == "fps") {
+    video.fps = parse_measure(value);
+  } else if (key == "min_frames") {
+    video.min_frames = parse_frame_number(value, 1);
+  } else if (key == "max_frames") {
+    video.max_frames = parse_frame_number(value, 1);
+  } else if (key == "max_duration") {
+    video.max_duration = parse_measure(value);
+  } else if (key == "frames_indices") {
+    video.frames_indices = parse_frame_indices(value);
+  } else if (key == "total_num_frames") {
+    video.total_num_frames = parse_frame_number(value, 1);
+  } else if (key == "duration") {
+    video.duration = parse_measure(value);
+  } else if (key == "do_sample_frames") {
+    video.do_sample_frames = value.boolean();
+  } else {  // These choose among vLLM's decoders.
+    return key == "backend" || key == "video_backend" || key == "frame_recovery";
+  }
+  return true;
+}
+
 }  // namespace
 
-DecodeOptions with_media_io_kwargs(DecodeOptions options, const Json& kwargs,
-                                   const std::string& field) {
-  for (const auto& [kind, settings] : Field(kwargs, field).members()) {
+void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeOptions& image,
+                           VideoOptions& video) {
+  const Field root(kwargs, field);
+  if (root["video"]["num_frames"]) video.fps.reset();  // Unless it is given again.
+  for (const auto& [kind, settings] : root.members()) {
     for (const auto& [key, value] : settings.members()) {
-      if (!value) continue;
+      if (!value || (kind == "video" && read_video_setting(key, value, video))) continue;
       if (kind != "image" || key != "rgba_background_color") {
         throw bad_value(value.path(),
-                        "is not supported; the one setting is image.rgba_background_color");
+                        "is not supported; image takes rgba_background_color, and video takes "
+                        "num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
+                        "total_num_frames, duration and do_sample_frames");
       }
-      options.background = parse_color(value);
+      image.background = parse_color(value);
     }
   }
-  return options;
 }
 
 }  // namespace foveal

@@ -53,12 +53,13 @@ PreparedPrompt PromptTokenizer::prepare(std::string_view text,
   int64_t rows = 0;
   for (const MediaSite& site : sites) rows += site.item->plan.rows();
   if (rows > limit_->max_tokens) {
-    throw bad_value("", "the images alone need {} tokens (a lower max_pixels shrinks them), but {}",
-                    rows, limit_->reason);
+    throw bad_value(
+        "", "the images and videos alone need {} tokens (a lower max_pixels shrinks them), but {}",
+        rows, limit_->reason);
   }
   const std::string_view part = worth_tokenizing(text);
   if (part.size() < text.size() && !sites.empty()) {
-    throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds images");
+    throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
   }
   return finish(build_prompt(*tokenizer_, part, sites, request_->add_special_tokens), text);
 }
@@ -70,7 +71,7 @@ PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens) const {
 PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_view> text) const {
   if (const int excess = prompt.size() - limit_->truncate_to.value_or(prompt.size()); excess > 0) {
     if (!prompt.spans.empty()) {
-      throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds images");
+      throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
     }
     const auto first =
         request_->truncate_right ? prompt.tokens.end() - excess : prompt.tokens.begin();

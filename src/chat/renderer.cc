@@ -9,6 +9,8 @@ namespace foveal {
 namespace {
 
 constexpr size_t kMaxTemplateKwargs = 256;
+constexpr int kImageMarker = 0;
+constexpr int kVideoMarker = 1;
 
 /// Templates take a past call's arguments as an object, while clients send them as JSON text.
 Json parsed_arguments(const Field& arguments) {
@@ -93,10 +95,25 @@ Json settings_of(const Conversation& conversation, const Json& default_kwargs) {
   return variables;
 }
 
+/// As templates spell it.
+const char* part_type(Part::Kind kind) {
+  if (kind == Part::Kind::kText) return "text";
+  return kind == Part::Kind::kImage ? "image" : "video";
+}
+
+void require_one_site_each(const RenderedChat& chat, int marker, Part::Kind kind, size_t parts) {
+  const size_t sites = std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
+  if (sites == parts) return;
+  throw bad_value("messages",
+                  "the chat template {0} {1}s: it made {2} places for the {3} that were sent; "
+                  "put {1}s in user messages, or use another --chat-template",
+                  sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
+}
+
 }  // namespace
 
 Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
-    : model_(&model), max_images_(options.max_images) {
+    : model_(&model), max_images_(options.max_images), max_videos_(options.max_videos) {
   const std::string flag = "--default-chat-template-kwargs";
   try {
     default_kwargs_ = parse_json_object(options.default_chat_template_kwargs, flag);
@@ -117,7 +134,8 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
                     "this model has no chat template; send a plain prompt, or start foveal with "
                     "--chat-template");
   }
-  RenderedConversation result{.images = find_images(conversation)};
+  const std::vector<const Part*> images = find_media(conversation, Part::Kind::kImage);
+  const std::vector<const Part*> videos = find_media(conversation, Part::Kind::kVideo);
 
   Json variables = settings_of(conversation, *default_kwargs_);
   Json& messages = variables["messages"] = Json::array();
@@ -139,63 +157,80 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   } catch (const RequestError& error) {
     throw error.at("messages");
   }
-  if (chat.sites.size() != result.images.size()) {
-    throw bad_value("messages",
-                    "the chat template {} images: it made {} places for the {} that were sent; "
-                    "put images in user messages, or use another --chat-template",
-                    chat.sites.size() < result.images.size() ? "dropped" : "repeated",
-                    chat.sites.size(), result.images.size());
-  }
+  require_one_site_each(chat, kImageMarker, Part::Kind::kImage, images.size());
+  require_one_site_each(chat, kVideoMarker, Part::Kind::kVideo, videos.size());
+
+  RenderedConversation result{.text = std::move(chat.text)};
+  auto next_image = images.begin();
+  auto next_video = videos.begin();
   for (const RenderedChat::Site& site : chat.sites) {
-    result.sites.push_back({.offset = site.offset, .length = model_->media->image_marker().size()});
+    const bool is_image = site.marker == kImageMarker;
+    const std::string marker =
+        is_image ? model_->media->image_marker() : model_->media->video_marker();
+    result.media.push_back(is_image ? *next_image++ : *next_video++);
+    result.sites.push_back({.offset = site.offset, .length = marker.size()});
   }
-  result.text = std::move(chat.text);
   return result;
 }
 
-std::vector<const Part*> Renderer::find_images(const Conversation& conversation) const {
-  std::vector<const Part*> images;
+std::vector<const Part*> Renderer::find_media(const Conversation& conversation,
+                                              Part::Kind kind) const {
+  const bool is_image = kind == Part::Kind::kImage;
+  const int most = is_image ? max_images_ : max_videos_;
+  std::vector<const Part*> found;
   for (const Message& message : conversation.messages) {
     for (const Part& part : message.parts) {
-      if (part.kind != Part::Kind::kImage) continue;
+      if (part.kind != kind) continue;
       if (!model_->media) {
         throw bad_value(part.field,
-                        "is an image, but this model is served for text only; leave it out, or "
-                        "serve a vision-language model");
+                        "is {}, but this model is served for text only; leave it out, or serve a "
+                        "vision-language model",
+                        is_image ? "an image" : "a video");
       }
-      if (std::cmp_greater_equal(images.size(), max_images_)) {
+      if (!is_image && model_->media->video_marker().empty()) {
         throw bad_value(part.field,
-                        "a prompt may hold at most {} images; send fewer, or raise "
-                        "--limit-mm-per-prompt",
-                        max_images_);
+                        "is a video, but this model takes only images; send some of its frames as "
+                        "images, or serve a model that takes video");
       }
-      images.push_back(&part);
+      if (std::cmp_greater_equal(found.size(), most)) {
+        throw bad_value(part.field,
+                        "a prompt may hold at most {} {}s; send fewer, or raise "
+                        "--limit-mm-per-prompt",
+                        most, part_type(kind));
+      }
+      found.push_back(&part);
     }
   }
-  return images;
+  return found;
 }
 
 Json Renderer::content_of(const Message& message) const {
-  const auto images = std::ranges::count(message.parts, Part::Kind::kImage, &Part::kind);
+  const bool has_media = std::ranges::any_of(
+      message.parts, [](const Part& part) { return part.kind != Part::Kind::kText; });
   // Some templates that loop over a user's parts print these two as they are.
   const bool prints_whole =
       message.role == "tool" || (message.role == "system" && message.parts.size() <= 1);
-  if (content_as_parts_ && (images > 0 || !prints_whole)) {
+  if (content_as_parts_ && (has_media || !prints_whole)) {
     Json parts = Json::array();
     for (const Part& part : message.parts) {
       Json& entry = parts.emplace_back(Json::object());
-      entry["type"] = part.kind == Part::Kind::kImage ? "image" : "text";
+      entry["type"] = part_type(part.kind);
       if (part.kind == Part::Kind::kText) entry["text"] = part.content;
     }
     return parts;
   }
 
   std::string text = message.text();
-  if (images == 0) return text;
-  // As in vLLM, a message's images go before its text, one to a line.
-  const std::string line = model_->chat_template->binding(model_->media->image_text()) + "\n";
+  if (!has_media) return text;
+  // As in vLLM, a message's media go before its text, one to a line.
   std::string content;
-  for (int i = 0; i < images; ++i) content += line;
+  for (const Part& part : message.parts) {
+    if (part.kind == Part::Kind::kText) continue;
+    content += model_->chat_template->binding(part.kind == Part::Kind::kImage
+                                                  ? model_->media->image_text()
+                                                  : model_->media->video_text());
+    content += '\n';
+  }
   if (text.empty()) content.pop_back();
   return content + text;
 }

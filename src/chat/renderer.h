@@ -10,11 +10,11 @@
 
 namespace foveal {
 
-/// A conversation as text, with the place of each image.
+/// A conversation as text, with the place of each image and video.
 struct RenderedConversation {
   std::string text;
-  std::vector<const Part*> images;
-  std::vector<MediaSite> sites;  // One for each image; the items are still null.
+  std::vector<const Part*> media;  // In the order of the text.
+  std::vector<MediaSite> sites;    // One for each; the items are still null.
 };
 
 /// Turns conversations into text with the model's chat template. Threads may share it.
@@ -27,12 +27,13 @@ class Renderer {
   RenderedConversation render(const Conversation& conversation) const;
 
  private:
-  std::vector<const Part*> find_images(const Conversation& conversation) const;
+  std::vector<const Part*> find_media(const Conversation& conversation, Part::Kind kind) const;
   Json content_of(const Message& message) const;
 
   const ModelInfo* model_;
   std::shared_ptr<const Json> default_kwargs_;
   int max_images_;
+  int max_videos_;
   bool content_as_parts_ = false;
 };
 

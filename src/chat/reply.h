@@ -14,7 +14,8 @@ namespace foveal {
 
 struct PreparedPrompt {
   std::shared_ptr<const Prompt> prompt;
-  std::string text;  // If asked for. Media is not expanded in it.
+  std::string text;      // If asked for. Media is not expanded in it.
+  int video_tokens = 0;  // Of its placeholders; the rest are images'.
 };
 
 /// Why a choice ended.
@@ -43,6 +44,7 @@ struct Usage {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
   int64_t image_tokens = 0;
+  int64_t video_tokens = 0;
   int64_t completion_tokens = 0;
 };
 

@@ -13,6 +13,10 @@ namespace {
 using enum Flag::Kind;
 using enum Flag::Treatment;
 
+std::chrono::milliseconds timeout_of(const FlagValue& value) {
+  return std::chrono::milliseconds(static_cast<int64_t>(value.number(0.001, 86400) * 1000));
+}
+
 constexpr Flag kModel[] = {
     {"--model", kValue, kHonour, "", "A folder or a hub id; the same as MODEL.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.model = value.text(); }},
@@ -177,13 +181,14 @@ constexpr Flag kChat[] = {
 };
 
 constexpr Flag kMedia[] = {
-    {"--limit-mm-per-prompt", kJson, kHonour, "image=999",
-     "The most images in one prompt: image=4 or {\"image\": 4}.", set_media_limits},
+    {"--limit-mm-per-prompt", kJson, kHonour, "image=999,video=999",
+     "The most images and videos in one prompt: image=4,video=1 or {\"image\": 4}.",
+     set_media_limits},
     {"--mm-processor-kwargs", kJson, kHonour, "",
-     "How pictures are sized, such as {\"max_pixels\": 1048576}.", set_processor_kwargs},
+     "How media is sized and sampled, such as {\"max_pixels\": 1048576, \"fps\": 1}.",
+     set_processor_kwargs},
     {"--media-io-kwargs", kJson, kHonour, "",
-     "How media is decoded, such as {\"image\": {\"rgba_background_color\": [0, 0, 0]}}.",
-     set_media_io_kwargs},
+     "How media is decoded, such as {\"video\": {\"num_frames\": 64}}.", set_media_io_kwargs},
     {"--trust-request-mm-kwargs", kSwitch, kHonour, "true",
      "Let requests carry mm_processor_kwargs and media_io_kwargs.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -197,7 +202,7 @@ constexpr Flag kMedia[] = {
        to.chat.media_access.domains = value.texts();
      }},
     {"--mm-processor-cache-gb", kValue, kHonour, "4",
-     "GiB of memory for prepared pictures; 0 for none.",
+     "GiB of memory for prepared pictures and clips; 0 for none.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.mm_processor_cache_bytes = static_cast<uint64_t>(value.number(0, 1e6) * 0x1p30);
      }},
@@ -365,8 +370,15 @@ constexpr Flag kVariables[] = {
      }},
     {"VLLM_IMAGE_FETCH_TIMEOUT", kValue, kHonour, "5", "Seconds for one try at fetching a picture.",
      [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_access.timeout =
-           std::chrono::milliseconds(static_cast<int64_t>(value.number(0.001, 86400) * 1000));
+       to.chat.media_access.timeout = timeout_of(value);
+     }},
+    {"VLLM_VIDEO_FETCH_TIMEOUT", kValue, kHonour, "30", "Seconds for one try at fetching a video.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.video_fetch_timeout = timeout_of(value);
+     }},
+    {"FOVEAL_VIDEO_DECODE_TIMEOUT", kValue, kHonour, "300", "Seconds for decoding one video.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.video_decode_timeout = timeout_of(value);
      }},
     {"VLLM_MEDIA_FETCH_MAX_RETRIES", kValue, kHonour, "3", "The most tries at one URL.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -415,7 +427,6 @@ constexpr Flag kVariables[] = {
     {"VLLM_ENABLE_RESPONSES_API_STORE", kSwitch, kRefuse},
     {"VLLM_ENFORCE_STRICT_TOOL_CALLING", kSwitch, kRefuse, "true"},
     {"VLLM_PLUGINS", kValue, kRefuse},
-    {"VLLM_VIDEO_FETCH_TIMEOUT", kValue, kRefuse, "30"},
     {"VLLM_LOG_STATS_INTERVAL", kValue, kRefuse, "10"},
     {"VLLM_MAX_NUM_BAD_WORDS", kValue, kRefuse, "128"},
     {"VLLM_CHAT_TEMPLATE_RENDER_TIMEOUT", kValue, kRefuse, "30"},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/file.h"
 #include "cli/usage_error.h"
@@ -90,6 +91,7 @@ void set_media_limits(ServeOptions& options, const FlagValue& value) {
     }
     const int count = count_in(limit, value);
     if (kind == "image") options.chat.max_images = count;
+    if (kind == "video") options.chat.max_videos = count;
   }
 }
 
@@ -113,8 +115,9 @@ void set_processor_kwargs(ServeOptions& options, const FlagValue& value) {
 
 void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
   try {
-    options.chat.image_decoding =
-        with_media_io_kwargs(options.chat.image_decoding, value.json_object(), value.label());
+    VideoOptions& video = options.chat.video;
+    apply_media_io_kwargs(value.json_object(), value.label(), options.chat.image_decoding, video);
+    if (video.num_frames) video.server_num_frames = std::exchange(video.num_frames, std::nullopt);
   } catch (const RequestError& error) {
     throw UsageError("{}", error.what());
   }

@@ -59,47 +59,94 @@ bool read_cutting(const std::string& key, const Json& value, const std::string& 
   return true;
 }
 
-/// Settings that concern only video, so cannot change what becomes of a picture.
-bool concerns_video(const std::string& key) {
-  return key == "fps" || key == "num_frames" || key == "do_sample_frames" || key == "videos_kwargs";
+/// Reads `key` if it is a setting for sampling a clip's frames, and says whether it is.
+bool read_frame_sampling(const std::string& key, const Json& value, const std::string& field,
+                         ProcessorOptions& options) {
+  constexpr int kMostSampledFrames = 1 << 16;
+  if (key == "do_sample_frames") {
+    options.do_sample_frames = switch_value(value, field);
+  } else if (key == "num_frames") {
+    options.num_frames = whole_number(value, field, kMostSampledFrames);
+  } else if (key == "fps") {
+    options.fps = value.is_number() ? value.get<double>() : 0;
+    if (*options.fps <= 0) throw bad_value(field, "must be a number of frames a second, above 0");
+  } else {
+    return false;
+  }
+  return true;
 }
 
-[[noreturn]] void refuse(const std::string& field, const std::string& key, const char* supported) {
+[[noreturn]] void refuse(const std::string& field, const std::string& key,
+                         std::string_view supported) {
   throw bad_value(field, "{} is not supported; use {}", quote(key), supported);
 }
 
-void read_size(const Json& size, const std::string& field, ProcessorOptions& options) {
+/// Which media a level of the keyword arguments speaks of. The outermost speaks of both.
+struct KwargsScope {
+  bool images = false;
+  bool videos = false;
+
+  void set_min_pixels(int64_t pixels, ProcessorOptions& options) const {
+    if (images) options.min_pixels = pixels;
+    if (videos) options.video_min_pixels = pixels;
+  }
+
+  void set_max_pixels(int64_t pixels, ProcessorOptions& options) const {
+    if (images) options.max_pixels = pixels;
+    if (videos) options.video_max_pixels = pixels;
+  }
+
+  std::string supported() const {
+    return fmt::format("{}{}min_pixels, max_pixels or size",
+                       images ? "do_pan_and_scan, do_image_splitting, " : "",
+                       videos ? "fps, num_frames, do_sample_frames, " : "");
+  }
+};
+
+void read_size(const Json& size, const std::string& field, KwargsScope scope,
+               ProcessorOptions& options) {
   require_object(size, field);
   for (const auto& [key, value] : size.items()) {
     if (value.is_null()) continue;
     if (key == "shortest_edge") {
-      options.min_pixels = pixel_count(value, field + ".shortest_edge");
+      scope.set_min_pixels(pixel_count(value, field + ".shortest_edge"), options);
     } else if (key == "longest_edge") {
-      options.max_pixels = pixel_count(value, field + ".longest_edge");
+      scope.set_max_pixels(pixel_count(value, field + ".longest_edge"), options);
     } else {
       refuse(field, key, "shortest_edge and longest_edge, which count pixels");
     }
   }
 }
 
+bool has_value_for(const Json& kwargs, const char* key) {
+  return kwargs.contains(key) && !kwargs[key].is_null();
+}
+
 /// `min_pixels` and `max_pixels` win over `size`, as in transformers.
-void read_level(const Json& kwargs, const std::string& field, bool outermost,
+void read_level(const Json& kwargs, const std::string& field, KwargsScope scope,
                 ProcessorOptions& options) {
   require_object(kwargs, field);
-  if (kwargs.contains("size") && !kwargs["size"].is_null()) {
-    read_size(kwargs["size"], field + ".size", options);
-  }
+  if (has_value_for(kwargs, "size")) read_size(kwargs["size"], field + ".size", scope, options);
   for (const auto& [key, value] : kwargs.items()) {
-    if (value.is_null() || key == "size" || concerns_video(key)) continue;
-    if (read_cutting(key, value, fmt::format("{}.{}", field, key), options)) continue;
+    const bool nests = key == "images_kwargs" || key == "videos_kwargs";
+    if (value.is_null() || key == "size" || (nests && scope.images && scope.videos)) continue;
+    const std::string path = fmt::format("{}.{}", field, key);
+    if (scope.images && read_cutting(key, value, path, options)) continue;
+    if (scope.videos && read_frame_sampling(key, value, path, options)) continue;
     if (key == "min_pixels") {
-      options.min_pixels = pixel_count(value, field + ".min_pixels");
+      scope.set_min_pixels(pixel_count(value, path), options);
     } else if (key == "max_pixels") {
-      options.max_pixels = pixel_count(value, field + ".max_pixels");
-    } else if (key != "images_kwargs" || !outermost) {
-      refuse(field, key, "min_pixels, max_pixels, size, do_pan_and_scan or do_image_splitting");
+      scope.set_max_pixels(pixel_count(value, path), options);
+    } else {
+      refuse(field, key, scope.supported());
     }
   }
+}
+
+void require_ordered(std::optional<int64_t> least, std::optional<int64_t> most,
+                     const std::string& field) {
+  if (!least || !most || *least <= *most) return;
+  throw bad_value(field, "min_pixels ({}) must not exceed max_pixels ({})", *least, *most);
 }
 
 }  // namespace
@@ -133,13 +180,17 @@ MediaPlan MediaProcessor::plan_video(const ClipInfo& /*clip*/, const FrameIndice
 
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field) {
   ProcessorOptions options;
-  read_level(kwargs, field, true, options);
-  if (kwargs.contains("images_kwargs") && !kwargs["images_kwargs"].is_null()) {
-    read_level(kwargs["images_kwargs"], field + ".images_kwargs", false, options);
+  read_level(kwargs, field, {.images = true, .videos = true}, options);
+  if (has_value_for(kwargs, "images_kwargs")) {
+    read_level(kwargs["images_kwargs"], field + ".images_kwargs", {.images = true}, options);
   }
-  if (options.min_pixels && options.max_pixels && *options.min_pixels > *options.max_pixels) {
-    throw bad_value(field, "min_pixels ({}) must not exceed max_pixels ({})", *options.min_pixels,
-                    *options.max_pixels);
+  if (has_value_for(kwargs, "videos_kwargs")) {
+    read_level(kwargs["videos_kwargs"], field + ".videos_kwargs", {.videos = true}, options);
+  }
+  require_ordered(options.min_pixels, options.max_pixels, field);
+  require_ordered(options.video_min_pixels, options.video_max_pixels, field);
+  if (options.fps && options.num_frames) {
+    throw bad_value(field, "fps and num_frames both say how many frames to take; give one");
   }
   return options;
 }

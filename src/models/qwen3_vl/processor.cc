@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "prompt/clip_rules.h"
 
 namespace foveal {
 namespace {
@@ -20,6 +21,14 @@ Config read_image_processor(const std::filesystem::path& folder) {
         path.string());
   }
   return Config::read(path);
+}
+
+/// Without settings of its own, the video processor takes those of images, as in transformers.
+Config read_video_processor(const std::filesystem::path& folder) {
+  const Config processor = Config::read_if_present(folder / "processor_config.json");
+  if (processor.has("video_processor")) return processor.child("video_processor");
+  const std::filesystem::path path = folder / "video_preprocessor_config.json";
+  return std::filesystem::exists(path) ? Config::read(path) : read_image_processor(folder);
 }
 
 std::array<float, 3> read_colours(const Config& config, const char* key,
@@ -57,15 +66,61 @@ void require_usual_steps(const Config& config, const Qwen3VlVisionConfig& vision
   }
 }
 
-class Processor : public MediaProcessor {
+/// The video processor's settings. The fallbacks are those of its class.
+struct Qwen3VlVideoConfig {
+  Qwen3VlVideoConfig(const Config& config, const Qwen3VlVisionConfig& vision,
+                     const PixelNormalization& images)
+      : budget{.token_side = vision.patch_size * vision.merge_size,
+               .min_pixels = config.child("size").integer("shortest_edge", 128 * 32 * 32),
+               .max_pixels = config.child("size").integer("longest_edge", 768 * 32 * 32)},
+        temporal_size(vision.temporal_size),
+        fps(config.number("fps", 2)),
+        min_frames(config.size("min_frames", 4)),
+        max_frames(config.size("max_frames", 768)),
+        do_sample_frames(config.flag("do_sample_frames", true)) {
+    require_usual_steps(config, vision);
+    if (std::min(budget.min_pixels, budget.max_pixels) < 1) {
+      config.refuse("size", "pixel counts must be above 0");
+    }
+    if (config.flag("cap_pixels_per_frame", false)) {
+      config.refuse("cap_pixels_per_frame", "foveal applies only the whole clip's budget");
+    }
+    for (const auto& [key, colours] :
+         {std::pair{"image_mean", images.mean}, {"image_std", images.deviation}}) {
+      if (config.has(key) && read_colours(config, key, {}) != colours) {
+        config.refuse(key, "foveal normalizes clips as it does images, so the two must agree");
+      }
+    }
+  }
+
+  PixelBudget budget;  // For all frames together.
+  int temporal_size;
+  double fps;
+  int min_frames;
+  int max_frames;
+  bool do_sample_frames;
+};
+
+class Qwen3VlProcessor : public MediaProcessor {
  public:
-  Processor(const PixelBudget& budget, TokenId image_token, int max_rows)
-      : budget_(budget),
-        image_token_(image_token),
-        max_rows_(static_cast<int>(std::min<int64_t>(max_rows, budget.most_tokens()))) {}
+  Qwen3VlProcessor(const Config& config, const PixelBudget& budget, const Qwen3VlVideoConfig& video,
+                   const ProcessorOptions& options, int max_rows)
+      : budget_(budget.with(options)),
+        video_(video),
+        options_(options),
+        image_token_(static_cast<TokenId>(config.integer("image_token_id", 151'655))),
+        video_token_(static_cast<TokenId>(config.integer("video_token_id", 151'656))) {
+    const int frames = std::max(video.max_frames, options.num_frames.value_or(0));
+    const int64_t clip_rows =
+        most_clip_tokens(clip_budget(video.budget, options), frames, video.temporal_size);
+    max_rows_ =
+        static_cast<int>(std::min<int64_t>(max_rows, std::max(budget_.most_tokens(), clip_rows)));
+  }
 
   std::string image_marker() const override { return "<|image_pad|>"; }
   std::string image_text() const override { return "<|vision_start|><|image_pad|><|vision_end|>"; }
+  std::string video_marker() const override { return "<|video_pad|>"; }
+  std::string video_text() const override { return "<|vision_start|><|video_pad|><|vision_end|>"; }
   TokenId image_token() const override { return image_token_; }
   int max_rows() const override { return max_rows_; }
 
@@ -87,10 +142,56 @@ class Processor : public MediaProcessor {
     return resize(std::move(image), plan.size, Resampling::kBicubic).pixels;
   }
 
+  FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const override {
+    const ProcessorOptions options = options_.with(request);
+    if (!options.do_sample_frames.value_or(video_.do_sample_frames)) {
+      return evenly_spaced_frames(clip.frames, clip.frames);
+    }
+    const double at_rate = clip.frames / clip.fps * options.fps.value_or(video_.fps);
+    const double count = std::min<double>(std::max<double>(at_rate, video_.min_frames),
+                                          std::min(video_.max_frames, clip.frames));
+    return evenly_spaced_frames(clip.frames, options.num_frames.value_or(static_cast<int>(count)));
+  }
+
+  /// Each patch of frames is laid out like a picture, after its time. The markers that the template
+  /// put around the whole clip stay.
+  MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
+                       const ProcessorOptions& request) const override {
+    const PixelBudget budget = clip_budget(video_.budget, options_.with(request));
+    const int count = static_cast<int>(frames.size());
+    MediaPlan plan{.frames = count,
+                   .size = budget.fit_frames(clip.size, count, video_.temporal_size),
+                   .placeholder = video_token_,
+                   .text_after = "<|vision_end|>",
+                   .grid_positions = true};
+    const int height = plan.size.height / budget.token_side;
+    const int width = plan.size.width / budget.token_side;
+    const int64_t rows = int64_t{(count - 1) / video_.temporal_size + 1} * height * width;
+    if (rows > max_rows_) {
+      throw bad_value("",
+                      "the video needs {} tokens ({} frames at {}x{}), but this server takes at "
+                      "most {} for one video; lower fps or max_pixels in mm_processor_kwargs, or "
+                      "raise the server's --max-model-len or the max_pixels of its "
+                      "--mm-processor-kwargs",
+                      rows, count, plan.size.width, plan.size.height, max_rows_);
+    }
+    for (int first = 0; first < count; first += video_.temporal_size) {
+      const int last = std::min(first + video_.temporal_size, count) - 1;
+      const double seconds = (frames[first] / clip.fps + frames[last] / clip.fps) / 2;
+      plan.blocks.push_back({fmt::format("{}<{:.1f} seconds><|vision_start|>",
+                                         first > 0 ? plan.text_after : "", seconds),
+                             height, width});
+    }
+    return plan;
+  }
+
  private:
   PixelBudget budget_;
+  Qwen3VlVideoConfig video_;
+  ProcessorOptions options_;
   TokenId image_token_;
-  int max_rows_;
+  TokenId video_token_;
+  int max_rows_ = 0;
 };
 
 }  // namespace
@@ -112,9 +213,9 @@ std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
                                                         const Qwen3VlVisionConfig& vision,
                                                         const ProcessorOptions& options,
                                                         int max_rows) {
-  return std::make_unique<Processor>(
-      Qwen3VlImageConfig(folder, vision).budget.with(options),
-      static_cast<TokenId>(config.integer("image_token_id", 151'655)), max_rows);
+  const Qwen3VlImageConfig images(folder, vision);
+  const Qwen3VlVideoConfig video(read_video_processor(folder), vision, images.normalization);
+  return std::make_unique<Qwen3VlProcessor>(config, images.budget, video, options, max_rows);
 }
 
 }  // namespace foveal

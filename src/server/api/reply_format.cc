@@ -18,6 +18,17 @@ std::string_view name_of(Ending::Reason reason) {
   return reason == Ending::Reason::kLength ? "length" : "abort";
 }
 
+void write_media_tokens(JsonWriter& json, const Usage& usage) {
+  if (usage.image_tokens + usage.video_tokens == 0) {
+    json.null();
+    return;
+  }
+  json.begin_object();
+  if (usage.image_tokens > 0) json.key("image").integer(usage.image_tokens);
+  if (usage.video_tokens > 0) json.key("video").integer(usage.video_tokens);
+  json.end_object();
+}
+
 }  // namespace
 
 ReplyFormat::ReplyFormat(const Names& names, ReplyOptions options, const Tokenizer& tokenizer)
@@ -156,9 +167,7 @@ void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool with_de
     if (options_.prompt_tokens_details) {
       json.begin_object().key("cached_tokens").integer(usage.cached_tokens);
       json.key("created_cache_tokens").null().key("multimodal_tokens");
-      usage.image_tokens == 0
-          ? json.null()
-          : json.begin_object().key("image").integer(usage.image_tokens).end_object();
+      write_media_tokens(json, usage);
       json.end_object();
     } else {
       json.null();

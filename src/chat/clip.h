@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/options.h"
+#include "media/video/video.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+/// A clip whose frames are chosen, but not yet decoded. Nothing samples them again.
+struct SampledClip {
+  ClipInfo info;
+  FrameIndices frames;
+  std::string file;                   // A video file; or else
+  std::vector<std::string> pictures;  // image files,
+  std::vector<int> picks;             // and which of them each of `frames` is.
+
+  /// Covers the content, the frames chosen, and all of `plan` that options can change.
+  Digest key(const MediaPlan& plan, const DecodeOptions& decoding) const;
+};
+
+/// Whether `url` is a list of JPEG frames: `data:video/jpeg;base64,FRAME,FRAME`.
+bool is_frame_list(std::string_view url);
+
+/// Reads clips under one request's settings, which must outlive it. It blocks, and its errors are
+/// RequestErrors without a field.
+struct ClipReader {
+  const MediaProcessor& processor;
+  const ProcessorOptions& processing;
+  const VideoOptions& video;
+  const DecodeOptions& decoding;
+  VideoLimits limits;
+
+  SampledClip sample_file(std::string file) const;
+
+  /// The frames count as already sampled, unless the request says otherwise and gives no indices.
+  SampledClip read_frame_list(std::string_view url) const;
+
+  /// The pixels of the clip's MediaItem. One frame at a time is held at its full size.
+  std::vector<uint8_t> prepare(const SampledClip& clip, const MediaPlan& plan) const;
+};
+
+}  // namespace foveal
