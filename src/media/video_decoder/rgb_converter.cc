@@ -21,10 +21,12 @@ RgbConverter::RgbConverter(const AVFrame& first)
   reverse_rows_ = matrix[transposed_ ? 3 : 4] < 0;
 }
 
-/// With the picture's own matrix and range, and without tone mapping, as ffmpeg converts.
+/// As ffmpeg converts: by the picture's matrix and range, but not its fields or its chroma siting,
+/// and without tone mapping.
 Libav<AVFrame> RgbConverter::to_rgb(const AVFrame& picture) {
   const Libav<AVFrame> source = own(av_frame_clone(&picture));
   source->flags &= ~AV_FRAME_FLAG_INTERLACED;
+  source->chroma_location = AVCHROMA_LOC_UNSPECIFIED;
   Libav<AVFrame> rgb = own(av_frame_alloc());
   if (av_frame_copy_props(rgb.get(), source.get()) < 0) throw std::bad_alloc();
   rgb->format = AV_PIX_FMT_RGB24;

@@ -135,7 +135,7 @@ def test_values_that_turn_a_setting_off(server):
         ("continue_final_message", {"continue_final_message": True, "add_generation_prompt": True}),
         ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),
         ("mm_processor_kwargs.max_pixels", {"mm_processor_kwargs": {"max_pixels": -1}}),
-        ("media_io_kwargs.video.fps", {"media_io_kwargs": {"video": {"fps": 1}}}),
+        ("media_io_kwargs.video.fps", {"media_io_kwargs": {"video": {"fps": 0}}}),
         ("temperature", {"temperature": 9, "stream": True}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,0 +1,196 @@
+"""The frames of a file are those that ffmpeg shows, and a bad file or decoder is only an error."""
+
+import os
+import random
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from tests.support import clips
+
+WIDTH, HEIGHT, COUNT = 96, 64, 24
+PIXELS = clips.frames(WIDTH, HEIGHT, COUNT, seed=1)
+NEVER_MS = 600_000
+
+
+class Refused(Exception):
+    pass
+
+
+@dataclass
+class Video:
+    count: int
+    fps: float
+    frames: np.ndarray
+
+
+@pytest.fixture
+def read(bin_folder, tmp_path):
+    def run(file, wanted=("all",), max_pixels=1 << 24, timeout=NEVER_MS, cancel=NEVER_MS, **where):
+        (tmp_path / "clip").write_bytes(file)
+        probe = where.pop("folder", bin_folder) / "video_probe"
+        command = [probe, tmp_path / "clip", max_pixels, timeout, cancel, *wanted]
+        done = subprocess.run([*map(str, command)], capture_output=True, **where)
+        if done.returncode == 1:
+            raise Refused(done.stderr.decode())
+        assert done.returncode == 0, done.stderr
+        header, _, pixels = done.stdout.partition(b"\n")
+        width, height, count, fps = header.split()
+        frames = np.frombuffer(pixels, np.uint8).reshape(-1, int(height), int(width), 3)
+        return Video(int(count), float(fps), frames)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def lossless():
+    return clips.encode(PIXELS, options="-g 6 -movflags +faststart")
+
+
+@pytest.mark.parametrize(
+    ("codec", "container", "options"),
+    [
+        ("h264", "mp4", "-x264-params bframes=3:b-adapt=0"),
+        ("h264", "mkv", "-x264-params bframes=3:b-adapt=0:open-gop=1"),
+        ("h264", "mov", "-colorspace bt709 -color_range pc"),
+        ("h264", "mp4", "-movflags frag_keyframe+empty_moov"),
+        ("hevc", "mp4", "-x265-params bframes=3:b-adapt=0:open-gop=1"),
+        ("hevc", "mov", "-pix_fmt yuv420p10le -colorspace bt2020nc -color_trc arib-std-b67"),
+        ("vp9", "webm", ""),
+        ("vp9", "webm", "-live 1"),  # As browsers record: no duration and no index.
+        ("av1", "mp4", ""),
+        ("av1", "mkv", ""),
+        ("vp8", "webm", ""),
+        ("mpeg4", "mp4", "-bf 2"),
+        ("mjpeg", "mov", ""),
+        ("prores", "mov", ""),
+    ],
+)
+def test_each_codec_and_container_gives_ffmpegs_pixels(codec, container, options, read):
+    file = clips.encode(PIXELS, "30000/1001", codec, container, f"-g 8 {options}")
+    expected = clips.decode(file, WIDTH, HEIGHT)
+    video = read(file)
+    assert (video.count, video.fps) == (COUNT, pytest.approx(30000 / 1001, rel=1e-6))
+    assert np.array_equal(video.frames, expected)
+    for wanted in ([2, 2, 15, 23], [22]):  # These skip pictures and whole groups.
+        assert np.array_equal(read(file, wanted).frames, expected[wanted])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_frames_of_odd_size(count, read):
+    pixels = clips.frames(33, 17, count, seed=2)
+    video = read(clips.encode(pixels, fps=5))
+    assert video.fps == 5 and np.array_equal(video.frames, pixels)
+
+
+@pytest.mark.parametrize("mirror", ["", "-display_hflip"])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_turned_clip_is_upright(degrees, mirror, lossless, read):
+    file = clips.ffmpeg(lossless, f"-display_rotation {degrees} {mirror}", "-c copy", "mov")
+    size = (HEIGHT, WIDTH) if degrees % 180 else (WIDTH, HEIGHT)
+    frames = read(file).frames
+    assert np.array_equal(frames, clips.decode(file, *size))
+    assert mirror or np.array_equal(frames, np.rot90(PIXELS, degrees // 90, axes=(1, 2)))
+
+
+@pytest.mark.parametrize("container", ["mp4", "mkv"])
+def test_a_variable_rate_is_read_by_presentation_time(container, read):
+    """Six pictures a tenth of a second apart, of which the third stays for 0.7 s."""
+    options = r"-vf setpts=N+6*gt(N\,2) -fps_mode passthrough"
+    video = read(clips.encode(PIXELS[:6], 10, container=container, options=options))
+    assert (video.count, video.fps) == (6, pytest.approx(5))
+    assert np.array_equal(video.frames, PIXELS[[0, 2, 2, 2, 2, 4]])
+
+
+def test_frames_that_an_edit_list_hides_are_not_shown(lossless, read):
+    trimmed = clips.ffmpeg(lossless, "-ss 0.3", "-c copy", "mp4")
+    assert np.array_equal(read(trimmed).frames, PIXELS[9:])
+
+
+def test_a_late_start_beside_a_sound_track(lossless, read):
+    file = clips.ffmpeg(lossless, "-f lavfi -i sine=d=3 -itsoffset 1", "-c:v copy -c:a flac", "mkv")
+    assert np.array_equal(read(file).frames, PIXELS)
+
+
+@pytest.mark.parametrize("container", ["mp4", "mkv"])
+def test_a_cut_off_file_has_the_frames_that_arrived(container, lossless, read):
+    file = lossless if container == "mp4" else clips.ffmpeg(lossless, "", "-c copy", container)
+    video = read(file[: len(file) // 2])
+    assert 6 <= video.count < COUNT and video.fps == 30
+    assert np.array_equal(video.frames, PIXELS[: video.count])
+
+
+def test_a_frame_that_does_not_decode_is_replaced_by_its_neighbour(read):
+    file = bytearray(clips.encode(PIXELS, options="-g 1"))
+    file[len(file) // 3 : len(file) // 2] = bytes(len(file) // 2 - len(file) // 3)
+    frames = read(file).frames
+    sources = [[np.array_equal(frame, each) for each in PIXELS] for frame in frames]
+    replaced = [i for i, matches in enumerate(sources) if any(matches) and not matches[i]]
+    assert len(frames) == COUNT and len(replaced) >= 2
+    assert np.array_equal(frames[:7], PIXELS[:7]) and np.array_equal(frames[16:], PIXELS[16:])
+
+
+def test_random_damage_gives_frames_or_an_error(read):
+    rng = random.Random(3)
+    decoded = 0
+    for codec, container in [("h264", "mp4"), ("vp9", "webm")]:
+        intact = clips.encode(PIXELS, 30, codec, container)
+        for _ in range(6):
+            file = bytearray(intact)
+            for _ in range(8):
+                file[rng.randrange(len(file))] = rng.randrange(256)
+            try:
+                decoded += len(read(file, [0, 9, 23]).frames) == 3
+            except Refused as error:
+                assert "cannot decode the video" in str(error)
+    assert decoded > 0
+
+
+def test_files_that_hold_no_usable_video(lossless, read):
+    start = lossless.index(b"mdat") + 4
+    for file, message in [
+        (b"not a video at all", "not an MP4, MOV, WebM or MKV"),
+        (clips.encode(PIXELS)[:5000], "index is damaged or cut off"),
+        (clips.encode(PIXELS, 30, "mpeg4", "avi"), "not an MP4, MOV, WebM or MKV"),
+        (clips.ffmpeg(lossless, "-f lavfi -i sine=d=1", "-vn -c:a flac", "mkv"), "no video track"),
+        (clips.ffmpeg(lossless, "", "-c:v ffv1", "mkv"), "its codec is ffv1"),
+        (lossless[:start] + bytes(len(lossless) - start), "none of its frames"),
+    ]:
+        with pytest.raises(Refused, match=message):
+            read(file)
+
+
+def test_a_playlist_cannot_name_another_file(lossless, read, tmp_path):
+    (tmp_path / "other.mp4").write_bytes(lossless)
+    with pytest.raises(Refused, match="not an MP4"):
+        read(b"ffconcat version 1.0\nfile other.mp4\n", cwd=tmp_path)
+
+
+def test_the_pixel_limit(lossless, read):
+    assert read(lossless, [0], max_pixels=WIDTH * HEIGHT).count == COUNT
+    with pytest.raises(Refused, match="96x64, over the limit of 6143 pixels"):
+        read(lossless, max_pixels=WIDTH * HEIGHT - 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "limits", "message"),
+    [
+        (None, {}, "foveal-video is not beside"),
+        ("kill -SEGV $$", {}, r"crashed \(signal 11\)"),
+        ("printf %024d 0", {}, "impossible size"),
+        ("exec sleep 900", {"timeout": 200}, r"not decoded within 0\.2 s"),
+        ("exec sleep 900", {"cancel": 200}, "cancelled"),
+    ],
+)
+def test_a_faulty_decoder_is_an_error_and_is_not_left_running(
+    script, limits, message, lossless, read, bin_folder, tmp_path
+):
+    shutil.copy(bin_folder / "video_probe", tmp_path)
+    if script:
+        (tmp_path / "foveal-video").write_text(f"#!/bin/sh\nulimit -c 0\n{script}\n")
+        os.chmod(tmp_path / "foveal-video", 0o755)
+    with pytest.raises(Refused, match=message):
+        read(lossless, folder=tmp_path, **limits)
