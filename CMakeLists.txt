@@ -36,6 +36,7 @@ foveal_folder(text/tokenizer USES base LINKS simdjson::simdjson pcre2-8 utf8proc
 foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
 foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
+foveal_folder(media/video USES media/image)
 foveal_folder(media/source USES net LINKS simdjson::simdjson)
 
 foveal_folder(backends/host USES ops)
@@ -54,15 +55,19 @@ foveal_folder(scheduler USES cache prompt)
 foveal_folder(models USES layers)
 foveal_folder(runner USES layers scheduler)
 foveal_folder(engine USES models runner text/template ${backends})
-foveal_folder(chat USES engine media/source LINKS simdjson::simdjson prometheus-cpp-core)
+foveal_folder(chat USES engine media/source media/video
+              LINKS simdjson::simdjson prometheus-cpp-core)
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http LINKS OpenSSL::Crypto)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
+
+include(cmake/video.cmake)
 
 file(GLOB main CONFIGURE_DEPENDS src/cli/main.cc)
 if(main)
   add_executable(foveal ${main})
   target_link_libraries(foveal PRIVATE foveal_cli)
+  add_dependencies(foveal foveal-video)
 endif()
 
 enable_testing()
@@ -72,6 +77,7 @@ foreach(folder base net ops checkpoint text/tokenizer text/jinja text/template m
   foveal_tests(${folder} USES ${folder})
 endforeach()
 foveal_tests(backends USES backends/reference ${backends})
+foveal_tests(media/video USES media/video models)
 foveal_tests(cache USES cache)
 foveal_tests(scheduler USES scheduler)
 foveal_tests(layers USES layers backends/reference)

@@ -25,6 +25,8 @@ class Generator::Generation {
       timelines_.insert(timelines_.end(), n_, {admission.arrival, prepared.prompt->size()});
       usage_.prompt_tokens += prepared.prompt->size();
       for (const MediaSpan& span : prepared.prompt->spans) usage_.image_tokens += span.length;
+      usage_.image_tokens -= prepared.video_tokens;
+      usage_.video_tokens += prepared.video_tokens;
     }
   }
 
