@@ -63,12 +63,9 @@ foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
 
 include(cmake/video.cmake)
 
-file(GLOB main CONFIGURE_DEPENDS src/cli/main.cc)
-if(main)
-  add_executable(foveal ${main})
-  target_link_libraries(foveal PRIVATE foveal_cli)
-  add_dependencies(foveal foveal-video)
-endif()
+add_executable(foveal src/cli/main.cc)
+target_link_libraries(foveal PRIVATE foveal_cli)
+add_dependencies(foveal foveal-video)
 
 enable_testing()
 add_custom_target(tests)

@@ -23,6 +23,13 @@ int64_t read_pixel_bound(const Config& settings, const char* key, const char* si
 
 }  // namespace
 
+ImageSettings read_grid_image_settings(const std::filesystem::path& folder) {
+  // The processor classes fall back on the normalization of OpenAI's CLIP.
+  return {folder,
+          Resampling::kBicubic,
+          {{0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}}};
+}
+
 Config read_video_settings(const std::filesystem::path& folder, const ImageSettings& images) {
   Config clips = find_video_settings(folder, images.config);
   for (const auto& [key, colours] : {std::pair{"image_mean", images.normalization.mean},
@@ -35,6 +42,10 @@ Config read_video_settings(const std::filesystem::path& folder, const ImageSetti
     }
   }
   return clips;
+}
+
+void refuse_all_but_pixel_bounds(const ProcessorOptions& options) {
+  refuse_other_image_options(options, {ImageOption::kMinPixels, ImageOption::kMaxPixels});
 }
 
 PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, int64_t min_pixels,

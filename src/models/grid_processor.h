@@ -11,13 +11,14 @@ namespace foveal {
 
 // What the media processors of models with a GridTowerConfig have in common.
 
-/// That of OpenAI's CLIP, which their processor classes fall back on.
-inline constexpr ImageSettings::Normalization kClipNormalization{
-    {0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}};
+ImageSettings read_grid_image_settings(const std::filesystem::path& folder);
 
 /// The video processor's settings, or those of `images` if it has none, as in transformers. One
 /// tower takes both, so it throws LoadError if the two normalize pixels differently.
 Config read_video_settings(const std::filesystem::path& folder, const ImageSettings& images);
+
+/// Throws RequestError, without a field, for the picture options of other families.
+void refuse_all_but_pixel_bounds(const ProcessorOptions& options);
 
 /// The budget in a processor's `settings`, whose patches must be the tower's. The pixel counts are
 /// the fallbacks of the processor's class.

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "layers/rope.h"
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 
 namespace foveal {
 

@@ -44,7 +44,7 @@ std::array<float, 3> read_colour_setting(const Config& config, const char* key,
 }  // namespace
 
 ImageSettings::ImageSettings(const std::filesystem::path& folder, Resampling fallback_resampling,
-                             const Normalization& fallback_normalization)
+                             const PixelNormalization& fallback_normalization)
     : config(find_image_settings(folder)),
       resampling(read_resample_setting(config, fallback_resampling)),
       normalization{read_colour_setting(config, "image_mean", fallback_normalization.mean),

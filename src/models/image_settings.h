@@ -1,30 +1,24 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <initializer_list>
 
 #include "checkpoint/config.h"
+#include "layers/patch_embedding.h"
 #include "prompt/media_processor.h"
 
 namespace foveal {
 
 /// What a checkpoint says of its image processor, as far as all families say it alike.
 struct ImageSettings {
-  /// A sample becomes (sample / 255 - mean) / deviation.
-  struct Normalization {
-    std::array<float, 3> mean = {0.5f, 0.5f, 0.5f};
-    std::array<float, 3> deviation = {0.5f, 0.5f, 0.5f};
-  };
-
   /// The fallbacks are those of the family's processor class. Throws LoadError if the folder has no
   /// settings, or if they leave out a step that foveal always takes.
   ImageSettings(const std::filesystem::path& folder, Resampling fallback_resampling,
-                const Normalization& fallback_normalization);
+                const PixelNormalization& fallback_normalization);
 
   Config config;  // For the keys that are particular to a family.
   Resampling resampling;
-  Normalization normalization;
+  PixelNormalization normalization;
 };
 
 /// The parts of ProcessorOptions that concern pictures.

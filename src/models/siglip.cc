@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "layers/mlp.h"
-#include "layers/vision_attention.h"
+#include "layers/vision_block.h"
 #include "media/image/crop.h"
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 
 namespace foveal {
 namespace {
@@ -31,34 +31,18 @@ VisionAttention load_siglip_attention(const Loader& in, const SiglipConfig& conf
           square("out_proj")};
 }
 
-class SiglipLayer {
- public:
-  SiglipLayer(const Loader& in, const SiglipConfig& config, int max_patches)
-      : before_attention_(load_siglip_norm(in / "layer_norm1", config)),
-        attention_(load_siglip_attention(in / "self_attn", config, max_patches)),
-        before_mlp_(load_siglip_norm(in / "layer_norm2", config)),
-        mlp_(in, (in / "mlp.fc1").projection({config.mlp_width, config.channels}, true),
-             config.activation,
-             (in / "mlp.fc2").projection({config.channels, config.mlp_width}, true), max_patches) {}
-
-  void forward(Workspace& workspace, const DeviceGrid& grid, Residual& stream) const {
-    stream.add(attention_.run(workspace, grid, stream.normed(*before_attention_)));
-    const Matrix normed = stream.normed(*before_mlp_);
-    mlp_.run(workspace, normed, normed);
-    stream.add({normed});
-  }
-
- private:
-  std::unique_ptr<Norm> before_attention_;
-  VisionAttention attention_;
-  std::unique_ptr<Norm> before_mlp_;
-  Mlp mlp_;
-};
+VisionBlock<Mlp> load_siglip_block(const Loader& in, const SiglipConfig& config, int max_patches) {
+  return {load_siglip_norm(in / "layer_norm1", config),
+          load_siglip_attention(in / "self_attn", config, max_patches),
+          load_siglip_norm(in / "layer_norm2", config),
+          Mlp(in, (in / "mlp.fc1").projection({config.mlp_width, config.channels}, true),
+              config.activation,
+              (in / "mlp.fc2").projection({config.channels, config.mlp_width}, true), max_patches)};
+}
 
 class SiglipTower : public Encoder {
  public:
-  SiglipTower(const Loader& in, const SiglipConfig& config,
-              const ImageSettings::Normalization& normalization,
+  SiglipTower(const Loader& in, const SiglipConfig& config, const PixelNormalization& normalization,
               std::unique_ptr<SiglipProjector> projector, int out_channels)
       : config_(config),
         normalization_(normalization),
@@ -73,7 +57,7 @@ class SiglipTower : public Encoder {
     patch_embedding_ =
         in.linear((in / "embeddings.patch_embedding").projection(kernel, true), max_patches);
     for (int i = 0; i < config.depth; ++i) {
-      layers_.emplace_back(in / "encoder.layers" / i, config, max_patches);
+      layers_.push_back(load_siglip_block(in / "encoder.layers" / i, config, max_patches));
     }
   }
 
@@ -124,7 +108,7 @@ class SiglipTower : public Encoder {
     Residual stream(workspace, grid.patches(), config_.channels);
     embed_patches(workspace, frames, stream.values());
     add_positions(workspace, grid, stream.values());
-    for (const SiglipLayer& layer : layers_) layer.forward(workspace, device_grid, stream);
+    for (const VisionBlock<Mlp>& layer : layers_) layer.forward(workspace, device_grid, stream);
     projector_->run(workspace, stream.normed(*last_norm_), out);
   }
 
@@ -161,11 +145,11 @@ class SiglipTower : public Encoder {
   }
 
   SiglipConfig config_;
-  ImageSettings::Normalization normalization_;
+  PixelNormalization normalization_;
   int out_channels_;
   std::unique_ptr<Linear> patch_embedding_;
   DeviceTable position_table_;
-  std::vector<SiglipLayer> layers_;
+  std::vector<VisionBlock<Mlp>> layers_;
   std::unique_ptr<Norm> last_norm_;
   std::unique_ptr<SiglipProjector> projector_;
 };
@@ -215,7 +199,7 @@ void SiglipConfig::append_frame(Image image, Resampling resampling,
 }
 
 std::unique_ptr<Encoder> load_siglip(const Loader& in, const SiglipConfig& config,
-                                     const ImageSettings::Normalization& normalization,
+                                     const PixelNormalization& normalization,
                                      std::unique_ptr<SiglipProjector> projector, int out_channels) {
   return std::make_unique<SiglipTower>(in.unsplit(), config, normalization, std::move(projector),
                                        out_channels);

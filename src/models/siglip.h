@@ -59,7 +59,7 @@ class SiglipProjector {
 /// Each block of an item's plan is one of its frames. `in` holds `embeddings`, `encoder` and
 /// `post_layernorm`; the projector's rows are `out_channels` wide.
 std::unique_ptr<Encoder> load_siglip(const Loader& in, const SiglipConfig& config,
-                                     const ImageSettings::Normalization& normalization,
+                                     const PixelNormalization& normalization,
                                      std::unique_ptr<SiglipProjector> projector, int out_channels);
 
 }  // namespace foveal

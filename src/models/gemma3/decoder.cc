@@ -48,7 +48,7 @@ Rope read_gemma3_rope(const Config& config, int head_size, bool local) {
   return make_rope(settings, config, head_size, config.number("rope_theta", 1'000'000));
 }
 
-void adjust_gemma3_attention(const Config& config, DenseDecoderConfig& decoder) {
+void adjust_gemma3_attention(const Config& config, DecoderConfig& decoder) {
   const std::vector<bool> local = read_gemma3_local_layers(config, decoder.attention.size());
   const double soft_cap = config.number("attn_logit_softcapping", 0);
   if (soft_cap < 0) config.refuse("attn_logit_softcapping", "it must not be negative");
@@ -65,7 +65,7 @@ void adjust_gemma3_attention(const Config& config, DenseDecoderConfig& decoder) 
 
 }  // namespace
 
-DenseDecoderConfig read_gemma3_decoder(const Config& text) {
+DecoderConfig read_gemma3_decoder(const Config& text) {
   if (text.has("final_logit_softcapping")) {
     text.refuse("final_logit_softcapping", "foveal caps only attention scores, so it must be null");
   }
@@ -74,7 +74,7 @@ DenseDecoderConfig read_gemma3_decoder(const Config& text) {
   }
   const Config config = Config::parse(kGemma3Defaults, "Gemma 3's defaults").merged(text);
   const int context_length = config.size("max_position_embeddings");
-  DenseDecoderConfig decoder(config, {.context_length = context_length});
+  DecoderConfig decoder(config, {.context_length = context_length});
   decoder.context_length = context_length;  // It already includes what rope scaling adds.
   decoder.norm_offset = 1;
   decoder.mlp.activation = read_activation(text, "hidden_activation", "gelu_pytorch_tanh");
@@ -82,7 +82,7 @@ DenseDecoderConfig read_gemma3_decoder(const Config& text) {
   return decoder;
 }
 
-Decoder load_gemma3_decoder(DenseDecoderConfig config, const Loader& body, const Loader& head) {
+Decoder load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head) {
   // The scale is rounded to the model's type, as in transformers: 50.5 for 2,560 in bfloat16.
   const float scale = std::sqrt(static_cast<float>(config.vocabulary.channels));
   config.vocabulary.embedding_scale = rounded_to(body.backend().traits().model_type, scale);

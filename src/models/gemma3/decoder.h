@@ -1,12 +1,12 @@
 #pragma once
 
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 
 namespace foveal {
 
 /// `text` is a text-only model's config, or the `text_config` of one that sees.
-DenseDecoderConfig read_gemma3_decoder(const Config& text);
+DecoderConfig read_gemma3_decoder(const Config& text);
 
-Decoder load_gemma3_decoder(DenseDecoderConfig config, const Loader& body, const Loader& head);
+Decoder load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head);
 
 }  // namespace foveal

@@ -125,7 +125,7 @@ class Gemma3 : public Family {
   ImageSettings image_settings() const { return {folder_, Resampling::kBilinear, {}}; }
 
   std::filesystem::path folder_;
-  DenseDecoderConfig decoder_;
+  DecoderConfig decoder_;
   std::optional<Gemma3ImageConfig> images_;
 };
 

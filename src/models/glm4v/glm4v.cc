@@ -6,9 +6,10 @@
 
 #include "base/error.h"
 #include "layers/rope.h"
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 #include "models/glm4v/processor.h"
 #include "models/glm4v/vision.h"
+#include "models/grid_processor.h"
 
 namespace foveal {
 namespace {
@@ -38,9 +39,9 @@ Rope read_glm4v_rope(const Config& text, int head_size) {
   return rope;
 }
 
-DenseDecoderConfig read_glm4v_decoder(const Config& config) {
+DecoderConfig read_glm4v_decoder(const Config& config) {
   const Config text = config.has("text_config") ? config.child("text_config") : config;
-  DenseDecoderConfig decoder(text, {.rope_theta = kGlm4vRopeTheta, .context_length = 32'768});
+  DecoderConfig decoder(text, {.rope_theta = kGlm4vRopeTheta, .context_length = 32'768});
   decoder.vocabulary.tied = decoder.vocabulary.tied || config.flag("tie_word_embeddings", false);
   decoder.norm_epsilon = static_cast<float>(text.number("rms_norm_eps", 1e-5));
   decoder.mlp.fused = true;
@@ -79,8 +80,8 @@ class Glm4v : public Family {
                     root / "model.language_model", root / "lm_head",
                     [this](const Loader& in, int index) { return load_layer(in, index); })};
     if (root.limits().encoder_rows > 0) {
-      const auto [mean, deviation] = read_glm4v_image_settings(folder_).normalization;
-      model.encoder = load_glm4v_vision(root / "model.visual", vision_, {mean, deviation});
+      model.encoder = load_glm4v_vision(root / "model.visual", vision_,
+                                        read_grid_image_settings(folder_).normalization);
     }
     return model;
   }
@@ -97,7 +98,7 @@ class Glm4v : public Family {
 
   std::filesystem::path folder_;
   TokenId image_token_;
-  DenseDecoderConfig decoder_;
+  DecoderConfig decoder_;
   Glm4vVisionConfig vision_;
 };
 

@@ -58,7 +58,7 @@ class Glm4vProcessor : public MediaProcessor {
         samples_frames_(options.do_sample_frames.value_or(clips.flag("do_sample_frames", true))),
         max_rows_(static_cast<int>(std::min<int64_t>(max_rows, most_tokens()))) {
     if (fps_ <= 0) clips.refuse("fps", "it must be above 0");
-    refuse_other_options(options);
+    refuse_all_but_pixel_bounds(options);
   }
 
   std::string image_marker() const override { return "<|image|>"; }
@@ -69,7 +69,7 @@ class Glm4vProcessor : public MediaProcessor {
   int max_rows() const override { return max_rows_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
-    refuse_other_options(request);
+    refuse_all_but_pixel_bounds(request);
     return plan(image_budget_.with(request), size, 1);
   }
 
@@ -101,10 +101,6 @@ class Glm4vProcessor : public MediaProcessor {
   }
 
  private:
-  static void refuse_other_options(const ProcessorOptions& options) {
-    refuse_other_image_options(options, {ImageOption::kMinPixels, ImageOption::kMaxPixels});
-  }
-
   /// The repeats that fill the last patch count against the budget, a picture's too.
   MediaPlan plan(const PixelBudget& budget, ImageSize size, int frames) const {
     const int depth = shape_.temporal_size;
@@ -136,15 +132,11 @@ class Glm4vProcessor : public MediaProcessor {
 
 }  // namespace
 
-ImageSettings read_glm4v_image_settings(const std::filesystem::path& folder) {
-  return {folder, Resampling::kBicubic, kClipNormalization};
-}
-
 std::unique_ptr<MediaProcessor> make_glm4v_processor(const std::filesystem::path& folder,
                                                      const PatchShape& shape, TokenId image_token,
                                                      const ProcessorOptions& options,
                                                      int max_rows) {
-  const ImageSettings images = read_glm4v_image_settings(folder);
+  const ImageSettings images = read_grid_image_settings(folder);
   return std::make_unique<Glm4vProcessor>(images, read_video_settings(folder, images), shape,
                                           image_token, options, max_rows);
 }

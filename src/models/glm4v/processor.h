@@ -9,8 +9,6 @@
 
 namespace foveal {
 
-ImageSettings read_glm4v_image_settings(const std::filesystem::path& folder);
-
 std::unique_ptr<MediaProcessor> make_glm4v_processor(const std::filesystem::path& folder,
                                                      const PatchShape& shape, TokenId image_token,
                                                      const ProcessorOptions& options, int max_rows);

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 
 namespace foveal {
 
 std::unique_ptr<Family> open_llama(const Config& config, const std::filesystem::path& /*folder*/) {
-  DenseDecoderConfig decoder(config, {.context_length = 2048});
+  DecoderConfig decoder(config, {.context_length = 2048});
   decoder.mlp.bias = config.flag("mlp_bias", false);
   return make_text_family(std::move(decoder));
 }

@@ -29,14 +29,13 @@ void read_qwen3_windows(const Config& config, std::vector<Attention::Config>& la
 
 }  // namespace
 
-DenseDecoderConfig read_qwen3_decoder(const Config& config,
-                                      const DenseDecoderConfig::Defaults& defaults) {
-  DenseDecoderConfig decoder(config, defaults);
+DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defaults& defaults) {
+  DecoderConfig decoder(config, defaults);
   for (Attention::Config& layer : decoder.attention) layer.head_norm_epsilon = decoder.norm_epsilon;
   return decoder;
 }
 
-MixtureOfExperts::Config read_experts(const Config& config, const DenseDecoderConfig& decoder) {
+MixtureOfExperts::Config read_experts(const Config& config, const DecoderConfig& decoder) {
   constexpr int kMostExperts = 4096;
   const char* count_key = config.has("num_local_experts") ? "num_local_experts" : "num_experts";
   const int experts = config.size_up_to(count_key, {}, kMostExperts);
@@ -47,7 +46,7 @@ MixtureOfExperts::Config read_experts(const Config& config, const DenseDecoderCo
           .activation = decoder.mlp.activation};
 }
 
-void read_sparse_layers(const Config& config, bool renormalize, DenseDecoderConfig& decoder) {
+void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& decoder) {
   MixtureOfExperts::Config experts = read_experts(config, decoder);
   experts.renormalize = renormalize;
   const int step = config.size("decoder_sparse_step", 1);
@@ -58,15 +57,14 @@ void read_sparse_layers(const Config& config, bool renormalize, DenseDecoderConf
 }
 
 std::unique_ptr<Family> open_qwen3(const Config& config, const std::filesystem::path& /*folder*/) {
-  DenseDecoderConfig decoder =
-      read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768});
+  DecoderConfig decoder = read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768});
   read_qwen3_windows(config, decoder.attention);
   return make_text_family(std::move(decoder));
 }
 
 std::unique_ptr<Family> open_qwen3_moe(const Config& config,
                                        const std::filesystem::path& /*folder*/) {
-  DenseDecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768});
+  DecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768});
   for (Attention::Config& layer : decoder.attention)
     layer.window_tokens = read_qwen3_window(config);
   read_sparse_layers(config, config.flag("norm_topk_prob", false), decoder);

@@ -13,7 +13,7 @@
 namespace foveal {
 namespace {
 
-DeltaNet::Config read_delta_net(const Config& text, const DenseDecoderConfig& decoder) {
+DeltaNet::Config read_delta_net(const Config& text, const DecoderConfig& decoder) {
   const DeltaNet::Config net{
       .channels = decoder.vocabulary.channels,
       .key_heads = text.size_up_to("linear_num_key_heads", 16, 4096),
@@ -29,7 +29,7 @@ DeltaNet::Config read_delta_net(const Config& text, const DenseDecoderConfig& de
   return net;
 }
 
-void read_recurrent_layers(const Config& text, DenseDecoderConfig& decoder) {
+void read_recurrent_layers(const Config& text, DecoderConfig& decoder) {
   const DeltaNet::Config net = read_delta_net(text, decoder);
   const std::vector<std::string> types = read_layer_types(text, "linear_attention");
   const int interval = text.size("full_attention_interval", 4);
@@ -49,8 +49,8 @@ Rope read_partial_rope(const Config& text, int head_size) {
   return with_three_axes(read_rope(text, rotated, 1e4), text, {11, 11, 10});
 }
 
-DenseDecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default_mlp_width) {
-  DenseDecoderConfig decoder = read_qwen3_decoder(
+DecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default_mlp_width) {
+  DecoderConfig decoder = read_qwen3_decoder(
       text, {.head_size = 256, .context_length = 32'768, .mlp_width = default_mlp_width});
   decoder.norm_offset = 1;
   const Rope rope = read_partial_rope(text, decoder.attention.front().heads.size);
@@ -65,7 +65,7 @@ DenseDecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> de
 
 std::unique_ptr<Family> make_qwen3_5_family(const Config& config,
                                             const std::filesystem::path& folder,
-                                            DenseDecoderConfig decoder) {
+                                            DecoderConfig decoder) {
   return make_qwen_vision_family(
       config, folder, std::move(decoder),
       {.deepstack = false,
@@ -82,7 +82,7 @@ std::unique_ptr<Family> open_qwen3_5_moe(const Config& config,
                                          const std::filesystem::path& folder) {
   const Config text = config.child("text_config");
   const int shared_width = text.size("shared_expert_intermediate_size");
-  DenseDecoderConfig decoder = read_hybrid_decoder(text, shared_width);
+  DecoderConfig decoder = read_hybrid_decoder(text, shared_width);
   MixtureOfExperts::Config experts = read_experts(text, decoder);
   experts.shared_width = shared_width;
   for (int i = 0; i < std::ssize(decoder.attention); ++i) decoder.sparse[i] = experts;

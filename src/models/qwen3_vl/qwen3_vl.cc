@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "layers/rope.h"
+#include "models/grid_processor.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/processor.h"
 #include "models/qwen3_vl/vision.h"
@@ -11,8 +12,8 @@ namespace foveal {
 namespace {
 
 /// Qwen3's decoder, with positions on three axes.
-DenseDecoderConfig read_qwen3_vl_decoder(const Config& text, std::optional<int> default_head_size) {
-  DenseDecoderConfig decoder = read_qwen3_decoder(
+DecoderConfig read_qwen3_vl_decoder(const Config& text, std::optional<int> default_head_size) {
+  DecoderConfig decoder = read_qwen3_decoder(
       text, {.head_size = default_head_size, .rope_theta = 500'000, .context_length = 128'000});
   const Rope rope = with_three_axes(decoder.attention.front().rope, text, {24, 20, 20});
   for (Attention::Config& layer : decoder.attention) layer.rope = rope;
@@ -21,7 +22,7 @@ DenseDecoderConfig read_qwen3_vl_decoder(const Config& text, std::optional<int> 
 
 class QwenVisionFamily : public Family {
  public:
-  QwenVisionFamily(const Config& config, std::filesystem::path folder, DenseDecoderConfig decoder,
+  QwenVisionFamily(const Config& config, std::filesystem::path folder, DecoderConfig decoder,
                    const QwenVisionVariant& variant)
       : config_(config),
         folder_(std::move(folder)),
@@ -29,22 +30,14 @@ class QwenVisionFamily : public Family {
         vision_(config.child("vision_config"), decoder_.vocabulary.channels, variant.deepstack),
         skips_(variant.skips) {
     decoder_.vocabulary.tied = config.flag("tie_word_embeddings", decoder_.vocabulary.tied);
-    skips_.push_back(kSkipRopeBuffers);
   }
 
   int vocabulary_size() const override { return decoder_.vocabulary.size; }
   int context_length() const override { return decoder_.context_length; }
 
   TensorNames tensor_names(bool with_encoder) const override {
-    TensorNames names{.aliases = {{"visual.", "model.visual."},
-                                  {"language_model.model.", "model.language_model."},
-                                  {"language_model.lm_head.", "lm_head."},
-                                  {"language_model.", "model.language_model."},
-                                  {"model.embed_tokens.", "model.language_model.embed_tokens."},
-                                  {"model.layers.", "model.language_model.layers."},
-                                  {"model.norm.", "model.language_model.norm."}},
-                      .skips = skips_};
-    if (!with_encoder) names.skips.push_back({"model.visual.", "the vision tower is not loaded"});
+    TensorNames names = grid_model_names(with_encoder);
+    names.skips.insert(names.skips.end(), skips_.begin(), skips_.end());
     return names;
   }
 
@@ -56,8 +49,8 @@ class QwenVisionFamily : public Family {
   Model load(const Loader& root) const override {
     Model model{.decoder = decoder_.load(root / "model.language_model", root / "lm_head")};
     if (root.limits().encoder_rows > 0) {
-      const Qwen3VlImageConfig images(folder_, vision_);
-      model.encoder = load_qwen3_vl_vision(root / "model.visual", vision_, images.normalization);
+      model.encoder = load_qwen3_vl_vision(root / "model.visual", vision_,
+                                           read_grid_image_settings(folder_).normalization);
     }
     return model;
   }
@@ -65,7 +58,7 @@ class QwenVisionFamily : public Family {
  private:
   Config config_;
   std::filesystem::path folder_;
-  DenseDecoderConfig decoder_;
+  DecoderConfig decoder_;
   Qwen3VlVisionConfig vision_;
   std::vector<TensorNames::Skip> skips_;
 };
@@ -82,7 +75,7 @@ Rope with_three_axes(Rope rope, const Config& text, std::vector<int> default_sec
 
 std::unique_ptr<Family> make_qwen_vision_family(const Config& config,
                                                 const std::filesystem::path& folder,
-                                                DenseDecoderConfig decoder,
+                                                DecoderConfig decoder,
                                                 const QwenVisionVariant& variant) {
   return std::make_unique<QwenVisionFamily>(config, folder, std::move(decoder), variant);
 }
@@ -95,7 +88,7 @@ std::unique_ptr<Family> open_qwen3_vl(const Config& config, const std::filesyste
 std::unique_ptr<Family> open_qwen3_vl_moe(const Config& config,
                                           const std::filesystem::path& folder) {
   const Config text = config.child("text_config");
-  DenseDecoderConfig decoder = read_qwen3_vl_decoder(text, {});
+  DecoderConfig decoder = read_qwen3_vl_decoder(text, {});
   read_sparse_layers(text, /*renormalize=*/true, decoder);
   return make_qwen_vision_family(config, folder, std::move(decoder));
 }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 #include "models/family.h"
 
 namespace foveal {
@@ -18,7 +18,7 @@ struct QwenVisionVariant {
 
 std::unique_ptr<Family> make_qwen_vision_family(const Config& config,
                                                 const std::filesystem::path& folder,
-                                                DenseDecoderConfig decoder,
+                                                DecoderConfig decoder,
                                                 const QwenVisionVariant& variant = {});
 
 std::unique_ptr<Family> open_qwen3_vl(const Config& config, const std::filesystem::path& folder);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 #include "models/smolvlm/processor.h"
 
 namespace foveal {
@@ -29,12 +29,12 @@ class SmolVlmConnector : public SiglipProjector {
   std::unique_ptr<Linear> projection_;
 };
 
-DenseDecoderConfig read_smolvlm_decoder(const Config& config) {
+DecoderConfig read_smolvlm_decoder(const Config& config) {
   const Config text = config.child("text_config");
   if (text.text("model_type", "llama") != "llama") {
     text.refuse("model_type", "foveal has this architecture only with a llama decoder");
   }
-  DenseDecoderConfig decoder(text, {.context_length = 2048});
+  DecoderConfig decoder(text, {.context_length = 2048});
   decoder.mlp.bias = text.flag("mlp_bias", false);
   decoder.vocabulary.tied = config.flag("tie_word_embeddings", decoder.vocabulary.tied);
   return decoder;
@@ -95,7 +95,7 @@ class SmolVlm : public Family {
   ImageSettings image_settings() const { return {folder_, Resampling::kLanczos, {}}; }
 
   std::filesystem::path folder_;
-  DenseDecoderConfig decoder_;
+  DecoderConfig decoder_;
   SiglipConfig tower_;
   TokenId image_token_;
 };

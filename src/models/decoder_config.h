@@ -15,9 +15,9 @@
 
 namespace foveal {
 
-/// The decoder that Llama introduced and others keep: RMS norms, grouped-query attention with a
-/// rope, and a gated MLP. A family reads the common part, then adjusts it.
-struct DenseDecoderConfig {
+/// A decoder of RMS norms, attention with a rope and gated MLPs, as Llama's config spells it. A
+/// family reads this common part, then adjusts it.
+struct DecoderConfig {
   /// What a family's config class assumes where config.json is silent.
   struct Defaults {
     std::optional<int> head_size;  // If unset, channels / heads.
@@ -26,7 +26,7 @@ struct DenseDecoderConfig {
     std::optional<int> mlp_width;
   };
 
-  DenseDecoderConfig(const Config& config, const Defaults& defaults);
+  DecoderConfig(const Config& config, const Defaults& defaults);
 
   using LoadLayer = std::function<DecoderLayer(const Loader& in, int index)>;
 
@@ -47,7 +47,7 @@ struct DenseDecoderConfig {
 };
 
 /// A family that is such a decoder and nothing else, under `model.` and `lm_head.`.
-std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder);
+std::unique_ptr<Family> make_text_family(DecoderConfig decoder);
 
 /// Buffers that older versions of transformers saved with the weights.
 inline constexpr TensorNames::Skip kSkipRopeBuffers{".inv_freq",

@@ -1,4 +1,4 @@
-#include "layers/vision_attention.h"
+#include "layers/vision_block.h"
 
 namespace foveal {
 

@@ -1,4 +1,4 @@
-#include "models/dense_decoder.h"
+#include "models/decoder_config.h"
 
 #include <cmath>
 #include <string>
@@ -30,7 +30,7 @@ Heads read_heads(const Config& config, int channels, std::optional<int> default_
   return heads;
 }
 
-DecoderLayer load_usual_layer(const DenseDecoderConfig& config, const Loader& in, int index) {
+DecoderLayer load_usual_layer(const DecoderConfig& config, const Loader& in, int index) {
   DecoderLayer layer{.before_mixer = config.load_norm(in / "input_layernorm"),
                      .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
   if (config.recurrent.contains(index)) {
@@ -48,7 +48,7 @@ DecoderLayer load_usual_layer(const DenseDecoderConfig& config, const Loader& in
 
 class TextFamily : public Family {
  public:
-  explicit TextFamily(DenseDecoderConfig decoder) : decoder_(std::move(decoder)) {}
+  explicit TextFamily(DecoderConfig decoder) : decoder_(std::move(decoder)) {}
 
   int vocabulary_size() const override { return decoder_.vocabulary.size; }
   int context_length() const override { return decoder_.context_length; }
@@ -65,12 +65,12 @@ class TextFamily : public Family {
   }
 
  private:
-  DenseDecoderConfig decoder_;
+  DecoderConfig decoder_;
 };
 
 }  // namespace
 
-DenseDecoderConfig::DenseDecoderConfig(const Config& config, const Defaults& defaults)
+DecoderConfig::DecoderConfig(const Config& config, const Defaults& defaults)
     : vocabulary{.size = config.size("vocab_size"),
                  .channels = config.size("hidden_size"),
                  .tied = config.flag("tie_word_embeddings", false)},
@@ -90,12 +90,12 @@ DenseDecoderConfig::DenseDecoderConfig(const Config& config, const Defaults& def
                             .output_bias = bias});
 }
 
-std::unique_ptr<Norm> DenseDecoderConfig::load_norm(const Loader& in) const {
+std::unique_ptr<Norm> DecoderConfig::load_norm(const Loader& in) const {
   return in.norm(Norm::Kind::kRms, vocabulary.channels, norm_epsilon, norm_offset);
 }
 
-Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head,
-                                 const LoadLayer& load_layer) const {
+Decoder DecoderConfig::load(const Loader& body, const Loader& head,
+                            const LoadLayer& load_layer) const {
   std::vector<DecoderLayer> layers;
   layers.reserve(attention.size());
   for (int i = 0; i < std::ssize(attention); ++i) {
@@ -106,7 +106,7 @@ Decoder DenseDecoderConfig::load(const Loader& body, const Loader& head,
           load_norm(body / "norm")};
 }
 
-std::unique_ptr<Family> make_text_family(DenseDecoderConfig decoder) {
+std::unique_ptr<Family> make_text_family(DecoderConfig decoder) {
   return std::make_unique<TextFamily>(std::move(decoder));
 }
 
