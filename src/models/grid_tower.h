@@ -1,0 +1,34 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "layers/patch_embedding.h"
+
+namespace foveal {
+
+/// The part of a `vision_config` that Qwen2-VL introduced and others keep: a transformer over a
+/// grid of patches of any shape, with an axial rope, whose squares of patches become tokens.
+struct GridTowerConfig : PatchShape {
+  /// What a family's config class assumes where config.json is silent.
+  struct Defaults {
+    int depth = 0;
+    int channels = 0;
+    int heads = 0;
+    int patch_size = 0;
+  };
+
+  GridTowerConfig(const Config& config, const Defaults& defaults, int decoder_channels);
+
+  SegmentAttention::Spec attention_spec(const PassLimits& limits) const;
+
+  int depth;
+  int channels;
+  int heads;
+  int out_channels;
+  double rope_theta;
+};
+
+/// Every naming of a checkpoint that has such a tower, as `model.visual`, `model.language_model`
+/// and `lm_head`.
+TensorNames grid_model_names(bool with_encoder);
+
+}  // namespace foveal
