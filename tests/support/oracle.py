@@ -13,8 +13,8 @@ from tools.checkpoints import DEQUANTIZED
 from tools.pictures import data_url
 
 TOP_LOGPROBS = 5
-# These resize every picture, and transformers' default, torchvision, is a level away from Pillow.
-RESIZED_WITH_PILLOW = ("gemma3", "idefics3")
+# These resize most test pictures, and transformers' default, torchvision, is a level from Pillow.
+RESIZED_WITH_PILLOW = ("gemma3", "glm4v", "idefics3")
 
 
 def _messages(conversation, image_part):

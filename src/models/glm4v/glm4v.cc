@@ -1,9 +1,110 @@
 #include "models/glm4v/glm4v.h"
 
-namespace foveal {
+#include <algorithm>
+#include <numeric>
+#include <utility>
 
-std::unique_ptr<Family> open_glm4v(const Config& config, const std::filesystem::path& /*folder*/) {
-  config.refuse("architectures", "GLM-4.1V is not built yet");
+#include "base/error.h"
+#include "layers/rope.h"
+#include "models/dense_decoder.h"
+#include "models/glm4v/processor.h"
+#include "models/glm4v/vision.h"
+
+namespace foveal {
+namespace {
+
+constexpr double kGlm4vRopeTheta = 10'000;
+
+/// It turns adjacent channels in the first part of a head. Its pairs follow time, height and width
+/// in three runs.
+Rope read_glm4v_rope(const Config& text, int head_size) {
+  constexpr const char* kPartKey = "partial_rotary_factor";
+  const Config settings = rope_settings(text);
+  const Config& part_source = settings.has(kPartKey) ? settings : text;
+  const double part = part_source.number(kPartKey, 1);
+  if (part <= 0 || part > 1) part_source.refuse(kPartKey, "it must be above 0 and at most 1");
+  Rope rope = read_rope(text, static_cast<int>(head_size * part), kGlm4vRopeTheta);
+  rope.pairing = Rope::Pairing::kAdjacent;
+
+  const std::vector<int> runs = settings.integers("mrope_section", {8, 12, 12});
+  if (runs.size() != 3 || std::ranges::min(runs) < 0 ||
+      std::accumulate(runs.begin(), runs.end(), int64_t{0}) != std::ssize(rope.axes)) {
+    settings.refuse("mrope_section",
+                    fmt::format("it must have three entries that add up to the {} rotated pairs",
+                                rope.axes.size()));
+  }
+  rope.axes.clear();
+  for (uint8_t axis = 0; axis < 3; ++axis) rope.axes.insert(rope.axes.end(), runs[axis], axis);
+  return rope;
+}
+
+DenseDecoderConfig read_glm4v_decoder(const Config& config) {
+  const Config text = config.has("text_config") ? config.child("text_config") : config;
+  DenseDecoderConfig decoder(text, {.rope_theta = kGlm4vRopeTheta, .context_length = 32'768});
+  decoder.vocabulary.tied = decoder.vocabulary.tied || config.flag("tie_word_embeddings", false);
+  decoder.norm_epsilon = static_cast<float>(text.number("rms_norm_eps", 1e-5));
+  decoder.mlp.fused = true;
+
+  const Rope rope = read_glm4v_rope(text, decoder.attention.front().heads.size);
+  for (Attention::Config& layer : decoder.attention) {
+    layer.rope = rope;
+    layer.input_bias = true;  // Whatever `attention_bias` says.
+    layer.output_bias = false;
+  }
+  return decoder;
+}
+
+class Glm4v : public Family {
+ public:
+  Glm4v(const Config& config, std::filesystem::path folder)
+      : folder_(std::move(folder)),
+        image_token_(static_cast<TokenId>(config.integer("image_token_id", 151'343))),
+        decoder_(read_glm4v_decoder(config)),
+        vision_(config.child("vision_config"), decoder_.vocabulary.channels) {}
+
+  int vocabulary_size() const override { return decoder_.vocabulary.size; }
+  int context_length() const override { return decoder_.context_length; }
+
+  TensorNames tensor_names(bool with_encoder) const override {
+    return grid_model_names(with_encoder);
+  }
+
+  std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
+                                                       int max_rows) const override {
+    return make_glm4v_processor(folder_, vision_, image_token_, options, max_rows);
+  }
+
+  Model load(const Loader& root) const override {
+    Model model{.decoder = decoder_.load(
+                    root / "model.language_model", root / "lm_head",
+                    [this](const Loader& in, int index) { return load_layer(in, index); })};
+    if (root.limits().encoder_rows > 0) {
+      const auto [mean, deviation] = read_glm4v_image_settings(folder_).normalization;
+      model.encoder = load_glm4v_vision(root / "model.visual", vision_, {mean, deviation});
+    }
+    return model;
+  }
+
+ private:
+  DecoderLayer load_layer(const Loader& in, int index) const {
+    return {.before_mixer = decoder_.load_norm(in / "input_layernorm"),
+            .mixer = std::make_unique<Attention>(in / "self_attn", decoder_.attention[index]),
+            .after_mixer = decoder_.load_norm(in / "post_self_attn_layernorm"),
+            .before_feed_forward = decoder_.load_norm(in / "post_attention_layernorm"),
+            .feed_forward = std::make_unique<GatedMlp>(in / "mlp", decoder_.mlp),
+            .after_feed_forward = decoder_.load_norm(in / "post_mlp_layernorm")};
+  }
+
+  std::filesystem::path folder_;
+  TokenId image_token_;
+  DenseDecoderConfig decoder_;
+  Glm4vVisionConfig vision_;
+};
+
+}  // namespace
+
+std::unique_ptr<Family> open_glm4v(const Config& config, const std::filesystem::path& folder) {
+  return std::make_unique<Glm4v>(config, folder);
 }
 
 }  // namespace foveal

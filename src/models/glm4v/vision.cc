@@ -1,0 +1,169 @@
+#include "models/glm4v/vision.h"
+
+#include <utility>
+#include <vector>
+
+#include "layers/mlp.h"
+#include "layers/vision_attention.h"
+#include "models/dense_decoder.h"
+
+namespace foveal {
+namespace {
+
+std::unique_ptr<Norm> load_glm4v_norm(const Loader& in, const Glm4vVisionConfig& config) {
+  return in.norm(Norm::Kind::kRms, config.channels, config.norm_epsilon);
+}
+
+class Glm4vBlock {
+ public:
+  Glm4vBlock(const Loader& in, const Glm4vVisionConfig& config, const SegmentAttention::Spec& spec)
+      : before_attention_(load_glm4v_norm(in / "norm1", config)),
+        attention_(in,
+                   (in / "attn.qkv")
+                       .projection({3 * config.channels, config.channels}, config.attention_bias),
+                   spec, (in / "attn.proj").projection({config.channels, config.channels}, false)),
+        before_mlp_(load_glm4v_norm(in / "norm2", config)),
+        mlp_(in / "mlp",
+             {.channels = config.channels,
+              .width = config.out_channels,
+              .activation = config.activation},
+             spec.max_tokens) {}
+
+  void forward(Workspace& workspace, const DeviceGrid& grid, Residual& stream) const {
+    stream.add(attention_.run(workspace, grid, stream.normed(*before_attention_)));
+    const Matrix normed = stream.normed(*before_mlp_);
+    mlp_.run(workspace, normed, normed);
+    stream.add({normed});
+  }
+
+ private:
+  std::unique_ptr<Norm> before_attention_;
+  VisionAttention attention_;
+  std::unique_ptr<Norm> before_mlp_;
+  GatedMlp mlp_;
+};
+
+/// The convolution over each square of patches, as a projection of their joined rows. The kernel is
+/// stored by channel and then by patch, and a joined row runs the other way.
+Projection load_downsampling(const Loader& in, const Glm4vVisionConfig& config) {
+  const Projection stored = in.projection(
+      {config.out_channels, config.channels, config.merge_size, config.merge_size}, true);
+  const int patches = config.patches_per_token();
+  const int64_t inputs = stored.weight.cols();
+  std::vector<float> kernel(stored.weight.size());
+  std::vector<float> row(inputs);
+  for (int output = 0; output < config.out_channels; ++output) {
+    stored.weight.row_range(output, 1).read(DType::kFloat32, row.data());
+    for (int patch = 0; patch < patches; ++patch) {
+      float* to = &kernel[output * inputs + patch * config.channels];
+      for (int channel = 0; channel < config.channels; ++channel) {
+        to[channel] = row[channel * patches + patch];
+      }
+    }
+  }
+  return {Weight(std::move(kernel), config.out_channels, inputs), stored.bias};
+}
+
+/// Refines each token after its patches have been joined.
+class Glm4vMerger {
+ public:
+  Glm4vMerger(const Loader& in, const Glm4vVisionConfig& config)
+      : projection_(
+            in.linear((in / "proj").projection({config.out_channels, config.out_channels}, false),
+                      in.limits().encoder_rows)),
+        norm_((in / "post_projection_norm").norm(Norm::Kind::kLayer, config.out_channels, 1e-5f)),
+        mlp_(in,
+             {.channels = config.out_channels,
+              .width = config.merger_width,
+              .activation = config.activation},
+             in.limits().encoder_rows) {}
+
+  void forward(Workspace& workspace, Matrix tokens, Matrix out) const {
+    const Workspace::Scope scope(workspace);
+    const Matrix projected = workspace.activations(tokens.rows, tokens.cols);
+    projection_->run(tokens, projected);
+    norm_->run(projected, projected);
+    workspace.backend().run(
+        GateRows{.gates = projected, .to = projected, .gate = GateRows::Gate::kNormalDistribution});
+    mlp_.run(workspace, projected, out);
+  }
+
+ private:
+  std::unique_ptr<Linear> projection_;
+  std::unique_ptr<Norm> norm_;
+  GatedMlp mlp_;
+};
+
+class Glm4vTower : public Encoder {
+ public:
+  Glm4vTower(const Loader& in, const Glm4vVisionConfig& config,
+             const PixelNormalization& normalization)
+      : config_(config),
+        patch_embedding_(in / "patch_embed.proj", config, config.channels, normalization),
+        first_norm_(load_glm4v_norm(in / "post_conv_layernorm", config)),
+        positions_(in / "embeddings.position_embedding", config.table_side, config.channels,
+                   bicubic_taps),
+        last_norm_(load_glm4v_norm(in / "post_layernorm", config)),
+        downsampling_(
+            in.linear(load_downsampling(in / "downsample", config), in.limits().encoder_rows)),
+        merger_(in / "merger", config) {
+    const SegmentAttention::Spec attention = config.attention_spec(in.limits());
+    for (int i = 0; i < config.depth; ++i) {
+      blocks_.emplace_back(in / "blocks" / i, config, attention);
+    }
+  }
+
+  int row_width() const override { return config_.out_channels; }
+  MediaPlan plan_of_size(int rows) const override { return config_.plan_of_size(rows); }
+
+  void encode(Workspace& workspace, std::span<const MediaItem* const> items,
+              Matrix out) const override {
+    const Workspace::Scope scope(workspace);
+    const PatchGrid grid(items, config_.merge_size);
+    const DeviceGrid device_grid(workspace, grid);
+    Residual stream(workspace, grid.patches(), config_.channels);
+    patch_embedding_.run(workspace, items, stream.values());
+    workspace.backend().run(CopyRows{
+        .from = stream.normed(*first_norm_), .to = stream.values(), .count = grid.patches()});
+    positions_.add_to(workspace, grid, stream.values());
+
+    for (const Glm4vBlock& block : blocks_) block.forward(workspace, device_grid, stream);
+
+    const Matrix squares = stream.normed(*last_norm_).joined_rows(config_.patches_per_token());
+    const Matrix tokens = workspace.activations(squares.rows, config_.out_channels);
+    downsampling_->run(squares, tokens);
+    merger_.forward(workspace, tokens, out);
+  }
+
+ private:
+  Glm4vVisionConfig config_;
+  PatchEmbedding patch_embedding_;
+  std::unique_ptr<Norm> first_norm_;
+  PositionTable positions_;
+  std::vector<Glm4vBlock> blocks_;
+  std::unique_ptr<Norm> last_norm_;
+  std::unique_ptr<Linear> downsampling_;
+  Glm4vMerger merger_;
+};
+
+}  // namespace
+
+Glm4vVisionConfig::Glm4vVisionConfig(const Config& config, int decoder_channels)
+    : GridTowerConfig(config, {.depth = 24, .channels = 1536, .heads = 12, .patch_size = 14},
+                      decoder_channels),
+      merger_width(config.size("intermediate_size", 13'696)),
+      activation(read_activation(config, "hidden_act", "silu")),
+      norm_epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-5))),
+      attention_bias(config.flag("attention_bias", false)),
+      table_side(config.size("image_size", 336) / patch_size) {
+  if (table_side < 1 || table_side > 256) {
+    config.refuse("image_size", "it must be from 1 to 256 times patch_size");
+  }
+}
+
+std::unique_ptr<Encoder> load_glm4v_vision(const Loader& in, const Glm4vVisionConfig& config,
+                                           const PixelNormalization& normalization) {
+  return std::make_unique<Glm4vTower>(in.unsplit(), config, normalization);
+}
+
+}  // namespace foveal
