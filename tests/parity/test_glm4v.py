@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from tests.support.conversations import conversations_for, image_conversations
 from tests.support.oracle import ask, openai_messages
-from tools.checkpoints import save_tensors
+from tools.checkpoints import save_tensors, write_json
 from tools.pictures import picture
 from tools.server import StartError
 
@@ -77,7 +77,12 @@ def test_a_picture_that_cannot_be_taken_is_explained(size, options, expected, se
 def test_as_transformers_saves_it(oracle, error_of, tmp_path):
     oracle("glm4v").model.save_pretrained(tmp_path)
     oracle("glm4v").processor.save_pretrained(tmp_path)
-    assert "hidden_size" not in json.loads((tmp_path / "config.json").read_text())
+    assert error_of(tmp_path) < TOLERANCE
+
+    # It leaves a copy of the text fields at the top level, which later releases do not have.
+    config = json.loads((tmp_path / "config.json").read_text())
+    copied = config["text_config"].keys() - {"model_type", "architectures"}
+    write_json(tmp_path / "config.json", {key: config[key] for key in config.keys() - copied})
     assert error_of(tmp_path) < TOLERANCE
 
 
@@ -125,3 +130,21 @@ def test_an_impossible_config_is_named(overrides, expected, serve_exactly):
     flags = ["--hf-overrides", json.dumps(overrides)]
     with pytest.raises(StartError, match=expected), serve_exactly("glm4v", *flags):
         pass
+
+
+def test_the_published_template_gets_plain_text_where_it_takes_no_parts(
+    published_models, serve_exactly, oracle
+):
+    template = published_models / "GLM-4.1V-9B-Thinking" / "chat_template.jinja"
+    conversation = [
+        ("system", "Be brief."),
+        ("user", [picture(84, 84, seed=4), "What?"]),
+        ("assistant", "Paint."),
+        ("user", "Why?"),
+    ]
+    with serve_exactly("glm4v", "--chat-template", template) as server:
+        prompt = ask(server, conversation).prompt
+    assert oracle("glm4v").processor.tokenizer.decode(prompt) == (
+        f"[gMASK]<sop><|system|>\nBe brief.<|user|>\n<|begin_of_image|>{'<|image|>' * 9}"
+        "<|end_of_image|>What?<|assistant|>\nPaint.<|user|>\nWhy?<|assistant|>\n"
+    )

@@ -16,12 +16,15 @@ MEDIA_TOKENS = {
 TEMPLATE = """\
 {%- for turn in messages %}
   {{- '<|im_start|>' ~ turn.role ~ '\\n' }}
-  {%- for part in [{'text': turn.content}] if turn.content is string else turn.content %}
-    {%- if part.type == 'image' %}<|begin_of_image|><|image|><|end_of_image|>
-    {%- elif part.type == 'video' %}<|begin_of_video|><|video|><|end_of_video|>
-    {%- else %}{{ part.text }}
-    {%- endif %}
-  {%- endfor %}
+  {%- if turn.content is string %}{{ turn.content }}
+  {%- else %}
+    {%- for part in turn.content %}
+      {%- if part.type == 'image' %}<|begin_of_image|><|image|><|end_of_image|>
+      {%- elif part.type == 'video' %}<|begin_of_video|><|video|><|end_of_video|>
+      {%- else %}{{ part.text }}
+      {%- endif %}
+    {%- endfor %}
+  {%- endif %}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
 
