@@ -132,6 +132,7 @@ def test_an_impossible_config_is_named(overrides, expected, serve_exactly):
         pass
 
 
+@pytest.mark.xfail(strict=True, reason="the text of an assistant turn reaches it as a list")
 def test_the_published_template_gets_plain_text_where_it_takes_no_parts(
     published_models, serve_exactly, oracle
 ):

@@ -36,6 +36,11 @@ constexpr VideoFamily kVideoFamilies[] = {
                          "num_hidden_layers": 4, "num_attention_heads": 32,
                          "num_key_value_heads": 8, "head_dim": 128}})",
      16'777'216, 25'165'824},
+    {"glm4v", 28,
+     R"({"model_type": "glm4v", "vocab_size": 151552, "hidden_size": 4096,
+         "intermediate_size": 13696, "num_hidden_layers": 4, "num_attention_heads": 32,
+         "partial_rotary_factor": 0.5})",
+     9'633'792, 47'040'000},
 };
 
 class ClipPlans : public testing::TestWithParam<VideoFamily> {
