@@ -1,10 +1,12 @@
 """GLM-4.1V as it failed in vLLM: a clip of 32 frames gave half as many embeddings as placeholders,
 and the engine died with all its requests."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from tests.support.clip_oracle import ClipOracle, ask
 from tests.support.clips import Clip, FrameList, clip, frames
@@ -22,6 +24,29 @@ THINNED = [i * 299 // 31 for i in range(32)]  # As vLLM thins ten seconds at 30 
 
 def about(video):
     return [("user", [video, "What happens?"])]
+
+
+class MixedOracle(ClipOracle):
+    """transformers' model cannot take images and clips together, since they share a placeholder.
+    It treats a pair of frames as it does an image, so here each pair is given as one."""
+
+    def inputs(self, conversation, **options):
+        inputs = super().inputs(conversation, **options)
+        kinds = inputs["mm_token_type_ids"]
+        pairs = [[1, h, w] for t, h, w in inputs.pop("video_grid_thw").tolist() for _ in range(t)]
+
+        def pieces(pixels, grids):
+            return zip(pixels.split([h * w for _, h, w in grids]), grids, strict=True)
+
+        sources = {
+            1: pieces(inputs["pixel_values"], inputs["image_grid_thw"].tolist()),
+            2: pieces(inputs.pop("pixel_values_videos"), pairs),
+        }
+        ordered = [next(sources[kind]) for kind, _ in itertools.groupby(kinds[0].tolist()) if kind]
+        inputs["pixel_values"] = torch.cat([pixels for pixels, _ in ordered])
+        inputs["image_grid_thw"] = torch.tensor([grid for _, grid in ordered])
+        inputs["mm_token_type_ids"] = kinds.clamp(max=1)
+        return inputs
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +97,8 @@ def test_a_clip_of_any_length(count, server, reference):
         assert reference.error(about(video), answer) < TOLERANCE
 
 
-def test_images_and_clips_in_one_prompt_chunked_and_cached(serve, checkpoint, reference):
+def test_images_and_clips_in_one_prompt_chunked_and_cached(serve, checkpoint):
+    reference = MixedOracle(checkpoint("glm4v"))
     conversation = [
         ("user", [picture(90, 130, 2), clip(*SIZE, 3, seed=3, fps=2), "7", picture(84, 84, 4)]),
         ("assistant", "I see."),
