@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "models/image_settings.h"
 #include "models/qwen3_vl/vision.h"
 #include "prompt/media_processor.h"
 #include "prompt/pixel_budget.h"
@@ -13,6 +14,7 @@ namespace foveal {
 struct Qwen3VlImageConfig {
   Qwen3VlImageConfig(const std::filesystem::path& folder, const Qwen3VlVisionConfig& vision);
 
+  ImageSettings settings;
   PixelBudget budget;
   PixelNormalization normalization;
 };
