@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 
@@ -171,8 +172,28 @@ def test_a_bad_clip_fails_its_own_request(strict):
     assert post(strict, good).status_code == 200
 
 
-def test_a_model_without_video_says_so(serve_exactly):
-    with serve_exactly("qwen3_vl", "--language-model-only") as server:
+def test_videos_have_time_limits_of_their_own(serve, checkpoint):
+    env = {
+        "VLLM_IMAGE_FETCH_TIMEOUT": "900",
+        "VLLM_VIDEO_FETCH_TIMEOUT": "0.1",
+        "VLLM_MEDIA_FETCH_MAX_RETRIES": "1",
+        "FOVEAL_VIDEO_DECODE_TIMEOUT": "0.001",
+        "no_proxy": "127.0.0.1",
+    }
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        serve(checkpoint("qwen3_vl"), env=env) as server,
+    ):
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/clip.mp4"
+        assert post(server, {"video_url": url}).status_code == 422
+        slow = post(server, {"video_url": CLIP.url})
+        assert slow.status_code == 400 and "FOVEAL_VIDEO_DECODE_TIMEOUT" in slow.text
+        assert post(server, {"video_url": LISTED.url}).status_code == 200
+
+
+@pytest.mark.parametrize("model", [["qwen3_vl", "--language-model-only"], ["gemma3"]], ids=str)
+def test_a_model_without_video_says_so(model, serve_exactly):
+    with serve_exactly(*model) as server:
         response = post(server, {"video_url": CLIP.url})
     assert response.status_code == 400 and "is a video, but this model" in response.text
 
