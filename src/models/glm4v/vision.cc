@@ -3,8 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "layers/mlp.h"
-#include "layers/vision_attention.h"
+#include "layers/vision_block.h"
 #include "models/dense_decoder.h"
 
 namespace foveal {
@@ -14,34 +13,19 @@ std::unique_ptr<Norm> load_glm4v_norm(const Loader& in, const Glm4vVisionConfig&
   return in.norm(Norm::Kind::kRms, config.channels, config.norm_epsilon);
 }
 
-class Glm4vBlock {
- public:
-  Glm4vBlock(const Loader& in, const Glm4vVisionConfig& config, const SegmentAttention::Spec& spec)
-      : before_attention_(load_glm4v_norm(in / "norm1", config)),
-        attention_(in,
-                   (in / "attn.qkv")
-                       .projection({3 * config.channels, config.channels}, config.attention_bias),
-                   spec, (in / "attn.proj").projection({config.channels, config.channels}, false)),
-        before_mlp_(load_glm4v_norm(in / "norm2", config)),
-        mlp_(in / "mlp",
-             {.channels = config.channels,
-              .width = config.out_channels,
-              .activation = config.activation},
-             spec.max_tokens) {}
-
-  void forward(Workspace& workspace, const DeviceGrid& grid, Residual& stream) const {
-    stream.add(attention_.run(workspace, grid, stream.normed(*before_attention_)));
-    const Matrix normed = stream.normed(*before_mlp_);
-    mlp_.run(workspace, normed, normed);
-    stream.add({normed});
-  }
-
- private:
-  std::unique_ptr<Norm> before_attention_;
-  VisionAttention attention_;
-  std::unique_ptr<Norm> before_mlp_;
-  GatedMlp mlp_;
-};
+VisionBlock<GatedMlp> load_glm4v_block(const Loader& in, const Glm4vVisionConfig& config,
+                                       const SegmentAttention::Spec& spec) {
+  const int channels = config.channels;
+  return {
+      .before_attention = load_glm4v_norm(in / "norm1", config),
+      .attention = {in,
+                    (in / "attn.qkv").projection({3 * channels, channels}, config.attention_bias),
+                    spec, (in / "attn.proj").projection({channels, channels}, false)},
+      .before_mlp = load_glm4v_norm(in / "norm2", config),
+      .mlp = {in / "mlp",
+              {.channels = channels, .width = config.out_channels, .activation = config.activation},
+              spec.max_tokens}};
+}
 
 /// The convolution over each square of patches, as a projection of their joined rows. The kernel is
 /// stored by channel and then by patch, and a joined row runs the other way.
@@ -109,7 +93,7 @@ class Glm4vTower : public Encoder {
         merger_(in / "merger", config) {
     const SegmentAttention::Spec attention = config.attention_spec(in.limits());
     for (int i = 0; i < config.depth; ++i) {
-      blocks_.emplace_back(in / "blocks" / i, config, attention);
+      blocks_.push_back(load_glm4v_block(in / "blocks" / i, config, attention));
     }
   }
 
@@ -127,7 +111,7 @@ class Glm4vTower : public Encoder {
         .from = stream.normed(*first_norm_), .to = stream.values(), .count = grid.patches()});
     positions_.add_to(workspace, grid, stream.values());
 
-    for (const Glm4vBlock& block : blocks_) block.forward(workspace, device_grid, stream);
+    for (const auto& block : blocks_) block.forward(workspace, device_grid, stream);
 
     const Matrix squares = stream.normed(*last_norm_).joined_rows(config_.patches_per_token());
     const Matrix tokens = workspace.activations(squares.rows, config_.out_channels);
@@ -140,7 +124,7 @@ class Glm4vTower : public Encoder {
   PatchEmbedding patch_embedding_;
   std::unique_ptr<Norm> first_norm_;
   PositionTable positions_;
-  std::vector<Glm4vBlock> blocks_;
+  std::vector<VisionBlock<GatedMlp>> blocks_;
   std::unique_ptr<Norm> last_norm_;
   std::unique_ptr<Linear> downsampling_;
   Glm4vMerger merger_;

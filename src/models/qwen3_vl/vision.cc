@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "layers/mlp.h"
-#include "layers/vision_attention.h"
+#include "layers/vision_block.h"
 #include "models/dense_decoder.h"
 
 namespace foveal {
@@ -19,30 +18,16 @@ Mlp load_mlp(const Loader& in, int inputs, int width, Activation activation, int
           (in / "linear_fc2").projection({outputs, width}, true), max_rows};
 }
 
-class QwenVisionBlock {
- public:
-  QwenVisionBlock(const Loader& in, const Qwen3VlVisionConfig& config,
-                  const SegmentAttention::Spec& spec)
-      : before_attention_(layer_norm(in / "norm1", config.channels)),
-        attention_(in, (in / "attn.qkv").projection({3 * config.channels, config.channels}, true),
-                   spec, (in / "attn.proj").projection({config.channels, config.channels}, true)),
-        before_mlp_(layer_norm(in / "norm2", config.channels)),
-        mlp_(load_mlp(in / "mlp", config.channels, config.mlp_width, config.activation,
-                      config.channels, spec.max_tokens)) {}
-
-  void forward(Workspace& workspace, const DeviceGrid& grid, Residual& stream) const {
-    stream.add(attention_.run(workspace, grid, stream.normed(*before_attention_)));
-    const Matrix normed = stream.normed(*before_mlp_);
-    mlp_.run(workspace, normed, normed);
-    stream.add({normed});
-  }
-
- private:
-  std::unique_ptr<Norm> before_attention_;
-  VisionAttention attention_;
-  std::unique_ptr<Norm> before_mlp_;
-  Mlp mlp_;
-};
+VisionBlock<Mlp> load_qwen_block(const Loader& in, const Qwen3VlVisionConfig& config,
+                                 const SegmentAttention::Spec& spec) {
+  const int channels = config.channels;
+  return {.before_attention = layer_norm(in / "norm1", channels),
+          .attention = {in, (in / "attn.qkv").projection({3 * channels, channels}, true), spec,
+                        (in / "attn.proj").projection({channels, channels}, true)},
+          .before_mlp = layer_norm(in / "norm2", channels),
+          .mlp = load_mlp(in / "mlp", channels, config.mlp_width, config.activation, channels,
+                          spec.max_tokens)};
+}
 
 /// Turns each square of patches into one token of the decoder's width.
 class PatchMerger {
@@ -77,8 +62,9 @@ class QwenVisionTower : public Encoder {
         positions_(in / "pos_embed", config.table_side, config.channels, bilinear_taps),
         merger_(in / "merger", config, PatchMerger::Normalize::kEachPatch) {
     const SegmentAttention::Spec attention = config.attention_spec(in.limits());
-    for (int i = 0; i < config.depth; ++i)
-      blocks_.emplace_back(in / "blocks" / i, config, attention);
+    for (int i = 0; i < config.depth; ++i) {
+      blocks_.push_back(load_qwen_block(in / "blocks" / i, config, attention));
+    }
     for (int i = 0; i < std::ssize(config.deepstack_blocks); ++i) {
       deepstack_mergers_.emplace_back(in / "deepstack_merger_list" / i, config,
                                       PatchMerger::Normalize::kJoinedPatches);
@@ -118,7 +104,7 @@ class QwenVisionTower : public Encoder {
   Qwen3VlVisionConfig config_;
   PatchEmbedding patch_embedding_;
   PositionTable positions_;
-  std::vector<QwenVisionBlock> blocks_;
+  std::vector<VisionBlock<Mlp>> blocks_;
   std::vector<PatchMerger> deepstack_mergers_;
   PatchMerger merger_;
 };
