@@ -110,6 +110,32 @@ void require_one_site_each(const RenderedChat& chat, int marker, Part::Kind kind
                   sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
 }
 
+/// Whether a template that loops over a user's parts does so for `role` too. Some print that role's
+/// content as it is, or drop it unless it is a string; others drop it if it is one. So it is tried.
+bool reads_parts_of(const ChatTemplate& chat_template, std::string_view role) {
+  const std::string sought = "TextOfTheTriedRole";
+  Json messages = Json::array();
+  const auto add = [&](std::string_view speaker) {
+    const Json part = {{"type", "text"}, {"text", speaker == role ? sought : "other"}};
+    messages.push_back({{"role", speaker}, {"content", Json::array({part})}});
+  };
+  if (role == "system") add(role);
+  add("user");
+  if (role != "system") add("assistant");
+  if (role == "tool") add(role);
+  try {
+    const Json variables = {
+        {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
+    const std::string text = chat_template.render(variables, false).text;
+    const size_t found = text.find(sought);
+    if (found == std::string::npos) return false;
+    const char next = text[found + sought.size()];
+    return next != '\'' && next != '"';  // A quote shows that the list itself was printed.
+  } catch (const RequestError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
@@ -126,6 +152,10 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
   content_as_parts_ = format == ContentFormat::kAuto
                           ? model.chat_template && model.chat_template->takes_content_parts()
                           : format == ContentFormat::kOpenAi;
+  if (!content_as_parts_ || !model.chat_template) return;
+  for (const char* role : {"system", "assistant", "tool"}) {
+    if (!reads_parts_of(*model.chat_template, role)) plain_roles_.emplace_back(role);
+  }
 }
 
 RenderedConversation Renderer::render(const Conversation& conversation) const {
@@ -207,9 +237,7 @@ std::vector<const Part*> Renderer::find_media(const Conversation& conversation,
 Json Renderer::content_of(const Message& message) const {
   const bool has_media = std::ranges::any_of(
       message.parts, [](const Part& part) { return part.kind != Part::Kind::kText; });
-  // Some templates that loop over a user's parts print these two as they are.
-  const bool prints_whole =
-      message.role == "tool" || (message.role == "system" && message.parts.size() <= 1);
+  const bool prints_whole = std::ranges::count(plain_roles_, message.role) > 0;
   if (content_as_parts_ && (has_media || !prints_whole)) {
     Json parts = Json::array();
     for (const Part& part : message.parts) {

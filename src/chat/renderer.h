@@ -35,6 +35,7 @@ class Renderer {
   int max_images_;
   int max_videos_;
   bool content_as_parts_ = false;
+  std::vector<std::string> plain_roles_;  // Their text is a string even so.
 };
 
 }  // namespace foveal

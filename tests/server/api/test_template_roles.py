@@ -1,0 +1,27 @@
+"""Templates differ, role by role, in the form of content that they can read."""
+
+import pytest
+
+PARTS = "{% for part in m.content %}{{ part.text }}{% endfor %}"
+ROLES = ["system", "user", "assistant", "tool"]
+
+
+@pytest.mark.parametrize(
+    "other_roles",
+    [PARTS, "{{ m.content }}", "{{ m.content + '' }}", "{{ m.content if m.content is string }}"],
+    ids=["needs parts", "prints a list", "fails on a list", "drops a list"],
+)
+def test_every_roles_text_reaches_the_prompt_as_text(other_roles, serve, checkpoint):
+    template = (
+        "{% for m in messages %}<{% if m.role == 'user' %}"
+        + PARTS
+        + "{% else %}"
+        + other_roles
+        + "{% endif %}>{% endfor %}"
+    )
+    with serve(checkpoint("qwen3_vl"), "--chat-template", template) as server:
+        for as_content in (str, lambda text: [{"type": "text", "text": text}]):
+            messages = [{"role": role, "content": as_content(role)} for role in ROLES]
+            request = {"messages": messages, "max_tokens": 1, "return_prompt_text": True}
+            reply = server.post("/v1/chat/completions", request).json()
+            assert reply["prompt_text"] == "<system><user><assistant><tool>"
