@@ -78,8 +78,7 @@ foveal_tests(media/video USES media/video models)
 foveal_tests(cache USES cache)
 foveal_tests(scheduler USES scheduler)
 foveal_tests(layers USES layers backends/reference)
-foveal_tests(models USES models)
-foveal_tests(engine USES engine backends/reference)
+foveal_tests(runner USES runner backends/reference)
 
 # Each source in bench/ is a program that measures back ends.
 add_custom_target(benchmarks)

@@ -21,6 +21,7 @@ int last_visible_from(const Prompt& prompt, int index) {
 BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout)
     : backend_(backend),
       groups_(static_cast<int>(layout.groups.size())),
+      padding_pages_(std::max(layout.state_pages(), 1)),
       capacity_(bytes_needed(limits, layout)),
       memory_(backend.allocate(capacity_)) {}
 
@@ -105,7 +106,7 @@ void BatchBuffer::add(const SequenceStep& sequence) {
 void BatchBuffer::add_padding() {
   arrays_.table_starts.insert(arrays_.table_starts.end(), groups_,
                               static_cast<int32_t>(arrays_.pages.size()));
-  arrays_.pages.push_back(kScratchPage);
+  arrays_.pages.insert(arrays_.pages.end(), padding_pages_, kScratchPage);
   add_token(0, 0, 0, {});
   end_sequence(1);
 }

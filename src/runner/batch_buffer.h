@@ -44,6 +44,7 @@ class BatchBuffer {
 
   Backend& backend_;
   int groups_;
+  int padding_pages_;  // Enough for any group: a recurrent state spans several.
   size_t capacity_;
   Buffer memory_;
   Arrays arrays_;
