@@ -64,4 +64,4 @@ def pytest_terminal_summary(terminalreporter):
     if rows:
         terminalreporter.section("measured")
     for name, outcome, measured in rows:
-        terminalreporter.line(f"{name:<48} {outcome:<7} {measured}")
+        terminalreporter.line(f"{name:<56} {outcome:<7} {measured}")

@@ -1,5 +1,6 @@
 """In 16 bits, foveal is at most twice as far from float32 as transformers itself is."""
 
+import json
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,20 @@ def test_published_widths(wide_model, kernels, check):
     check(*wide_model, "bfloat16", *flags, env=env)
 
 
+def with_every_expert_active(folder):
+    """In float16 a handful of near-ties between experts fall the other way, here or in
+    transformers, and those few outweigh all other error. Without a choice, the arithmetic is what
+    is measured. The op suite and the published widths check the choice."""
+    for path in folder.rglob("config.json"):
+        config = json.loads(path.read_text())
+        text = config.get("text_config", config)
+        if "num_experts" in text:
+            text["num_experts_per_tok"] = text["num_experts"]
+            path.write_text(json.dumps(config))
+    return folder
+
+
 @pytest.mark.parametrize("name", recipes(Size.TINY))
-def test_tiny_model_in_chunks(name, checkpoint, check):
-    check(name, checkpoint(name), "float16", "--max-num-batched-tokens", 37)
+def test_tiny_model_in_chunks(name, checkpoint, tmp_path, check):
+    folder = with_every_expert_active(shutil.copytree(checkpoint(name), tmp_path / name))
+    check(name, folder, "float16", "--max-num-batched-tokens", 37)

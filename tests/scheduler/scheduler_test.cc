@@ -11,9 +11,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr CacheGroup kFull{.kind = CacheKind::kFull};
-constexpr CacheGroup kWindow{.kind = CacheKind::kWindow, .window_tokens = 12};
-constexpr CacheGroup kRecurrent{.kind = CacheKind::kRecurrent, .state_pages = 3};
+constexpr CacheGroup kFullGroup{.kind = CacheKind::kFull};
+constexpr CacheGroup kWindowGroup{.kind = CacheKind::kWindow, .window_tokens = 12};
+constexpr CacheGroup kRecurrentGroup{.kind = CacheKind::kRecurrent, .state_pages = 3};
 
 PromptBuilder text(int count, TokenId first = 100) { return PromptBuilder().text(count, first); }
 
@@ -45,7 +45,7 @@ class SchedulerTest : public testing::TestWithParam<int> {
             received(4).cached_tokens};
   }
 
-  SchedulerConfig config_{.layout = {.block_tokens = 8, .groups = {kFull}},
+  SchedulerConfig config_{.layout = {.block_tokens = 8, .groups = {kFullGroup}},
                           .pages = 200,
                           .max_sequences = 8,
                           .max_step_tokens = 32,
@@ -115,7 +115,7 @@ TEST_P(SchedulerTest, AHitEndsAtTheTokenWherePromptsPart) {
 }
 
 TEST_P(SchedulerTest, TheNextTurnHitsTheAnswerToo) {
-  config_.layout.groups = {kFull, kWindow, kRecurrent};
+  config_.layout.groups = {kFullGroup, kWindowGroup, kRecurrentGroup};
   const auto answer = engine().run(text(30), {.max_tokens = 21}).received.tokens;
   EXPECT_EQ(cached_tokens(text(30).tokens(answer).text(5)), 50);
 }
@@ -137,7 +137,7 @@ TEST_P(SchedulerTest, SaltsShareNothing) {
 
 TEST_P(SchedulerTest, NothingHitsWithPrefixCachingOff) {
   config_.prefix_caching = false;
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   engine().run(text(20));
   EXPECT_THAT(prefill_chunks(text(20)), ElementsAre(20));
 }
@@ -173,7 +173,7 @@ TEST_P(SchedulerTest, ARequestThatWaitsForAPrefixHoldsUpNoOther) {
 // Windows and recurrent state
 
 TEST_P(SchedulerTest, AWindowHoldsOnlyWhatItCanStillSee) {
-  config_.layout.groups = {kWindow};
+  config_.layout.groups = {kWindowGroup};
   config_.pages = 1 + config_.layout.pages_to_finish(400, config_.max_step_tokens);
   EXPECT_EQ(config_.pages, 1 + 7);
   run_until_output(engine().add(text(300), {.max_tokens = 100}), 50);
@@ -182,45 +182,45 @@ TEST_P(SchedulerTest, AWindowHoldsOnlyWhatItCanStillSee) {
 }
 
 TEST_P(SchedulerTest, BlocksThatLeftTheWindowStillServeHits) {
-  config_.layout.groups = {kFull, kWindow};
+  config_.layout.groups = {kFullGroup, kWindowGroup};
   engine().run(text(150));
   EXPECT_EQ(cached_tokens(text(43).text(9, 500)), 43);
 }
 
 TEST_P(SchedulerTest, StateIsKeptWhereTheNextTurnWillPart) {
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   EXPECT_THAT(prefill_chunks(text(21).stable().text(4, 500)), ElementsAre(21, 4));
   EXPECT_EQ(cached_tokens(text(21).text(30, 600)), 21);
 }
 
 TEST_P(SchedulerTest, StateIsKeptWherePromptsWereSeenToBranch) {
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   engine().run(text(19).text(20, 500));
   EXPECT_EQ(cached_tokens(text(19).text(20, 600)), 0);
   EXPECT_EQ(cached_tokens(text(19).text(20, 700)), 19);
 }
 
 TEST_P(SchedulerTest, StateIsKeptAtTheEndOfAPicture) {
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   engine().run(text(3).media(picture(1, 20)).text(20, 500));
   EXPECT_EQ(cached_tokens(text(3).media(picture(1, 20)).text(20, 600)), 23);
 }
 
 TEST_P(SchedulerTest, StateIsKeptAtIntervalsAlongALongPrompt) {
-  config_.layout.groups = {kRecurrent};
+  config_.layout.groups = {kRecurrentGroup};
   config_.snapshot_interval_tokens = 50;
   engine().run(text(170));
   EXPECT_EQ(cached_tokens(text(140).text(5, 500)), 100);
 }
 
 TEST_P(SchedulerTest, SnapshotsAreSkippedWhenPagesAreShort) {
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   config_.pages = 1 + 4 + 3 + 2;
   EXPECT_THAT(prefill_chunks(text(21).stable().text(4, 500)), ElementsAre(25));
 }
 
 TEST_P(SchedulerTest, SimultaneousIdenticalPromptsShareARecurrentState) {
-  config_.layout.groups = {kFull, kRecurrent};
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
   EXPECT_THAT(cached_tokens_of_four(text(45)), ElementsAre(0, 44, 44, 44));
 }
 
@@ -282,7 +282,7 @@ TEST_P(SchedulerTest, TheYoungestIsPreemptedOnceAndResumesThroughTheCache) {
 }
 
 TEST_P(SchedulerTest, CancellingAtAnyStageFreesAllAndLetsATwinGoOn) {
-  config_.layout.groups = {kFull, kWindow, kRecurrent};
+  config_.layout.groups = {kFullGroup, kWindowGroup, kRecurrentGroup};
   for (int ticks = 0; ticks < 16; ++ticks) {
     const PromptBuilder prompt = text(20, 100 * ticks).media(picture(ticks, 40)).text(9);
     const RequestId id = engine().add(prompt, {.max_tokens = 12});
@@ -316,7 +316,7 @@ TEST_P(SchedulerTest, EncoderRowsAreNotSharedBeforeTheyGaveFiniteLogits) {
 }
 
 TEST_P(SchedulerTest, NothingOfARequestThatFailsLateStaysCached) {
-  config_.layout.groups = {kFull, kWindow, kRecurrent};
+  config_.layout.groups = {kFullGroup, kWindowGroup, kRecurrentGroup};
   const PromptBuilder prompt = text(3).media(picture(1, 9)).text(30);
   const RequestId id = engine().add(prompt, {.max_tokens = 20});
   engine().runner().spoil(id, prompt.size() + 10);

@@ -73,7 +73,9 @@ MemoryInfo Context::memory() const {
 Buffer Context::allocate(size_t bytes) {
   activate();
   void* data = nullptr;
-  const cudaError_t status = cudaMalloc(&data, std::max<size_t>(bytes, 1));
+  const cudaError_t status = bytes > properties().totalGlobalMem
+                                 ? cudaErrorMemoryAllocation
+                                 : cudaMalloc(&data, std::max<size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();  // Clears it, or cuBLASLt would take it for its own.
     const MemoryInfo info = memory();
