@@ -22,6 +22,7 @@ inline Weight fp8_weight(uint64_t seed, int rows, int cols,
                          const std::function<float(int, int)>& factor = nullptr) {
   const int across = cols / kScaleBlock;
   std::vector<float> scales;
+  scales.reserve(rows / kScaleBlock * across);
   for (int i = 0; i < rows / kScaleBlock * across; ++i) {
     scales.push_back(kUnitSpread / kLargestE4m3 / std::sqrt(static_cast<float>(cols)) *
                      (0.5f + random_uniform(seed, i)) *

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from tests.support import clip_oracle
+from tests.support.clips import FrameList, frames
 from tests.support.conversations import conversations_for, crowd
 from tests.support.oracle import ask, rounding_errors
 from tools.checkpoints import random_words
@@ -26,6 +28,13 @@ BACK_END_NAMES = {
 }
 
 
+def assert_as_close_as_transformers(errors, record_property):
+    ours, theirs = errors
+    record_property("measured", f"{ours}; transformers {theirs}")
+    assert ours.rms <= 2 * theirs.rms
+    assert ours.largest <= 2 * theirs.largest
+
+
 @pytest.fixture
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
@@ -40,10 +49,8 @@ def check(serve, record_property):
             with ThreadPoolExecutor(len(own + others)) as pool:
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
         assert any(answer.cached_tokens for answer in answers)
-        ours, theirs = rounding_errors(folder, dtype, own + own + others, answers, DEVICE)
-        record_property("measured", f"{ours}; transformers {theirs}")
-        assert ours.rms <= 2 * theirs.rms
-        assert ours.largest <= 2 * theirs.largest
+        errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE)
+        assert_as_close_as_transformers(errors, record_property)
 
     return run
 
@@ -78,3 +85,16 @@ def with_every_expert_active(folder):
 def test_tiny_model_in_chunks(name, checkpoint, tmp_path, check):
     folder = with_every_expert_active(shutil.copytree(checkpoint(name), tmp_path / name))
     check(name, folder, "float16", "--max-num-batched-tokens", 37)
+
+
+@pytest.mark.parametrize(("name", "side"), [("glm4v", 28), ("qwen3_vl", 32), ("qwen3_5", 32)])
+def test_clips(name, side, checkpoint, serve, record_property):
+    """A clip of 32 frames killed vLLM's engine. These are whole tokens wide, so none is resized."""
+    clips = [FrameList(frames(4 * side, 2 * side, count, seed=count)) for count in (2, 3, 31, 32)]
+    conversations = [[("user", [clip, "What happens?"])] for clip in clips]
+    with serve(checkpoint(name), *ON_THE_CARD, "--max-num-batched-tokens", 100) as server:
+        answers = [clip_oracle.ask(server, each, prompt_logprobs=2) for each in conversations]
+    errors = rounding_errors(
+        checkpoint(name), "bfloat16", conversations, answers, DEVICE, clip_oracle.ClipOracle
+    )
+    assert_as_close_as_transformers(errors, record_property)

@@ -149,10 +149,10 @@ class Errors:
         return f"rms {self.rms:.4f}, max {self.largest:.3f}"
 
 
-def rounding_errors(folder, dtype, conversations, answers, device="cpu"):
+def rounding_errors(folder, dtype, conversations, answers, device="cpu", oracle=Oracle):
     """How far the answers' logprobs lie from float32 transformers; and how far those of
     transformers in `dtype` do, at the same places."""
-    exact, rounded = (Oracle(folder, getattr(torch, each), device) for each in ("float32", dtype))
+    exact, rounded = (oracle(folder, getattr(torch, each), device) for each in ("float32", dtype))
     ours, theirs = [], []
     for conversation, answer in zip(conversations, answers, strict=True):
         inputs = exact.inputs(conversation)

@@ -124,7 +124,7 @@ __device__ Prefix sum_over_threads(int2 value) {
   __syncthreads();
   const auto over_warps = [&](unsigned count) {
     const int2 term = lane < count ? of_warp[lane] : int2{};
-    return int2{__reduce_add_sync(kAllLanes, term.x), __reduce_add_sync(kAllLanes, term.y)};
+    return make_int2(__reduce_add_sync(kAllLanes, term.x), __reduce_add_sync(kAllLanes, term.y));
   };
   const int2 earlier = over_warps(warp);
   return {{earlier.x + sum.x - value.x, earlier.y + sum.y - value.y}, over_warps(kWarpSize)};
