@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
 import platform
 import sys
 from pathlib import Path
@@ -80,6 +81,9 @@ def main() -> None:
         asyncio.run(lock(args.name, subdir))
     else:
         asyncio.run(install(args.name, subdir, args.prefix.resolve()))
+    # rattler's threads outlive its calls, and now and then crash an interpreter that is finalizing.
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
