@@ -93,7 +93,8 @@ class ChatService::Pipeline {
         options_(std::move(options)),
         renderer_(*model_, options_),
         media_loader_(model_->media, options_),
-        generator_(engine, metrics_),
+        metrics_(engine, options_),
+        generator_(engine, metrics_, options_),
         text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
   }
 
@@ -123,9 +124,7 @@ class ChatService::Pipeline {
     run(job, [=, this] { lay_out(job, report); });
   }
 
-  std::string metrics(const std::string& model_name) {
-    return metrics_.render(model_name, engine_->stats());
-  }
+  std::string metrics(const std::string& model_name) { return metrics_.render(model_name); }
 
   void post(Step task) {
     text_threads_.post([open = open_work_.track(std::make_shared<Cancellation>()),

@@ -28,7 +28,9 @@ struct Admission {
 /// must outlive the requests.
 class Generator {
  public:
-  Generator(Engine& engine, Metrics& metrics) : engine_(&engine), metrics_(&metrics) {}
+  /// Throws LoadError for bad options, which must outlive it.
+  Generator(Engine& engine, Metrics& metrics, const ChatOptions& options)
+      : engine_(&engine), metrics_(&metrics), options_(&options) {}
 
   /// Submits every choice. From here on the listener hears of all that happens, errors included.
   void run(Admission admission);
@@ -47,6 +49,7 @@ class Generator {
 
   Engine* engine_;
   Metrics* metrics_;
+  const ChatOptions* options_;
   std::mutex mutex_;
   std::vector<Letter> inbox_;
   WorkerPool output_thread_{"foveal-output", 1};

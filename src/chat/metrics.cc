@@ -51,8 +51,15 @@ struct Metrics::Series {
   prometheus::Counter& prompt_tokens = counter("vllm:prompt_tokens_total", "Prompt tokens read.");
   prometheus::Counter& generated = counter("vllm:generation_tokens_total", "Tokens generated.");
   /// In the order of Ending::Reason.
-  std::array<prometheus::Counter*, 3> endings = {&finished("stop"), &finished("length"),
-                                                 &finished("abort")};
+  std::array<prometheus::Counter*, 5> endings = {&finished("stop"), &finished("length"),
+                                                 &finished("abort"), &finished("repetition"),
+                                                 endings[0]};
+  prometheus::Histogram& choices =
+      histogram("vllm:request_params_n", "The n of requests.", {1, 2, 5, 10, 20});
+  prometheus::Counter& media_queries =
+      counter("vllm:mm_cache_queries_total", "Pictures and clips looked up.");
+  prometheus::Counter& media_hits =
+      counter("vllm:mm_cache_hits_total", "Pictures and clips found prepared.");
   prometheus::Counter& errors = finished("error");
   prometheus::Histogram& first_token = histogram(
       "vllm:time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets);
@@ -75,7 +82,8 @@ struct Metrics::Series {
                                             "From the first token to the last.", request_buckets);
 };
 
-Metrics::Metrics() : series_(std::make_unique<Series>()) {}
+Metrics::Metrics(const Engine& engine, const ChatOptions& /*options*/)
+    : engine_(&engine), series_(std::make_unique<Series>()) {}
 
 Metrics::~Metrics() = default;
 
@@ -108,7 +116,15 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
 
 void Metrics::record_error() { series_->errors.Increment(); }
 
-std::string Metrics::render(const std::string& model_name, const SchedulerStats& stats) {
+void Metrics::record_prompt(int n, int /*longest_output*/) { series_->choices.Observe(n); }
+
+void Metrics::record_media_lookup(bool hit) {
+  series_->media_queries.Increment();
+  if (hit) series_->media_hits.Increment();
+}
+
+std::string Metrics::render(const std::string& model_name) {
+  const SchedulerStats stats = engine_->stats();
   constexpr auto kGauge = prometheus::MetricType::Gauge;
   constexpr auto kCounter = prometheus::MetricType::Counter;
   std::vector<prometheus::MetricFamily> families = series_->registry.Collect();

@@ -4,8 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "chat/options.h"
 #include "chat/reply.h"
-#include "scheduler/scheduler.h"
+#include "engine/engine.h"
 
 namespace foveal {
 
@@ -18,22 +19,31 @@ class Metrics {
   struct Timeline {
     Clock::time_point arrival;
     int prompt_tokens = 0;
+    int max_tokens = 0;
     int tokens = 0;
     Clock::time_point first_token;
     Clock::time_point last_token;
   };
 
-  Metrics();
+  /// `engine` and `options` must outlive it.
+  Metrics(const Engine& engine, const ChatOptions& options);
   ~Metrics();
 
   void record(Timeline& timeline, const RequestUpdate::Times& times, const ChoiceDelta& delta);
   void record_error();
 
+  /// Once all of a prompt's `n` choices have ended.
+  void record_prompt(int n, int longest_output);
+
+  /// Any thread may call it.
+  void record_media_lookup(bool hit);
+
   /// In Prometheus' text format.
-  std::string render(const std::string& model_name, const SchedulerStats& stats);
+  std::string render(const std::string& model_name);
 
  private:
   struct Series;
+  const Engine* engine_;
   std::unique_ptr<Series> series_;
 };
 

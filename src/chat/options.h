@@ -35,12 +35,42 @@ struct VideoOptions {
   bool do_sample_frames = false;
 };
 
+/// How outputs are split into reasoning, text and tool calls, and held to grammars. Each field is
+/// the flag or variable of that name.
+struct OutputOptions {
+  enum class StrictLevel { kDefault, kFunction, kParameter };
+
+  std::string tool_call_parser;  // Empty: none. ChatService refuses a name that is not built.
+  std::string reasoning_parser;
+  bool enable_auto_tool_choice = false;
+  bool exclude_tools_when_tool_choice_none = false;
+  StrictLevel tool_strict_level = StrictLevel::kDefault;
+  bool enforce_strict_tool_calling = true;
+
+  std::optional<std::string> reasoning_start_str;  // --reasoning-config
+  std::optional<std::string> reasoning_end_str;
+
+  bool disable_any_whitespace = false;  // --structured-outputs-config
+  bool disable_additional_properties = false;
+  bool enable_in_reasoning = false;
+};
+
+/// What is logged about traffic.
+struct TrafficLogOptions {
+  bool enable_log_requests = false;
+  bool enable_log_outputs = false;
+  std::optional<int> max_log_len;
+  std::chrono::milliseconds stats_interval = std::chrono::seconds(10);  // 0: no periodic line.
+};
+
 /// How messages become prompts. Each field is the flag or variable of that name; JSON is held as
 /// text.
 struct ChatOptions {
   ContentFormat chat_template_content_format = ContentFormat::kAuto;
   std::string default_chat_template_kwargs = "{}";
   std::string response_role = "assistant";
+  OutputOptions output;
+  TrafficLogOptions logging;
 
   int max_images = 999;  // --limit-mm-per-prompt
   int max_videos = 999;

@@ -20,18 +20,29 @@ struct PreparedPrompt {
 
 /// Why a choice ended.
 struct Ending {
-  enum class Reason { kStop, kLength, kAbort };
+  enum class Reason { kStop, kLength, kAbort, kRepetition, kToolCalls };
 
   Reason reason = Reason::kStop;
   std::variant<std::monostate, std::string, TokenId> stop;  // Nothing for the model's end token.
 };
 
+/// A piece of a tool call. The first piece of each has its id and name.
+struct ToolCall {
+  int index = 0;  // Among its choice's calls. A call's pieces all come before the next call's.
+  std::string id;
+  std::string name;
+  std::string arguments;  // The pieces add up to JSON text.
+};
+
 /// What one choice gained. A whole choice is the sum of its deltas.
 struct ChoiceDelta {
-  int index = 0;   // Among all choices: the first prompt's n, then the second's, and so on.
-  int prompt = 0;  // The prompt that it continues.
+  int index = 0;          // Among all choices: the first prompt's n, then the second's, and so on.
+  int prompt = 0;         // The prompt that it continues.
+  std::string reasoning;  // Within a delta the order is reasoning, text, calls.
   std::string text;
+  std::vector<ToolCall> tool_calls;  // In a sum, one for each call.
   std::vector<TokenId> tokens;
+  int cached_tokens = 0;                  // In the last delta: prompt tokens that the cache served.
   std::vector<Logprobs> logprobs;         // One for each token, if asked for.
   std::vector<Logprobs> prompt_logprobs;  // In the first delta: all prompt tokens but the first.
   std::optional<Ending> ending;           // In the last delta.
@@ -46,6 +57,7 @@ struct Usage {
   int64_t image_tokens = 0;
   int64_t video_tokens = 0;
   int64_t completion_tokens = 0;
+  int64_t reasoning_tokens = 0;  // Of those.
 };
 
 /// Hears of one request: `on_start`, deltas, then `on_finish`; or `on_error`, at any point, and

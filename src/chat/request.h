@@ -7,8 +7,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/types.h"
+#include "chat/generation_params.h"
 #include "chat/messages.h"
-#include "prompt/sampling_params.h"
 
 namespace foveal {
 
@@ -32,28 +33,6 @@ struct PromptRequest {
 
   /// Keeps alive what the views and pointers above refer to.
   std::shared_ptr<const void> storage;
-};
-
-/// What a caller's protocol calls the settings that go by several names, for use in errors.
-struct FieldNames {
-  std::string max_tokens = "max_tokens";
-  std::string logprobs = "logprobs";
-  std::string prompt_logprobs = "prompt_logprobs";
-};
-
-/// How to continue each prompt.
-struct GenerationParams {
-  /// As vLLM's users write it: -1 turns `top_k` off, and asks for all `logprobs` or
-  /// `prompt_logprobs`. Its `max_tokens` is not read.
-  SamplingParams sampling;
-  /// Unset: `default_max_tokens`, or else the model's, or else the rest of the context.
-  std::optional<int> max_tokens;
-  std::optional<int> default_max_tokens;  // Shrinks to fit the context.
-  int n = 1;
-  std::vector<std::string> stop;
-  bool include_stop_str_in_output = false;
-  bool skip_special_tokens = true;
-  FieldNames names;
 };
 
 }  // namespace foveal

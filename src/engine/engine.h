@@ -4,12 +4,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/options.h"
 #include "prompt/media_processor.h"
 #include "scheduler/request.h"
 #include "scheduler/scheduler.h"
+#include "text/grammar/grammar.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -21,7 +23,11 @@ struct ModelInfo {
   /// Null if the checkpoint has none. Its markers are the image's, then the video's.
   std::unique_ptr<const ChatTemplate> chat_template;
   std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.
-  int vocabulary = 0;                           // Rows of the embedding.
+  std::unique_ptr<const GrammarCompiler> grammars;
+  std::string model_type;  // As in config.json, such as "qwen3_vl_moe".
+  /// The cache's settings under vLLM's names, such as {"block_size", "64"}.
+  std::vector<std::pair<std::string, std::string>> cache_settings;
+  int vocabulary = 0;  // Rows of the embedding.
   int max_model_len = 0;
   int max_logprobs = 0;
   std::vector<TokenId> end_tokens;

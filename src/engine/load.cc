@@ -94,7 +94,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   PassLimits limits = capacity.limits(family->context_length());
   clock.end("device");
 
-  ModelInfo info{.vocabulary = family->vocabulary_size()};
+  ModelInfo info{.model_type = config.text("model_type"), .vocabulary = family->vocabulary_size()};
   info.max_logprobs =
       options.max_logprobs < 0 ? info.vocabulary : std::min(options.max_logprobs, info.vocabulary);
   std::vector<std::string> markers;

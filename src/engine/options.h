@@ -11,6 +11,7 @@
 namespace foveal {
 
 enum class Device { kAuto, kCpu, kCuda };
+enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcessedLogits };
 
 /// What to load and how to run it. Each field is the flag of the same name; JSON is held as text.
 struct EngineOptions {
@@ -21,6 +22,7 @@ struct EngineOptions {
   std::optional<std::string> tokenizer;
   std::optional<std::string> tokenizer_revision;
   HubOptions hub;
+  std::optional<std::string> hf_config_path;  // A folder or hub id to take config.json from.
   std::string hf_overrides = "{}";
   std::optional<std::string> chat_template;  // Its text, not a path.
   bool dummy_weights = false;                // --load-format dummy
@@ -36,14 +38,20 @@ struct EngineOptions {
   bool allow_long_max_model_len = false;
   double gpu_memory_utilization = 0.92;
   std::optional<int64_t> kv_cache_memory_bytes;
+  bool fp8_cache = false;           // --kv-cache-dtype fp8
   std::optional<int> max_num_seqs;  // These two are chosen by the device if unset.
   std::optional<int> max_num_batched_tokens;
   bool enable_prefix_caching = true;
   bool enable_chunked_prefill = true;
-  bool async_scheduling = true;  // Two steps in flight instead of one.
+  bool async_scheduling = true;      // Two steps in flight instead of one.
+  bool priority_scheduling = false;  // --scheduling-policy priority
+  std::optional<int> max_num_queued_reqs;
+  std::optional<int64_t> max_num_queued_tokens;
+  int long_prefill_token_threshold = 0;  // 0: none.
 
   uint64_t seed = 0;
-  int max_logprobs = 20;                   // -1: the whole vocabulary.
+  int max_logprobs = 20;  // -1: the whole vocabulary.
+  LogprobsMode logprobs_mode = LogprobsMode::kRawLogprobs;
   std::string generation_config = "auto";  // Or "vllm" for neutral defaults, or a folder.
   std::string override_generation_config = "{}";
   ProcessorOptions mm_processor_kwargs;

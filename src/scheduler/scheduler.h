@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -36,6 +37,16 @@ struct SchedulerStats {
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
   int64_t encoded_items = 0;
+
+  int deferred = 0;  // Of those waiting: held up by something other than a lack of room.
+  int64_t rejected_for_requests = 0;  // By --max-num-queued-reqs.
+  int64_t rejected_for_tokens = 0;    // By --max-num-queued-tokens.
+
+  /// Steps by their tokens: up to each bound and over the one before, then over the last.
+  static constexpr std::array kStepTokenBounds = {1,   8,    16,   32,   64,   128,  256,
+                                                  512, 1024, 2048, 4096, 8192, 16384};
+  std::array<int64_t, kStepTokenBounds.size() + 1> steps{};
+  int64_t step_tokens = 0;
 };
 
 /// Decides what each step does. It owns all sequences and cache metadata, holds no device code, and

@@ -19,6 +19,9 @@ struct ApiOptions {
   bool enable_request_id_headers = false;
   bool return_tokens_as_token_ids = false;
   bool skip_model_name_validation = false;
+  bool enable_per_request_metrics = false;
+  int stream_interval = 1;
+  bool dev_mode = false;  // VLLM_SERVER_DEV_MODE
 };
 
 /// The routes. The handler owns its worker threads, and must be destroyed before the engine.

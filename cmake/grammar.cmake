@@ -1,0 +1,1 @@
+foveal_folder(text/grammar USES text/tokenizer)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "prompt/sampling_params.h"
+#include "text/grammar/grammar_spec.h"
+
+namespace foveal {
+
+/// What a caller's protocol calls the settings that go by several names, for use in errors.
+struct FieldNames {
+  std::string max_tokens = "max_tokens";
+  std::string logprobs = "logprobs";
+  std::string prompt_logprobs = "prompt_logprobs";
+  std::string structured_output = "structured_outputs";
+};
+
+/// Ends a choice whose last `min_count` patterns of tokens are the same.
+struct RepetitionDetection {
+  int max_pattern_size = 0;  // 0: off.
+  int min_pattern_size = 0;
+  int min_count = 0;
+};
+
+/// How to continue each prompt.
+struct GenerationParams {
+  /// As vLLM's users write it: -1 turns `top_k` off, and asks for all `logprobs` or
+  /// `prompt_logprobs`. Its `max_tokens` is not read.
+  SamplingParams sampling;
+  /// Unset: `default_max_tokens`, or else the model's, or else the rest of the context.
+  std::optional<int> max_tokens;
+  std::optional<int> default_max_tokens;  // Shrinks to fit the context.
+  int n = 1;
+  std::vector<std::string> stop;
+  bool include_stop_str_in_output = false;
+  bool skip_special_tokens = true;
+  bool detokenize = true;  // If false, deltas carry tokens and no text.
+  RepetitionDetection repetition_detection;
+  std::optional<GrammarSpec> structured_output;  // Compiled into `sampling.grammar`.
+  std::optional<int> thinking_token_budget;
+  std::string request_id;  // For the log.
+  FieldNames names;
+};
+
+}  // namespace foveal

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace foveal {
+
+/// What an output must look like, as a request describes it.
+struct GrammarSpec {
+  enum class Kind {
+    kJsonSchema,
+    kJsonObject,
+    kRegex,
+    kChoice,
+    kEbnf,
+    kStructuralTag,  // xgrammar's JSON for text with constrained parts, such as tool calls.
+  };
+
+  Kind kind = Kind::kJsonObject;
+  std::string text;                  // The schema, pattern, grammar or tag.
+  std::vector<std::string> choices;  // Of kChoice.
+  bool disable_any_whitespace = false;
+  bool disable_additional_properties = false;
+  std::optional<std::string> whitespace_pattern;
+};
+
+}  // namespace foveal
