@@ -49,7 +49,8 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
                             .rope = config.rope,
                             .max_tokens = limits.tokens,
                             .max_sequences = limits.sequences,
-                            .max_context = limits.context};
+                            .max_context = limits.context,
+                            .fp8_cache = in.fp8_cache()};
   if (config.head_norm_epsilon) {
     const auto norm = [&](const char* name) {
       return (in / name).norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon,

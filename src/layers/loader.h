@@ -57,6 +57,7 @@ class Loader {
     Backend& backend;
     TensorStore& tensors;
     PassLimits limits;
+    bool fp8_cache = false;  // As in PagedAttention::Spec.
     std::vector<CacheNeed> cache_needs;
   };
 
@@ -73,6 +74,7 @@ class Loader {
 
   Backend& backend() const { return shared_->backend; }
   const PassLimits& limits() const { return shared_->limits; }
+  bool fp8_cache() const { return shared_->fp8_cache; }
   Rank rank() const { return rank_; }
 
   std::optional<Shape> stored_shape(std::string_view name) const;

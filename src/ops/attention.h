@@ -51,6 +51,9 @@ class PagedAttention {
     int max_tokens = 0;  // Bounds on any batch.
     int max_sequences = 0;
     int max_context = 0;
+    /// Keys and values are rounded once more, by `to_e4m3` with no scale, and cached as bytes. New
+    /// tokens too are seen so, whatever the chunks that a prompt comes in.
+    bool fp8_cache = false;
   };
 
   virtual ~PagedAttention() = default;
