@@ -10,6 +10,7 @@
 #include "base/worker_pool.h"
 #include "chat/generator.h"
 #include "chat/media_loader.h"
+#include "chat/output_planner.h"
 #include "chat/prompt_tokens.h"
 #include "chat/renderer.h"
 #include "chat/sampling.h"
@@ -92,6 +93,7 @@ class ChatService::Pipeline {
         model_(&engine.info()),
         options_(std::move(options)),
         renderer_(*model_, options_),
+        planner_(*model_, options_.output),
         media_loader_(model_->media, options_),
         metrics_(engine, options_),
         generator_(engine, metrics_, options_),
@@ -110,7 +112,10 @@ class ChatService::Pipeline {
     run(job, [=, this] {
       normalize(admission->params, job->request, *engine_, options_);
       job->limit = prompt_limit(admission->params, job->request, *model_);
-      lay_out(job, [=, this] { admit(job, admission); });
+      admission->output = planner_.plan(admission->params, job->request);
+      const Step prepare = [=, this] { lay_out(job, [=, this] { admit(job, admission); }); };
+      if (!admission->params.structured_output) return prepare();
+      planner_.compile(admission->params, job->cancellation, after_media(job, prepare));
     });
   }
 
@@ -223,6 +228,7 @@ class ChatService::Pipeline {
   ChatOptions options_;
   OpenWork open_work_;
   Renderer renderer_;
+  OutputPlanner planner_;
   MediaLoader media_loader_;
   Metrics metrics_;
   Generator generator_;

@@ -1,5 +1,7 @@
 #include "chat/field.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -86,6 +88,26 @@ std::vector<TokenId> Field::token_ids() const {
   }
   return ids;
 }
+
+std::optional<bool> Field::optional_boolean() const {
+  return value_ ? std::optional(boolean()) : std::nullopt;
+}
+
+std::optional<int> Field::at_least(int least) const {
+  if (!value_) return std::nullopt;
+  const int value = integer();
+  if (value < least) throw bad_value(path_, "must be at least {}, not {}", least, value);
+  return value;
+}
+
+std::string_view Field::one_of(std::initializer_list<std::string_view> choices) const {
+  if (std::ranges::find(choices, text()) == choices.end()) {
+    throw bad_value(path_, "must be one of {}, not {}", fmt::join(choices, ", "), quote(text()));
+  }
+  return text();
+}
+
+std::string Field::dump() const { return value_ ? value_->dump() : "null"; }
 
 size_t Field::size() const {
   if (!is_list()) throw mismatch("a list");

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -42,6 +44,14 @@ class Field {
   bool boolean_or(bool fallback) const { return value_ ? boolean() : fallback; }
   int integer_or(int fallback) const { return value_ ? integer() : fallback; }
   float number_or(float fallback) const { return value_ ? number() : fallback; }
+
+  std::optional<bool> optional_boolean() const;
+  /// An integer, if there is a value.
+  std::optional<int> at_least(int least) const;
+  std::string_view one_of(std::initializer_list<std::string_view> choices) const;
+
+  /// The value as JSON text.
+  std::string dump() const;
 
   /// The length of a list.
   size_t size() const;

@@ -24,6 +24,15 @@ struct RepetitionDetection {
   int min_count = 0;
 };
 
+/// Which of the conversation's tools the model may call, or must.
+struct ToolChoice {
+  enum class Mode { kNone, kAuto, kRequired, kNamed };
+
+  Mode mode = Mode::kNone;  // With kNone, tools reach the template and nothing else.
+  std::string name;         // With kNamed.
+  bool parallel = true;     // If false, at most one call.
+};
+
 /// How to continue each prompt.
 struct GenerationParams {
   /// As vLLM's users write it: -1 turns `top_k` off, and asks for all `logprobs` or
@@ -40,7 +49,11 @@ struct GenerationParams {
   RepetitionDetection repetition_detection;
   std::optional<GrammarSpec> structured_output;  // Compiled into `sampling.grammar`.
   std::optional<int> thinking_token_budget;
-  std::string request_id;  // For the log.
+  bool split_reasoning = false;   // Set reasoning apart from text, given a reasoning parser.
+  bool include_reasoning = true;  // If false, what is set apart is dropped.
+  ToolChoice tool_choice;
+  int stream_interval = 1;  // Tokens to a delta, after the first.
+  std::string request_id;   // For the log.
   FieldNames names;
 };
 

@@ -14,11 +14,14 @@
 
 namespace foveal {
 
+struct OutputPlan;
+
 /// A request that has passed every check.
 struct Admission {
   std::vector<PreparedPrompt> prompts;
   std::vector<int> max_tokens;  // For each prompt.
   GenerationParams params;      // Normalized.
+  std::shared_ptr<const OutputPlan> output;
   std::shared_ptr<ReplyListener> listener;
   std::shared_ptr<Cancellation> cancellation;  // Held until the engine has let go of every choice.
   Metrics::Clock::time_point arrival = Metrics::Clock::now();

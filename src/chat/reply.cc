@@ -8,7 +8,17 @@ namespace foveal {
 void ChoiceDelta::append(ChoiceDelta next) {
   index = next.index;
   prompt = next.prompt;
+  reasoning += next.reasoning;
   text += next.text;
+  for (ToolCall& piece : next.tool_calls) {
+    if (!tool_calls.empty() && tool_calls.back().index == piece.index) {
+      tool_calls.back().arguments += piece.arguments;
+    } else {
+      tool_calls.push_back(std::move(piece));
+    }
+  }
+  reasoning_tokens += next.reasoning_tokens;
+  cached_tokens = next.cached_tokens;
   tokens.insert(tokens.end(), next.tokens.begin(), next.tokens.end());
   logprobs.insert(logprobs.end(), std::move_iterator(next.logprobs.begin()),
                   std::move_iterator(next.logprobs.end()));

@@ -42,6 +42,7 @@ struct ChoiceDelta {
   std::string text;
   std::vector<ToolCall> tool_calls;  // In a sum, one for each call.
   std::vector<TokenId> tokens;
+  int reasoning_tokens = 0;               // Of those.
   int cached_tokens = 0;                  // In the last delta: prompt tokens that the cache served.
   std::vector<Logprobs> logprobs;         // One for each token, if asked for.
   std::vector<Logprobs> prompt_logprobs;  // In the first delta: all prompt tokens but the first.
@@ -50,14 +51,23 @@ struct ChoiceDelta {
   void append(ChoiceDelta next);
 };
 
+/// Where a request's time went, in seconds.
+struct Timings {
+  double queued = 0;          // From admission to its first step.
+  double to_first_token = 0;  // From its first step.
+  double generating = 0;      // From the first token to the last.
+};
+
 /// Each prompt counts once, however many choices continue it.
 struct Usage {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
+  int64_t created_cache_tokens = 0;  // Of the prompt: computed, and left in the cache.
   int64_t image_tokens = 0;
   int64_t video_tokens = 0;
   int64_t completion_tokens = 0;
-  int64_t reasoning_tokens = 0;  // Of those.
+  int64_t reasoning_tokens = 0;    // Of those.
+  std::optional<Timings> timings;  // Of a request with one choice, if it has a token.
 };
 
 /// Hears of one request: `on_start`, deltas, then `on_finish`; or `on_error`, at any point, and

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -15,6 +16,8 @@ class Body {
  public:
   /// Throws RequestError.
   explicit Body(std::string text);
+  /// `object` is a JSON object.
+  explicit Body(std::shared_ptr<const Json> object) : json_(std::move(object)) {}
 
   /// `key` must outlive the body.
   Field operator[](std::string_view key);

@@ -3,40 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
-#include <map>
+
+#include "server/api/generation_fields.h"
 
 namespace foveal {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
-constexpr float kMaxLogitBias = 100;
 constexpr size_t kMaxCacheSaltBytes = 128;
 constexpr size_t kMaxRequestIdBytes = 256;
-
-std::optional<int> optional_integer(const Field& field) {
-  return field ? std::optional(field.integer()) : std::nullopt;
-}
-
-std::optional<bool> optional_boolean(const Field& field) {
-  return field ? std::optional(field.boolean()) : std::nullopt;
-}
-
-std::optional<int> at_least(int least, const Field& field) {
-  const std::optional<int> value = optional_integer(field);
-  if (value && *value < least) {
-    throw bad_value(field.path(), "must be at least {}, not {}", least, *value);
-  }
-  return value;
-}
-
-std::string_view one_of(std::initializer_list<std::string_view> choices, const Field& field) {
-  if (std::ranges::find(choices, field.text()) == choices.end()) {
-    throw bad_value(field.path(), "must be one of {}, not {}", fmt::join(choices, ", "),
-                    quote(field.text()));
-  }
-  return field.text();
-}
 
 /// Null if absent.
 const Json* list_of_objects(const Field& list) {
@@ -46,59 +21,15 @@ const Json* list_of_objects(const Field& list) {
   return list.json();
 }
 
-std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
-  std::map<TokenId, float> biases;  // "7" and "07" are one id.
-  for (const auto& [key, bias] : field.members()) {
-    TokenId id = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-    if (error != std::errc() || end != key.data() + key.size()) {
-      throw bad_value(field.path(), "its keys must be token ids, not {}", quote(key));
-    }
-    biases[id] = std::clamp(bias.number(), -kMaxLogitBias, kMaxLogitBias);
-  }
-  return {biases.begin(), biases.end()};
-}
-
-void read_sampling(Body& body, SamplingParams& sampling) {
-  sampling.temperature = body["temperature"].number_or(sampling.temperature);
-  sampling.top_p = body["top_p"].number_or(sampling.top_p);
-  sampling.top_k = body["top_k"].integer_or(sampling.top_k);
-  sampling.min_p = body["min_p"].number_or(sampling.min_p);
-  sampling.repetition_penalty = body["repetition_penalty"].number_or(sampling.repetition_penalty);
-  sampling.frequency_penalty = body["frequency_penalty"].number_or(0);
-  sampling.presence_penalty = body["presence_penalty"].number_or(0);
-  sampling.min_tokens = body["min_tokens"].integer_or(0);
-  sampling.ignore_eos = body["ignore_eos"].boolean_or(false);
-  sampling.logit_bias = read_logit_bias(body["logit_bias"]);
-  sampling.prompt_logprobs = at_least(-1, body["prompt_logprobs"]);
-  if (const Field seed = body["seed"]; seed && seed.wide_integer() != -1) {
-    sampling.seed = seed.wide_integer();
-  }
-  if (const Field ids = body["stop_token_ids"]) sampling.stop_token_ids = ids.token_ids();
-  if (const Field ids = body["allowed_token_ids"]) {
-    if (ids.size() == 0) throw bad_value(ids.path(), "must hold an id; leave it out to allow all");
-    sampling.allowed_token_ids = ids.token_ids();
-  }
-}
-
-std::vector<std::string> read_stop(const Field& field) {
-  if (!field) return {};
-  if (field.is_text()) return {std::string(field.text())};
-  if (!field.is_list()) throw field.mismatch("a string or a list of strings");
-  std::vector<std::string> stops(field.size());
-  for (size_t i = 0; i < stops.size(); ++i) stops[i] = field.item(i).text();
-  return stops;
-}
-
 void read_prompt_settings(Body& body, PromptRequest& request) {
   request.storage = body.json();
   const Field truncate = body["truncate_prompt_tokens"];
-  request.truncate_prompt_tokens = at_least(PromptRequest::kToFit, truncate);
+  request.truncate_prompt_tokens = truncate.at_least(PromptRequest::kToFit);
   if (request.truncate_prompt_tokens == 0) {
     throw bad_value(truncate.path(), "must be at least 1, or -1 to fit the context");
   }
   if (const Field side = body["truncation_side"]) {
-    request.truncate_right = one_of({"left", "right"}, side) == "right";
+    request.truncate_right = side.one_of({"left", "right"}) == "right";
   }
   if (const Field salt = body["cache_salt"]) {
     if (salt.text().empty() || salt.text().size() > kMaxCacheSaltBytes) {
@@ -158,8 +89,8 @@ void read_conversation(Body& body, PromptRequest& request) {
   request.add_special_tokens = body["add_special_tokens"].boolean_or(false);
   request.conversation = {
       .messages = parse_messages(body["messages"]),
-      .add_generation_prompt = optional_boolean(body["add_generation_prompt"]),
-      .continue_final_message = optional_boolean(body["continue_final_message"]),
+      .add_generation_prompt = body["add_generation_prompt"].optional_boolean(),
+      .continue_final_message = body["continue_final_message"].optional_boolean(),
       .tools = read_tools(body["tools"]),
       .documents = list_of_objects(body["documents"]),
       .chat_template_kwargs = body["chat_template_kwargs"].object(),
@@ -167,7 +98,7 @@ void read_conversation(Body& body, PromptRequest& request) {
       .media_io_kwargs = body["media_io_kwargs"].object()};
   if (const Field effort = body["reasoning_effort"]) {
     request.conversation->reasoning_effort =
-        one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}, effort);
+        effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   }
 }
 
@@ -202,11 +133,11 @@ GenerationCall RequestReader::chat(Body& body) const {
   const Field old_limit = body["max_tokens"];
   const Field new_limit = body["max_completion_tokens"];
   const Field& limit = new_limit ? new_limit : old_limit;
-  params.max_tokens = at_least(reply.prompt_logprobs ? 0 : 1, limit);
+  params.max_tokens = limit.at_least(reply.prompt_logprobs ? 0 : 1);
   params.names = {.max_tokens = limit.path(), .logprobs = "top_logprobs"};
 
   reply.logprobs = body["logprobs"].boolean_or(false);
-  const int top = at_least(-1, body["top_logprobs"]).value_or(0);
+  const int top = body["top_logprobs"].at_least(-1).value_or(0);
   if (reply.logprobs) params.sampling.logprobs = top;
   if (!reply.logprobs && top != 0) throw bad_value("top_logprobs", "needs logprobs to be true");
   prompts.keep_text = reply.return_prompt_text = body["return_prompt_text"].boolean_or(false);
@@ -227,14 +158,14 @@ GenerationCall RequestReader::completion(Body& body) const {
   prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);
   prompts.keep_text = reply.echo;
 
-  params.max_tokens = at_least(0, body["max_tokens"]);
+  params.max_tokens = body["max_tokens"].at_least(0);
   params.default_max_tokens = kDefaultCompletionTokens;
   if (params.max_tokens == 0 && !reply.echo && !reply.prompt_logprobs) {
     throw bad_value("max_tokens", "may be 0 only with echo or prompt_logprobs");
   }
 
   SamplingParams& sampling = params.sampling;
-  sampling.logprobs = at_least(-1, body["logprobs"]);
+  sampling.logprobs = body["logprobs"].at_least(-1);
   reply.logprobs = sampling.logprobs.has_value();
   if (reply.echo && !sampling.prompt_logprobs) {
     sampling.prompt_logprobs = sampling.logprobs;
@@ -272,18 +203,9 @@ void RequestReader::check_model(Body& body) const {
 GenerationCall RequestReader::common(Body& body) const {
   check_model(body);
   body.refuse_unsupported();
-  GenerationCall call{
-      .params = {.sampling = model_->default_sampling,
-                 .n = body["n"].integer_or(1),
-                 .stop = read_stop(body["stop"]),
-                 .include_stop_str_in_output = body["include_stop_str_in_output"].boolean_or(false),
-                 .skip_special_tokens = body["skip_special_tokens"].boolean_or(true)},
-      .reply = read_reply_options(body, *options_)};
+  GenerationCall call{.params = read_generation_fields(body, model_->default_sampling),
+                      .reply = read_reply_options(body, *options_)};
   read_prompt_settings(body, call.prompts);
-  read_sampling(body, call.params.sampling);
-
-  // Known, but without effect: no tokenizer that foveal reads puts spaces between special tokens.
-  body["spaces_between_special_tokens"].boolean_or(true);
   body["user"];
 
   std::optional<int>& prompt_logprobs = call.params.sampling.prompt_logprobs;
