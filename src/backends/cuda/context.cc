@@ -31,6 +31,7 @@ struct Context::State {
   int architecture = compiled_architecture();
   Owned<cudaStream_t> stream = create_stream();
   StagingRing staging{stream.get()};
+  ReadAhead read_ahead;
   Buffer scratch;
   size_t scratch_bytes = 0;
   size_t reserved_bytes = 0;
@@ -61,6 +62,8 @@ const cudaDeviceProp& Context::properties() const { return state_->properties; }
 bool Context::hopper() const {
   return !state_->options.general_kernels && properties().major == 9 && state_->architecture == 90;
 }
+
+ReadAhead& Context::read_ahead() const { return state_->read_ahead; }
 
 MemoryInfo Context::memory() const {
   activate();
