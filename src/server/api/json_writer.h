@@ -25,6 +25,7 @@ class JsonWriter {
   JsonWriter& integer(int64_t value);
   /// `value` is finite.
   JsonWriter& number(float value);
+  JsonWriter& boolean(bool value) { return raw(value ? "true" : "false"); }
   JsonWriter& null() { return raw("null"); }
   JsonWriter& token_ids(std::span<const TokenId> ids);
 
