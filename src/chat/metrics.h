@@ -20,6 +20,7 @@ class Metrics {
     Clock::time_point arrival;
     int prompt_tokens = 0;
     int max_tokens = 0;
+    int cached_tokens = 0;  // Of the prompt. Set before its first token is recorded.
     int tokens = 0;
     Clock::time_point first_token;
     Clock::time_point last_token;
@@ -30,6 +31,8 @@ class Metrics {
   ~Metrics();
 
   void record(Timeline& timeline, const RequestUpdate::Times& times, const ChoiceDelta& delta);
+
+  /// Once for each choice that had not ended when its request failed.
   void record_error();
 
   /// Once all of a prompt's `n` choices have ended.

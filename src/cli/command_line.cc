@@ -1,12 +1,11 @@
 #include "cli/command_line.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
+#include "cli/spelling.h"
 #include "cli/usage_error.h"
 
 namespace foveal::cli {
@@ -15,75 +14,6 @@ namespace {
 using Kind = Flag::Kind;
 
 constexpr size_t kNone = std::string_view::npos;
-constexpr size_t kMaxNameBytes = 100;
-constexpr size_t kMaxShortNameBytes = 5;
-
-struct Spelling {
-  std::string text;
-  const Flag* flag;
-  bool negated = false;
-};
-
-std::vector<Spelling> list_spellings() {
-  std::vector<Spelling> spellings;
-  for (const FlagGroup& group : serve_flags()) {
-    for (const Flag& flag : group.flags) {
-      for (const std::string_view text : flag.all_spellings()) {
-        spellings.push_back({std::string(text), &flag});
-      }
-      if (flag.kind != Kind::kSwitch) continue;
-      spellings.push_back({fmt::format("--no-{}", flag.name().substr(2)), &flag, true});
-    }
-  }
-  return spellings;
-}
-
-size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != to[i - 1])});
-      diagonal = std::exchange(row[i], best);
-    }
-  }
-  return row.back();
-}
-
-[[noreturn]] void fail_unknown(std::string_view name, std::span<const Spelling> spellings) {
-  if (!name.starts_with("--") && name.size() > kMaxShortNameBytes) {
-    throw UsageError(  // It is not shown, since it may be a key.
-        "a long word starts with one dash; write flags with two, and such a value as --flag=VALUE");
-  }
-  const auto distance = [&](const Spelling& spelling) {
-    return edit_distance(name.substr(0, kMaxNameBytes), spelling.text);
-  };
-  const Spelling& nearest = *std::ranges::min_element(spellings, {}, distance);
-  if (distance(nearest) <= std::min(name.size(), nearest.text.size()) / 3) {
-    throw UsageError("unknown flag {}; did you mean {}?", quote(name), nearest.text);
-  }
-  throw UsageError("unknown flag {}; `foveal serve --help` lists the flags", quote(name));
-}
-
-Spelling resolve(std::string_view typed) {
-  static const std::vector<Spelling> spellings = list_spellings();
-  std::string name(typed);
-  std::ranges::replace(name, '_', '-');
-  const Spelling* completion = nullptr;
-  std::vector<std::string_view> completions;
-  for (const Spelling& spelling : spellings) {
-    if (spelling.text == name) return spelling;
-    if (spelling.text.ends_with('*') && spelling.flag->matches(name)) return {name, spelling.flag};
-    if (name.size() > 2 && name.starts_with("--") && spelling.text.starts_with(name)) {
-      completion = &spelling;
-      completions.push_back(spelling.text);
-    }
-  }
-  if (!completion) fail_unknown(name, spellings);
-  if (completions.size() == 1) return *completion;
-  throw UsageError("{} is ambiguous: it could be {}", name, fmt::join(completions, ", "));
-}
 
 // As in Python's argparse, negative numbers and text with spaces are values.
 bool is_flag(std::string_view word) {
@@ -124,7 +54,8 @@ void set_dotted(Json& root, std::string_view path, const std::string& text) {
 
 class Reader {
  public:
-  explicit Reader(std::span<const std::string> words) : words_(words) {}
+  Reader(const Command& command, std::span<const std::string> words)
+      : command_(command), words_(words), previous_(command.name) {}
 
   CommandLine run() {
     while (!words_.empty()) {
@@ -132,14 +63,16 @@ class Reader {
       if (is_flag(word)) {
         read_flag(word);
       } else {
-        read_model(word);
+        read_bare_word(word);
       }
     }
     for (const auto& [flag, object] : dotted_) {
       const std::string text = object.dump(-1, ' ', false, Json::error_handler_t::replace);
       add({flag, FlagValue(std::string(flag->name()), {text})});
     }
-    if (model_) add({&find_flag("--model"), FlagValue("MODEL", {*model_})});
+    if (bare_word_) {
+      add({find_flag(command_, command_.positional), FlagValue(positional_label(), {*bare_word_})});
+    }
     return std::move(line_);
   }
 
@@ -152,6 +85,13 @@ class Reader {
 
   bool at_value() const { return !words_.empty() && !is_flag(words_.front()); }
 
+  /// MODEL for --model.
+  std::string positional_label() const {
+    std::string label(command_.positional.substr(2));
+    for (char& letter : label) letter = static_cast<char>(std::toupper(letter));
+    return label;
+  }
+
   void add(Setting setting) {
     const Flag& flag = *setting.flag;
     if (flag.name().ends_with('*')) return line_.settings.push_back(std::move(setting));
@@ -161,14 +101,14 @@ class Reader {
     }
   }
 
-  void read_model(const std::string& word) {
+  void read_bare_word(const std::string& word) {
     // The word is not shown, since it may be a key that lost its flag.
-    if (model_) {
+    if (bare_word_ || command_.positional.empty()) {
       throw UsageError("there is a word too many after {}; put quotes round a value with spaces",
                        previous_);
     }
-    model_ = word;
-    previous_ = "MODEL";
+    bare_word_ = word;
+    previous_ = positional_label();
   }
 
   void read_flag(std::string word) {
@@ -179,10 +119,10 @@ class Reader {
     const size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
     const size_t dot = name.find('.');
-    const Spelling spelling = resolve(name.substr(0, dot));
+    const Spelling spelling = resolve_flag(command_, name.substr(0, dot));
     const Flag& flag = *spelling.flag;
     previous_ = spelling.text.starts_with("--") ? spelling.text : flag.name();
-    if (flag.name() == "--model") {
+    if (flag.name() == "--model" && command_.name == "serve") {
       line_.warnings.emplace_back("--model is the old form; prefer `foveal serve MODEL`");
     }
 
@@ -217,18 +157,19 @@ class Reader {
     set_dotted(dotted_[&flag], path, values.front());
   }
 
+  const Command& command_;
   std::span<const std::string> words_;
   CommandLine line_;
   std::map<const Flag*, Json> dotted_;
-  std::optional<std::string> model_;
+  std::optional<std::string> bare_word_;
   std::string previous_;  // The flag last read.
 };
 
 }  // namespace
 
-CommandLine parse_command_line(std::span<const std::string> words) { return Reader(words).run(); }
-
-const Flag& find_flag(std::string_view spelling) { return *resolve(spelling).flag; }
+CommandLine read_command_line(const Command& command, std::span<const std::string> words) {
+  return Reader(command, words).run();
+}
 
 bool override_with(std::vector<Setting>& settings, Setting setting) {
   const size_t replaced =

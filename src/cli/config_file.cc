@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "cli/spelling.h"
 #include "cli/usage_error.h"
 
 namespace foveal::cli {
@@ -48,7 +49,7 @@ std::string word_for(const Flag& flag, const YAML::Node& node, int& values) {
   return to_json(node, 0, values).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::vector<Setting> read_settings(const std::filesystem::path& path) {
+std::vector<Setting> read_settings(const Command& command, const std::filesystem::path& path) {
   const YAML::Node root = YAML::Load(read_text(path));
   if (!root.IsMap() && !root.IsNull()) throw UsageError("it must hold lines such as `port: 8000`");
   std::vector<std::string> words;
@@ -57,7 +58,7 @@ std::vector<Setting> read_settings(const std::filesystem::path& path) {
   for (const auto& entry : root) {
     const std::string name = "--" + entry.first.Scalar();
     const YAML::Node& node = entry.second;
-    const Flag& flag = find_flag(name.substr(0, name.find('.')));
+    const Flag& flag = *resolve_flag(command, name.substr(0, name.find('.'))).flag;
     if (flag.name() == "--config") throw UsageError("one config file cannot name another");
     if (flag.kind == Flag::Kind::kList && node.IsSequence()) {
       std::vector<std::string> items;
@@ -67,19 +68,19 @@ std::vector<Setting> read_settings(const std::filesystem::path& path) {
       words.push_back(name + "=" + word_for(flag, node, values));
     }
   }
-  std::vector<Setting> settings = parse_command_line(words).settings;
+  std::vector<Setting> settings = read_command_line(command, words).settings;
   for (Setting& list : lists) override_with(settings, std::move(list));
   return settings;
 }
 
 }  // namespace
 
-std::vector<Setting> read_config_file(const std::filesystem::path& path) {
+std::vector<Setting> read_config_file(const Command& command, const std::filesystem::path& path) {
   if (path.extension() != ".yaml" && path.extension() != ".yml") {
     FlagValue("--config", {path}).reject("a .yaml or .yml file");
   }
   try {
-    return read_settings(path);
+    return read_settings(command, path);
   } catch (const Error& error) {
     throw UsageError("--config {}: {}", quote(path.string()), error.what());
   } catch (const YAML::Exception& error) {

@@ -8,6 +8,6 @@
 namespace foveal::cli {
 
 /// The settings in a YAML file whose keys are long flag names. Throws UsageError naming the file.
-std::vector<Setting> read_config_file(const std::filesystem::path& path);
+std::vector<Setting> read_config_file(const Command& command, const std::filesystem::path& path);
 
 }  // namespace foveal::cli

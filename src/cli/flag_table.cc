@@ -1,21 +1,14 @@
-// Every flag of `foveal serve` and every variable that it reads. Parsing, help and refusals all
-// come from here. The columns are those of Flag.
+// The flags of everything that loads a model. Parsing, help, refusals, Python's keywords and
+// docs/flags.md all come from here. The columns are those of Flag.
 
-#include <algorithm>
+#include "cli/flag_table.h"
+
 #include <array>
 
-#include "cli/flags.h"
 #include "cli/setters.h"
 
 namespace foveal::cli {
 namespace {
-
-using enum Flag::Kind;
-using enum Flag::Treatment;
-
-std::chrono::milliseconds timeout_of(const FlagValue& value) {
-  return std::chrono::milliseconds(static_cast<int64_t>(value.number(0.001, 86400) * 1000));
-}
 
 constexpr Flag kModel[] = {
     {"--model", kValue, kHonour, "", "A folder or a hub id; the same as MODEL.",
@@ -41,6 +34,11 @@ constexpr Flag kModel[] = {
      [](ServeOptions& to, const FlagValue& value) {
        if (value.optional_text() && !parse_switch(value.text())) to.engine.hub.token = value.text();
      }},
+    {"--hf-config-path", kValue, kHonour, "",
+     "A folder or a hub id to take config.json from instead.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.hf_config_path = value.optional_text();
+     }},
     {"--hf-overrides", kJson, kHonour, "", "Merged into the model's config.json.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.hf_overrides = json_text(value); }},
     {"--load-format", kValue, kHonour, "auto", "auto, safetensors, or dummy for random weights.",
@@ -50,7 +48,7 @@ constexpr Flag kModel[] = {
     {"--quantization -q", kValue, kHonour, "",
      "fp8, which the checkpoint must already be. It is read from the checkpoint in any case.",
      set_quantization},
-    {"--max-model-len", kValue, kHonour, "",
+    {"--max-model-len", kSize, kHonour, "",
      "The most tokens of prompt plus output, such as 32K; auto or -1 for the most that fit. By "
      "default the model's.",
      set_max_model_len},
@@ -62,7 +60,6 @@ constexpr Flag kModel[] = {
     {"--use-tqdm-on-load", kSwitch, kAccept},
     {"--safetensors-load-strategy", kValue, kAccept},
     {"--code-revision", kValue, kAccept},
-    {"--hf-config-path", kValue, kRefuse},
     {"--tokenizer-mode", kValue, kRefuse, "auto or hf"},
     {"--config-format", kValue, kRefuse, "auto or hf"},
     {"--model-impl", kValue, kRefuse, "auto or vllm"},
@@ -72,59 +69,11 @@ constexpr Flag kModel[] = {
     {"--rope-scaling", kJson, kRefuse, "", "set rope_parameters with --hf-overrides"},
     {"--skip-tokenizer-init", kSwitch, kRefuse},
     {"--disable-sliding-window", kSwitch, kRefuse},
+    {"--enable-sleep-mode", kSwitch, kRefuse},
     {"--enable-lora", kSwitch, kRefuse},
     {"--lora-modules", kList, kRefuse},
     {"--max-loras", kValue, kRefuse, "1"},
     {"--max-lora-rank", kValue, kRefuse, "16"},
-};
-
-constexpr Flag kServer[] = {
-    {"--host", kValue, kHonour, "", "The address to listen on. By default, every interface.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.http.host = value.optional_text().value_or("");
-     }},
-    {"--port", kValue, kHonour, "8000", "The port to listen on; 0 for any free one.",
-     [](ServeOptions& to, const FlagValue& value) { to.http.port = value.integer(0, 65535); }},
-    {"--served-model-name", kList, kHonour, "",
-     "The names that requests may use; replies carry the first. By default MODEL.",
-     [](ServeOptions& to, const FlagValue& value) { to.api.served_model_names = value.texts(); }},
-    {"--api-key", kList, kHonour, "", "Requests must carry one of these as a bearer token.",
-     [](ServeOptions& to, const FlagValue& value) { to.api.api_keys = value.texts(); }},
-    {"--enable-prompt-tokens-details", kSwitch, kHonour, "true",
-     "Report cached prompt tokens in usage.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.api.enable_prompt_tokens_details = value.is_on();
-     }},
-    {"--enable-force-include-usage", kSwitch, kHonour, "false", "Report usage in every stream.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.api.enable_force_include_usage = value.is_on();
-     }},
-    {"--enable-request-id-headers", kSwitch, kHonour, "false", "Put X-Request-Id on replies.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.api.enable_request_id_headers = value.is_on();
-     }},
-    {"--api-server-count -asc", kValue, kAccept},
-    {"--renderer-num-workers", kValue, kAccept},
-    {"--disable-fastapi-docs", kSwitch, kAccept},
-    {"--ssl-keyfile", kValue, kRefuse},
-    {"--ssl-certfile", kValue, kRefuse},
-    {"--ssl-ca-certs", kValue, kRefuse},
-    {"--ssl-cert-reqs", kValue, kRefuse, "0"},
-    {"--uds", kValue, kRefuse},
-    {"--root-path", kValue, kRefuse},
-    {"--allowed-origins", kValue, kRefuse, R"(["*"])"},
-    {"--allowed-methods", kValue, kRefuse, R"(["*"])"},
-    {"--allowed-headers", kValue, kRefuse, R"(["*"])"},
-    {"--stream-interval", kValue, kRefuse, "1"},
-    {"--sse-keep-alive-interval", kValue, kRefuse, "0"},
-    {"--shutdown-timeout", kValue, kRefuse, "0"},
-    {"--fingerprint-mode", kValue, kRefuse},
-    {"--middleware", kValue, kRefuse},
-    {"--allow-credentials", kSwitch, kRefuse},
-    {"--enable-per-request-metrics", kSwitch, kRefuse},
-    {"--enable-server-load-tracking", kSwitch, kRefuse},
-    {"--enable-tokenizer-info-endpoint", kSwitch, kRefuse},
-    {"--enable-sleep-mode", kSwitch, kRefuse},
 };
 
 constexpr Flag kChat[] = {
@@ -151,35 +100,95 @@ constexpr Flag kChat[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.override_generation_config = json_text(value);
      }},
-    {"--seed", kValue, kHonour, "0", "Seeds the requests that bring no seed.",
+    {"--seed", kInteger, kHonour, "0", "Seeds the requests that bring no seed.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.seed = value.integer(0, FlagValue::kMaxInt64);
      }},
-    {"--max-logprobs", kValue, kHonour, "20",
+    {"--max-logprobs", kInteger, kHonour, "20",
      "The most logprobs that a request may ask for per token; -1 for no limit.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.max_logprobs = value.integer(-1); }},
+    {"--logprobs-mode", kValue, kHonour, "raw_logprobs",
+     "What logprobs hold: raw_logprobs or raw_logits, from before penalties and temperature, or "
+     "processed_logprobs or processed_logits, from after.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.logprobs_mode = static_cast<LogprobsMode>(
+           value.choice({"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"}));
+     }},
+    {"--renderer-num-workers", kValue, kAccept},
+    {"--trust-request-chat-template", kSwitch, kRefuse},
+    {"--enable-prompt-embeds", kSwitch, kRefuse},
+    {"--watermark-config", kJson, kRefuse},
+    {"--logits-processors", kList, kRefuse},
+};
+
+constexpr Flag kTools[] = {
+    {"--enable-auto-tool-choice", kSwitch, kHonour, "false",
+     "Let the model decide when to call a tool. It needs --tool-call-parser.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.output.enable_auto_tool_choice = value.is_on();
+     }},
+    {"--tool-call-parser", kValue, kHonour, "",
+     "How the model writes tool calls, such as hermes, qwen3_coder or llama3_json.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.output.tool_call_parser = value.optional_text().value_or("");
+     }},
+    {"--tool-strict-level", kValue, kHonour, "auto",
+     "What a grammar enforces in calls that the model chooses to make: auto (only for tools marked "
+     "strict), function (the markup and name) or parameter (the arguments too).",
+     [](ServeOptions& to, const FlagValue& value) {
+       if (!value.optional_text()) return;
+       to.chat.output.tool_strict_level =
+           static_cast<OutputOptions::StrictLevel>(value.choice({"auto", "function", "parameter"}));
+     }},
+    {"--exclude-tools-when-tool-choice-none", kSwitch, kHonour, "false",
+     "Keep tools out of the prompt when tool_choice is none.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.output.exclude_tools_when_tool_choice_none = value.is_on();
+     }},
+    {"--reasoning-parser", kValue, kHonour, "",
+     "How the model marks its reasoning, such as qwen3, deepseek_r1 or glm45.",
+     set_reasoning_parser},
+    {"--reasoning-config", kJson, kHonour, "",
+     "The text that opens reasoning (reasoning_start_str), and that closes it once a thinking "
+     "budget is spent (reasoning_end_str).",
+     set_reasoning_config},
+    {"--structured-outputs-config", kJson, kHonour, "",
+     "The switches disable_any_whitespace, disable_additional_properties and enable_in_reasoning. "
+     "Any backend is accepted.",
+     set_structured_outputs_config},
+    {"--enable-reasoning", kSwitch, kAccept},
+    {"--guided-decoding-backend", kValue, kAccept},
+    {"--tool-parser-plugin", kValue, kRefuse},
+    {"--tool-server", kValue, kRefuse},
+    {"--reasoning-parser-plugin", kValue, kRefuse},
+};
+
+constexpr Flag kReplies[] = {
+    {"--served-model-name", kList, kHonour, "",
+     "The names that requests may use; replies carry the first. By default MODEL.",
+     [](ServeOptions& to, const FlagValue& value) { to.api.served_model_names = value.texts(); }},
+    {"--enable-prompt-tokens-details", kSwitch, kHonour, "true",
+     "Report cached prompt tokens in usage.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.enable_prompt_tokens_details = value.is_on();
+     }},
+    {"--enable-force-include-usage", kSwitch, kHonour, "false", "Report usage in every stream.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.enable_force_include_usage = value.is_on();
+     }},
     {"--return-tokens-as-token-ids", kSwitch, kHonour, "false",
      "Write the tokens in logprobs as token_id:N.",
      [](ServeOptions& to, const FlagValue& value) {
        to.api.return_tokens_as_token_ids = value.is_on();
      }},
-    {"--enable-reasoning", kSwitch, kAccept},
-    {"--guided-decoding-backend", kValue, kAccept},
-    {"--logprobs-mode", kValue, kRefuse, "raw_logprobs"},
-    {"--tool-call-parser", kValue, kRefuse},
-    {"--tool-strict-level", kValue, kRefuse},
-    {"--tool-parser-plugin", kValue, kRefuse},
-    {"--tool-server", kValue, kRefuse},
-    {"--reasoning-parser", kValue, kRefuse},
-    {"--reasoning-parser-plugin", kValue, kRefuse},
-    {"--enable-auto-tool-choice", kSwitch, kRefuse},
-    {"--exclude-tools-when-tool-choice-none", kSwitch, kRefuse},
-    {"--trust-request-chat-template", kSwitch, kRefuse},
-    {"--enable-prompt-embeds", kSwitch, kRefuse},
-    {"--reasoning-config", kJson, kRefuse},
-    {"--structured-outputs-config", kJson, kRefuse},
-    {"--watermark-config", kJson, kRefuse},
-    {"--logits-processors", kList, kRefuse},
+    {"--enable-per-request-metrics", kSwitch, kHonour, "false",
+     "Report timings in the metrics field of replies.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.enable_per_request_metrics = value.is_on();
+     }},
+    {"--stream-interval", kInteger, kHonour, "1", "Tokens to gather into one event of a stream.",
+     [](ServeOptions& to, const FlagValue& value) { to.api.stream_interval = value.integer(1); }},
+    {"--fingerprint-mode", kValue, kRefuse, "full or none"},
 };
 
 constexpr Flag kMedia[] = {
@@ -203,7 +212,7 @@ constexpr Flag kMedia[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.domains = value.texts();
      }},
-    {"--mm-processor-cache-gb", kValue, kHonour, "4",
+    {"--mm-processor-cache-gb", kNumber, kHonour, "4",
      "GiB of memory for prepared pictures and clips; 0 for none.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.mm_processor_cache_bytes = static_cast<uint64_t>(value.number(0, 1e6) * 0x1p30);
@@ -220,20 +229,23 @@ constexpr Flag kMedia[] = {
 };
 
 constexpr Flag kScheduling[] = {
-    {"--gpu-memory-utilization", kValue, kHonour, "0.92",
+    {"--gpu-memory-utilization", kNumber, kHonour, "0.92",
      "This process's share of the card's memory.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.gpu_memory_utilization = value.number(0.001, 1);
      }},
-    {"--kv-cache-memory-bytes", kValue, kHonour, "",
+    {"--kv-cache-memory-bytes", kSize, kHonour, "",
      "An exact size for the cache instead, such as 8G.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.kv_cache_memory_bytes = value.size(1, FlagValue::kMaxInt64);
      }},
-    {"--max-num-seqs", kValue, kHonour, "",
+    {"--kv-cache-dtype", kValue, kHonour, "auto",
+     "auto (the model's), or fp8 (fp8_e4m3) to hold keys and values in one byte each.",
+     set_cache_dtype},
+    {"--max-num-seqs", kInteger, kHonour, "",
      "The most sequences in one step. By default it suits the device.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.max_num_seqs = value.integer(1); }},
-    {"--max-num-batched-tokens", kValue, kHonour, "",
+    {"--max-num-batched-tokens", kSize, kHonour, "",
      "The most tokens in one step. By default it suits the device.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.max_num_batched_tokens = value.size(1);
@@ -250,15 +262,31 @@ constexpr Flag kScheduling[] = {
      }},
     {"--async-scheduling", kSwitch, kHonour, "true", "Plan the next step while this one runs.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.async_scheduling = value.is_on(); }},
+    {"--scheduling-policy", kValue, kHonour, "fcfs",
+     "fcfs, or priority to run first the requests with the lowest priority field.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.priority_scheduling = value.choice({"fcfs", "priority"}) == 1;
+     }},
+    {"--max-num-queued-reqs", kInteger, kHonour, "",
+     "The most requests waiting or running; further ones get 503. By default no limit.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.max_num_queued_reqs = value.integer(0);
+     }},
+    {"--max-num-queued-tokens", kSize, kHonour, "",
+     "The most prompt tokens of requests that have no output yet; further requests get 503. By "
+     "default no limit.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.max_num_queued_tokens = value.size(0, FlagValue::kMaxInt64);
+     }},
+    {"--long-prefill-token-threshold", kSize, kHonour, "0",
+     "The most tokens of one prompt in a step that it shares; 0 for no limit.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.long_prefill_token_threshold = value.size(0);
+     }},
     {"--disable-hybrid-kv-cache-manager", kSwitch, kAccept},
     {"--block-size", kValue, kAccept},
     {"--prefix-caching-hash-algo", kValue, kAccept},
     {"--swap-space", kValue, kAccept},
-    {"--kv-cache-dtype", kValue, kRefuse, "auto"},
-    {"--scheduling-policy", kValue, kRefuse, "fcfs"},
-    {"--max-num-queued-reqs", kValue, kRefuse},
-    {"--max-num-queued-tokens", kValue, kRefuse},
-    {"--long-prefill-token-threshold", kValue, kRefuse, "0"},
     {"--num-gpu-blocks-override", kValue, kRefuse},
     {"--cpu-offload-gb", kValue, kRefuse, "0"},
     {"--kv-offloading-size", kValue, kRefuse},
@@ -273,7 +301,7 @@ constexpr Flag kDevices[] = {
        to.engine.device = std::array{Device::kAuto, Device::kCpu,
                                      Device::kCuda}[value.choice({"auto", "cpu", "cuda"})];
      }},
-    {"--cpu-threads", kValue, kHonour, "0",
+    {"--cpu-threads", kInteger, kHonour, "0",
      "Threads for the CPU back end; 0 for every usable core.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.cpu_threads = value.integer(0, 4096);
@@ -315,129 +343,42 @@ constexpr Flag kDevices[] = {
 constexpr Flag kLogging[] = {
     {"--log-level", kValue, kHonour, "info", "debug, info, warning, error or critical.",
      set_log_level},
-    {"--disable-uvicorn-access-log", kSwitch, kHonour, "false",
-     "Do not log a line for each request.",
+    {"--disable-log-stats", kSwitch, kHonour, "false",
+     "Do not log the periodic line of throughput and cache use.",
      [](ServeOptions& to, const FlagValue& value) {
-       if (value.is_on()) to.http.access_log = false;
+       if (value.is_on()) to.chat.logging.stats_interval = {};
      }},
-    {"--uvicorn-log-level", kValue, kHonour, "info",
-     "Above info, the same as --disable-uvicorn-access-log.", set_uvicorn_log_level},
-    {"--disable-log-stats", kSwitch, kAccept},
+    {"--enable-log-requests", kSwitch, kHonour, "false", "Log each request as it is admitted.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.logging.enable_log_requests = value.is_on();
+     }},
+    {"--enable-log-outputs", kSwitch, kHonour, "false",
+     "Log each output too. It needs --enable-log-requests.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.logging.enable_log_outputs = value.is_on();
+     }},
+    {"--max-log-len", kInteger, kHonour, "",
+     "The most characters of a prompt or output in the log. By default all.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.logging.max_log_len = value.integer(0);
+     }},
     {"--disable-log-requests", kSwitch, kAccept},
-    {"--enable-log-requests", kSwitch, kRefuse},
-    {"--enable-log-outputs", kSwitch, kRefuse},
-    {"--max-log-len", kValue, kRefuse},
-    {"--disable-access-log-for-endpoints", kValue, kRefuse},
     {"--otlp-traces-endpoint", kValue, kRefuse},
 };
 
 constexpr FlagGroup kGroups[] = {
     {"Model", kModel},
-    {"Server", kServer},
     {"Chat and sampling", kChat},
+    {"Tools, reasoning and structured output", kTools},
+    {"Replies", kReplies},
     {"Media", kMedia},
     {"Memory and scheduling", kScheduling},
     {"Devices and kernels", kDevices},
     {"Logging", kLogging},
 };
 
-constexpr Flag kVariables[] = {
-    {"VLLM_API_KEY", kValue, kHonour, "", "The API key, unless --api-key is given.",
-     [](ServeOptions& to, const FlagValue& value) { to.api.api_keys = value.texts(); }},
-    {"VLLM_LOGGING_LEVEL", kValue, kHonour, "info", "The same as --log-level.", set_log_level},
-    {"CUDA_VISIBLE_DEVICES", kValue, kHonour, "", "The cards that may be used."},
-    {"HF_TOKEN", kValue, kHonour, "", "The hub token."},
-    {"HF_HOME HF_HUB_CACHE", kValue, kHonour, "", "Where the hub cache is."},
-    {"HF_ENDPOINT", kValue, kHonour, "https://huggingface.co", "The hub to download from."},
-    {"HF_HUB_OFFLINE", kSwitch, kHonour, "false", "Use only what is in the hub cache."},
-    {"VLLM_ALLOW_LONG_MAX_MODEL_LEN", kSwitch, kHonour, "false",
-     "Let --max-model-len exceed the model's.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.engine.allow_long_max_model_len = value.is_on();
-     }},
-    {"VLLM_SKIP_MODEL_NAME_VALIDATION", kSwitch, kHonour, "false",
-     "Answer requests that name any model.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.api.skip_model_name_validation = value.is_on();
-     }},
-    {"VLLM_HTTP_MAX_REQUEST_BODY_SIZE", kValue, kHonour, "512M",
-     "The most bytes in a request; 0 for no limit.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.http.max_body_bytes = value.size(0, FlagValue::kMaxInt64);
-     }},
-    {"VLLM_HTTP_TIMEOUT_KEEP_ALIVE", kValue, kHonour, "5",
-     "Seconds that an idle connection stays open.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.http.keep_alive = std::chrono::seconds(value.integer(0));
-     }},
-    {"VLLM_IMAGE_FETCH_TIMEOUT", kValue, kHonour, "5", "Seconds for one try at fetching a picture.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_access.timeout = timeout_of(value);
-     }},
-    {"VLLM_VIDEO_FETCH_TIMEOUT", kValue, kHonour, "30", "Seconds for one try at fetching a video.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.video_fetch_timeout = timeout_of(value);
-     }},
-    {"FOVEAL_VIDEO_DECODE_TIMEOUT", kValue, kHonour, "300", "Seconds for decoding one video.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.video_decode_timeout = timeout_of(value);
-     }},
-    {"VLLM_MEDIA_FETCH_MAX_RETRIES", kValue, kHonour, "3", "The most tries at one URL.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_access.tries = std::max<int64_t>(1, value.integer(0, 100));
-     }},
-    {"VLLM_MEDIA_URL_ALLOW_REDIRECTS", kSwitch, kHonour, "true",
-     "Follow redirects when fetching media.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_access.follow_redirects = value.is_on();
-     }},
-    {"VLLM_MEDIA_LOADING_THREAD_COUNT", kValue, kHonour, "8",
-     "Threads that fetch and decode media.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_threads = value.integer(1, 4096);
-     }},
-    {"VLLM_MAX_IMAGE_PIXELS", kValue, kHonour, "178956970", "The most pixels in a picture.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.image_decoding.max_pixels = value.size(1, FlagValue::kMaxInt64);
-     }},
-    {"VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB", kValue, kHonour, "256", "The most MiB behind one URL.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.media_access.max_bytes = value.integer(1) << 20;
-     }},
-    {"VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB", kValue, kHonour, "256",
-     "The most MiB of media in one request.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.max_request_download_bytes = value.integer(1) << 20;
-     }},
-    {"VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES", kValue, kHonour, "715827880",
-     "The most bytes of decoded media in one request.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.max_request_decode_bytes = value.size(1, FlagValue::kMaxInt64);
-     }},
-    {"VLLM_MAX_STOP_STRINGS", kValue, kHonour, "64", "The most stop strings in a request.",
-     [](ServeOptions& to, const FlagValue& value) { to.chat.max_stop_strings = value.integer(0); }},
-    {"VLLM_MAX_N_SEQUENCES", kValue, kHonour, "16384", "The largest n of a request.",
-     [](ServeOptions& to, const FlagValue& value) { to.chat.max_n = value.integer(1); }},
-    {"VLLM_MAX_COMPLETION_PROMPTS", kValue, kHonour, "1024", "The most prompts in a request.",
-     [](ServeOptions& to, const FlagValue& value) {
-       to.chat.max_completion_prompts = value.integer(1);
-     }},
-    {"VLLM_BATCH_INVARIANT", kSwitch, kRefuse},
-    {"VLLM_SERVER_DEV_MODE", kSwitch, kRefuse},
-    {"VLLM_USE_MODELSCOPE", kSwitch, kRefuse},
-    {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", kSwitch, kRefuse},
-    {"VLLM_ENABLE_RESPONSES_API_STORE", kSwitch, kRefuse},
-    {"VLLM_ENFORCE_STRICT_TOOL_CALLING", kSwitch, kRefuse, "true"},
-    {"VLLM_PLUGINS", kValue, kRefuse},
-    {"VLLM_LOG_STATS_INTERVAL", kValue, kRefuse, "10"},
-    {"VLLM_MAX_NUM_BAD_WORDS", kValue, kRefuse, "128"},
-    {"VLLM_CHAT_TEMPLATE_RENDER_TIMEOUT", kValue, kRefuse, "30"},
-    {"VLLM_*", kValue, kAccept},
-};
-
 }  // namespace
 
-std::span<const FlagGroup> serve_flags() { return kGroups; }
-std::span<const Flag> environment_variables() { return kVariables; }
+std::span<const FlagGroup> engine_flags() { return kGroups; }
 
 }  // namespace foveal::cli

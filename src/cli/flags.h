@@ -10,11 +10,14 @@ namespace foveal::cli {
 
 struct ServeOptions;
 
-/// One flag of `foveal serve`, or one environment variable.
+/// One flag, or one environment variable.
 struct Flag {
   enum class Kind {
-    kSwitch,         // It has a `--no-` twin; its value is "true" or "false".
-    kValue,          // One word.
+    kSwitch,  // It has a `--no-` twin; its value is "true" or "false".
+    kValue,   // One word. The next three say more of it, for help and type stubs.
+    kInteger,
+    kSize,  // An integer that may have a suffix.
+    kNumber,
     kOptionalValue,  // One word or none.
     kList,           // The words up to the next flag.
     kJson,           // One word of JSON, or dotted keys.
@@ -36,23 +39,32 @@ struct Flag {
   /// The default as a user would type it, with " or " between equivalents; empty for none.
   std::string_view fallback;
   std::string_view help;  // Of a refused flag, what to do instead.
-  Setter set = nullptr;   // Null for what is read elsewhere.
+  Setter set = nullptr;   // Null for what is read elsewhere, such as through Settings.
 
   std::string_view name() const { return spellings.substr(0, spellings.find(' ')); }
   std::vector<std::string_view> all_spellings() const;
+  bool takes_number() const { return kind >= Kind::kInteger && kind <= Kind::kNumber; }
+  bool takes_one_word() const { return kind == Kind::kValue || takes_number(); }
   bool matches(std::string_view spelling) const;
   bool is_default(const FlagValue& value) const;
 };
+
+// For the tables.
+using enum Flag::Kind;
+using enum Flag::Treatment;
 
 struct FlagGroup {
   std::string_view title;
   std::span<const Flag> flags;
 };
 
-/// Every flag, in the order of the help.
-std::span<const FlagGroup> serve_flags();
-
-/// The first that matches a variable applies to it.
-std::span<const Flag> environment_variables();
+/// What one command takes. Its parsing, help and suggestions all come from this.
+struct Command {
+  std::string_view name;   // Such as "bench serve".
+  std::string_view usage;  // The lines that open its help.
+  std::vector<FlagGroup> groups;
+  std::string_view positional;      // The flag that a bare word sets, if any.
+  std::span<const Flag> variables;  // The first that matches a variable applies to it.
+};
 
 }  // namespace foveal::cli

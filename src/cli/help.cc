@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "cli/flags.h"
+#include "cli/serve_options.h"
 #include "cli/usage_error.h"
 
 namespace foveal::cli {
@@ -14,15 +14,6 @@ namespace {
 using Treatment = Flag::Treatment;
 
 constexpr size_t kColumns = 80;
-
-constexpr std::string_view kServeUsage = R"(Usage: foveal serve MODEL [flags]
-
-Serves MODEL, a folder or a hub id, through an OpenAI-compatible API.
-
-Flags are spelled as for `vllm serve`. Each switch has a --no- twin, and JSON
-can be given key by key, as in --limit-mm-per-prompt.image 4. --help=WORD shows
-one group or flag; --help=all adds vLLM's flags that do nothing or are not built.
-)";
 
 std::string wrapped(std::string_view text, size_t indent) {
   std::string lines;
@@ -43,10 +34,13 @@ bool mentions(std::string_view text, std::string_view topic) {
 }
 
 std::string describe(const Flag& flag) {
-  static constexpr std::string_view kValues[] = {"", " VALUE", " [VALUE]", " VALUE...", " JSON"};
+  static constexpr std::string_view kValues[] = {"",        " VALUE",   " N",        " SIZE",
+                                                 " NUMBER", " [VALUE]", " VALUE...", " JSON"};
   return fmt::format("  {}{}{}\n{}", fmt::join(flag.all_spellings(), ", "),
                      flag.name().starts_with('-') ? kValues[static_cast<int>(flag.kind)] : "",
-                     flag.fallback.empty() ? "" : fmt::format("  (default: {})", flag.fallback),
+                     flag.fallback.empty() || flag.fallback == "false"
+                         ? ""
+                         : fmt::format("  (default: {})", flag.fallback),
                      wrapped(flag.help, 6));
 }
 
@@ -85,12 +79,23 @@ Usage:
 )";
 }
 
-std::string serve_help(std::string_view topic) {
+std::string command_help(const Command& command, std::string_view topic) {
   std::string text;
-  for (const FlagGroup& group : serve_flags()) text += describe(group, topic);
-  text += describe({"Environment", environment_variables()}, topic);
+  for (const FlagGroup& group : command.groups) text += describe(group, topic);
+  text += describe({"Environment", command.variables}, topic);
   if (text.empty()) throw UsageError("no flag or group matches {}; try --help=all", quote(topic));
-  return std::string(kServeUsage) + text;
+  return std::string(command.usage) + text;
 }
+
+std::optional<std::string> help_if_asked(const Command& command,
+                                         std::span<const std::string> words) {
+  for (const std::string& word : words) {
+    if (word == "-h" || word == "--help") return command_help(command, "");
+    if (word.starts_with("--help=")) return command_help(command, word.substr(word.find('=') + 1));
+  }
+  return std::nullopt;
+}
+
+std::string serve_help(std::string_view topic) { return command_help(serve_command(), topic); }
 
 }  // namespace foveal::cli

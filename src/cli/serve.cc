@@ -1,6 +1,5 @@
 #include "cli/serve.h"
 
-#include <fmt/ranges.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -44,12 +43,6 @@ void watch_for_signals() {
   }).detach();
 }
 
-void log_notes(const ServeOptions& options) {
-  for (const std::string& warning : options.warnings) log::warning("{}", warning);
-  if (options.without_effect.empty()) return;
-  log::info("Accepted, with no effect in foveal: {}", fmt::join(options.without_effect, ", "));
-}
-
 std::string url_of(const std::string& host, int port) {
   if (host.find(':') != std::string::npos) return fmt::format("http://[{}]:{}", host, port);
   return fmt::format("http://{}:{}", host.empty() ? "0.0.0.0" : host, port);
@@ -74,13 +67,11 @@ int wait_for_stop(const Engine& engine) {
 int serve(const ServeOptions& options) {
   const Clock::time_point launch = Clock::now();
   watch_for_signals();
-  log::set_level(options.log_level);
-  log_notes(options);
 
   // Declared first, since the server's handler must go before the engine does.
   std::unique_ptr<Engine> engine;
   http::Server server(options.http);
-  engine = Engine::load(options.engine);
+  engine = load_engine(options);
   server.start(make_api(*engine, options.chat, options.api));
 
   phase = Phase::kServing;

@@ -1,6 +1,7 @@
 #include "cli/setters.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -41,6 +42,12 @@ int count_in(const Json& limit, const FlagValue& value) {
   if (!count.is_number_integer() || count < 0 || count > FlagValue::kMaxInt)
     value.reject(kLimitForms);
   return count.get<int>();
+}
+
+/// One member of a JSON flag, as a value of its own.
+FlagValue member_of(const FlagValue& value, const std::string& key, const Json& member) {
+  return {fmt::format("{}.{}", value.label(), key),
+          {member.is_string() ? member.get<std::string>() : member.dump()}};
 }
 
 }  // namespace
@@ -127,6 +134,67 @@ void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
   }
 }
 
+void set_cache_dtype(ServeOptions& options, const FlagValue& value) {
+  options.engine.fp8_cache = value.choice({"auto", "fp8", "fp8_e4m3"}) > 0;
+}
+
+void set_reasoning_parser(ServeOptions& options, const FlagValue& value) {
+  const std::optional<std::string> name = value.optional_text();
+  if (!name) return;
+  std::string& parser = options.chat.output.reasoning_parser;
+  if (!parser.empty() && parser != *name) {
+    throw UsageError("{} is {}, but another setting names the parser {}; keep one", value.label(),
+                     quote(*name), quote(parser));
+  }
+  parser = *name;
+}
+
+void set_reasoning_config(ServeOptions& options, const FlagValue& value) {
+  OutputOptions& output = options.chat.output;
+  const Json config = value.json_object();
+  for (const auto& [key, json] : config.items()) {
+    if (json.is_null()) continue;
+    const FlagValue member = member_of(value, key, json);
+    if (key == "reasoning_parser") {
+      set_reasoning_parser(options, member);
+    } else if (key == "reasoning_start_str") {
+      output.reasoning_start_str = member.optional_text();
+    } else if (key == "reasoning_end_str") {
+      output.reasoning_end_str = member.optional_text();
+    } else {
+      throw UsageError(
+          "{} has no key {}; it takes reasoning_parser, reasoning_start_str and reasoning_end_str",
+          value.label(), quote(key));
+    }
+  }
+}
+
+void set_structured_outputs_config(ServeOptions& options, const FlagValue& value) {
+  OutputOptions& output = options.chat.output;
+  const Json config = value.json_object();
+  for (const auto& [key, json] : config.items()) {
+    if (json.is_null()) continue;
+    const FlagValue member = member_of(value, key, json);
+    if (key == "backend") {
+      member.choice({"auto", "xgrammar", "guidance", "outlines", "lm-format-enforcer"});
+      options.without_effect.push_back(member.label());
+    } else if (key == "disable_any_whitespace") {
+      output.disable_any_whitespace = member.is_on();
+    } else if (key == "disable_additional_properties") {
+      output.disable_additional_properties = member.is_on();
+    } else if (key == "enable_in_reasoning") {
+      output.enable_in_reasoning = member.is_on();
+    } else if (key == "reasoning_parser") {
+      set_reasoning_parser(options, member);
+    } else if (key != "reasoning_parser_plugin" || member.optional_text()) {
+      throw UsageError(
+          "{} does not take {}; it takes backend, disable_any_whitespace, "
+          "disable_additional_properties, enable_in_reasoning and reasoning_parser",
+          value.label(), quote(key));
+    }
+  }
+}
+
 void set_log_level(ServeOptions& options, const FlagValue& value) {
   using enum log::Level;
   static constexpr log::Level kLevels[] = {kDebug, kInfo, kWarning, kWarning, kError, kOff};
@@ -140,5 +208,10 @@ void set_uvicorn_log_level(ServeOptions& options, const FlagValue& value) {
 }
 
 std::string json_text(const FlagValue& value) { return value.json_object().dump(); }
+
+std::chrono::milliseconds duration_of(const FlagValue& value, double least) {
+  constexpr double kDaySeconds = 86400;
+  return std::chrono::milliseconds(std::llround(value.number(least, kDaySeconds) * 1000));
+}
 
 }  // namespace foveal::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "cli/flag_value.h"
@@ -17,10 +18,17 @@ void set_media_limits(ServeOptions& options, const FlagValue& value);
 void set_local_media_path(ServeOptions& options, const FlagValue& value);
 void set_processor_kwargs(ServeOptions& options, const FlagValue& value);
 void set_media_io_kwargs(ServeOptions& options, const FlagValue& value);
+void set_cache_dtype(ServeOptions& options, const FlagValue& value);
+void set_reasoning_parser(ServeOptions& options, const FlagValue& value);
+void set_reasoning_config(ServeOptions& options, const FlagValue& value);
+void set_structured_outputs_config(ServeOptions& options, const FlagValue& value);
 void set_log_level(ServeOptions& options, const FlagValue& value);
 void set_uvicorn_log_level(ServeOptions& options, const FlagValue& value);
 
 /// The value, once it is known to be a JSON object.
 std::string json_text(const FlagValue& value);
+
+/// A number of seconds, from `least` to a day.
+std::chrono::milliseconds duration_of(const FlagValue& value, double least = 0.001);
 
 }  // namespace foveal::cli

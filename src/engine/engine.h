@@ -62,6 +62,9 @@ class Engine {
   /// The request ends with kCancelled, unless it has already ended.
   virtual void cancel(RequestId id) = 0;
 
+  /// Ends every open request with an error, and refuses later ones. Only its owner calls it.
+  virtual void stop() = 0;
+
   /// Why the engine stopped, such as a lost device; empty while it is healthy.
   virtual std::optional<std::string> failure() const = 0;
 

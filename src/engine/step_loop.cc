@@ -24,13 +24,15 @@ class StepLoop : public Engine {
  public:
   explicit StepLoop(EngineParts parts) : parts_(std::move(parts)), thread_([this] { run(); }) {}
 
-  ~StepLoop() override {
+  ~StepLoop() override { stop(); }
+
+  void stop() final {
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
     }
     wake_.notify_one();
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
   }
 
   const ModelInfo& info() const override { return parts_.info; }

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cli/command_line.h"
+#include "cli/spelling.h"
 #include "cli/usage_error.h"
 
 namespace foveal::cli {
@@ -245,10 +245,11 @@ TEST(Flags, WhatIsNotBuiltIsRefusedUnlessGivenItsDefault) {
 }
 
 TEST(Table, EverySpellingFindsItsOwnFlagAndNoRefusedFlagSlipsThrough) {
-  for (const FlagGroup& group : serve_flags()) {
+  const Command serve = serve_command();
+  for (const FlagGroup& group : serve.groups) {
     for (const Flag& flag : group.flags) {
       for (const std::string_view spelling : flag.all_spellings()) {
-        EXPECT_EQ(&find_flag(spelling), &flag) << spelling;
+        EXPECT_EQ(resolve_flag(serve, spelling).flag, &flag) << spelling;
       }
       const std::string name(flag.name());
       if (flag.treatment == Flag::Treatment::kRefuse) {

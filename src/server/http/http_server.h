@@ -34,6 +34,7 @@ struct Response {
 
 /// The way back to one client. Any thread may call it, none of its calls blocks, and all are
 /// harmless once the client has left. Either `send` once, or `begin_stream`, `write`s and `end`.
+/// In a stream of events, each `write` holds whole events, since a comment may come between two.
 /// Dropping the last reference without either closes the connection.
 class Responder {
  public:
@@ -57,12 +58,38 @@ struct Handler {
   std::function<Response(int status, std::string_view message)> refuse;
 };
 
+/// Paths of PEM files. Without a certificate the server speaks plain HTTP.
+struct TlsOptions {
+  enum class ClientCertificate { kNone, kOptional, kRequired };
+
+  std::string certificate;
+  std::string key;          // Empty: it is in the certificate's file.
+  std::string authorities;  // Those that sign the certificates of clients.
+  std::string ciphers;      // For TLS 1.2, in OpenSSL's notation. Empty: its defaults.
+  ClientCertificate client_certificate = ClientCertificate::kNone;
+};
+
+/// What pages from other origins may do. In each list "*" stands for all.
+struct CorsOptions {
+  std::vector<std::string> origins;
+  std::vector<std::string> methods = {"*"};
+  std::vector<std::string> headers = {"*"};
+  bool credentials = false;
+};
+
 struct ServerOptions {
-  std::string host;                               // Empty: every interface, IPv4 and IPv6.
-  int port = 8000;                                // 0: any free port.
+  std::string host;         // Empty: every interface, IPv4 and IPv6.
+  int port = 8000;          // 0: any free port.
+  std::string unix_socket;  // If set, the path to listen at instead.
+  std::string root_path;    // Taken off the paths that start with it. It has no final slash.
+  TlsOptions tls;
+  CorsOptions cors;
   uint64_t max_body_bytes = uint64_t{512} << 20;  // 0: no limit.
   std::chrono::seconds keep_alive{5};             // How long an idle connection stays open.
+  /// How long a stream of events may be silent before it gets a comment. 0: for ever.
+  std::chrono::milliseconds event_keep_alive{0};
   bool access_log = true;
+  std::vector<std::string> unlogged_paths;
   /// How long a client may take over its headers, or go without sending more of a body or reading
   /// more of a reply. Producing a reply may take any time.
   std::chrono::milliseconds stall_timeout{60'000};
@@ -78,10 +105,18 @@ class Server {
   ~Server();
 
   int port() const;
+  /// Such as "https://0.0.0.0:8000" or "unix:/run/foveal.sock".
+  std::string address() const;
   void start(Handler handler);
 
-  /// Stops accepting, gives replies already sent a moment to drain, closes every connection and
-  /// joins the threads. Responders stay safe to call afterwards, even past the server's lifetime.
+  /// Takes no further request. Those under way go on, each the last of its connection.
+  void drain();
+  /// Requests whose replies have not been sent in full.
+  int open_requests() const;
+
+  /// Answers 503 where no reply has begun, gives what is unsent a moment to leave, closes every
+  /// connection and joins the threads. Responders stay safe to call afterwards, even past the
+  /// server's lifetime.
   void stop();
 
  private:

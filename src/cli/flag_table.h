@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+
+#include "cli/flags.h"
+
+namespace foveal::cli {
+
+/// The flags of everything that loads a model, in the order of the help.
+std::span<const FlagGroup> engine_flags();
+
+/// The flags that only `foveal serve` takes.
+std::span<const FlagGroup> network_flags();
+
+std::span<const Flag> environment_variables();
+
+}  // namespace foveal::cli
