@@ -7,8 +7,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "net/url.h"
 
 // A blocking HTTP client. It honours the proxy variables, and trusts the certificates that
@@ -38,7 +41,7 @@ class Failure : public Error {
 struct Response {
   int status = 0;
   std::map<std::string, std::string> headers;  // Names are in lower case.
-  std::string body;                            // Kept only if `ok`, and if nothing else took it.
+  std::string body;  // Kept if `ok` and nothing else took it; see `keep_error_body`.
 
   bool ok() const { return status / 100 == 2; }
   bool is_redirect() const { return status / 100 == 3 && headers.contains("location"); }
@@ -48,15 +51,26 @@ struct Response {
   std::optional<uint64_t> number(const std::string& name) const;
 };
 
+enum class Method { kGet, kPost, kPut };
+
+/// Whether a request can carry this header.
+bool is_valid_header(std::string_view name, std::string_view value);
+
 /// What a callback throws ends the transfer and reaches the caller of `fetch`.
 struct Request {
   Url url;
+  Method method = Method::kGet;  // Another follows only the redirects that keep it: 307 and 308.
+  std::string_view body;         // For POST and PUT. It must outlive the transfer.
+  const File* upload = nullptr;  // Instead of `body`: read as it is sent.
+  std::string content_type = "application/json";             // Of what is sent. Empty sends none.
+  std::vector<std::pair<std::string, std::string>> headers;  // Sent as `bearer_token` is.
+  bool keep_error_body = false;  // Keeps the first 64 KiB of a response that is not `ok`.
   bool head_only = false;
   std::optional<std::string> bearer_token;  // Sent to the origin of `url` and nowhere else.
   uint64_t first_byte = 0;                  // Above 0, asks for a range.
   uint64_t max_bytes = UINT64_MAX;
   std::chrono::milliseconds timeout{0};    // For everything, redirects included; 0 is none.
-  std::chrono::seconds stall_timeout{30};  // For connecting, and for each silence.
+  std::chrono::seconds stall_timeout{30};  // For connecting, and for each silence; 0 is none.
   bool refuse_link_local = false;
 
   /// Asked before each redirect; on false, the redirect is the response. Unset follows all.

@@ -17,7 +17,12 @@ class Request(BaseHTTPRequestHandler):
         self.server.requests.append(self)
         self.server.answer(self)
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     do_HEAD = do_CONNECT = do_GET
+    do_PUT = do_POST
 
     def reply(self, status=200, body=b"", headers=None):
         """A header whose value is None is left out."""

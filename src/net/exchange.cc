@@ -1,0 +1,262 @@
+#include "net/exchange.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/system.h"
+
+namespace foveal::net {
+namespace {
+
+using Kind = Failure::Kind;
+
+constexpr size_t kMaxErrorBodyBytes = 1 << 16;
+
+/// libcurl's built-in default is a path on the machine that built it.
+std::optional<std::string> certificate_bundle() {
+  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+    if (auto path = environment(name)) return path;
+  }
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(path, R_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
+
+std::string header_line(const std::string& name, const std::string& value) {
+  if (!is_valid_header(name, value)) {
+    throw Failure(Kind::kLasting,
+                  fmt::format("the header {} holds characters that HTTP forbids", quote(name)));
+  }
+  return value.empty() ? name + ";" : name + ": " + value;
+}
+
+}  // namespace
+
+MultiHandle make_multi_handle() {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  FOVEAL_CHECK(started == CURLE_OK);
+  MultiHandle multi(curl_multi_init(), curl_multi_cleanup);
+  FOVEAL_CHECK(multi != nullptr);
+  return multi;
+}
+
+Failure failure_of(CURLcode code) {
+  const std::string_view reason = curl_easy_strerror(code);
+  switch (code) {
+    case CURLE_OPERATION_TIMEDOUT:
+      return {Kind::kTransient, "the server took too long"};
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+      return {Kind::kTransient, reason};
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+      return {Kind::kLasting,
+              fmt::format("{} (SSL_CERT_FILE names the certificates to trust)", reason)};
+    default:
+      return {Kind::kLasting, reason};
+  }
+}
+
+Exchange::Exchange(CURLM* multi, const Request& request, const Url& url)
+    : multi_(multi), request_(&request) {
+  easy_.reset(curl_easy_init());
+  FOVEAL_CHECK(easy_ != nullptr);
+  // A proxy resolves the name itself, and then only a numeric host can be checked.
+  check_address(url.host());
+  describe_request(url);
+  describe_connection(url);
+  attach_callbacks();
+  curl_multi_add_handle(multi_, easy_.get());
+}
+
+Exchange::~Exchange() { curl_multi_remove_handle(multi_, easy_.get()); }
+
+Response Exchange::finish(CURLcode result) {
+  if (error_) std::rethrow_exception(error_);
+  if (result != CURLE_OK && !body_is_unwanted_) throw failure_of(result);
+  return std::move(response_);
+}
+
+template <class T>
+void Exchange::set(CURLoption option, T value) {
+  const CURLcode result = curl_easy_setopt(easy_.get(), option, value);
+  if (result != CURLE_OK) throw failure_of(result);
+}
+
+void Exchange::describe_request(const Url& url) {
+  set(CURLOPT_URL, url.text().c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_USERAGENT, "foveal/" FOVEAL_VERSION);
+  set(CURLOPT_NOBODY, long{request_->head_only});
+  // This also decodes a body that the server compresses all the same.
+  set(CURLOPT_ACCEPT_ENCODING, "identity");
+  if (request_->first_byte > 0) {
+    set(CURLOPT_RANGE, fmt::format("{}-", request_->first_byte).c_str());
+  }
+  if (url.origin() == request_->url.origin()) {
+    if (request_->bearer_token) {
+      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+      set(CURLOPT_XOAUTH2_BEARER, request_->bearer_token->c_str());
+    }
+    for (const auto& [name, value] : request_->headers) add_header(header_line(name, value));
+  }
+  if (request_->method != Method::kGet) describe_body();
+  set(CURLOPT_HTTPHEADER, headers_.get());
+}
+
+void Exchange::describe_body() {
+  const std::string_view body = request_->body;
+  const uint64_t bytes = request_->upload ? request_->upload->size() : body.size();
+  set(CURLOPT_POST, 1L);
+  set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(bytes));
+  if (request_->upload) {
+    set(CURLOPT_READDATA, this);
+    set(CURLOPT_READFUNCTION, &read_upload);
+  } else {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size was set above.
+    set(CURLOPT_POSTFIELDS, body.empty() ? "" : body.data());
+  }
+  if (request_->method == Method::kPut) set(CURLOPT_CUSTOMREQUEST, "PUT");
+  // An empty value takes libcurl's own header away.
+  add_header("Expect:");
+  const auto names_type = [](const auto& header) {
+    return ascii_lowercase(header.first) == "content-type";
+  };
+  if (std::ranges::none_of(request_->headers, names_type)) {
+    add_header("Content-Type: " + request_->content_type);
+  }
+}
+
+void Exchange::add_header(const std::string& line) {
+  curl_slist* const list = curl_slist_append(headers_.get(), line.c_str());
+  FOVEAL_CHECK(list != nullptr);
+  if (!headers_) headers_.reset(list);
+}
+
+void Exchange::describe_connection(const Url& url) {
+  const long stall_seconds = request_->stall_timeout.count();
+  set(CURLOPT_CONNECTTIMEOUT, stall_seconds);
+  set(CURLOPT_LOW_SPEED_TIME, stall_seconds);
+  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_->timeout.count()));
+  set(CURLOPT_BUFFERSIZE, 1L << 19);
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_QUICK_EXIT, 1L);  // Giving up does not wait for a name lookup.
+  set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+
+  const auto bundle = certificate_bundle();
+  const auto folder = environment("SSL_CERT_DIR");
+  set(CURLOPT_CAINFO, bundle ? bundle->c_str() : nullptr);
+  set(CURLOPT_CAPATH, folder ? folder->c_str() : nullptr);
+  // libcurl reads every other proxy variable in both cases.
+  const auto proxy = environment("HTTP_PROXY");
+  if (proxy && !environment("http_proxy") && url.origin().starts_with("http:")) {
+    set(CURLOPT_PROXY, proxy->c_str());
+  }
+}
+
+void Exchange::attach_callbacks() {
+  set(CURLOPT_HEADERDATA, this);
+  set(CURLOPT_HEADERFUNCTION, &receive<&Exchange::take_header>);
+  set(CURLOPT_WRITEDATA, this);
+  set(CURLOPT_WRITEFUNCTION, &receive<&Exchange::take_body>);
+  set(CURLOPT_OPENSOCKETDATA, this);
+  set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
+}
+
+/// An exception must not unwind through libcurl, so it is kept for `finish`.
+template <class Work>
+bool Exchange::succeeds(const Work& work) {
+  try {
+    if (!error_) work();
+  } catch (...) {
+    error_ = std::current_exception();
+  }
+  return !error_;
+}
+
+template <void (Exchange::*kTake)(std::string_view)>
+size_t Exchange::receive(char* data, size_t /*one*/, size_t size, void* exchange) {
+  auto& self = *static_cast<Exchange*>(exchange);
+  self.succeeds([&] { (self.*kTake)({data, size}); });
+  return self.is_settled() ? CURL_WRITEFUNC_ERROR : size;
+}
+
+size_t Exchange::read_upload(char* to, size_t /*one*/, size_t room, void* exchange) {
+  auto& self = *static_cast<Exchange*>(exchange);
+  const File& file = *self.request_->upload;
+  const size_t bytes = std::min<uint64_t>(room, file.size() - self.uploaded_bytes_);
+  if (!self.succeeds([&] { file.read_at(self.uploaded_bytes_, to, bytes); })) {
+    return CURL_READFUNC_ABORT;
+  }
+  self.uploaded_bytes_ += bytes;
+  return bytes;
+}
+
+/// The address is checked here, once resolved, so a name cannot change its answer in between.
+curl_socket_t Exchange::open_socket(void* exchange, curlsocktype /*purpose*/, curl_sockaddr* peer) {
+  auto& self = *static_cast<Exchange*>(exchange);
+  std::array<char, NI_MAXHOST> address{};
+  if (getnameinfo(&peer->addr, peer->addrlen, address.data(), address.size(), nullptr, 0,
+                  NI_NUMERICHOST) != 0 ||
+      !self.succeeds([&] { self.check_address(address.data()); })) {
+    return CURL_SOCKET_BAD;
+  }
+  return ::socket(peer->family, peer->socktype | SOCK_CLOEXEC, peer->protocol);
+}
+
+void Exchange::check_address(std::string_view address) const {
+  if (request_->refuse_link_local && is_link_local(address)) {
+    throw Failure(Kind::kForbidden, "it leads to a link-local address, which is never allowed");
+  }
+}
+
+void Exchange::take_header(std::string_view line) {
+  if (line.starts_with("HTTP/")) {
+    long status = 0;
+    curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &status);
+    response_ = {.status = static_cast<int>(status)};
+  } else if (const size_t colon = line.find(':'); colon != line.npos) {
+    response_.headers[ascii_lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+  } else if (response_.status >= 300) {
+    body_is_unwanted_ = !request_->keep_error_body || response_.is_redirect();
+  } else if (response_.ok() && !request_->head_only) {
+    check_size(response_.number("content-length").value_or(0));
+  }
+}
+
+void Exchange::take_body(std::string_view bytes) {
+  if (!response_.ok()) {
+    response_.body += bytes.substr(0, kMaxErrorBodyBytes - response_.body.size());
+    body_is_unwanted_ = response_.body.size() == kMaxErrorBodyBytes;
+    return;
+  }
+  received_bytes_ += bytes.size();
+  check_size(received_bytes_);
+  if (request_->on_body) {
+    request_->on_body(response_, bytes);
+  } else {
+    response_.body += bytes;
+  }
+}
+
+void Exchange::check_size(uint64_t bytes) const {
+  if (bytes <= request_->max_bytes) return;
+  throw Failure(Kind::kTooLarge,
+                fmt::format("it is over the limit of {}", format_bytes(request_->max_bytes)));
+}
+
+}  // namespace foveal::net
