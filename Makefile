@@ -78,7 +78,7 @@ lock: .env/bootstrap/.installed
 clean:
 	rm -rf $(BUILD)
 
-configure: .env/build/.installed .env/video/.installed $(TOOLKIT)
+configure: .env/build/.installed .env/video/.installed .env/xgrammar/.installed $(TOOLKIT)
 	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
 	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
 	  -DCMAKE_UNITY_BUILD=$(UNITY) $(CMAKE_FLAGS)
@@ -95,6 +95,12 @@ unpack:
 
 .env/bootstrap/.installed:
 	$(PYTHON) -m pip install --quiet --upgrade --only-binary=:all: --target $(@D) '$(RATTLER)'
+	touch $@
+
+.env/xgrammar/.installed: env/xgrammar.txt
+	rm -rf $(@D)
+	$(PYTHON) -m pip download --quiet --no-deps --no-binary xgrammar --dest $(@D) -r $<
+	tar -xzmf $(@D)/xgrammar-*.tar.gz -C $(@D) --strip-components=1
 	touch $@
 
 .env/%/.installed: env/%.linux-64.lock | .env/bootstrap/.installed

@@ -94,19 +94,20 @@ void Generator::run(Admission admission) {
   std::vector<RequestId> ids;
   std::exception_ptr failure;
   try {
+    std::vector<Engine::Submission> choices;
     for (size_t prompt = 0; prompt < admission.prompts.size(); ++prompt) {
       for (int i = 0; i < admission.params.n; ++i) {
         SamplingParams sampling = admission.params.sampling;
         sampling.max_tokens = admission.max_tokens[prompt];
         if (sampling.seed) *sampling.seed += i;
         auto sink = [this, generation,
-                     choice = static_cast<int>(ids.size())](RequestUpdate update) {
+                     choice = static_cast<int>(choices.size())](RequestUpdate update) {
           hand_over({generation, choice, std::move(update)});
         };
-        ids.push_back(engine_->submit(admission.prompts[prompt].prompt, std::move(sampling),
-                                      std::move(sink)));
+        choices.push_back({admission.prompts[prompt].prompt, std::move(sampling), std::move(sink)});
       }
     }
+    ids = engine_->submit(std::move(choices));
   } catch (...) {
     failure = std::current_exception();
   }

@@ -30,6 +30,7 @@ struct ModelInfo {
   int vocabulary = 0;  // Rows of the embedding.
   int max_model_len = 0;
   int max_logprobs = 0;
+  bool takes_priority = false;  // Otherwise a request's priority must be 0.
   std::vector<TokenId> end_tokens;
   /// The generation config's temperature, top_p, top_k, min_p and repetition_penalty.
   SamplingParams default_sampling;
@@ -43,6 +44,12 @@ class Engine {
   /// last has `finish` set, whatever happens, and the sink is released after it.
   using Sink = std::function<void(RequestUpdate)>;
 
+  struct Submission {
+    std::shared_ptr<const Prompt> prompt;
+    SamplingParams params;
+    Sink sink;
+  };
+
   /// Throws LoadError.
   static std::unique_ptr<Engine> load(const EngineOptions& options);
 
@@ -55,15 +62,19 @@ class Engine {
   /// lengths against the context, and media spans against their plans.
   virtual void validate(const Prompt& prompt, const SamplingParams& params) const = 0;
 
-  /// Validates, then queues. Throws kUnavailable if the engine has stopped.
-  virtual RequestId submit(std::shared_ptr<const Prompt> prompt, SamplingParams params,
-                           Sink sink) = 0;
+  /// Validates, then queues all of them or none. Throws kUnavailable if they would pass a limit of
+  /// the queue, or if the engine has stopped.
+  virtual std::vector<RequestId> submit(std::vector<Submission> submissions) = 0;
 
   /// The request ends with kCancelled, unless it has already ended.
   virtual void cancel(RequestId id) = 0;
 
   /// Ends every open request with an error, and refuses later ones. Only its owner calls it.
   virtual void stop() = 0;
+
+  /// Forgets all cached prefixes and encoded media, unless a request is running. It waits for the
+  /// engine thread, which may take a step, and returns whether it was done.
+  virtual bool reset_prefix_cache() = 0;
 
   /// Why the engine stopped, such as a lost device; empty while it is healthy.
   virtual std::optional<std::string> failure() const = 0;

@@ -114,6 +114,8 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   info.tokenizer = tokenizer.get();
   require_matching_tokenizer(info);
   read_generation_config(options, config, folder, info);
+  info.grammars = GrammarCompiler::create(*info.tokenizer, info.vocabulary, info.end_tokens);
+  info.takes_priority = options.priority_scheduling;
   clock.end("checks");
 
   log::info("Loading {} of {} {} weights on {}", format_bytes(survey.weight_bytes),
@@ -146,6 +148,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   log::info("Loaded: {}", clock.summary());
   return start_engine({.info = std::move(info),
                        .scheduling = scheduling,
+                       .queue_limits = {options.max_num_queued_reqs, options.max_num_queued_tokens},
                        .backend = std::move(device.backend),
                        .runner = std::move(runner),
                        .steps_in_flight = options.async_scheduling ? Runner::kMostInFlight : 1,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
@@ -42,25 +43,31 @@ class StepLoop : public Engine {
     check_can_finish(parts_.scheduling, prompt, params.max_tokens);
   }
 
-  RequestId submit(std::shared_ptr<const Prompt> prompt, SamplingParams params,
-                   Sink sink) override {
-    validate(*prompt, params);
-    auto request = std::make_shared<Request>(0, std::move(prompt), std::move(params));
-    SamplingParams& own = request->params;
-    if (!own.ignore_eos) request->end_tokens = parts_.info.end_tokens;
-    if (own.temperature > 0) own.temperature = std::max(own.temperature, kLowestTemperature);
+  std::vector<RequestId> submit(std::vector<Submission> submissions) override {
+    std::vector<std::shared_ptr<Request>> requests;
+    requests.reserve(submissions.size());
+    for (Submission& submission : submissions) requests.push_back(make_request(submission));
 
+    std::vector<RequestId> ids;
     std::unique_lock lock(mutex_);
     if (failure_) {
       throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
                          *failure_);
     }
-    const RequestId id = request->id = next_id_++;
-    if (!own.seed) own.seed = random_bits(parts_.seed, id);
-    inbox_.arrivals.push_back({std::move(request), {std::move(sink), {.admitted = Clock::now()}}});
+    backlog_.require_room(static_cast<int>(requests.size()));
+    for (size_t i = 0; i < requests.size(); ++i) {
+      Request& request = *requests[i];
+      ids.push_back(request.id = next_id_++);
+      if (!request.params.seed) request.params.seed = random_bits(parts_.seed, request.id);
+      backlog_.add(request.prompt->size());
+      Client client{.sink = std::move(submissions[i].sink),
+                    .times = {.admitted = Clock::now()},
+                    .queued_tokens = request.prompt->size()};
+      inbox_.arrivals.push_back({std::move(requests[i]), std::move(client)});
+    }
     lock.unlock();
     wake_.notify_one();
-    return id;
+    return ids;
   }
 
   void cancel(RequestId id) override {
@@ -71,6 +78,17 @@ class StepLoop : public Engine {
     wake_.notify_one();
   }
 
+  bool reset_prefix_cache() override {
+    std::future<bool> done;
+    {
+      const std::lock_guard lock(mutex_);
+      if (failure_) return false;
+      done = inbox_.resets.emplace_back().get_future();
+    }
+    wake_.notify_one();
+    return done.get();
+  }
+
   std::optional<std::string> failure() const override {
     const std::lock_guard lock(mutex_);
     return failure_;
@@ -78,7 +96,10 @@ class StepLoop : public Engine {
 
   SchedulerStats stats() const override {
     const std::lock_guard lock(mutex_);
-    return stats_;
+    SchedulerStats stats = stats_;
+    stats.rejected_for_requests = backlog_.rejected_for_requests();
+    stats.rejected_for_tokens = backlog_.rejected_for_tokens();
+    return stats;
   }
 
  private:
@@ -87,6 +108,7 @@ class StepLoop : public Engine {
   struct Client {
     Sink sink;
     RequestUpdate::Times times;
+    int queued_tokens = 0;  // Its prompt's, until its first update.
   };
 
   struct Arrival {
@@ -97,7 +119,22 @@ class StepLoop : public Engine {
   struct Inbox {
     std::vector<Arrival> arrivals;
     std::vector<RequestId> cancellations;
+    std::vector<std::promise<bool>> resets;
+
+    bool empty() const { return arrivals.empty() && cancellations.empty() && resets.empty(); }
   };
+
+  std::shared_ptr<Request> make_request(Submission& submission) const {
+    validate(*submission.prompt, submission.params);
+    auto request =
+        std::make_shared<Request>(0, std::move(submission.prompt), std::move(submission.params));
+    SamplingParams& params = request->params;
+    if (!params.ignore_eos) request->end_tokens = parts_.info.end_tokens;
+    if (params.temperature > 0) {
+      params.temperature = std::max(params.temperature, kLowestTemperature);
+    }
+    return request;
+  }
 
   void run() {
     name_thread("foveal-engine");
@@ -125,8 +162,7 @@ class StepLoop : public Engine {
       std::unique_lock lock(mutex_);
       stats_ = stats;
       wake_.wait(lock, [&] {
-        return stopping_ || in_flight_ > 0 || !clients_.empty() || !inbox_.arrivals.empty() ||
-               !inbox_.cancellations.empty();
+        return stopping_ || in_flight_ > 0 || !clients_.empty() || !inbox_.empty();
       });
       if (stopping_) return false;
       std::swap(inbox, inbox_);
@@ -137,6 +173,7 @@ class StepLoop : public Engine {
     for (const RequestId id : inbox.cancellations) {
       if (scheduler_->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
     }
+    for (std::promise<bool>& reset : inbox.resets) reset.set_value(scheduler_->reset_caches());
     return true;
   }
 
@@ -170,7 +207,12 @@ class StepLoop : public Engine {
   void deliver(RequestUpdate update) {
     const RequestId id = update.id;
     const bool last = update.finish.has_value();
-    const Client& client = clients_.at(id);
+    Client& client = clients_.at(id);
+    // Before the sink hears of it, so that whoever has a reply finds its place free.
+    if (last || client.queued_tokens > 0) {
+      const std::lock_guard lock(mutex_);
+      backlog_.remove(last ? 1 : 0, std::exchange(client.queued_tokens, 0));
+    }
     update.times = client.times;
     update.times.now = Clock::now();
     try {
@@ -188,6 +230,7 @@ class StepLoop : public Engine {
       failure_ = reason;
       for (Arrival& arrival : inbox_.arrivals)
         clients_[arrival.request->id] = std::move(arrival.client);
+      for (std::promise<bool>& reset : inbox_.resets) reset.set_value(false);
       inbox_ = {};
     }
     while (!clients_.empty()) {
@@ -204,6 +247,7 @@ class StepLoop : public Engine {
   mutable std::mutex mutex_;  // Guards all from here to the thread.
   std::condition_variable wake_;
   Inbox inbox_;
+  Backlog backlog_{parts_.queue_limits};
   RequestId next_id_ = 1;
   bool stopping_ = false;
   std::optional<std::string> failure_;

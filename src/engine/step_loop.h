@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "engine/backlog.h"
 #include "engine/engine.h"
 #include "runner/runner.h"
 
@@ -10,6 +11,7 @@ namespace foveal {
 struct EngineParts {
   ModelInfo info;
   SchedulerConfig scheduling;
+  Backlog::Limits queue_limits;
   std::unique_ptr<Backend> backend;  // Before the runner, which holds its memory.
   std::unique_ptr<Runner> runner;
   int steps_in_flight = Runner::kMostInFlight;

@@ -129,6 +129,12 @@ void validate_sampling(const SamplingParams& params, const ModelInfo& info) {
   require_logprob_count("prompt_logprobs", params.prompt_logprobs, info);
   require_known("stop_token_ids", params.stop_token_ids, info);
   require_known("allowed_token_ids", params.allowed_token_ids, info);
+  if (params.priority != 0 && !info.takes_priority) {
+    throw bad_value("priority",
+                    "is {}, but requests run in the order of arrival; leave it out or start with "
+                    "--scheduling-policy priority",
+                    params.priority);
+  }
   validate_biases(params, info);
   require_a_choice(params, info);
 }

@@ -58,6 +58,7 @@ struct RequestUpdate {
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
+  bool caused_by_request = false;      // With kError: its own constraints left it no token.
   Times times;                         // Set by the engine.
 };
 

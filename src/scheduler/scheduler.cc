@@ -31,6 +31,7 @@ class BudgetScheduler final : public Scheduler {
   bool cancel(RequestId id) override;
   std::shared_ptr<const StepPlan> plan() override;
   std::vector<RequestUpdate> complete(StepResult result) override;
+  bool reset_caches() override;
   SchedulerStats stats() const override;
 
  private:
@@ -259,6 +260,11 @@ void BudgetScheduler::close(Step& step) {
   totals_.encoded_items += std::ssize(plan.encodes);
   if (step.members.empty()) return;
 
+  const int tokens = config_.max_step_tokens - step.budget;
+  const auto& bounds = SchedulerStats::kStepTokenBounds;
+  ++totals_.steps[std::ranges::lower_bound(bounds, tokens) - bounds.begin()];
+  totals_.step_tokens += tokens;
+
   // Snapshots get only the pages that no sequence took.
   for (Sequence* sequence : step.members) {
     const Sequence::Run& run = *sequence->run;
@@ -354,10 +360,18 @@ void BudgetScheduler::end(Sequence& sequence, bool spoiled) {
   sequences_.erase(id);
 }
 
+bool BudgetScheduler::reset_caches() {
+  if (!running_.empty()) return false;
+  cache_ = PrefixCache(config_.layout, config_.pages, config_.prefix_caching);
+  media_ = MediaFeeder(config_.encoder_rows, config_.max_step_tokens);
+  return true;
+}
+
 SchedulerStats BudgetScheduler::stats() const {
   SchedulerStats stats = totals_;
   stats.running = static_cast<int>(running_.size());
   stats.waiting = waiting_.size();
+  stats.deferred = waiting_.deferred();
   stats.held_pages = cache_.pool().held();
   stats.held_share = static_cast<double>(stats.held_pages) / (config_.pages - 1);
   stats.held_encoder_rows = media_.cache().pinned_rows();

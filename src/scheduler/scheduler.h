@@ -21,6 +21,8 @@ struct SchedulerConfig {
   /// If false, a prompt is never cut to share a step, and `max_step_tokens` covers the context.
   bool chunked_prefill = true;
   int snapshot_interval_tokens = 8192;  // Of recurrent state, along a long prompt.
+  /// The most tokens that one prompt takes of a step, but for a picture that cannot be cut. 0: all.
+  int max_chunk_tokens = 0;
 };
 
 /// Throws RequestError, without a field, if such a request could not finish even alone. Any thread
@@ -68,6 +70,10 @@ class Scheduler {
 
   /// Takes the result of the oldest step in flight.
   virtual std::vector<RequestUpdate> complete(StepResult result) = 0;
+
+  /// Forgets all cached prefixes and encoder rows. False, with nothing changed, while any sequence
+  /// is running.
+  virtual bool reset_caches() = 0;
 
   virtual SchedulerStats stats() const = 0;
 };

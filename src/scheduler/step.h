@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cache/page_pool.h"
@@ -32,7 +33,7 @@ struct SequenceStep {
 
   bool samples = false;  // The last new token's logits choose the next token.
   /// Set in the first step that samples since the sequence took its row: its whole output so far,
-  /// from which the row's penalty counts are rebuilt.
+  /// from which the row's penalty counts and place in its grammar are rebuilt.
   std::optional<std::vector<TokenId>> restored_output;
 
   /// For prompt logprobs: the `score_count` new tokens from index `score_first` of `tokens` on each
@@ -60,6 +61,7 @@ struct SequenceResult {
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
   std::vector<Logprobs> scores;    // `score_count` of them.
   bool finite = true;              // False if any of its logits were NaN or infinite.
+  std::string dead_end;            // If not empty, why no token could be chosen.
 };
 
 struct StepResult {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -10,8 +12,28 @@ namespace foveal {
 
 class Tokenizer;
 
+/// Follows one output through a grammar. The model's end tokens are no part of any grammar.
+class GrammarMatcher {
+ public:
+  virtual ~GrammarMatcher() = default;
+
+  /// Sets bit t % 32 of word t / 32 for each token t that may come next, and clears the others.
+  virtual void fill(std::span<uint32_t> mask) = 0;
+  /// False, with nothing changed, if the token may not come next.
+  virtual bool accept(TokenId token) = 0;
+  /// Whether the output may end here.
+  virtual bool is_complete() const = 0;
+};
+
 /// A GrammarSpec compiled for one vocabulary. It never changes, so requests share it.
-class Grammar;
+class Grammar {
+ public:
+  virtual ~Grammar() = default;
+
+  /// The matcher must not outlive the grammar.
+  virtual std::unique_ptr<GrammarMatcher> start() const = 0;
+  virtual size_t memory_bytes() const = 0;
+};
 
 /// Compiles grammars and keeps the recent ones. Any thread may call it.
 class GrammarCompiler {

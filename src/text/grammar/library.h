@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+
+namespace foveal {
+
+/// Runs a task that hands a request's text to xgrammar. Its parsers recurse, so the task gets a
+/// stack that no text within our limits can fill. xgrammar's errors become RequestErrors, and so do
+/// its warnings that a part of the text is ignored.
+void run_xgrammar(const std::function<void()>& task);
+
+}  // namespace foveal

@@ -1,0 +1,444 @@
+#include "text/grammar/schema.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+using Names = std::vector<std::string_view>;
+
+/// These bound the rewriting, in which references may be spelled out.
+constexpr int kMostSubschemas = 30000;
+constexpr int kDeepestSubschema = 100;
+
+const Names kUnenforced = {"not",          "if",          "contains",      "dependentRequired",
+                           "dependencies", "$dynamicRef", "$recursiveRef", "dependentSchemas"};
+const Names kGeneral = {"$ref", "allOf", "anyOf", "oneOf", "const", "enum", "type"};
+const Names kNumeric = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"};
+const std::array<std::pair<std::string_view, Names>, 5> kKeywordsByType = {{
+    {"object",
+     {"properties", "required", "additionalProperties", "unevaluatedProperties",
+      "patternProperties", "propertyNames", "minProperties", "maxProperties"}},
+    {"array", {"items", "prefixItems", "unevaluatedItems", "minItems", "maxItems", "uniqueItems"}},
+    {"string", {"pattern", "format", "minLength", "maxLength"}},
+    {"number", kNumeric},
+    {"integer", kNumeric},
+}};
+const Names kFormats = {"date",         "time",
+                        "date-time",    "duration",
+                        "email",        "hostname",
+                        "ipv4",         "ipv6",
+                        "uuid",         "uri-reference",
+                        "uri-template", "uri",
+                        "json-pointer", "relative-json-pointer"};
+
+bool is_among(std::string_view name, const Names& names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool lists(const Json& list, const Json& value) {
+  return list.is_array() && std::find(list.begin(), list.end(), value) != list.end();
+}
+
+const Json& member(const Json& schema, const char* key) {
+  static const Json kAbsent;
+  const auto found = schema.find(key);
+  return found == schema.end() ? kAbsent : *found;
+}
+
+[[noreturn]] void refuse(const std::string& path, std::string_view what) {
+  throw bad_value("", "the schema at {} has {}, which cannot be enforced; leave it out",
+                  quote(path), what);
+}
+
+void require_shape(bool holds, const std::string& path, std::string_view key,
+                   std::string_view shape) {
+  if (!holds) throw bad_value("", "in the schema at {}, {} must be {}", quote(path), key, shape);
+}
+
+/// Without titles, descriptions and unknown keywords, none of which limits a value.
+Json assertions_of(const Json& schema, const std::string& path) {
+  if (schema == true) return Json::object();
+  if (schema == false) throw bad_value("", "the schema at {} allows no value", quote(path));
+  require_shape(schema.is_object(), path, "the schema", "an object or true");
+  Json kept = Json::object();
+  for (const auto& [key, value] : schema.items()) {
+    if (is_among(key, kUnenforced)) refuse(path, key);
+    bool asserts = is_among(key, kGeneral);
+    for (const auto& [type, keywords] : kKeywordsByType) asserts |= is_among(key, keywords);
+    if (asserts) kept[key] = value;
+  }
+  return kept;
+}
+
+bool has_type(const Json& value, const Json& type) {
+  if (type.is_array()) {
+    return std::any_of(type.begin(), type.end(), [&](auto& one) { return has_type(value, one); });
+  }
+  if (type == "integer") {
+    return value.is_number() && std::floor(value.get<double>()) == value.get<double>();
+  }
+  return type.is_null() || type == value.type_name();
+}
+
+/// Makes `schema` say what `other` says too.
+void merge(Json& schema, const Json& other, const std::string& path) {
+  // What is "additional" depends on the keywords beside it, so those must not change.
+  for (const auto& [closed, open] :
+       {std::pair(&std::as_const(schema), &other), {&other, &schema}}) {
+    const auto widens = [&, closed = closed, open = open](const char* rest, const char* named) {
+      return closed->contains(rest) && member(*closed, rest) != true && open->contains(named) &&
+             member(*open, named) != member(*closed, named);
+    };
+    if (widens("additionalProperties", "properties") || widens("items", "prefixItems") ||
+        widens("additionalProperties", "patternProperties") ||
+        widens("unevaluatedProperties", "properties")) {
+      refuse(path, "parts that disagree on which members are additional");
+    }
+  }
+  for (const auto& [key, value] : other.items()) {
+    if (!schema.contains(key)) schema[key] = value;
+    Json& own = schema[key];
+    if (own == value) continue;
+    if (key == "required" && own.is_array() && value.is_array()) {
+      own.insert(own.end(), value.begin(), value.end());
+    } else if (key == "properties" && own.is_object() && value.is_object()) {
+      for (const auto& [name, property] : value.items()) {
+        own[name] =
+            own.contains(name) ? Json{{"allOf", Json::array({own[name], property})}} : property;
+      }
+    } else if (key == "type" && (lists(own, value) || lists(value, own))) {
+      if (own.is_array()) own = value;
+    } else {
+      refuse(path, fmt::format("parts that each set {}", key));
+    }
+  }
+}
+
+/// xgrammar keeps quotes and backslashes out of a string only if its pattern is printable ASCII.
+std::string ascii_pattern(std::string_view pattern) {
+  std::string ascii;
+  for (size_t i = 0; i < pattern.size();) {
+    const auto lead = static_cast<unsigned char>(pattern[i++]);
+    const int following = lead < 0x80 ? 0 : lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
+    uint32_t code = following == 0 ? lead : lead & (0x3F >> following);
+    for (int n = 0; n < following; ++n) code = code << 6 | (pattern[i++] & 0x3F);
+    if (code >= 0x20 && code < 0x7F) {
+      ascii += static_cast<char>(code);
+    } else {
+      ascii += code > 0xFFFF ? fmt::format("\\u{{{:x}}}", code) : fmt::format("\\u{:04x}", code);
+    }
+  }
+  return ascii;
+}
+
+class SchemaRewriter {
+ public:
+  explicit SchemaRewriter(const Json& root) : root_(root) {}
+
+  Json run() {
+    Json result = rewrite(root_, "#", 0);
+    // Rewriting a target may add others.
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      const std::string target = targets_[i];
+      result["$defs"][std::to_string(i)] = rewrite(resolve(target, target), target, 0);
+    }
+    settle_unions(result, result);
+    return result;
+  }
+
+ private:
+  const Json& resolve(const Json& reference, const std::string& path) const {
+    require_shape(reference.is_string(), path, "$ref", "a string");
+    const auto& target = reference.get_ref<const std::string&>();
+    try {
+      if (target.starts_with('#')) return root_.at(Json::json_pointer(target.substr(1)));
+    } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch)
+    }
+    throw bad_value("",
+                    "the schema at {} refers to {}, which is not in it; $ref must be a path such "
+                    "as #/$defs/name",
+                    quote(path), quote(target));
+  }
+
+  void count(const std::string& path, int depth) {
+    if (++subschemas_ > kMostSubschemas || depth > kDeepestSubschema) {
+      throw bad_value("", "the schema unfolds to over {} parts or {} levels at {}; simplify it",
+                      kMostSubschemas, kDeepestSubschema, quote(path));
+    }
+  }
+
+  /// The same assertions in one object, without $ref or allOf.
+  Json flatten(const Json& original, const std::string& path, int depth) {
+    count(path, depth);
+    Json schema = assertions_of(original, path);
+    const Json reference = member(schema, "$ref");
+    const Json parts = member(schema, "allOf");
+    if (schema.erase("allOf")) require_shape(parts.is_array(), path, "allOf", "an array");
+    if (schema.erase("$ref"))
+      merge(schema, flatten(resolve(reference, path), path, depth + 1), path);
+    for (const Json& part : parts) merge(schema, flatten(part, path, depth + 1), path);
+    return schema;
+  }
+
+  Json rewrite(const Json& original, const std::string& path, int depth) {
+    count(path, depth);
+    Json schema = assertions_of(original, path);
+    if (schema.size() == 1 && schema.contains("$ref")) return refer_to(schema["$ref"], path);
+    if (const Json& parts = member(schema, "allOf");
+        schema.size() == 1 && parts.is_array() && parts.size() == 1) {
+      return rewrite(parts[0], path, depth + 1);
+    }
+    schema = flatten(schema, path, depth);
+    for (const char* key : {"anyOf", "oneOf"}) {
+      if (schema.contains(key)) return rewrite_union(std::move(schema), key, path, depth);
+    }
+    if (schema.contains("const") || schema.contains("enum")) return rewrite_values(schema, path);
+
+    Json types = member(schema, "type");
+    for (const auto& [type, keywords] : kKeywordsByType) {
+      const auto is_set = [&](std::string_view keyword) { return schema.contains(keyword); };
+      if (types.is_null() && std::ranges::any_of(keywords, is_set)) types = type;
+    }
+    if (types.is_null()) return schema;
+    if (!types.is_array()) return rewrite_typed(schema, types, path, depth);
+    require_shape(!types.empty(), path, "type", "at least one type");
+    Json options = Json::array();
+    for (const Json& type : types) options.push_back(rewrite_typed(schema, type, path, depth));
+    return {{"anyOf", std::move(options)}};
+  }
+
+  Json refer_to(const Json& reference, const std::string& path) {
+    resolve(reference, path);
+    const auto [place, added] = numbers_.emplace(reference.get<std::string>(), targets_.size());
+    if (added) targets_.push_back(place->first);
+    return {{"$ref", fmt::format("#/$defs/{}", place->second)}};
+  }
+
+  /// What stands beside the options goes into each of them.
+  Json rewrite_union(Json schema, const char* key, const std::string& path, int depth) {
+    const Json options = schema[key];
+    schema.erase(key);
+    require_shape(options.is_array() && !options.empty(), path, key, "an array of schemas");
+    Json result = {{key, Json::array()}, {"$comment", path}};
+    for (const Json& option : options) {
+      const Json whole = schema.empty() ? option : Json{{"allOf", Json::array({schema, option})}};
+      const std::string place = fmt::format("{}/{}/{}", path, key, result[key].size());
+      Json rewritten = rewrite(whole, place, depth + 1);
+      result[key].push_back(std::move(rewritten));
+    }
+    return result;
+  }
+
+  Json rewrite_values(const Json& schema, const std::string& path) {
+    for (const auto& [key, value] : schema.items()) {
+      if (!is_among(key, kGeneral) && key != "format") refuse(path, key + " beside enum or const");
+    }
+    const Json listed = schema.contains("enum") ? schema["enum"] : Json::array({schema["const"]});
+    require_shape(listed.is_array(), path, "enum", "an array");
+    Json values = Json::array();
+    for (const Json& value : listed) {
+      const bool fits = !schema.contains("const") || schema["const"] == value;
+      if (fits && has_type(value, member(schema, "type"))) values.push_back(value);
+    }
+    if (values.empty()) throw bad_value("", "the schema at {} allows no value", quote(path));
+    return {{"enum", std::move(values)}, {kSerial, subschemas_}};
+  }
+
+  Json rewrite_typed(const Json& schema, const Json& type, const std::string& path, int depth) {
+    require_shape(type.is_string(), path, "type", "a string or an array of strings");
+    Json result = {{"type", type}};
+    for (const auto& [name, keywords] : kKeywordsByType) {
+      for (const std::string_view keyword : keywords) {
+        if (type == name && schema.contains(keyword)) result[keyword] = schema[keyword];
+      }
+    }
+    if (type == "object") rewrite_object(result, path, depth + 1);
+    if (type == "array") rewrite_array(result, path, depth + 1);
+    if (type == "string") rewrite_string(result, path);
+    if (type == "number" && result.contains("multipleOf")) refuse(path, "multipleOf on a number");
+    return result;
+  }
+
+  static void rewrite_string(Json& schema, const std::string& path) {
+    for (const char* key : {"format", "pattern"}) {
+      if (!schema.contains(key)) continue;
+      require_shape(schema[key].is_string(), path, key, "a string");
+      if (schema.size() > 2) refuse(path, fmt::format("{} beside another limit on a string", key));
+    }
+    if (schema.contains("format") && !is_among(schema["format"].get<std::string>(), kFormats)) {
+      refuse(path, "the format " + quote(schema["format"].get<std::string>()));
+    }
+    if (schema.contains("pattern")) {
+      schema["pattern"] = ascii_pattern(schema["pattern"].get<std::string>());
+    }
+  }
+
+  void rewrite_member(Json& schema, const char* key, const std::string& path, int depth) {
+    if (schema.contains(key) && schema[key] != false) {
+      schema[key] = rewrite(schema[key], fmt::format("{}/{}", path, key), depth);
+    }
+  }
+
+  void rewrite_array(Json& schema, const std::string& path, int depth) {
+    if (member(schema, "uniqueItems") == true) refuse(path, "uniqueItems");
+    if (schema.contains("prefixItems")) {
+      require_shape(schema["prefixItems"].is_array(), path, "prefixItems", "an array");
+      for (Json& item : schema["prefixItems"]) item = rewrite(item, path + "/prefixItems", depth);
+    } else if (!schema.contains("items") && !schema.contains("unevaluatedItems")) {
+      schema["items"] = true;
+    }
+    rewrite_member(schema, "items", path, depth);
+    rewrite_member(schema, "unevaluatedItems", path, depth);
+  }
+
+  void rewrite_object(Json& schema, const std::string& path, int depth) {
+    if (!schema.contains("additionalProperties") && schema.contains("unevaluatedProperties")) {
+      schema["additionalProperties"] = Json(schema["unevaluatedProperties"]);
+    }
+    schema.erase("unevaluatedProperties");
+    if (!schema.contains("properties") && !schema.contains("additionalProperties")) {
+      schema["additionalProperties"] = true;
+    }
+    if (schema.contains("properties")) {
+      require_shape(schema["properties"].is_object(), path, "properties", "an object");
+    }
+    const Json required = schema.value("required", Json::array());
+    require_shape(required.is_array(), path, "required", "an array of names");
+    for (const Json& name : required) {
+      require_shape(name.is_string(), path, "required", "an array of names");
+      const Json unnamed = schema.value("additionalProperties", Json(true));
+      schema["properties"].emplace(name.get<std::string>(), unnamed);
+    }
+    schema["required"] = required;
+    const bool has_names = !member(schema, "properties").empty();
+    if (has_names) rewrite_properties(schema["properties"], required, path, depth);
+    rewrite_member(schema, "additionalProperties", path, depth);
+
+    if (schema.contains("patternProperties")) {
+      const Json patterns = schema["patternProperties"];
+      require_shape(patterns.is_object(), path, "patternProperties", "an object");
+      if (has_names || patterns.size() > 1 || schema.contains("propertyNames")) {
+        refuse(path, "patternProperties beside other rules for names");
+      }
+      schema["patternProperties"] = Json::object();
+      for (const auto& [pattern, value] : patterns.items()) {
+        schema["patternProperties"][ascii_pattern(pattern)] =
+            rewrite(value, path + "/patternProperties", depth);
+      }
+    } else if (schema.contains("propertyNames")) {
+      if (has_names || member(schema, "additionalProperties") == false) {
+        refuse(path, "propertyNames beside other rules for names");
+      }
+      const Json text = {{"type", "string"}};
+      schema["propertyNames"] = {{"allOf", Json::array({schema["propertyNames"], text})}};
+      rewrite_member(schema, "propertyNames", path, depth);
+    }
+    schema[kSerial] = ++subschemas_;
+  }
+
+  void rewrite_properties(Json& properties, const Json& required, const std::string& path,
+                          int depth) {
+    for (auto property = properties.begin(); property != properties.end();) {
+      if (*property == false && !lists(required, property.key())) {
+        property = properties.erase(property);
+      } else {
+        *property = rewrite(*property, path + "/properties/" + property.key(), depth);
+        ++property;
+      }
+    }
+  }
+
+  /// xgrammar reads oneOf as anyOf, which is right only if no output could fit two options.
+  void settle_unions(Json& schema, Json& root) {
+    if (!schema.is_structured()) return;
+    if (schema.is_object() && member(schema, "enum").is_array()) return;
+    for (Json& child : schema) settle_unions(child, root);
+    if (!schema.is_object() || !member(schema, "oneOf").is_array()) return;
+    const std::string path = schema["$comment"];
+    for (Json& option : schema["oneOf"]) {
+      for (Json& other : schema["oneOf"]) {
+        if (&option != &other && !keep_apart(option, other, root, 0)) {
+          throw bad_value("",
+                          "the schema at {} has a oneOf whose options may overlap, which cannot be "
+                          "enforced; use anyOf, or give each option a property with its own const",
+                          quote(path));
+        }
+      }
+    }
+    schema["anyOf"] = Json(schema["oneOf"]);
+    schema.erase("oneOf");
+  }
+
+  /// Whether nothing that is generated for `own` fits `other`, once a property that tells them
+  /// apart is required. Both are rewritten.
+  bool keep_apart(Json& own, Json& other, Json& root, int depth) {
+    if (depth > 8 || ++comparisons_ > 100 * kMostSubschemas) return false;
+    const auto apart = [&](Json& a, Json& b) { return keep_apart(a, b, root, depth + 1); };
+    const auto target = [&](const Json& schema) -> Json& {
+      return root.at(Json::json_pointer(schema["$ref"].get<std::string>().substr(1)));
+    };
+    if (own.contains("$ref")) return apart(target(own), other);
+    if (other.contains("$ref")) return apart(own, target(other));
+    for (const char* key : {"anyOf", "oneOf"}) {
+      if (!own.contains(key) && !other.contains(key)) continue;
+      const bool splits_own = own.contains(key);
+      Json& options = (splits_own ? own : other)[key];
+      return std::all_of(options.begin(), options.end(), [&](Json& option) {
+        return splits_own ? apart(option, other) : apart(own, option);
+      });
+    }
+    if (own.contains("enum") || other.contains("enum")) {
+      const Json& values = own.contains("enum") ? own["enum"] : other["enum"];
+      const Json& rest = own.contains("enum") ? other : own;
+      return std::none_of(values.begin(), values.end(), [&](const Json& value) {
+        return rest.contains("enum") ? lists(rest["enum"], value)
+                                     : has_type(value, member(rest, "type"));
+      });
+    }
+    if (!own.contains("type") || !other.contains("type")) return false;
+    const auto is_numeric = [](const Json& type) { return type == "integer" || type == "number"; };
+    if (own["type"] != other["type"]) return !is_numeric(own["type"]) || !is_numeric(other["type"]);
+    if (!own.contains("properties") || !other.contains("properties")) return false;
+
+    for (const Json& name : member(other, "required")) {
+      if (own.value("additionalProperties", Json(false)) == false &&
+          !own["properties"].contains(name.get<std::string>())) {
+        return true;
+      }
+    }
+    for (auto& [name, property] : own["properties"].items()) {
+      if (other["properties"].contains(name) && apart(property, other["properties"][name])) {
+        if (!lists(own["required"], name)) own["required"].push_back(name);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// xgrammar takes two schemas for one if they differ only in members named "title", "default" and
+  /// the like, even where those are names of properties. This keyword keeps them apart.
+  static constexpr const char* kSerial = "x-serial";
+
+  const Json& root_;
+  std::vector<std::string> targets_;  // Of references, by their number.
+  std::map<std::string, size_t> numbers_;
+  int subschemas_ = 0;
+  int comparisons_ = 0;
+};
+
+}  // namespace
+
+Json enforceable_schema(const Json& schema) { return SchemaRewriter(schema).run(); }
+
+}  // namespace foveal

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/json.h"
+
+namespace foveal {
+
+/// Rewrites a JSON schema into the part of the language that xgrammar enforces in full. Whatever
+/// the result allows, the original allows too. Throws RequestError, naming the keyword and its
+/// place, for what has no such form: xgrammar would pass over it in silence.
+Json enforceable_schema(const Json& schema);
+
+}  // namespace foveal
