@@ -317,8 +317,8 @@ class SchemaRewriter {
     require_shape(required.is_array(), path, "required", "an array of names");
     for (const Json& name : required) {
       require_shape(name.is_string(), path, "required", "an array of names");
-      const Json unnamed = schema.value("additionalProperties", Json(true));
-      schema["properties"].emplace(name.get<std::string>(), unnamed);
+      Json unnamed = schema.value("additionalProperties", Json(true));
+      schema["properties"].emplace(name.get<std::string>(), std::move(unnamed));
     }
     schema["required"] = required;
     const bool has_names = !member(schema, "properties").empty();
