@@ -15,6 +15,16 @@ foreach(level O2 O1 O0)
     set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "-${level};-w")
   endforeach()
 endforeach()
+# Small sources that spend their time in the same headers are compiled as one.
+file(GLOB small_sources "${xgrammar_root}/cpp/converter_ext/*.cc" "${xgrammar_root}/cpp/testing.cc")
+list(TRANSFORM small_sources REPLACE "^.*/cpp/(.*)$" "#include <\\1>\n")
+list(JOIN small_sources "" includes)
+set(joined "${PROJECT_BINARY_DIR}/xgrammar_small.cc")
+file(CONFIGURE OUTPUT "${joined}" CONTENT "${includes}")
+target_sources(xgrammar PRIVATE "${joined}")
+set_source_files_properties("${joined}" PROPERTIES COMPILE_OPTIONS "-O0;-w"
+                            INCLUDE_DIRECTORIES "${xgrammar_root}/cpp")
+
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 UNITY_BUILD OFF
                       EXPORT_COMPILE_COMMANDS OFF COMPILE_WARNING_AS_ERROR OFF)
 target_include_directories(xgrammar SYSTEM
