@@ -37,7 +37,7 @@ include(cmake/grammar.cmake)
 foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
 foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
-foveal_folder(media/video USES media/image)
+foveal_folder(media/video USES media/image LINKS ${CMAKE_DL_LIBS})
 foveal_folder(media/source USES net LINKS simdjson::simdjson)
 
 foveal_folder(backends/host USES ops)

@@ -11,6 +11,7 @@
 #include "chat/generator.h"
 #include "chat/media_loader.h"
 #include "chat/output_planner.h"
+#include "chat/placeholders.h"
 #include "chat/prompt_tokens.h"
 #include "chat/renderer.h"
 #include "chat/sampling.h"
@@ -94,8 +95,8 @@ class ChatService::Pipeline {
         options_(std::move(options)),
         renderer_(*model_, options_),
         planner_(*model_, options_.output),
-        media_loader_(model_->media, options_),
         metrics_(engine, options_),
+        media_loader_(model_->media, options_, metrics_),
         generator_(engine, metrics_, options_),
         text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
   }
@@ -131,6 +132,8 @@ class ChatService::Pipeline {
 
   std::string metrics(const std::string& model_name) { return metrics_.render(model_name); }
 
+  void reset_media_cache() { media_loader_.reset_cache(); }
+
   void post(Step task) {
     text_threads_.post([open = open_work_.track(std::make_shared<Cancellation>()),
                         task = std::move(task)] { task(); });
@@ -161,19 +164,25 @@ class ChatService::Pipeline {
 
   /// Fills the job's prompts, then runs `next`.
   void lay_out(const std::shared_ptr<Job>& job, const Step& next) {
-    if (!job->request.conversation) {
+    const PromptRequest& request = job->request;
+    if (request.conversation) {
+      const Renderer& renderer = request.renderer ? *request.renderer : renderer_;
+      job->rendered = renderer.render(*request.conversation);
+    } else if (request.plain_prompts.size() == 1 && !request.plain_prompts[0].media.empty()) {
+      renderer_.check_media(request.plain_prompts[0].media);
+      job->rendered = bind_placeholders(request.plain_prompts[0], *model_);
+    } else {
       tokenize_plain_prompts(*job);
       return next();
     }
-    job->rendered = renderer_.render(*job->request.conversation);
-    auto media =
-        media_loader_.make_load(*job->request.conversation, job->rendered.media, job->cancellation);
+    auto media = media_loader_.make_load(request, job->rendered.media, job->cancellation);
     const Step finish = [=, this] {
-      tokenize_conversation(*job);
+      tokenize_rendered(*job);
       next();
     };
     if (media->slots.empty()) return finish();
-    blaming("messages", [&] { tokenizer_for(*job).refuse_if_hopeless(job->rendered.text); });
+    blaming(job->prompt_field(0),
+            [&] { tokenizer_for(*job).refuse_if_hopeless(job->rendered.text); });
     job->media = std::move(media);
     media_loader_.plan(job->media, after_media(job, finish));
   }
@@ -181,20 +190,26 @@ class ChatService::Pipeline {
   void tokenize_plain_prompts(Job& job) const {
     const PromptTokenizer tokenizer = tokenizer_for(job);
     for (PlainPrompt& plain : job.request.plain_prompts) {
+      FOVEAL_CHECK(plain.media.empty());
       job.cancellation->check();
       blaming(plain.field, [&] {
         const auto* text = std::get_if<std::string_view>(&plain.content);
         job.prompts.push_back(text ? tokenizer.prepare(*text, {})
-                                   : tokenizer.prepare(std::get<1>(std::move(plain.content))));
+                                   : tokenizer.prepare(std::get<1>(std::move(plain.content)), {}));
       });
     }
   }
 
-  void tokenize_conversation(Job& job) const {
+  void tokenize_rendered(Job& job) const {
     std::vector<MediaSite>& sites = job.rendered.sites;
     for (size_t i = 0; i < sites.size(); ++i) sites[i].item = job.media->slots[i].item;
-    blaming("messages",
-            [&] { job.prompts.push_back(tokenizer_for(job).prepare(job.rendered.text, sites)); });
+    const PromptTokenizer tokenizer = tokenizer_for(job);
+    auto* const ids =
+        job.request.conversation ? nullptr : std::get_if<1>(&job.request.plain_prompts[0].content);
+    blaming(job.prompt_field(0), [&] {
+      job.prompts.push_back(ids ? tokenizer.prepare(std::move(*ids), sites)
+                                : tokenizer.prepare(job.rendered.text, sites));
+    });
     for (size_t i = 0; i < sites.size(); ++i) {
       if (job.rendered.media[i]->kind != Part::Kind::kVideo) continue;
       job.prompts.back().video_tokens += sites[i].item->plan.rows();
@@ -229,8 +244,8 @@ class ChatService::Pipeline {
   OpenWork open_work_;
   Renderer renderer_;
   OutputPlanner planner_;
-  MediaLoader media_loader_;
   Metrics metrics_;
+  MediaLoader media_loader_;
   Generator generator_;
   WorkerPool text_threads_;
 };
@@ -261,6 +276,8 @@ void ChatService::tokenize(PromptRequest request, std::shared_ptr<Cancellation> 
 std::string ChatService::metrics(const std::string& model_name) const {
   return pipeline_->metrics(model_name);
 }
+
+void ChatService::reset_media_cache() { pipeline_->reset_media_cache(); }
 
 void ChatService::post(std::function<void()> task) { pipeline_->post(std::move(task)); }
 

@@ -39,6 +39,9 @@ class ChatService {
   /// The traffic so far, in Prometheus' text format.
   std::string metrics(const std::string& model_name) const;
 
+  /// Forgets the prepared images and videos, and their uuids. Open requests keep theirs.
+  void reset_media_cache();
+
   /// Runs a caller's own parsing or formatting on the threads that render and tokenize.
   void post(std::function<void()> task);
 

@@ -50,6 +50,44 @@ auto on_listed_frame(size_t index, const Work& work) {
   }
 }
 
+void require_one_size(ImageSize size, ImageSize first) {
+  if (size == first) return;
+  throw bad_value("", "it is {}x{}, but the first is {}x{}; send frames of one size", size.width,
+                  size.height, first.width, first.height);
+}
+
+/// Places the first `kept` of `listed` frames in the clip that `source`, at `field`, describes.
+void place_frames(size_t listed, size_t kept, const VideoOptions& source, const std::string& field,
+                  SampledClip& clip) {
+  clip.frames = source.frames_indices;
+  if (!clip.frames.empty() && clip.frames.size() != listed && clip.frames.size() != kept) {
+    throw bad_value(field + ".frames_indices", "has {} entries for {} frames; give one for each",
+                    clip.frames.size(), listed);
+  }
+  clip.picks.resize(kept);
+  std::iota(clip.picks.begin(), clip.picks.end(), 0);
+  if (clip.frames.empty()) clip.frames = clip.picks;
+  clip.frames.resize(kept);
+
+  ClipInfo& info = clip.info;
+  info.fps = source.fps.value_or(kDefaultListedFps);
+  info.frames = source.total_num_frames.value_or(clip.frames.back() + 1);
+  info.seconds = source.duration.value_or(info.frames / info.fps);
+  if (clip.frames.back() >= info.frames) {
+    throw bad_value(field + ".total_num_frames", "is {}, but the list reaches frame {}",
+                    info.frames, clip.frames.back());
+  }
+}
+
+/// Applies the model's rule to the placed frames, as if they were a whole clip.
+void sample_placed(const MediaProcessor& processor, ProcessorOptions sampling, SampledClip& clip) {
+  const int count = static_cast<int>(clip.picks.size());
+  const ClipInfo& info = clip.info;
+  sampling.do_sample_frames = true;
+  clip.frames = processor.sample_frames({info.size, count, info.fps, count / info.fps}, sampling);
+  clip.picks = clip.frames;
+}
+
 /// Fills the pictures, the first `most` of them, and the size. Returns how many the list has.
 size_t read_listed_pictures(std::string_view url, int most, const DecodeOptions& decoding,
                             SampledClip& clip) {
@@ -63,9 +101,7 @@ size_t read_listed_pictures(std::string_view url, int most, const DecodeOptions&
       const ImageSize size =
           read_image_size(clip.pictures.emplace_back(decode_base64(text)), decoding);
       if (listed == 1) clip.info.size = size;
-      if (size == clip.info.size) return;
-      throw bad_value("", "it is {}x{}, but the first is {}x{}; send frames of one size",
-                      size.width, size.height, clip.info.size.width, clip.info.size.height);
+      require_one_size(size, clip.info.size);
     });
   }
   if (listed == 0) {
@@ -79,9 +115,13 @@ size_t read_listed_pictures(std::string_view url, int most, const DecodeOptions&
 Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) const {
   Sha256 hash;
   const auto add_text = [&](std::string_view text) { hash.add(text.size()).add_bytes(text); };
+  add_text("clip");
   add_text(file);
   hash.add(pictures.size());
   for (const std::string& picture : pictures) add_text(picture);
+  if (!decoded.empty()) {
+    for (const int pick : picks) decoded[pick].add_to(hash);
+  }
   for (const int frame : frames) hash.add(frame);
   for (const int pick : picks) hash.add(pick);
   hash.add(std::bit_cast<uint64_t>(info.fps));  // The plan's timestamps follow from it.
@@ -105,34 +145,36 @@ SampledClip ClipReader::read_frame_list(std::string_view url) const {
   const int most =
       std::min(video.num_frames.value_or(video.server_num_frames.value_or(kDefaultListedFrames)),
                video.server_num_frames.value_or(kAllFrames));
-  SampledClip clip{.frames = video.frames_indices};
+  SampledClip clip;
   const size_t listed = read_listed_pictures(url, most, decoding, clip);
-  const size_t kept = clip.pictures.size();
-  const bool has_indices = !clip.frames.empty();
-  if (has_indices && clip.frames.size() != listed && clip.frames.size() != kept) {
-    throw bad_value("media_io_kwargs.video.frames_indices",
-                    "has {} entries for {} frames; give one for each", clip.frames.size(), listed);
+  place_frames(listed, clip.pictures.size(), video, "media_io_kwargs.video", clip);
+  if (video.frames_indices.empty() &&
+      processing.do_sample_frames.value_or(video.do_sample_frames)) {
+    sample_placed(processor, processing, clip);
   }
-  clip.picks.resize(kept);
-  std::iota(clip.picks.begin(), clip.picks.end(), 0);
-  if (!has_indices) clip.frames = clip.picks;
-  clip.frames.resize(kept);
+  return clip;
+}
 
-  ClipInfo& info = clip.info;
-  info.fps = video.fps.value_or(kDefaultListedFps);
-  info.frames = video.total_num_frames.value_or(clip.frames.back() + 1);
-  info.seconds = video.duration.value_or(info.frames / info.fps);
-  if (clip.frames.back() >= info.frames) {
-    throw bad_value("media_io_kwargs.video.total_num_frames",
-                    "is {}, but the list reaches frame {}", info.frames, clip.frames.back());
+SampledClip ClipReader::take_frames(const DecodedMedia& media, const std::string& field) const {
+  if (media.frames.empty()) throw bad_value("", "the video has no frames");
+  SampledClip clip{.info = {.size = media.frames[0].size}, .decoded = media.frames};
+  const int count = static_cast<int>(media.frames.size());
+  for (int i = 0; i < count; ++i) {
+    on_listed_frame(i, [&] {
+      media.frames[i].check(decoding);
+      require_one_size(media.frames[i].size, clip.info.size);
+    });
   }
-  if (has_indices || !processing.do_sample_frames.value_or(video.do_sample_frames)) return clip;
-
-  const int count = static_cast<int>(kept);
-  ProcessorOptions sampling = processing;
-  sampling.do_sample_frames = true;
-  clip.frames = processor.sample_frames({info.size, count, info.fps, count / info.fps}, sampling);
-  clip.picks = clip.frames;
+  VideoOptions source = media.clip;
+  const int total = std::max(source.total_num_frames.value_or(count), count);
+  if (source.frames_indices.empty()) source.frames_indices = evenly_spaced_frames(total, count);
+  if (!source.fps && source.duration) {
+    source.fps = std::max(total, source.frames_indices.back() + 1) / *source.duration;
+  }
+  place_frames(count, count, source, field, clip);
+  if (clip.frames == clip.picks && processing.do_sample_frames.value_or(source.do_sample_frames)) {
+    sample_placed(processor, processing, clip);
+  }
   return clip;
 }
 
@@ -143,10 +185,13 @@ std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPla
     const std::vector<uint8_t> prepared = processor.prepare(std::move(frame), plan);
     pixels.insert(pixels.end(), prepared.begin(), prepared.end());
   };
-  if (clip.pictures.empty()) decode_video(clip.file, clip.frames, limits, append);
+  if (clip.picks.empty()) decode_video(clip.file, clip.frames, limits, append);
   for (const int pick : clip.picks) {
     if (limits.cancelled()) throw bad_value("", "the frames' decoding was cancelled");
-    append(on_listed_frame(pick, [&] { return decode_image(clip.pictures.at(pick), decoding); }));
+    append(on_listed_frame(pick, [&] {
+      return clip.decoded.empty() ? decode_image(clip.pictures.at(pick), decoding)
+                                  : clip.decoded[pick].to_image(decoding);
+    }));
   }
   return pixels;
 }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "chat/decoded_media.h"
 #include "chat/options.h"
 #include "media/video/video.h"
 #include "prompt/media_processor.h"
@@ -16,7 +18,8 @@ struct SampledClip {
   ClipInfo info;
   FrameIndices frames;
   std::string file;                   // A video file; or else
-  std::vector<std::string> pictures;  // image files,
+  std::vector<std::string> pictures;  // image files
+  std::span<const Pixels> decoded;    // or a caller's pixels,
   std::vector<int> picks;             // and which of them each of `frames` is.
 
   /// Covers the content, the frames chosen, and all of `plan` that options can change.
@@ -39,6 +42,11 @@ struct ClipReader {
 
   /// The frames count as already sampled, unless the request says otherwise and gives no indices.
   SampledClip read_frame_list(std::string_view url) const;
+
+  /// Likewise, but none is dropped, and they are sampled if asked wherever they are the whole clip.
+  /// `media` must outlive the result. Errors in its description of the clip are named under
+  /// `field`.
+  SampledClip take_frames(const DecodedMedia& media, const std::string& field) const;
 
   /// The pixels of the clip's MediaItem. One frame at a time is held at its full size.
   std::vector<uint8_t> prepare(const SampledClip& clip, const MediaPlan& plan) const;

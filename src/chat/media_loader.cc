@@ -86,14 +86,25 @@ std::string read_part(MediaLoad& load, const Part& part, const ChatOptions& opti
 
 uint64_t rgb_bytes(ImageSize size) { return uint64_t{3} * size.width * size.height; }
 
-Digest key_of(std::string_view bytes, const MediaPlan& plan, const DecodeOptions& decoding) {
+Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan, const DecodeOptions& decoding) {
+  Sha256 hash;
+  hash.add_bytes(slot.part->decoded ? "pixels" : "file").add_bytes(slot.bytes);
+  if (slot.part->decoded) slot.part->decoded->frames.at(0).add_to(hash);
+  return hash.add(plan.size).add(plan.frames).add(plan.scaled).add(decoding.background).finish();
+}
+
+Digest uuid_key(const MediaLoad& load, const Part& part) {
   return Sha256()
-      .add_bytes(bytes)
-      .add(plan.size)
-      .add(plan.frames)
-      .add(plan.scaled)
-      .add(decoding.background)
+      .add_bytes("uuid")
+      .add(load.uuid_scope)
+      .add(part.kind)
+      .add_bytes(part.uuid)
       .finish();
+}
+
+Image image_of(const MediaLoad::Slot& slot, const DecodeOptions& decoding) {
+  const DecodedMedia* decoded = slot.part->decoded;
+  return decoded ? decoded->frames.at(0).to_image(decoding) : decode_image(slot.bytes, decoding);
 }
 
 /// An item that a request holds twice is decoded once.
@@ -108,18 +119,26 @@ void share_repeats(MediaLoad& load) {
 }  // namespace
 
 MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
-                         const ChatOptions& options)
+                         const ChatOptions& options, Metrics& metrics)
     : processor_(std::move(processor)),
       options_(&options),
+      metrics_(&metrics),
       cache_(options.mm_processor_cache_bytes),
       downloaders_("foveal-download", processor_ ? std::max(options.media_threads, 1) : 0),
       decoders_("foveal-decode", processor_ ? std::max(options.media_threads, 1) : 0) {}
 
 std::shared_ptr<MediaLoad> MediaLoader::make_load(
-    const Conversation& conversation, const std::vector<const Part*>& media,
+    const PromptRequest& request, const std::vector<const Part*>& media,
     std::shared_ptr<const Cancellation> cancellation) const {
+  const std::optional<Conversation>& conversation = request.conversation;
+  const Json* processor_kwargs = conversation ? conversation->mm_processor_kwargs
+                                              : request.plain_prompts.at(0).mm_processor_kwargs;
+  const Json* io_kwargs = conversation ? conversation->media_io_kwargs : nullptr;
+  Sha256 scope;
+  scope.add(request.cache_salt.size()).add_bytes(request.cache_salt);
   const auto is_given = [&](const Json* kwargs, const char* field) {
     if (!kwargs || Field(*kwargs, field).members().empty()) return false;
+    scope.add_bytes(field).add_bytes(Field(*kwargs, field).dump());
     if (options_->trust_request_mm_kwargs) return true;
     throw bad_value(field, "is refused, since foveal runs with --no-trust-request-mm-kwargs");
   };
@@ -127,13 +146,13 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
   load->cancellation = std::move(cancellation);
   load->decoding = options_->image_decoding;
   load->video = options_->video;
-  if (const char* field = "mm_processor_kwargs";
-      is_given(conversation.mm_processor_kwargs, field)) {
-    load->processing = parse_processor_options(*conversation.mm_processor_kwargs, field);
+  if (const char* field = "mm_processor_kwargs"; is_given(processor_kwargs, field)) {
+    load->processing = parse_processor_options(*processor_kwargs, field);
   }
-  if (const char* field = "media_io_kwargs"; is_given(conversation.media_io_kwargs, field)) {
-    apply_media_io_kwargs(*conversation.media_io_kwargs, field, load->decoding, load->video);
+  if (const char* field = "media_io_kwargs"; is_given(io_kwargs, field)) {
+    apply_media_io_kwargs(*io_kwargs, field, load->decoding, load->video);
   }
+  load->uuid_scope = scope.finish();
   for (const Part* part : media) load->slots.push_back({.part = part});
   return load;
 }
@@ -152,7 +171,14 @@ void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
 }
 
 void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
-  const auto stage = std::make_shared<Stage>(load, std::move(done));
+  const auto stage = std::make_shared<Stage>(
+      load, [this, load, done = std::move(done)](const std::exception_ptr& error) {
+        for (const MediaLoad::Slot& slot : load->slots) {
+          if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
+          cache_.give_name(uuid_key(*load, *slot.part), slot.item->key);
+        }
+        done(error);
+      });
   for (MediaLoad::Slot& slot : load->slots) {
     if (!slot.unfilled) continue;
     stage->post(decoders_, *slot.part, [this, load, &slot] { decode_slot(*load, slot); });
@@ -161,9 +187,15 @@ void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
 }
 
 void MediaLoader::plan_slot(MediaLoad& load, MediaLoad::Slot& slot) {
+  if (slot.part->has_only_uuid()) {
+    slot.item = find_by_uuid(load, *slot.part);
+    return;
+  }
   MediaItem planned =
       slot.part->kind == Part::Kind::kImage ? plan_image(load, slot) : plan_video(load, slot);
-  if (auto cached = cache_.find(planned.key)) {
+  auto cached = cache_.find(planned.key);
+  metrics_->record_media_lookup(cached != nullptr);
+  if (cached) {
     slot = {.part = slot.part, .item = std::move(cached)};
     return;
   }
@@ -171,18 +203,39 @@ void MediaLoader::plan_slot(MediaLoad& load, MediaLoad::Slot& slot) {
   slot.item = slot.unfilled;
 }
 
+std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(MediaLoad& load, const Part& part) {
+  auto item = cache_.find(uuid_key(load, part));
+  metrics_->record_media_lookup(item != nullptr);
+  if (!item) {
+    throw bad_value("",
+                    "nothing is cached under the uuid {} with this request's cache_salt and media "
+                    "settings; send the media itself as well",
+                    quote(part.uuid));
+  }
+  charge_decoded(load, item->plan.pixel_bytes(), *options_);
+  return item;
+}
+
 MediaItem MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) const {
-  slot.bytes = read_part(load, *slot.part, *options_);
-  const ImageSize size = read_image_size(slot.bytes, load.decoding);
+  ImageSize size;
+  if (const DecodedMedia* decoded = slot.part->decoded) {
+    decoded->frames.at(0).check(load.decoding);
+    size = decoded->frames[0].size;
+  } else {
+    slot.bytes = read_part(load, *slot.part, *options_);
+    size = read_image_size(slot.bytes, load.decoding);
+  }
   charge_decoded(load, rgb_bytes(size), *options_);
   MediaItem item{.plan = processor_->plan_image(size, load.processing)};
-  item.key = key_of(slot.bytes, item.plan, load.decoding);
+  item.key = key_of(slot, item.plan, load.decoding);
   return item;
 }
 
 MediaItem MediaLoader::plan_video(MediaLoad& load, MediaLoad::Slot& slot) const {
   const std::string_view url = slot.part->content;
-  if (is_frame_list(url)) {
+  if (slot.part->decoded) {
+    slot.clip = clip_reader(load).take_frames(*slot.part->decoded, slot.part->field);
+  } else if (is_frame_list(url)) {
     charge_file(load, url.size() / 4 * 3, *options_);
     slot.clip = clip_reader(load).read_frame_list(url);
   } else {
@@ -212,7 +265,7 @@ void MediaLoader::decode_slot(const MediaLoad& load, MediaLoad::Slot& slot) {
     return;
   }
   item.pixels = slot.part->kind == Part::Kind::kImage
-                    ? processor_->prepare(decode_image(slot.bytes, load.decoding), item.plan)
+                    ? processor_->prepare(image_of(slot, load.decoding), item.plan)
                     : clip_reader(load).prepare(slot.clip, item.plan);
   cache_.insert(slot.item);
 }

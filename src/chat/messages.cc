@@ -26,6 +26,9 @@ std::string_view type_of(const Field& part) {
   if (const Field type = part["type"]) return type.text();
   if (part["image_url"]) return "image_url";
   if (part["video_url"]) return "video_url";
+  for (const auto& [key, value] : part.members()) {  // Null beside a uuid.
+    if (part["uuid"] && (key == "image_url" || key == "video_url")) return key;
+  }
   for (const std::string_view type : kUnsupportedTypes) {
     if (part[type]) return type;
   }
@@ -35,10 +38,10 @@ std::string_view type_of(const Field& part) {
 Part parse_media_part(const Field& part, Part::Kind kind) {
   const Field media = part[kind == Part::Kind::kImage ? "image_url" : "video_url"];
   const Field url = media.is_object() ? media["url"] : media;
-  if (!url && part["uuid"]) {
-    throw bad_value(url.path(), "foveal does not find media by uuid; send the URL as well");
-  }
-  return {.kind = kind, .content = url.text(), .field = part.path()};
+  Part parsed{.kind = kind, .field = part.path()};
+  if (const Field uuid = part["uuid"]) parsed.uuid = uuid.text();
+  if (url || parsed.uuid.empty()) parsed.content = url.text();
+  return parsed;
 }
 
 Part parse_part(const Field& part) {

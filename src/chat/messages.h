@@ -13,12 +13,19 @@ namespace foveal {
 // These types refer to text and JSON that their maker keeps alive, so that neither a long document
 // nor a base64 picture is copied on its way to the model.
 
+struct DecodedMedia;
+
+/// Media comes as a URL, or as pixels, or as a `uuid` alone.
 struct Part {
   enum class Kind { kText, kImage, kVideo };
 
   Kind kind = Kind::kText;
   std::string_view content;  // The text, or the URL.
   std::string field;         // Of media: where the request has it.
+  const DecodedMedia* decoded = nullptr;
+  std::string_view uuid;  // The caller's name for the media, if not empty.
+
+  bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
 };
 
 struct Message {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "chat/placeholders.h"
 
 namespace foveal {
 namespace {
@@ -48,8 +49,7 @@ std::string_view PromptTokenizer::worth_tokenizing(std::string_view text) const 
   return part;
 }
 
-PreparedPrompt PromptTokenizer::prepare(std::string_view text,
-                                        std::span<const MediaSite> sites) const {
+void PromptTokenizer::check_media_rows(std::span<const MediaSite> sites) const {
   int64_t rows = 0;
   for (const MediaSite& site : sites) rows += site.item->plan.rows();
   if (rows > limit_->max_tokens) {
@@ -57,6 +57,11 @@ PreparedPrompt PromptTokenizer::prepare(std::string_view text,
         "", "the images and videos alone need {} tokens (a lower max_pixels shrinks them), but {}",
         rows, limit_->reason);
   }
+}
+
+PreparedPrompt PromptTokenizer::prepare(std::string_view text,
+                                        std::span<const MediaSite> sites) const {
+  check_media_rows(sites);
   const std::string_view part = worth_tokenizing(text);
   if (part.size() < text.size() && !sites.empty()) {
     throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
@@ -64,8 +69,11 @@ PreparedPrompt PromptTokenizer::prepare(std::string_view text,
   return finish(build_prompt(*tokenizer_, part, sites, request_->add_special_tokens), text);
 }
 
-PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens) const {
-  return finish({.tokens = std::move(tokens)}, std::nullopt);
+PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens,
+                                        std::span<const MediaSite> sites) const {
+  if (sites.empty()) return finish({.tokens = std::move(tokens)}, std::nullopt);
+  check_media_rows(sites);
+  return finish(expand_placeholders(*tokenizer_, tokens, sites), std::nullopt);
 }
 
 PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_view> text) const {

@@ -30,9 +30,10 @@ class PromptTokenizer {
   void refuse_if_hopeless(std::string_view text) const;
 
   PreparedPrompt prepare(std::string_view text, std::span<const MediaSite> sites) const;
-  PreparedPrompt prepare(std::vector<TokenId> tokens) const;
+  PreparedPrompt prepare(std::vector<TokenId> tokens, std::span<const MediaSite> sites) const;
 
  private:
+  void check_media_rows(std::span<const MediaSite> sites) const;
   std::string_view worth_tokenizing(std::string_view text) const;
   PreparedPrompt finish(Prompt prompt, std::optional<std::string_view> text) const;
 

@@ -101,6 +101,12 @@ const char* part_type(Part::Kind kind) {
   return kind == Part::Kind::kImage ? "image" : "video";
 }
 
+std::vector<std::string> markers_of(const ModelInfo& model) {
+  if (!model.media) return {};
+  if (model.media->video_marker().empty()) return {model.media->image_marker()};
+  return {model.media->image_marker(), model.media->video_marker()};
+}
+
 void require_one_site_each(const RenderedChat& chat, int marker, Part::Kind kind, size_t parts) {
   const size_t sites = std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
   if (sites == parts) return;
@@ -136,10 +142,55 @@ bool reads_parts_of(const ChatTemplate& chat_template, std::string_view role) {
   }
 }
 
+/// Whether the template treats the role "developer" otherwise than one that it has never heard of.
+bool knows_developer(const ChatTemplate& chat_template, bool content_as_parts) {
+  const Json content =
+      content_as_parts ? Json::array({{{"type", "text"}, {"text", "other"}}}) : Json("other");
+  const auto render_as = [&](std::string_view role) -> std::string {
+    const Json messages = Json::array(
+        {{{"role", role}, {"content", content}}, {{"role", "user"}, {"content", content}}});
+    try {
+      const Json variables = {
+          {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
+      std::string text = chat_template.render(variables, false).text;
+      const std::string_view stem = role.substr(1);  // Some templates capitalize a role.
+      for (size_t at = 0; (at = text.find(stem)) != text.npos;) text.erase(at, stem.size());
+      return text;
+    } catch (const RequestError&) {
+      return "";
+    }
+  };
+  return render_as("developer") != render_as("daydreamer");
+}
+
+bool gives_instructions(const Message* message) {
+  return message->role == "system" || message->role == "developer";
+}
+
+/// One system message for them all. Its text is kept in `text`.
+Message merge_instructions(std::span<const Message* const> messages, std::string& text) {
+  Message merged{.role = "system"};
+  for (const Message* message : messages) {
+    const std::string own = message->text();
+    text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
+    for (const Part& part : message->parts) {
+      if (part.kind != Part::Kind::kText) merged.parts.push_back(part);
+    }
+  }
+  merged.parts.push_back({.content = text});
+  return merged;
+}
+
 }  // namespace
 
-Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
-    : model_(&model), max_images_(options.max_images), max_videos_(options.max_videos) {
+Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
+                   const std::optional<std::string>& source)
+    : model_(&model),
+      own_template_(source ? ChatTemplate::load(model.tokenizer_folder, source, markers_of(model))
+                           : nullptr),
+      template_(source ? own_template_.get() : model.chat_template.get()),
+      max_images_(options.max_images),
+      max_videos_(options.max_videos) {
   const std::string flag = "--default-chat-template-kwargs";
   try {
     default_kwargs_ = parse_json_object(options.default_chat_template_kwargs, flag);
@@ -149,33 +200,45 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options)
     throw LoadError("{}", error.what());
   }
   const ContentFormat format = options.chat_template_content_format;
-  content_as_parts_ = format == ContentFormat::kAuto
-                          ? model.chat_template && model.chat_template->takes_content_parts()
-                          : format == ContentFormat::kOpenAi;
-  if (!content_as_parts_ || !model.chat_template) return;
+  content_as_parts_ = format == ContentFormat::kAuto ? template_ && template_->takes_content_parts()
+                                                     : format == ContentFormat::kOpenAi;
+  knows_developer_ = template_ && knows_developer(*template_, content_as_parts_);
+  if (!content_as_parts_ || !template_) return;
   for (const char* role : {"system", "assistant", "tool"}) {
-    if (!reads_parts_of(*model.chat_template, role)) plain_roles_.emplace_back(role);
+    if (!reads_parts_of(*template_, role)) plain_roles_.emplace_back(role);
   }
 }
 
 RenderedConversation Renderer::render(const Conversation& conversation) const {
-  if (!model_->chat_template) {
+  if (!template_) {
     throw bad_value("messages",
                     "this model has no chat template; send a plain prompt, or start foveal with "
                     "--chat-template");
   }
-  const std::vector<const Part*> images = find_media(conversation, Part::Kind::kImage);
-  const std::vector<const Part*> videos = find_media(conversation, Part::Kind::kVideo);
+  // As in vLLM, a template without the role "developer" gets all instructions first, as one.
+  std::vector<const Message*> ordered;
+  for (const Message& message : conversation.messages) ordered.push_back(&message);
+  const bool merges =
+      !knows_developer_ && std::ranges::count(ordered, "developer", &Message::role) > 0;
+  const auto others =
+      merges ? std::stable_partition(ordered.begin(), ordered.end(), gives_instructions)
+             : ordered.begin();
+  const std::vector<const Part*> images = find_media(ordered, Part::Kind::kImage);
+  const std::vector<const Part*> videos = find_media(ordered, Part::Kind::kVideo);
+  std::string instructions;
+  const Message merged = merge_instructions({ordered.begin(), others}, instructions);
+  if (merges) ordered.insert(ordered.erase(ordered.begin(), others), &merged);
 
   Json variables = settings_of(conversation, *default_kwargs_);
   Json& messages = variables["messages"] = Json::array();
-  for (const Message& message : conversation.messages) {
+  for (const Message* each : ordered) {
+    const Message& message = *each;
     Json::object_t entry;
     entry.emplace_back("role", message.role);
     entry.emplace_back("content", nullptr);
     if (message.source) {
-      add_other_members(Field(*message.source, fmt::format("messages[{}]", messages.size())),
-                        entry);
+      const ptrdiff_t index = each - conversation.messages.data();
+      add_other_members(Field(*message.source, fmt::format("messages[{}]", index)), entry);
     }
     entry["content"] = content_of(message);  // Last, since a growing object copies its members.
     messages.push_back(std::move(entry));
@@ -183,7 +246,7 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
 
   RenderedChat chat;
   try {
-    chat = model_->chat_template->render(variables, variables["continue_final_message"] == true);
+    chat = template_->render(variables, variables["continue_final_message"] == true);
   } catch (const RequestError& error) {
     throw error.at("messages");
   }
@@ -203,31 +266,42 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   return result;
 }
 
-std::vector<const Part*> Renderer::find_media(const Conversation& conversation,
-                                              Part::Kind kind) const {
-  const bool is_image = kind == Part::Kind::kImage;
+void Renderer::check_media(std::span<const Part> media) const {
+  size_t images = 0;
+  size_t videos = 0;
+  for (const Part& part : media) {
+    check_part(part, part.kind == Part::Kind::kImage ? images++ : videos++);
+  }
+}
+
+void Renderer::check_part(const Part& part, size_t earlier_of_its_kind) const {
+  const bool is_image = part.kind == Part::Kind::kImage;
+  if (!model_->media) {
+    throw bad_value(part.field,
+                    "is {}, but this model is served for text only; leave it out, or serve a "
+                    "vision-language model",
+                    is_image ? "an image" : "a video");
+  }
+  if (!is_image && model_->media->video_marker().empty()) {
+    throw bad_value(part.field,
+                    "is a video, but this model takes only images; send some of its frames as "
+                    "images, or serve a model that takes video");
+  }
   const int most = is_image ? max_images_ : max_videos_;
+  if (std::cmp_greater_equal(earlier_of_its_kind, most)) {
+    throw bad_value(part.field,
+                    "a prompt may hold at most {} {}s; send fewer, or raise --limit-mm-per-prompt",
+                    most, part_type(part.kind));
+  }
+}
+
+std::vector<const Part*> Renderer::find_media(std::span<const Message* const> messages,
+                                              Part::Kind kind) const {
   std::vector<const Part*> found;
-  for (const Message& message : conversation.messages) {
-    for (const Part& part : message.parts) {
+  for (const Message* message : messages) {
+    for (const Part& part : message->parts) {
       if (part.kind != kind) continue;
-      if (!model_->media) {
-        throw bad_value(part.field,
-                        "is {}, but this model is served for text only; leave it out, or serve a "
-                        "vision-language model",
-                        is_image ? "an image" : "a video");
-      }
-      if (!is_image && model_->media->video_marker().empty()) {
-        throw bad_value(part.field,
-                        "is a video, but this model takes only images; send some of its frames as "
-                        "images, or serve a model that takes video");
-      }
-      if (std::cmp_greater_equal(found.size(), most)) {
-        throw bad_value(part.field,
-                        "a prompt may hold at most {} {}s; send fewer, or raise "
-                        "--limit-mm-per-prompt",
-                        most, part_type(kind));
-      }
+      check_part(part, found.size());
       found.push_back(&part);
     }
   }
@@ -254,9 +328,8 @@ Json Renderer::content_of(const Message& message) const {
   std::string content;
   for (const Part& part : message.parts) {
     if (part.kind == Part::Kind::kText) continue;
-    content += model_->chat_template->binding(part.kind == Part::Kind::kImage
-                                                  ? model_->media->image_text()
-                                                  : model_->media->video_text());
+    content += template_->binding(part.kind == Part::Kind::kImage ? model_->media->image_text()
+                                                                  : model_->media->video_text());
     content += '\n';
   }
   if (text.empty()) content.pop_back();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,21 +22,34 @@ struct RenderedConversation {
 /// Turns conversations into text with the model's chat template. Threads may share it.
 class Renderer {
  public:
-  /// Throws LoadError for bad default keyword arguments.
-  Renderer(const ModelInfo& model, const ChatOptions& options);
+  /// `source` is a template to use instead of the model's. Throws LoadError if it is bad, or the
+  /// default keyword arguments are.
+  Renderer(const ModelInfo& model, const ChatOptions& options,
+           const std::optional<std::string>& source = std::nullopt);
+
+  /// Null if there is none.
+  const ChatTemplate* chat_template() const { return template_; }
+
+  /// Throws RequestError unless the model takes these, and so many.
+  void check_media(std::span<const Part> media) const;
 
   /// Throws RequestError.
   RenderedConversation render(const Conversation& conversation) const;
 
  private:
-  std::vector<const Part*> find_media(const Conversation& conversation, Part::Kind kind) const;
+  void check_part(const Part& part, size_t earlier_of_its_kind) const;
+  std::vector<const Part*> find_media(std::span<const Message* const> messages,
+                                      Part::Kind kind) const;
   Json content_of(const Message& message) const;
 
   const ModelInfo* model_;
+  std::unique_ptr<const ChatTemplate> own_template_;
+  const ChatTemplate* template_;
   std::shared_ptr<const Json> default_kwargs_;
   int max_images_;
   int max_videos_;
   bool content_as_parts_ = false;
+  bool knows_developer_ = false;
   std::vector<std::string> plain_roles_;  // Their text is a string even so.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,6 +21,7 @@ namespace foveal {
 /// What callers need to make requests of a loaded model. It never changes.
 struct ModelInfo {
   std::unique_ptr<const Tokenizer> tokenizer;
+  std::filesystem::path tokenizer_folder;
   /// Null if the checkpoint has none. Its markers are the image's, then the video's.
   std::unique_ptr<const ChatTemplate> chat_template;
   std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.

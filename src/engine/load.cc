@@ -112,6 +112,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   const Survey survey = survey_model(*family, tensors, limits, traits);
   capacity.require_room(survey);
   info.tokenizer = tokenizer.get();
+  info.tokenizer_folder = text_folder;
   require_matching_tokenizer(info);
   read_generation_config(options, config, folder, info);
   info.grammars = GrammarCompiler::create(*info.tokenizer, info.vocabulary, info.end_tokens);

@@ -1,6 +1,8 @@
 #include "media/video/decoder_process.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -29,10 +31,18 @@ constexpr int kPipeBytes = 1 << 20;
                      std::generic_category().message(error));
 }
 
-std::string find_decoder_program() {
+/// The library that holds this code, or else the running program.
+std::filesystem::path own_file() {
+  Dl_info symbol{};
+  link_map* module = nullptr;
+  dladdr1(&kPipeBytes, &symbol, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
+  if (module && module->l_name[0] != '\0') return module->l_name;
   std::error_code ignored;
-  std::string program =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("foveal-video");
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
+
+std::string find_decoder_program() {
+  std::string program = own_file().replace_filename("foveal-video");
   if (access(program.c_str(), X_OK) != 0) {
     throw bad_value("",
                     "this server cannot decode video files, since the program foveal-video is not "

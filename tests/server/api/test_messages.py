@@ -46,8 +46,8 @@ def test_every_spelling_of_text_is_joined_by_newlines(mirror):
         {"type": "refusal", "refusal": "e"},
         {"type": "thinking", "thinking": "f"},
     ]
-    seen = variables(mirror, [{"role": "developer", "content": parts}])
-    assert seen["messages"] == [{"role": "developer", "content": "a\nb\nc\nd\ne\nf"}]
+    seen = variables(mirror, [{"role": "narrator", "content": parts}])
+    assert seen["messages"] == [{"role": "narrator", "content": "a\nb\nc\nd\ne\nf"}]
 
 
 def test_history_reaches_the_template_parsed(mirror):

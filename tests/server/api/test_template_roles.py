@@ -25,3 +25,20 @@ def test_every_roles_text_reaches_the_prompt_as_text(other_roles, serve, checkpo
             request = {"messages": messages, "max_tokens": 1, "return_prompt_text": True}
             reply = server.post("/v1/chat/completions", request).json()
             assert reply["prompt_text"] == "<system><user><assistant><tool>"
+
+
+@pytest.mark.parametrize(
+    ("role", "expected"),
+    [
+        ("m.role", "<system:a\n\nc><user:b>"),
+        ("'boss' if m.role == 'developer' else m.role", "<system:a><user:b><boss:c>"),
+    ],
+    ids=["unknown to the template", "known"],
+)
+def test_a_developer_message(role, expected, serve, checkpoint):
+    template = "{% for m in messages %}<{{ " + role + " }}:{{ m.content }}>{% endfor %}"
+    said = {"system": "a", "user": "b", "developer": "c"}
+    messages = [{"role": speaker, "content": text} for speaker, text in said.items()]
+    with serve(checkpoint("llama"), "--chat-template", template) as server:
+        request = {"messages": messages, "max_tokens": 1, "return_prompt_text": True}
+        assert server.post("/v1/chat/completions", request).json()["prompt_text"] == expected
