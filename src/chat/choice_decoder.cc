@@ -1,5 +1,6 @@
 #include "chat/choice_decoder.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace foveal {
@@ -21,11 +22,20 @@ Ending ending_of(FinishReason finish, const std::vector<TokenId>& tokens) {
 }  // namespace
 
 ChoiceDecoder::ChoiceDecoder(const Tokenizer& tokenizer, const StopStrings& stops,
-                             const GenerationParams& params)
-    : stream_(tokenizer, params.skip_special_tokens),
+                             const GenerationParams& params, const OutputPlan& plan,
+                             ReasoningStart start)
+    : tokenizer_(&tokenizer),
+      plan_(&plan),
+      stream_(tokenizer, false),
       matcher_(stops, params.include_stop_str_in_output),
+      repetition_(params.repetition_detection),
+      parser_(plan.is_parsed() ? std::make_unique<ReplyParser>(plan.syntax, start) : nullptr),
       min_tokens_(params.sampling.min_tokens),
-      include_stop_(params.include_stop_str_in_output) {}
+      detokenize_(params.detokenize),
+      skip_special_tokens_(params.skip_special_tokens),
+      include_stop_(params.include_stop_str_in_output),
+      include_reasoning_(params.include_reasoning),
+      names_function_(params.tool_choice.mode == ToolChoice::Mode::kNamed) {}
 
 ChoiceDelta ChoiceDecoder::push(RequestUpdate update) {
   ChoiceDelta delta{.tokens = std::move(update.tokens),
@@ -34,29 +44,64 @@ ChoiceDelta ChoiceDecoder::push(RequestUpdate update) {
   // As in vLLM, an end or stop token adds text only where a stop string would.
   const bool last_is_silent = !include_stop_ && (update.finish == FinishReason::kEndToken ||
                                                  update.finish == FinishReason::kStopToken);
-  for (size_t count = 1; count <= delta.tokens.size(); ++count) {
+  size_t count = 0;
+  while (count < delta.tokens.size() && !ended_) {
+    const TokenId token = delta.tokens[count++];
+    const bool is_final = update.finish && count == delta.tokens.size();
     ++tokens_;
-    if (last_is_silent && count == delta.tokens.size()) break;
-    if (add_text(stream_.push(delta.tokens[count - 1]), delta)) {
-      delta.tokens.resize(count);
-      if (!delta.logprobs.empty()) delta.logprobs.resize(count);
-      return delta;
+    if (!(is_final && last_is_silent)) add_token(token, delta);
+    if (!is_final && !ended_ && repetition_.push(token) && tokens_ >= min_tokens_) {
+      end({.reason = Ending::Reason::kRepetition, .stop = "repetition_detected"}, delta);
     }
   }
-  if (update.finish && !add_text(stream_.finish(), delta)) {
-    matcher_.finish(delta.text);
-    delta.ending = ending_of(*update.finish, delta.tokens);
-    ended_ = true;
-  }
+  delta.tokens.resize(count);
+  if (!delta.logprobs.empty()) delta.logprobs.resize(count);
+  if (update.finish && !ended_) end(ending_of(*update.finish, delta.tokens), delta);
+  if (ended_) delta.cached_tokens = update.cached_tokens;
+  if (parser_) take_from_parser(delta);
   return delta;
 }
 
-bool ChoiceDecoder::add_text(std::string_view text, ChoiceDelta& delta) {
+void ChoiceDecoder::add_token(TokenId token, ChoiceDelta& delta) {
+  if (!detokenize_) return;
+  const bool was_reasoning = parser_ && parser_->is_reasoning();
+  const bool skipped = skip_special_tokens_ && tokenizer_->is_special(token) &&
+                       std::ranges::count(plan_->marker_tokens, token) == 0;
+  if (!skipped) add_text(stream_.push(token), delta);
+  if (parser_) pass_to_parser(delta);
+  if (was_reasoning && parser_->is_reasoning()) ++delta.reasoning_tokens;
+}
+
+void ChoiceDecoder::add_text(std::string_view text, ChoiceDelta& delta) {
   if (const std::string* stop = matcher_.push(text, tokens_ > min_tokens_, delta.text)) {
     delta.ending = Ending{.reason = Ending::Reason::kStop, .stop = *stop};
     ended_ = true;
   }
-  return ended_;
+}
+
+/// The text that was withheld may still complete a stop string, which then is the ending.
+void ChoiceDecoder::end(Ending ending, ChoiceDelta& delta) {
+  add_text(stream_.finish(), delta);
+  if (std::exchange(ended_, true)) return;
+  matcher_.finish(delta.text);
+  delta.ending = std::move(ending);
+}
+
+void ChoiceDecoder::pass_to_parser(ChoiceDelta& delta) {
+  parser_->push(std::exchange(delta.text, {}));
+}
+
+void ChoiceDecoder::take_from_parser(ChoiceDelta& delta) {
+  pass_to_parser(delta);
+  if (delta.ending) {
+    const bool stopped = delta.ending->reason == Ending::Reason::kStop;
+    parser_->finish(!stopped || std::holds_alternative<std::string>(delta.ending->stop));
+    if (stopped && parser_->has_whole_calls() && !names_function_) {
+      delta.ending->reason = Ending::Reason::kToolCalls;
+    }
+  }
+  parser_->take(delta);
+  if (!include_reasoning_) delta.reasoning.clear();
 }
 
 }  // namespace foveal

@@ -1,34 +1,49 @@
 #pragma once
 
+#include <memory>
+
+#include "chat/output/plan.h"
+#include "chat/repetition_detector.h"
 #include "chat/reply.h"
-#include "chat/request.h"
 #include "chat/stop_matcher.h"
 #include "text/tokenizer/text_stream.h"
 
 namespace foveal {
 
-/// Turns the engine's updates for one choice into deltas, and ends the choice at a stop string.
-/// How tokens are grouped into updates changes nothing in their sum.
+/// Turns the engine's updates for one choice into deltas, and ends the choice at a stop string or a
+/// loop. How tokens are grouped into updates changes nothing in their sum.
 class ChoiceDecoder {
  public:
+  /// The references must outlive it.
   ChoiceDecoder(const Tokenizer& tokenizer, const StopStrings& stops,
-                const GenerationParams& params);
+                const GenerationParams& params, const OutputPlan& plan, ReasoningStart start);
 
-  /// `update` is not an error. Tokens past a stop string are dropped. The delta's indices are left
-  /// for the caller.
+  /// `update` is not an error. Tokens past the ending are dropped. The delta's indices are left for
+  /// the caller.
   ChoiceDelta push(RequestUpdate update);
 
   /// Once true, nothing more may be pushed.
   bool ended() const { return ended_; }
 
  private:
-  /// Returns whether `text` ended the choice.
-  bool add_text(std::string_view text, ChoiceDelta& delta);
+  void add_token(TokenId token, ChoiceDelta& delta);
+  void add_text(std::string_view text, ChoiceDelta& delta);
+  void end(Ending ending, ChoiceDelta& delta);
+  void pass_to_parser(ChoiceDelta& delta);
+  void take_from_parser(ChoiceDelta& delta);
 
+  const Tokenizer* tokenizer_;
+  const OutputPlan* plan_;
   TextStream stream_;
   StopMatcher matcher_;
+  RepetitionDetector repetition_;
+  std::unique_ptr<ReplyParser> parser_;  // Null if the output is all text.
   int min_tokens_;
+  bool detokenize_;
+  bool skip_special_tokens_;
   bool include_stop_;
+  bool include_reasoning_;
+  bool names_function_;
   int tokens_ = 0;
   bool ended_ = false;
 };

@@ -24,6 +24,7 @@ std::string describe(const Json& value) {
 Field::Field(const Json* value, std::string path)
     : value_(value && !value->is_null() ? value : nullptr), path_(std::move(path)) {}
 
+bool Field::is_boolean() const { return value_ && value_->is_boolean(); }
 bool Field::is_text() const { return value_ && value_->is_string(); }
 bool Field::is_number() const { return value_ && value_->is_number(); }
 bool Field::is_list() const { return value_ && value_->is_array(); }
@@ -34,7 +35,7 @@ bool Field::equals(std::string_view json_text) const {
 }
 
 bool Field::boolean() const {
-  if (!value_ || !value_->is_boolean()) throw mismatch("true or false");
+  if (!is_boolean()) throw mismatch("true or false");
   return value_->get<bool>();
 }
 

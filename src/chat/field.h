@@ -25,6 +25,7 @@ class Field {
   const std::string& path() const { return path_; }
   const Json* json() const { return value_; }
 
+  bool is_boolean() const;
   bool is_text() const;
   bool is_number() const;
   bool is_list() const;

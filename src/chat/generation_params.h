@@ -31,6 +31,8 @@ struct ToolChoice {
   Mode mode = Mode::kNone;  // With kNone, tools reach the template and nothing else.
   std::string name;         // With kNamed.
   bool parallel = true;     // If false, at most one call.
+
+  bool is_forced() const { return mode == Mode::kRequired || mode == Mode::kNamed; }
 };
 
 /// How to continue each prompt.

@@ -1,28 +1,59 @@
 #include "chat/generator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "chat/choice_decoder.h"
+#include "chat/delta_pacer.h"
+#include "chat/traffic_log.h"
 
 namespace foveal {
+namespace {
+
+Timings timings_of(const Metrics::Timeline& timeline, const RequestUpdate::Times& times) {
+  using Seconds = std::chrono::duration<double>;
+  return {.queued = Seconds(times.first_step - times.admitted).count(),
+          .to_first_token = Seconds(timeline.first_token - times.first_step).count(),
+          .generating = Seconds(timeline.last_token - timeline.first_token).count()};
+}
+
+bool caches_prefixes(const ModelInfo& model) {
+  return std::ranges::none_of(model.cache_settings, [](const auto& setting) {
+    return setting.first == "enable_prefix_caching" && setting.second == "False";
+  });
+}
+
+}  // namespace
 
 /// One request's choices. Once they are submitted, only the output thread calls it.
 class Generator::Generation {
  public:
-  Generation(Engine& engine, Metrics& metrics, const Admission& admission)
+  /// `starts` has one for each prompt.
+  Generation(const Generator& generator, const Admission& admission,
+             const std::vector<ReasoningStart>& starts)
       : cancellation_(admission.cancellation),
-        engine_(&engine),
-        metrics_(&metrics),
+        engine_(generator.engine_),
+        metrics_(generator.metrics_),
+        logging_(&generator.options_->logging),
         listener_(admission.listener),
         prompts_(admission.prompts),
+        output_(admission.output),
         stops_(admission.params.stop),
+        request_id_(admission.params.request_id),
         n_(admission.params.n),
-        choices_(prompts_.size() * n_,
-                 ChoiceDecoder(*engine.info().tokenizer, stops_, admission.params)),
-        unfinished_(choices_.size()) {
-    for (const PreparedPrompt& prepared : prompts_) {
-      timelines_.insert(timelines_.end(), n_, {admission.arrival, prepared.prompt->size()});
+        unfinished_(prompts_.size(), n_),
+        unfinished_prompts_(prompts_.size()) {
+    choices_.reserve(prompts_.size() * n_);
+    for (size_t i = 0; i < prompts_.size(); ++i) {
+      const PreparedPrompt& prepared = prompts_[i];
+      for (int j = 0; j < n_; ++j) {
+        choices_.push_back({.decoder = ChoiceDecoder(*engine_->info().tokenizer, stops_, admission.params, *output_, starts[i]),
+                            .pacer = DeltaPacer(admission.params.stream_interval),
+                            .timeline = {.arrival = admission.arrival,
+                                         .prompt_tokens = prepared.prompt->size(),
+                                         .max_tokens = admission.max_tokens[i]}});
+      }
       usage_.prompt_tokens += prepared.prompt->size();
       for (const MediaSpan& span : prepared.prompt->spans) usage_.image_tokens += span.length;
       usage_.image_tokens -= prepared.video_tokens;
@@ -36,31 +67,34 @@ class Generator::Generation {
     listener_->on_start(std::move(prompts_));
   }
 
-  void update(int choice, RequestUpdate update) {
-    if (!listener_ || choices_[choice].ended()) return;
-    if (update.finish == FinishReason::kError) {
-      metrics_->record_error();
-      throw Error("{}", update.error);
+  void update(int index, RequestUpdate update) {
+    Choice& choice = choices_[index];
+    if (choice.decoder.ended()) return;
+    if (!listener_ || update.finish == FinishReason::kError) {
+      // Every choice of a failed request ends in the engine, by its own error or by cancellation.
+      if (update.finish) metrics_->record_error();
+      if (!listener_) return;
+      if (!engine_->failure()) throw Error("{}", update.error);
+      throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
     }
     start();
 
     const RequestId id = update.id;
     const bool engine_has_finished = update.finish.has_value();
-    const int cached_tokens = update.cached_tokens;
     const RequestUpdate::Times times = update.times;
-    ChoiceDelta delta = choices_[choice].push(std::move(update));
-    metrics_->record(timelines_[choice], times, delta);
-    delta.index = choice;
-    delta.prompt = choice / n_;
+    ChoiceDelta delta = choice.decoder.push(std::move(update));
+    delta.index = index;
+    delta.prompt = index / n_;
+    metrics_->record(choice.timeline, times, delta);
     usage_.completion_tokens += std::ssize(delta.tokens);
+    usage_.reasoning_tokens += delta.reasoning_tokens;
+    if (logging_->enable_log_outputs) log(choice, delta);
     if (delta.ending) {
       if (!engine_has_finished) engine_->cancel(id);
-      // A prompt's later choices find it cached by its first, which says nothing to the caller.
-      if (choice % n_ == 0) usage_.cached_tokens += cached_tokens;
-      --unfinished_;
+      count_ending(delta, times);
     }
-    listener_->on_delta(std::move(delta));
-    if (unfinished_ == 0) std::exchange(listener_, nullptr)->on_finish(usage_);
+    choice.pacer.push(std::move(delta), *listener_);
+    if (unfinished_prompts_ == 0) std::exchange(listener_, nullptr)->on_finish(usage_);
   }
 
   /// Runs `task`; if it throws, the whole request fails.
@@ -75,22 +109,70 @@ class Generator::Generation {
   }
 
  private:
+  struct Choice {
+    ChoiceDecoder decoder;
+    DeltaPacer pacer;
+    Metrics::Timeline timeline;
+    ChoiceDelta logged;
+  };
+
+  void log(Choice& choice, const ChoiceDelta& delta) const {
+    choice.logged.append({.index = delta.index,
+                          .reasoning = delta.reasoning,
+                          .text = delta.text,
+                          .tool_calls = delta.tool_calls,
+                          .tokens = delta.tokens,
+                          .ending = delta.ending});
+    if (delta.ending) log_output(request_id_, std::exchange(choice.logged, {}), *logging_);
+  }
+
+  void count_ending(const ChoiceDelta& last, const RequestUpdate::Times& times) {
+    const Metrics::Timeline& timeline = choices_[last.index].timeline;
+    // A prompt's later choices find it cached by its first, which says nothing to the caller.
+    if (last.index % n_ == 0) {
+      usage_.cached_tokens += last.cached_tokens;
+      if (timeline.tokens > 0 && caches_prefixes(engine_->info())) {
+        usage_.created_cache_tokens += timeline.prompt_tokens - last.cached_tokens;
+      }
+    }
+    if (choices_.size() == 1 && timeline.tokens > 0) usage_.timings = timings_of(timeline, times);
+    if (--unfinished_[last.prompt] > 0) return;
+    int longest = 0;
+    for (int i = 0; i < n_; ++i) {
+      longest = std::max(longest, choices_[last.prompt * n_ + i].timeline.tokens);
+    }
+    metrics_->record_prompt(n_, longest);
+    --unfinished_prompts_;
+  }
+
   std::shared_ptr<Cancellation> cancellation_;
   Engine* engine_;
   Metrics* metrics_;
+  const TrafficLogOptions* logging_;
   std::shared_ptr<ReplyListener> listener_;  // Null once it has heard the end.
   std::vector<PreparedPrompt> prompts_;
+  std::shared_ptr<const OutputPlan> output_;
   StopStrings stops_;
+  std::string request_id_;
   int n_;
-  std::vector<ChoiceDecoder> choices_;
-  std::vector<Metrics::Timeline> timelines_;
-  size_t unfinished_;
+  std::vector<Choice> choices_;
+  std::vector<int> unfinished_;  // Choices, for each prompt.
+  size_t unfinished_prompts_;
   Usage usage_;
   bool started_ = false;
 };
 
 void Generator::run(Admission admission) {
-  const auto generation = std::make_shared<Generation>(*engine_, *metrics_, admission);
+  std::vector<ReasoningStart> starts;
+  for (size_t i = 0; i < admission.prompts.size(); ++i) {
+    const Prompt& prompt = *admission.prompts[i].prompt;
+    starts.push_back(admission.output->start_after(prompt));
+    if (options_->logging.enable_log_requests) {
+      log_request(admission.params, prompt, admission.max_tokens[i], *engine_->info().tokenizer,
+                  options_->logging);
+    }
+  }
+  const auto generation = std::make_shared<Generation>(*this, admission, starts);
   std::vector<RequestId> ids;
   std::exception_ptr failure;
   try {
@@ -99,6 +181,7 @@ void Generator::run(Admission admission) {
       for (int i = 0; i < admission.params.n; ++i) {
         SamplingParams sampling = admission.params.sampling;
         sampling.max_tokens = admission.max_tokens[prompt];
+        sampling.reasoning = admission.output->phase(starts[prompt], admission.params);
         if (sampling.seed) *sampling.seed += i;
         auto sink = [this, generation,
                      choice = static_cast<int>(choices.size())](RequestUpdate update) {

@@ -1,37 +1,135 @@
 #include "chat/output_planner.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/log.h"
+#include "base/system.h"
 #include "base/worker_pool.h"
+#include "chat/output/call_planner.h"
+#include "chat/output/parser_names.h"
 
 namespace foveal {
+namespace {
+
+constexpr int kMinGrammarThreads = 4;  // So that a few slow grammars leave room for the rest.
+constexpr int kMaxGrammarThreads = 8;
+
+std::shared_ptr<const Grammar> compile_field(const GrammarCompiler& compiler,
+                                             const GrammarSpec& spec, const std::string& field) {
+  try {
+    return compiler.compile(spec);
+  } catch (const RequestError& error) {
+    throw error.at(field);
+  }
+}
+
+std::shared_ptr<const Grammar> compile_request(const GrammarCompiler& compiler,
+                                               const GenerationParams& params,
+                                               const OutputPlan& plan) {
+  const std::string& field = params.names.structured_output;
+  if (!plan.call_grammars) return compile_field(compiler, *params.structured_output, field);
+
+  const auto& [fallback, answer] = *plan.call_grammars;
+  if (answer) compile_field(compiler, *answer, field);  // So that a fault in it gets its own name.
+  try {
+    return compile_field(compiler, *params.structured_output, "tools");
+  } catch (const RequestError& error) {
+    if (!fallback) throw;
+    log::debug("arguments are not held to the schemas of tools that are not strict: {}",
+               error.what());
+    return compile_field(compiler, *fallback, "tools");
+  }
+}
+
+}  // namespace
 
 struct OutputPlanner::Parts {
+  Parts(const ModelInfo& model, const OutputOptions& options)
+      : model(&model),
+        options(&options),
+        calls(model, options),
+        reasoning_tags(ReasoningTags::from(options, *model.tokenizer)),
+        reasoning_advice(reasoning_parser_advice(model)),
+        may_reason(!fitting_reasoning_parser(model).empty()),
+        threads("foveal-grammar",
+                std::clamp(usable_cores(), kMinGrammarThreads, kMaxGrammarThreads)) {
+    if (!options.reasoning_parser.empty()) {
+      reasoning_format = reasoning_format_named(options.reasoning_parser);
+    }
+  }
+
+  void check_reasoning_flags(const GenerationParams& params) const {
+    const auto refusal = [&](const char* field) {
+      return bad_value(field, "needs foveal to be started with {}", reasoning_advice);
+    };
+    if (params.thinking_token_budget && !reasoning_tags) throw refusal("thinking_token_budget");
+    if (!params.include_reasoning && !reasoning_format && may_reason) {
+      throw refusal("include_reasoning");
+    }
+  }
+
   const ModelInfo* model;
   const OutputOptions* options;
-  WorkerPool compiling{"foveal-grammar", 4};
+  CallPlanner calls;
+  std::optional<ReasoningFormat> reasoning_format;
+  std::optional<ReasoningTags> reasoning_tags;
+  std::string reasoning_advice;
+  bool may_reason;
+  WorkerPool threads;
 };
 
 OutputPlanner::OutputPlanner(const ModelInfo& model, const OutputOptions& options)
-    : parts_(new Parts{&model, &options}) {}
+    : parts_(std::make_unique<Parts>(model, options)) {}
 
 OutputPlanner::~OutputPlanner() = default;
 
-std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& /*params*/,
-                                                      const PromptRequest& /*request*/) const {
-  return nullptr;
+std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
+                                                      const PromptRequest& request) const {
+  const OutputOptions& options = *parts_->options;
+  parts_->check_reasoning_flags(params);
+  std::optional<GrammarSpec>& spec = params.structured_output;
+  if (spec) {
+    spec->disable_any_whitespace |= options.disable_any_whitespace;
+    spec->disable_additional_properties |= options.disable_additional_properties;
+  }
+  // Under such a grammar from the first token on, no tag could ever end the reasoning.
+  const bool is_all_answer = options.enable_in_reasoning &&
+                             (params.tool_choice.is_forced() || (spec && describes_json(*spec)));
+
+  auto plan = std::make_shared<OutputPlan>();
+  ReplySyntax& syntax = plan->syntax;
+  syntax.verbatim_answer = spec && !options.enable_in_reasoning;
+  if (params.tool_choice.mode != ToolChoice::Mode::kNone) {
+    parts_->calls.plan(params, request, *plan);
+  }
+  params.sampling.grammar_binds_reasoning = spec && options.enable_in_reasoning;
+
+  if (parts_->reasoning_format && params.split_reasoning) {
+    const bool may_open_with_tag = syntax.calls && syntax.calls != CallFormat::kLlamaJson &&
+                                   (plan->call_grammars || !syntax.verbatim_answer);
+    syntax.reasoning = true;
+    syntax.call_ends_reasoning = parts_->reasoning_format->call_ends_reasoning && may_open_with_tag;
+    syntax.answer_tags = parts_->reasoning_format->answer_tags;
+  }
+  const bool reasoning_matters = syntax.reasoning || spec || params.thinking_token_budget;
+  if (parts_->reasoning_tags && reasoning_matters && !is_all_answer) {
+    plan->reasoning_tags = &*parts_->reasoning_tags;
+  }
+  for (const std::string_view marker : syntax.markers()) {
+    if (const auto id = parts_->model->tokenizer->find(marker)) plan->marker_tokens.push_back(*id);
+  }
+  return plan;
 }
 
-void OutputPlanner::compile(GenerationParams& params, std::shared_ptr<Cancellation> cancellation,
-                            Done done) {
-  parts_->compiling.post(
-      [this, &params, cancellation = std::move(cancellation), done = std::move(done)] {
+void OutputPlanner::compile(GenerationParams& params, const OutputPlan& plan,
+                            std::shared_ptr<Cancellation> cancellation, Done done) {
+  parts_->threads.post(
+      [this, &params, &plan, cancellation = std::move(cancellation), done = std::move(done)] {
         std::exception_ptr failure;
         try {
           cancellation->check();
-          params.sampling.grammar = parts_->model->grammars->compile(*params.structured_output);
-        } catch (const RequestError& error) {
-          failure = std::make_exception_ptr(error.at(params.names.structured_output));
+          params.sampling.grammar = compile_request(*parts_->model->grammars, params, plan);
         } catch (...) {
           failure = std::current_exception();
         }

@@ -5,6 +5,11 @@
 
 namespace foveal {
 
+std::string_view name_of(Ending::Reason reason) {
+  constexpr std::string_view kNames[] = {"stop", "length", "abort", "repetition", "tool_calls"};
+  return kNames[static_cast<int>(reason)];
+}
+
 void ChoiceDelta::append(ChoiceDelta next) {
   index = next.index;
   prompt = next.prompt;

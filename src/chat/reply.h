@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct Ending {
   Reason reason = Reason::kStop;
   std::variant<std::monostate, std::string, TokenId> stop;  // Nothing for the model's end token.
 };
+
+/// As OpenAI's `finish_reason`.
+std::string_view name_of(Ending::Reason reason);
 
 /// A piece of a tool call. The first piece of each has its id and name.
 struct ToolCall {

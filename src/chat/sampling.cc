@@ -7,6 +7,7 @@ namespace foveal {
 namespace {
 
 constexpr size_t kMaxStopBytes = size_t{16} << 10;
+constexpr int kMaxPatternTokens = 8192;
 constexpr size_t kMaxListedTokens = size_t{1} << 24;
 
 void check_stop_strings(const std::vector<std::string>& stops, int max_count) {
@@ -47,12 +48,39 @@ void check_choice_count(const GenerationParams& params, const PromptRequest& req
   }
 }
 
+void check_repetition_detection(const RepetitionDetection& settings) {
+  const auto [longest, shortest, count] = settings;
+  if (longest < 0 || longest > kMaxPatternTokens) {
+    throw bad_value("repetition_detection.max_pattern_size", "must be from 0 (off) to {}, not {}",
+                    kMaxPatternTokens, longest);
+  }
+  if (shortest < 0 || shortest > longest) {
+    throw bad_value("repetition_detection.min_pattern_size",
+                    "must be from 0 to max_pattern_size ({}), not {}", longest, shortest);
+  }
+  if (longest > 0 && count < 2) {
+    throw bad_value("repetition_detection.min_count", "must be at least 2, not {}", count);
+  }
+}
+
+void check_text_is_made(const GenerationParams& params) {
+  if (params.detokenize) return;
+  if (!params.stop.empty()) {
+    throw bad_value("stop", "needs detokenize to be true; or use stop_token_ids");
+  }
+  if (params.tool_choice.mode != ToolChoice::Mode::kNone) {
+    throw bad_value("tool_choice", "needs detokenize to be true, unless it is \"none\"");
+  }
+}
+
 }  // namespace
 
 void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
                const ChatOptions& options) {
   check_choice_count(params, request, options);
   check_stop_strings(params.stop, options.max_stop_strings);
+  check_repetition_detection(params.repetition_detection);
+  check_text_is_made(params);
 
   const ModelInfo& model = engine.info();
   SamplingParams& sampling = params.sampling;

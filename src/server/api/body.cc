@@ -16,25 +16,11 @@ struct Unsupported {
 };
 
 constexpr Unsupported kUnsupported[] = {
-    {"response_format", R"({"type":"text"})", "structured output"},
-    {"structured_outputs", "{}", "structured output"},
-    {"structural_tag", "null", "structured output"},
-    {"guided_json", "null", "structured output"},
-    {"guided_regex", "null", "structured output"},
-    {"guided_choice", "null", "structured output"},
-    {"guided_grammar", "null", "structured output"},
-    {"guided_whitespace_pattern", "null", "structured output"},
-    {"guided_decoding_backend", "null", "structured output"},
-    {"functions", "[]", "tool calls"},
-    {"function_call", R"("none")", "tool calls"},
-    {"include_reasoning", "true", "setting reasoning apart"},
-    {"thinking_token_budget", "-1", "a thinking budget"},
+    {"functions", "[]", "the retired form of tools and tool_choice"},
+    {"function_call", R"("none")", "the retired form of tools and tool_choice"},
     {"bad_words", "[]", "banning words"},
     {"logprob_token_ids", "[]", "logprobs of chosen ids"},
     {"logits_processors", "[]", "logits processors"},
-    {"repetition_detection", "{}", "repetition detection"},
-    {"priority", "0", "priority scheduling"},
-    {"stream_interval", "1", "a stream interval"},
     {"use_beam_search", "false", "beam search"},
     {"length_penalty", "1", "beam search"},
     {"best_of", "1", "picking the best of several choices"},
@@ -60,10 +46,7 @@ Field Body::operator[](std::string_view key) {
 void Body::refuse_unsupported() {
   for (const Unsupported& entry : kUnsupported) {
     const Field field = (*this)[entry.field];
-    // Some clients send every member of `response_format`, the unused ones as null.
-    const bool is_plain_text =
-        entry.field == "response_format" && field["type"].equals(R"("text")");
-    if (field && !is_plain_text && !field.equals(entry.neutral)) {
+    if (field && !field.equals(entry.neutral)) {
       throw not_supported(field.path(), entry.feature);
     }
   }

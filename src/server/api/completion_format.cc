@@ -40,7 +40,7 @@ class CompletionFormat : public ReplyFormat {
                     Progress& progress) const override {
     JsonWriter json = begin_event(out, delta.index);
     write_delta(json, delta, prompt, progress);
-    end_event(out, json.end_object().end_list(), prompt, progress.tokens);
+    end_event(out, json.end_object().end_list(), prompt, progress);
   }
 
   void write_delta(JsonWriter& json, const ChoiceDelta& delta, const PreparedPrompt& prompt,

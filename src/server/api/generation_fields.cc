@@ -4,6 +4,8 @@
 #include <charconv>
 #include <map>
 
+#include "server/api/structure_fields.h"
+
 namespace foveal {
 namespace {
 
@@ -34,6 +36,7 @@ void read_sampling(Body& body, SamplingParams& sampling) {
   sampling.ignore_eos = body["ignore_eos"].boolean_or(false);
   sampling.logit_bias = read_logit_bias(body["logit_bias"]);
   sampling.prompt_logprobs = body["prompt_logprobs"].at_least(-1);
+  if (const Field priority = body["priority"]) sampling.priority = priority.wide_integer();
   if (const Field seed = body["seed"]; seed && seed.wide_integer() != -1) {
     sampling.seed = seed.wide_integer();
   }
@@ -53,6 +56,12 @@ std::vector<std::string> read_stop(const Field& field) {
   return stops;
 }
 
+RepetitionDetection read_repetition_detection(const Field& field) {
+  return {.max_pattern_size = field["max_pattern_size"].integer_or(0),
+          .min_pattern_size = field["min_pattern_size"].integer_or(0),
+          .min_count = field["min_count"].integer_or(0)};
+}
+
 }  // namespace
 
 GenerationParams read_generation_fields(Body& body, const SamplingParams& defaults) {
@@ -61,8 +70,14 @@ GenerationParams read_generation_fields(Body& body, const SamplingParams& defaul
       .n = body["n"].integer_or(1),
       .stop = read_stop(body["stop"]),
       .include_stop_str_in_output = body["include_stop_str_in_output"].boolean_or(false),
-      .skip_special_tokens = body["skip_special_tokens"].boolean_or(true)};
+      .skip_special_tokens = body["skip_special_tokens"].boolean_or(true),
+      .detokenize = body["detokenize"].boolean_or(true),
+      .repetition_detection = read_repetition_detection(body["repetition_detection"]),
+      .thinking_token_budget = body["thinking_token_budget"].at_least(-1),
+      .stream_interval = body["stream_interval"].at_least(1).value_or(1)};
+  if (params.thinking_token_budget == -1) params.thinking_token_budget.reset();
   read_sampling(body, params.sampling);
+  read_structure_fields(body, params);
 
   // Known, but without effect: no tokenizer that foveal reads puts spaces between special tokens.
   body["spaces_between_special_tokens"].boolean_or(true);

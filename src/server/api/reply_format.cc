@@ -13,11 +13,6 @@ namespace {
 constexpr float kNoProbability = -9999;
 constexpr size_t kUsualEventBytes = 320;
 
-std::string_view name_of(Ending::Reason reason) {
-  if (reason == Ending::Reason::kStop) return "stop";
-  return reason == Ending::Reason::kLength ? "length" : "abort";
-}
-
 void write_media_tokens(JsonWriter& json, const Usage& usage) {
   if (usage.image_tokens + usage.video_tokens == 0) {
     json.null();
@@ -56,7 +51,8 @@ std::string ReplyFormat::whole(const Reply& reply) const {
   json.end_list().key("service_tier").null().key("system_fingerprint").null();
   write_usage(json, reply.usage, true);
   write_extras(json, reply);
-  json.key("kv_transfer_params").null().key("metrics").null().end_object();
+  write_metrics(json.key("kv_transfer_params").null(), reply.usage);
+  json.end_object();
   return out;
 }
 
@@ -64,6 +60,7 @@ std::string ReplyFormat::events(ChoiceDelta delta, const PreparedPrompt& prompt)
   if (delta.index >= std::ssize(progress_)) progress_.resize(delta.index + 1);
   Progress& progress = progress_[delta.index];
   progress.tokens += std::ssize(delta.tokens);
+  progress.reasoning_tokens += delta.reasoning_tokens;
   std::string out;
   out.reserve(kUsualEventBytes);
   write_events(out, std::move(delta), prompt, progress);
@@ -77,6 +74,7 @@ std::string ReplyFormat::usage_event(const Usage& usage) const {
   JsonWriter json(out);
   json.begin_object().raw(chunk_head_).key("choices").begin_list().end_list();
   write_usage(json, usage, true);
+  if (options_.metrics) write_metrics(json, usage);
   json.end_object();
   return out + "\n\n";
 }
@@ -90,10 +88,10 @@ JsonWriter ReplyFormat::begin_event(std::string& out, int choice) const {
 }
 
 void ReplyFormat::end_event(std::string& out, JsonWriter& json, const PreparedPrompt& prompt,
-                            int64_t completion_tokens) const {
+                            const Progress& progress) const {
   if (options_.continuous_usage_stats) {
     write_usage(json,
-                {.prompt_tokens = prompt.prompt->size(), .completion_tokens = completion_tokens},
+                {.prompt_tokens = prompt.prompt->size(), .completion_tokens = progress.tokens, .reasoning_tokens = progress.reasoning_tokens},
                 false);
   }
   json.end_object();
@@ -158,23 +156,47 @@ void ReplyFormat::write_prompt_logprobs(JsonWriter& json, const ChoiceDelta& cho
   json.end_list();
 }
 
-void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool with_details) const {
+void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool is_final) const {
   json.key("usage").begin_object().key("prompt_tokens").integer(usage.prompt_tokens);
   json.key("total_tokens").integer(usage.prompt_tokens + usage.completion_tokens);
   json.key("completion_tokens").integer(usage.completion_tokens);
-  if (with_details) {
+  if (is_final) {
     json.key("prompt_tokens_details");
     if (options_.prompt_tokens_details) {
       json.begin_object().key("cached_tokens").integer(usage.cached_tokens);
-      json.key("created_cache_tokens").null().key("multimodal_tokens");
+      json.key("created_cache_tokens").integer(usage.created_cache_tokens);
+      json.key("multimodal_tokens");
       write_media_tokens(json, usage);
       json.end_object();
     } else {
       json.null();
     }
-    // No token is set apart as reasoning.
-    json.key("completion_tokens_details").raw(R"({"reasoning_tokens":0})");
   }
+  if (is_final || options_.is_parsed) {
+    json.key("completion_tokens_details").begin_object();
+    json.key("reasoning_tokens").integer(usage.reasoning_tokens).end_object();
+  }
+  json.end_object();
+}
+
+void ReplyFormat::write_metrics(JsonWriter& json, const Usage& usage) const {
+  json.key("metrics");
+  if (!options_.metrics || !usage.timings) {
+    json.null();
+    return;
+  }
+  const auto write_ratio = [&](std::string_view key, double amount, double per) {
+    per > 0 ? json.key(key).number(static_cast<float>(amount / per)) : json.key(key).null();
+  };
+  constexpr double kMillisecond = 1e-3;
+  const auto [queued, to_first_token, generating] = *usage.timings;
+  const auto tokens = static_cast<double>(usage.completion_tokens);
+  json.begin_object();
+  write_ratio("time_to_first_token_ms", to_first_token, kMillisecond);
+  write_ratio("generation_time_ms", generating, kMillisecond);
+  write_ratio("queue_time_ms", queued, kMillisecond);
+  write_ratio("mean_itl_ms", generating / kMillisecond, tokens - 1);
+  write_ratio("tokens_per_second", tokens, to_first_token + generating);
   json.end_object();
 }
 

@@ -20,6 +20,8 @@ struct ReplyOptions {
   bool include_usage = false;
   bool continuous_usage_stats = false;
   bool prompt_tokens_details = false;
+  bool metrics = false;
+  bool is_parsed = false;  // Some tokens add nothing to a delta but markup.
   bool logprobs = false;
   bool prompt_logprobs = false;
   bool return_token_ids = false;
@@ -54,6 +56,7 @@ class ReplyFormat {
   struct Progress {
     bool opened = false;
     int64_t tokens = 0;
+    int64_t reasoning_tokens = 0;
     int64_t text_offset = 0;
   };
 
@@ -75,7 +78,7 @@ class ReplyFormat {
   JsonWriter begin_event(std::string& out, int choice) const;
   /// Call once that choice and its list are closed.
   void end_event(std::string& out, JsonWriter& json, const PreparedPrompt& prompt,
-                 int64_t completion_tokens) const;
+                 const Progress& progress) const;
 
   /// A token as logprobs name it; valid UTF-8.
   std::string token_name(TokenId id) const;
@@ -87,7 +90,8 @@ class ReplyFormat {
   void write_prompt_logprobs(JsonWriter& json, const ChoiceDelta& choice) const;
 
  private:
-  void write_usage(JsonWriter& json, const Usage& usage, bool with_details) const;
+  void write_usage(JsonWriter& json, const Usage& usage, bool is_final) const;
+  void write_metrics(JsonWriter& json, const Usage& usage) const;
 
   ReplyOptions options_;
   const Tokenizer* tokenizer_;

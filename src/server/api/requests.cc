@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "chat/output/tools.h"
 #include "server/api/generation_fields.h"
 
 namespace foveal {
@@ -44,6 +45,7 @@ ReplyOptions read_reply_options(Body& body, const ApiOptions& server) {
   ReplyOptions reply{.model = server.served_model_names.front(),
                      .stream = body["stream"].boolean_or(false),
                      .prompt_tokens_details = server.enable_prompt_tokens_details,
+                     .metrics = server.enable_per_request_metrics,
                      .return_token_ids = body["return_token_ids"].boolean_or(false),
                      .return_tokens_as_token_ids = body["return_tokens_as_token_ids"].boolean_or(
                          server.return_tokens_as_token_ids),
@@ -62,27 +64,26 @@ ReplyOptions read_reply_options(Body& body, const ApiOptions& server) {
   return reply;
 }
 
+/// Null if there are none.
 const Json* read_tools(const Field& tools) {
-  if (!list_of_objects(tools)) return nullptr;
-  if (tools.size() == 0) throw bad_value(tools.path(), "must not be empty; leave it out instead");
-  for (size_t i = 0; i < tools.size(); ++i) {
-    const Field name = tools.item(i)["function"]["name"];
-    if (!name.is_text()) throw name.mismatch("a string");
-  }
-  return tools.json();
+  return parse_tools(tools).empty() ? nullptr : tools.json();
 }
 
-/// Tools may be shown to the model, but nothing would pick its calls out of the reply.
-void refuse_tool_calls(Body& body) {
-  const Field choice = body["tool_choice"];
-  body["parallel_tool_calls"].boolean_or(true);
-  if (choice.equals(R"("none")")) return;
-  if (body["tools"]) {
-    throw bad_value("tools",
-                    "foveal does not support tool calls; leave them out, or set tool_choice to "
-                    "\"none\" to only show them to the model");
+ToolChoice read_tool_choice(Body& body, bool has_tools) {
+  using Mode = ToolChoice::Mode;
+  const Field field = body["tool_choice"];
+  ToolChoice choice{.parallel = body["parallel_tool_calls"].boolean_or(true)};
+  if (field.is_object()) {
+    if (const Field type = field["type"]) type.one_of({"function"});
+    choice.mode = Mode::kNamed;
+    choice.name = field["function"]["name"].text();
+    return choice;
   }
-  if (choice) throw bad_value(choice.path(), "needs tools, unless it is \"none\"");
+  if (field && !field.is_text()) throw field.mismatch("a string, or an object that names a tool");
+  const std::string_view mode = field ? field.one_of({"none", "auto", "required"}) : "auto";
+  if (mode == "required") choice.mode = Mode::kRequired;
+  if (mode == "auto" && has_tools) choice.mode = Mode::kAuto;
+  return choice;
 }
 
 void read_conversation(Body& body, PromptRequest& request) {
@@ -122,25 +123,35 @@ std::vector<PlainPrompt> read_plain_prompts(const Field& field) {
 
 RequestReader::RequestReader(const ModelInfo& model, const ChatOptions& chat,
                              const ApiOptions& options)
-    : model_(&model), options_(&options), response_role_(chat.response_role) {}
+    : model_(&model), options_(&options), response_role_(chat.response_role), output_(chat.output) {}
 
 GenerationCall RequestReader::chat(Body& body) const {
   GenerationCall call = common(body);
   auto& [prompts, params, reply] = call;
   read_conversation(body, prompts);
-  refuse_tool_calls(body);
+  params.tool_choice = choose_tools(body, *prompts.conversation);
+  params.split_reasoning = true;
+  params.include_reasoning = body["include_reasoning"].boolean_or(true);
 
   const Field old_limit = body["max_tokens"];
   const Field new_limit = body["max_completion_tokens"];
   const Field& limit = new_limit ? new_limit : old_limit;
   params.max_tokens = limit.at_least(reply.prompt_logprobs ? 0 : 1);
-  params.names = {.max_tokens = limit.path(), .logprobs = "top_logprobs"};
+  params.names.max_tokens = limit.path();
+  params.names.logprobs = "top_logprobs";
 
   reply.logprobs = body["logprobs"].boolean_or(false);
   const int top = body["top_logprobs"].at_least(-1).value_or(0);
   if (reply.logprobs) params.sampling.logprobs = top;
   if (!reply.logprobs && top != 0) throw bad_value("top_logprobs", "needs logprobs to be true");
   prompts.keep_text = reply.return_prompt_text = body["return_prompt_text"].boolean_or(false);
+
+  const bool splits_reasoning = !output_.reasoning_parser.empty();
+  reply.is_parsed = splits_reasoning || params.tool_choice.mode != ToolChoice::Mode::kNone;
+  if (splits_reasoning && !params.include_reasoning) {  // These would give it away.
+    reply.logprobs = reply.return_token_ids = false;
+    params.sampling.logprobs.reset();
+  }
 
   const Conversation& conversation = *prompts.conversation;
   const Message& last = conversation.messages.back();
@@ -182,6 +193,7 @@ PromptRequest RequestReader::tokenization(Body& body) const {
   if (body["messages"]) {
     if (prompt) throw bad_value(prompt.path(), "cannot be sent together with messages");
     read_conversation(body, request);
+    choose_tools(body, *request.conversation);
   } else {
     request.plain_prompts.push_back({prompt.text()});
     request.add_special_tokens = body["add_special_tokens"].boolean_or(true);
@@ -207,6 +219,7 @@ GenerationCall RequestReader::common(Body& body) const {
                       .reply = read_reply_options(body, *options_)};
   read_prompt_settings(body, call.prompts);
   body["user"];
+  call.params.stream_interval = std::max(call.params.stream_interval, options_->stream_interval);
 
   std::optional<int>& prompt_logprobs = call.params.sampling.prompt_logprobs;
   if (call.reply.stream && prompt_logprobs) {
@@ -215,6 +228,14 @@ GenerationCall RequestReader::common(Body& body) const {
   }
   call.reply.prompt_logprobs = prompt_logprobs.has_value();
   return call;
+}
+
+ToolChoice RequestReader::choose_tools(Body& body, Conversation& conversation) const {
+  ToolChoice choice = read_tool_choice(body, conversation.tools != nullptr);
+  if (choice.mode == ToolChoice::Mode::kNone && output_.exclude_tools_when_tool_choice_none) {
+    conversation.tools = nullptr;
+  }
+  return choice;
 }
 
 std::string checked_request_id(std::string_view id, const std::string& field) {

@@ -33,10 +33,12 @@ class RequestReader {
 
  private:
   GenerationCall common(Body& body) const;
+  ToolChoice choose_tools(Body& body, Conversation& conversation) const;
 
   const ModelInfo* model_;
   const ApiOptions* options_;
   std::string response_role_;
+  OutputOptions output_;
 };
 
 /// `id`, unless it is too long to repeat in every chunk.

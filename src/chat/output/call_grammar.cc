@@ -1,0 +1,82 @@
+#include "chat/output/call_grammar.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "chat/output/json_text.h"
+#include "chat/output/markers.h"
+
+namespace foveal {
+namespace {
+
+constexpr std::string_view kAnyObject = R"({"type":"object","additionalProperties":true})";
+
+/// The text around a call's name and arguments.
+struct CallMarkup {
+  std::string_view trigger;  // How a call starts.
+  std::string_view before_name;
+  std::string_view after_name;
+  std::string_view end;
+  std::string_view separator;
+  std::string_view style;  // Of the arguments, by xgrammar's name.
+};
+
+CallMarkup markup_of(CallFormat format) {
+  switch (format) {
+    case CallFormat::kHermes:
+      return {marker::kCall, "\n{\"name\": ", ", \"arguments\": ", "}\n</tool_call>", "\n", "json"};
+    case CallFormat::kLlamaJson:
+      return {"{\"name\": ", "", ", \"parameters\": ", "}", "; ", "json"};
+    default:
+      return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>", "\n", "qwen_xml"};
+  }
+}
+
+/// Models write arguments on one line, so one space at a time is all that they need, and a weak one
+/// cannot lose itself in white space.
+std::string schema_format(std::string_view schema, std::string_view style, bool compact) {
+  return fmt::format(R"({{"type":"json_schema","json_schema":{},"style":"{}"{}}})", schema, style,
+                     compact ? R"(,"max_whitespace_cnt":1)" : "");
+}
+
+std::string call_tag(const CallMarkup& markup, const CallGrammar::Function& function) {
+  const std::string name = markup.style == "json" ? json_quoted(function.name) : function.name;
+  const std::string begin =
+      fmt::format("{}{}{}{}", markup.trigger, markup.before_name, name, markup.after_name);
+  return fmt::format(
+      R"({{"type":"tag","begin":{},"content":{},"end":{}}})", json_quoted(begin),
+      schema_format(function.schema ? *function.schema : kAnyObject, markup.style, true),
+      json_quoted(markup.end));
+}
+
+}  // namespace
+
+bool describes_json(const GrammarSpec& spec) {
+  return spec.kind == GrammarSpec::Kind::kJsonSchema || spec.kind == GrammarSpec::Kind::kJsonObject;
+}
+
+GrammarSpec CallGrammar::spec() const {
+  const CallMarkup markup = markup_of(format);
+  std::vector<std::string> tags;
+  tags.reserve(functions.size());
+  for (const Function& function : functions) tags.push_back(call_tag(markup, function));
+
+  const std::string layout =
+      free_text ? fmt::format(R"("type":"triggered_tags","triggers":[{}])",
+                              json_quoted(markup.trigger))
+                : fmt::format(R"("type":"tags_with_separator","separator":{},"at_least_one":true)",
+                              json_quoted(markup.separator));
+  std::string answer = fmt::format(R"({{{},"stop_after_first":{},"tags":[{}]}})", layout, !parallel,
+                                   fmt::join(tags, ","));
+  if (alternative) {
+    const std::string_view schema =
+        alternative->kind == GrammarSpec::Kind::kJsonSchema ? alternative->text : kAnyObject;
+    answer = fmt::format(R"({{"type":"or","elements":[{},{}]}})", answer,
+                         schema_format(schema, "json",
+                                       alternative->disable_any_whitespace));
+  }
+  return {.kind = GrammarSpec::Kind::kStructuralTag,
+          .text = fmt::format(R"({{"type":"structural_tag","format":{}}})", answer)};
+}
+
+}  // namespace foveal

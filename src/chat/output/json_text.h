@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace foveal {
+
+/// Appends `text` as it is written inside a JSON string.
+void append_json_escaped(std::string_view text, std::string& out);
+
+std::string json_quoted(std::string_view text);
+
+/// The text of a JSON string, quotes included; nothing if it is not one.
+std::optional<std::string> json_unquoted(std::string_view json);
+
+/// Whether `text` is exactly one JSON value.
+bool is_json(std::string_view text);
+
+}  // namespace foveal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace foveal {
+
+constexpr std::string_view kWhiteSpace = " \t\r\n";
+constexpr bool is_white_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+
+/// Finds markers such as `</think>` in text that comes byte by byte. It withholds only what may
+/// still become one.
+class MarkerScanner {
+ public:
+  /// Returns the marker that `byte` completes, or nothing. Appends to `plain` the bytes that are
+  /// now known to be part of none. No marker may start with another.
+  std::string_view push(char byte, std::span<const std::string_view> markers, std::string& plain);
+
+  /// Gives up what was withheld.
+  std::string release();
+
+ private:
+  std::string withheld_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/generation_params.h"
+#include "chat/output/reasoning_tags.h"
+#include "chat/output/reply_parser.h"
+#include "prompt/prompt.h"
+
+namespace foveal {
+
+/// How one request's outputs are held to a form, and read. Its choices share it.
+struct OutputPlan {
+  /// Set if the grammar is that of tool calls.
+  struct CallGrammars {
+    std::optional<GrammarSpec> fallback;  // For if that grammar does not compile.
+    std::optional<GrammarSpec> answer;    // The part of it that the caller wrote.
+  };
+
+  ReplySyntax syntax;
+  std::vector<TokenId> marker_tokens;             // Never skipped, even if special.
+  const ReasoningTags* reasoning_tags = nullptr;  // Null if reasoning makes no difference.
+  std::optional<CallGrammars> call_grammars;
+
+  bool is_parsed() const { return syntax.reasoning || syntax.calls; }
+
+  ReasoningStart start_after(const Prompt& prompt) const;
+
+  /// What the engine must know of the reasoning, if anything.
+  std::optional<ReasoningPhase> phase(ReasoningStart start, const GenerationParams& params) const;
+};
+
+}  // namespace foveal

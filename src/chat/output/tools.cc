@@ -1,0 +1,47 @@
+#include "chat/output/tools.h"
+
+namespace foveal {
+
+std::vector<Tool> parse_tools(const Field& list) {
+  std::vector<Tool> tools;
+  for (size_t i = 0; list && i < list.size(); ++i) {
+    const Field item = list.item(i);
+    if (const Field type = item["type"]) type.one_of({"function"});
+    const Field function = item["function"];
+    const Field name = function["name"];
+    if (name.text().empty() || name.text().size() > kMaxToolNameBytes) {
+      throw bad_value(name.path(), "must have 1 to {} bytes, not {}", kMaxToolNameBytes,
+                      name.text().size());
+    }
+    if (name.text().find_first_of("<>\r\n") != std::string_view::npos) {
+      throw bad_value(name.path(), "{} must hold no line break or angle bracket, which end a name",
+                      quote(name.text()));
+    }
+    const Field parameters = function["parameters"];
+    if (parameters && !parameters.is_object()) throw parameters.mismatch("a JSON schema");
+    tools.push_back({name.text(), function["strict"].optional_boolean(), parameters});
+  }
+  return tools;
+}
+
+ToolSignatures::ToolSignatures(const std::vector<Tool>& tools) {
+  for (const Tool& tool : tools) {
+    ByName<ValueType>& types = tools_[std::string(tool.name)];
+    SchemaReader reader(tool.parameters);
+    const Field properties = reader.properties();
+    if (!properties.is_object()) continue;
+    for (const auto& [name, schema] : properties.members()) {
+      types.emplace(name, reader.type_of(schema));
+    }
+  }
+}
+
+ValueType ToolSignatures::type_of(std::string_view tool, std::string_view parameter) const {
+  if (const auto types = tools_.find(tool); types != tools_.end()) {
+    const auto type = types->second.find(parameter);
+    if (type != types->second.end()) return type->second;
+  }
+  return {.text = true};
+}
+
+}  // namespace foveal

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/field.h"
+#include "chat/output/value_type.h"
+
+namespace foveal {
+
+constexpr size_t kMaxToolNameBytes = 256;
+
+/// A function that a request declares. It refers to the request's JSON.
+struct Tool {
+  std::string_view name;
+  std::optional<bool> strict;
+  Field parameters;  // An object, or absent.
+};
+
+/// Reads a list of tools in OpenAI's format. Throws RequestError.
+std::vector<Tool> parse_tools(const Field& list);
+
+/// What a parser must know of the tools: their names, and the types of their parameters.
+class ToolSignatures {
+ public:
+  ToolSignatures() = default;
+  explicit ToolSignatures(const std::vector<Tool>& tools);
+
+  bool has(std::string_view tool) const { return tools_.contains(tool); }
+
+  /// Text, for a parameter that is not declared.
+  ValueType type_of(std::string_view tool, std::string_view parameter) const;
+
+ private:
+  template <class Value>
+  using ByName = std::map<std::string, Value, std::less<>>;
+
+  ByName<ByName<ValueType>> tools_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,110 @@
+#include "server/api/structure_fields.h"
+
+#include <utility>
+
+namespace foveal {
+namespace {
+
+/// A constraint, and the field that states it.
+struct Constraint {
+  GrammarSpec::Kind kind;
+  Field field;
+};
+
+/// JSON may be sent as itself or as text.
+std::string json_text_of(const Field& field) {
+  if (field.is_text()) return std::string(field.text());
+  if (!field.is_object()) throw field.mismatch("an object, or a string that holds one");
+  return field.dump();
+}
+
+GrammarSpec spec_of(const Constraint& constraint) {
+  using Kind = GrammarSpec::Kind;
+  const auto& [kind, field] = constraint;
+  GrammarSpec spec{.kind = kind};
+  if (kind == Kind::kJsonSchema || kind == Kind::kStructuralTag) spec.text = json_text_of(field);
+  if (kind == Kind::kRegex || kind == Kind::kEbnf) spec.text = field.text();
+  if (kind == Kind::kChoice) {
+    if (field.size() == 0) throw bad_value(field.path(), "must hold at least one string");
+    for (size_t i = 0; i < field.size(); ++i) spec.choices.emplace_back(field.item(i).text());
+  }
+  return spec;
+}
+
+std::optional<Constraint> read_response_format(const Field& format) {
+  if (!format) return std::nullopt;
+  const Field type = format["type"];
+  if (type.text() == "structural_tag") {
+    throw bad_value(type.path(),
+                    "foveal does not support a structural tag here; send it as "
+                    "structured_outputs.structural_tag");
+  }
+  if (type.one_of({"text", "json_object", "json_schema"}) == "text") return std::nullopt;
+  if (type.text() == "json_object") return Constraint{GrammarSpec::Kind::kJsonObject, format};
+  const Field description = format["json_schema"];
+  if (!description) throw description.mismatch("an object with a schema");
+  return Constraint{GrammarSpec::Kind::kJsonSchema, description["schema"]};
+}
+
+/// Every constraint that the body states.
+std::vector<Constraint> read_constraints(Body& body, const Field& outputs) {
+  using Kind = GrammarSpec::Kind;
+  std::vector<Constraint> constraints = {{Kind::kJsonSchema, outputs["json"]},
+                                         {Kind::kRegex, outputs["regex"]},
+                                         {Kind::kChoice, outputs["choice"]},
+                                         {Kind::kEbnf, outputs["grammar"]},
+                                         {Kind::kStructuralTag, outputs["structural_tag"]},
+                                         {Kind::kJsonSchema, body["guided_json"]},
+                                         {Kind::kRegex, body["guided_regex"]},
+                                         {Kind::kChoice, body["guided_choice"]},
+                                         {Kind::kEbnf, body["guided_grammar"]},
+                                         {Kind::kStructuralTag, body["structural_tag"]}};
+  std::erase_if(constraints, [](const Constraint& constraint) { return !constraint.field; });
+  if (const Field any_object = outputs["json_object"]; any_object.boolean_or(false)) {
+    constraints.push_back({Kind::kJsonObject, any_object});
+  }
+  // Clients send a JSON format beside a schema of vLLM's own. The more exact one, or else the
+  // format, counts.
+  if (const auto format = read_response_format(body["response_format"])) {
+    const bool has_schema = constraints.size() == 1 && constraints[0].kind == Kind::kJsonSchema;
+    if (has_schema && format->kind == Kind::kJsonObject) return constraints;
+    if (has_schema) constraints.clear();
+    constraints.push_back(*format);
+  }
+  return constraints;
+}
+
+}  // namespace
+
+void read_structure_fields(Body& body, GenerationParams& params) {
+  const Field outputs = body["structured_outputs"];
+  const Field old_pattern = body["guided_whitespace_pattern"];
+  body["guided_decoding_backend"];  // Every back end is to give the same answers.
+
+  const std::vector<Constraint> constraints = read_constraints(body, outputs);
+  if (constraints.size() > 1) {
+    throw bad_value(constraints[1].field.path(),
+                    "cannot be sent together with {}; an output takes one constraint",
+                    constraints[0].field.path());
+  }
+  if (constraints.empty()) {
+    for (const auto& [key, value] : outputs.members()) {
+      if (!value || value.equals("false")) continue;
+      throw bad_value(outputs.path(),
+                      "must have one of json, regex, choice, grammar, json_object and "
+                      "structural_tag");
+    }
+    return;
+  }
+
+  GrammarSpec spec = spec_of(constraints[0]);
+  spec.disable_any_whitespace = outputs["disable_any_whitespace"].boolean_or(false);
+  spec.disable_additional_properties = outputs["disable_additional_properties"].boolean_or(false);
+  for (const Field& pattern : {old_pattern, outputs["whitespace_pattern"]}) {
+    if (pattern) spec.whitespace_pattern = pattern.text();
+  }
+  params.structured_output = std::move(spec);
+  params.names.structured_output = constraints[0].field.path();
+}
+
+}  // namespace foveal
