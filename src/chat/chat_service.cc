@@ -116,7 +116,8 @@ class ChatService::Pipeline {
       admission->output = planner_.plan(admission->params, job->request);
       const Step prepare = [=, this] { lay_out(job, [=, this] { admit(job, admission); }); };
       if (!admission->params.structured_output) return prepare();
-      planner_.compile(admission->params, *admission->output, job->cancellation, after_media(job, prepare));
+      planner_.compile(admission->params, *admission->output, job->cancellation,
+                       after_media(job, prepare));
     });
   }
 

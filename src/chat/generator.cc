@@ -48,7 +48,8 @@ class Generator::Generation {
     for (size_t i = 0; i < prompts_.size(); ++i) {
       const PreparedPrompt& prepared = prompts_[i];
       for (int j = 0; j < n_; ++j) {
-        choices_.push_back({.decoder = ChoiceDecoder(*engine_->info().tokenizer, stops_, admission.params, *output_, starts[i]),
+        choices_.push_back({.decoder = ChoiceDecoder(*engine_->info().tokenizer, stops_,
+                                                     admission.params, *output_, starts[i]),
                             .pacer = DeltaPacer(admission.params.stream_interval),
                             .timeline = {.arrival = admission.arrival,
                                          .prompt_tokens = prepared.prompt->size(),
@@ -74,6 +75,7 @@ class Generator::Generation {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
       if (update.finish) metrics_->record_error();
       if (!listener_) return;
+      if (update.caused_by_request) throw bad_value("", "{}", update.error);
       if (!engine_->failure()) throw Error("{}", update.error);
       throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
     }

@@ -30,7 +30,8 @@ class OutputPlanner {
 
   /// Fills `params.sampling.grammar` on a thread that does nothing else, and calls `done` there
   /// with the error or null. `params` and `plan` must live until then.
-  void compile(GenerationParams& params, const OutputPlan& plan, std::shared_ptr<Cancellation> cancellation, Done done);
+  void compile(GenerationParams& params, const OutputPlan& plan,
+               std::shared_ptr<Cancellation> cancellation, Done done);
 
  private:
   struct Parts;

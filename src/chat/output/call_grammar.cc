@@ -28,7 +28,8 @@ CallMarkup markup_of(CallFormat format) {
     case CallFormat::kLlamaJson:
       return {"{\"name\": ", "", ", \"parameters\": ", "}", "; ", "json"};
     default:
-      return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>", "\n", "qwen_xml"};
+      return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>",
+              "\n",          "qwen_xml"};
   }
 }
 
@@ -62,18 +63,17 @@ GrammarSpec CallGrammar::spec() const {
   for (const Function& function : functions) tags.push_back(call_tag(markup, function));
 
   const std::string layout =
-      free_text ? fmt::format(R"("type":"triggered_tags","triggers":[{}])",
-                              json_quoted(markup.trigger))
-                : fmt::format(R"("type":"tags_with_separator","separator":{},"at_least_one":true)",
-                              json_quoted(markup.separator));
+      free_text
+          ? fmt::format(R"("type":"triggered_tags","triggers":[{}])", json_quoted(markup.trigger))
+          : fmt::format(R"("type":"tags_with_separator","separator":{},"at_least_one":true)",
+                        json_quoted(markup.separator));
   std::string answer = fmt::format(R"({{{},"stop_after_first":{},"tags":[{}]}})", layout, !parallel,
                                    fmt::join(tags, ","));
   if (alternative) {
     const std::string_view schema =
         alternative->kind == GrammarSpec::Kind::kJsonSchema ? alternative->text : kAnyObject;
     answer = fmt::format(R"({{"type":"or","elements":[{},{}]}})", answer,
-                         schema_format(schema, "json",
-                                       alternative->disable_any_whitespace));
+                         schema_format(schema, "json", alternative->disable_any_whitespace));
   }
   return {.kind = GrammarSpec::Kind::kStructuralTag,
           .text = fmt::format(R"({{"type":"structural_tag","format":{}}})", answer)};

@@ -46,7 +46,15 @@ class JsonCall {
   bool is_call() const { return announced_; }
 
  private:
-  enum class State { kBeforeObject, kBeforeKey, kKey, kBeforeColon, kBeforeValue, kValue, kAfterValue };
+  enum class State {
+    kBeforeObject,
+    kBeforeKey,
+    kKey,
+    kBeforeColon,
+    kBeforeValue,
+    kValue,
+    kAfterValue
+  };
   enum class Member { kName, kArguments, kOther };
 
   Step read_key(char byte);

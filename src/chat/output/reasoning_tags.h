@@ -17,7 +17,8 @@ class ReasoningTags {
  public:
   /// Nothing unless `--reasoning-parser` or `--reasoning-config` names them. Throws LoadError.
   /// `tokenizer` must outlive the result.
-  static std::optional<ReasoningTags> from(const OutputOptions& options, const Tokenizer& tokenizer);
+  static std::optional<ReasoningTags> from(const OutputOptions& options,
+                                           const Tokenizer& tokenizer);
 
   /// Reads the turn that the prompt ends with, so that the template has the last word on whether
   /// the model is to think.

@@ -124,7 +124,7 @@ class XmlCallParser : public CallParser {
   /// A value may speak of tags, so others than its own end it only where the markup would be.
   void read_value(char byte) {
     static constexpr std::string_view kEnds[] = {
-        "</parameter>",  "\n</parameter>",           "\n<parameter=",
+        "</parameter>",  "\n</parameter>",          "\n<parameter=",
         "\n</function>", "</function></tool_call>", "</function>\n</tool_call>"};
     std::string plain;
     const std::string_view found = scanner_.push(byte, kEnds, plain);

@@ -91,7 +91,9 @@ void ReplyFormat::end_event(std::string& out, JsonWriter& json, const PreparedPr
                             const Progress& progress) const {
   if (options_.continuous_usage_stats) {
     write_usage(json,
-                {.prompt_tokens = prompt.prompt->size(), .completion_tokens = progress.tokens, .reasoning_tokens = progress.reasoning_tokens},
+                {.prompt_tokens = prompt.prompt->size(),
+                 .completion_tokens = progress.tokens,
+                 .reasoning_tokens = progress.reasoning_tokens},
                 false);
   }
   json.end_object();

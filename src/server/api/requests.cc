@@ -123,7 +123,10 @@ std::vector<PlainPrompt> read_plain_prompts(const Field& field) {
 
 RequestReader::RequestReader(const ModelInfo& model, const ChatOptions& chat,
                              const ApiOptions& options)
-    : model_(&model), options_(&options), response_role_(chat.response_role), output_(chat.output) {}
+    : model_(&model),
+      options_(&options),
+      response_role_(chat.response_role),
+      output_(chat.output) {}
 
 GenerationCall RequestReader::chat(Body& body) const {
   GenerationCall call = common(body);

@@ -1,6 +1,8 @@
 import pytest
 
 from tests.server.api.helpers import CONTEXT
+from tests.server.api.outputs import THINKING_TEMPLATE, with_tag_tokens
+from tests.support.scripted import scripted_flags
 
 # Takes content as a string, and shows what it was given. `copies` repeats or drops the messages.
 MIRROR_TEMPLATE = (
@@ -41,4 +43,35 @@ def narrow(serve, checkpoint):
     """A text model that runs one sequence at a time, so that abandoned work would block it."""
     flags = ["--max-model-len", str(CONTEXT), "--max-num-seqs", "1"]
     with serve(checkpoint("llama"), *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def scripted(serve, checkpoint):
+    """Parses what it is told to say as Hermes' calls and Qwen's reasoning, and logs its traffic."""
+    flags = [
+        *scripted_flags(),
+        *("--max-model-len", str(CONTEXT), "--chat-template", THINKING_TEMPLATE),
+        *("--enable-log-requests", "--enable-log-outputs", "--max-log-len", "40"),
+        *("--enable-per-request-metrics", "--exclude-tools-when-tool-choice-none"),
+    ]
+    with serve(checkpoint("qwen3_vl"), *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def thinker_model(checkpoint, tmp_path_factory):
+    return with_tag_tokens(checkpoint("qwen3_vl"), tmp_path_factory.mktemp("thinker"))
+
+
+@pytest.fixture(scope="package")
+def thinker(serve, thinker_model):
+    """Set up as Qwen3.5 is: its grammars start after the reasoning."""
+    flags = [
+        *("--max-model-len", str(CONTEXT), "--chat-template", THINKING_TEMPLATE),
+        *("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder"),
+        *("--reasoning-parser", "qwen3"),
+        *("--reasoning-config", '{"reasoning_end_str": " Enough.</think>"}'),
+    ]
+    with serve(thinker_model, *flags) as running:
         yield running
