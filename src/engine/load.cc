@@ -37,12 +37,21 @@ class PhaseClock {
 fs::path locate_model(const EngineOptions& options) {
   HubOptions hub = options.hub;
   hub.weights = !options.dummy_weights;
-  fs::path folder = locate_checkpoint(options.model, hub);
+  return locate_checkpoint(options.model, hub);
+}
+
+Config read_model_config(const EngineOptions& options, fs::path folder) {
+  if (options.hf_config_path) {
+    HubOptions hub = options.hub;
+    hub.weights = false;
+    folder = locate_checkpoint(*options.hf_config_path, hub);
+  }
   if (!fs::exists(folder / "config.json")) {
     throw LoadError("{} has no config.json; give the folder or hub id of a Hugging Face checkpoint",
                     folder.string());
   }
-  return folder;
+  return Config::read(folder / "config.json")
+      .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
 }
 
 fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {
@@ -69,14 +78,40 @@ int encoder_cache_rows(const PassLimits& limits) {
   return limits.encoder_rows > 0 ? limits.encoder_rows + limits.tokens : 0;
 }
 
+Sampling::Config sampling_config(const ModelInfo& info, LogprobsMode mode) {
+  using enum LogprobsMode;
+  Sampling::Config config{
+      .vocabulary = {.size = info.vocabulary, .end_tokens = info.end_tokens},
+      .report = {.processed = mode == kProcessedLogprobs || mode == kProcessedLogits,
+                 .logits = mode == kRawLogits || mode == kProcessedLogits}};
+  for (TokenId token = 0; token < info.tokenizer->size(); ++token) {
+    if (info.tokenizer->bytes(token).find_first_not_of(" \t\n\r") == std::string_view::npos) {
+      config.vocabulary.blank_tokens.push_back(token);
+    }
+  }
+  return config;
+}
+
+/// Values are spelled as Python prints them.
+std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOptions& options,
+                                                                const SchedulerConfig& config) {
+  const std::optional<int64_t>& bytes = options.kv_cache_memory_bytes;
+  return {{"block_size", std::to_string(config.layout.block_tokens)},
+          {"cache_dtype", options.fp8_cache ? "fp8" : "auto"},
+          {"enable_prefix_caching", config.prefix_caching ? "True" : "False"},
+          {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
+          {"kv_cache_memory_bytes", bytes ? std::to_string(*bytes) : "None"},
+          {"num_gpu_blocks", std::to_string(config.pages)},
+          {"prefix_caching_hash_algo", "sha256"}};
+}
+
 }  // namespace
 
 std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   PhaseClock clock;
   const fs::path folder = locate_model(options);
+  const Config config = read_model_config(options, folder);
   const fs::path text_folder = locate_tokenizer(options, folder);
-  const Config config = Config::read(folder / "config.json")
-                            .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
   const std::unique_ptr<Family> family = open_family(config, folder);
   const Quantization quantization = read_quantization(config);
   if (options.expects_fp8 && quantization != Quantization::kBlockFp8) {
@@ -126,7 +161,8 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   const Runner::Config running{.limits = limits,
                                .layout = plan_cache(shared.cache_needs, traits.block_tokens),
                                .workspace_bytes = survey.workspace_bytes,
-                               .encoder_cache_rows = encoder_cache_rows(limits)};
+                               .encoder_cache_rows = encoder_cache_rows(limits),
+                               .sampling = sampling_config(info, options.logprobs_mode)};
   auto runner = std::make_unique<Runner>(*device.backend, std::move(model), running);
   clock.end("weights");
 
@@ -140,7 +176,9 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
                                    .max_step_tokens = limits.tokens,
                                    .encoder_rows = running.encoder_cache_rows,
                                    .prefix_caching = options.enable_prefix_caching,
-                                   .chunked_prefill = options.enable_chunked_prefill};
+                                   .chunked_prefill = options.enable_chunked_prefill,
+                                   .max_chunk_tokens = options.long_prefill_token_threshold};
+  info.cache_settings = cache_settings(options, scheduling);
   clock.end("cache and graphs");
 
   log::info("Cache: {} in {} pages of {} tokens; context up to {} tokens",

@@ -97,6 +97,7 @@ class StepLoop : public Engine {
   SchedulerStats stats() const override {
     const std::lock_guard lock(mutex_);
     SchedulerStats stats = stats_;
+    stats.waiting += static_cast<int>(inbox_.arrivals.size());
     stats.rejected_for_requests = backlog_.rejected_for_requests();
     stats.rejected_for_tokens = backlog_.rejected_for_tokens();
     return stats;
@@ -146,8 +147,8 @@ class StepLoop : public Engine {
     }
   }
 
-  /// Sleeps while there is nothing to do. False once the engine should stop.
-  bool read_inbox() {
+  /// Follows every change to the scheduler, before any sink hears of it.
+  void publish_stats() {
     const SchedulerStats stats = scheduler_->stats();
     // The first, then ever more rarely.
     if (stats.preemptions > 2 * reported_preemptions_) {
@@ -157,21 +158,29 @@ class StepLoop : public Engine {
           "give the cache more memory or lower --max-num-seqs",
           stats.preemptions);
     }
+    const std::lock_guard lock(mutex_);
+    stats_ = stats;
+  }
+
+  /// Sleeps while there is nothing to do. False once the engine should stop.
+  bool read_inbox() {
     Inbox inbox;
     {
       std::unique_lock lock(mutex_);
-      stats_ = stats;
       wake_.wait(lock, [&] {
         return stopping_ || in_flight_ > 0 || !clients_.empty() || !inbox_.empty();
       });
       if (stopping_) return false;
       std::swap(inbox, inbox_);
+      stats_.waiting += static_cast<int>(inbox.arrivals.size());
     }
     for (Arrival& arrival : inbox.arrivals)
       clients_[arrival.request->id] = std::move(arrival.client);
     for (Arrival& arrival : inbox.arrivals) scheduler_->add(std::move(arrival.request));
     for (const RequestId id : inbox.cancellations) {
-      if (scheduler_->cancel(id)) deliver({.id = id, .finish = FinishReason::kCancelled});
+      if (!scheduler_->cancel(id)) continue;
+      publish_stats();
+      deliver({.id = id, .finish = FinishReason::kCancelled});
     }
     for (std::promise<bool>& reset : inbox.resets) reset.set_value(scheduler_->reset_caches());
     return true;
@@ -184,6 +193,7 @@ class StepLoop : public Engine {
         note_first_steps(*plan);
         parts_.runner->submit(std::move(plan));
         ++in_flight_;
+        publish_stats();
         return;
       }
     }
@@ -192,9 +202,9 @@ class StepLoop : public Engine {
       return;
     }
     --in_flight_;
-    for (RequestUpdate& update : scheduler_->complete(parts_.runner->collect())) {
-      deliver(std::move(update));
-    }
+    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.runner->collect());
+    publish_stats();
+    for (RequestUpdate& update : updates) deliver(std::move(update));
   }
 
   void note_first_steps(const StepPlan& plan) {

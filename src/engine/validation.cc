@@ -56,6 +56,24 @@ void require_a_choice(const SamplingParams& params, const ModelInfo& info) {
   }
 }
 
+void validate_reasoning(const ReasoningPhase& phase, const ModelInfo& info) {
+  for (const auto* tokens :
+       {&phase.opener, &phase.closer, &phase.answer_openers, &phase.forced_close}) {
+    require_known("reasoning", *tokens, info);
+  }
+  if (phase.closer.empty()) throw bad_value("reasoning", "has no tokens that would end it");
+  if (!phase.budget) return;
+  if (*phase.budget < 0) {
+    throw bad_value("thinking_token_budget", "must not be negative, as {} is", *phase.budget);
+  }
+  if (phase.forced_close.size() < phase.closer.size() ||
+      !std::equal(phase.closer.rbegin(), phase.closer.rend(), phase.forced_close.rbegin())) {
+    throw bad_value("thinking_token_budget",
+                    "cannot be kept, since the text that it would force does not end with the "
+                    "tokens that close the reasoning");
+  }
+}
+
 void validate_lengths(const Prompt& prompt, const SamplingParams& params, const ModelInfo& info) {
   if (prompt.tokens.empty()) throw bad_value("prompt", "must hold at least one token");
   const int room = info.max_model_len - prompt.size();
@@ -135,6 +153,7 @@ void validate_sampling(const SamplingParams& params, const ModelInfo& info) {
                     "--scheduling-policy priority",
                     params.priority);
   }
+  if (params.reasoning) validate_reasoning(*params.reasoning, info);
   validate_biases(params, info);
   require_a_choice(params, info);
 }

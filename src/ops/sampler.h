@@ -17,7 +17,8 @@ struct TokenBias {
 
 /// How to treat one row of logits. The steps, in order:
 ///  1. If any logit is NaN or infinite, the result is marked not finite and its token is 0.
-///  2. Logprobs and ranks are taken from the logits as they came.
+///  2. Logprobs and ranks are taken from the logits as they came, unless the call's Report
+///     says otherwise.
 ///  3. The mask, then the biases.
 ///  4. Penalties. For a token in the prompt or the output, a positive logit is divided by
 ///     `repetition_penalty` and a negative one multiplied. Then one that occurs c > 0 times in the
@@ -78,6 +79,14 @@ class Sampler {
     int max_rows = 0;  // The most rows of logits in one call.
   };
 
+  /// What a call gives as logprobs.
+  struct Report {
+    /// They come from the logits after step 8, or after step 4 at temperature 0. Tokens dropped by
+    /// then have minus infinity, and places in `top` past all others have that and any token.
+    bool processed = false;
+    bool logits = false;  // The logits themselves, not normalized.
+  };
+
   struct Call {
     Matrix logits;  // float32, [rows, vocabulary]. The op may overwrite it.
     Mirrored<SampleRow> rows;
@@ -87,6 +96,7 @@ class Sampler {
     SampleResult* results = nullptr;  // [rows]
     TokenLogprob* top = nullptr;      // [rows][top_stride], likeliest first, then by lowest id.
     int top_stride = 0;               // No row asks for more. At most the vocabulary.
+    Report report{};
   };
 
   virtual ~Sampler() = default;

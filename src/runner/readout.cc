@@ -1,5 +1,6 @@
 #include "runner/readout.h"
 
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -53,7 +54,7 @@ void Readout::drain() {
     if (row.top_logprobs < 0) continue;
 
     Logprobs logprobs{.chosen = {sample.token, sample.logprob}, .rank = sample.rank};
-    for (int i = 0; i < row.top_logprobs; ++i) {
+    for (int i = 0; i < row.top_logprobs && row.top[i].logprob != -INFINITY; ++i) {
       logprobs.top.push_back({row.top[i].token, row.top[i].logprob});
     }
     (row.scores_prompt ? sequence.scores : sequence.logprobs).push_back(std::move(logprobs));

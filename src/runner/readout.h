@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "ops/backend.h"
@@ -26,6 +27,9 @@ class Readout {
   /// Enqueues the download of a call's outputs. It waits for earlier ones only if they fill the
   /// room, which takes thousands of rows of logprobs.
   void add(const Sampler::Call& call, const std::vector<Row>& rows);
+
+  /// Says why a sequence's token must not be used.
+  void fail(size_t sequence, const std::string& why) { result_.sequences[sequence].dead_end = why; }
 
   /// Marks the end of the step's work.
   void end();

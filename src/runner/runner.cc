@@ -33,7 +33,7 @@ Runner::Runner(Backend& backend, Model model, const Config& config)
       config_(config),
       workspace_(backend, config.workspace_bytes),
       batch_(backend, config.limits, config.layout),
-      sampling_(backend, config.limits, model_.decoder.vocabulary_size()),
+      sampling_(backend, config.limits, config.sampling),
       readouts_{Readout(backend, config.limits.tokens, sampling_.top_entries()),
                 Readout(backend, config.limits.tokens, sampling_.top_entries())} {
   if (model_.encoder) {
@@ -122,6 +122,7 @@ void Runner::enqueue(const StepPlan& plan, Readout& readout) {
   sampling_.start_rows(plan);
   const std::vector<Pick> picks = list_picks(plan);
   if (!replay(plan, picks, readout)) run_passes(plan, picks, readout);
+  sampling_.end_step();
   copy_pages(plan.copies_after);
   readout.end();
 }

@@ -26,6 +26,7 @@ class Runner {
     CacheLayout layout;
     size_t workspace_bytes = 0;
     int encoder_cache_rows = 0;
+    Sampling::Config sampling;
   };
 
   /// Reserves all device memory but the cache's. `model` was loaded on `backend`.

@@ -14,11 +14,11 @@ int top_logprobs_of(const Request& request, const Pick& pick) {
       .value_or(-1);
 }
 
-/// The request's own biases; and, until `min_tokens` are out, a ban on every token that would stop.
-void add_biases(std::vector<TokenBias>& biases, const Request& request, int generated) {
+/// The request's own biases; and, unless it `may_stop`, a ban on every token that would stop it.
+void add_biases(std::vector<TokenBias>& biases, const Request& request, bool may_stop) {
   const SamplingParams& params = request.params;
   std::vector<TokenId> banned;
-  if (generated < params.min_tokens) {
+  if (!may_stop) {
     banned = request.end_tokens;
     banned.insert(banned.end(), params.stop_token_ids.begin(), params.stop_token_ids.end());
     std::ranges::sort(banned);
@@ -61,15 +61,17 @@ std::vector<Pick> list_picks(const StepPlan& plan) {
   return picks;
 }
 
-Sampling::Sampling(Backend& backend, const PassLimits& limits, int vocabulary)
-    : vocabulary_(vocabulary),
-      mask_words_(ceil_div(vocabulary, 32)),
-      top_capacity_(std::max(vocabulary, limits.logit_rows * kUsualTopLogprobs)),
-      sampler_(backend.make_sampler({.vocabulary = vocabulary,
+Sampling::Sampling(Backend& backend, const PassLimits& limits, const Config& config)
+    : vocabulary_(config.vocabulary.size),
+      mask_words_(ceil_div(vocabulary_, 32)),
+      top_capacity_(std::max(vocabulary_, limits.logit_rows * kUsualTopLogprobs)),
+      report_(config.report),
+      sampler_(backend.make_sampler({.vocabulary = vocabulary_,
                                      .state_rows = limits.sequences,
                                      .max_rows = limits.logit_rows})),
+      masks_(backend, sampler_->latest_tokens(), limits.sequences, config.vocabulary),
       arguments_(backend, Workspace::bytes_for({limits.logit_rows * sizeof(SampleRow),
-                                                vocabulary * sizeof(TokenBias),
+                                                vocabulary_ * sizeof(TokenBias),
                                                 kMasksPerCall * mask_words_ * sizeof(uint32_t),
                                                 limits.logit_rows * sizeof(SampleResult),
                                                 top_capacity_ * sizeof(TokenLogprob)})) {}
@@ -85,6 +87,19 @@ void Sampling::start_rows(const StepPlan& plan) {
 
 void Sampling::run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits,
                    Readout& readout) {
+  std::vector<const SequenceStep*> constrained;
+  for (const Pick& pick : picks) {
+    const SequenceStep& sequence = plan.sequences[pick.sequence];
+    if (!pick.scores_prompt && Constraint::is_needed(sequence.request->params)) {
+      constrained.push_back(&sequence);
+    }
+  }
+  masks_.make(constrained);
+  for (const SequenceStep* sequence : constrained) {
+    const std::string& dead_end = masks_.mask_of(*sequence).dead_end;
+    if (!dead_end.empty()) readout.fail(sequence - plan.sequences.data(), dead_end);
+  }
+
   for (int done = 0; done < std::ssize(picks);) {
     Call call;
     for (const Pick& pick : picks.subspan(done)) {
@@ -117,23 +132,36 @@ void Sampling::add(Call& call, const SequenceStep& sequence, const Pick& pick) c
   } else {
     row = row_for(request.params);
     row.state_row = sequence.row;
-    row.first_bias = static_cast<int32_t>(call.biases.size());
-    add_biases(call.biases, request, index - request.prompt->size());
-    row.bias_count = static_cast<int32_t>(call.biases.size()) - row.first_bias;
-    if (!request.params.allowed_token_ids.empty()) {
-      const size_t first_word = call.masks.size();
-      row.mask = static_cast<int32_t>(first_word / mask_words_);
-      call.masks.resize(first_word + mask_words_);
-      for (const TokenId token : request.params.allowed_token_ids) {
-        call.masks[first_word + token / 32] |= 1u << (token % 32);
-      }
-    }
   }
   row.index = index;
+  if (!pick.scores_prompt) add_limits(call, sequence, row);
   row.top_logprobs = top_logprobs_of(request, pick);
   call.top_stride = std::max(call.top_stride, row.top_logprobs);
   call.rows.push_back(row);
   call.answers.push_back({pick.sequence, pick.scores_prompt, row.top_logprobs});
+}
+
+void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const {
+  const Request& request = *sequence.request;
+  const SamplingParams& params = request.params;
+  const MaskMaker::Mask& mask = masks_.mask_of(sequence);
+  const bool masked = Constraint::is_needed(params) && mask.applies;
+  row.first_bias = static_cast<int32_t>(call.biases.size());
+  add_biases(call.biases, request,
+             masked || row.index - request.prompt->size() >= params.min_tokens);
+  row.bias_count = static_cast<int32_t>(call.biases.size()) - row.first_bias;
+  if (!masked && params.allowed_token_ids.empty()) return;
+
+  const size_t first_word = call.masks.size();
+  row.mask = static_cast<int32_t>(first_word / mask_words_);
+  if (masked) {
+    call.masks.insert(call.masks.end(), mask.words.begin(), mask.words.end());
+    return;
+  }
+  call.masks.resize(first_word + mask_words_);
+  for (const TokenId token : params.allowed_token_ids) {
+    call.masks[first_word + token / 32] |= 1u << (token % 32);
+  }
 }
 
 void Sampling::enqueue(const Call& call, Matrix logits, Readout& readout) {
@@ -145,7 +173,8 @@ void Sampling::enqueue(const Call& call, Matrix logits, Readout& readout) {
       .masks = arguments_.upload<uint32_t>(call.masks).device,
       .results = arguments_.array<SampleResult>(call.rows.size()),
       .top = arguments_.array<TokenLogprob>(call.rows.size() * call.top_stride),
-      .top_stride = call.top_stride};
+      .top_stride = call.top_stride,
+      .report = report_};
   sampler_->run(on_device);
   readout.add(on_device, call.answers);
 }

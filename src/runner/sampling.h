@@ -6,6 +6,7 @@
 
 #include "layers/loader.h"
 #include "layers/workspace.h"
+#include "runner/mask_maker.h"
 #include "runner/readout.h"
 #include "scheduler/step.h"
 
@@ -24,7 +25,12 @@ std::vector<Pick> list_picks(const StepPlan& plan);
 /// Turns requests' sampling parameters into sampler calls.
 class Sampling {
  public:
-  Sampling(Backend& backend, const PassLimits& limits, int vocabulary);
+  struct Config {
+    Constraint::Vocabulary vocabulary;
+    Sampler::Report report;
+  };
+
+  Sampling(Backend& backend, const PassLimits& limits, const Config& config);
 
   /// The most likeliest-token entries that one call writes.
   int top_entries() const { return top_capacity_; }
@@ -36,6 +42,9 @@ class Sampling {
   /// Row i of `logits` belongs to `picks[i]`. Most steps are one call; more are made where biases,
   /// masks or logprobs outgrow the room for one, so no request's settings can limit another's.
   void run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits, Readout& readout);
+
+  /// Follows a step's last `run`.
+  void end_step() { masks_.end_step(); }
 
  private:
   /// The host's side of one call.
@@ -49,12 +58,15 @@ class Sampling {
 
   bool has_room(const Call& call, const Request& request, const Pick& pick) const;
   void add(Call& call, const SequenceStep& sequence, const Pick& pick) const;
+  void add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const;
   void enqueue(const Call& call, Matrix logits, Readout& readout);
 
   int vocabulary_;
   int mask_words_;
   int top_capacity_;
+  Sampler::Report report_;
   std::unique_ptr<Sampler> sampler_;
+  MaskMaker masks_;
   Workspace arguments_;
 };
 

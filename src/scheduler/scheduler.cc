@@ -20,9 +20,9 @@ constexpr const char* kNonFiniteMessage =
     "the model produced non-finite logits (NaN or infinity) for this request; if it runs in "
     "float16, try --dtype bfloat16";
 
-/// One token budget per step. Running sequences take from it in the order of their admission, then
-/// waiting ones in the order of their arrival. The first running sequence is never preempted, so
-/// there is always progress.
+/// One token budget per step. Running sequences take from it by priority and then in the order of
+/// their admission; then waiting ones, by priority and then in the order of their arrival. The
+/// first running sequence is never preempted, so there is always progress.
 class BudgetScheduler final : public Scheduler {
  public:
   explicit BudgetScheduler(const SchedulerConfig& config);
@@ -59,6 +59,7 @@ class BudgetScheduler final : public Scheduler {
   PrefixCache::Hit find_hit(const Sequence& sequence) const;
   int chunk_end(const Sequence& sequence, int start, const std::vector<int>& snapshots,
                 int budget) const;
+  int longest_chunk_end(const Sequence& sequence, int start) const;
   int pages_wanted(const Sequence& sequence, int length) const;
   int available_pages() const { return cache_.pool().available(); }
   void add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, Step& step);
@@ -66,7 +67,7 @@ class BudgetScheduler final : public Scheduler {
 
   std::optional<RequestUpdate> take_result(Sequence& sequence, const Share& share,
                                            SequenceResult result);
-  void preempt_youngest();
+  void preempt_last();
   void end_run(Sequence& sequence, bool spoiled);
   void end(Sequence& sequence, bool spoiled);
 
@@ -101,6 +102,7 @@ void BudgetScheduler::add(std::shared_ptr<const Request> request) {
       sequences_.try_emplace(id, std::move(request), arrivals_++, config_.layout.block_tokens);
   FOVEAL_CHECK(added);
   waiting_.add(place->second);
+  if (waiting_.front() == &place->second) admission_paused_ = false;
 }
 
 bool BudgetScheduler::cancel(RequestId id) {
@@ -137,7 +139,7 @@ bool BudgetScheduler::advance_running(Step& step) {
         resting = 1;
         break;
       }
-      preempt_youngest();
+      preempt_last();
       if (sequence.run) outcome = advance(sequence, step);
     }
     all_advanced &= outcome == Outcome::kAdvanced;
@@ -191,7 +193,8 @@ bool BudgetScheduler::admit(Sequence& sequence, const PrefixCache::Hit& hit, Ste
 
   waiting_.remove(sequence);
   waiting_.claim(sequence, hit.tokens);
-  running_.push_back(&sequence);
+  running_.insert(std::ranges::upper_bound(running_, sequence.priority(), {}, &Sequence::priority),
+                  &sequence);
   sequence.run = {.row = free_rows_.back(),
                   .pages = std::make_unique<SequencePages>(cache_, sequence.chain(), hit,
                                                            step.plan.copies_before),
@@ -224,7 +227,7 @@ PrefixCache::Hit BudgetScheduler::find_hit(const Sequence& sequence) const {
 /// Where the chunk from `start` ends unless the encoder cuts it short; `start` if none fits.
 int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
                                const std::vector<int>& snapshots, int budget) const {
-  int end = sequence.ready_tokens();
+  int end = longest_chunk_end(sequence, start);
   if (end - start > budget) {
     end = config_.chunked_prefill ? sequence.chain().last_cut(start + budget) : start;
   }
@@ -234,6 +237,17 @@ int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
     return *snapshot;
   }
   return end;
+}
+
+/// A prompt that is alone keeps no other waiting, so it may take whole steps.
+int BudgetScheduler::longest_chunk_end(const Sequence& sequence, int start) const {
+  const int most = config_.max_chunk_tokens;
+  const int ready = sequence.ready_tokens();
+  if (most == 0 || ready - start <= most || !config_.chunked_prefill || sequences_.size() == 1) {
+    return ready;
+  }
+  const int cut = sequence.chain().last_cut(start + most);
+  return cut > start ? cut : spans_past(sequence.prompt(), start).front().end();
 }
 
 /// The further pages that take a sequence of `length` through the tokens it has, and a block more.
@@ -302,7 +316,8 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
     if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
     auto update = take_result(place->second, share, std::move(result.sequences[index]));
     if (!update) continue;
-    if (update->finish) end(place->second, update->finish == FinishReason::kError);
+    const bool spoiled = update->finish == FinishReason::kError && !update->caused_by_request;
+    if (update->finish) end(place->second, spoiled);
     updates.push_back(std::move(*update));
   }
   return updates;
@@ -310,11 +325,12 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
 
 std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, const Share& share,
                                                           SequenceResult result) {
-  if (!result.finite) {
+  if (!result.finite || !result.dead_end.empty()) {
     return RequestUpdate{.id = share.id,
                          .cached_tokens = sequence.cached_tokens(),
                          .finish = FinishReason::kError,
-                         .error = kNonFiniteMessage};
+                         .error = result.finite ? result.dead_end : kNonFiniteMessage,
+                         .caused_by_request = result.finite};
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
   std::optional<RequestUpdate> update = sequence.take_result(std::move(result), share.end);
@@ -326,7 +342,7 @@ std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, co
   return update;
 }
 
-void BudgetScheduler::preempt_youngest() {
+void BudgetScheduler::preempt_last() {
   FOVEAL_CHECK(running_.size() > 1);
   Sequence& victim = *running_.back();
   end_run(victim, false);

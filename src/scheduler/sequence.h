@@ -42,6 +42,8 @@ class Sequence {
   const Prompt& prompt() const { return *request_->prompt; }
   /// Unique, and rising in the order of arrival.
   uint64_t arrival() const { return arrival_; }
+  /// Lower runs first.
+  int64_t priority() const { return request_->params.priority; }
   /// The prompt and the output so far.
   const TokenChain& chain() const { return chain_; }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/sha256.h"
@@ -12,7 +13,7 @@
 
 namespace foveal {
 
-/// The sequences that are not running, in the order of arrival.
+/// The sequences that are not running, by priority and then in the order of arrival.
 ///
 /// A running sequence claims the prefixes and pictures that it is about to compute. One that would
 /// compute the same steps out of the line until the claim ends, and then finds them cached.
@@ -49,6 +50,9 @@ class WaitingQueue {
     int waits = 0;
   };
 
+  using Turn = std::pair<int64_t, uint64_t>;
+
+  static Turn turn_of(const Sequence& one) { return {one.priority(), one.arrival()}; }
   Claim* claim_on(const Digest& digest) const;
   Claim* claim_on_prefix(const Sequence& sequence, int least_length) const;
   /// The lengths of its prefixes that can be claimed, longest first, down to `least_length`.
@@ -57,8 +61,8 @@ class WaitingQueue {
 
   const PrefixCache& prefixes_;
   const EncoderCache& items_;
-  // All three are keyed by arrival.
-  std::map<uint64_t, Sequence*> line_;
+  std::map<Turn, Sequence*> line_;
+  // These two are keyed by arrival.
   std::unordered_map<uint64_t, Place> places_;
   std::unordered_map<uint64_t, Claim> claims_;
   std::unordered_map<Digest, Claim*, DigestHash> claimed_;

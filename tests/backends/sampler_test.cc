@@ -18,6 +18,7 @@ struct Request {
   std::vector<TokenBias> biases;
   std::vector<uint32_t> masks;
   Layout layout = Layout::kContiguous;
+  Sampler::Report report{};
 };
 
 struct Reply {
@@ -55,7 +56,8 @@ Reply call(Backend& backend, Sampler& sampler, const Request& request) {
                .masks = masks.data(),
                .results = results.data(),
                .top = top.data(),
-               .top_stride = top_stride});
+               .top_stride = top_stride,
+               .report = request.report});
   logits.read();  // For its guards.
   return {results.read(), top.read(), top_stride};
 }
@@ -129,6 +131,10 @@ void expect_same_logprobs(const Reply& got, const Reply& want, int index, int to
   const TokenLogprob* got_top = got.top.data() + index * got.top_stride;
   const TokenLogprob* want_top = want.top.data() + index * want.top_stride;
   for (int place = 0; place < top_count; ++place) {
+    if (want_top[place].logprob == -kInfinity) {
+      ASSERT_EQ(got_top[place].logprob, -kInfinity) << "in place " << place;
+      continue;
+    }
     ASSERT_EQ(got_top[place].token, want_top[place].token) << "in place " << place;
     ASSERT_NEAR(got_top[place].logprob, want_top[place].logprob, kNoise) << "in place " << place;
   }
@@ -231,6 +237,41 @@ TEST_P(Ops, SamplerReportsLogprobsOfTheLogitsAsTheyCame) {
                          {{.top_logprobs = vocabulary}, {.top_logprobs = vocabulary / 3}}),
           NearTies::kExact);
   }
+}
+
+TEST_P(Ops, SamplerReportsLogitsAndProcessedValues) {
+  for (const int vocabulary : {33, 4099, 151'936}) {
+    Request request = random_request(
+        vocabulary, {{.top_logprobs = 3},
+                     {.top_logprobs = 20, .mask = 0, .first_bias = 1, .bias_count = 3},
+                     {.top_logprobs = 4, .frequency_penalty = 1.5f},
+                     {.scored_token = 2, .top_logprobs = 2, .mask = 1, .temperature = 2},
+                     {.top_logprobs = 0, .temperature = 2},
+                     {.top_logprobs = 9, .temperature = 2, .top_k = 5},
+                     {.top_logprobs = 9, .temperature = 0.5f, .min_p = 0.3f},
+                     {.top_logprobs = 30, .temperature = 0.5f, .top_p = 0.2f},
+                     {.top_logprobs = 30, .mask = 1, .temperature = 1, .top_k = 20, .top_p = 0.7f},
+                     {.temperature = 1}});
+    for (const Sampler::Report report : {Sampler::Report{.logits = true},
+                                         {.processed = true},
+                                         {.processed = true, .logits = true}}) {
+      SCOPED_TRACE(fmt::format("processed={} logits={}", report.processed, report.logits));
+      request.report = report;
+      check(tested(), reference(), request, NearTies::kExcused);
+    }
+  }
+}
+
+TEST_P(Ops, SamplerReportsWhatIsLeftAfterProcessing) {
+  Request request = request_for({1, 4, 0, 2}, {{.top_logprobs = 3, .temperature = 2, .top_k = 2}});
+  const auto reported = [&](Sampler::Report report) {
+    request.report = report;
+    const Reply reply = sample(tested(), request);
+    return std::vector{reply.top[0].logprob, reply.top[1].logprob, reply.top[2].logprob};
+  };
+  EXPECT_EQ(reported({.logits = true}), (std::vector<float>{4, 2, 1}));
+  EXPECT_EQ(reported({.processed = true, .logits = true}), (std::vector<float>{2, 1, -kInfinity}));
+  EXPECT_NEAR(reported({.processed = true})[0], -std::log(1 + std::exp(-1.0)), 1e-5);
 }
 
 TEST_P(Ops, SamplerKeepsTiesTogetherAndBreaksThemByLowestId) {

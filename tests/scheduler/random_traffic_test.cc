@@ -25,6 +25,8 @@ struct Coverage {
   int64_t cancels = 0;
   int64_t errors = 0;
   int64_t stops = 0;
+  int64_t dead_ends = 0;
+  int64_t resets = 0;
 };
 
 /// One seeded run: a random small configuration, and requests that overlap in time and content.
@@ -42,6 +44,7 @@ class RandomTraffic {
       add_request();
       for (int ticks = between(0, pace); ticks > 0; --ticks) simulation_.tick();
       if (one_in(6)) coverage.cancels += simulation_.cancel(between(std::max(1, count - 4), count));
+      if (one_in(15)) coverage.resets += simulation_.reset_caches();
     }
     simulation_.drain();
 
@@ -53,6 +56,7 @@ class RandomTraffic {
       coverage.hits += received.cached_tokens > 0;
       coverage.hits_inside_blocks += received.cached_tokens % config_.layout.block_tokens != 0;
       coverage.errors += received.finish == FinishReason::kError;
+      coverage.dead_ends += received.caused_by_request;
       coverage.stops += received.finish == FinishReason::kStopToken;
     }
   }
@@ -70,7 +74,8 @@ class RandomTraffic {
                            .encoder_rows = between(2 * kMaxBlockRows, 4 * kMaxBlockRows),
                            .prefix_caching = !one_in(10),
                            .chunked_prefill = !one_in(6),
-                           .snapshot_interval_tokens = between(5, 40)};
+                           .snapshot_interval_tokens = between(5, 40),
+                           .max_chunk_tokens = one_in(3) ? between(1, 12) : 0};
     if (!config.chunked_prefill) config.max_step_tokens = kMaxPrompt + kMaxOutput;
     for (const CacheKind kind : kinds) {
       config.layout.groups.push_back(
@@ -130,6 +135,7 @@ class RandomTraffic {
                           .seed = between(0, 2)};
     if (one_in(3)) params.stop_token_ids = {between(0, FakeRunner::kVocabulary - 1)};
     if (one_in(8)) params.prompt_logprobs = 0;
+    if (seed_ % 2 == 1) params.priority = between(-2, 2);
     std::vector<TokenId> end_tokens;
     if (one_in(4)) end_tokens = {0};
     const auto spoiled_item = one_in(10) ? extend(prompt) : nullptr;
@@ -142,6 +148,10 @@ class RandomTraffic {
     }
     if (one_in(10)) {
       simulation_.runner().spoil(id, between(0, prompt.size() + params.max_tokens));
+      may_fail_.insert(id);
+    }
+    if (one_in(10)) {
+      simulation_.dead_end(id, between(0, params.max_tokens));
       may_fail_.insert(id);
     }
     history_.push_back(prompt);
@@ -180,6 +190,8 @@ TEST_P(RandomTrafficTest, EveryRequestEndsOnceWithTheAnswerItWouldGetAloneAndNot
   EXPECT_GT(coverage.hits_inside_blocks, kRunsPerLayout / 2);
   EXPECT_GT(coverage.cancels, kRunsPerLayout);
   EXPECT_GT(coverage.errors, kRunsPerLayout / 2);
+  EXPECT_GT(coverage.dead_ends, kRunsPerLayout / 2);
+  EXPECT_GT(coverage.resets, kRunsPerLayout / 20);
   EXPECT_GT(coverage.stops, kRunsPerLayout);
 }
 

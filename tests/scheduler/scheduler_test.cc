@@ -57,6 +57,87 @@ class SchedulerTest : public testing::TestWithParam<int> {
 
 INSTANTIATE_TEST_SUITE_P(Depth, SchedulerTest, testing::Values(1, 2));
 
+// Priorities and limits
+
+TEST_P(SchedulerTest, WaitingRequestsRunByPriorityAndThenByArrival) {
+  config_.max_sequences = 1;
+  for (const int priority : {1, 0, -5, 0})
+    engine().add(text(3), {.max_tokens = 2, .priority = priority});
+  std::vector<RequestId> order;
+  while (engine().tick()) {
+    for (RequestId id = 1; id <= 4; ++id) {
+      if (received(id).finish && std::ranges::count(order, id) == 0) order.push_back(id);
+    }
+  }
+  EXPECT_THAT(order, ElementsAre(3, 2, 4, 1));
+}
+
+TEST_P(SchedulerTest, TheLeastUrgentRequestIsPreemptedThoughItIsOlder) {
+  config_.pages = 9;
+  const RequestId older = engine().add(text(8), {.max_tokens = 50, .priority = 1});
+  run_until_output(older, 1);
+  const RequestId urgent = engine().add(text(8, 200), {.max_tokens = 50});
+  run_until_output(urgent, 50);
+  EXPECT_EQ(engine().stats().preemptions, 1);
+  EXPECT_EQ(engine().record(urgent).chunks.size(), 50);
+  EXPECT_FALSE(received(older).finish);
+  engine().drain();
+}
+
+TEST_P(SchedulerTest, AnUrgentRequestThatFitsPassesOneThatWaitsForPages) {
+  config_.pages = 11;
+  const RequestId running = engine().add(text(30), {.max_tokens = 18});
+  const RequestId large = engine().add(text(60, 200));
+  run_until_output(running, 3);
+  run_until_output(engine().add(text(2, 300), {.max_tokens = 2, .priority = -1}), 2);
+  EXPECT_FALSE(received(running).finish);
+  EXPECT_TRUE(engine().record(large).chunks.empty());
+  engine().drain();
+}
+
+TEST_P(SchedulerTest, ALongPromptLeavesRoomForOthersButNotWhenAlone) {
+  config_.max_chunk_tokens = 10;
+  EXPECT_THAT(prefill_chunks(text(40, 500)), ElementsAre(32, 8));
+  const RequestId first = engine().add(text(35), {.max_tokens = 1});
+  const RequestId second =
+      engine().add(text(4, 300).media(picture(1, 14, true)).text(3), {.max_tokens = 20});
+  engine().drain();
+  EXPECT_THAT(engine().record(first).chunks, ElementsAre(10, 10, 10, 5));
+  const std::vector<int>& chunks = engine().record(second).chunks;
+  EXPECT_THAT(std::vector(chunks.begin(), chunks.begin() + 3), ElementsAre(4, 14, 3));
+}
+
+TEST_P(SchedulerTest, AResetForgetsPrefixesAndPicturesUnlessARequestRuns) {
+  const PromptBuilder prompt = text(20).media(picture(1, 6)).text(2);
+  run_until_output(engine().add(prompt), 1);
+  EXPECT_FALSE(engine().reset_caches());
+  engine().drain();
+  EXPECT_EQ(cached_tokens(prompt), prompt.size() - 1);
+  EXPECT_TRUE(engine().reset_caches());
+  EXPECT_EQ(cached_tokens(prompt), 0);
+  EXPECT_EQ(engine().stats().encoded_items, 2);
+}
+
+TEST_P(SchedulerTest, ADeadEndFailsItsRequestAndSpoilsNothing) {
+  const RequestId stuck = engine().add(text(20), {.max_tokens = 9});
+  const RequestId other = engine().add(text(5, 300), {.max_tokens = 9});
+  engine().dead_end(stuck, 3);
+  engine().drain();
+  EXPECT_EQ(received(stuck).tokens.size(), 3);
+  EXPECT_EQ(received(stuck).error, "no way on");
+  EXPECT_TRUE(received(stuck).caused_by_request);
+  EXPECT_EQ(received(other).finish, FinishReason::kLength);
+  EXPECT_EQ(cached_tokens(text(20)), 19);
+}
+
+TEST_P(SchedulerTest, StepsAreCountedByTheirTokens) {
+  engine().run(text(40), {.max_tokens = 3});
+  const SchedulerStats stats = engine().stats();
+  EXPECT_THAT(std::vector(stats.steps.begin(), stats.steps.begin() + 5),
+              ElementsAre(2, 1, 0, 1, 0));
+  EXPECT_EQ(stats.step_tokens, 42);
+}
+
 // The token budget
 
 TEST_P(SchedulerTest, ALongPromptIsChunkedAndNoStepPassesMaxTokens) {

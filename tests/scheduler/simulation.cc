@@ -109,7 +109,14 @@ bool Simulation::tick() {
       if (record.chunks.empty()) record.first_start = share.start;
       record.chunks.push_back(static_cast<int>(share.tokens.size()));
     }
-    in_flight_.push_back(runner_.run(*plan));
+    StepResult& result = in_flight_.emplace_back(runner_.run(*plan));
+    for (size_t i = 0; i < plan->sequences.size(); ++i) {
+      const SequenceStep& share = plan->sequences[i];
+      const int generated = share.start + std::ssize(share.tokens) - share.request->prompt->size();
+      if (share.samples && records_.at(share.request->id).dead_end_after == generated) {
+        result.sequences[i].dead_end = "no way on";
+      }
+    }
     return true;
   }
   if (in_flight_.empty()) {
@@ -152,6 +159,7 @@ void Simulation::receive(const RequestUpdate& update) {
   all.logprobs.insert(all.logprobs.end(), update.logprobs.begin(), update.logprobs.end());
   all.finish = update.finish;
   all.error = update.error;
+  all.caused_by_request = update.caused_by_request;
 }
 
 }  // namespace foveal

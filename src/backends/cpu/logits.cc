@@ -14,6 +14,9 @@ constexpr float kLowest = std::numeric_limits<float>::lowest();
 /// Above -log(-log(u)) for the largest u that random_uniform gives.
 constexpr double kLargestNoise = 16.7;
 
+/// Tokens this far below the likeliest lie outside any nucleus.
+constexpr float kNegligibleGap = 64;
+
 float just_above(float logit) { return std::nextafter(logit, INFINITY); }
 
 bool likelier(const TokenLogprob& a, const TokenLogprob& b) {
@@ -85,17 +88,35 @@ TokenId Logits::draw(const SampleRow& row, float floor) const {
   return winner;
 }
 
+float Logits::floor_of(const SampleRow& row) const {
+  float floor = kLowest;
+  if (row.min_p > 0) floor = summary_.largest + row.temperature * std::log(double{row.min_p});
+  if (row.top_k > 0 && row.top_k < std::ssize(values_)) {
+    floor = std::max(floor, largest(row.top_k).back().logprob);
+  }
+  return floor;
+}
+
+float Logits::least_kept(const SampleRow& row) const {
+  const float floor = floor_of(row);
+  if (row.top_p >= 1) return floor;
+  const double nucleus = row.top_p * mass_from(floor, row.temperature);
+  float low = std::max(floor, summary_.largest - kNegligibleGap * row.temperature);
+  float high = just_above(summary_.largest);
+  for (;;) {
+    const float middle = low + (high - low) / 2;
+    if (!(low < middle && middle < high)) return low;
+    (mass_from(middle, row.temperature) >= nucleus ? low : high) = middle;
+  }
+}
+
 TokenId Logits::choose(const SampleRow& row) const {
   if (row.temperature == 0 || !std::isfinite(summary_.largest)) {
     TokenId first = -1;
     for_each_from(summary_.largest, [&](TokenId token) { first = first < 0 ? token : first; });
     return std::max(first, 0);
   }
-  float floor = kLowest;
-  if (row.min_p > 0) floor = summary_.largest + row.temperature * std::log(double{row.min_p});
-  if (row.top_k > 0 && row.top_k < std::ssize(values_)) {
-    floor = std::max(floor, largest(row.top_k).back().logprob);
-  }
+  float floor = floor_of(row);
   TokenId winner = draw(row, floor);
   if (row.top_p >= 1) return winner;
 
@@ -110,8 +131,8 @@ TokenId Logits::choose(const SampleRow& row) const {
   return winner;
 }
 
-void Logits::report(SampleResult& result, std::span<TokenLogprob> top) const {
-  const double normalizer = summary_.largest + std::log(mass_from(kLowest, 1));
+void Logits::report(bool normalize, SampleResult& result, std::span<TokenLogprob> top) const {
+  const double normalizer = normalize ? summary_.largest + std::log(mass_from(kLowest, 1)) : 0;
   result.logprob = values_[result.token] - normalizer;
   result.rank = 1;
   for_each_from(just_above(values_[result.token]), [&](TokenId /*token*/) { ++result.rank; });

@@ -18,8 +18,11 @@ class Logits {
   /// Applies steps 5 to 9 of SampleRow.
   TokenId choose(const SampleRow& row) const;
 
+  /// The least logit that steps 6 to 8 keep. It takes dozens of passes under top_p.
+  float least_kept(const SampleRow& row) const;
+
   /// Fills in the logprob and rank of the result's token, and the likeliest tokens.
-  void report(SampleResult& result, std::span<TokenLogprob> top) const;
+  void report(bool normalize, SampleResult& result, std::span<TokenLogprob> top) const;
 
  private:
   /// Calls `visit(token)` in order for the logits of at least `floor`, which it may raise.
@@ -28,6 +31,9 @@ class Logits {
 
   /// The `count` largest logits, in the scratch memory, with the least of them last.
   std::span<TokenLogprob> largest(int count) const;
+
+  /// The least logit that steps 6 and 7 keep.
+  float floor_of(const SampleRow& row) const;
 
   double mass_from(float floor, float temperature) const;
 

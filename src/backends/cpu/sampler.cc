@@ -93,19 +93,26 @@ class CpuSampler final : public Sampler {
     if (!logits.finite()) return {};
 
     SampleResult result{.finite = 1};
+    const bool processed = call.report.processed && row.top_logprobs >= 0 && row.scored_token < 0;
+    const std::span adjusted(reinterpret_cast<float*>(scratch + vocabulary_), vocabulary_);
     if (row.scored_token >= 0) {
       result.token = row.scored_token;
-    } else if (row.mask >= 0 || row.bias_count > 0 || row.penalizes()) {
-      const std::span adjusted(reinterpret_cast<float*>(scratch + vocabulary_), vocabulary_);
+    } else if (row.mask >= 0 || row.bias_count > 0 || row.penalizes() || processed) {
       std::ranges::copy(values, adjusted.begin());
       adjust(call, row, adjusted);
-      result.token = Logits(context_.kernels(), adjusted, scratch).choose(row);
+      const Logits shaped(context_.kernels(), adjusted, scratch);
+      result.token = shaped.choose(row);
+      if (processed && row.temperature > 0) {
+        const float floor = std::min(shaped.least_kept(row), adjusted[result.token]);
+        for (float& logit : adjusted) logit = logit < floor ? -INFINITY : logit / row.temperature;
+      }
     } else {
       result.token = logits.choose(row);
     }
     if (row.top_logprobs >= 0) {
       TokenLogprob* top = call.top + int64_t{index} * call.top_stride;
-      logits.report(result, {top, top + row.top_logprobs});
+      (processed ? Logits(context_.kernels(), adjusted, scratch) : logits)
+          .report(!call.report.logits, result, {top, top + row.top_logprobs});
     }
     return result;
   }

@@ -73,23 +73,27 @@ void penalize(const SampleRow& row, const Counts& counts, Row& logits) {
   }
 }
 
-TokenId choose(const SampleRow& row, Row logits) {
+void temper(const SampleRow& row, Row& logits) {
   const TokenId likeliest = first_largest(logits);
-  if (row.temperature == 0 || std::isinf(logits[likeliest])) return likeliest;
+  if (row.temperature == 0 || std::isinf(logits[likeliest])) return;
   for (double& logit : logits) logit /= row.temperature;
   if (row.min_p > 0) drop_below(logits[likeliest] + std::log(double{row.min_p}), logits);
   if (row.top_k > 0 && row.top_k < std::ssize(logits)) {
     drop_below(descending(logits)[row.top_k - 1], logits);
   }
   if (row.top_p < 1) drop_below(nucleus_threshold(logits, row.top_p), logits);
-  for (TokenId token = 0; token < std::ssize(logits); ++token) {
+}
+
+TokenId choose(const SampleRow& row, Row logits) {
+  for (TokenId token = 0; row.temperature > 0 && token < std::ssize(logits); ++token) {
     logits[token] -= std::log(-std::log(double{row.noise(token)}));
   }
   return first_largest(logits);
 }
 
-void report_logprobs(const Row& logits, SampleResult& result, std::span<TokenLogprob> top) {
-  const double normalizer = log_sum_exp(logits);
+void report_logprobs(const Row& logits, bool normalize, SampleResult& result,
+                     std::span<TokenLogprob> top) {
+  const double normalizer = normalize ? log_sum_exp(logits) : 0;
   const double own = logits[result.token];
   result.logprob = own - normalizer;
   result.rank = 1 + std::ranges::count_if(logits, [&](double logit) { return logit > own; });
@@ -135,15 +139,17 @@ class ReferenceSampler final : public Sampler {
     if (!std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); })) return {};
 
     SampleResult result{.token = row.scored_token, .finite = 1};
+    Row adjusted = logits;
     if (row.scored_token < 0) {
-      Row adjusted = logits;
       constrain(call, row, adjusted);
       if (row.penalizes()) penalize(row, counts_.at(row.state_row), adjusted);
+      temper(row, adjusted);
       result.token = choose(row, adjusted);
     }
     if (row.top_logprobs >= 0) {
       TokenLogprob* top = call.top + int64_t{index} * call.top_stride;
-      report_logprobs(logits, result, {top, top + row.top_logprobs});
+      report_logprobs(call.report.processed ? adjusted : logits, !call.report.logits, result,
+                      {top, top + row.top_logprobs});
     }
     return result;
   }

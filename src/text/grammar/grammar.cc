@@ -15,6 +15,7 @@
 #include "text/grammar/ebnf.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/library.h"
+#include "text/grammar/positions.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace foveal {
@@ -23,6 +24,7 @@ namespace {
 constexpr size_t kCacheBytes = 256 << 20;
 constexpr int64_t kLibraryCacheBytes = 192 << 20;  // It also keeps rules that grammars share.
 constexpr int kMostCompileThreads = 8;
+constexpr double kMostPositions = 20000;  // A compilation cannot be interrupted.
 
 class CompiledMatcher final : public GrammarMatcher {
  public:
@@ -95,6 +97,12 @@ class CachingCompiler final : public GrammarCompiler {
       std::call_once(prepared_, [this] { prepare(); });
       std::string ebnf;
       run_xgrammar([&] { ebnf = to_ebnf(spec, *tokens_); });
+      if (const double positions = count_positions(ebnf); positions > kMostPositions) {
+        throw bad_value("",
+                        "is too large: with its repeats unrolled it has about {:.0f} positions, "
+                        "over the limit of {}; use fewer or shorter bounds on lengths and counts",
+                        positions, kMostPositions);
+      }
       std::shared_ptr<const Grammar> grammar;
       run_xgrammar([&] {
         grammar = std::make_shared<CompiledSpec>(compiler_->CompileGrammar(ebnf),

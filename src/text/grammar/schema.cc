@@ -1,5 +1,7 @@
 #include "text/grammar/schema.h"
 
+#include <xgrammar/grammar.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -125,8 +127,9 @@ void merge(Json& schema, const Json& other, const std::string& path) {
   }
 }
 
-/// xgrammar keeps quotes and backslashes out of a string only if its pattern is printable ASCII.
-std::string ascii_pattern(std::string_view pattern) {
+/// xgrammar keeps quotes and backslashes out of a string only if it makes an automaton of the
+/// pattern, which for that must be printable ASCII and not too large.
+std::string string_pattern(std::string_view pattern, const std::string& path) {
   std::string ascii;
   for (size_t i = 0; i < pattern.size();) {
     const auto lead = static_cast<unsigned char>(pattern[i++]);
@@ -138,6 +141,10 @@ std::string ascii_pattern(std::string_view pattern) {
     } else {
       ascii += code > 0xFFFF ? fmt::format("\\u{{{:x}}}", code) : fmt::format("\\u{:04x}", code);
     }
+  }
+  const Json alone = {{"type", "string"}, {"pattern", ascii}};
+  if (xgrammar::Grammar::FromJSONSchema(alone.dump()).ToString().find("Regex(") == std::string::npos) {
+    refuse(path, "a pattern that is too large or matches no JSON string");
   }
   return ascii;
 }
@@ -280,7 +287,7 @@ class SchemaRewriter {
       refuse(path, "the format " + quote(schema["format"].get<std::string>()));
     }
     if (schema.contains("pattern")) {
-      schema["pattern"] = ascii_pattern(schema["pattern"].get<std::string>());
+      schema["pattern"] = string_pattern(schema["pattern"].get<std::string>(), path);
     }
   }
 
@@ -333,7 +340,7 @@ class SchemaRewriter {
       }
       schema["patternProperties"] = Json::object();
       for (const auto& [pattern, value] : patterns.items()) {
-        schema["patternProperties"][ascii_pattern(pattern)] =
+        schema["patternProperties"][string_pattern(pattern, path)] =
             rewrite(value, path + "/patternProperties", depth);
       }
     } else if (schema.contains("propertyNames")) {

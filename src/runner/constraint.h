@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "scheduler/request.h"
+#include "text/grammar/grammar.h"
+
+namespace foveal {
+
+/// Which tokens one sequence may take next, by its grammar and its thinking budget.
+class Constraint {
+ public:
+  struct Vocabulary {
+    int size = 0;
+    std::vector<TokenId> end_tokens;    // The model's, even under `ignore_eos`.
+    std::vector<TokenId> blank_tokens;  // Those that are only white space, sorted.
+  };
+
+  enum class Verdict { kFree, kMasked, kDeadEnd };
+
+  static bool is_needed(const SamplingParams& params);
+
+  /// Both must be alive during every call.
+  Constraint(const Request& request, const Vocabulary& vocabulary);
+
+  /// Takes the next token of the output.
+  void take(TokenId token);
+
+  /// Only kMasked fills `mask`, which then heeds `allowed_token_ids` and `min_tokens` too. Neither
+  /// keeps an output from ending once its grammar is complete and no other token is left.
+  Verdict fill(std::span<uint32_t> mask);
+
+  int taken() const { return taken_; }
+
+ private:
+  enum class Stage {
+    kUndecided,  // The output may yet open its reasoning.
+    kReasoning,
+    kAnswer,
+    kEnded,  // The grammar has had its end token, which `ignore_eos` repeats from here on.
+  };
+
+  const SamplingParams& params() const { return request_.params; }
+  bool grammar_applies() const;
+  void feed_grammar(TokenId token);
+  void take_undecided(TokenId token);
+  void take_reasoning(TokenId token);
+  std::optional<TokenId> forced_token() const;
+  void narrow(std::span<uint32_t> mask) const;
+  Verdict fill_from_grammar(std::span<uint32_t> mask);
+
+  const Request& request_;
+  const Vocabulary& vocabulary_;
+  std::unique_ptr<GrammarMatcher> matcher_;
+  bool off_grammar_ = false;            // It refused a token.
+  std::vector<TokenId> stop_tokens_;    // The model's and the request's.
+  std::vector<TokenId> false_openers_;  // Answer openers with which the grammar cannot start.
+  Stage stage_ = Stage::kAnswer;
+  int taken_ = 0;
+  size_t opened_ = 0;  // Tokens of the opener so far.
+  int reasoned_ = 0;
+  size_t forced_ = 0;
+  std::vector<TokenId> recent_;  // The end of the reasoning, no longer than the closer.
+};
+
+}  // namespace foveal

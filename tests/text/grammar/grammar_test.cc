@@ -1,0 +1,320 @@
+#include "text/grammar/grammar.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <future>
+#include <latch>
+
+#include "base/error.h"
+#include "text/grammar/grammar_cache.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace foveal {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+using Kind = GrammarSpec::Kind;
+using Texts = std::vector<std::string>;
+
+// In both vocabularies, token b is the byte b.
+constexpr TokenId kSpacedWord = 256;  // " yes"
+constexpr TokenId kEnd = 257;
+constexpr TokenId kCall = 258;
+constexpr TokenId kPad = 259;
+constexpr int kLogits = 300;
+
+std::string byte_level_spelling(int byte) {
+  const auto is_shown = [](int b) { return (b > 32 && b < 127) || (b > 160 && b != 173); };
+  int hidden = 0;
+  for (int earlier = 0; earlier < byte; ++earlier) hidden += !is_shown(earlier);
+  return fmt::format("\\u{:04x}", is_shown(byte) ? byte : 256 + hidden);
+}
+
+Tokenizer make_tokenizer(bool byte_level) {
+  std::string vocab = byte_level ? R"("\u0120yes": 256)" : R"("\u2581yes": 256)";
+  for (int b = 0; b < 256; ++b) {
+    vocab += fmt::format(R"(, "{}": {})",
+                         byte_level ? byte_level_spelling(b) : fmt::format("<0x{:02X}>", b), b);
+  }
+  const char* decoder =
+      byte_level ? R"({"type": "ByteLevel"})" : R"({"type": "Sequence", "decoders":
+      [{"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
+       {"type": "ByteFallback"}, {"type": "Fuse"}]})";
+  std::string folder = testing::TempDir() + "grammar-XXXXXX";
+  FOVEAL_CHECK(mkdtemp(folder.data()) != nullptr);
+  std::ofstream(folder + "/tokenizer.json") << fmt::format(
+      R"({{"model": {{"type": "BPE", "byte_fallback": {}, "merges": [], "vocab": {{{}}}}},
+          "decoder": {}, "added_tokens": [{{"id": 257, "content": "<end>", "special": true}},
+                                          {{"id": 258, "content": "<call>", "special": true}},
+                                          {{"id": 259, "content": "<pad>", "special": true}}]}})",
+      !byte_level, vocab, decoder);
+  const std::shared_ptr<void> cleanup(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
+  return Tokenizer(folder);
+}
+
+GrammarSpec schema(std::string text) {
+  return {.kind = Kind::kJsonSchema, .text = std::move(text)};
+}
+
+std::string repeated(std::string_view text, int count) {
+  std::string result;
+  for (int i = 0; i < count; ++i) result += text;
+  return result;
+}
+
+bool in_mask(GrammarMatcher& matcher, TokenId token) {
+  std::vector<uint32_t> mask(ceil_div(kLogits, 32), ~0u);
+  matcher.fill(mask);
+  return (mask[token / 32] >> (token % 32) & 1) != 0;
+}
+
+/// Follows the text byte by byte, and checks that masks and matching agree.
+bool follow(GrammarMatcher& matcher, std::string_view text) {
+  for (const unsigned char byte : text) {
+    const bool allowed = in_mask(matcher, byte);
+    EXPECT_EQ(matcher.accept(byte), allowed) << text;
+    if (!allowed) return false;
+  }
+  return true;
+}
+
+class GrammarTest : public testing::Test {
+ protected:
+  void expect_language(const GrammarSpec& spec, const Texts& inside, const Texts& outside) {
+    SCOPED_TRACE(spec.text);
+    const auto grammar = compiler_->compile(spec);
+    const auto matches = [&](const std::string& text) {
+      const auto matcher = grammar->start();
+      return follow(*matcher, text) && matcher->is_complete();
+    };
+    for (const std::string& text : inside) EXPECT_TRUE(matches(text)) << text;
+    for (const std::string& text : outside) EXPECT_FALSE(matches(text)) << text;
+  }
+
+  void expect_refusal(const GrammarSpec& spec, const std::string& words) {
+    EXPECT_THAT([&] { compiler_->compile(spec); }, ThrowsMessage<RequestError>(HasSubstr(words)))
+        << spec.text.substr(0, 200);
+  }
+
+  Tokenizer tokenizer_ = make_tokenizer(true);
+  std::unique_ptr<GrammarCompiler> compiler_ =
+      GrammarCompiler::create(tokenizer_, kLogits, {&kEnd, 1});
+};
+
+TEST_F(GrammarTest, EveryKindOfSpecDescribesItsLanguage) {
+  expect_language({}, {"{}", R"({"a": [1, {"b": null}]})"}, {"[]", "{", "3"});
+  expect_language({Kind::kRegex, R"(^\d{2}\-[é-ë]+$)"}, {"12-éë"}, {"1-é", "12-e", ""});
+  expect_language({.kind = Kind::kChoice, .choices = {"a\"b", "x\\\nA", "", "né"}},
+                  {"a\"b", "x\\\nA", "", "né"}, {"a", "nén"});
+  expect_language({Kind::kEbnf, R"x(root ::= "(" root ")" | "x")x"}, {"((x))"}, {"((x)"});
+  expect_language({Kind::kEbnf, "start: \"go \" WAY\nWAY: /up|down/\n"}, {"go up"}, {"go on"});
+  expect_language({Kind::kStructuralTag, R"({"triggers": ["<f"], "structures":
+                       [{"begin": "<f>", "schema": {"type": "integer"}, "end": "</f>"}]})"},
+                  {"so <f>12</f> then", "none"}, {"<f>x</f>", "<f>1"});
+}
+
+TEST_F(GrammarTest, WhiteSpaceFollowsTheOptions) {
+  GrammarSpec spec = schema(R"({"properties": {"a": {"items": {"type": "integer"}}}})");
+  const std::string compact = R"({"a":[1,2]})";
+  const std::string spaced = R"({"a": [1, 2]})";
+  const std::string loose = "{\n\t\"a\" :  [1]}";
+  expect_language(spec, {compact, spaced, loose}, {});
+  spec.disable_any_whitespace = true;
+  expect_language(spec, {compact}, {spaced, loose});
+  spec.whitespace_pattern = R"(\s{0,1})";
+  expect_language(spec, {compact, spaced}, {loose, "{\f}"});
+  spec.whitespace_pattern = "";
+  expect_language(spec, {compact}, {spaced});
+  spec.whitespace_pattern = ".*";
+  expect_refusal(spec, "only spaces, tabs and line breaks");
+}
+
+TEST_F(GrammarTest, SchemasThatTheLibraryWouldMisreadAreEnforced) {
+  expect_language(schema(R"({"type": "string", "maxLength": 2})"), {"\"é.\""},
+                  {"\"\t\"", "\"\x01\"", "\"abc\""});
+  expect_language(schema(R"({"pattern": "[^é😀]+"})"), {"\"aè\""},
+                  {"\"é\"", "\"😀\"", "\"a\"b\"", "\"\n\"", "1"});
+  expect_language(schema(R"({"type": "object", "required": ["a"]})"), {R"({"a": 1})"}, {"{}"});
+  expect_language(schema(R"({"type": "array", "minItems": 1})"), {"[null]"}, {"[]"});
+  expect_language(schema(R"({"type": "string", "enum": ["a", 1]})"), {"\"a\""}, {"1"});
+  expect_language(schema(R"({"allOf": [{"type": "string"}, {"enum": ["y", "n"]}]})"), {"\"y\""},
+                  {"\"m\"", "4"});
+  expect_language(schema(R"({"$ref": "#/$defs/a~1b", "maximum": 5,
+                             "$defs": {"a/b": {"type": "integer", "minimum": 3}}})"),
+                  {"3", "5"}, {"2", "6"});
+  expect_language(schema(R"({"properties": {"a": {"const": 1}, "b": {"const": 2}},
+                             "anyOf": [{"required": ["a"]}, {"required": ["b"]}]})"),
+                  {R"({"a":1})", R"({"b":2})"}, {"{}", R"({"a":2})"});
+  expect_language(schema(R"({"prefixItems": [{"properties": {"title": {"type": "integer"}}},
+                                             {"properties": {"title": {"type": "null"}}}]})"),
+                  {R"([{"title":1},{"title":null}])"}, {R"([{"title":1},{"title":1}])"});
+}
+
+TEST_F(GrammarTest, SchemasMayRecurAndChooseOneOfDistinctOptions) {
+  expect_language(schema(R"({"type": ["array", "null"], "items": {"$ref": "#"}})"), {"[[null],[]]"},
+                  {"[[1]]"});
+  expect_language(schema(R"({"oneOf": [{"$ref": "#/$defs/cat"}, {"$ref": "#/$defs/dog"}], "$defs": {
+                      "cat": {"properties": {"is": {"const": "cat"}}},
+                      "dog": {"properties": {"is": {"const": "dog"}, "n": {"type": "null"}}}}})"),
+                  {R"({"is":"cat"})", R"({"is":"dog","n":null})"}, {"{}", R"({"n":null})"});
+  expect_language(schema(R"({"properties": {"not": {"type": "null"}, "oneOf": true}})"),
+                  {R"({"not":null,"oneOf":1})"}, {R"({"not":1})"});
+}
+
+TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
+  testing::internal::CaptureStderr();
+  for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
+           {R"({"properties": {"a": {"uniqueItems": true}}})", "properties/a"},
+           {R"({"not": {"type": "null"}})", "has not"},
+           {R"({"type": "number", "multipleOf": 0.5})", "multipleOf"},
+           {R"({"type": "integer", "multipleOf": 2, "minimum": 1})", "multipleOf"},
+           {R"({"format": "colour"})", "colour"},
+           {R"({"pattern": "a+", "maxLength": 3})", "pattern beside"},
+           {R"({"pattern": "(?=a)b"})", "Lookahead"},
+           {R"({"enum": ["ab"], "maxLength": 1})", "maxLength beside"},
+           {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "use anyOf"},
+           {R"({"allOf": [{"minimum": 1}, {"minimum": 2}]})", "each set minimum"},
+           {R"({"patternProperties": {"a": true}, "required": ["b"]})", "patternProperties"},
+           {R"({"$ref": "other.json"})", "other.json"}}) {
+    expect_refusal(schema(text), words);
+    const std::string format = R"({"type": "json_schema", "json_schema": )" + text + "}";
+    expect_refusal(
+        {Kind::kStructuralTag, R"({"type": "structural_tag", "format": )" + format + "}"}, words);
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST_F(GrammarTest, MalformedSpecsAreRefused) {
+  for (const char* text : {"",
+                           "{",
+                           "3",
+                           "false",
+                           "1e999",
+                           R"({"type": "word"})",
+                           R"({"type": 3})",
+                           R"({"enum": []})",
+                           R"({"required": 1})",
+                           R"({"required": [1]})",
+                           R"({"properties": []})",
+                           R"({"items": [1]})",
+                           R"({"pattern": "("})",
+                           R"({"pattern": 1})",
+                           R"({"minimum": "1"})",
+                           R"({"anyOf": {}})",
+                           R"({"$ref": "#"})",
+                           R"({"$ref": "#", "type": "null"})",
+                           R"({"$ref": "#/nowhere"})",
+                           R"({"type": "integer", "minimum": 2, "maximum": 1})",
+                           "\"\xff\""}) {
+    expect_refusal(schema(text), "");
+  }
+  for (const char* text : {"(", "a{2,1}", "[b-a]", "*", "\\", R"((a)\1)", R"(\p{L})", "[a"}) {
+    expect_refusal({Kind::kRegex, text}, "");
+  }
+  for (const char* text : {"", "a ::= \"a\"", "root ::= b", "root ::= root", "root ::= Token(999)",
+                           "root ::= \"a", "start: a"}) {
+    expect_refusal({Kind::kEbnf, text}, "");
+  }
+  for (const char* text : {"[]", "{}", R"({"structures": [1]})", R"({"format": {"type": "x"}})"}) {
+    expect_refusal({Kind::kStructuralTag, text}, "");
+  }
+  expect_refusal({.kind = Kind::kChoice}, "at least one");
+  expect_refusal({Kind::kRegex, std::string("a\0b", 3)}, "NUL");
+}
+
+TEST_F(GrammarTest, SpecsPastALimitAreRefused) {
+  expect_refusal(schema(std::string((1 << 20) + 1, ' ')), "over the limit");
+  expect_refusal(schema(repeated("[", 129) + repeated("]", 129)), "levels deep");
+  expect_refusal(schema("{" + repeated(R"("a":1,)", 20001)), "members");
+  expect_refusal({Kind::kRegex, repeated("(", 20001)}, "brackets");
+  expect_refusal({Kind::kRegex, repeated("(", 19000) + repeated(")", 19000)}, "");
+  expect_refusal({Kind::kEbnf, "start: " + repeated("(", 19000)}, "");
+  expect_refusal({Kind::kRegex, repeated("[^a]{1,100}", 200)}, "too large");
+  expect_refusal(schema(R"({"pattern": "(([^a]{1,30}){1,30}){1,30}"})"), "too large");
+
+  std::string doubling = R"({"$ref": "#/0", "type": "null", "40": {})";
+  for (int i = 0; i < 40; ++i) {
+    doubling += fmt::format(R"(, "{0}": {{"allOf": [{{"$ref": "#/{1}"}}, {{"$ref": "#/{1}"}}]}})",
+                            i, i + 1);
+  }
+  expect_refusal(schema(doubling + "}"), "unfolds");
+}
+
+TEST_F(GrammarTest, SpecialTokensServeOnlyTagsThatSpellThem) {
+  const auto any_text = compiler_->compile({Kind::kRegex, ".*"});
+  for (const TokenId token : {kEnd, kCall, kPad, kLogits - 1}) {
+    EXPECT_FALSE(in_mask(*any_text->start(), token) || any_text->start()->accept(token)) << token;
+  }
+  const auto tagged = compiler_->compile({Kind::kStructuralTag, R"({"triggers": ["<call>"],
+      "structures": [{"begin": "<call>", "schema": {"type": "null"}, "end": "."}]})"});
+  const auto matcher = tagged->start();
+  EXPECT_FALSE(in_mask(*matcher, kPad));
+  EXPECT_TRUE(in_mask(*matcher, kCall) && matcher->accept(kCall));
+  EXPECT_FALSE(matcher->is_complete());
+  EXPECT_TRUE(follow(*matcher, "null.") && matcher->is_complete());
+}
+
+TEST_F(GrammarTest, TokensMatchByTheirBytesInBothKindsOfVocabulary) {
+  for (const bool byte_level : {true, false}) {
+    const Tokenizer tokenizer = make_tokenizer(byte_level);
+    const auto grammar =
+        GrammarCompiler::create(tokenizer, kLogits, {&kEnd, 1})->compile({Kind::kRegex, "é yes"});
+    const auto matcher = grammar->start();
+    EXPECT_FALSE(in_mask(*matcher, kSpacedWord));
+    EXPECT_TRUE(follow(*matcher, "é") && in_mask(*matcher, kSpacedWord));
+    EXPECT_TRUE(matcher->accept(kSpacedWord) && matcher->is_complete());
+  }
+}
+
+TEST_F(GrammarTest, OnlyEqualSpecsShareAGrammar) {
+  const auto first = compiler_->compile({.kind = Kind::kChoice, .choices = {"a", "b"}});
+  EXPECT_EQ(compiler_->compile({.kind = Kind::kChoice, .choices = {"a", "b"}}), first);
+  EXPECT_NE(compiler_->compile({.kind = Kind::kChoice, .choices = {"ab"}}), first);
+}
+
+struct Megabyte : Grammar {
+  std::unique_ptr<GrammarMatcher> start() const override { return nullptr; }
+  size_t memory_bytes() const override { return 1'000'000; }
+};
+
+TEST(GrammarCacheTest, ItDropsTheLongestUnusedAndKeepsNoError) {
+  GrammarCache cache(2'500'000);
+  std::string made;
+  for (const char key : std::string("abacab")) {
+    cache.get({key}, [&] {
+      made += key;
+      return std::make_shared<Megabyte>();
+    });
+  }
+  EXPECT_EQ(made, "abcb");
+  EXPECT_THROW(cache.get("e", []() -> GrammarCache::Result { throw Error("no"); }), Error);
+  EXPECT_TRUE(cache.get("e", [] { return std::make_shared<Megabyte>(); }));
+}
+
+TEST(GrammarCacheTest, CallersOfOneKeyShareTheWorkAndOthersDoNotWait) {
+  GrammarCache cache(1 << 30);
+  std::atomic<int> made = 0;
+  std::latch may_finish(1);
+  const auto slow = [&] {
+    return cache.get("slow", [&] {
+      ++made;
+      may_finish.wait();
+      return std::make_shared<Megabyte>();
+    });
+  };
+  auto first = std::async(std::launch::async, slow);
+  auto second = std::async(std::launch::async, slow);
+  while (made == 0) std::this_thread::yield();
+  cache.get("quick", [] { return std::make_shared<Megabyte>(); });
+  may_finish.count_down();
+  EXPECT_EQ(first.get(), second.get());
+  EXPECT_EQ(made, 1);
+}
+
+}  // namespace
+}  // namespace foveal
