@@ -60,7 +60,7 @@ test-gpu: $(TEST_PROGRAMS)
 	$(PYTEST) tests/gpu $(ARGS)
 
 bench: $(BENCH_PROGRAMS)
-	$(TEST_PYTHON) -m bench.serving --bin $(BIN) $(ARGS)
+	$(TEST_PYTHON) -m bench --bin $(BIN) $(ARGS)
 
 lint: configure .env/lint/.installed
 	.env/lint/bin/python tools/lint.py $(BUILD)
@@ -70,7 +70,7 @@ format: .env/lint/.installed
 
 bundle: test-programs bench-programs
 	$(PYTHON) tools/bundle.py $(BUILD)/bundle.tgz \
-	  $(addprefix $(BUILD)/bin/,foveal backends_test cpu_ceilings cuda_ceilings)
+	  $(addprefix $(BUILD)/bin/,foveal backends_test cpu_ceilings cuda_ceilings vision_tower)
 
 lock: .env/bootstrap/.installed
 	for file in env/*.in; do $(ENVIRONMENT) lock "$$(basename $$file .in)" || exit; done

@@ -10,26 +10,37 @@
 namespace foveal {
 namespace {
 
-/// A burst of about a tenth of a second; a card at its power limit sustains less.
-double operations_per_second(CudaRig& rig) {
+struct ProductRates {
+  double burst;      // Over about a tenth of a second.
+  double sustained;  // After more than a second at the power limit.
+};
+
+ProductRates operations_per_second(CudaRig& rig) {
   constexpr int kSize = 8192;
-  constexpr int kProducts = 8;
   const auto product =
       rig.backend().make_linear({.weight = rig.random_weight(kSize, kSize), .max_rows = kSize});
   rig.backend().finish_loading();
   const Matrix in = rig.random_activations(kSize, kSize);
   const Matrix out = rig.random_activations(kSize, kSize);
-  const double seconds = rig.median_seconds([&] {
-    for (int i = 0; i < kProducts; ++i) product->run(in, out);
-  });
-  return 2.0 * kSize * kSize * kSize * kProducts / seconds;
+  const auto rate = [&](int products) {
+    const double seconds = rig.median_seconds([&] {
+      for (int i = 0; i < products; ++i) product->run(in, out);
+    });
+    return 2.0 * kSize * kSize * kSize * products / seconds;
+  };
+  const double burst = rate(8);
+  rate(100);
+  return {burst, rate(50)};
 }
 
 void print_ceilings() {
   CudaRig rig;
   const double bandwidth = measure_cuda_read_bandwidth({});
-  fmt::print("{{\"device\": {:?}, \"read_gb_per_s\": {:.0f}, \"bf16_tflops\": {:.0f}}}\n",
-             rig.backend().traits().name, bandwidth / 1e9, operations_per_second(rig) / 1e12);
+  const ProductRates rates = operations_per_second(rig);
+  fmt::println(R"({{"device": {:?}, "read_gb_per_s": {:.0f}, "bf16_tflops": {:.0f}, )"
+               R"("sustained_bf16_tflops": {:.0f}}})",
+               rig.backend().traits().name, bandwidth / 1e9, rates.burst / 1e12,
+               rates.sustained / 1e12);
 }
 
 }  // namespace

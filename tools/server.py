@@ -28,7 +28,10 @@ class Server:
         self._log_path = log_path
         self.model, self.url = self._wait_until_serving()
         limits = httpx.Limits(max_connections=None)
-        self.http = httpx.Client(base_url=self.url, timeout=300, limits=limits, trust_env=False)
+        # The URL is plain HTTP, and reading certificates would add to the time of a launch.
+        self.http = httpx.Client(
+            base_url=self.url, timeout=300, limits=limits, trust_env=False, verify=False
+        )
 
     def log(self) -> str:
         return self._log_path.read_text(errors="replace")

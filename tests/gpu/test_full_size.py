@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from bench.client import time_reply
+from bench.client import call, play
 from tests.support.oracle import ask
 from tests.support.published import CHECKPOINTS
 from tools.families import recipes
@@ -32,7 +32,7 @@ def test_full_size(name, published_models, serve, tmp_path, record_property):
     try:
         with serve(published_models / name, *flags) as server:
             answer = ask(server, [("user", content)], max_tokens=32)
-            rate = time_reply(server, "/v1/completions", {"prompt": [*range(100, 228)]}, 128)
+            (rate,) = play(server.url, [call({"prompt": [*range(100, 228)]}, 128)])
             ready = re.search(r"ready in [\d.]+ s", server.log())[0]
     except StartError as error:
         sizes = re.search(r"needs (.+?) \((\d+) bytes.* but (.+?) \((\d+) bytes", str(error))

@@ -1,0 +1,77 @@
+"""Measures what a device can do at best. As a program, it prints the CPU's rate of arithmetic."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import timeit
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Unavailable(Exception):
+    """Something that this machine lacks. Its rows are skipped, and do not count as failures."""
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    device: str
+    threads: int  # Of the host.
+    bytes_per_second: float
+    flops: float  # In a burst.
+    sustained_flops: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.device}: reads {self.bytes_per_second / 1e9:,.1f} GB/s; multiplies at "
+            f"{self.flops / 1e12:.3g} TFLOP/s, and {self.sustained_flops / 1e12:.3g} sustained"
+        )
+
+
+def json_of(*command: object, env: dict[str, str] | None = None) -> Any:
+    """What a program prints. Raises RuntimeError with its complaint if it fails."""
+    words = [str(word) for word in command]
+    variables = {**os.environ, **(env or {})}
+    done = subprocess.run(
+        words, capture_output=True, text=True, env=variables, cwd=ROOT, timeout=300
+    )
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr.strip() or f"{words[0]} exited with {done.returncode}")
+    return json.loads(done.stdout)
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """Numerical libraries count the host's cores, which a container may not have."""
+    return {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+
+
+def measure(device: str, programs: Path) -> Ceilings:
+    if device == "cpu":
+        found = json_of(programs / "cpu_ceilings")
+        threads = found["threads"]
+        flops = json_of(sys.executable, "-m", "bench.ceilings", env=thread_variables(threads))
+        name = f"{found['device']}, {threads} threads"
+        return Ceilings(name, threads, found["read_gb_per_s"] * 1e9, flops, flops)
+    try:
+        found = json_of(programs / "cuda_ceilings")
+    except RuntimeError as error:
+        raise Unavailable(error) from error
+    rates = [found[key] * 1e12 for key in ("bf16_tflops", "sustained_bf16_tflops")]
+    threads = len(os.sched_getaffinity(0))
+    return Ceilings(found["device"], threads, found["read_gb_per_s"] * 1e9, *rates)
+
+
+def float32_product_flops(size: int = 3072) -> float:
+    left, right, out = np.random.default_rng(0).random((3, size, size), np.float32)
+    return 2 * size**3 / min(timeit.repeat(lambda: np.matmul(left, right, out), number=1, repeat=4))
+
+
+if __name__ == "__main__":
+    print(float32_product_flops())

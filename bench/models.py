@@ -1,0 +1,94 @@
+"""The measured models: each at its published shape, and as a tiny twin for trying the benchmark."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench import vocabulary
+from tools.checkpoints import Config, decoder_shape, write_json
+from tools.families import gemma3, glm4v, qwen3, qwen3_5, qwen3_moe, qwen3_vl, recipes
+from tools.layouts import FP8_CONFIG
+
+PUBLISHED_VIDEO_PIXELS = 25_165_824
+
+
+@dataclass(frozen=True)
+class Model:
+    key: str
+    name: str
+    twin: str  # The tiny recipe of its family.
+    config: Config
+    device: str = "cuda"
+    memory_share: float = 0.92  # --gpu-memory-utilization
+    varied_vocabulary: bool = False
+
+    def tiny(self) -> Model:
+        return replace(self, config=recipes()[self.twin].config, device="cpu")
+
+    def write(self, folder: Path) -> Path:
+        """All of its files but the weights."""
+        replace(recipes()[self.twin], config=self.config).write_without_weights(folder)
+        if self.varied_vocabulary:
+            vocabulary.vary(folder / "tokenizer.json")
+        if self.twin.startswith("qwen3_vl"):
+            path = folder / "video_preprocessor_config.json"
+            video = json.loads(path.read_text())
+            video["size"]["longest_edge"] = PUBLISHED_VIDEO_PIXELS
+            write_json(path, video)
+        return folder
+
+
+def _qwen3_vl_30b() -> Config:
+    text = decoder_shape(48, 2048, 6144, (32, 4, 128)) | qwen3_moe.experts_shape(128, 8, 768)
+    text.update(vocab_size=qwen3.VOCABULARY, max_position_embeddings=262_144)
+    return qwen3_moe.vision_model(text, qwen3_vl.vision_shape(1152, 4304, 16, 27, [8, 16, 24]))
+
+
+def _qwen3_5(layers: int, channels: int, heads: int, width: int, value_heads: int) -> Config:
+    experts = qwen3_moe.experts_shape(256, 8, width)
+    text = qwen3_5.moe_text(layers, channels, (heads, 2, 256), experts)
+    text.update(vocab_size=248_320, max_position_embeddings=262_144)
+    tower = qwen3_vl.vision_shape(1152, 4304, 16, 27, [])
+    config = qwen3_5.model_shape(text, tower, (16, value_heads, 128, 128))
+    period = ["linear_attention"] * 3 + ["full_attention"]
+    config["text_config"]["layer_types"] = period * (layers // len(period))
+    return config
+
+
+def _glm_9b() -> Config:
+    text = decoder_shape(40, 4096, 13_696, (32, 2, 128))
+    text.update(vocab_size=151_552, max_position_embeddings=65_536)
+    return glm4v.model_shape(text, [8, 12, 12], (24, 1536, 12, 13_696))
+
+
+def _gemma_4b() -> Config:
+    text = decoder_shape(34, 2560, 10_240, (8, 4, 256))
+    del text["hidden_act"]
+    text.update(vocab_size=262_208, max_position_embeddings=131_072, sliding_window=1024)
+    config = gemma3.model_shape(text, gemma3.siglip_shape(1152, 4304, 16, 896, 14), 256)
+    kinds = ["full_attention" if layer % 6 == 5 else "sliding_attention" for layer in range(34)]
+    config["text_config"].update(num_hidden_layers=34, sliding_window_pattern=6, layer_types=kinds)
+    config["vision_config"]["num_hidden_layers"] = 27
+    return config
+
+
+FP8 = {"quantization_config": FP8_CONFIG}
+
+VL_8B = Model(
+    "8b", "Qwen3-VL-8B", "qwen3_vl", recipes()["Qwen3-VL-8B"].config, varied_vocabulary=True
+)
+VL_30B = Model("30b-bf16", "Qwen3-VL-30B-A3B", "qwen3_vl_moe", _qwen3_vl_30b())
+VL_30B_FP8 = Model("30b-fp8", "Qwen3-VL-30B-A3B-FP8", "qwen3_vl_moe_fp8", _qwen3_vl_30b() | FP8)
+HYBRID_35B = Model("35b", "Qwen3.5-35B-A3B", "qwen3_5_moe", _qwen3_5(40, 2048, 16, 512, 32))
+HYBRID_122B = Model(
+    "122b-fp8",
+    "Qwen3.5-122B-A10B-FP8",
+    "qwen3_5_moe_fp8",
+    _qwen3_5(48, 3072, 32, 1024, 64) | FP8,
+    memory_share=0.95,
+)
+GLM_9B = Model("glm", "GLM-4.1V-9B", "glm4v", _glm_9b())
+GEMMA_4B = Model("gemma", "Gemma 3 4B", "gemma3", _gemma_4b())
+SMALL_TEXT = Model("0.6b", "Qwen3-0.6B", "qwen3", qwen3.SMALLEST_PUBLISHED, device="cpu")
