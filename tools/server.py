@@ -51,7 +51,7 @@ class Server:
     def _wait_until_serving(self) -> tuple[str, str]:
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
-            if found := re.search(r"Serving (.+) at (http://[\d.]+:\d+)", self.log()):
+            if found := re.search(r"Serving (.+) at (\S+) \(ready", self.log()):
                 return found[1], found[2]
             time.sleep(0.01)
         raise StartError(self.log())

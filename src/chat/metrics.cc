@@ -5,8 +5,15 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
+#include <limits>
+#include <span>
+#include <utility>
 #include <vector>
+
+#include "chat/stats_log.h"
 
 namespace foveal {
 namespace {
@@ -15,18 +22,125 @@ double seconds_between(Metrics::Clock::time_point from, Metrics::Clock::time_poi
   return std::chrono::duration<double>(to - from).count();
 }
 
-/// A value that the scheduler keeps, as a series of its own.
-prometheus::MetricFamily reading(const char* name, const char* help, prometheus::MetricType type,
-                                 double value) {
+using Families = std::vector<prometheus::MetricFamily>;
+using Buckets = prometheus::Histogram::BucketBoundaries;
+
+constexpr auto kGauge = prometheus::MetricType::Gauge;
+constexpr auto kCounter = prometheus::MetricType::Counter;
+
+/// Names that vLLM has retired and old dashboards still ask for, each after today's.
+constexpr std::pair<std::string_view, std::string_view> kRetiredNames[] = {
+    {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"},
+    {"vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"},
+    {"vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"},
+    {"vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"}};
+
+/// 1, 2, 5, 10, 20 and so on.
+Buckets token_count_buckets(int most) {
+  Buckets buckets;
+  for (int64_t scale = 1;; scale *= 10) {
+    for (const int digit : {1, 2, 5}) {
+      if (digit * scale > most) return buckets;
+      buckets.push_back(static_cast<double>(digit * scale));
+    }
+  }
+}
+
+prometheus::ClientMetric sample(double value) {
   prometheus::ClientMetric metric;
   metric.gauge.value = metric.counter.value = value;
-  return {.name = name, .help = help, .type = type, .metric = {metric}};
+  return metric;
+}
+
+/// A value that is kept elsewhere, as a series of its own.
+prometheus::MetricFamily reading(const char* name, const char* help, prometheus::MetricType type,
+                                 double value) {
+  return {.name = name, .help = help, .type = type, .metric = {sample(value)}};
+}
+
+/// The same for several values, told apart by `label`.
+prometheus::MetricFamily readings(const char* name, const char* help, prometheus::MetricType type,
+                                  const char* label,
+                                  std::initializer_list<std::pair<const char*, double>> values) {
+  prometheus::MetricFamily family{.name = name, .help = help, .type = type};
+  for (const auto& [key, value] : values) {
+    family.metric.emplace_back(sample(value)).label.push_back({label, key});
+  }
+  return family;
+}
+
+prometheus::MetricFamily step_sizes(const SchedulerStats& stats) {
+  const auto& bounds = SchedulerStats::kStepTokenBounds;
+  prometheus::ClientMetric metric;
+  prometheus::ClientMetric::Histogram& histogram = metric.histogram;
+  histogram.sample_sum = static_cast<double>(stats.step_tokens);
+  for (size_t i = 0; i < stats.steps.size(); ++i) {
+    histogram.sample_count += stats.steps[i];
+    histogram.bucket.push_back(
+        {histogram.sample_count,
+         i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity()});
+  }
+  return {.name = "vllm:iteration_tokens_total",
+          .help = "Tokens in a step.",
+          .type = prometheus::MetricType::Histogram,
+          .metric = {metric}};
+}
+
+Families scheduler_families(const SchedulerStats& stats) {
+  return {reading("vllm:num_requests_running", "Requests being run.", kGauge, stats.running),
+          reading("vllm:num_requests_waiting", "Requests in the queue.", kGauge, stats.waiting),
+          readings("vllm:num_requests_waiting_by_reason", "Requests in the queue, by reason.",
+                   kGauge, "reason",
+                   {{"capacity", stats.waiting - stats.deferred}, {"deferred", stats.deferred}}),
+          reading("vllm:kv_cache_usage_perc", "The share of the cache in use, from 0 to 1.", kGauge,
+                  stats.held_share),
+          reading("vllm:num_preemptions_total", "Times that a request was set aside.", kCounter,
+                  stats.preemptions),
+          reading("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
+                  kCounter, stats.prefix_queried_tokens),
+          reading("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.", kCounter,
+                  stats.prefix_hit_tokens),
+          readings("vllm:engine_sleep_state", "The engine is always awake.", kGauge, "sleep_state",
+                   {{"awake", 1}, {"weights_offloaded", 0}, {"discard_all", 0}}),
+          step_sizes(stats)};
+}
+
+prometheus::MetricFamily rejections(const SchedulerStats& stats) {
+  return readings("vllm:admission_rejections_total", "Requests turned away by a queue limit.",
+                  kCounter, "reason",
+                  {{"max_num_queued_reqs", stats.rejected_for_requests},
+                   {"max_num_queued_tokens", stats.rejected_for_tokens}});
+}
+
+prometheus::MetricFamily cache_settings(const ModelInfo& model) {
+  prometheus::MetricFamily family =
+      reading("vllm:cache_config_info", "The cache's settings, as labels.", kGauge, 1);
+  for (const auto& [name, value] : model.cache_settings)
+    family.metric.front().label.push_back({name, value});
+  return family;
+}
+
+void add_retired_names(Families& families) {
+  for (const auto& [name, retired] : kRetiredNames) {
+    prometheus::MetricFamily copy =
+        *std::ranges::find(families, name, &prometheus::MetricFamily::name);
+    copy.name = retired;
+    copy.help = fmt::format("The old name of {}.", name);
+    families.push_back(std::move(copy));
+  }
+}
+
+void add_label(std::span<prometheus::MetricFamily> families, const char* name,
+               const std::string& value) {
+  for (prometheus::MetricFamily& family : families) {
+    for (prometheus::ClientMetric& metric : family.metric) metric.label.push_back({name, value});
+  }
 }
 
 }  // namespace
 
 struct Metrics::Series {
-  using Buckets = prometheus::Histogram::BucketBoundaries;
+  explicit Series(int max_model_len) : count_buckets(token_count_buckets(max_model_len)) {}
 
   prometheus::Counter& counter(const char* name, const char* help,
                                const prometheus::Labels& labels = {}) {
@@ -36,11 +150,30 @@ struct Metrics::Series {
     return counter("vllm:request_success_total", "Requests that ended, by reason.",
                    {{"finished_reason", reason}});
   }
+  prometheus::Counter& prompt_tokens_from(const char* source) {
+    return counter("vllm:prompt_tokens_by_source_total", "Prompt tokens, by where they came from.",
+                   {{"source", source}});
+  }
   prometheus::Histogram& histogram(const char* name, const char* help, const Buckets& buckets) {
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, buckets);
   }
 
+  LoadReading load(const SchedulerStats& stats) const {
+    const auto whole_number = [](const prometheus::Counter& from) {
+      return static_cast<int64_t>(from.Value());
+    };
+    return {.time = Clock::now(),
+            .scheduler = stats,
+            .computed_prompt_tokens = whole_number(computed),
+            .generated_tokens = whole_number(generated),
+            .finished_requests = ended,
+            .media_queries = whole_number(media_queries),
+            .media_hits = whole_number(media_hits)};
+  }
+
   prometheus::Registry registry;
+  std::atomic<int64_t> ended = 0;
+  Buckets count_buckets;
   Buckets first_token_buckets = {.001, .005, .01, .02, .04, .06, .08, .1, .25, .5,  .75,
                                  1,    2.5,  5,   7.5, 10,  20,  40,  80, 160, 640, 2560};
   Buckets token_buckets = {.01, .025, .05, .075, .1,  .15, .2, .3, .4, .5,
@@ -50,17 +183,36 @@ struct Metrics::Series {
 
   prometheus::Counter& prompt_tokens = counter("vllm:prompt_tokens_total", "Prompt tokens read.");
   prometheus::Counter& generated = counter("vllm:generation_tokens_total", "Tokens generated.");
-  /// In the order of Ending::Reason.
+  prometheus::Counter& cached =
+      counter("vllm:prompt_tokens_cached_total", "Prompt tokens that the cache served.");
+  prometheus::Counter& computed = prompt_tokens_from("local_compute");
+  prometheus::Counter& from_cache = prompt_tokens_from("local_cache_hit");
+  prometheus::Counter& transferred = prompt_tokens_from("external_kv_transfer");  // Always 0.
+  /// In the order of Ending::Reason. Tool calls are a stop.
   std::array<prometheus::Counter*, 5> endings = {&finished("stop"), &finished("length"),
                                                  &finished("abort"), &finished("repetition"),
-                                                 endings[0]};
-  prometheus::Histogram& choices =
-      histogram("vllm:request_params_n", "The n of requests.", {1, 2, 5, 10, 20});
+                                                 &finished("stop")};
+  prometheus::Counter& errors = finished("error");
   prometheus::Counter& media_queries =
       counter("vllm:mm_cache_queries_total", "Pictures and clips looked up.");
   prometheus::Counter& media_hits =
       counter("vllm:mm_cache_hits_total", "Pictures and clips found prepared.");
-  prometheus::Counter& errors = finished("error");
+
+  prometheus::Histogram& choices =
+      histogram("vllm:request_params_n", "The n of requests.", {1, 2, 5, 10, 20});
+  prometheus::Histogram& longest_output =
+      histogram("vllm:request_max_num_generation_tokens",
+                "Tokens in the longest of a prompt's n outputs.", count_buckets);
+  prometheus::Histogram& prompt_length =
+      histogram("vllm:request_prompt_tokens", "Tokens in a prompt.", count_buckets);
+  prometheus::Histogram& computed_length =
+      histogram("vllm:request_prefill_kv_computed_tokens",
+                "Tokens in a prompt that the cache did not serve.", count_buckets);
+  prometheus::Histogram& output_length =
+      histogram("vllm:request_generation_tokens", "Tokens in an output.", count_buckets);
+  prometheus::Histogram& output_limit =
+      histogram("vllm:request_params_max_tokens", "The max_tokens of requests.", count_buckets);
+
   prometheus::Histogram& first_token = histogram(
       "vllm:time_to_first_token_seconds", "From arrival to the first token.", first_token_buckets);
   prometheus::Histogram& token_gap =
@@ -82,8 +234,12 @@ struct Metrics::Series {
                                             "From the first token to the last.", request_buckets);
 };
 
-Metrics::Metrics(const Engine& engine, const ChatOptions& /*options*/)
-    : engine_(&engine), series_(std::make_unique<Series>()) {}
+Metrics::Metrics(const Engine& engine, const ChatOptions& options)
+    : engine_(&engine), series_(std::make_unique<Series>(engine.info().max_model_len)) {
+  if (options.logging.stats_interval.count() == 0) return;
+  stats_log_ = start_stats_log(options.logging.stats_interval,
+                               [this] { return series_->load(engine_->stats()); });
+}
 
 Metrics::~Metrics() = default;
 
@@ -93,6 +249,9 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
     if (timeline.tokens == 0) {
       timeline.first_token = times.now;
       series_->prompt_tokens.Increment(timeline.prompt_tokens);
+      series_->computed.Increment(timeline.prompt_tokens - timeline.cached_tokens);
+      series_->cached.Increment(timeline.cached_tokens);
+      series_->from_cache.Increment(timeline.cached_tokens);
       series_->first_token.Observe(seconds_between(timeline.arrival, times.now));
     } else {
       series_->token_gap.Observe(seconds_between(timeline.last_token, times.now));
@@ -104,10 +263,17 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
   if (!delta.ending) return;
   series_->endings[static_cast<int>(delta.ending->reason)]->Increment();
   series_->whole.Observe(seconds_between(timeline.arrival, times.now));
+  series_->prompt_length.Observe(timeline.prompt_tokens);
+  series_->output_length.Observe(timeline.tokens);
+  series_->output_limit.Observe(timeline.max_tokens);
+  ++series_->ended;
+  // One that was given up in the queue has waited all its time.
+  const bool ran = times.first_step != Clock::time_point();
+  series_->queue.Observe(seconds_between(times.admitted, ran ? times.first_step : times.now));
   if (timeline.tokens == 0) return;
 
+  series_->computed_length.Observe(timeline.prompt_tokens - timeline.cached_tokens);
   const double decoding = seconds_between(timeline.first_token, timeline.last_token);
-  series_->queue.Observe(seconds_between(times.admitted, times.first_step));
   series_->prefill.Observe(seconds_between(times.first_step, timeline.first_token));
   series_->inference.Observe(seconds_between(times.first_step, timeline.last_token));
   series_->decode.Observe(decoding);
@@ -116,7 +282,10 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
 
 void Metrics::record_error() { series_->errors.Increment(); }
 
-void Metrics::record_prompt(int n, int /*longest_output*/) { series_->choices.Observe(n); }
+void Metrics::record_prompt(int n, int longest_output) {
+  series_->choices.Observe(n);
+  series_->longest_output.Observe(longest_output);
+}
 
 void Metrics::record_media_lookup(bool hit) {
   series_->media_queries.Increment();
@@ -125,27 +294,14 @@ void Metrics::record_media_lookup(bool hit) {
 
 std::string Metrics::render(const std::string& model_name) {
   const SchedulerStats stats = engine_->stats();
-  constexpr auto kGauge = prometheus::MetricType::Gauge;
-  constexpr auto kCounter = prometheus::MetricType::Counter;
-  std::vector<prometheus::MetricFamily> families = series_->registry.Collect();
-  families.insert(
-      families.end(),
-      {reading("vllm:num_requests_running", "Requests being run.", kGauge, stats.running),
-       reading("vllm:num_requests_waiting", "Requests in the queue.", kGauge, stats.waiting),
-       reading("vllm:kv_cache_usage_perc", "The share of the cache in use, from 0 to 1.", kGauge,
-               stats.held_share),
-       reading("vllm:num_preemptions_total", "Times that a request was set aside.", kCounter,
-               stats.preemptions),
-       reading("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.", kCounter,
-               stats.prefix_queried_tokens),
-       reading("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.", kCounter,
-               stats.prefix_hit_tokens)});
-  for (prometheus::MetricFamily& family : families) {
-    for (prometheus::ClientMetric& metric : family.metric) {
-      metric.label.push_back({"engine", "0"});
-      metric.label.push_back({"model_name", model_name});
-    }
-  }
+  Families families = scheduler_families(stats);
+  std::ranges::move(series_->registry.Collect(), std::back_inserter(families));
+  add_retired_names(families);
+  // As in vLLM, the cache's settings have no model_name, and rejections no engine.
+  families.insert(families.begin(), cache_settings(engine_->info()));
+  add_label(families, "engine", "0");
+  families.push_back(rejections(stats));
+  add_label(std::span(families).subspan(1), "model_name", model_name);
   return prometheus::TextSerializer().Serialize(families);
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "chat/options.h"
 #include "chat/reply.h"
@@ -10,7 +11,8 @@
 
 namespace foveal {
 
-/// The traffic so far, under vLLM's metric names. One thread records; any may render.
+/// The traffic so far, under vLLM's metric names. One thread records; any may render. It also
+/// logs the periodic line.
 class Metrics {
  public:
   using Clock = std::chrono::steady_clock;
@@ -48,6 +50,7 @@ class Metrics {
   struct Series;
   const Engine* engine_;
   std::unique_ptr<Series> series_;
+  std::jthread stats_log_;
 };
 
 }  // namespace foveal

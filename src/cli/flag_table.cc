@@ -59,6 +59,8 @@ constexpr Flag kModel[] = {
     {"--trust-remote-code", kSwitch, kAccept},
     {"--use-tqdm-on-load", kSwitch, kAccept},
     {"--safetensors-load-strategy", kValue, kAccept},
+    {"--max-parallel-loading-workers", kValue, kAccept},
+    {"--model-loader-extra-config", kJson, kAccept},
     {"--code-revision", kValue, kAccept},
     {"--tokenizer-mode", kValue, kRefuse, "auto or hf"},
     {"--config-format", kValue, kRefuse, "auto or hf"},
@@ -218,18 +220,23 @@ constexpr Flag kMedia[] = {
        to.chat.mm_processor_cache_bytes = static_cast<uint64_t>(value.number(0, 1e6) * 0x1p30);
      }},
     {"--mm-processor-cache-type", kValue, kAccept},
+    {"--mm-shm-cache-max-object-size-mb", kValue, kAccept},
+    {"--mm-hasher-algorithm", kValue, kAccept},
+    {"--mm-processor-device", kValue, kAccept},
+    {"--encoder-cache-size", kValue, kAccept},
     {"--mm-encoder-tp-mode", kValue, kAccept},
     {"--mm-encoder-attn-backend", kValue, kAccept},
     {"--skip-mm-profiling", kSwitch, kAccept},
     {"--disable-chunked-mm-input", kSwitch, kAccept},
     {"--disable-mm-preprocessor-cache", kSwitch, kAccept},
     {"--interleave-mm-strings", kSwitch, kRefuse},
+    {"--mm-encoder-only", kSwitch, kRefuse},
     {"--enable-mm-embeds", kSwitch, kRefuse},
     {"--video-pruning-rate", kValue, kRefuse, "0"},
 };
 
 constexpr Flag kScheduling[] = {
-    {"--gpu-memory-utilization", kNumber, kHonour, "0.92",
+    {"--gpu-memory-utilization --device-memory-utilization", kNumber, kHonour, "0.92",
      "This process's share of the card's memory.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.gpu_memory_utilization = value.number(0.001, 1);
@@ -313,6 +320,11 @@ constexpr Flag kDevices[] = {
     {"--enable-expert-parallel -ep", kSwitch, kAccept},
     {"--disable-custom-all-reduce", kSwitch, kAccept},
     {"--disable-cascade-attn", kSwitch, kAccept},
+    {"--enable-flashinfer-autotune", kSwitch, kAccept},
+    {"--enable-eplb", kSwitch, kAccept},
+    {"--enable-dbo", kSwitch, kAccept},
+    {"--all2all-backend", kValue, kAccept},
+    {"--linear-backend", kValue, kAccept},
     {"--attention-backend", kValue, kAccept},
     {"--moe-backend", kValue, kAccept},
     {"--gdn-prefill-backend", kValue, kAccept},
@@ -336,6 +348,7 @@ constexpr Flag kDevices[] = {
     {"--decode-context-parallel-size -dcp", kValue, kRefuse, "1"},
     {"--prefill-context-parallel-size -pcp", kValue, kRefuse, "1"},
     {"--nnodes -n", kValue, kRefuse, "1"},
+    {"--device-ids", kValue, kRefuse, "", "choose the card with CUDA_VISIBLE_DEVICES"},
     {"--worker-extension-cls", kValue, kRefuse},
     {"--headless", kSwitch, kRefuse},
 };
@@ -362,6 +375,9 @@ constexpr Flag kLogging[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.logging.max_log_len = value.integer(0);
      }},
+    {"--enable-log-deltas", kSwitch, kAccept},
+    {"--aggregate-engine-logging", kSwitch, kAccept},
+    {"--show-hidden-metrics-for-version", kValue, kAccept},
     {"--disable-log-requests", kSwitch, kAccept},
     {"--otlp-traces-endpoint", kValue, kRefuse},
 };

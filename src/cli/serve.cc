@@ -15,7 +15,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kPollInterval{50};
+constexpr std::chrono::milliseconds kPollInterval{20};
+// After the engine is stopped: time for its errors to reach the clients.
+constexpr std::chrono::seconds kErrorGrace{1};
 // After a failure: time for open requests to get their errors, and for /health to be seen failing.
 constexpr std::chrono::seconds kFailureGrace{2};
 
@@ -43,23 +45,32 @@ void watch_for_signals() {
   }).detach();
 }
 
-std::string url_of(const std::string& host, int port) {
-  if (host.find(':') != std::string::npos) return fmt::format("http://[{}]:{}", host, port);
-  return fmt::format("http://{}:{}", host.empty() ? "0.0.0.0" : host, port);
+/// Polls, since signals, the engine and the server have no event in common.
+template <class Condition>
+void wait_until(Clock::time_point deadline, const Condition& holds) {
+  while (!holds() && Clock::now() < deadline) std::this_thread::sleep_for(kPollInterval);
 }
 
-int wait_for_stop(const Engine& engine) {
-  while (phase == Phase::kServing) {
-    if (const std::optional<std::string> failure = engine.failure()) {
-      phase = Phase::kStopping;
-      log::error("The engine has stopped: {}", *failure);
-      std::this_thread::sleep_for(kFailureGrace);
-      return EXIT_FAILURE;
-    }
-    std::this_thread::sleep_for(kPollInterval);
+/// Lets open requests run for up to `timeout`, and ends the rest with an error. Returns the
+/// engine's failure, if it had one meanwhile.
+std::optional<std::string> drain(http::Server& server, Engine& engine,
+                                 std::chrono::milliseconds timeout) {
+  const auto all_answered = [&] { return server.open_requests() == 0; };
+  server.drain();
+  if (const int open = server.open_requests(); open > 0 && timeout.count() > 0) {
+    log::info("Shutting down; waiting up to {} s for open requests ({}), or for a second signal",
+              std::chrono::duration<double>(timeout).count(), open);
+    wait_until(Clock::now() + timeout, all_answered);
+  } else {
+    log::info("Shutting down");
   }
-  log::info("Shutting down");
-  return EXIT_SUCCESS;
+  if (const int open = server.open_requests()) {
+    log::warning("Ending open requests ({}); a longer --shutdown-timeout lets them finish", open);
+  }
+  std::optional<std::string> failure = engine.failure();
+  engine.stop();
+  wait_until(Clock::now() + kErrorGrace, all_answered);
+  return failure;
 }
 
 }  // namespace
@@ -67,6 +78,8 @@ int wait_for_stop(const Engine& engine) {
 int serve(const ServeOptions& options) {
   const Clock::time_point launch = Clock::now();
   watch_for_signals();
+
+  log::set_level(options.log_level);
 
   // Declared first, since the server's handler must go before the engine does.
   std::unique_ptr<Engine> engine;
@@ -76,11 +89,19 @@ int serve(const ServeOptions& options) {
 
   phase = Phase::kServing;
   log::info("Serving {} at {} (ready in {:.1f} s)", options.api.served_model_names.front(),
-            url_of(options.http.host, server.port()),
-            std::chrono::duration<double>(Clock::now() - launch).count());
-  const int status = wait_for_stop(*engine);
+            server.address(), std::chrono::duration<double>(Clock::now() - launch).count());
+  wait_until(Clock::time_point::max(),
+             [&] { return phase != Phase::kServing || engine->failure(); });
+  phase = Phase::kStopping;
+
+  std::optional<std::string> failure = engine->failure();
+  if (!failure) failure = drain(server, *engine, options.shutdown_timeout);
+  if (failure) {
+    log::error("The engine has stopped: {}", *failure);
+    std::this_thread::sleep_for(kFailureGrace);
+  }
   server.stop();
-  return status;
+  return failure ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 }  // namespace foveal::cli

@@ -16,11 +16,17 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.logging.stats_interval = duration_of(value);
      }},
+    {"NO_COLOR", kValue, kHonour, "", "Keeps colour out of a terminal. The log never has any."},
     {"CUDA_VISIBLE_DEVICES", kValue, kHonour, "", "The cards that may be used."},
-    {"HF_TOKEN", kValue, kHonour, "", "The hub token."},
+    {"HF_TOKEN", kValue, kHonour, "",
+     "The hub token, for gated and private models. By default the stored login."},
     {"HF_HOME HF_HUB_CACHE", kValue, kHonour, "", "Where the hub cache is."},
     {"HF_ENDPOINT", kValue, kHonour, "https://huggingface.co", "The hub to download from."},
     {"HF_HUB_OFFLINE", kSwitch, kHonour, "false", "Use only what is in the hub cache."},
+    {"https_proxy http_proxy no_proxy", kValue, kHonour, "",
+     "The proxy for the hub and for media URLs."},
+    {"SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE", kValue, kHonour, "",
+     "The authorities to trust when fetching, instead of the system's."},
     {"VLLM_ALLOW_LONG_MAX_MODEL_LEN", kSwitch, kHonour, "false",
      "Let --max-model-len exceed the model's.",
      [](ServeOptions& to, const FlagValue& value) {

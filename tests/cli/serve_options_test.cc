@@ -201,6 +201,45 @@ TEST(Flags, ReachTheirFields) {
   EXPECT_EQ(chat.media_access.max_bytes, uint64_t{4} << 30);
 }
 
+TEST(Flags, ConfigsOfOutputsAreReadKeyByKey) {
+  const OutputOptions output =
+      parse({"--structured-outputs-config",
+             R"({"backend": "guidance", "enable_in_reasoning": true, "reasoning_parser": "qwen3"})",
+             "--reasoning-config.reasoning_end_str", "Enough.</think>",
+             "--tool-strict-level=parameter"})
+          .chat.output;
+  EXPECT_TRUE(output.enable_in_reasoning);
+  EXPECT_EQ(output.reasoning_parser, "qwen3");
+  EXPECT_EQ(output.reasoning_end_str, "Enough.</think>");
+  EXPECT_EQ(output.tool_strict_level, OutputOptions::StrictLevel::kParameter);
+  EXPECT_THAT(error_of({"--structured-outputs-config.bakend=a"}), HasSubstr("\"bakend\""));
+  EXPECT_THAT(error_of({"--structured-outputs-config.enable_in_reasoning=7"}),
+              HasSubstr("true or false"));
+  EXPECT_THAT(error_of({"--reasoning-parser=qwen3", "--reasoning-config.reasoning_parser=glm45"}),
+              HasSubstr("keep one"));
+}
+
+TEST(Flags, ThoseThatNeedAnotherSaySo) {
+  EXPECT_THAT(error_of({"--enable-auto-tool-choice"}), HasSubstr("needs --tool-call-parser"));
+  EXPECT_THAT(error_of({"--enable-log-outputs"}), HasSubstr("needs --enable-log-requests"));
+}
+
+TEST(Flags, OfOperationsReachTheirFields) {
+  const ServeOptions options =
+      parse({"--kv-cache-dtype=fp8_e4m3", "--logprobs-mode=processed_logprobs", "--root-path=llm/",
+             "--max-num-queued-tokens=2k", "--max-num-queued-reqs=None", "--disable-log-stats"},
+            {"VLLM_LOG_STATS_INTERVAL=5"});
+  EXPECT_TRUE(options.engine.fp8_cache);
+  EXPECT_EQ(options.engine.logprobs_mode, LogprobsMode::kProcessedLogprobs);
+  EXPECT_EQ(options.engine.max_num_queued_tokens, 2000);
+  EXPECT_EQ(options.engine.max_num_queued_reqs, std::nullopt);
+  EXPECT_EQ(options.http.root_path, "/llm");
+  EXPECT_EQ(options.chat.logging.stats_interval.count(), 0);
+  EXPECT_THAT(error_of({"--kv-cache-dtype=fp8_e5m2"}), HasSubstr("fp8_e5m2"));
+  EXPECT_THAT(error_of({"--allowed-origins=*"}), HasSubstr("a JSON list"));
+  EXPECT_THAT(error_of({"--disable-access-log-for-endpoints=health"}), HasSubstr("paths"));
+}
+
 TEST(Flags, AFlagBeatsItsVariableAndAnEmptyVariableIsUnset) {
   EXPECT_THAT(parse({}, {"VLLM_API_KEY=a=b"}).api.api_keys, ElementsAre("a=b"));
   EXPECT_THAT(parse({"--api-key", "c"}, {"VLLM_API_KEY=a"}).api.api_keys, ElementsAre("c"));
@@ -297,6 +336,17 @@ TEST_F(WithFiles, TheCommandLineBeatsTheConfigFile) {
             R"({"a":{"n":1.5,"text":"2","flag":true,"list":["x",null]}})");
   EXPECT_THAT(options.warnings, IsEmpty());
   EXPECT_EQ(parse({"--config", path}).engine.model, "org/model");
+}
+
+TEST_F(WithFiles, AConfigFileFromWindowsReadsAsACleanOne) {
+  const std::string path = write(
+      "a.yaml",
+      "\xef\xbb\xbf\r\n# A note\r\n\r\napi-key:\r\n  - a\r\n\r\n  - b\r\n  \r\n"
+      "chat-template: |\r\n  {{ a }}\r\n\r\n  b\r\nallowed-origins:\r\n  - https://a\r\n\r\n");
+  const ServeOptions options = parse({"--config", path});
+  EXPECT_THAT(options.api.api_keys, ElementsAre("a", "b"));
+  EXPECT_EQ(options.engine.chat_template, "{{ a }}\n\nb\n");
+  EXPECT_THAT(options.http.cors.origins, ElementsAre("https://a"));
 }
 
 TEST_F(WithFiles, ABadConfigFileIsNamed) {

@@ -45,7 +45,7 @@ def test_version_and_help_go_to_standard_output(foveal):
         (["serve"], "foveal serve HuggingFaceTB/"),
         (["bench", "serve"], "`bench` is not built yet"),
         (["sevre"], 'unknown command "sevre"'),
-        (["serve", "model", "--ssl-keyfile", "key.pem"], "--ssl-keyfile"),
+        (["serve", "model", "--enable-lora"], "--enable-lora"),
         (["serve", "--help=zzz"], "no flag or group"),
     ],
 )

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "server/http/cors.h"
 
 namespace foveal::http {
 namespace {
@@ -21,14 +22,19 @@ constexpr size_t kMaxReadBytes = 256 << 10;
 constexpr size_t kMaxPipelinedBytes = 1 << 20;
 
 constexpr std::string_view kClientLeft = "the client left";
+constexpr std::string_view kShuttingDown = "the server is shutting down";
+
+void strip_root(std::string& path, std::string_view root) {
+  if (path.starts_with(root) && path[root.size()] == '/') path.erase(0, root.size());
+}
 
 }  // namespace
 
-Connection::Connection(asio::io_context& io, Client client, const Service& service)
-    : service_(service), socket_(io), peer_(std::move(client.peer)), read_bytes_(kMinReadBytes) {
-  socket_.assign({client.family, 0}, client.socket.get());
-  client.socket.release();
-}
+Connection::Connection(asio::io_context& io, Client client, Service& service)
+    : service_(service),
+      channel_(io, client, service.tls),
+      peer_(std::move(client.peer)),
+      read_bytes_(kMinReadBytes) {}
 
 void Connection::start() {
   read_deadline_ = stall_deadline();
@@ -37,18 +43,32 @@ void Connection::start() {
 
 void Connection::check_deadlines(Clock::time_point now) {
   if (now >= std::min(write_deadline_, stop_deadline_)) return close("the client stopped reading");
+  const auto silence = service_.options.event_keep_alive;
+  if (reply_ && silence.count() > 0 && output_.empty() && now - last_write_ >= silence) {
+    reply_->write_keep_alive();
+  }
   if (now < read_deadline_) return;
   if (!parser_) return close({});
   refuse(408, "the rest of the request did not arrive in time");
 }
 
+void Connection::drain() {
+  if (reply_) return reply_->make_last();
+  if (parser_) return refuse(503, kShuttingDown);
+  if (!discarding_) close({});
+}
+
 void Connection::stop(Clock::time_point deadline) {
+  drain();
+  if (reply_ && reply_->progress().stage == Stage::kWaiting) {
+    reply_->fail(refusal(503, kShuttingDown));
+  }
   stop_deadline_ = deadline;
   flush();
 }
 
 void Connection::read() {
-  if (reading_ || !socket_.is_open()) return;
+  if (reading_ || !channel_.is_open()) return;
   if (input_ended_) {
     // A client that has only closed its own side can still take a reply that is ready.
     if (!reply_ || reply_->progress().stage != Stage::kComplete) close(kClientLeft);
@@ -57,15 +77,18 @@ void Connection::read() {
   if (unparsed().size() >= kMaxPipelinedBytes) return;
   resize_input(read_bytes_);
   reading_ = true;
-  socket_.async_read_some(asio::buffer(input_.data() + received_, read_bytes_),
-                          [self = shared_from_this()](const error_code& error, size_t bytes) {
-                            self->on_read(error, bytes);
-                          });
+  channel_.read_some({input_.data() + received_, read_bytes_},
+                     [self = shared_from_this()](const error_code& error, size_t bytes) {
+                       self->on_read(error, bytes);
+                     });
 }
 
 void Connection::on_read(const error_code& error, size_t bytes) {
   reading_ = false;
-  if (!socket_.is_open()) return;
+  if (!channel_.is_open()) return;
+  if (service_.options.access_log && !channel_.tls_failure().empty()) {
+    log::info("{} failed at TLS: {}", peer_, channel_.tls_failure());
+  }
   if (error && error != asio::error::eof) return close(kClientLeft);
   if (error) {
     input_ended_ = true;
@@ -122,11 +145,16 @@ void Connection::parse() {
 void Connection::dispatch() {
   Framing framing = parser_->framing();
   if (service_.options.keep_alive.count() == 0) framing.keep_alive = false;
+  strip_root(parser_->request().path, service_.options.root_path);
   open_reply(framing);
   Request request = std::move(parser_->request());
   request.peer = peer_;
   parser_.reset();
   read_bytes_ = kMinReadBytes;
+
+  if (std::optional<Response> response = answer_preflight(service_.options.cors, request)) {
+    return reply_->send(std::move(*response));
+  }
 
   // Held here too, so that unwinding does not abandon the reply before it can be failed.
   const std::shared_ptr<Responder> responder = Reply::lend(reply_);
@@ -158,18 +186,22 @@ Response Connection::refusal(int status, std::string_view message) const {
 void Connection::open_reply(Framing framing) {
   const Request& request = parser_->request();
   request_line_ = quote(request.method.empty() ? "-" : request.method + " " + request.path, 200);
+  const ServerOptions& options = service_.options;
+  logged_ = options.access_log && std::ranges::count(options.unlogged_paths, request.path) == 0;
   read_deadline_ = kNever;
   discarding_ = !framing.keep_alive;
   // The reply keeps the connection alive until `close_reply`.
-  reply_ = std::make_shared<Reply>(framing, service_.options.max_unsent_bytes,
-                                   [self = shared_from_this(), executor = socket_.get_executor()] {
+  reply_ = std::make_shared<Reply>(framing, cors_headers(options.cors, request),
+                                   options.max_unsent_bytes,
+                                   [self = shared_from_this(), executor = channel_.executor()] {
                                      asio::post(executor, [self] { self->flush(); });
                                    });
+  ++service_.open_replies;
 }
 
 /// Sends what the reply holds, and moves on once it has all been sent.
 void Connection::flush() {
-  if (!socket_.is_open()) return;
+  if (!channel_.is_open()) return;
   Reply::Progress progress;
   const bool writing = !output_.empty();
   if (reply_) progress = writing ? reply_->progress() : reply_->take(output_);
@@ -189,18 +221,19 @@ void Connection::flush() {
 
 void Connection::write() {
   write_deadline_ = stall_deadline();
-  socket_.async_write_some(asio::buffer(output_) + sent_,
-                           [self = shared_from_this()](const error_code& error, size_t bytes) {
-                             self->on_write(error, bytes);
-                           });
+  channel_.write_some(std::string_view(output_).substr(sent_),
+                      [self = shared_from_this()](const error_code& error, size_t bytes) {
+                        self->on_write(error, bytes);
+                      });
 }
 
 void Connection::on_write(const error_code& error, size_t bytes) {
-  if (error || !socket_.is_open()) return close(kClientLeft);
+  if (error || !channel_.is_open()) return close(kClientLeft);
   sent_ += bytes;
   if (sent_ < output_.size()) return write();
   std::string().swap(output_);
   sent_ = 0;
+  last_write_ = Clock::now();
   write_deadline_ = kNever;
   flush();
 }
@@ -208,7 +241,8 @@ void Connection::on_write(const error_code& error, size_t bytes) {
 /// `mishap` says why the reply did not reach its end, if it did not.
 void Connection::close_reply(std::string_view mishap) {
   const std::shared_ptr<Reply> reply = std::exchange(reply_, nullptr);
-  if (service_.options.access_log) {
+  --service_.open_replies;
+  if (logged_) {
     const int status = reply->progress().status;
     const std::chrono::duration<double, std::milli> taken = Clock::now() - request_start_;
     log::info("{} {} {} {:.1f} ms{}{}", peer_, request_line_,
@@ -221,8 +255,7 @@ void Connection::close_reply(std::string_view mishap) {
 /// Closing with input unread resets the connection, which can destroy the reply before the client
 /// reads it. So input is thrown away until the client closes.
 void Connection::linger() {
-  error_code ignored;
-  std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+  channel_.finish_writing();
   discarding_ = true;
   parsed_ = received_;
   read_deadline_ = stall_deadline();
@@ -230,9 +263,8 @@ void Connection::linger() {
 }
 
 void Connection::close(std::string_view mishap) {
-  if (!socket_.is_open()) return;
-  error_code ignored;
-  std::ignore = socket_.close(ignored);
+  if (!channel_.is_open()) return;
+  channel_.close();
   if (reply_) close_reply(mishap);
   service_.on_close(shared_from_this());
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/asio/generic/stream_protocol.hpp>
+#include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <chrono>
 #include <functional>
@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/http/channel.h"
 #include "server/http/http_server.h"
 #include "server/http/listener.h"
 #include "server/http/reply.h"
@@ -24,8 +25,10 @@ class Connection;
 /// What all the connections of a server share.
 struct Service {
   ServerOptions options;
+  TlsContext tls;
   Handler handler;
   std::function<void(const std::shared_ptr<Connection>&)> on_close;
+  std::atomic<int> open_replies = 0;
 };
 
 /// One client, whose requests are answered one at a time and in order. A read stays pending while
@@ -33,19 +36,20 @@ struct Service {
 /// network thread.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(boost::asio::io_context& io, Client client, const Service& service);
+  Connection(boost::asio::io_context& io, Client client, Service& service);
 
   void start();
 
-  /// Ends the connection if the client has missed a deadline.
+  /// Ends the connection if the client has missed a deadline, and keeps a silent stream alive.
   void check_deadlines(Clock::time_point now);
+
+  /// Takes no further request, and closes once the reply under way has been sent.
+  void drain();
 
   /// Closes as soon as what the application has already written is sent, or else at `deadline`.
   void stop(Clock::time_point deadline);
 
  private:
-  using Socket = boost::asio::basic_stream_socket<boost::asio::generic::stream_protocol,
-                                                  boost::asio::io_context::executor_type>;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   Clock::time_point stall_deadline() const { return Clock::now() + service_.options.stall_timeout; }
@@ -68,8 +72,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void linger();
   void close(std::string_view mishap);
 
-  const Service& service_;
-  Socket socket_;
+  Service& service_;
+  Channel channel_;
   std::string peer_;
 
   std::vector<char> input_;  // Unparsed bytes lie in [parsed_, received_).
@@ -85,10 +89,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<RequestParser> parser_;
   std::shared_ptr<Reply> reply_;
   std::string request_line_;
+  bool logged_ = false;  // Whether the request gets a line in the access log.
   Clock::time_point request_start_;
 
   std::string output_;  // Not empty while a write is pending.
   size_t sent_ = 0;
+  Clock::time_point last_write_;
   Clock::time_point write_deadline_ = kNever;
   Clock::time_point stop_deadline_ = kNever;
 };

@@ -1,9 +1,13 @@
 #include "server/http/http_server.h"
 
+#include <pthread.h>
+
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <csignal>
 #include <exception>
+#include <future>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -13,6 +17,7 @@
 #include "base/system.h"
 #include "server/http/connection.h"
 #include "server/http/listener.h"
+#include "server/http/socket_file.h"
 
 namespace foveal::http {
 namespace {
@@ -25,7 +30,7 @@ using namespace std::chrono_literals;
 
 // Deadlines are checked in one sweep, which costs less than moving a timer for every token.
 constexpr auto kSweepInterval = 250ms;
-constexpr auto kDrainTime = 2s;
+constexpr auto kFlushTime = 2s;
 constexpr auto kAcceptPause = 100ms;
 constexpr auto kAcceptWarningInterval = 10s;
 constexpr int kAcceptsPerTurn = 64;
@@ -37,12 +42,26 @@ struct Acceptor {
   Timer pause;
 };
 
+/// OpenSSL writes to sockets without MSG_NOSIGNAL.
+void block_broken_pipe_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+BoundPort bind_unless_unix(const ServerOptions& options) {
+  return options.unix_socket.empty() ? bind_port(options.host, options.port) : BoundPort();
+}
+
 }  // namespace
 
 /// Once the thread has started, it alone uses the members from `io` down.
 struct Server::State {
   explicit State(const ServerOptions& options)
-      : bound(bind_port(options.host, options.port)), service{.options = options} {
+      : bound(bind_unless_unix(options)),
+        service{.options = options, .tls = load_tls_context(options.tls)} {
+    if (!options.unix_socket.empty()) socket_file.emplace(options.unix_socket, bound);
     service.on_close = [this](const std::shared_ptr<Connection>& connection) {
       connections.erase(connection);
       if (stopping && connections.empty()) sweep_timer.cancel();
@@ -51,6 +70,7 @@ struct Server::State {
 
   void run() {
     name_thread("http");
+    block_broken_pipe_signal();
     while (!io.stopped()) {
       try {
         io.run();
@@ -66,7 +86,7 @@ struct Server::State {
   }
 
   void accept(Acceptor& acceptor) {
-    if (stopping) return;
+    if (!acceptor.socket.is_open()) return;
     for (int i = 0; i < kAcceptsPerTurn; ++i) {
       Client client = accept_client(acceptor.socket.native_handle());
       if (client.error == std::errc::operation_would_block) break;
@@ -106,15 +126,25 @@ struct Server::State {
     for (const auto& connection : open_connections()) connection->check_deadlines(now);
   }
 
-  /// Leaves `io` to run out of work.
-  void wind_down() {
-    stopping = true;
+  void stop_accepting() {
+    socket_file.reset();
     for (Acceptor& acceptor : acceptors) {
       acceptor.socket.close();
       acceptor.pause.cancel();
     }
+  }
+
+  void drain() {
+    stop_accepting();
+    for (const auto& connection : open_connections()) connection->drain();
+  }
+
+  /// Leaves `io` to run out of work.
+  void wind_down() {
+    stopping = true;
+    stop_accepting();
     sweep_timer.cancel();
-    const Clock::time_point deadline = Clock::now() + kDrainTime;
+    const Clock::time_point deadline = Clock::now() + kFlushTime;
     for (const auto& connection : open_connections()) connection->stop(deadline);
   }
 
@@ -125,6 +155,7 @@ struct Server::State {
   asio::io_context io{1};
   Service service;
   std::list<Acceptor> acceptors;
+  std::optional<SocketFile> socket_file;
   std::unordered_set<std::shared_ptr<Connection>> connections;
   Timer sweep_timer{io};
   Clock::time_point next_warning;
@@ -139,6 +170,14 @@ Server::~Server() { stop(); }
 
 int Server::port() const { return state_->bound.port; }
 
+std::string Server::address() const {
+  const ServerOptions& options = state_->service.options;
+  if (!options.unix_socket.empty()) return "unix:" + options.unix_socket;
+  std::string host = options.host.empty() ? "0.0.0.0" : options.host;
+  if (host.find(':') != std::string::npos && !host.starts_with('[')) host = "[" + host + "]";
+  return fmt::format("{}://{}:{}", state_->service.tls ? "https" : "http", host, port());
+}
+
 void Server::start(Handler handler) {
   State& state = *state_;
   const std::lock_guard lock(state.lifecycle);
@@ -152,6 +191,18 @@ void Server::start(Handler handler) {
   state.sweep();
   state.thread = std::thread([&state] { state.run(); });
 }
+
+void Server::drain() {
+  State& state = *state_;
+  const std::lock_guard lock(state.lifecycle);
+  if (!state.thread.joinable()) return;
+  std::packaged_task<void()> task([&state] { state.drain(); });
+  std::future<void> done = task.get_future();
+  asio::post(state.io, [task = std::move(task)]() mutable { task(); });
+  done.get();
+}
+
+int Server::open_requests() const { return state_->service.open_replies; }
 
 void Server::stop() {
   State& state = *state_;

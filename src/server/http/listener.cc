@@ -131,6 +131,7 @@ Client accept_client(int listener) {
   Address address;
   Descriptor socket(accept4(listener, address.get(), &address.size, SOCK_CLOEXEC));
   if (socket.get() < 0) return {Descriptor(), 0, "", {errno, std::generic_category()}};
+  if (address.storage.ss_family == AF_UNIX) return {std::move(socket), AF_UNIX, "unix", {}};
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   // Finds clients that vanish without a word while they wait.
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);

@@ -1,5 +1,6 @@
 #include "server/http/reply.h"
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -16,10 +17,21 @@ void notify(const std::function<void()>& callback) {
   }
 }
 
+bool announces_events(const Headers& headers) {
+  return std::ranges::any_of(headers, [](const auto& header) {
+    return equal_ignoring_case(header.first, "Content-Type") &&
+           header.second.starts_with("text/event-stream");
+  });
+}
+
 }  // namespace
 
-Reply::Reply(Framing framing, size_t max_unsent_bytes, std::function<void()> wake)
-    : framing_(framing), max_unsent_bytes_(max_unsent_bytes), wake_(std::move(wake)) {}
+Reply::Reply(Framing framing, Headers extra_headers, size_t max_unsent_bytes,
+             std::function<void()> wake)
+    : framing_(framing),
+      extra_headers_(std::move(extra_headers)),
+      max_unsent_bytes_(max_unsent_bytes),
+      wake_(std::move(wake)) {}
 
 std::shared_ptr<Responder> Reply::lend(const std::shared_ptr<Reply>& reply) {
   return {reply.get(), [reply](Responder*) { reply->abandon(); }};
@@ -28,13 +40,15 @@ std::shared_ptr<Responder> Reply::lend(const std::shared_ptr<Reply>& reply) {
 void Reply::send(Response response) {
   std::function<void()> released;
   const std::lock_guard lock(mutex_);
-  if (stage_ == Stage::kWaiting) released = answer(response);
+  if (stage_ == Stage::kWaiting) released = answer(std::move(response));
 }
 
 void Reply::begin_stream(int status, Headers headers) {
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::kWaiting) return;
   if (framing_.http_1_0) framing_.keep_alive = false;
+  has_events_ = announces_events(headers);
+  headers.insert(headers.end(), extra_headers_.begin(), extra_headers_.end());
   unsent_ = format_stream_head(status, headers, framing_);
   status_ = status;
   stage_ = Stage::kStreaming;
@@ -86,12 +100,24 @@ Reply::Progress Reply::progress() {
   return {stage_, status_, framing_.keep_alive};
 }
 
-void Reply::fail(const Response& response) {
+void Reply::make_last() {
+  const std::lock_guard lock(mutex_);
+  framing_.keep_alive = false;
+}
+
+void Reply::write_keep_alive() {
+  const std::lock_guard lock(mutex_);
+  if (stage_ != Stage::kStreaming || !has_events_) return;
+  append_chunk(unsent_, ": keep-alive\n\n", framing_);
+  wake_once();
+}
+
+void Reply::fail(Response response) {
   std::function<void()> callback;
   {
     const std::lock_guard lock(mutex_);
     if (!is_open()) return;
-    callback = stage_ == Stage::kWaiting ? answer(response) : finish(Stage::kAbandoned);
+    callback = stage_ == Stage::kWaiting ? answer(std::move(response)) : finish(Stage::kAbandoned);
     cancelled_ = true;
   }
   notify(callback);
@@ -126,7 +152,8 @@ std::function<void()> Reply::finish(Stage stage) {
   return std::exchange(on_disconnect_, nullptr);
 }
 
-std::function<void()> Reply::answer(const Response& response) {
+std::function<void()> Reply::answer(Response response) {
+  response.headers.insert(response.headers.end(), extra_headers_.begin(), extra_headers_.end());
   unsent_ = format_response(response, framing_);
   status_ = response.status;
   return finish(Stage::kComplete);

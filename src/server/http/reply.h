@@ -32,7 +32,8 @@ class Reply final : public Responder {
 
   /// `wake` asks the network thread to call `take`. It runs under the reply's lock, at most once
   /// between two `take`s, and never after `detach`.
-  Reply(Framing framing, size_t max_unsent_bytes, std::function<void()> wake);
+  Reply(Framing framing, Headers extra_headers, size_t max_unsent_bytes,
+        std::function<void()> wake);
 
   /// The application's reference to `reply`. Dropping its last copy abandons an unfinished reply.
   static std::shared_ptr<Responder> lend(const std::shared_ptr<Reply>& reply);
@@ -48,9 +49,15 @@ class Reply final : public Responder {
 
   Progress progress();
 
+  /// The connection will close after this reply.
+  void make_last();
+
+  /// Adds a comment, if this is a stream of events.
+  void write_keep_alive();
+
   /// Takes the reply away from the application, which is told as if the client had left. The
   /// client gets `response` if nothing has been sent yet, and otherwise a stream that is cut short.
-  void fail(const Response& response);
+  void fail(Response response);
 
   /// Parts the reply from its connection, and tells the application if it was unfinished.
   void detach();
@@ -62,16 +69,18 @@ class Reply final : public Responder {
 
   // Each returns the disconnect callback, to be called or destroyed once the lock is released.
   std::function<void()> finish(Stage stage);
-  std::function<void()> answer(const Response& response);
+  std::function<void()> answer(Response response);
 
   std::mutex mutex_;
   Framing framing_;
+  Headers extra_headers_;
   size_t max_unsent_bytes_;
   std::function<void()> wake_;
   std::function<void()> on_disconnect_;
   std::string unsent_;
   Stage stage_ = Stage::kWaiting;
   int status_ = 0;
+  bool has_events_ = false;
   bool woken_ = false;
   bool cancelled_ = false;  // Whether the application is owed the disconnect callback.
 };

@@ -1,50 +1,115 @@
-"""/metrics tells the truth about the traffic, under vLLM's names."""
+"""/metrics and the periodic log line tell the truth about the traffic, under vLLM's names."""
+
+import re
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
+
+from tests.server.api.helpers import chat, data_url, png, showing
+from tests.support.traffic import (
+    COMPLETIONS,
+    ENDLESS,
+    PROMPT,
+    SHORT,
+    metrics_once,
+    open_stream,
+    read_metrics,
+    read_samples,
+    wait_for,
+)
 
 NAME = 'a "name"\\\nof two lines'
-PROMPT = list(range(100, 140))
-
-
-def read_metrics(server):
-    response = server.http.get("/metrics")
-    assert response.headers["content-type"].startswith("text/plain")
-    values = {}
-    for family in text_string_to_metric_families(response.text):
-        for sample in family.samples:
-            labels = dict(sample.labels)
-            assert (labels.pop("model_name"), labels.pop("engine")) == (NAME, "0")
-            values[" ".join([sample.name.removeprefix("vllm:"), *labels.values()])] = sample.value
-    return values
+BUCKETS = {
+    ".001 .005 .01 .02 .04 .06 .08 .1 .25 .5 .75 1 2.5 5 7.5 10 20 40 80 160 640 2560": [
+        "time_to_first_token_seconds"
+    ],
+    ".01 .025 .05 .075 .1 .15 .2 .3 .4 .5 .75 1 2.5 5 7.5 10 20 40 80": [
+        "inter_token_latency_seconds",
+        "request_time_per_output_token_seconds",
+        "time_per_output_token_seconds",
+    ],
+    ".3 .5 .8 1 1.5 2 2.5 5 10 15 20 30 40 50 60 120 240 480 960 1920 7680": [
+        "e2e_request_latency_seconds",
+        *(f"request_{part}_time_seconds" for part in ("queue", "inference", "prefill", "decode")),
+    ],
+    "1 2 5 10 20 50 100 200 500 1000": [
+        "request_prompt_tokens",
+        "request_generation_tokens",
+        "request_params_max_tokens",
+        "request_max_num_generation_tokens",
+        "request_prefill_kv_computed_tokens",
+    ],
+    "1 2 5 10 20": ["request_params_n"],
+    "1 8 16 32 64 128 256 512 1024 2048 4096 8192 16384": ["iteration_tokens_total"],
+}
 
 
 @pytest.fixture
 def fresh(serve, checkpoint):
-    with serve(checkpoint("llama"), "--served-model-name", NAME) as running:
+    flags = ["--served-model-name", NAME, "--max-model-len", 1024, "--max-num-seqs", 2]
+    with serve(checkpoint("qwen3_vl"), *flags, env={"VLLM_LOG_STATS_INTERVAL": "0.05"}) as running:
         yield running
 
 
-def test_counts_equal_the_traffic(fresh):
-    request = {"prompt": PROMPT, "max_tokens": 5, "ignore_eos": True}
-    replies = [fresh.post("/v1/completions", request).json() for _ in range(2)]
-    # Token 64 is "a", so this one is stopped by its text after one token.
-    stopped = {**request, "logit_bias": {64: 100}, "stop": "a", "cache_salt": "other"}
-    assert fresh.post("/v1/completions", stopped).json()["choices"][0]["finish_reason"] == "stop"
-    assert fresh.post("/v1/completions", {**request, "top_p": 7}).status_code == 400
+def test_labels_and_buckets_are_those_of_vllm(fresh):
+    samples = read_samples(fresh)
+    for sample in samples:
+        model = None if sample.name == "vllm:cache_config_info" else NAME
+        engine = None if sample.name == "vllm:admission_rejections_total" else "0"
+        assert (sample.labels.get("model_name"), sample.labels.get("engine")) == (model, engine)
+    for bounds, names in BUCKETS.items():
+        for name in names:
+            found = [float(s.labels["le"]) for s in samples if s.name == f"vllm:{name}_bucket"]
+            assert found == [*map(float, bounds.split()), float("inf")], name
 
-    values = read_metrics(fresh)
-    assert values["prompt_tokens_total"] == values["prefix_cache_queries_total"] == 3 * len(PROMPT)
-    cached = replies[1]["usage"]["prompt_tokens_details"]["cached_tokens"]
-    assert values["prefix_cache_hits_total"] == cached > 0
-    assert values["generation_tokens_total"] == 11
-    endings = [
-        values[f"request_success_total {why}"] for why in ("length", "stop", "abort", "error")
-    ]
-    assert endings == [2, 1, 0, 0]
-    assert values["inter_token_latency_seconds_count"] == 8
-    assert values["request_time_per_output_token_seconds_count"] == 2
-    assert values["time_to_first_token_seconds_bucket +Inf"] == 3
+    (cache,) = (sample for sample in samples if sample.name == "vllm:cache_config_info")
+    assert cache.value == 1
+    assert int(cache.labels["block_size"]) * int(cache.labels["num_gpu_blocks"]) >= 1024
+    assert {key: value for key, value in read_metrics(fresh).items() if value}.keys() == {
+        "engine_sleep_state awake",
+        " ".join(["cache_config_info", *(v for k, v in cache.labels.items() if k != "engine")]),
+    }
+
+
+def test_counts_equal_the_traffic(fresh):
+    # Token 64 is "a", so the last is stopped by its text after one token.
+    stopped = {**SHORT, "logit_bias": {64: 100}, "stop": "a", "cache_salt": "other"}
+    replies = [fresh.post(COMPLETIONS, request).json() for request in (SHORT, SHORT, stopped)]
+    assert replies[2]["choices"][0]["finish_reason"] == "stop"
+    assert fresh.post(COMPLETIONS, {**SHORT, "top_p": 7}).status_code == 400
+    prompt = sum(reply["usage"]["prompt_tokens"] for reply in replies)
+    generated = sum(reply["usage"]["completion_tokens"] for reply in replies)
+    cached = sum(reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies)
+    assert (prompt, generated) == (3 * len(PROMPT), 11)
+    assert cached > 0
+
+    values = metrics_once(fresh, "num_requests_running", 0)
+    expected = {
+        "prompt_tokens_total": prompt,
+        "request_prompt_tokens_sum": prompt,
+        "prefix_cache_queries_total": prompt,
+        "gpu_prefix_cache_queries_total": prompt,
+        "prefix_cache_hits_total": cached,
+        "gpu_prefix_cache_hits_total": cached,
+        "prompt_tokens_cached_total": cached,
+        "prompt_tokens_by_source_total local_cache_hit": cached,
+        "prompt_tokens_by_source_total local_compute": prompt - cached,
+        "request_prefill_kv_computed_tokens_sum": prompt - cached,
+        "generation_tokens_total": generated,
+        "request_generation_tokens_sum": generated,
+        "request_max_num_generation_tokens_sum": generated,
+        "request_generation_tokens_bucket 1": 1,
+        "request_params_max_tokens_sum": 15,
+        "request_success_total length": 2,
+        "request_success_total stop": 1,
+        "request_success_total abort": 0,
+        "request_success_total error": 0,
+        "request_success_total repetition": 0,
+        "inter_token_latency_seconds_count": 8,
+        "time_per_output_token_seconds_count": 8,
+        "request_time_per_output_token_seconds_count": 2,
+        "time_to_first_token_seconds_bucket +Inf": 3,
+    }
+    assert {name: values[name] for name in expected} == expected
 
     queue, prefill, decode, inference = (
         values[f"request_{phase}_time_seconds_sum"]
@@ -54,12 +119,48 @@ def test_counts_equal_the_traffic(fresh):
     assert 0 < queue < queue + inference < values["e2e_request_latency_seconds_sum"]
 
 
-def test_gauges_show_a_request_while_it_runs(fresh):
-    assert read_metrics(fresh)["kv_cache_usage_perc"] == 0
-    request = {"prompt": PROMPT, "max_tokens": 4000, "n": 8, "ignore_eos": True, "stream": True}
-    with fresh.http.stream("POST", "/v1/completions", json=request) as response:
-        lines = response.iter_lines()
+def test_steps_and_choices_are_counted(fresh):
+    fresh.post(COMPLETIONS, SHORT)
+    values = metrics_once(fresh, "iteration_tokens_total_count", 5)
+    assert values["iteration_tokens_total_sum"] == len(PROMPT) + 4
+    assert [values[f"iteration_tokens_total_bucket {most}"] for most in (1, 32, 64)] == [4, 4, 5]
+
+    fresh.post(COMPLETIONS, {**SHORT, "n": 3})
+    values = read_metrics(fresh)
+    assert (values["request_params_n_count"], values["request_params_n_sum"]) == (2, 4)
+    assert values["request_max_num_generation_tokens_sum"] == 10
+    assert values["request_generation_tokens_count"] == values["request_success_total length"] == 4
+
+
+def test_gauges_follow_a_request_until_its_client_leaves(fresh):
+    with open_stream(fresh, ENDLESS) as lines:
         next(lines)
-        values = read_metrics(fresh)
-    assert values["num_requests_running"] >= 1
-    assert 0 < values["kv_cache_usage_perc"] < 1
+        values = wait_for(lambda: (now := read_metrics(fresh))["num_requests_waiting"] and now)
+    assert 1 <= values["num_requests_running"] <= 2
+    assert values["num_requests_waiting"] == sum(
+        values[f"num_requests_waiting_by_reason {why}"] for why in ("capacity", "deferred")
+    )
+    assert 0 < values["kv_cache_usage_perc"] == values["gpu_cache_usage_perc"] < 1
+
+    metrics_once(fresh, "request_queue_time_seconds_count", ENDLESS["n"])
+    values = metrics_once(fresh, "kv_cache_usage_perc", 0)
+    aborted = values["request_success_total abort"]
+    assert aborted + values["request_success_total length"] == ENDLESS["n"]
+    assert aborted > 0
+    assert values["request_generation_tokens_sum"] == values["generation_tokens_total"]
+    assert values["num_requests_running"] == values["num_requests_waiting"] == 0
+
+
+def test_media_lookups_reach_the_metrics_and_the_log(fresh):
+    for seed in (1, 2, 3, 1):
+        chat(fresh, showing(data_url(png(seed))))
+    values = read_metrics(fresh)
+    assert (values["mm_cache_queries_total"], values["mm_cache_hits_total"]) == (4, 1)
+
+    rate = 100 * values["prefix_cache_hits_total"] / values["prefix_cache_queries_total"]
+    line = (
+        r"info: Engine 000: Avg prompt throughput: \d+\.\d tokens/s, Avg generation throughput: "
+        r"\d+\.\d tokens/s, Running: 0 reqs, Waiting: 0 reqs, GPU KV cache usage: 0\.0%, "
+        rf"Prefix cache hit rate: {rate:.1f}%, MM cache hit rate: 25\.0%\n"
+    )
+    wait_for(lambda: re.search(line, fresh.log()))

@@ -398,11 +398,31 @@ TEST_F(HttpServer, StoppingDeliversWhatWasSentAndCancelsTheRest) {
   RawClient waiting = send(kHold);
   const std::shared_ptr<Responder> responder = watched_responder();
   std::thread stopper([&] { server_.reset(); });
-  EXPECT_EQ(waiting.read_until_closed(), "");
+  EXPECT_THAT(waiting.read_until_closed(), StartsWith("HTTP/1.1 503"));
   EXPECT_EQ(answered.read_body().size(), 8U << 20);
   stopper.join();
   EXPECT_TRUE(disconnects_.take());
   responder->send({.body = "after the server has gone"});
+}
+
+TEST_F(HttpServer, DrainingFinishesOpenRepliesAndTakesNoOtherRequest) {
+  RawClient idle = send(kGet);
+  idle.read_body();
+  RawClient uploading = send(post_head(10, "Expect: 100-continue\r\n"));
+  uploading.read_head();
+  RawClient pipelining = send(std::string(kHold).append(kGet));
+  const std::shared_ptr<Responder> responder = held_.take().responder;
+  responder->begin_stream(200, {});
+
+  server_->drain();
+  EXPECT_FALSE(RawClient().connect(server_->port()));
+  EXPECT_EQ(idle.read_until_closed(), "");
+  EXPECT_THAT(uploading.read_until_closed(), StartsWith("HTTP/1.1 503"));
+  EXPECT_EQ(server_->open_requests(), 1);
+  responder->write("late");
+  responder->end();
+  EXPECT_THAT(pipelining.read_until_closed(), EndsWith("late\r\n0\r\n\r\n"));
+  EXPECT_EQ(server_->open_requests(), 0);
 }
 
 TEST_F(HttpServer, StoppingDoesNotWaitForAClientThatNeverReads) {

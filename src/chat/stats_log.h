@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "scheduler/scheduler.h"
+
+namespace foveal {
+
+/// The load at one moment. The counts run from the start.
+struct LoadReading {
+  std::chrono::steady_clock::time_point time;
+  SchedulerStats scheduler;
+  int64_t computed_prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+  int64_t finished_requests = 0;
+  int64_t media_queries = 0;
+  int64_t media_hits = 0;
+};
+
+/// Turns each reading into vLLM's periodic log line, which covers the time since the one before.
+class StatsReporter {
+ public:
+  struct Line {
+    std::string text;
+    bool idle = false;  // Nothing happened in this period or the last.
+  };
+
+  explicit StatsReporter(const LoadReading& first) : last_(first), window_{first} {}
+
+  Line report(const LoadReading& now);
+
+ private:
+  LoadReading last_;
+  bool was_busy_ = false;
+  std::deque<LoadReading> window_;  // Hit rates are taken from its front.
+};
+
+/// Logs a line after each `interval` until the thread is destroyed; idle ones at debug level.
+std::jthread start_stats_log(std::chrono::milliseconds interval, std::function<LoadReading()> read);
+
+}  // namespace foveal

@@ -1,0 +1,95 @@
+#include "server/http/cors.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "server/http/wire.h"
+
+namespace foveal::http {
+namespace {
+
+constexpr const char* kAllowOrigin = "Access-Control-Allow-Origin";
+constexpr const char* kAllowCredentials = "Access-Control-Allow-Credentials";
+constexpr const char* kRequestMethod = "Access-Control-Request-Method";
+
+bool lists(const std::vector<std::string>& list, std::string_view item) {
+  return std::ranges::find(list, item) != list.end();
+}
+
+bool is_preflight(const Request& request) {
+  return request.method == "OPTIONS" && request.header("Origin") && request.header(kRequestMethod);
+}
+
+/// Browsers do not take the wildcard together with credentials.
+std::optional<std::string_view> granted_origin(const CorsOptions& cors, std::string_view origin) {
+  if (lists(cors.origins, "*")) return cors.credentials ? origin : "*";
+  return lists(cors.origins, origin) ? std::optional(origin) : std::nullopt;
+}
+
+/// `asked` is separated by commas.
+bool allows_all(const std::set<std::string>& allowed, std::string_view asked) {
+  for (size_t start = 0; (start = asked.find_first_not_of(", \t")) != std::string_view::npos;) {
+    const std::string_view name = asked.substr(start, asked.find_first_of(", \t", start) - start);
+    const auto same = [&](const std::string& other) { return equal_ignoring_case(name, other); };
+    if (std::ranges::none_of(allowed, same)) return false;
+    asked.remove_prefix(start + name.size());
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<Response> answer_preflight(const CorsOptions& cors, const Request& request) {
+  if (!is_preflight(request)) return std::nullopt;
+  Headers headers = {{"Content-Type", "text/plain; charset=utf-8"},
+                     {"Vary",
+                      "Origin, Access-Control-Request-Method, Access-Control-Request-Headers, "
+                      "Access-Control-Request-Private-Network"},
+                     {"Access-Control-Max-Age", "600"}};
+  if (cors.credentials) headers.emplace_back(kAllowCredentials, "true");
+  std::vector<std::string_view> refused;
+
+  if (const auto origin = granted_origin(cors, *request.header("Origin"))) {
+    headers.emplace_back(kAllowOrigin, *origin);
+  } else {
+    refused.emplace_back("origin");
+  }
+
+  std::vector<std::string> methods = cors.methods;
+  if (lists(methods, "*")) methods = {"DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"};
+  headers.emplace_back("Access-Control-Allow-Methods", fmt::to_string(fmt::join(methods, ", ")));
+  if (!lists(methods, *request.header(kRequestMethod))) refused.emplace_back("method");
+
+  const auto asked = request.header("Access-Control-Request-Headers");
+  if (!lists(cors.headers, "*")) {
+    std::set<std::string> names = {"Accept", "Accept-Language", "Content-Language", "Content-Type"};
+    names.insert(cors.headers.begin(), cors.headers.end());
+    headers.emplace_back("Access-Control-Allow-Headers", fmt::to_string(fmt::join(names, ", ")));
+    if (asked && !allows_all(names, *asked)) refused.emplace_back("headers");
+  } else if (asked) {
+    headers.emplace_back("Access-Control-Allow-Headers", *asked);
+  }
+
+  if (request.header("Access-Control-Request-Private-Network")) {
+    refused.emplace_back("private-network");
+  }
+  if (refused.empty()) return Response{200, std::move(headers), "OK"};
+  return Response{400, std::move(headers),
+                  fmt::format("Disallowed CORS {}", fmt::join(refused, ", "))};
+}
+
+Headers cors_headers(const CorsOptions& cors, const Request& request) {
+  if (cors.origins.empty() || is_preflight(request)) return {};
+  Headers headers = {{"Vary", "Origin"}};
+  const std::optional<std::string_view> origin = request.header("Origin");
+  if (!origin) return headers;
+  if (const auto granted = granted_origin(cors, *origin)) {
+    headers.emplace_back(kAllowOrigin, *granted);
+  }
+  if (cors.credentials) headers.emplace_back(kAllowCredentials, "true");
+  return headers;
+}
+
+}  // namespace foveal::http

@@ -1,0 +1,37 @@
+"""Queue limits and priorities, as a client meets them."""
+
+import pytest
+
+from tests.server.api.helpers import error_of
+from tests.support.traffic import (
+    COMPLETIONS,
+    ENDLESS,
+    PROMPT,
+    SHORT,
+    metrics_once,
+    open_stream,
+    read_metrics,
+)
+
+
+@pytest.mark.parametrize(
+    ("limit", "most"),
+    [("max_num_queued_reqs", ENDLESS["n"]), ("max_num_queued_tokens", ENDLESS["n"] * len(PROMPT))],
+)
+def test_a_full_queue_answers_503_until_there_is_room(serve, checkpoint, limit, most):
+    with serve(checkpoint("llama"), "--max-num-seqs", 1, f"--{limit}", most) as server:
+        with open_stream(server, ENDLESS):
+            for stream in (False, True):
+                error = error_of(server.post(COMPLETIONS, {**ENDLESS, "stream": stream}), 503)
+                assert limit.replace("_", "-") in error["message"]
+            assert server.http.get("/health").status_code == 200
+        metrics_once(server, "num_requests_waiting", 0)
+        assert server.post(COMPLETIONS, SHORT).status_code == 200
+        assert read_metrics(server)[f"admission_rejections_total {limit}"] == 2
+
+
+def test_a_lower_priority_number_goes_first(serve, checkpoint):
+    flags = ["--max-num-seqs", 1, "--scheduling-policy", "priority"]
+    with serve(checkpoint("llama"), *flags) as server, open_stream(server, ENDLESS):
+        assert server.post(COMPLETIONS, {**SHORT, "priority": -1}).status_code == 200
+        assert read_metrics(server)["num_requests_waiting"] > ENDLESS["n"] / 2
