@@ -84,6 +84,7 @@ class Generator::Generation {
     const RequestId id = update.id;
     const bool engine_has_finished = update.finish.has_value();
     const RequestUpdate::Times times = update.times;
+    if (choice.timeline.tokens == 0) choice.timeline.cached_tokens = update.cached_tokens;
     ChoiceDelta delta = choice.decoder.push(std::move(update));
     delta.index = index;
     delta.prompt = index / n_;

@@ -1,5 +1,6 @@
 #include "cli/serve_options.h"
 
+#include "chat/output/parser_names.h"
 #include "cli/flag_table.h"
 #include "cli/usage_error.h"
 
@@ -17,6 +18,11 @@ one group or flag; --help=all adds vLLM's flags that do nothing or are not built
 
 void check_combinations(const ServeOptions& options) {
   const OutputOptions& output = options.chat.output;
+  try {
+    check_parser_names(output);
+  } catch (const LoadError& error) {
+    throw UsageError("{}", error.what());
+  }
   if (output.enable_auto_tool_choice && output.tool_call_parser.empty()) {
     throw UsageError("--enable-auto-tool-choice needs --tool-call-parser, such as hermes");
   }

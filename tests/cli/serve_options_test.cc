@@ -219,6 +219,13 @@ TEST(Flags, ConfigsOfOutputsAreReadKeyByKey) {
               HasSubstr("keep one"));
 }
 
+TEST(Flags, AParserThatIsNotBuiltIsRefusedBeforeAnyLoad) {
+  EXPECT_THAT(error_of({"--tool-call-parser=other"}),
+              AllOf(HasSubstr("other"), HasSubstr("hermes")));
+  EXPECT_THAT(error_of({"--reasoning-parser=other"}),
+              AllOf(HasSubstr("other"), HasSubstr("qwen3")));
+}
+
 TEST(Flags, ThoseThatNeedAnotherSaySo) {
   EXPECT_THAT(error_of({"--enable-auto-tool-choice"}), HasSubstr("needs --tool-call-parser"));
   EXPECT_THAT(error_of({"--enable-log-outputs"}), HasSubstr("needs --enable-log-requests"));
