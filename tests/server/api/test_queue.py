@@ -16,7 +16,7 @@ from tests.support.traffic import (
 
 @pytest.mark.parametrize(
     ("limit", "most"),
-    [("max_num_queued_reqs", ENDLESS["n"]), ("max_num_queued_tokens", ENDLESS["n"] * len(PROMPT))],
+    [("max_num_queued_reqs", ENDLESS["n"]), ("max_num_queued_tokens", 10 * len(PROMPT))],
 )
 def test_a_full_queue_answers_503_until_there_is_room(serve, checkpoint, limit, most):
     with serve(checkpoint("llama"), "--max-num-seqs", 1, f"--{limit}", most) as server:
