@@ -42,8 +42,8 @@ else
 endif
 PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
-.PHONY: all serve test test-gpu bench lint format bundle lock clean
-.PHONY: configure test-programs bench-programs unpack
+.PHONY: all serve test test-gpu test-install bench lint format bundle wheel keywords lock clean
+.PHONY: configure python-programs test-programs bench-programs unpack
 .NOTPARALLEL:
 
 all: configure
@@ -59,6 +59,9 @@ test: $(TEST_PROGRAMS) .env/clips/.installed
 test-gpu: $(TEST_PROGRAMS)
 	$(PYTEST) tests/gpu $(ARGS)
 
+test-install: wheel .env/test/.installed .env/clips/.installed
+	FOVEAL_WHEELS=$(BUILD)/dist $(PYTEST) tests/install $(ARGS)
+
 bench: $(BENCH_PROGRAMS)
 	$(TEST_PYTHON) -m bench --bin $(BIN) $(ARGS)
 
@@ -72,6 +75,12 @@ bundle: test-programs bench-programs
 	$(PYTHON) tools/bundle.py $(BUILD)/bundle.tgz \
 	  $(addprefix $(BUILD)/bin/,foveal backends_test cpu_ceilings cuda_ceilings vision_tower)
 
+wheel: python-programs
+	$(PYTHON) -m tools.make_wheel $(BUILD)
+
+keywords: python-programs .env/test/.installed
+	$(TEST_PYTHON) -m tools.keywords $(BUILD)
+
 lock: .env/bootstrap/.installed
 	for file in env/*.in; do $(ENVIRONMENT) lock "$$(basename $$file .in)" || exit; done
 
@@ -83,8 +92,11 @@ configure: .env/build/.installed .env/video/.installed .env/xgrammar/.installed 
 	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
 	  -DCMAKE_UNITY_BUILD=$(UNITY) $(CMAKE_FLAGS)
 
+python-programs: configure
+	$(CMAKE) --build $(BUILD) --target foveal foveal-python
+
 test-programs: configure
-	$(CMAKE) --build $(BUILD) --target foveal tests
+	$(CMAKE) --build $(BUILD) --target foveal foveal-python tests
 
 bench-programs: configure
 	$(CMAKE) --build $(BUILD) --target foveal benchmarks

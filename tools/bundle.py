@@ -9,31 +9,34 @@ driver and cuBLASLt.
 from __future__ import annotations
 
 import argparse
+import os
 import platform
 import re
-import shutil
 import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
-BUILD_ENV = Path(__file__).resolve().parent.parent / ".env" / "build"
+ENVIRONMENTS = Path(__file__).resolve().parent.parent / ".env"
+BUILD_ENV = ENVIRONMENTS / "build"
 STRIP = BUILD_ENV / "bin" / f"{platform.machine()}-conda-linux-gnu-strip"
 PATCHELF = BUILD_ENV / "bin" / "patchelf"
 
 
 def bundled_libraries(program: Path) -> dict[str, Path]:
-    """The libraries that `program` takes from the build environment, by the name it asks for."""
-    listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
-    found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/\S+)", listing)}
-    return {name: path for name, path in found.items() if BUILD_ENV.resolve() in path.parents}
+    """The libraries that `program` takes from the environments, by the name it asks for."""
+    variables = {"PATH": os.environ["PATH"]}  # Without LD_LIBRARY_PATH.
+    listing = subprocess.check_output(["ldd", program], env=variables, text=True)
+    found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/.+) \(", listing)}
+    return {name: path for name, path in found.items() if ENVIRONMENTS.resolve() in path.parents}
 
 
-def place(source: Path, target: Path) -> None:
+def place(content: bytes, target: Path, run_path: str, *patchelf_options: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(source, target)
+    target.write_bytes(content)
+    target.chmod(0o755)
     subprocess.run([STRIP, "--strip-unneeded", target], check=True)
-    subprocess.run([PATCHELF, "--set-rpath", "$ORIGIN/../lib", target], check=True)
+    subprocess.run([PATCHELF, *patchelf_options, "--set-rpath", run_path, target], check=True)
 
 
 def main() -> None:
@@ -45,10 +48,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         libraries: dict[str, Path] = {}
         for program in args.programs:
-            place(program, Path(folder, "bin", program.name))
+            place(program.read_bytes(), Path(folder, "bin", program.name), "$ORIGIN/../lib")
             libraries.update(bundled_libraries(program))
         for name, path in libraries.items():
-            place(path, Path(folder, "lib", name))
+            place(path.read_bytes(), Path(folder, "lib", name), "$ORIGIN")
         args.archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(args.archive, "w:gz", compresslevel=3) as archive:
             archive.add(folder, arcname=args.archive.stem)

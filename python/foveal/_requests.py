@@ -1,0 +1,249 @@
+"""Prompts and conversations as the requests that src/python/call_reader.cc reads.
+
+Only what JSON cannot carry is checked here. The server's own checks do the rest.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from foveal._library import plain
+from foveal._pixels import Pixels, dimensions, frame_pixels, is_pil_image, picture_pixels
+from foveal.sampling_params import SamplingParams
+
+_PROMPT_KEYS = (
+    "prompt",
+    "prompt_token_ids",
+    "multi_modal_data",
+    "multi_modal_uuids",
+    "mm_processor_kwargs",
+    "cache_salt",
+)
+_TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
+_UNSUPPORTED_PARAMS = (
+    "extra_args",
+    "prompt_logprob_token_ids",
+    "skip_reading_prefix_cache",
+    "watermarking",
+)
+_PARAMS_OF_PYTHON_ALONE = ("output_kind", "flat_logprobs", "skip_clone")
+
+
+@dataclasses.dataclass
+class Request:
+    params: SamplingParams
+    body: dict[str, Any]
+    text: str | None = None
+    template: dict[str, Any] = dataclasses.field(default_factory=dict)
+    media: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    attachments: list[bytes] = dataclasses.field(default_factory=list)
+    needs_cached_media: bool = False
+
+    def attach(self, frames: list[Pixels], **description: Any) -> None:
+        self.media.append({"frames": [frame[:3] for frame in frames], **description})
+        self.attachments += [frame.samples for frame in frames]
+
+
+def _as_dict(value: Any, field: str) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise ValueError(f"{field}: must be a dict, not a {type(value).__name__}")
+    return dict(value or {})
+
+
+def _refuse_other_keys(given: Mapping[str, Any], known: Sequence[str], field: str) -> None:
+    for key, value in given.items():
+        if key not in known and value is not None:
+            raise ValueError(f"{field}: {key!r} is not supported; use {', '.join(known)}")
+
+
+def new_request(params: Any, lora_request: Any, priority: Any, tokenization_kwargs: Any) -> Request:
+    """Everything but the prompt."""
+    if not isinstance(params, SamplingParams):
+        raise ValueError(f"sampling_params: must be SamplingParams, not a {type(params).__name__}")
+    if lora_request is not None:
+        raise ValueError("lora_request: foveal does not support LoRA; merge the adapter instead")
+    body = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    for name in _UNSUPPORTED_PARAMS:
+        value = body.pop(name)
+        if dimensions(value) is not None or value:
+            raise ValueError(f"{name}: foveal does not support it; leave it out")
+    for name in _PARAMS_OF_PYTHON_ALONE:
+        del body[name]
+    body["logit_bias"] = {
+        str(token): bias for token, bias in _as_dict(params.logit_bias, "logit_bias").items()
+    }
+    if params.structured_outputs is not None and dataclasses.is_dataclass(
+        params.structured_outputs
+    ):
+        constraint = vars(params.structured_outputs).items()
+        body["structured_outputs"] = {
+            name: value for name, value in constraint if value is not None and value is not False
+        }
+
+    tokenization = _as_dict(tokenization_kwargs, "tokenization_kwargs")
+    most = tokenization.pop("max_length", None) if "truncation" in tokenization else None
+    if tokenization.pop("truncation", None):  # As transformers spells it.
+        tokenization.setdefault("truncate_prompt_tokens", most or -1)
+    _refuse_other_keys(tokenization, _TOKENIZATION_KEYS, "tokenization_kwargs")
+    return Request(params, {**tokenization, **body, "priority": priority})
+
+
+def add_prompt(request: Request, prompt: Any, mm_processor_kwargs: Any = None) -> Request:
+    if isinstance(prompt, str):
+        prompt = {"prompt": prompt}
+    elif isinstance(prompt, list | tuple) or dimensions(prompt) == 1:
+        prompt = {"prompt_token_ids": prompt}
+    elif not isinstance(prompt, Mapping):
+        raise ValueError(
+            f"a prompt must be a string, token ids or a dict, not a {type(prompt).__name__}"
+        )
+    _refuse_other_keys(prompt, _PROMPT_KEYS, "prompt")
+    request.text, tokens = prompt.get("prompt"), prompt.get("prompt_token_ids")
+    if tokens is None:
+        if not isinstance(request.text, str):
+            raise ValueError('a prompt needs "prompt", a string, or "prompt_token_ids"')
+    else:
+        tokens = plain(tokens) if not isinstance(tokens, str) else [tokens]
+        if not isinstance(tokens, list) or not tokens or isinstance(tokens[0], str | list | tuple):
+            raise ValueError("prompt_token_ids: must be a list of one or more integers")
+
+    processing = {
+        **_as_dict(mm_processor_kwargs, "mm_processor_kwargs"),
+        **_as_dict(prompt.get("mm_processor_kwargs"), "mm_processor_kwargs"),
+    }
+    _add_media(request, prompt, processing)
+    request.body.update(
+        prompt=request.text if tokens is None else tokens,
+        mm_processor_kwargs=processing,
+        cache_salt=prompt.get("cache_salt"),
+    )
+    return request
+
+
+def _is_picture(value: Any) -> bool:
+    return is_pil_image(value) or dimensions(value) in (2, 3)
+
+
+def _has_metadata(video: Any) -> bool:
+    if not isinstance(video, list | tuple) or len(video) != 2:
+        return False
+    second = video[1]
+    is_metadata = isinstance(second, Mapping) or dataclasses.is_dataclass(second)
+    return is_metadata or (second is None and isinstance(video, tuple))
+
+
+def _items_of(kind: str, data: Any) -> list[Any]:
+    """The images or videos that one value of `multi_modal_data` stands for."""
+    if data is None:
+        return []
+    if dimensions(data) == (4 if kind == "image" else 5):
+        return list(data)
+    if not isinstance(data, list | tuple):
+        return [data]
+    if kind == "video" and (_has_metadata(data) or (data and _is_picture(data[0]))):
+        return [data]
+    return list(data)
+
+
+def _add_media(request: Request, prompt: Mapping[str, Any], processing: dict[str, Any]) -> None:
+    data = _as_dict(prompt.get("multi_modal_data"), "multi_modal_data")
+    uuids = _as_dict(prompt.get("multi_modal_uuids"), "multi_modal_uuids")
+    _refuse_other_keys(data, ("image", "video"), "multi_modal_data")
+    _refuse_other_keys(uuids, ("image", "video"), "multi_modal_uuids")
+    # qwen_vl_utils lists the rate at which it sampled each video.
+    rates = processing.pop("fps") if isinstance(processing.get("fps"), list) else None
+    for kind in ("image", "video"):
+        items, names = _items_of(kind, data.get(kind)), uuids.get(kind)
+        names = [names] if isinstance(names, str) else names or []
+        if not isinstance(names, Sequence) or (items and names and len(names) != len(items)):
+            raise ValueError(
+                f"multi_modal_uuids.{kind}: must list a string or None for each of the "
+                f"{len(items)} in multi_modal_data"
+            )
+        for i, (item, uuid) in enumerate(itertools.zip_longest(items, names)):
+            field = f"multi_modal_data.{kind}[{i}]"
+            description = {"kind": kind, "field": field, "uuid": uuid}
+            if item is None and uuid:
+                request.media.append(description)
+                request.needs_cached_media = True
+            elif kind == "image":
+                request.attach([picture_pixels(item, field)], **description)
+            else:
+                frames, metadata = item if _has_metadata(item) else (item, None)
+                pixels = frame_pixels(frames, field)
+                rate = rates[i] if rates and i < len(rates) else processing.get("fps")
+                clip = _describe_clip(metadata, rate)
+                request.attach(pixels, metadata={"video": clip}, **description)
+
+
+def _describe_clip(metadata: Any, sampling_rate: Any) -> dict[str, Any]:
+    clip = {} if metadata is None else plain(metadata)
+    clip.pop("width", None)  # transformers' VideoMetadata has these.
+    clip.pop("height", None)
+    if isinstance(clip.get("total_num_frames"), float):  # Some loaders multiply a length by a rate.
+        clip["total_num_frames"] = -(-clip["total_num_frames"] // 1)
+    if clip.get("fps") is None and clip.get("duration") is None:
+        clip["fps"] = sampling_rate
+        if sampling_rate is None:
+            warnings.warn(
+                "a video came without its rate, so its frames count as one second apart; pass "
+                '(frames, {"fps": ...}) to give the model true times',
+                stacklevel=1,  # One place, so that it is shown once.
+            )
+    return clip
+
+
+def template_settings(chat_template: Any, content_format: str = "auto") -> dict[str, Any]:
+    """`chat_template` is Jinja text, or a file of it."""
+    if isinstance(chat_template, os.PathLike) or (
+        isinstance(chat_template, str) and "{" not in chat_template
+    ):
+        try:
+            chat_template = Path(chat_template).read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise ValueError(
+                f"chat_template: is neither Jinja text nor a readable file: {error}"
+            ) from None
+    return {"chat_template": chat_template, "chat_template_content_format": content_format}
+
+
+def add_conversation(
+    request: Request, messages: Any, template: dict[str, Any], **settings: Any
+) -> Request:
+    if not isinstance(messages, list | tuple):
+        raise ValueError(f"messages: must be a list, not a {type(messages).__name__}")
+    request.template = template
+    body = request.body
+    body["messages"] = [_take_pictures(request, i, message) for i, message in enumerate(messages)]
+    body.update(settings, tool_choice="none")
+    count = body.pop("logprobs")
+    if count is not None:
+        body.update(logprobs=True, top_logprobs=count)
+    return request
+
+
+def _take_pictures(request: Request, index: int, message: Any) -> Any:
+    """The message, with an empty `image_url` in the place of each `image_pil`."""
+    if not isinstance(message, Mapping) or not isinstance(message.get("content"), list | tuple):
+        return message
+    parts = list(message["content"])
+    for i, part in enumerate(parts):
+        if not isinstance(part, Mapping):
+            continue
+        picture = part.get("image_pil")
+        if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
+            parts[i] = {"type": "image_url", "image_url": "", "uuid": part.get("uuid")}
+            if picture is not None or not part.get("uuid"):
+                field = f"messages[{index}].content[{i}].image_pil"
+                request.attach([picture_pixels(picture, field)], message=index, part=i)
+        if part.get("uuid") and picture is None:
+            media = part.get("image_url") or part.get("video_url")
+            url = media.get("url") if isinstance(media, Mapping) else media
+            request.needs_cached_media |= not url
+    return {**message, "content": parts}

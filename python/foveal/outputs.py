@@ -1,0 +1,53 @@
+"""What generation returns."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from foveal.logprobs import PromptLogprobs, SampleLogprobs
+
+
+@dataclass
+class CompletionOutput:
+    """One of a request's `n` choices."""
+
+    index: int
+    text: str
+    token_ids: list[int]
+    cumulative_logprob: float | None  # This and the next are None unless `logprobs` was set.
+    logprobs: SampleLogprobs | None
+    _: KW_ONLY
+    finish_reason: str | None = None  # stop, length, repetition, abort or error.
+    stop_reason: int | str | None = None  # The stop string or id; None for the model's own end.
+    lora_request: None = None
+
+    def finished(self) -> bool:
+        return self.finish_reason is not None
+
+
+@dataclass
+class RequestStateStats:
+    """In seconds: `arrival_time` as time.time() counts, and each `_ts` as time.monotonic() does."""
+
+    num_generation_tokens: int
+    arrival_time: float
+    queued_ts: float
+    scheduled_ts: float
+    first_token_ts: float
+    last_token_ts: float
+    first_token_latency: float
+
+
+@dataclass
+class RequestOutput:
+    request_id: str
+    prompt: str | None  # Of a chat, the rendered template. Media is not expanded in it.
+    prompt_token_ids: list[int] | None
+    prompt_logprobs: PromptLogprobs | None
+    outputs: list[CompletionOutput]
+    finished: bool
+    metrics: RequestStateStats | None = None  # Of a finished request with one choice.
+    lora_request: None = None
+    encoder_prompt: None = None
+    encoder_prompt_token_ids: None = None
+    num_cached_tokens: int | None = None  # This and the next are set once it has finished.
+    num_cache_creation_tokens: int | None = None
+    kv_transfer_params: None = None

@@ -1,0 +1,123 @@
+#include "python/call_reader.h"
+
+#include <climits>
+#include <deque>
+#include <utility>
+
+#include "chat/decoded_media.h"
+
+namespace foveal::python {
+namespace {
+
+struct CallStorage {
+  std::shared_ptr<const Json> json;
+  std::shared_ptr<const void> of_body;
+  std::deque<DecodedMedia> media;
+};
+
+/// Takes one of `attachments` for each frame.
+DecodedMedia read_decoded(const Field& item, std::span<const std::string_view>& attachments) {
+  DecodedMedia media;
+  if (const Json* metadata = item["metadata"].object()) {
+    DecodeOptions unused;
+    apply_media_io_kwargs(*metadata, "multi_modal_data", unused, media.clip);
+  }
+  const Field frames = item["frames"];
+  FOVEAL_CHECK(frames.size() <= attachments.size());
+  for (size_t i = 0; i < frames.size(); ++i) {
+    const Field shape = frames.item(i);
+    media.frames.push_back({.size = {shape.item(0).integer(), shape.item(1).integer()},
+                            .channels = shape.item(2).integer(),
+                            .samples = std::string(attachments[i])});
+  }
+  attachments = attachments.subspan(frames.size());
+  return media;
+}
+
+/// The part that `item` stands for: one of the conversation's, or a new one of the plain prompt's.
+Part& part_for(const Field& item, PromptRequest& request) {
+  if (request.conversation) {
+    Message& message = request.conversation->messages.at(item["message"].integer());
+    return message.parts.at(item["part"].integer());
+  }
+  return request.plain_prompts.at(0).media.emplace_back(
+      Part{.kind = item["kind"].text() == "image" ? Part::Kind::kImage : Part::Kind::kVideo,
+           .field = std::string(item["field"].text()),
+           .uuid = item["uuid"] ? item["uuid"].text() : ""});
+}
+
+}  // namespace
+
+CallReader::CallReader(const ModelInfo& model, const cli::ServeOptions& options)
+    : model_(&model),
+      options_(&options),
+      reader_(model, options.chat, options.api),
+      seeds_(options.engine.seed) {}
+
+GenerationCall CallReader::read(const std::shared_ptr<const Json>& json,
+                                std::span<const std::string_view> attachments) {
+  const Field arguments(*json, "");
+  Body body(std::shared_ptr<const Json>(json, arguments["body"].object()));
+  const bool is_chat = static_cast<bool>(body["messages"]);
+  GenerationCall call = is_chat ? reader_.chat(body) : reader_.completion(body);
+
+  PromptRequest& request = call.prompts;
+  if (is_chat) {
+    request.renderer = renderer_for(arguments);
+    request.keep_text = true;
+  } else {
+    request.plain_prompts.at(0).mm_processor_kwargs = body["mm_processor_kwargs"].object();
+  }
+  const auto storage = std::make_shared<CallStorage>(json, std::move(request.storage));
+  request.storage = storage;
+  const Field media = arguments["media"];
+  for (size_t i = 0; i < media.size(); ++i) {
+    const Field item = media.item(i);
+    Part& part = part_for(item, request);
+    if (item["frames"])
+      part.decoded = &storage->media.emplace_back(read_decoded(item, attachments));
+  }
+
+  // Offline, as in vLLM, text is not split, and a limit shrinks to fit the context.
+  GenerationParams& params = call.params;
+  params.split_reasoning = false;
+  params.default_max_tokens = std::exchange(params.max_tokens, std::nullopt).value_or(INT_MAX);
+  if (request.truncate_prompt_tokens == PromptRequest::kToFit &&
+      params.default_max_tokens >= model_->max_model_len) {
+    request.truncate_prompt_tokens = model_->max_model_len - 1;  // No prompt leaves room for that.
+  }
+  params.names = {};
+  params.request_id = arguments["request_id"].text();
+
+  // Requests overtake each other on their way to the engine, so its own seeds would not repeat.
+  if (!params.sampling.seed) {
+    const std::lock_guard lock(mutex_);
+    params.sampling.seed = seeds_() >> 2;
+  }
+  return call;
+}
+
+std::shared_ptr<const Renderer> CallReader::renderer_for(const Field& arguments) {
+  const Field source = arguments["chat_template"];
+  const Field format = arguments["chat_template_content_format"];
+  const std::string_view format_name =
+      format ? format.one_of({"auto", "string", "openai"}) : "auto";
+  if (!source && format_name == "auto") return nullptr;
+
+  std::string settings = format.dump() + source.dump();
+  const std::lock_guard lock(mutex_);
+  if (settings == renderer_settings_) return renderer_;
+  ChatOptions options = options_->chat;
+  if (format_name == "string") options.chat_template_content_format = ContentFormat::kString;
+  if (format_name == "openai") options.chat_template_content_format = ContentFormat::kOpenAi;
+  try {
+    renderer_ = std::make_shared<const Renderer>(
+        *model_, options, source ? std::optional<std::string>(source.text()) : std::nullopt);
+  } catch (const LoadError& error) {
+    throw bad_value(source.path(), "{}", error.what());
+  }
+  renderer_settings_ = std::move(settings);
+  return renderer_;
+}
+
+}  // namespace foveal::python

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "chat/cancellation.h"
+#include "chat/reply.h"
+
+namespace foveal::python {
+
+/// What has happened to one request since its caller last looked.
+struct Letter {
+  std::optional<PreparedPrompt> prompt;  // It was accepted.
+  std::map<int, ChoiceDelta> choices;    // Sums of deltas, by index.
+  std::optional<Usage> usage;            // It finished,
+  std::chrono::steady_clock::time_point finish_time;
+  std::exception_ptr error;  // or it failed.
+};
+
+/// Holds the news of requests until Python collects it, so that no thread of the engine ever waits
+/// for the interpreter. Any thread may call it. It must outlive its listeners.
+class Mailbox {
+ public:
+  using Letters = std::map<int64_t, Letter>;
+
+  /// The listener of a request with one prompt. Unless it streams, its choices come only with its
+  /// end.
+  std::shared_ptr<ReplyListener> open(int64_t id, bool streams,
+                                      std::shared_ptr<Cancellation> cancellation);
+
+  /// Does nothing if the request has ended.
+  void cancel(int64_t id);
+
+  /// Waits until there is a letter, or the mailbox is closed.
+  Letters take();
+  void close();
+
+ private:
+  class Listener;
+
+  void post(int64_t id, Letter news);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Letters letters_;
+  std::map<int64_t, std::shared_ptr<Cancellation>> open_;
+  bool closed_ = false;
+};
+
+}  // namespace foveal::python
