@@ -151,6 +151,15 @@ def test_gauges_follow_a_request_until_its_client_leaves(fresh):
     assert values["num_requests_running"] == values["num_requests_waiting"] == 0
 
 
+def test_every_choice_of_a_failed_request_is_an_error(fresh):
+    # The grammar allows none of the allowed tokens, which shows only once the request runs.
+    request = {"prompt": PROMPT, "n": 5, "allowed_token_ids": [64]}
+    reply = fresh.post(COMPLETIONS, {**request, "structured_outputs": {"choice": ["yes"]}})
+    assert reply.status_code == 400
+    values = metrics_once(fresh, "request_success_total error", 5)
+    assert values["request_success_total abort"] == values["generation_tokens_total"] == 0
+
+
 def test_media_lookups_reach_the_metrics_and_the_log(fresh):
     for seed in (1, 2, 3, 1):
         chat(fresh, showing(data_url(png(seed))))

@@ -1,5 +1,7 @@
 """TLS, with certificates that the tests make."""
 
+import json
+import re
 import socket
 import ssl
 import subprocess
@@ -85,8 +87,21 @@ def test_requests_and_streams_travel_whole(secure, pem, version):
         assert client.post(COMPLETIONS, json=request).json()["choices"][0]["text"] == "aaaaa"
         events = client.post(COMPLETIONS, json={**SHORT, "stream": True}).text
         assert events.endswith("}\n\ndata: [DONE]\n\n")
-        long_reply = client.post("/detokenize", json={"tokens": [64] * 100_000})
-        assert long_reply.json()["prompt"] == "a" * 100_000
+
+
+def test_a_client_that_reads_late_gets_all_of_a_long_stream(secure, pem):
+    request = {**SHORT, "n": 40, "max_tokens": 300, "logprobs": 20, "stream": True}
+    with (
+        client_of(secure, context_for(pem)) as client,
+        client.stream("POST", COMPLETIONS, json=request) as response,
+    ):
+        wait_for(
+            lambda: re.search(r"generation_tokens_total\S* 12\d{3}\n", client.get("/metrics").text)
+        )
+        *events, done, _ = response.read().split(b"\n\n")
+    assert done == b"data: [DONE]"
+    choices = [json.loads(event.removeprefix(b"data: "))["choices"][0] for event in events]
+    assert sum(len(choice["logprobs"]["tokens"]) for choice in choices) == 12_000
 
 
 def test_a_reply_that_ends_by_closing_ends_cleanly(secure, pem):
