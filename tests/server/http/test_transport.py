@@ -124,7 +124,10 @@ def socket_path():
 
 def test_a_stale_socket_is_replaced_and_a_live_one_is_not(serve, checkpoint, socket_path):
     def assert_refused():
-        with pytest.raises(StartError, match="in use"), serve(socket_path.parent, "--uds", socket_path):
+        with (
+            pytest.raises(StartError, match="in use"),
+            serve(socket_path.parent, "--uds", socket_path),
+        ):
             pass
 
     with socket.socket(socket.AF_UNIX) as loading:
