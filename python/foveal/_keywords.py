@@ -39,6 +39,8 @@ class Keywords(TypedDict, total=False):
     trust_remote_code: bool | None  # No effect.
     use_tqdm_on_load: bool | None  # No effect.
     safetensors_load_strategy: Any  # No effect.
+    max_parallel_loading_workers: Any  # No effect.
+    model_loader_extra_config: Any  # No effect.
     code_revision: Any  # No effect.
     tokenizer_mode: Any  # Only its default.
     config_format: Any  # Only its default.
@@ -130,12 +132,17 @@ class Keywords(TypedDict, total=False):
     #: GiB of memory for prepared pictures and clips; 0 for none. Default: 4.
     mm_processor_cache_gb: float | None
     mm_processor_cache_type: Any  # No effect.
+    mm_shm_cache_max_object_size_mb: Any  # No effect.
+    mm_hasher_algorithm: Any  # No effect.
+    mm_processor_device: Any  # No effect.
+    encoder_cache_size: Any  # No effect.
     mm_encoder_tp_mode: Any  # No effect.
     mm_encoder_attn_backend: Any  # No effect.
     skip_mm_profiling: bool | None  # No effect.
     disable_chunked_mm_input: bool | None  # No effect.
     disable_mm_preprocessor_cache: bool | None  # No effect.
     interleave_mm_strings: bool | None  # Only its default.
+    mm_encoder_only: bool | None  # Only its default.
     enable_mm_embeds: bool | None  # Only its default.
     video_pruning_rate: Any  # Only its default.
     #: This process's share of the card's memory. Default: 0.92.
@@ -184,6 +191,11 @@ class Keywords(TypedDict, total=False):
     enable_expert_parallel: bool | None  # No effect.
     disable_custom_all_reduce: bool | None  # No effect.
     disable_cascade_attn: bool | None  # No effect.
+    enable_flashinfer_autotune: bool | None  # No effect.
+    enable_eplb: bool | None  # No effect.
+    enable_dbo: bool | None  # No effect.
+    all2all_backend: Any  # No effect.
+    linear_backend: Any  # No effect.
     attention_backend: Any  # No effect.
     moe_backend: Any  # No effect.
     gdn_prefill_backend: Any  # No effect.
@@ -206,6 +218,7 @@ class Keywords(TypedDict, total=False):
     decode_context_parallel_size: Any  # Only its default.
     prefill_context_parallel_size: Any  # Only its default.
     nnodes: Any  # Only its default.
+    device_ids: Any  # Only its default.
     worker_extension_cls: Any  # Only its default.
     headless: bool | None  # Only its default.
     #: debug, info, warning, error or critical. Default: info.
@@ -218,6 +231,9 @@ class Keywords(TypedDict, total=False):
     enable_log_outputs: bool | None
     #: The most characters of a prompt or output in the log. By default all.
     max_log_len: int | None
+    enable_log_deltas: bool | None  # No effect.
+    aggregate_engine_logging: bool | None  # No effect.
+    show_hidden_metrics_for_version: Any  # No effect.
     disable_log_requests: bool | None  # No effect.
     otlp_traces_endpoint: Any  # Only its default.
 
@@ -242,6 +258,8 @@ class EngineFields:
     trust_remote_code: bool | None = None
     use_tqdm_on_load: bool | None = None
     safetensors_load_strategy: Any = None
+    max_parallel_loading_workers: Any = None
+    model_loader_extra_config: Any = None
     code_revision: Any = None
     tokenizer_mode: Any = None
     config_format: Any = None
@@ -298,12 +316,17 @@ class EngineFields:
     allowed_media_domains: str | Sequence[str] | None = None
     mm_processor_cache_gb: float | None = None
     mm_processor_cache_type: Any = None
+    mm_shm_cache_max_object_size_mb: Any = None
+    mm_hasher_algorithm: Any = None
+    mm_processor_device: Any = None
+    encoder_cache_size: Any = None
     mm_encoder_tp_mode: Any = None
     mm_encoder_attn_backend: Any = None
     skip_mm_profiling: bool | None = None
     disable_chunked_mm_input: bool | None = None
     disable_mm_preprocessor_cache: bool | None = None
     interleave_mm_strings: bool | None = None
+    mm_encoder_only: bool | None = None
     enable_mm_embeds: bool | None = None
     video_pruning_rate: Any = None
     gpu_memory_utilization: float | None = None
@@ -335,6 +358,11 @@ class EngineFields:
     enable_expert_parallel: bool | None = None
     disable_custom_all_reduce: bool | None = None
     disable_cascade_attn: bool | None = None
+    enable_flashinfer_autotune: bool | None = None
+    enable_eplb: bool | None = None
+    enable_dbo: bool | None = None
+    all2all_backend: Any = None
+    linear_backend: Any = None
     attention_backend: Any = None
     moe_backend: Any = None
     gdn_prefill_backend: Any = None
@@ -357,6 +385,7 @@ class EngineFields:
     decode_context_parallel_size: Any = None
     prefill_context_parallel_size: Any = None
     nnodes: Any = None
+    device_ids: Any = None
     worker_extension_cls: Any = None
     headless: bool | None = None
     log_level: str | PathLike[str] | None = None
@@ -364,5 +393,8 @@ class EngineFields:
     enable_log_requests: bool | None = None
     enable_log_outputs: bool | None = None
     max_log_len: int | None = None
+    enable_log_deltas: bool | None = None
+    aggregate_engine_logging: bool | None = None
+    show_hidden_metrics_for_version: Any = None
     disable_log_requests: bool | None = None
     otlp_traces_endpoint: Any = None
