@@ -51,7 +51,7 @@ struct OutputPlanner::Parts {
         calls(model, options),
         reasoning_tags(ReasoningTags::from(options, *model.tokenizer)),
         reasoning_advice(reasoning_parser_advice(model)),
-        may_reason(!fitting_reasoning_parser(model).empty()),
+        may_reason(is_known_to_reason(model)),
         threads("foveal-grammar",
                 std::clamp(usable_cores(), kMinGrammarThreads, kMaxGrammarThreads)) {
     if (!options.reasoning_parser.empty()) {

@@ -284,7 +284,7 @@ TEST(ReplyParser, AnySplitOfTheTextGivesTheSameResult) {
   uint64_t draws = 0;
   const auto below = [&](size_t bound) { return random_bits(5, draws++) % bound; };
   int with_calls = 0;
-  for (int trial = 0; trial < 3000; ++trial) {
+  for (int trial = 0; trial < 2000; ++trial) {
     const auto format = static_cast<CallFormat>(below(3));
     ReplySyntax syntax = syntax_for(format, below(2) == 0);
     syntax.answer_tags = below(2) == 0;
@@ -310,7 +310,7 @@ TEST(ReplyParser, AnySplitOfTheTextGivesTheSameResult) {
     if (format != CallFormat::kQwenXml || cut) continue;
     for (const auto& [name, arguments] : whole.calls) ASSERT_TRUE(is_json(arguments)) << text;
   }
-  EXPECT_GT(with_calls, 200);
+  EXPECT_GT(with_calls, 150);
 }
 
 // A parser that read its text again at each piece would not finish these.

@@ -75,6 +75,11 @@ GrammarSpec CallGrammar::spec() const {
     answer = fmt::format(R"({{"type":"or","elements":[{},{}]}})", answer,
                          schema_format(schema, "json", alternative->disable_any_whitespace));
   }
+  if (!free_text) {  // A model leaves a blank line after its reasoning.
+    answer = fmt::format(
+        R"({{"type":"sequence","elements":[{{"type":"regex","pattern":"\\n{{0,2}}"}},{}]}})",
+        answer);
+  }
   return {.kind = GrammarSpec::Kind::kStructuralTag,
           .text = fmt::format(R"({{"type":"structural_tag","format":{}}})", answer)};
 }

@@ -66,6 +66,12 @@ std::string_view fitting_tool_parser(const ModelInfo& model) {
   return model.model_type == "llama" ? "llama3_json" : "";
 }
 
+std::string_view fitting_reasoning_parser(const ModelInfo& model) {
+  if (model.model_type.starts_with("glm")) return "glm45";
+  if (model.model_type.starts_with("qwen3")) return "qwen3";
+  return is_known_to_reason(model) ? "deepseek_r1" : "";
+}
+
 std::string advice(const auto& parsers, std::string_view flag, std::string_view fitting) {
   if (!fitting.empty()) return fmt::format("{} {}", flag, fitting);
   return fmt::format("{} NAME (none of {} is known to fit this model)", flag, names_in(parsers));
@@ -86,10 +92,9 @@ void check_parser_names(const OutputOptions& options) {
   if (!options.reasoning_parser.empty()) reasoning_format_named(options.reasoning_parser);
 }
 
-std::string_view fitting_reasoning_parser(const ModelInfo& model) {
-  if (model.model_type.starts_with("glm")) return "glm45";
-  if (model.model_type.starts_with("qwen3")) return "qwen3";
-  return sample_turn(model).find(marker::kThink) == std::string::npos ? "" : "deepseek_r1";
+bool is_known_to_reason(const ModelInfo& model) {
+  return model.model_type.starts_with("glm") ||
+         sample_turn(model).find(marker::kThink) != std::string::npos;
 }
 
 std::string tool_parser_advice(const ModelInfo& model) {

@@ -22,8 +22,8 @@ ReasoningFormat reasoning_format_named(std::string_view name);
 /// Both checks at once, for before a model is loaded.
 void check_parser_names(const OutputOptions& options);
 
-/// By the model's type or its chat template; empty if the model is not known to reason.
-std::string_view fitting_reasoning_parser(const ModelInfo& model);
+/// By its chat template or its type.
+bool is_known_to_reason(const ModelInfo& model);
 
 /// For a message: the flag with the name that fits the model, or else with all the names.
 std::string tool_parser_advice(const ModelInfo& model);

@@ -9,7 +9,7 @@ namespace foveal {
 namespace {
 
 constexpr int kMaxSchemaDepth = 8;
-constexpr int kMaxReferences = 256;
+constexpr size_t kMaxReferences = 256;
 
 std::string_view without_white_space(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
@@ -110,9 +110,21 @@ void SchemaReader::add_types(const Field& schema, int depth, ValueType& type) {
     const Field branches = schema[keyword];
     for (size_t i = 0; i < length_of(branches); ++i) add_types(branches.item(i), depth + 1, type);
   }
-  if (const Field reference = schema["$ref"]; reference && ++references_ <= kMaxReferences) {
-    add_types(target_of(reference), depth + 1, type);
+  if (const Field reference = schema["$ref"]; reference.is_text()) {
+    const ValueType referred = type_referred_to(reference, depth);
+    for (const auto kind :
+         {&ValueType::text, &ValueType::word, &ValueType::number, &ValueType::boolean,
+          &ValueType::null, &ValueType::list, &ValueType::object}) {
+      type.*kind |= referred.*kind;
+    }
   }
+}
+
+ValueType SchemaReader::type_referred_to(const Field& reference, int depth) {
+  if (referred_.size() == kMaxReferences && !referred_.contains(reference.text())) return {};
+  const auto [entry, is_new] = referred_.try_emplace(reference.text());
+  if (is_new) add_types(target_of(reference), depth + 1, entry->second);
+  return entry->second;
 }
 
 }  // namespace foveal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,7 +27,7 @@ struct ValueType {
 };
 
 /// Reads a tool's `parameters`, which must outlive it. It passes over what it cannot read, and
-/// follows only so many references.
+/// reads what a reference leads to only once.
 class SchemaReader {
  public:
   explicit SchemaReader(Field root) : root_(std::move(root)) {}
@@ -38,10 +39,11 @@ class SchemaReader {
 
  private:
   Field target_of(const Field& reference) const;
+  ValueType type_referred_to(const Field& reference, int depth);
   void add_types(const Field& schema, int depth, ValueType& type);
 
   Field root_;
-  int references_ = 0;
+  std::map<std::string_view, ValueType> referred_;
 };
 
 }  // namespace foveal

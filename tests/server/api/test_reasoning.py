@@ -83,11 +83,18 @@ def test_completions_are_not_split_but_have_a_budget(thinker):
 
 
 def test_a_missing_flag_is_named_with_the_parser_that_fits(server, narrow):
-    for field, value in {"thinking_token_budget": 5, "include_reasoning": False}.items():
-        message = refusal(server, CHAT, field, messages=HELLO, **{field: value})
-        assert message.endswith("--reasoning-parser qwen3")
-    message = refusal(
-        narrow, COMPLETIONS, "thinking_token_budget", prompt="a", thinking_token_budget=5
-    )
-    assert "none of deepseek_r1, glm45" in message
-    assert chat(narrow, include_reasoning=False)["choices"] == chat(narrow)["choices"]
+    def advice(server):
+        field = "thinking_token_budget"
+        return refusal(server, COMPLETIONS, field, prompt="Hi", **{field: 5})
+
+    assert advice(server).endswith("--reasoning-parser qwen3")
+    assert "none of deepseek_r1, glm45" in advice(narrow)
+
+
+def test_only_a_model_that_reasons_needs_a_parser_to_leave_it_out(serve, checkpoint, server):
+    assert chat(server, include_reasoning=False)["choices"] == chat(server)["choices"]
+    template = "{{ messages[0].content }}<think>"
+    with serve(checkpoint("llama"), "--chat-template", template) as thinking:
+        body = {"messages": HELLO, "include_reasoning": False}
+        message = refusal(thinking, CHAT, "include_reasoning", **body)
+    assert message.endswith("--reasoning-parser deepseek_r1")
