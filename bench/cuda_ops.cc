@@ -5,7 +5,6 @@
 
 #ifdef FOVEAL_WITH_CUDA
 
-#include <numeric>
 #include <string>
 #include <string_view>
 
@@ -38,21 +37,6 @@ Norm::Spec norm_spec(int channels, bool vision = false) {
     spec.bias = {RandomValues{.spread = 0.1f}, 1, channels};
   }
   return spec;
-}
-
-Rope rope_for(const Heads& heads) {
-  Rope rope;
-  for (int pair = 0; pair < heads.size / 2; ++pair) {
-    rope.frequencies.push_back(std::pow(1e6f, -2.0f * pair / heads.size));
-    rope.axes.push_back(pair % 3);
-  }
-  return rope;
-}
-
-std::vector<int32_t> multiples(int step, int count) {
-  std::vector<int32_t> values(count);
-  for (int i = 0; i < count; ++i) values[i] = i * step;
-  return values;
 }
 
 /// One product of every layer, with the matrices that it reads and writes.
@@ -185,7 +169,7 @@ class Benchmark {
       print(fmt::format("decode, {} x {}, ms", sequences, kDecodeContext),
             decode_seconds(sequences, kDecodeContext) * 1e3);
     }
-    const DeviceBatch prompt = make_batch(1, 2048, 2048);
+    const DeviceBatch prompt = rig_.make_batch(1, 2048, 2048);
     print("prefill, 2048 tokens, ms", rig_.median_seconds([&] { forward(prompt); }) * 1e3);
     print("vision layers, 4096 patches, ms", tower_seconds() * 1e3);
   }
@@ -235,34 +219,6 @@ class Benchmark {
   int page_count() const { return 1 + kMaxSequences * ceil_div(kDecodeContext, block_tokens()); }
   size_t page_bytes() const { return attention_->token_bytes() * block_tokens() * kDecoder.layers; }
 
-  DeviceBatch make_batch(int sequences, int new_tokens, int context) {
-    const int table_pages = ceil_div(context, block_tokens());
-    std::vector<PageId> pages(size_t{1} * sequences * table_pages);
-    std::iota(pages.begin(), pages.end(), kScratchPage + 1);
-    std::vector<int32_t> owners;
-    std::vector<int32_t> indices;
-    std::vector<Position> positions;
-    for (int row = 0; row < sequences * new_tokens; ++row) {
-      const int index = context - new_tokens + row % new_tokens;
-      owners.push_back(row / new_tokens);
-      indices.push_back(index);
-      positions.push_back({index, index, index});
-    }
-    return {.tokens = sequences * new_tokens,
-            .sequences = sequences,
-            .decode_sequences = new_tokens == 1 ? sequences : 0,
-            .max_query_tokens = new_tokens,
-            .groups = 1,
-            .query_starts = rig_.upload(multiples(new_tokens, sequences + 1)),
-            .context_lengths = rig_.upload(std::vector<int32_t>(sequences, context)),
-            .table_starts = rig_.upload(multiples(table_pages, sequences)),
-            .pages = rig_.upload(pages),
-            .token_sequences = rig_.upload(owners),
-            .token_indices = rig_.upload(indices),
-            .last_visible = rig_.upload(indices),
-            .positions = rig_.upload(positions)};
-  }
-
   void forward(const DeviceBatch& batch) const {
     decoder_.run(batch.tokens, [&](int layer, Matrix qkv, Matrix out) {
       const KvPages pages{arena_ + page_bytes() / kDecoder.layers * layer, page_bytes(),
@@ -275,7 +231,7 @@ class Benchmark {
   /// A graph of the forward pass, then the sampler, a few steps running as in a server.
   double decode_seconds(int sequences, int context) {
     constexpr int kSteps = 2;
-    const DeviceBatch batch = make_batch(sequences, 1, context);
+    const DeviceBatch batch = rig_.make_batch(sequences, 1, context);
     std::vector<SampleRow> rows(sequences, kDrawn);
     const Sampler::Call call = sampler_call(rows);
     const std::unique_ptr<Graph> graph = backend_.capture([&] { forward(batch); });

@@ -12,12 +12,28 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "backends/cuda/cuda_backend.h"
 #include "base/error.h"
 
 namespace foveal {
+
+inline Rope rope_for(const Heads& heads) {
+  Rope rope;
+  for (int pair = 0; pair < heads.size / 2; ++pair) {
+    rope.frequencies.push_back(std::pow(1e6f, -2.0f * pair / heads.size));
+    rope.axes.push_back(pair % 3);
+  }
+  return rope;
+}
+
+inline std::vector<int32_t> multiples(int step, int count) {
+  std::vector<int32_t> values(count);
+  for (int i = 0; i < count; ++i) values[i] = i * step;
+  return values;
+}
 
 /// A CUDA back end, memory on it that lasts as long, and a clock.
 class CudaRig {
@@ -59,6 +75,35 @@ class CudaRig {
   Weight random_weight(int rows, int cols) {
     const float spread = std::sqrt(3.0f / static_cast<float>(cols));
     return {RandomValues{.key = next_key(), .spread = spread}, rows, cols};
+  }
+
+  /// Sequences of one length, in consecutive pages after the scratch page.
+  DeviceBatch make_batch(int sequences, int new_tokens, int context) {
+    const int table_pages = ceil_div(context, backend_->traits().block_tokens);
+    std::vector<PageId> pages(size_t{1} * sequences * table_pages);
+    std::iota(pages.begin(), pages.end(), kScratchPage + 1);
+    std::vector<int32_t> owners;
+    std::vector<int32_t> indices;
+    std::vector<Position> positions;
+    for (int row = 0; row < sequences * new_tokens; ++row) {
+      const int index = context - new_tokens + row % new_tokens;
+      owners.push_back(row / new_tokens);
+      indices.push_back(index);
+      positions.push_back({index, index, index});
+    }
+    return {.tokens = sequences * new_tokens,
+            .sequences = sequences,
+            .decode_sequences = new_tokens == 1 ? sequences : 0,
+            .max_query_tokens = new_tokens,
+            .groups = 1,
+            .query_starts = upload(multiples(new_tokens, sequences + 1)),
+            .context_lengths = upload(std::vector<int32_t>(sequences, context)),
+            .table_starts = upload(multiples(table_pages, sequences)),
+            .pages = upload(pages),
+            .token_sequences = upload(owners),
+            .token_indices = upload(indices),
+            .last_visible = upload(indices),
+            .positions = upload(positions)};
   }
 
   double median_seconds(const std::function<void()>& enqueue) {

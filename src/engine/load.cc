@@ -156,7 +156,7 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
 
   log::info("Loading {} of {} {} weights on {}", format_bytes(survey.weight_bytes),
             options.dummy_weights ? "random" : "stored", name_of(traits.model_type), traits.name);
-  Loader::Shared shared{*device.backend, tensors, limits};
+  Loader::Shared shared{*device.backend, tensors, limits, options.fp8_cache};
   Model model = family->load(Loader(shared, {}));
   const Runner::Config running{.limits = limits,
                                .layout = plan_cache(shared.cache_needs, traits.block_tokens),

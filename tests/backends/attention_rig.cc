@@ -50,6 +50,17 @@ testing::AssertionResult attention_is_close(const Table& got, const Table& want,
   return is_close(got, want, heads.size, tolerances);
 }
 
+/// Zeroes the elements that are NaN in both, and counts them.
+int clear_common_nans(Table& got, Table& want) {
+  int count = 0;
+  for (size_t i = 0; i < want.values.size(); ++i) {
+    if (!std::isnan(got.values[i]) || !std::isnan(want.values[i])) continue;
+    got.values[i] = want.values[i] = 0;
+    ++count;
+  }
+  return count;
+}
+
 /// A DeviceBatch on the host.
 struct HostBatch {
   DeviceBatch counts;
@@ -270,20 +281,30 @@ Rope make_rope(int pairs, int axes, Rope::Pairing pairing) {
   return rope;
 }
 
+Scenario with_fp8_cache(Scenario scenario) {
+  scenario.spec.fp8_cache = true;
+  std::ranges::fill(scenario.spec.rope.frequencies, 0);
+  scenario.spec.rope.magnitude = 0.875f;
+  return scenario;
+}
+
 void check_scenario(Backend& tested, Backend& reference, const Scenario& scenario) {
   const Scenario bounded = with_bounds(scenario);
   const PagedAttention::Spec& spec = bounded.spec;
-  SCOPED_TRACE(fmt::format("{} window={} soft_cap={} norms={}/{}",
+  SCOPED_TRACE(fmt::format("{} window={} soft_cap={} norms={}/{} fp8={}",
                            describe(spec.heads, spec.rope, bounded.layout), spec.window_tokens,
-                           spec.soft_cap, spec.query_norm.has_value(), spec.key_norm.has_value()));
+                           spec.soft_cap, spec.query_norm.has_value(), spec.key_norm.has_value(),
+                           spec.fp8_cache));
   Planner planner(bounded, tested.traits().block_tokens);
   Layer tested_layer(tested, bounded, planner.page_count());
   Layer reference_layer(reference, bounded, planner.page_count());
-  for (size_t index = 0; index < bounded.steps.size(); ++index) {
+  int nans = 0;
+  for (int index = 0; index < std::ssize(bounded.steps); ++index) {
     HostBatch batch = planner.plan(bounded.steps[index]);
     SCOPED_TRACE(fmt::format("step {}, {}", index, describe(batch)));
-    const Table qkv = random_table(index, batch.counts.tokens, qkv_channels(spec.heads),
-                                   tested.traits().activation_type);
+    Table qkv = random_table(index, batch.counts.tokens, qkv_channels(spec.heads),
+                             tested.traits().activation_type);
+    if (bounded.edit) bounded.edit(index, qkv);
     Table got = tested_layer.run(batch, qkv);
     // The reference caches a row that sees nothing, and gives zeros for it at no cost.
     for (int row = 0; row < got.rows; ++row) {
@@ -291,9 +312,11 @@ void check_scenario(Backend& tested, Backend& reference, const Scenario& scenari
       batch.last_visible[row] = -1;
       std::memset(got.row(row), 0, got.cols * sizeof(float));
     }
-    ASSERT_TRUE(attention_is_close(got, reference_layer.run(batch, qkv), spec.heads, spec.scale,
-                                   tested.traits().model_type));
+    Table want = reference_layer.run(batch, qkv);
+    nans += clear_common_nans(got, want);
+    ASSERT_TRUE(attention_is_close(got, want, spec.heads, spec.scale, tested.traits().model_type));
   }
+  EXPECT_EQ(nans > 0, bounded.expects_nan);
   tested_layer.expect_other_layers_untouched();
 }
 

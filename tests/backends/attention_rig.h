@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "tests/backends/harness.h"
@@ -31,12 +32,18 @@ struct Scenario {
   int first_position = 0;
   int checked_every = 1;  // The reference attends for every such row, and the last of each chunk.
   bool captured = false;  // Steps of equal counts replay one graph, where there are graphs.
+  std::function<void(int step, Table& qkv)> edit;  // Changes a step's random inputs.
+  bool expects_nan = false;  // Some outputs are NaN: the same ones as the reference's.
 };
 
 float scale_for(const Heads& heads, float score_deviation = kScoreDeviation);
 
 /// A rope whose pairs take the first `axes` axes in turn.
 Rope make_rope(int pairs, int axes = 1, Rope::Pairing pairing = Rope::Pairing::kHalves);
+
+/// The scenario with an FP8 cache. Its rope then only scales, which is exact: the last bit of a
+/// sine could otherwise decide between two codes an eighth apart.
+Scenario with_fp8_cache(Scenario scenario);
 
 /// Runs the steps on both back ends, over shuffled pages of an arena full of NaN.
 void check_scenario(Backend& tested, Backend& reference, const Scenario& scenario);

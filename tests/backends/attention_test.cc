@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/backends/attention_rig.h"
 
 namespace foveal {
@@ -167,6 +169,58 @@ TEST_P(Ops, AttentionReplaysAGraphWithOtherLengths) {
       {{2}, {1}, {kPadding}},       {{0}, {1, 70}, {2, 5}},        {{1}, {0, 5}, {2, 70}}};
   scenario.checked_every = 13;
   scenario.captured = true;
+  check_scenario(tested(), reference(), scenario);
+}
+
+TEST_P(Ops, AttentionPassesOnANanKeyToTheTokensThatSeeIt) {
+  Scenario scenario = short_scenario({4, 2, 64});
+  scenario.spec.rope = {};
+  scenario.edit = [](int step, Table& qkv) {
+    if (step < 2) qkv.row(step == 0 ? 30 : 1)[5 * 64 + 9] = NAN;
+  };
+  scenario.expects_nan = true;
+  check_scenario(tested(), reference(), scenario);
+  check_scenario(tested(), reference(), with_fp8_cache(scenario));
+}
+
+TEST_P(Ops, AnFp8CacheTakesOneByteForEachChannel) {
+  const PagedAttention::Spec spec{.heads = {4, 2, 128}, .fp8_cache = true};
+  EXPECT_EQ(tested().make_attention(spec)->token_bytes(), 2 * 2 * 128);
+}
+
+TEST_P(Ops, AnFp8CacheTakesAnyHeadSize) {
+  for (const int size : kHeadSizes) {
+    Scenario scenario = with_fp8_cache(short_scenario({4, 2, size}));
+    scenario.layout = size == 72 ? Layout::kUnaligned : Layout::kContiguous;
+    check_scenario(tested(), reference(), scenario);
+  }
+}
+
+TEST_P(Ops, AnFp8CacheServesWindowsCapsImagesAndLongContexts) {
+  for (const auto& [heads, window] :
+       {std::pair(Heads{18, 1, 20}, 100), {{4, 1, 128}, 0}, {{2, 1, 256}, 300}}) {
+    Scenario scenario = with_fp8_cache(short_scenario(heads));
+    scenario.spec.window_tokens = window;
+    scenario.spec.soft_cap = heads.size == 256 ? 2 : 0;
+    scenario.steps = {{{0, 703}, {1, 126, 5, 100}},
+                      {{1}, {0, 170}},
+                      {{1}, {0}, {kPadding}},
+                      {{0}},
+                      {{0, 2}, {1, 140}}};
+    scenario.checked_every = 23;
+    check_scenario(tested(), reference(), scenario);
+  }
+}
+
+TEST_P(Ops, AnFp8CacheSaturates) {
+  constexpr int kChannels = 2 * 64;  // Of each of the queries, the keys and the values.
+  Scenario scenario = with_fp8_cache(short_scenario({2, 2, 64}));
+  scenario.edit = [](int /*step*/, Table& qkv) {
+    for (size_t i = 0; i < qkv.values.size(); ++i) {
+      qkv.values[i] *= i % qkv.cols < kChannels ? 1.0f / 512 : 512;
+    }
+    if (qkv.rows > 0) qkv.row(0)[2 * kChannels] = INFINITY;
+  };
   check_scenario(tested(), reference(), scenario);
 }
 

@@ -27,6 +27,7 @@ TEST_P(CudaOps, OneBlockTakesSeveralLongTiles) {
     scenario.steps = {{{0, 1103}, {1, 129}, {2, 517}, {3, 2}},
                       {{1}, {0, 401, 20, 300}, {2, 556}, {kPadding}}};
     check_scenario(tested(), reference(), scenario);
+    if (heads.size == 64) check_scenario(tested(), reference(), with_fp8_cache(scenario));
   }
   const Heads heads{40, 40, 72};
   check_segments(tested(), reference(),
@@ -34,11 +35,35 @@ TEST_P(CudaOps, OneBlockTakesSeveralLongTiles) {
                  {300, 0, 64, 400, 1, 260});
 }
 
+TEST_P(CudaOps, ManyNarrowHeadsTakeTallTiles) {
+  for (const int size : {12, 72}) {
+    const Heads heads{52, 52, size};
+    check_segments(tested(), reference(),
+                   {.heads = heads, .scale = scale_for(heads), .rope = make_rope(size / 2, 2)},
+                   {250, 0, 1, 260, 250});
+  }
+}
+
 TEST_P(CudaOps, DecodeMergesManySplits) {
   for (const int size : {128, 72, 256}) {
     Scenario scenario = sparsely_checked({2, 1, size}, 1500);
     scenario.spec.window_tokens = size == 256 ? 1500 : 0;
     scenario.steps = {{{0, 4300}, {1, 700}, {2, 255}}, {{0}, {1}, {2}}, {{0}}, {{2}, {1}}};
+    check_scenario(tested(), reference(), size == 72 ? with_fp8_cache(scenario) : scenario);
+  }
+}
+
+TEST_P(CudaOps, DecodeTakesClustersOfEverySize) {
+  for (const Heads& heads : {Heads{24, 8, 64}, {11, 1, 256}}) {
+    Scenario scenario = sparsely_checked(heads, 1500);
+    scenario.steps = {{{0, 1700}}, {}};
+    for (int sequence = 1; sequence < 40; ++sequence) {
+      scenario.steps[1].push_back({sequence, sequence < 4 ? 150 * sequence : 2});
+    }
+    for (const int count : {1, 2, 3, 9, 40}) {
+      Step& step = scenario.steps.emplace_back();
+      for (int sequence = 0; sequence < count; ++sequence) step.push_back({sequence});
+    }
     check_scenario(tested(), reference(), scenario);
   }
 }

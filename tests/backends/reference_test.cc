@@ -116,6 +116,12 @@ TEST_F(Reference, AttentionWeighsTheVisibleValues) {
                     {5, 5, 7, 7}));
 }
 
+TEST_F(Reference, AnFp8CacheRoundsToEvenAndSaturates) {
+  EXPECT_TRUE(holds(attend({.heads = {1, 1, 3}, .fp8_cache = true},
+                           {1, 9, {1, 1, 1, 1, 1, 1, 17, 1.2f, -1e6f}}, {0}),
+                    {16, 1.25f, -448}));
+}
+
 TEST_F(Reference, RopeTurnsEachPairByItsOwnAxis) {
   // The first token's query and the second's key are the first channel and its partner. A quarter
   // turn takes one to the other, so that the second value weighs 3 where the first weighs 1.

@@ -11,6 +11,7 @@ import torch
 from tests.support import clip_oracle
 from tests.support.clips import FrameList, frames
 from tests.support.conversations import conversations_for, crowd
+from tests.support.fp8_cache import fp8_cache
 from tests.support.oracle import ask, rounding_errors
 from tools.checkpoints import random_words
 from tools.families import Size, recipes
@@ -66,6 +67,11 @@ def wide_model(request, tmp_path_factory):
 def test_published_widths(wide_model, kernels, check):
     flags, env = BACK_END_NAMES[kernels]
     check(*wide_model, "bfloat16", *flags, env=env)
+
+
+def test_published_widths_with_an_fp8_cache(wide_model, check):
+    with fp8_cache():
+        check(*wide_model, "bfloat16", "--kv-cache-dtype", "fp8", "--max-num-batched-tokens", 300)
 
 
 def with_every_expert_active(folder):

@@ -1,10 +1,13 @@
 #include "backends/cpu/attender.h"
 
 #include <algorithm>
+#include <array>
+#include <bitset>
 #include <cmath>
 #include <cstring>
 
 #include "base/error.h"
+#include "ops/fp8.h"
 
 namespace foveal::cpu {
 namespace {
@@ -12,6 +15,16 @@ namespace {
 constexpr int kTileKeys = 128;
 constexpr int kTaskRows = 96;
 constexpr int kStreamedQueries = 16;  // Up to here, the products read the pages themselves.
+
+/// The products take E4M3's NaN for a number. So a token with a NaN in its key or value has this as
+/// its key's first code, and its scores are set to NaN.
+constexpr std::byte kSpoiledKey{0x7f};
+
+constexpr auto kUnitScales = [] {
+  std::array<float, kMaxHeadSize / kPanel> scales{};
+  scales.fill(1);
+  return scales;
+}();
 
 struct AttentionScratch {
   float queries[kTaskRows * kMaxHeadSize];
@@ -97,8 +110,14 @@ class Attender::Task {
   Product streamed(Product product, const std::byte* page, const std::byte* next) const {
     product.right = page;
     product.right_type = spec_.cache_type;
+    if (spec_.fp8) product.scales = kUnitScales.data();
     product.prefetch_bytes = next - page;
     return product;
+  }
+
+  void widen(const std::byte* stored, float* to, int count) const {
+    spec_.fp8 ? kernels_.dequantize(stored, 1, to, count)
+              : kernels_.widen(stored, spec_.cache_type, to, count);
   }
 
   /// Column 0 of the scores is for this index.
@@ -117,11 +136,14 @@ class Attender::Task {
                        .rows = rows_,
                        .panels = ceil_div(keys.end - start, kPanel),
                        .depth = size};
+    spoiled_.reset();
     for (int index = start; index < keys.end; index += kBlockTokens) {
       const std::byte* stored = keys_at(index);
+      for (int slot = 0; spec_.fp8 && slot < kBlockTokens; ++slot) {
+        if (stored[slot] == kSpoiledKey) spoiled_.set(index - start + slot);
+      }
       if (rows_ > kStreamedQueries) {
-        kernels_.widen(stored, spec_.cache_type, workspace_.panels + (index - start) * size,
-                       size * kPanel);
+        widen(stored, workspace_.panels + (index - start) * size, size * kPanel);
         continue;
       }
       const int next = index + kBlockTokens;
@@ -139,6 +161,9 @@ class Attender::Task {
     const Range visible = visible_to(row);
     float* scores = workspace_.scores + row * kTileKeys;
     if (spec_.soft_cap > 0) kernels_.cap_scores(spec_.soft_cap, scores, count);
+    if (spoiled_.any()) {
+      for (int i = 0; i < count; ++i) scores[i] = spoiled_[i] ? NAN : scores[i];
+    }
     std::fill(scores, scores + std::clamp(visible.first - start, 0, count), -INFINITY);
     std::fill(scores + std::clamp(visible.end - start, 0, count), scores + count, -INFINITY);
     const float shrink = kernels_.weigh_scores(workspace_.softmaxes[row], scores, count);
@@ -166,9 +191,9 @@ class Attender::Task {
       const std::byte* stored = values_at(index) + index % kBlockTokens * slot_bytes;
       if (rows_ > kStreamedQueries) {
         for (int panel = 0; panel < tile.panels; ++panel) {
-          kernels_.widen(stored + panel * kBlockTokens * slot_bytes, spec_.cache_type,
-                         workspace_.panels + panel * tile.panel_stride + step * kPanel,
-                         (next - index) * kPanel);
+          widen(stored + panel * kBlockTokens * slot_bytes,
+                workspace_.panels + panel * tile.panel_stride + step * kPanel,
+                (next - index) * kPanel);
         }
         continue;
       }
@@ -191,40 +216,54 @@ class Attender::Task {
   int group_;  // Query heads for each key head.
   int first_row_;
   int rows_;
-  int width_;  // Of a row of outputs.
-  int end_;    // Of the keys that any row sees.
+  int width_;                       // Of a row of outputs.
+  int end_;                         // Of the keys that any row sees.
+  std::bitset<kTileKeys> spoiled_;  // Columns of the scores.
 };
 
 Attender::Attender(Context& context, const Spec& spec)
     : context_(context),
       spec_(spec),
       value_panels_(ceil_div(spec.heads.size, kPanel)),
-      element_bytes_(size_of(spec.cache_type)),
+      element_bytes_(spec.fp8 ? 1 : size_of(spec.cache_type)),
       head_bytes_((spec.heads.size + value_panels_ * kPanel) * kBlockTokens * element_bytes_) {
   FOVEAL_CHECK(spec.heads.size >= 1 && spec.heads.size <= kMaxHeadSize);
   FOVEAL_CHECK(spec.heads.key_value >= 1 && spec.heads.query % spec.heads.key_value == 0);
   context.reserve_thread_scratch(sizeof(AttentionScratch));
 }
 
+void Attender::narrow_head(const float* head, std::byte* to) const {
+  const Kernels& kernels = context_.kernels();
+  const int count = value_panels_ * kPanel;
+  float padded[kMaxHeadSize];
+  std::fill(std::copy_n(head, spec_.heads.size, padded), padded + count, 0);
+  kernels.narrow(padded, to, spec_.cache_type, count);
+  if (!spec_.fp8) return;
+  kernels.widen(to, spec_.cache_type, padded, count);
+  std::transform(padded, padded + count, to, [](float value) { return std::byte{to_e4m3(value)}; });
+}
+
 void Attender::store(const float* qkv, const PageList& pages, int index) const {
   const Heads& heads = spec_.heads;
   const int slot = index % kBlockTokens;
   const size_t slot_bytes = kPanel * element_bytes_;
-  float padded[kMaxHeadSize] = {};
-  alignas(float) std::byte rounded[sizeof padded];
-  const auto round_head = [&](int head) {
-    std::copy_n(qkv + head * heads.size, heads.size, padded);
-    context_.kernels().narrow(padded, rounded, spec_.cache_type, value_panels_ * kPanel);
+  const auto store_key = element_bytes_ == 1   ? store_column<1>
+                         : element_bytes_ == 2 ? store_column<2>
+                                               : store_column<4>;
+  const auto has_nan_code = [&](const std::byte* codes) {
+    return std::any_of(codes, codes + heads.size,
+                       [](std::byte code) { return (code & kSpoiledKey) == kSpoiledKey; });
   };
+  alignas(float) std::byte key[kMaxHeadSize * sizeof(float)];
+  alignas(float) std::byte value[sizeof key];
   for (int head = 0; head < heads.key_value; ++head) {
-    round_head(heads.query + head);
-    (element_bytes_ == 2 ? store_column<2>
-                         : store_column<4>)(rounded, heads.size,
-                                            keys_of(pages, index, head) + slot * element_bytes_);
-    round_head(heads.query + heads.key_value + head);
+    narrow_head(qkv + (heads.query + head) * heads.size, key);
+    narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, value);
+    if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kSpoiledKey;
+    store_key(key, heads.size, keys_of(pages, index, head) + slot * element_bytes_);
     for (int panel = 0; panel < value_panels_; ++panel) {
       std::memcpy(values_of(pages, index, head) + (panel * kBlockTokens + slot) * slot_bytes,
-                  rounded + panel * slot_bytes, slot_bytes);
+                  value + panel * slot_bytes, slot_bytes);
     }
   }
 }

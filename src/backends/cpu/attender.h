@@ -43,6 +43,7 @@ class Attender {
   struct Spec {
     Heads heads;
     DType cache_type = DType::kFloat32;
+    bool fp8 = false;  // Values of `cache_type` are rounded again, and kept as E4M3 codes.
     float scale = 1;
     float soft_cap = 0;
     int window_tokens = 0;
@@ -60,6 +61,9 @@ class Attender {
 
  private:
   class Task;
+
+  /// Writes a head as the cache holds it, padded to whole panels.
+  void narrow_head(const float* head, std::byte* to) const;
 
   std::byte* keys_of(const PageList& pages, int index, int head) const {
     return pages.page_of(index) + head * head_bytes_;

@@ -50,6 +50,7 @@ class CpuPagedAttention final : public PagedAttention {
         rope_(spec.rope),
         attender_(context, {.heads = spec.heads,
                             .cache_type = context.model_type(),
+                            .fp8 = spec.fp8_cache,
                             .scale = spec.scale,
                             .soft_cap = spec.soft_cap,
                             .window_tokens = spec.window_tokens}) {

@@ -7,6 +7,7 @@
 
 #include "backends/reference/ops.h"
 #include "base/error.h"
+#include "ops/fp8.h"
 
 namespace foveal::reference {
 namespace {
@@ -67,7 +68,7 @@ Row attend(const Heads& heads, double scale, double soft_cap, const Row& queries
   return out;
 }
 
-/// The cache holds each token's keys, then its values: floats, rounded to the model's type.
+/// The cache holds each token's keys, then its values: floats, rounded as the spec says.
 class ReferencePagedAttention final : public PagedAttention {
  public:
   ReferencePagedAttention(const Spec& spec, DType model_type, int block_tokens)
@@ -97,7 +98,7 @@ class ReferencePagedAttention final : public PagedAttention {
       }
       std::transform(values.begin() + query_channels(spec_.heads), values.end(),
                      slot(row, batch.token_indices[row]),
-                     [&](double value) { return rounded_to(model_type_, value); });
+                     [&](double value) { return cached(value); });
     }
 
     for (int row = 0; row < batch.tokens; ++row) {
@@ -110,6 +111,11 @@ class ReferencePagedAttention final : public PagedAttention {
   }
 
  private:
+  float cached(double value) const {
+    const float rounded = rounded_to(model_type_, value);
+    return spec_.fp8_cache ? from_e4m3(to_e4m3(rounded)) : rounded;
+  }
+
   void normalize(Row& qkv) const {
     const Heads& heads = spec_.heads;
     for (int index = 0; index < heads.query + heads.key_value; ++index) {

@@ -1,6 +1,8 @@
 #include "backends/cuda/attention/attention.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <numbers>
 #include <optional>
 #include <vector>
@@ -11,14 +13,14 @@
 namespace foveal::cuda {
 namespace {
 
-HeadShape shape_of(const Heads& heads) {
+HeadShape shape_of(const Heads& heads, int width) {
   FOVEAL_CHECK(heads.size >= 1 && heads.size <= kMaxHeadSize);
   FOVEAL_CHECK(heads.key_value >= 1 && heads.query >= 1 && heads.query % heads.key_value == 0);
   return {.query = heads.query,
           .key_value = heads.key_value,
           .group = heads.query / heads.key_value,
           .size = heads.size,
-          .width = width_for(heads.size)};
+          .width = width};
 }
 
 size_t cache_bytes(const HeadShape& heads, int tokens) {
@@ -126,6 +128,9 @@ class Prefill {
             (context.hopper() ? hopper_flash_kernel : flash_kernel)(context.dtype(), heads.width)) {
     prepare(context, stage_);
     prepare(context, flash_);
+    if (context.hopper() && heads.width <= kMaxTallWidth) {
+      prepare(context, tall_.emplace(tall_flash_kernel(context.dtype(), heads.width)));
+    }
     context.reserve_scratch(scratch_bytes());
   }
 
@@ -146,16 +151,28 @@ class Prefill {
     launch(context_, stage_, dim3(row_blocks + sequences.count, head_sets),
            {heads_, tokens, sequences, cache, queries, row_blocks});
 
-    const int pieces =
-        piece_count(sequences.rows * heads_.group, flash_.tile_rows, sequences.count);
+    const FlashKernel& flash = flash_for(sequences);
+    const int pieces = piece_count(sequences.rows * heads_.group, flash.tile_rows, sequences.count);
     int blocks = pieces * heads_.key_value;
-    if (flash_.persistent) blocks = std::min(blocks, context_.properties().multiProcessorCount);
-    launch(context_, flash_, dim3(blocks),
+    if (flash.persistent) blocks = std::min(blocks, context_.properties().multiProcessorCount);
+    launch(context_, flash, dim3(blocks),
            {heads_, sequences, cache, queries, rule_, head_rows(out, heads_.size), pieces,
             heads_together(longest)});
   }
 
  private:
+  /// The tall kernel is the faster unless its tiles are too few to keep the card busy.
+  const FlashKernel& flash_for(const Sequences& sequences) const {
+    if (!tall_ || sequences.pages != nullptr) return flash_;
+    const auto rows_of_busiest_block = [&](const FlashKernel& kernel) {
+      const int tiles =
+          ceil_div(sequences.rows * heads_.group, kernel.tile_rows) + sequences.count / 2;
+      return kernel.tile_rows *
+             ceil_div(tiles * heads_.key_value, context_.properties().multiProcessorCount);
+    };
+    return 4 * rows_of_busiest_block(*tall_) < 5 * rows_of_busiest_block(flash_) ? *tall_ : flash_;
+  }
+
   /// Where they came from if that is made of whole chunks, and otherwise in scratch memory.
   StagedQueries place_queries(const HeadRows& qkv, int first_row) const {
     const int chunks = ceil_div(heads_.size, kChunkChannels);
@@ -182,55 +199,91 @@ class Prefill {
   int max_tokens_;
   AttentionKernel<StageParams> stage_;
   FlashKernel flash_;
+  std::optional<FlashKernel> tall_;
 };
 
 /// Attention for sequences of one new token.
 class Decode {
  public:
-  Decode(Context& context, const HeadShape& heads, const ScoreRule& rule, int max_sequences)
+  Decode(Context& context, const HeadShape& heads, const ScoreRule& rule, int max_sequences,
+         bool fp8)
       : context_(context),
         heads_(heads),
         rule_(rule),
         max_sequences_(max_sequences),
-        kernel_(decode_kernel(context.dtype(), heads.width)),
-        head_sets_(heads.key_value * ceil_div(heads.group, kDecodeRows)) {
+        kernel_(decode_kernel(context.dtype(), heads.width, fp8)),
+        head_sets_(heads.key_value * ceil_div(heads.group, decode_rows(heads.width))) {
     prepare(context, kernel_);
-    int resident = 0;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-              &resident, reinterpret_cast<const void*>(kernel_.function), kernel_.threads,
-              kernel_.shared_bytes),
-          "sizing a kernel");
-    target_splits_ = std::max(1, resident * context.properties().multiProcessorCount / head_sets_);
-    const std::vector<unsigned> zeros(size_t{1} * std::max(1, max_sequences) * head_sets_);
+    for (unsigned cluster = 1; cluster <= (context.hopper() ? kDecodeCluster : 1); cluster *= 2) {
+      resident_[std::countr_zero(cluster)] = count_resident(cluster);
+    }
+    const std::vector<unsigned> zeros(std::max(max_sequences * head_sets_, resident_[0]));
     arrivals_ = context.upload_constant(zeros.data(), zeros.size() * sizeof(unsigned));
-    context.reserve_scratch(split_rows(max_sequences) * (heads.width + 2) * sizeof(float));
+    context.reserve_scratch(split_rows(max_sequences, 1) * (heads.width + 2) * sizeof(float));
   }
 
   void run(const NewTokens& tokens, const Sequences& sequences, const Cache& cache,
            const Matrix& out) const {
     if (sequences.count == 0) return;
     FOVEAL_CHECK(sequences.count <= max_sequences_);
+    const int cluster = cluster_for(sequences.count);
     auto* scratch = reinterpret_cast<float*>(context_.scratch());
-    launch(context_, kernel_, dim3(head_sets_, max_splits(sequences.count)),
-           {.heads = heads_,
-            .tokens = tokens,
-            .sequences = sequences,
-            .cache = cache,
-            .rule = rule_,
-            .out = head_rows(out, heads_.size),
-            .target_splits = target_splits_,
-            .split_values = scratch,
-            .split_totals = scratch + split_rows(sequences.count) * heads_.width,
-            .arrivals = reinterpret_cast<unsigned*>(arrivals_.get()),
-            .prefetching_splits = ceil_div(context_.properties().multiProcessorCount, head_sets_),
-            .bulk_copies = context_.hopper()});
+    context_.launch(kernel_.function,
+                    {.grid = dim3(cluster * head_sets_, max_splits(sequences.count, cluster)),
+                     .block = dim3(kernel_.threads),
+                     .cluster = static_cast<unsigned>(cluster)},
+                    {.heads = heads_,
+                     .tokens = tokens,
+                     .sequences = sequences,
+                     .cache = cache,
+                     .rule = rule_,
+                     .out = head_rows(out, heads_.size),
+                     .cluster = cluster,
+                     .target_splits = target_splits(cluster),
+                     .split_values = scratch,
+                     .split_totals = scratch + split_rows(sequences.count, cluster) * heads_.width,
+                     .arrivals = reinterpret_cast<unsigned*>(arrivals_.get())});
   }
 
  private:
+  /// How many clusters of a size the card holds at once.
+  int count_resident(unsigned cluster) const {
+    const auto* function = reinterpret_cast<const void*>(kernel_.function);
+    int count = 0;
+    if (cluster == 1) {
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, function, kernel_.threads, 0),
+            "sizing a kernel");
+      return count * context_.properties().multiProcessorCount;
+    }
+    cudaLaunchAttribute size{.id = cudaLaunchAttributeClusterDimension};
+    size.val.clusterDim = {cluster, 1, 1};
+    const cudaLaunchConfig_t config{
+        .gridDim = dim3(cluster), .blockDim = dim3(kernel_.threads), .attrs = &size, .numAttrs = 1};
+    check(cudaOccupancyMaxActiveClusters(&count, function, &config), "sizing a kernel");
+    return count;
+  }
+
+  int resident(unsigned cluster) const { return resident_[std::countr_zero(cluster)]; }
+
+  /// The largest with which every sequence runs at once. Those of more than two blocks cannot use
+  /// all of the card, so they serve only batches that fit beside a product.
+  int cluster_for(int sequences) const {
+    const int sets = sequences * head_sets_;
+    int cluster = kDecodeCluster;
+    while (cluster > 2 && sets * cluster > context_.properties().multiProcessorCount) cluster /= 2;
+    while (cluster > 1 && sets > resident(cluster)) cluster /= 2;
+    return cluster;
+  }
+
+  /// Every place for a block is used, since some multiprocessors would otherwise get all the work.
+  int target_splits(int cluster) const { return std::max(1, resident(cluster) / head_sets_); }
+
   /// Each sequence rounds its share of the target up.
-  int max_splits(int sequences) const { return target_splits_ + sequences - 1; }
-  size_t split_rows(int sequences) const {
-    return size_t{1} * max_splits(sequences) * heads_.query;
+  int max_splits(int sequences, int cluster) const {
+    return target_splits(cluster) + sequences - 1;
+  }
+  size_t split_rows(int sequences, int cluster) const {
+    return size_t{1} * max_splits(sequences, cluster) * heads_.query;
   }
 
   const Context& context_;
@@ -239,25 +292,26 @@ class Decode {
   int max_sequences_;
   AttentionKernel<DecodeParams> kernel_;
   int head_sets_;
-  int target_splits_ = 0;
+  std::array<int, std::bit_width(unsigned{kDecodeCluster})> resident_{};
   Buffer arrivals_;
 };
 
 class CudaPagedAttention final : public PagedAttention {
  public:
   CudaPagedAttention(Context& context, const Spec& spec)
-      : heads_(shape_of(spec.heads)),
+      : heads_(shape_of(spec.heads, paged_width_for(spec.heads.size))),
+        fp8_(spec.fp8_cache),
         rule_(score_rule(spec.scale, spec.soft_cap, spec.window_tokens)),
         constants_(context, heads_, spec.rope, spec.query_norm, spec.key_norm),
-        decode_(context, heads_, rule_, spec.max_sequences),
+        decode_(context, heads_, rule_, spec.max_sequences, fp8_),
         prefill_(context, heads_, rule_, spec.max_tokens) {}
 
-  size_t token_bytes() const override { return cache_bytes(heads_, 1); }
+  size_t token_bytes() const override { return cache_bytes(heads_, 1) / (fp8_ ? 2 : 1); }
 
   void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const override {
     if (batch.tokens == 0) return;
     const NewTokens tokens = constants_.applied_to(qkv, batch.positions);
-    const Cache cache{pages.base, pages.page_stride};
+    const Cache cache{pages.base, pages.page_stride, fp8_};
     // The decoding sequences have a row each, so the others start at the row of that number.
     const auto part = [&](int first, int end, int end_row) {
       return Sequences{.count = end - first,
@@ -278,6 +332,7 @@ class CudaPagedAttention final : public PagedAttention {
 
  private:
   HeadShape heads_;
+  bool fp8_;
   ScoreRule rule_;
   HeadConstants constants_;
   Decode decode_;
@@ -290,7 +345,7 @@ class CudaSegmentAttention final : public SegmentAttention {
  public:
   CudaSegmentAttention(Context& context, const Spec& spec)
       : context_(context),
-        heads_(shape_of(spec.heads)),
+        heads_(shape_of(spec.heads, width_for(spec.heads.size))),
         pass_segments_(std::max(kMinPassSegments, spec.max_tokens / kBlockTokens)),
         constants_(context, heads_, spec.rope),
         prefill_(context, heads_, score_rule(spec.scale, 0, 0), spec.max_tokens) {

@@ -4,6 +4,7 @@
 // visits every page. Shared memory holds the queries, one page of keys and one of values. Values
 // arrive while scores are computed, and the next keys while values are summed.
 
+#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/query_tile.cuh"
@@ -23,15 +24,40 @@ constexpr int kStrips = kWidth <= 128 ? 2 : 1;
 template <int kWidth>
 constexpr int kRows = 16 * kStrips<kWidth> * kWarps;
 
-template <int kBytes>
-__device__ __forceinline__ void copy_page(uint32_t to, const std::byte* from) {
-  constexpr int kStride = kThreads * kChunkBytes;
-  static_assert(kBytes % kStride == 0);
-  const int own = threadIdx.x * kChunkBytes;
+/// A page's keys or values in shared memory. Each warp widens a quarter of an FP8 page.
+template <class T, int kWidth>
+struct PageTile {
+  static constexpr int kBytes = tile_bytes(kWidth, kBlockTokens);
+  static constexpr int kWarpBytes = kBytes / kWarps;
+  static constexpr bool kMayBeFp8 = kWidth % kPatchChannels == 0;
+
+  std::byte* memory;
+  bool fp8;
+
+  __device__ uint32_t address() const { return shared_address(memory); }
+
+  __device__ __forceinline__ void start_copy(const std::byte* from) const {
+    if (kMayBeFp8 && fp8) {
+      const int own = threadIdx.x / kWarpSize * kWarpBytes;
+      return copy_codes<kWarpBytes>(address() + own, from + own / 2);
+    }
+    constexpr int kStride = kThreads * kChunkBytes;
+    static_assert(kBytes % kStride == 0);
+    const int own = threadIdx.x * kChunkBytes;
 #pragma unroll
-  for (int at = 0; at < kBytes; at += kStride) copy_async(to + own + at, from + own + at);
-  commit_copies();
-}
+    for (int at = 0; at < kBytes; at += kStride) copy_async(address() + own + at, from + own + at);
+    commit_copies();
+  }
+
+  /// The whole block calls it.
+  __device__ __forceinline__ void finish_copy() const {
+    wait_for_copies<0>();
+    if constexpr (kMayBeFp8) {
+      if (fp8) widen_codes<T, kWarpBytes>(memory + threadIdx.x / kWarpSize * kWarpBytes);
+    }
+    __syncthreads();
+  }
+};
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashParams p) {
@@ -39,9 +65,9 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
   constexpr int kWarpStrips = kStrips<kWidth>;
   extern __shared__ __align__(128) std::byte shared[];
   __shared__ TilePlan<kRows<kWidth>> plan;
-  const uint32_t keys = shared_address(shared);
-  const uint32_t values = keys + kPageBytes;
-  const uint32_t queries = values + kPageBytes;
+  const PageTile<T, kWidth> keys{shared, p.cache.fp8};
+  const PageTile<T, kWidth> values{shared + kPageBytes, p.cache.fp8};
+  const uint32_t queries = values.address() + kPageBytes;
   const int first_row = threadIdx.x / kWarpSize * 16 * kWarpStrips;
 
   let_next_start();
@@ -51,23 +77,21 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
   const KeyRange range = tile.key_range();
   const std::byte* source = tile.keys(range.first_page);
   tile.copy_queries(queries, kThreads);
-  copy_page<kPageBytes>(keys, source);
+  keys.start_copy(source);
   tile.write_plan(plan, kThreads);
 
   RunningSoftmax softmax[kWarpStrips];
   float sums[kWarpStrips][kWidth / 2] = {};
 
   for (int page = range.first_page; page <= range.last_page; ++page) {
-    wait_for_copies<0>();
-    __syncthreads();
-    copy_page<kPageBytes>(values, source + kPageBytes);
+    keys.finish_copy();
+    values.start_copy(source + p.cache.tile_bytes(kWidth));
     source = tile.keys(min(page + 1, range.last_page));
     float scores[kWarpStrips][kBlockTokens / 2] = {};
-    add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys);
+    add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys.address());
 
-    wait_for_copies<0>();
-    __syncthreads();
-    if (page < range.last_page) copy_page<kPageBytes>(keys, source);
+    values.finish_copy();
+    if (page < range.last_page) keys.start_copy(source);
     uint32_t weights[kWarpStrips][kBlockTokens / 4];
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
@@ -75,7 +99,7 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
       softmax[strip].rescale(sums[strip]);
       pack_weights<T>(weights[strip], scores[strip]);
     }
-    add_values<T, kWidth>(sums, weights, values);
+    add_values<T, kWidth>(sums, weights, values.address());
   }
 
 #pragma unroll

@@ -84,6 +84,12 @@ class HeadTransform {
     }
   }
 
+  /// Has the angles worked out here, rather than where they are first used.
+  __device__ __forceinline__ void settle() {
+    pin(cos_);
+    pin(sin_);
+  }
+
   /// `normalized` is that of the tokens. All 32 lanes must call it together.
   __device__ __forceinline__ uint4 apply(uint4 read, bool normalized) const {
     if (interleave_) {

@@ -5,7 +5,11 @@
 // values. Two more warpgroups own 64 rows of each tile, and visit its keys a step at a time.
 // Each computes one step's softmax while the tensor cores sum the values of the step before, even
 // if that belongs to the tile before.
+//
+// With narrow heads the softmax outlasts the products, and two warpgroups leave the tensor cores
+// idle. The tall kernel has four, each with too few registers to overlap its own work.
 
+#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/query_tile.cuh"
@@ -21,15 +25,19 @@ namespace {
 
 constexpr int kGroupThreads = 128;
 constexpr int kGroupRows = 64;
-constexpr int kGroups = 2;  // Warpgroups that compute.
-constexpr int kThreads = kGroupThreads * (kGroups + 1);
-constexpr int kRows = kGroupRows * kGroups;
 
-template <int kHeadWidth>
+template <int kHeadWidth, bool kIsTall>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
-  static constexpr int kStepPages = kWidth <= 128 ? 2 : 1;
+  static constexpr bool kTall = kIsTall;
+  static constexpr bool kMayBeFp8 = !kTall && kWidth % kPatchChannels == 0;
+  static constexpr int kGroups = kTall ? 4 : 2;  // Warpgroups that compute.
+  static constexpr int kThreads = kGroupThreads * (kGroups + 1);
+  static constexpr int kRows = kGroupRows * kGroups;
+  static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
+  static constexpr int kLoadRegisters = kTall ? 32 : 40;
+  static constexpr int kComputeRegisters = kTall ? 112 : 232;
 
   using Tile = QueryTile<kWidth, kRows>;
   using PlanRing = SharedRing<TilePlan<kRows>, 4>;
@@ -46,8 +54,6 @@ struct Shape {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-constexpr int kLoadRegisters = 40;
-constexpr int kComputeRegisters = 232;
 constexpr int kQueryLoaders = 2 * kWarpSize;
 constexpr int kNoMoreTiles = -1;  // As a plan's last page.
 
@@ -83,10 +89,11 @@ __device__ __forceinline__ void load_queries(const FlashParams& p, typename S::S
   plans.publish_stores();
 }
 
-/// Loads what lies `offset` bytes past the keys of each page.
-template <class S>
-__device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
-                                           int offset) {
+/// Calls `fill(ring, sources)` for each step, with what lies `offset` bytes past the keys of its
+/// pages, once the ring has a stage free.
+template <class S, class Fill>
+__device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::StepRing& stages,
+                                              int offset, Fill fill) {
   typename S::StepRing::Cursor ring(stages);
   for_each_tile<S>(p, [&](const typename S::Tile& tile) {
     const KeyRange range = tile.key_range();
@@ -100,9 +107,34 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
         sources[i] = tile.keys(min(page + i, range.last_page)) + offset;
       }
       ring.wait_until_free();
-      ring.publish_copies(sources);
+      fill(ring, sources);
     }
   });
+}
+
+/// The part of the warp that loads keys, or values. It takes all its lanes to widen codes.
+template <class T, class S>
+__device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
+                                           int offset) {
+  if constexpr (S::kMayBeFp8) {
+    constexpr int kPageBytes = tile_bytes(S::kWidth, kBlockTokens);
+    const auto widen = [](auto& ring, const auto& sources) {
+#pragma unroll
+      for (int i = 0; i < S::kStepPages; ++i) {
+        copy_codes<kPageBytes>(ring.address() + i * kPageBytes, sources[i]);
+      }
+#pragma unroll 1
+      for (int i = 0; i < S::kStepPages; ++i) {
+        i + 1 < S::kStepPages ? wait_for_copies<1>() : wait_for_copies<0>();
+        widen_codes<T, kPageBytes>(ring.stage() + i * kPageBytes);
+      }
+      ring.publish_stores();
+    };
+    if (p.cache.fp8) return for_each_step<S>(p, stages, offset, widen);
+  }
+  if (threadIdx.x % kWarpSize != 0) return;
+  for_each_step<S>(p, stages, offset,
+                   [](auto& ring, const auto& sources) { ring.publish_copies(sources); });
 }
 
 /// Tells the compiler that every lane holds the same value.
@@ -208,40 +240,83 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   summing.stage().template store<T>(p, first_row, sums, softmax);
 }
 
+/// The same with one product at a time, which needs fewer registers.
+template <class T, class S>
+__device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S::Shared& shared,
+                                               int first_row) {
+  constexpr int kWidth = S::kWidth;
+  const int group_offset = tile_bytes(kWidth, first_row / kGroupRows * kGroupRows);
+  Walk<S> at{typename S::PlanRing::Cursor(shared.plans),
+             typename S::QueryRing::Cursor(shared.queries),
+             typename S::StepRing::Cursor(shared.keys)};
+  typename S::StepRing::Cursor values(shared.values);
+  while (at.open_tile()) {
+    RunningSoftmax softmax;
+    float sums[kWidth / 2] = {};
+#pragma unroll 1
+    while (at.page <= at.last_page) {
+      float scores[S::kStepKeys / 2] = {};  // Otherwise the last step's stay alive.
+      uint32_t weights[S::kStepKeys / 4];
+      pin(scores);
+      start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
+      values.wait_until_filled();
+      wait_for_product<0>(scores);
+      at.keys.release();
+      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
+      softmax.rescale(sums);
+      pack_weights<T>(weights, scores);
+      pin(sums);
+      pin(weights);
+      start_values<T, kWidth>(sums, weights, values.address());
+      at.next_step();
+      wait_for_product<0>(sums);
+      values.release();
+    }
+    at.queries.release();
+    at.plans.stage().template store<T>(p, first_row, sums, softmax);
+    at.plans.release();
+  }
+}
+
 template <class T, class S>
 __device__ __forceinline__ void run_block(const FlashParams& p) {
   constexpr int kGroupWarps = kGroupThreads / kWarpSize;
   extern __shared__ __align__(128) std::byte memory[];
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
-  constexpr int kReaders = kGroups * kGroupWarps;
+  constexpr int kReaders = S::kGroups * kGroupWarps;
   const int warp = uniform(threadIdx.x / kWarpSize);
   if (threadIdx.x % kWarpSize == 0) {
     if (warp == 0) shared.plans.start(kQueryLoaders, kReaders);
     if (warp == 1) shared.queries.start(kQueryLoaders, kReaders);
-    if (warp == 2) shared.keys.start(1, kReaders);
-    if (warp == 3) shared.values.start(1, kReaders);
+    if (warp == 2) shared.keys.start(p.cache.fp8 ? kWarpSize : 1, kReaders);
+    if (warp == 3) shared.values.start(p.cache.fp8 ? kWarpSize : 1, kReaders);
   }
   __syncthreads();
   let_next_start();  // The loaders wait for inputs, and the others for the loaders.
 
   if (warp < kGroupWarps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters));
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::kLoadRegisters));
     if (warp < kQueryLoaders / kWarpSize) {
       load_queries<S>(p, shared);
-    } else if (threadIdx.x % kWarpSize == 0) {
-      load_pages<S>(p, warp == 2 ? shared.keys : shared.values,
-                    warp == 2 ? 0 : tile_bytes(S::kWidth, kBlockTokens));
+    } else {
+      load_pages<T, S>(p, warp == 2 ? shared.keys : shared.values,
+                       warp == 2 ? 0 : p.cache.tile_bytes(S::kWidth));
     }
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
-    attend<T, S>(p, shared, 16 * (warp - kGroupWarps));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::kComputeRegisters));
+    if constexpr (S::kTall) {
+      attend_in_turn<T, S>(p, shared, 16 * (warp - kGroupWarps));
+    } else {
+      attend<T, S>(p, shared, 16 * (warp - kGroupWarps));
+    }
   }
 }
 
 #endif
 
 template <class T, class S>
-__global__ void __launch_bounds__(kThreads, 1) hopper_flash(const __grid_constant__ FlashParams p) {
+__global__ void __launch_bounds__(S::kThreads, 1)
+    hopper_flash(const __grid_constant__ FlashParams p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   run_block<T, S>(p);
 #else
@@ -249,12 +324,26 @@ __global__ void __launch_bounds__(kThreads, 1) hopper_flash(const __grid_constan
 #endif
 }
 
+template <class T, class S>
+FlashKernel kernel_of() {
+  return {{hopper_flash<T, S>, S::kThreads, sizeof(typename S::Shared)}, S::kRows, true};
+}
+
 }  // namespace
 
 FlashKernel hopper_flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
-    using S = Shape<kWidth>;
-    return FlashKernel{{hopper_flash<T, S>, kThreads, sizeof(typename S::Shared)}, kRows, true};
+    return kernel_of<T, Shape<kWidth, false>>();
+  });
+}
+
+FlashKernel tall_flash_kernel(DType dtype, int width) {
+  return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
+    if constexpr (kWidth <= kMaxTallWidth) {
+      return kernel_of<T, Shape<kWidth, true>>();
+    } else {
+      return FlashKernel{};
+    }
   });
 }
 

@@ -69,6 +69,12 @@ struct NewTokens {
 struct Cache {
   std::byte* base = nullptr;
   size_t page_stride = 0;
+  bool fp8 = false;
+
+  /// Of one head's keys, or its values, in one page.
+  FOVEAL_HOST_DEVICE int tile_bytes(int width) const {
+    return kBlockTokens * width * (fp8 ? 1 : 2);
+  }
 };
 
 /// The sequences of one launch, as in DeviceBatch. Segments have only `starts`.
@@ -128,7 +134,9 @@ struct FlashParams {
   int heads_together = 0;  // Key-value heads that run side by side; it divides their number.
 };
 
-inline constexpr int kDecodeRows = 16;  // Query heads in one block.
+/// The most query heads in one block of `decode`, and the most blocks in a cluster.
+FOVEAL_HOST_DEVICE constexpr int decode_rows(int width) { return width <= 128 ? 16 : 8; }
+inline constexpr int kDecodeCluster = 8;
 
 struct DecodeParams {
   HeadShape heads;
@@ -137,12 +145,11 @@ struct DecodeParams {
   Cache cache;
   ScoreRule rule;
   HeadRows out;
+  int cluster = 1;                // A power of two.
   int target_splits = 0;          // Splits of the whole batch that would fill the card.
   float* split_values = nullptr;  // [split][query head][width]
   float* split_totals = nullptr;  // [split][query head][reference, sum]
   unsigned* arrivals = nullptr;   // [sequence][grid x] Zero between launches.
-  int prefetching_splits = 0;     // Those that can start before the inputs are ready.
-  bool bulk_copies = false;       // Whether to use the copy engine of sm_90.
 };
 
 template <class Params>
@@ -158,8 +165,13 @@ struct FlashKernel : AttentionKernel<FlashParams> {
 };
 
 AttentionKernel<StageParams> stage_kernel(DType dtype, int width);
-AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width);
+AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width, bool fp8);
 FlashKernel flash_kernel(DType dtype, int width);
 FlashKernel hopper_flash_kernel(DType dtype, int width);
+
+/// Its tiles have twice the rows, and each row takes four fifths of the time. Only for segments, on
+/// Hopper, up to kMaxTallWidth.
+FlashKernel tall_flash_kernel(DType dtype, int width);
+inline constexpr int kMaxTallWidth = 80;
 
 }  // namespace foveal::cuda

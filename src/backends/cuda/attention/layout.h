@@ -9,6 +9,9 @@
 //
 // A page is [key-value head][keys, values], each a tile of kBlockTokens rows.
 //
+// An FP8 tile is half as large, with chunks of 8 bytes. A patch, which is 8 rows by 4 chunks, is
+// contiguous in both kinds, but with codes it is stored as [row % 8][chunk % 4].
+//
 // Queries and keys are stored with the two channels of each rotary pair side by side, whatever the
 // model's pairing. Their product does not depend on the order of channels.
 
@@ -22,10 +25,16 @@ inline constexpr int kBlockTokens = 64;
 inline constexpr int kChunkChannels = 8;
 inline constexpr int kChunkPairs = 4;
 inline constexpr int kChunkBytes = 16;
+inline constexpr int kPatchChannels = 32;
 
 /// The narrowest kernel that holds a head.
 constexpr int width_for(int head_size) {
   return head_size <= 64 ? 64 : head_size <= 80 ? 80 : head_size <= 128 ? 128 : 256;
+}
+
+/// The same for a layer with a cache, whose heads are whole patches.
+constexpr int paged_width_for(int head_size) {
+  return width_for(round_up(head_size, kPatchChannels));
 }
 
 FOVEAL_HOST_DEVICE constexpr int tile_bytes(int width, int rows) { return rows * width * 2; }
@@ -33,6 +42,11 @@ FOVEAL_HOST_DEVICE constexpr int tile_bytes(int width, int rows) { return rows *
 /// Bytes from the start of a tile to one chunk of one row.
 FOVEAL_HOST_DEVICE constexpr int tile_offset(int width, int row, int chunk) {
   return (row >> 3) * tile_bytes(width, 8) + (chunk * 8 + (row & 7)) * kChunkBytes;
+}
+
+/// The same in an FP8 tile.
+FOVEAL_HOST_DEVICE constexpr int code_offset(int width, int row, int chunk) {
+  return (row >> 3) * width * 8 + ((chunk >> 2) * 32 + (row & 7) * 4 + (chunk & 3)) * 8;
 }
 
 /// The model's channel at one place of a stored query or key. `split_pairs` counts the rotary pairs

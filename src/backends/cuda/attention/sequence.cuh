@@ -52,12 +52,7 @@ struct Sequence {
 /// The keys of one head in one page. Its values follow them.
 __device__ __forceinline__ std::byte* key_tile(const Cache& cache, int width, PageId page,
                                                int head) {
-  return cache.base + page * cache.page_stride + 2 * head * tile_bytes(width, kBlockTokens);
-}
-
-__device__ __forceinline__ std::byte* value_tile(const Cache& cache, int width, PageId page,
-                                                 int head) {
-  return key_tile(cache, width, page, head) + tile_bytes(width, kBlockTokens);
+  return cache.base + page * cache.page_stride + 2 * head * cache.tile_bytes(width);
 }
 
 /// The first index that the token at `index` sees.

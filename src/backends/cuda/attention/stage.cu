@@ -8,6 +8,7 @@
 // Past the blocks for rows, one more for each sequence zeroes the unused values of its last page.
 // The flash kernels multiply whole pages, and a weight of zero does not cancel a NaN.
 
+#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/head_transform.cuh"
 #include "backends/cuda/attention/kernels.h"
@@ -26,10 +27,14 @@ __device__ void clear_unused_values(const StageParams& p, int s) {
 
   const PageId page = sequence.page(p.sequences, sequence.context / kBlockTokens);
   for (int head = blockIdx.y; head < p.heads.key_value; head += gridDim.y) {
-    std::byte* values = value_tile(p.cache, kWidth, page, head);
+    std::byte* values = key_tile(p.cache, kWidth, page, head) + p.cache.tile_bytes(kWidth);
     for (int chunk = threadIdx.x / kBlockTokens; chunk < kWidth / kChunkChannels;
          chunk += kStageThreads / kBlockTokens) {
-      *reinterpret_cast<uint4*>(values + tile_offset(kWidth, slot, chunk)) = {};
+      if (p.cache.fp8) {
+        *reinterpret_cast<uint2*>(values + code_offset(kWidth, slot, chunk)) = {};
+      } else {
+        *reinterpret_cast<uint4*>(values + tile_offset(kWidth, slot, chunk)) = {};
+      }
     }
   }
 }
@@ -78,7 +83,7 @@ __device__ __forceinline__ void read_heads(const StageParams& p, const HeadSet& 
   }
 }
 
-template <int kWidth>
+template <class T, int kWidth>
 __device__ __forceinline__ void write_to_pages(const StageParams& p, const HeadSet& set,
                                                const uint4 (&chunks)[kStageHeads]) {
   constexpr int kLanes = lanes_per_head(kWidth);
@@ -97,13 +102,17 @@ __device__ __forceinline__ void write_to_pages(const StageParams& p, const HeadS
       p.sequences, find_sequence(p.sequences, row, [&](int s) { return p.sequences.starts[s]; }));
   const int index = sequence.context - sequence.rows + row - sequence.first_row;
   const PageId page = sequence.page(p.sequences, index / kBlockTokens);
-  const int offset = tile_offset(kWidth, index % kBlockTokens, chunk) +
-                     (set.kind == HeadKind::kValue ? tile_bytes(kWidth, kBlockTokens) : 0);
-#pragma unroll
-  for (int i = 0; i < kStageHeads; ++i) {
-    if (i >= set.count) break;
-    *reinterpret_cast<uint4*>(key_tile(p.cache, kWidth, page, set.first + i) + offset) =
-        shared[i][threadIdx.x % kRows][chunk];
+  const int slot = index % kBlockTokens;
+  std::byte* tile = key_tile(p.cache, kWidth, page, set.first) +
+                    (set.kind == HeadKind::kValue ? p.cache.tile_bytes(kWidth) : 0);
+#pragma unroll 2
+  for (int i = 0; i < set.count; ++i, tile += 2 * p.cache.tile_bytes(kWidth)) {
+    const uint4 values = shared[i][threadIdx.x % kRows][chunk];
+    if (p.cache.fp8) {
+      *reinterpret_cast<uint2*>(tile + code_offset(kWidth, slot, chunk)) = narrow_chunk<T>(values);
+    } else {
+      *reinterpret_cast<uint4*>(tile + tile_offset(kWidth, slot, chunk)) = values;
+    }
   }
 }
 
@@ -118,7 +127,7 @@ __global__ void __launch_bounds__(kStageThreads) stage(const __grid_constant__ S
   const int row = (blockIdx.x * kStageThreads + threadIdx.x) / lanes_per_head(kWidth);
   uint4 chunks[kStageHeads];
   read_heads<T, kWidth>(p, set, row, chunk, chunks);
-  if (set.kind != HeadKind::kQuery) return write_to_pages<kWidth>(p, set, chunks);
+  if (set.kind != HeadKind::kQuery) return write_to_pages<T, kWidth>(p, set, chunks);
 
   __syncwarp();  // The queries may overwrite what other lanes read.
   if (row >= p.sequences.rows || chunk >= p.queries.chunks) return;

@@ -16,19 +16,6 @@ __device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, 
   return uint64_t(outer_bytes >> 4) << 32 | ((address >> 4) + (inner_bytes >> 4 << 16));
 }
 
-/// Keeps the compiler from moving uses of registers across this point.
-template <int kCount>
-__device__ __forceinline__ void pin(float (&registers)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
-}
-
-template <int kCount>
-__device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
-}
-
 /// Waits until at most kPending of the products started are unfinished, `result` not among them.
 template <int kPending, int kCount>
 __device__ __forceinline__ void wait_for_product(float (&result)[kCount]) {

@@ -1,0 +1,120 @@
+#pragma once
+
+// How the blocks of the decode kernel share a batch. Each derives its part from the lengths on the
+// device, so one captured launch serves contexts of any length.
+//
+// A sequence's pages are cut into splits. A cluster of blocks takes one split for one set of query
+// heads, and deals its pages in rounds, one to each block. Grid x counts the blocks of a cluster
+// and then the sets of heads; grid y counts the splits of the batch.
+
+#include "backends/cuda/attention/kernels.h"
+#include "backends/cuda/attention/sequence.cuh"
+#include "backends/cuda/attention/softmax.cuh"
+
+namespace foveal::cuda {
+
+inline constexpr int kMergeBatch = 16;  // Splits that are read at once.
+
+/// One block's share of the batch.
+struct DecodeWork {
+  int sequence;     // Also its row.
+  int first_split;  // The sequence's splits, in grid y.
+  int splits;
+  int rank;        // In the cluster.
+  int busy_ranks;  // Those that have pages.
+  int table_start;
+  int first_page;  // An entry of the page table. The block's next is a cluster further.
+  int pages;
+  Visible visible;  // The new token is the last.
+  int key_value_head;
+  int first_head;  // Query heads.
+  int rows;
+};
+
+/// Divides by the size of a cluster, rounding up.
+__device__ __forceinline__ int per_rank(const DecodeParams& p, int count) {
+  return (count + p.cluster - 1) >> (__ffs(p.cluster) - 1);
+}
+
+__device__ __forceinline__ int visible_pages(const DecodeParams& p, int context) {
+  const int index = context - 1;
+  return context > 0 ? index / kBlockTokens - window_start(p.rule, index) / kBlockTokens + 1 : 0;
+}
+
+/// Cuts a sequence into splits of at least `share` rounds. Merging them costs about as much as two
+/// more rounds, and grows with the splits, so short sequences get few.
+__device__ __forceinline__ int split_count(int rounds, int share) {
+  constexpr int kUnsplitRounds = 3;
+  constexpr int kEnoughRounds = 4;  // For a split to be worth its place in a long merge.
+  if (rounds <= kUnsplitRounds) return min(rounds, 1);
+  return ceil_div(rounds, max(share, min(kEnoughRounds, ceil_div(rounds, kMergeBatch))));
+}
+
+/// Fills in the sequence and its splits, or returns false if the batch needs no such block. While
+/// a product streams its weights, each read that waits for another takes microseconds, so a small
+/// batch is read all at once.
+__device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& work) {
+  const Sequences& all = p.sequences;
+  const int lane = threadIdx.x % kWarpSize;
+  const auto context_of = [&](int s) { return s < all.count ? all.context_lengths[s] : 0; };
+  const auto table_of = [&](int s) { return all.table_starts[min(s, all.count - 1) * all.groups]; };
+  const auto rounds_of = [&](int context) { return per_rank(p, visible_pages(p, context)); };
+  int context = context_of(lane);
+  int table_start = table_of(lane);
+  int batch_rounds = rounds_of(context);
+  for (int s = kWarpSize + lane; s < all.count; s += kWarpSize) {
+    batch_rounds += rounds_of(context_of(s));
+  }
+  const int share = ceil_div(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
+
+  int passed = 0;
+#pragma unroll 1
+  for (int first = 0; first < all.count; first += kWarpSize) {
+    if (first > 0) {
+      context = context_of(first + lane);
+      table_start = table_of(first + lane);
+    }
+    const int splits = split_count(rounds_of(context), share);
+    int end = splits;
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const int below = __shfl_up_sync(kAllLanes, end, distance);
+      if (lane >= distance) end += below;
+    }
+    end += passed;
+    if (const unsigned beyond = __ballot_sync(kAllLanes, end > blockIdx.y)) {
+      const int owner = __ffs(beyond) - 1;
+      const int index = __shfl_sync(kAllLanes, context, owner) - 1;
+      work.sequence = first + owner;
+      work.splits = __shfl_sync(kAllLanes, splits, owner);
+      work.first_split = __shfl_sync(kAllLanes, end - splits, owner);
+      work.table_start = __shfl_sync(kAllLanes, table_start, owner);
+      work.visible = {window_start(p.rule, index), index};
+      return true;
+    }
+    passed = __shfl_sync(kAllLanes, end, 31);
+  }
+  return false;
+}
+
+/// Returns false if the block has neither pages nor rows to merge.
+__device__ __forceinline__ bool find_work(const DecodeParams& p, int set_rows, DecodeWork& work) {
+  if (!find_split(p, work)) return false;
+  const int pages = visible_pages(p, work.visible.last + 1);
+  const int split = blockIdx.y - work.first_split;
+  const int skipped = pages * split / work.splits;
+  const int split_pages = pages * (split + 1) / work.splits - skipped;
+  work.rank = blockIdx.x & (p.cluster - 1);
+  work.busy_ranks = min(p.cluster, split_pages);
+  work.first_page = work.visible.first / kBlockTokens + skipped + work.rank;
+  work.pages = per_rank(p, split_pages - work.rank);
+
+  const int set = per_rank(p, blockIdx.x - work.rank);
+  const int first_row = set / p.heads.key_value * set_rows;
+  work.key_value_head = set % p.heads.key_value;
+  work.first_head = work.key_value_head * p.heads.group + first_row;
+  work.rows = min(set_rows, p.heads.group - first_row);
+  return work.rank < max(work.busy_ranks, work.rows);
+}
+
+}  // namespace foveal::cuda
