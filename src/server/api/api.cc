@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <atomic>
 #include <ctime>
-#include <random>
+#include <functional>
 #include <utility>
 
-#include "base/random.h"
 #include "chat/chat_service.h"
+#include "server/api/anthropic/anthropic.h"
 #include "server/api/api_keys.h"
 #include "server/api/exchange.h"
+#include "server/api/missing_routes.h"
+#include "server/api/new_id.h"
 #include "server/api/requests.h"
+#include "server/api/responses/responses.h"
 
 namespace foveal {
 namespace {
@@ -20,54 +23,7 @@ constexpr const char* kRequestIdHeader = "X-Request-Id";
 /// Probes and scrapers reach these without a key.
 constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
 
-/// Routes of vLLM's that foveal lacks, each with all that lies under it.
-constexpr std::string_view kUnsupportedPaths[] = {"/load",
-                                                  "/invocations",
-                                                  "/tokenizer_info",
-                                                  "/server_info",
-                                                  "/v1/responses",
-                                                  "/v1/messages",
-                                                  "/v1/chat/completions",
-                                                  "/v1/completions",
-                                                  "/v1/embeddings",
-                                                  "/v2/embed",
-                                                  "/pooling",
-                                                  "/classify",
-                                                  "/score",
-                                                  "/v1/score",
-                                                  "/rerank",
-                                                  "/v1/rerank",
-                                                  "/v2/rerank",
-                                                  "/generative_scoring",
-                                                  "/v1/audio",
-                                                  "/inference",
-                                                  "/cohere",
-                                                  "/reset_prefix_cache",
-                                                  "/reset_mm_cache",
-                                                  "/reset_encoder_cache",
-                                                  "/sleep",
-                                                  "/wake_up",
-                                                  "/is_sleeping",
-                                                  "/pause",
-                                                  "/resume",
-                                                  "/collective_rpc",
-                                                  "/update_weights",
-                                                  "/v1/load_lora_adapter",
-                                                  "/v1/unload_lora_adapter",
-                                                  "/start_profile",
-                                                  "/stop_profile"};
-
-bool is_unsupported(std::string_view path) {
-  return std::ranges::any_of(kUnsupportedPaths, [&](std::string_view root) {
-    return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '/');
-  });
-}
-
-std::string new_id() {
-  static const uint64_t key = uint64_t{std::random_device()()} << 32 | std::random_device()();
-  static std::atomic<uint64_t> count = 0;
-  return fmt::format("{:016x}", random_bits(key, count++));
-}
+constexpr std::string_view kStoredResponses = "/v1/responses/";
 
 /// One request, and the way back.
 struct Call {
@@ -83,6 +39,7 @@ class Api {
         options_(std::move(options)),
         keys_(options_.api_keys),
         reader_(engine.info(), chat, options_),
+        keeps_later_systems_(keeps_later_system_messages(engine.info())),
         chat_(engine, chat) {
     FOVEAL_CHECK(!options_.served_model_names.empty());
   }
@@ -92,12 +49,18 @@ class Api {
     std::string id = given_id ? std::string(*given_id) : new_id();
     http::Headers headers;
     if (options_.enable_request_id_headers) headers.emplace_back(kRequestIdHeader, id);
-    Call call{std::move(request), {std::move(responder), std::move(headers)}, std::move(id)};
+    const ErrorShape shape =
+        is_under(request.path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+    Call call{std::move(request), {std::move(responder), std::move(headers), shape}, std::move(id)};
 
     const bool is_open = call.request.method == "OPTIONS" ||
                          std::ranges::find(kOpenPaths, call.request.path) != std::end(kOpenPaths);
     if (is_open || keys_.admit(call.request)) return route(std::move(call));
-    call.exchange.send_json(401, R"({"error":"Unauthorized"})", {{"WWW-Authenticate", "Bearer"}});
+    const ApiError refusal{.status = 401,
+                           .message = "x-api-key must hold a key that was given to --api-key"};
+    call.exchange.send_json(
+        401, shape == ErrorShape::kAnthropic ? refusal.json(shape) : R"({"error":"Unauthorized"})",
+        {{"WWW-Authenticate", "Bearer"}});
   }
 
  private:
@@ -105,14 +68,19 @@ class Api {
   struct Route {
     std::string_view method;
     std::string_view path;
-    void (Api::*answer)(const Call&) const = nullptr;
-    void (Api::*work)(const Call&, Body&) = nullptr;
+    void (Api::*answer)(const Call&) = nullptr;
+    void (Api::*work)(Call&, Body&) = nullptr;
+    bool needs_dev_mode = false;
   };
 
   void route(Call call) {
     static constexpr Route kRoutes[] = {
         {.method = "POST", .path = "/v1/chat/completions", .work = &Api::chat_completions},
         {.method = "POST", .path = "/v1/completions", .work = &Api::completions},
+        {.method = "POST", .path = "/v1/responses", .work = &Api::responses},
+        {.method = "POST", .path = "/v1/messages", .work = &Api::messages},
+        {.method = "POST", .path = "/v1/messages/count_tokens", .work = &Api::count_tokens},
+        {.method = "POST", .path = "/invocations", .work = &Api::invocations},
         {.method = "POST", .path = "/tokenize", .work = &Api::tokenize},
         {.method = "POST", .path = "/detokenize", .work = &Api::detokenize},
         {.method = "GET", .path = "/v1/models", .answer = &Api::models},
@@ -120,13 +88,23 @@ class Api {
         {.method = "GET", .path = "/metrics", .answer = &Api::metrics},
         {.method = "GET", .path = "/ping", .answer = &Api::health},
         {.method = "POST", .path = "/ping", .answer = &Api::health},
-        {.method = "GET", .path = "/version", .answer = &Api::version}};
+        {.method = "GET", .path = "/load", .answer = &Api::load},
+        {.method = "GET", .path = "/version", .answer = &Api::version},
+        {"POST", "/reset_prefix_cache", &Api::reset_prefix_cache, nullptr, true},
+        {"POST", "/reset_encoder_cache", &Api::reset_prefix_cache, nullptr, true},
+        {"POST", "/reset_mm_cache", &Api::reset_mm_cache, nullptr, true},
+        {"GET", "/server_info", &Api::server_info, nullptr, true}};
 
     std::string_view path = call.request.path;
     if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
     std::string allowed;
     for (const Route& route : kRoutes) {
       if (route.path != path) continue;
+      if (route.needs_dev_mode && !options_.dev_mode) {
+        return call.exchange.send_error(
+            {.status = 404,
+             .message = fmt::format("{} exists only with VLLM_SERVER_DEV_MODE=1", path)});
+      }
       if (route.method == call.request.method) {
         return route.answer ? (this->*route.answer)(call) : post(route, std::move(call));
       }
@@ -136,15 +114,12 @@ class Api {
       call.exchange.send_error(
           {.status = 405, .message = fmt::format("{} takes only {}", path, allowed)},
           {{"Allow", allowed}});
-    } else if (is_unsupported(path)) {
-      call.exchange.send_error(
-          {.status = 501, .message = "foveal does not support the route " + quote(path)});
+    } else if (path.starts_with(kStoredResponses) && !path.ends_with("render")) {
+      const std::string_view id = path.substr(kStoredResponses.size());
+      call.exchange.send_error(ApiError::from(
+          std::make_exception_ptr(no_stored_response("response_id", id.substr(0, id.find('/'))))));
     } else {
-      call.exchange.send_error(
-          {.status = 404,
-           .message = fmt::format("there is no route {}; OpenAI's routes, such as "
-                                  "/v1/chat/completions, need a base URL that ends in /v1",
-                                  quote(path))});
+      call.exchange.send_error(missing_route(path));
     }
   }
 
@@ -160,35 +135,91 @@ class Api {
     });
   }
 
-  void chat_completions(const Call& call, Body& body) {
-    generate(call, reader_.chat(body), make_chat_format);
+  void chat_completions(Call& call, Body& body) {
+    generate(call, reader_.chat(body), [&](ReplyOptions reply) {
+      return make_chunk_writer(make_chat_format(std::move(reply), *model().tokenizer));
+    });
   }
 
-  void completions(const Call& call, Body& body) {
-    generate(call, reader_.completion(body), make_completion_format);
+  void completions(Call& call, Body& body) {
+    generate(call, reader_.completion(body), [&](ReplyOptions reply) {
+      return make_chunk_writer(make_completion_format(std::move(reply), *model().tokenizer));
+    });
+  }
+
+  /// SageMaker sends every kind of request to this one path.
+  void invocations(Call& call, Body& body) {
+    body["messages"] ? chat_completions(call, body) : completions(call, body);
+  }
+
+  void responses(Call& call, Body& body) {
+    GenerationCall generation = translate(call, read_responses_request(body));
+    std::string settings = repeated_settings(body, generation);
+    generate(call, std::move(generation), [&](ReplyOptions reply) {
+      return make_responses_writer(std::move(reply), std::move(settings), *model().tokenizer);
+    });
+  }
+
+  void messages(Call& call, Body& body) {
+    generate(call, translate(call, read_anthropic_request(body)), make_anthropic_writer);
+  }
+
+  void count_tokens(Call& call, Body& body) {
+    ChatDraft draft = read_anthropic_prompt(body);
+    call.exchange.restate_errors(draft.origins());
+    Body chat = draft.finish(keeps_later_systems_);
+    PromptRequest request = reader_.tokenization(chat);
+    draft.bind_media(request);
+    send_tokens(call, std::move(request), [](const std::vector<TokenId>& tokens) {
+      return fmt::format(R"({{"input_tokens":{}}})", tokens.size());
+    });
+  }
+
+  GenerationCall translate(Call& call, ChatDraft draft) const {
+    call.exchange.restate_errors(draft.origins());
+    Body chat = draft.finish(keeps_later_systems_);
+    GenerationCall generation = reader_.chat(chat);
+    draft.bind_media(generation.prompts);
+    return generation;
   }
 
   void generate(const Call& call, GenerationCall generation,
-                decltype(make_chat_format)& make_format) {
+                const std::function<std::unique_ptr<ReplyWriter>(ReplyOptions)>& make_writer) {
     ReplyOptions& reply = generation.reply;
     if (reply.request_id.empty() || call.request.header(kRequestIdHeader)) {
       reply.request_id = checked_request_id(call.id, kRequestIdHeader);
     }
+    generation.params.request_id = reply.request_id;
     const bool stream = reply.stream;
-    auto format = make_format(std::move(reply), *model().tokenizer);
+    auto writer = make_writer(std::move(reply));
     chat_.generate(std::move(generation.prompts), std::move(generation.params),
                    call.exchange.watch_client(),
-                   stream ? call.exchange.streamed_reply(std::move(format))
-                          : call.exchange.whole_reply(std::move(format), chat_));
+                   counted(stream ? call.exchange.streamed_reply(std::move(writer))
+                                  : call.exchange.whole_reply(std::move(writer), chat_)));
   }
 
-  void tokenize(const Call& call, Body& body) {
+  /// The same listener, which counts towards /load until the chat path lets go of it.
+  std::shared_ptr<ReplyListener> counted(std::shared_ptr<ReplyListener> listener) {
+    ++load_;
+    ReplyListener* const pointer = listener.get();
+    return {pointer, [this, listener = std::move(listener)](ReplyListener*) { --load_; }};
+  }
+
+  void tokenize(Call& call, Body& body) {
     const bool spell = body["return_token_strs"].boolean_or(false);
+    send_tokens(call, reader_.tokenization(body),
+                [this, spell](const std::vector<TokenId>& tokens) {
+                  return describe_tokens(tokens, spell);
+                });
+  }
+
+  void send_tokens(const Call& call, PromptRequest request,
+                   std::function<std::string(const std::vector<TokenId>&)> describe) {
     const Exchange& exchange = call.exchange;
     chat_.tokenize(
-        reader_.tokenization(body), exchange.watch_client(),
-        [this, exchange, spell](const std::vector<PreparedPrompt>& prompts) {
-          exchange.send_json(200, describe_tokens(prompts.front().prompt->tokens, spell));
+        std::move(request), exchange.watch_client(),
+        [exchange, describe = std::move(describe)](const std::vector<PreparedPrompt>& prompts) {
+          exchange.send_json(200, describe(prompts.front().prompt->tokens));
         },
         [exchange](const std::exception_ptr& error) {
           exchange.send_error(ApiError::from(error));
@@ -212,7 +243,7 @@ class Api {
     return out;
   }
 
-  void detokenize(const Call& call, Body& body) {
+  void detokenize(Call& call, Body& body) {
     reader_.check_model(body);
     const std::string text = model().tokenizer->decode(body["tokens"].token_ids(), false);
     std::string out;
@@ -220,7 +251,7 @@ class Api {
     call.exchange.send_json(200, std::move(out));
   }
 
-  void models(const Call& call) const {
+  void models(const Call& call) {
     std::string out;
     JsonWriter json(out);
     json.begin_object().key("object").text("list").key("data").begin_list();
@@ -240,15 +271,43 @@ class Api {
     call.exchange.send_json(200, std::move(out));
   }
 
-  void health(const Call& call) const { call.exchange.send_empty(engine_->failure() ? 503 : 200); }
+  void health(const Call& call) { call.exchange.send_empty(engine_->failure() ? 503 : 200); }
 
-  void metrics(const Call& call) const {
+  void metrics(const Call& call) {
     call.exchange.send(200, "text/plain; version=0.0.4; charset=utf-8",
                        chat_.metrics(options_.served_model_names.front()));
   }
 
-  void version(const Call& call) const {
+  void load(const Call& call) {
+    call.exchange.send_json(200, fmt::format(R"({{"server_load":{}}})", load_.load()));
+  }
+
+  void version(const Call& call) {
     call.exchange.send_json(200, R"({"version":")" FOVEAL_VERSION R"("})");
+  }
+
+  /// The engine forgets prefixes and encoded media together, and takes up to a step to answer.
+  void reset_prefix_cache(const Call& call) {
+    chat_.post([engine = engine_, exchange = call.exchange] {
+      exchange.send_json(200, fmt::format(R"({{"success":{}}})", engine->reset_prefix_cache()));
+    });
+  }
+
+  void reset_mm_cache(const Call& call) {
+    chat_.reset_media_cache();
+    call.exchange.send_empty(200);
+  }
+
+  void server_info(const Call& call) {
+    std::string out;
+    JsonWriter json(out);
+    json.begin_object().key("vllm_config").begin_object().key("model_config").begin_object();
+    json.key("model").text(options_.model_root).key("model_type").text(model().model_type);
+    json.key("max_model_len").integer(model().max_model_len).end_object();
+    json.key("cache_config").begin_object();
+    for (const auto& [name, value] : model().cache_settings) json.key(name).text(value);
+    json.end_object().end_object().end_object();
+    call.exchange.send_json(200, std::move(out));
   }
 
   const ModelInfo& model() const { return engine_->info(); }
@@ -258,6 +317,8 @@ class Api {
   std::time_t started_ = std::time(nullptr);
   ApiKeys keys_;
   RequestReader reader_;
+  bool keeps_later_systems_;
+  std::atomic<int> load_ = 0;
   ChatService chat_;  // Last, so that its tasks end before what they use.
 };
 

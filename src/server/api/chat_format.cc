@@ -95,29 +95,15 @@ class ChatFormat : public ReplyFormat {
     json.key("logprobs");
     if (options().logprobs) {
       json.begin_object().key("content").begin_list();
-      for (const Logprobs& place : delta.logprobs) write_place(json, place);
+      for (const Logprobs& place : delta.logprobs) {
+        write_token_logprobs(json, place, tokenizer(), options().return_tokens_as_token_ids);
+      }
       json.end_list().end_object();
     } else {
       json.null();
     }
     write_ending(json, delta);
     write_token_ids(json, "token_ids", delta.tokens);
-  }
-
-  void write_place(JsonWriter& json, const Logprobs& place) const {
-    write_entry(json.begin_object(), place.chosen).key("top_logprobs").begin_list();
-    for (const Logprobs::Entry& entry : place.top) {
-      write_entry(json.begin_object(), entry).end_object();
-    }
-    json.end_list().end_object();
-  }
-
-  JsonWriter& write_entry(JsonWriter& json, const Logprobs::Entry& entry) const {
-    json.key("token").text(token_name(entry.token));
-    write_logprob(json.key("logprob"), entry.logprob);
-    json.key("bytes").begin_list();
-    for (const char byte : tokenizer().bytes(entry.token)) json.integer(static_cast<uint8_t>(byte));
-    return json.end_list();
   }
 };
 

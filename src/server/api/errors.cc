@@ -1,5 +1,7 @@
 #include "server/api/errors.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "server/api/json_writer.h"
@@ -37,6 +39,19 @@ std::string_view usual_type(int status) {
   }
 }
 
+std::string_view anthropic_type(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 404:
+      return "not_found_error";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status < 500 ? "invalid_request_error" : "api_error";
+  }
+}
+
 }  // namespace
 
 ApiError ApiError::from(const std::exception_ptr& error) {
@@ -53,15 +68,38 @@ ApiError ApiError::from(const std::exception_ptr& error) {
   }
 }
 
-std::string ApiError::json() const {
+std::string ApiError::json(ErrorShape shape) const {
   std::string out;
   JsonWriter json(out);
+  if (shape == ErrorShape::kAnthropic) {
+    json.begin_object().key("type").text("error").key("error").begin_object();
+    json.key("type").text(anthropic_type(status)).key("message").text(message);
+    json.end_object().end_object();
+    return out;
+  }
   json.begin_object().key("error").begin_object();
   json.key("message").text(message);
   json.key("type").text(type.empty() ? usual_type(status) : type);
   param.empty() ? json.key("param").null() : json.key("param").text(param);
   json.key("code").integer(status).end_object().end_object();
   return out;
+}
+
+void FieldOrigins::add(std::string path, std::string origin) {
+  origins_.insert_or_assign(std::move(path), std::move(origin));
+}
+
+ApiError FieldOrigins::restate(ApiError error) const {
+  for (size_t size = error.param.size(); size > 0 && size != std::string::npos;
+       size = error.param.find_last_of(".[", size - 1)) {
+    const auto found = origins_.find(std::string_view(error.param).substr(0, size));
+    if (found == origins_.end()) continue;
+    // A RequestError's message starts with its field.
+    error.message.replace(0, size, found->second);
+    error.param.replace(0, size, found->second);
+    break;
+  }
+  return error;
 }
 
 }  // namespace foveal

@@ -5,54 +5,10 @@
 namespace foveal {
 namespace {
 
-constexpr std::string_view kDone = "data: [DONE]\n\n";
-
-class StreamedReply : public ReplyListener {
- public:
-  StreamedReply(Exchange exchange, std::shared_ptr<http::Responder> responder,
-                http::Headers headers, std::unique_ptr<ReplyFormat> format)
-      : exchange_(std::move(exchange)),
-        responder_(std::move(responder)),
-        headers_(std::move(headers)),
-        format_(std::move(format)) {}
-
-  void on_start(std::vector<PreparedPrompt> prompts) override {
-    prompts_ = std::move(prompts);
-    responder_->begin_stream(200, std::move(headers_));
-    streaming_ = true;
-  }
-
-  void on_delta(ChoiceDelta delta) override {
-    const PreparedPrompt& prompt = prompts_[delta.prompt];
-    responder_->write(format_->events(std::move(delta), prompt));
-  }
-
-  void on_finish(const Usage& usage) override { end(format_->usage_event(usage)); }
-
-  void on_error(std::exception_ptr error) override {
-    const ApiError reported = ApiError::from(error);
-    streaming_ ? end("data: " + reported.json() + "\n\n") : exchange_.send_error(reported);
-  }
-
- private:
-  void end(std::string last_event) {
-    last_event += kDone;
-    responder_->write(std::move(last_event));
-    responder_->end();
-  }
-
-  Exchange exchange_;
-  std::shared_ptr<http::Responder> responder_;
-  http::Headers headers_;
-  std::unique_ptr<ReplyFormat> format_;
-  std::vector<PreparedPrompt> prompts_;
-  bool streaming_ = false;
-};
-
 class WholeReply : public ReplyListener, public std::enable_shared_from_this<WholeReply> {
  public:
-  WholeReply(Exchange exchange, std::unique_ptr<ReplyFormat> format, ChatService& chat)
-      : exchange_(std::move(exchange)), format_(std::move(format)), chat_(&chat) {}
+  WholeReply(Exchange exchange, std::unique_ptr<ReplyWriter> writer, ChatService& chat)
+      : exchange_(std::move(exchange)), writer_(std::move(writer)), chat_(&chat) {}
 
   void on_start(std::vector<PreparedPrompt> prompts) override {
     reply_.prompts = std::move(prompts);
@@ -70,22 +26,66 @@ class WholeReply : public ReplyListener, public std::enable_shared_from_this<Who
  private:
   void send() {
     try {
-      exchange_.send_json(200, format_->whole(reply_));
+      exchange_.send_json(200, writer_->whole(reply_));
     } catch (...) {
       on_error(std::current_exception());
     }
   }
 
   Exchange exchange_;
-  std::unique_ptr<ReplyFormat> format_;
+  std::unique_ptr<ReplyWriter> writer_;
   ChatService* chat_;
   Reply reply_;
 };
 
 }  // namespace
 
-Exchange::Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers)
-    : responder_(std::move(responder)), headers_(std::move(headers)) {}
+class Exchange::Stream : public ReplyListener {
+ public:
+  Stream(Exchange exchange, std::unique_ptr<ReplyWriter> writer)
+      : exchange_(std::move(exchange)), writer_(std::move(writer)) {}
+
+  void on_start(std::vector<PreparedPrompt> prompts) override {
+    prompts_ = std::move(prompts);
+    exchange_.responder_->begin_stream(
+        200, exchange_.with({{"Content-Type", "text/event-stream; charset=utf-8"},
+                             {"Cache-Control", "no-cache"}}));
+    streaming_ = true;
+    write(writer_->opening_events(prompts_.front()));
+  }
+
+  void on_delta(ChoiceDelta delta) override {
+    const PreparedPrompt& prompt = prompts_[delta.prompt];
+    write(writer_->events(std::move(delta), prompt));
+  }
+
+  void on_finish(const Usage& usage) override { end(writer_->closing_events(usage)); }
+
+  void on_error(std::exception_ptr error) override {
+    const ApiError reported = ApiError::from(error);
+    streaming_ ? end(writer_->error_events(exchange_.restated(reported)))
+               : exchange_.send_error(reported);
+  }
+
+ private:
+  void write(std::string events) {
+    if (!events.empty()) exchange_.responder_->write(std::move(events));
+  }
+
+  void end(std::string last_events) {
+    write(std::move(last_events));
+    exchange_.responder_->end();
+  }
+
+  Exchange exchange_;
+  std::unique_ptr<ReplyWriter> writer_;
+  std::vector<PreparedPrompt> prompts_;
+  bool streaming_ = false;
+};
+
+Exchange::Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers,
+                   ErrorShape error_shape)
+    : responder_(std::move(responder)), headers_(std::move(headers)), error_shape_(error_shape) {}
 
 void Exchange::send_empty(int status) const {
   responder_->send({.status = status, .headers = headers_});
@@ -103,7 +103,7 @@ void Exchange::send(int status, const char* content_type, std::string body,
 }
 
 void Exchange::send_error(const ApiError& error, http::Headers headers) const {
-  send_json(error.status, error.json(), std::move(headers));
+  send_json(error.status, restated(error).json(error_shape_), std::move(headers));
 }
 
 std::shared_ptr<Cancellation> Exchange::watch_client() const {
@@ -112,21 +112,22 @@ std::shared_ptr<Cancellation> Exchange::watch_client() const {
   return cancellation;
 }
 
-std::shared_ptr<ReplyListener> Exchange::streamed_reply(std::unique_ptr<ReplyFormat> format) const {
-  return std::make_shared<StreamedReply>(
-      *this, responder_,
-      with({{"Content-Type", "text/event-stream; charset=utf-8"}, {"Cache-Control", "no-cache"}}),
-      std::move(format));
+std::shared_ptr<ReplyListener> Exchange::streamed_reply(std::unique_ptr<ReplyWriter> writer) const {
+  return std::make_shared<Stream>(*this, std::move(writer));
 }
 
-std::shared_ptr<ReplyListener> Exchange::whole_reply(std::unique_ptr<ReplyFormat> format,
+std::shared_ptr<ReplyListener> Exchange::whole_reply(std::unique_ptr<ReplyWriter> writer,
                                                      ChatService& chat) const {
-  return std::make_shared<WholeReply>(*this, std::move(format), chat);
+  return std::make_shared<WholeReply>(*this, std::move(writer), chat);
 }
 
 http::Headers Exchange::with(http::Headers more) const {
   more.insert(more.end(), headers_.begin(), headers_.end());
   return more;
+}
+
+ApiError Exchange::restated(const ApiError& error) const {
+  return origins_ ? origins_->restate(error) : error;
 }
 
 }  // namespace foveal

@@ -2,10 +2,11 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "chat/chat_service.h"
 #include "server/api/errors.h"
-#include "server/api/reply_format.h"
+#include "server/api/reply_writer.h"
 #include "server/http/http_server.h"
 
 namespace foveal {
@@ -14,7 +15,13 @@ namespace foveal {
 class Exchange {
  public:
   /// Every response carries `headers`.
-  Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers);
+  Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers,
+           ErrorShape error_shape);
+
+  /// From here on, errors name the fields that those of a translated request came from.
+  void restate_errors(std::shared_ptr<const FieldOrigins> origins) {
+    origins_ = std::move(origins);
+  }
 
   void send_empty(int status) const;
   void send(int status, const char* content_type, std::string body,
@@ -26,17 +33,22 @@ class Exchange {
   std::shared_ptr<Cancellation> watch_client() const;
 
   /// Sends each delta as it comes.
-  std::shared_ptr<ReplyListener> streamed_reply(std::unique_ptr<ReplyFormat> format) const;
+  std::shared_ptr<ReplyListener> streamed_reply(std::unique_ptr<ReplyWriter> writer) const;
 
   /// Gathers the deltas and sends their sum, which is formatted on `chat`'s text threads.
-  std::shared_ptr<ReplyListener> whole_reply(std::unique_ptr<ReplyFormat> format,
+  std::shared_ptr<ReplyListener> whole_reply(std::unique_ptr<ReplyWriter> writer,
                                              ChatService& chat) const;
 
  private:
+  class Stream;
+
   http::Headers with(http::Headers more) const;
+  ApiError restated(const ApiError& error) const;
 
   std::shared_ptr<http::Responder> responder_;
   http::Headers headers_;
+  ErrorShape error_shape_;
+  std::shared_ptr<const FieldOrigins> origins_;  // Null unless the request was translated.
 };
 
 }  // namespace foveal

@@ -1,16 +1,11 @@
 #include "server/api/reply_format.h"
 
-#include <algorithm>
-#include <cmath>
 #include <ctime>
 #include <utility>
-
-#include "text/tokenizer/text_stream.h"
 
 namespace foveal {
 namespace {
 
-constexpr float kNoProbability = -9999;
 constexpr size_t kUsualEventBytes = 320;
 
 void write_media_tokens(JsonWriter& json, const Usage& usage) {
@@ -101,12 +96,7 @@ void ReplyFormat::end_event(std::string& out, JsonWriter& json, const PreparedPr
 }
 
 std::string ReplyFormat::token_name(TokenId id) const {
-  if (options_.return_tokens_as_token_ids) return "token_id:" + std::to_string(id);
-  return to_valid_utf8(tokenizer_->bytes(id));
-}
-
-void ReplyFormat::write_logprob(JsonWriter& json, float logprob) {
-  json.number(std::isfinite(logprob) ? std::max(logprob, kNoProbability) : kNoProbability);
+  return logprob_token_name(id, *tokenizer_, options_.return_tokens_as_token_ids);
 }
 
 void ReplyFormat::write_ending(JsonWriter& json, const ChoiceDelta& delta) {

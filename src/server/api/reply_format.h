@@ -8,6 +8,7 @@
 
 #include "chat/reply.h"
 #include "server/api/json_writer.h"
+#include "server/api/token_logprobs.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace foveal {
@@ -83,7 +84,6 @@ class ReplyFormat {
   /// A token as logprobs name it; valid UTF-8.
   std::string token_name(TokenId id) const;
 
-  static void write_logprob(JsonWriter& json, float logprob);
   static void write_ending(JsonWriter& json, const ChoiceDelta& delta);
   void write_token_ids(JsonWriter& json, std::string_view key,
                        const std::vector<TokenId>& ids) const;

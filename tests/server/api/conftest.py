@@ -3,6 +3,7 @@ import pytest
 from tests.server.api.helpers import CONTEXT
 from tests.server.api.outputs import THINKING_TEMPLATE, with_tag_tokens
 from tests.support.scripted import scripted_flags
+from tools.families import qwen3_vl
 
 # Takes content as a string, and shows what it was given. `copies` repeats or drops the messages.
 MIRROR_TEMPLATE = (
@@ -74,4 +75,16 @@ def thinker(serve, thinker_model):
         *("--reasoning-config", '{"reasoning_end_str": " Enough.</think>"}'),
     ]
     with serve(thinker_model, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def guarded_dev(serve, checkpoint):
+    """In development mode, behind a key, and with a template that drops later system messages."""
+    template = qwen3_vl.TEMPLATE.replace(
+        "in messages", "in messages[:1] + messages[1:] | rejectattr('role', 'eq', 'system') | list"
+    )
+    flags = ["--max-model-len", str(CONTEXT), "--api-key", "key", "--chat-template", template]
+    with serve(checkpoint("qwen3_vl"), *flags, env={"VLLM_SERVER_DEV_MODE": "1"}) as running:
+        running.http.headers["x-api-key"] = "key"
         yield running

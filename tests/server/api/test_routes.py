@@ -56,7 +56,7 @@ def test_other_routes_and_methods_get_json_errors(server):
     wrong_method = server.http.get(CHAT)
     error_of(wrong_method, 405)
     assert wrong_method.headers["allow"] == "POST"
-    for path in ["/load", "/v1/responses/1", "/v1/messages", "/v1/embeddings", CHAT + "/render"]:
+    for path in ["/tokenizer_info", "/v1/embeddings", CHAT + "/render"]:
         error = error_of(server.http.post(path), 501)
         assert error["type"] == "NotImplementedError" and path in error["message"]
 

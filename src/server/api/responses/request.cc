@@ -1,0 +1,262 @@
+#include <algorithm>
+#include <utility>
+
+#include "server/api/json_writer.h"
+#include "server/api/responses/responses.h"
+
+namespace foveal {
+namespace {
+
+/// Turns `instructions` and `input` into chat messages. A reply's items, which are its reasoning,
+/// text and calls, become one message again.
+class ResponsesHistory {
+ public:
+  explicit ResponsesHistory(ChatDraft& draft) : draft_(&draft) {}
+
+  void add_text(std::string_view role, const Field& text) {
+    turns_.push_back({.role = role, .origin = text.path(), .parts = {{.content = text.text()}}});
+  }
+
+  void add_item(const Field& item) {
+    if (!item.is_object()) throw item.mismatch("an object");
+    const bool is_bare_id = !item["role"] && item["id"];
+    const std::string_view type =
+        item["type"] ? item["type"].text() : (is_bare_id ? "item_reference" : "message");
+    if (type == "message") return add_message(item);
+    if (type == "reasoning") return add_reasoning(item);
+    if (type == "function_call") return add_call(item);
+    if (type == "function_call_output") return add_output(item);
+    if (type == "item_reference") {
+      throw bad_value(item.path(),
+                      "foveal stores no items to refer to; send the item itself, which clients do "
+                      "when store is false");
+    }
+    throw not_supported(item.path(), "an item of type " + quote(type));
+  }
+
+  std::vector<Turn> take() { return std::move(turns_); }
+
+ private:
+  bool assistant_is_speaking() const {
+    return !turns_.empty() && turns_.back().role == "assistant";
+  }
+
+  Turn& begin(std::string_view role, const Field& item) {
+    return turns_.emplace_back(Turn{.role = role, .origin = item.path()});
+  }
+
+  void add_message(const Field& item) {
+    const std::string_view role = item["role"].one_of({"user", "assistant", "system", "developer"});
+    // Text after a call still belongs with it, or the call would be parted from its result.
+    const bool joins = role == "assistant" && assistant_is_speaking() &&
+                       (turns_.back().parts.empty() || !turns_.back().calls.empty());
+    add_content(joins ? turns_.back() : begin(role, item), item["content"]);
+  }
+
+  void add_reasoning(const Field& item) {
+    const Field content = item["content"];
+    const Field parts = content && content.size() > 0 ? content : item["summary"];
+    std::string text;
+    for (size_t i = 0; parts && i < parts.size(); ++i) text += parts.item(i)["text"].text();
+    if (const Field sealed = item["encrypted_content"]; text.empty() && sealed) {
+      if (!sealed.text().empty()) throw not_supported(sealed.path(), "encrypted reasoning");
+    }
+    if (text.empty()) return;
+    const bool joins = assistant_is_speaking() && turns_.back().reasoning.empty();
+    (joins ? turns_.back() : begin("assistant", item)).reasoning = std::move(text);
+  }
+
+  void add_call(const Field& item) {
+    Turn& turn = assistant_is_speaking() ? turns_.back() : begin("assistant", item);
+    turn.calls.push_back({item["call_id"].text(), item["name"], item["arguments"]});
+  }
+
+  void add_output(const Field& item) {
+    Turn& turn = begin("tool", item);
+    turn.answered_call = item["call_id"].text();
+    add_content(turn, item["output"]);
+  }
+
+  void add_content(Turn& turn, const Field& content) {
+    if (content.is_text()) return turn.parts.push_back({.content = content.text()});
+    if (!content.is_list()) throw content.mismatch("a string or a list of parts");
+    for (size_t i = 0; i < content.size(); ++i) turn.parts.push_back(read_part(content.item(i)));
+  }
+
+  /// Chat's spellings are taken too, since this protocol has none for video.
+  Part read_part(const Field& part) {
+    if (part.is_text()) return {.content = part.text()};
+    const std::string_view type = part["type"].text();
+    if (type == "input_text" || type == "output_text" || type == "text") {
+      return {.content = part["text"].text()};
+    }
+    if (type == "refusal") return {.content = part["refusal"].text()};
+    const bool is_video = type == "video_url";
+    if (!is_video && type != "input_image" && type != "image_url") {
+      throw bad_value(part["type"].path(),
+                      "foveal does not support a part of type {}; use input_text, input_image or "
+                      "video_url",
+                      quote(type));
+    }
+    const Field media = part[is_video ? "video_url" : "image_url"];
+    if (!media && part["file_id"]) {
+      throw bad_value(part["file_id"].path(), "foveal stores no files; send image_url instead");
+    }
+    return draft_->borrow_media(is_video ? Part::Kind::kVideo : Part::Kind::kImage,
+                                media.is_object() ? media["url"] : media, part);
+  }
+
+  ChatDraft* draft_;
+  std::vector<Turn> turns_;
+};
+
+void refuse_stored_state(Body& body) {
+  body["store"].boolean_or(false);  // True by default in clients, so it cannot be refused.
+  if (const Field id = body["previous_response_id"]) throw no_stored_response(id.path(), id.text());
+  if (body["background"].boolean_or(false)) {
+    throw not_supported("background", "background responses, as it stores none");
+  }
+  if (body["conversation"]) {
+    throw bad_value("conversation", "foveal stores no conversations; send all of it in input");
+  }
+  if (body["prompt"]) throw not_supported("prompt", "stored prompt templates");
+  if (body["previous_input_messages"]) {
+    throw not_supported("previous_input_messages", "messages in the Harmony format");
+  }
+  if (body["enable_response_messages"].boolean_or(false)) {
+    throw not_supported("enable_response_messages", "returning raw messages");
+  }
+}
+
+void read_responses_input(Body& body, ChatDraft& draft) {
+  ResponsesHistory history(draft);
+  if (const Field instructions = body["instructions"];
+      instructions && !instructions.text().empty()) {
+    history.add_text("system", instructions);
+  }
+  const Field input = body["input"];
+  if (input.is_text()) {
+    history.add_text("user", input);
+  } else {
+    if (!input.is_list()) throw input.mismatch("a string or a list of items");
+    if (input.size() == 0) throw bad_value(input.path(), "must hold at least one item");
+    for (size_t i = 0; i < input.size(); ++i) history.add_item(input.item(i));
+
+    const Field last = input.item(input.size() - 1);
+    const Field status = last["status"];
+    if (last["role"].equals(R"("assistant")") &&
+        (status.equals(R"("incomplete")") || status.equals(R"("in_progress")"))) {
+      draft.put("continue_final_message", "true", status);
+    }
+  }
+  draft.set_turns(history.take(), input);
+
+  const Field truncation = body["truncation"];
+  if (truncation && truncation.one_of({"auto", "disabled"}) == "auto") {
+    draft.put("truncate_prompt_tokens", "-1", truncation);
+  }
+}
+
+void read_responses_tools(Body& body, ChatDraft& draft) {
+  const Field tools = body["tools"];
+  for (size_t i = 0; tools && i < tools.size(); ++i) {
+    const Field tool = tools.item(i);
+    if (const std::string_view type = tool["type"].text(); type != "function") {
+      throw not_supported(tool.path(), "a tool of type " + quote(type));
+    }
+    draft.add_tool(tool, tool["parameters"]);
+  }
+  draft.copy("parallel_tool_calls", body["parallel_tool_calls"]);
+
+  const Field choice = body["tool_choice"];
+  if (!choice.is_object()) {
+    if (draft.has_tools() || !choice.equals(R"("auto")")) draft.copy("tool_choice", choice);
+    return;
+  }
+  if (const std::string_view type = choice["type"].text(); type != "function") {
+    throw not_supported(choice.path(), "a choice of type " + quote(type));
+  }
+  choice["name"].text();
+  draft.copy("tool_choice.type", choice["type"]);
+  draft.copy("tool_choice.function.name", choice["name"]);
+}
+
+void read_responses_format(const Field& format, ChatDraft& draft) {
+  if (!format) return;
+  const std::string_view type = format["type"].one_of({"text", "json_object", "json_schema"});
+  if (type == "text") return;
+  if (type == "json_object") return draft.copy("response_format", format);
+  if (!format["schema"].is_object()) throw format["schema"].mismatch("an object");
+  draft.put("response_format", R"({"type":"json_schema"})", format);
+  draft.copy("response_format.json_schema", format);
+}
+
+/// Whatever else `include` may name belongs to items that foveal never produces.
+void read_responses_logprobs(Body& body, ChatDraft& draft) {
+  const Field include = body["include"];
+  const Field top = body["top_logprobs"];
+  bool wanted = top.integer_or(0) != 0;
+  for (size_t i = 0; include && i < include.size(); ++i) {
+    wanted |= include.item(i).text() == "message.output_text.logprobs";
+  }
+  if (!wanted) return;
+  draft.put("logprobs", "true", include);
+  draft.copy("top_logprobs", top);
+}
+
+}  // namespace
+
+ChatDraft read_responses_request(Body& body) {
+  refuse_stored_state(body);
+  ChatDraft draft(body);
+  read_responses_input(body, draft);
+  read_responses_tools(body, draft);
+  read_responses_format(body["text"]["format"], draft);
+  read_responses_logprobs(body, draft);
+  draft.copy("max_tokens", body["max_output_tokens"]);
+  draft.copy("reasoning_effort", body["reasoning"]["effort"]);
+  draft.copy("stop", body["stop"]);
+  body["metadata"].object();
+  return draft;
+}
+
+std::string repeated_settings(Body& body, const GenerationCall& call) {
+  // Each with its default, as JSON.
+  constexpr std::pair<std::string_view, std::string_view> kRepeated[] = {
+      {"instructions", "null"},
+      {"max_output_tokens", "null"},
+      {"max_tool_calls", "null"},
+      {"metadata", "{}"},
+      {"parallel_tool_calls", "true"},
+      {"prompt_cache_key", "null"},
+      {"reasoning", "null"},
+      {"safety_identifier", "null"},
+      {"service_tier", R"("auto")"},
+      {"text", R"({"format":{"type":"text"}})"},
+      {"tool_choice", R"("auto")"},
+      {"tools", "[]"},
+      {"top_logprobs", "0"},
+      {"truncation", R"("disabled")"},
+      {"user", "null"}};
+  std::string out;
+  JsonWriter json(out);
+  for (const auto& [name, fallback] : kRepeated) {
+    const Field given = body[name];
+    given ? json.key(name).raw(ascii_json_of(given)) : json.key(name).raw(fallback);
+  }
+  const SamplingParams& sampling = call.params.sampling;
+  json.key("temperature").number(sampling.temperature).key("top_p").number(sampling.top_p);
+  json.key("presence_penalty").number(sampling.presence_penalty);
+  json.key("frequency_penalty").number(sampling.frequency_penalty);
+  json.raw(R"("store":false,"background":false,"previous_response_id":null)");
+  return out;
+}
+
+RequestError no_stored_response(std::string field, std::string_view id) {
+  return {RequestError::Kind::kNotFound, std::move(field),
+          "the response {} was not found, as foveal stores none; send the whole conversation in "
+          "input",
+          quote(id)};
+}
+
+}  // namespace foveal

@@ -1,0 +1,196 @@
+#include "server/api/translation/chat_draft.h"
+
+#include <algorithm>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+namespace foveal {
+namespace {
+
+/// The last three are here for the chat path to refuse.
+constexpr std::string_view kSharedFields[] = {"model",
+                                              "stream",
+                                              "temperature",
+                                              "top_p",
+                                              "top_k",
+                                              "min_p",
+                                              "seed",
+                                              "presence_penalty",
+                                              "frequency_penalty",
+                                              "repetition_penalty",
+                                              "repetition_detection",
+                                              "logit_bias",
+                                              "allowed_token_ids",
+                                              "bad_words",
+                                              "min_tokens",
+                                              "ignore_eos",
+                                              "stop_token_ids",
+                                              "include_stop_str_in_output",
+                                              "skip_special_tokens",
+                                              "structured_outputs",
+                                              "thinking_token_budget",
+                                              "include_reasoning",
+                                              "chat_template_kwargs",
+                                              "mm_processor_kwargs",
+                                              "media_io_kwargs",
+                                              "cache_salt",
+                                              "priority",
+                                              "request_id",
+                                              "kv_transfer_params",
+                                              "ec_transfer_params",
+                                              "vllm_xargs"};
+
+bool is_system_turn(const Turn& turn) { return turn.role == "system"; }
+
+void gather_system_turns(std::vector<Turn>& turns) {
+  const auto others = std::stable_partition(turns.begin(), turns.end(), is_system_turn);
+  if (others - turns.begin() < 2) return;
+  std::vector<Part>& parts = turns.front().parts;
+  for (auto turn = turns.begin() + 1; turn != others; ++turn) {
+    std::ranges::move(turn->parts, std::back_inserter(parts));
+  }
+  turns.erase(turns.begin() + 1, others);
+}
+
+/// Some templates put nothing between parts, which would run two instructions together.
+std::vector<Part> with_texts_joined(std::vector<Part> parts, ChatDraft& draft) {
+  std::string text;
+  for (const Part& part : parts) {
+    if (part.kind == Part::Kind::kText)
+      text.append(text.empty() ? "" : "\n\n").append(part.content);
+  }
+  std::erase_if(parts, [](const Part& part) { return part.kind == Part::Kind::kText; });
+  parts.insert(parts.begin(), {.content = draft.keep(std::move(text))});
+  return parts;
+}
+
+}  // namespace
+
+ChatDraft::ChatDraft(Body& source) : source_(&source) {
+  storage_->chat = std::make_shared<Json>(Json::object());
+  for (const std::string_view name : kSharedFields) copy(name, source[name]);
+}
+
+void ChatDraft::copy(std::string_view path, const Field& value) {
+  if (value) place(path, value) = *value.json();
+}
+
+void ChatDraft::put(std::string_view path, std::string_view json, const Field& origin) {
+  place(path, origin) = Json::parse(json);
+}
+
+Json& ChatDraft::place(std::string_view path, const Field& origin) {
+  origins_->add(std::string(path), origin.path());
+  std::string pointer = "/" + std::string(path);
+  std::ranges::replace(pointer, '.', '/');
+  return (*storage_->chat)[Json::json_pointer(pointer)];
+}
+
+void ChatDraft::add_tool(const Field& tool, const Field& parameters) {
+  const std::string path = fmt::format("tools[{}].function", tool_count_++);
+  origins_->add(path, tool.path());
+  origins_->add(path + ".parameters", parameters.path());
+
+  Json function = {{"name", tool["name"].text()}};
+  if (const Field description = tool["description"]) function["description"] = description.text();
+  if (parameters.object()) function["parameters"] = *parameters.json();
+  if (const Field strict = tool["strict"]) function["strict"] = strict.boolean();
+  (*storage_->chat)["tools"].push_back({{"type", "function"}, {"function", std::move(function)}});
+}
+
+void ChatDraft::set_turns(std::vector<Turn> turns, const Field& origin) {
+  turns_ = std::move(turns);
+  origins_->add("messages", origin.path());
+}
+
+Part ChatDraft::borrow_media(Part::Kind kind, const Field& url, const Field& origin) {
+  storage_->source = source_->json();
+  return {.kind = kind, .content = url.text(), .field = origin.path()};
+}
+
+std::string_view ChatDraft::keep(std::string text) {
+  return storage_->texts.emplace_back(std::move(text));
+}
+
+Body ChatDraft::finish(bool keeps_later_systems) {
+  if (!keeps_later_systems) gather_system_turns(turns_);
+  Json messages = Json::array();
+  for (Turn& turn : turns_) {
+    if (is_system_turn(turn) && turn.parts.size() > 1) {
+      turn.parts = with_texts_joined(std::move(turn.parts), *this);
+    }
+    messages.push_back(message_of(turn, fmt::format("messages[{}]", messages.size())));
+  }
+  (*storage_->chat)["messages"] = std::move(messages);
+  return Body(storage_->chat);
+}
+
+Json ChatDraft::message_of(const Turn& turn, const std::string& path) {
+  origins_->add(path, turn.origin);
+  Json message = {{"role", turn.role}};
+  if (turn.role == "tool") message["tool_call_id"] = turn.answered_call;
+  if (!turn.reasoning.empty()) message["reasoning"] = turn.reasoning;
+  for (const Turn::Call& call : turn.calls) {
+    Json& calls = message["tool_calls"];
+    origins_->add(fmt::format("{}.tool_calls[{}].function.arguments", path, calls.size()),
+                  call.arguments.path());
+    Json function = {{"name", call.name.text()}};
+    function["arguments"] = call.arguments ? *call.arguments.json() : Json::object();
+    calls.push_back({{"id", call.id}, {"type", "function"}, {"function", std::move(function)}});
+  }
+
+  // Last, since a growing object copies its members.
+  Json& content = message["content"] = Json::array();
+  for (const Part& part : turn.parts) {
+    if (part.kind == Part::Kind::kText) {
+      content.push_back(part.content);
+      continue;
+    }
+    origins_->add(fmt::format("{}.content[{}]", path, content.size()), part.field);
+    const char* type = part.kind == Part::Kind::kImage ? "image_url" : "video_url";
+    content.push_back({{"type", type}, {type, "data:"}});
+    urls_.push_back(part.content);
+  }
+  return message;
+}
+
+void ChatDraft::bind_media(PromptRequest& request) const {
+  size_t bound = 0;
+  for (Message& message : request.conversation->messages) {
+    for (Part& part : message.parts) {
+      if (part.kind != Part::Kind::kText) part.content = urls_.at(bound++);
+    }
+  }
+  FOVEAL_CHECK(bound == urls_.size());
+  using Both = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
+  request.storage = std::make_shared<Both>(std::move(request.storage), storage_);
+}
+
+bool keeps_later_system_messages(const ModelInfo& model) {
+  if (!model.chat_template) return false;
+  const std::string sought = "TextOfTheLaterSystemMessage";
+  const auto shows = [&](bool as_parts) {
+    Json messages = Json::array();
+    for (const char* role : {"system", "user", "assistant", "system", "user"}) {
+      const std::string text = messages.size() == 3 ? sought : "other";
+      const Json part = {{"type", "text"}, {"text", text}};
+      messages.push_back(
+          {{"role", role}, {"content", as_parts ? Json::array({part}) : Json(text)}});
+    }
+    try {
+      const Json variables = {
+          {"messages", messages}, {"add_generation_prompt", true}, {"tools", nullptr}};
+      return model.chat_template->render(variables, false).text.find(sought) != std::string::npos;
+    } catch (const RequestError&) {
+      return false;
+    }
+  };
+  return shows(false) || shows(true);
+}
+
+std::string ascii_json_of(const Field& value) {
+  return value ? value.json()->dump(-1, ' ', true) : "null";
+}
+
+}  // namespace foveal
