@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "cli/serve_options.h"
 #include "cli/usage_error.h"
 
 namespace foveal::cli {
@@ -69,16 +68,6 @@ std::string describe(const FlagGroup& group, std::string_view topic) {
 
 }  // namespace
 
-std::string program_help() {
-  return R"(foveal serves language and vision-language models through an OpenAI-compatible API.
-
-Usage:
-  foveal serve MODEL [flags]   Serve a folder or a hub id
-  foveal serve --help          List the flags
-  foveal --version             Print the version
-)";
-}
-
 std::string command_help(const Command& command, std::string_view topic) {
   std::string text;
   for (const FlagGroup& group : command.groups) text += describe(group, topic);
@@ -95,7 +84,5 @@ std::optional<std::string> help_if_asked(const Command& command,
   }
   return std::nullopt;
 }
-
-std::string serve_help(std::string_view topic) { return command_help(serve_command(), topic); }
 
 }  // namespace foveal::cli

@@ -9,8 +9,6 @@
 
 namespace foveal::cli {
 
-std::string program_help();
-
 /// With no topic, the flags that take effect; with "all", also those that are only accepted or
 /// refused. Any other topic selects a group by its title, or flags by a part of their name.
 /// Throws UsageError if nothing matches.
@@ -19,7 +17,5 @@ std::string command_help(const Command& command, std::string_view topic);
 /// The help that `-h`, `--help` or `--help=TOPIC` among `words` asks for.
 std::optional<std::string> help_if_asked(const Command& command,
                                          std::span<const std::string> words);
-
-std::string serve_help(std::string_view topic);
 
 }  // namespace foveal::cli

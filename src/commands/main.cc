@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -9,14 +7,17 @@
 
 #include "cli/help.h"
 #include "cli/serve.h"
+#include "cli/spelling.h"
 #include "cli/usage_error.h"
+#include "commands/batch/batch_command.h"
+#include "commands/client/client_commands.h"
 
 namespace foveal::cli {
 namespace {
 
+using Words = std::span<const std::string>;
+
 constexpr int kUsageStatus = 2;
-constexpr std::string_view kUnbuiltCommands[] = {"bench",  "chat",    "collect-env", "complete",
-                                                 "launch", "preload", "run-batch"};
 
 int print(const std::string& text) {
   std::fputs(text.c_str(), stdout);
@@ -28,30 +29,81 @@ int report(const std::exception& error, int status) {
   return status;
 }
 
-int run_serve(std::span<const std::string> words) {
-  for (const std::string& word : words) {
-    if (word == "-h" || word == "--help") return print(serve_help(""));
-    if (word.starts_with("--help=")) return print(serve_help(word.substr(word.find('=') + 1)));
-  }
-  std::vector<std::string> variables;
-  for (char** variable = environ; *variable; ++variable) variables.emplace_back(*variable);
-  return serve(parse_serve_options(words, variables));
+int run_serve(Words words) {
+  if (const auto help = help_if_asked(serve_command(), words)) return print(*help);
+  return serve(parse_serve_options(words, read_environment()));
 }
 
-int run(std::span<const std::string> words) {
+struct Subcommand {
+  std::string_view name;
+  std::string_view arguments;
+  std::string_view summary;
+  int (*run)(Words words);
+};
+
+constexpr Subcommand kSubcommands[] = {
+    {"serve", "MODEL", "Serve a folder or a hub id over HTTP", run_serve},
+    {"run-batch", "MODEL -i IN -o OUT", "Run a file of requests, with no server", run_batch},
+    {"chat", "", "Chat with a running server", run_chat},
+    {"complete", "", "Have a running server continue text", run_complete},
+};
+
+/// vLLM's other commands.
+constexpr std::string_view kUnbuiltCommands[] = {"bench",  "collect-env", "download-kernels",
+                                                 "launch", "preload",     "snapshot"};
+
+std::string overview() {
+  std::string text =
+      "foveal serves language and vision-language models, as a drop-in for vLLM.\n\nUsage:\n";
+  const auto add = [&](std::string_view name, std::string_view arguments, std::string_view what) {
+    text += fmt::format("  foveal {:<30}{}\n", fmt::format("{} {}", name, arguments), what);
+  };
+  for (const Subcommand& command : kSubcommands) {
+    add(command.name, command.arguments, command.summary);
+  }
+  text += '\n';
+  add("COMMAND", "--help", "List a command's flags");
+  add("--version", "", "Print the version");
+  return text;
+}
+
+const Subcommand& find_subcommand(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  const auto* found = std::ranges::find(kSubcommands, name, &Subcommand::name);
+  if (found != std::end(kSubcommands)) return *found;
+  if (std::ranges::count(kUnbuiltCommands, name) > 0) {
+    throw UsageError("vLLM's command `{}` is not built yet; `foveal --help` lists those that are",
+                     name);
+  }
+
+  constexpr size_t kMaxSlips = 2;
+  name.erase(std::min(name.find('='), name.size()));  // What follows may be a key.
+  const auto distance = [&](const Subcommand& command) {
+    const bool is_part = name.size() > kMaxSlips && command.name.find(name) != std::string::npos;
+    return is_part ? 0 : edit_distance(name, command.name);
+  };
+  const Subcommand& nearest = *std::ranges::min_element(kSubcommands, {}, distance);
+  if (distance(nearest) <= kMaxSlips) {
+    throw UsageError("unknown command {}; did you mean `foveal {}`?", quote(name), nearest.name);
+  }
+  throw UsageError(
+      "unknown command {}; to serve a model, run `foveal serve MODEL [flags]`, or see `foveal "
+      "--help`",
+      quote(name));
+}
+
+int run(Words words) {
   if (words.empty()) {
-    std::fputs(program_help().c_str(), stderr);
+    std::fputs(overview().c_str(), stderr);
     return kUsageStatus;
   }
-  const std::string& command = words.front();
-  if (command == "serve") return run_serve(words.subspan(1));
-  if (command == "--help" || command == "-h" || command == "help") return print(program_help());
-  if (command == "--version" || command == "-v") return print("foveal " FOVEAL_VERSION "\n");
-  if (std::ranges::count(kUnbuiltCommands, command) > 0) {
-    throw UsageError("the command `{}` is not built yet; only `serve` is", command);
+  const std::string& first = words.front();
+  if (first == "--version" || first == "-v") return print("foveal " FOVEAL_VERSION "\n");
+  if (first == "help" && words.size() > 1) {
+    return find_subcommand(words[1]).run(std::vector<std::string>{"--help"});
   }
-  throw UsageError("unknown command {}; to serve a model, run `foveal serve MODEL [flags]`",
-                   quote(command.substr(0, command.find('='))));
+  if (first == "--help" || first == "-h" || first == "help") return print(overview());
+  return find_subcommand(first).run(words.subspan(1));
 }
 
 }  // namespace

@@ -1,0 +1,172 @@
+#include "commands/batch/batch_input.h"
+
+#include <fcntl.h>
+#include <simdjson.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/system.h"
+#include "chat/field.h"
+#include "chat/json_parser.h"
+#include "net/http.h"
+
+namespace foveal::cli {
+namespace {
+
+constexpr size_t kMaxLineBytes = size_t{512} << 20;
+constexpr int kMaxListedFaults = 10;
+constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
+
+Descriptor unnamed_file(const std::filesystem::path& folder) {
+  auto [file, path] = Descriptor::create_in(folder);
+  unlink(path.c_str());
+  return std::move(file);
+}
+
+Descriptor download_batch(const BatchPlace& place) {
+  constexpr int kTries = 3;
+  Descriptor copy = net::with_tries(kTries, {}, [&] {
+    Descriptor file = unnamed_file(place.scratch);
+    const net::Response response = net::fetch(
+        {.url = *place.url,
+         .on_body = [&](const net::Response&, std::string_view bytes) { file.write(bytes); }});
+    if (!response.ok()) {
+      throw net::Failure(
+          response.status >= 500 ? net::Failure::Kind::kTransient : net::Failure::Kind::kLasting,
+          fmt::format("cannot read {}: its server answered {}", place.url->shown(),
+                      response.status));
+    }
+    return file;
+  });
+  lseek(copy.number(), 0, SEEK_SET);
+  return copy;
+}
+
+/// A file that can be read twice.
+Descriptor open_batch(const BatchPlace& place, const std::string& name) {
+  if (place.url) return download_batch(place);
+  Descriptor source(place.is_standard_stream ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                             : open(place.path.c_str(), O_RDONLY | O_CLOEXEC),
+                    name);
+  if (source.is_regular_file()) return source;
+  Descriptor copy = unnamed_file(place.scratch);
+  std::string buffer;
+  for (std::string_view bytes; !(bytes = source.read(buffer)).empty();) copy.write(bytes);
+  lseek(copy.number(), 0, SEEK_SET);
+  return copy;
+}
+
+/// All but the body's text. Throws RequestError.
+BatchRequest read_envelope(std::string line) {
+  const auto json = parse_json_object(std::move(line), "line");
+  const Field fields(*json, "");
+  BatchRequest request{.custom_id = std::string(fields["custom_id"].text())};
+  fields["method"].one_of({"POST"});
+  request.url = fields["url"].text();
+  const Field body = fields["body"];
+  if (!body.is_object()) throw body.mismatch("an object");
+  request.asks_for_stream = body["stream"].equals("true");
+  return request;
+}
+
+/// The body as it was written, from a line whose envelope has been read.
+std::string body_text(std::string& line) {
+  line.reserve(line.size() + simdjson::SIMDJSON_PADDING);
+  simdjson::ondemand::parser parser;
+  simdjson::ondemand::document document = parser.iterate(line.data(), line.size(), line.capacity());
+  std::string_view body;
+  for (auto member : document.get_object()) {
+    if (member.unescaped_key().value() == "body") body = member.value().raw_json().value();
+  }
+  return std::string(body);
+}
+
+/// The parser blames paths under "line", which the line's number replaces.
+std::string describe_fault(int64_t line, const RequestError& error) {
+  std::string_view what = error.what();
+  for (const std::string_view root : {"line: ", "line."}) {
+    if (what.starts_with(root)) what.remove_prefix(root.size());
+  }
+  return fmt::format("line {}: {}", line, what);
+}
+
+}  // namespace
+
+BatchInput::BatchInput(const BatchPlace& place)
+    : name_(place.url ? place.url->shown() : shown_path(place.path)),
+      file_(open_batch(place, name_)),
+      start_(lseek(file_.number(), 0, SEEK_CUR)) {
+  check();
+  rewind();
+}
+
+void BatchInput::check() {
+  std::string faults;
+  int count = 0;
+  for (std::string line; next_line(line); ++size_) {
+    if (line_number_ == 1 && (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))) {
+      throw Error("{} is in UTF-16; save it as UTF-8", name_);
+    }
+    try {
+      read_envelope(std::move(line));
+    } catch (const RequestError& error) {
+      if (++count > kMaxListedFaults) {
+        faults += "\n  and more";
+        break;
+      }
+      faults += "\n  " + describe_fault(line_number_, error);
+    }
+  }
+  if (count == 0) return;
+  throw Error(
+      "nothing was run, as {} has malformed lines:{}\nEach line must be one object such as "
+      R"({{"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": {{...}}}})",
+      name_, faults);
+}
+
+void BatchInput::rewind() {
+  if (lseek(file_.number(), start_, SEEK_SET) < 0) file_.fail("read");
+  unread_ = {};
+  line_number_ = 0;
+}
+
+std::optional<BatchRequest> BatchInput::next() {
+  if (taken_ == size_) return std::nullopt;
+  ++taken_;
+  std::string line;
+  if (!next_line(line)) throw Error("{} has become shorter since it was checked", name_);
+  try {
+    BatchRequest request = read_envelope(line);
+    request.line = line_number_;
+    request.body = body_text(line);
+    return request;
+  } catch (const RequestError& error) {
+    throw Error("{} has changed since it was checked: {}", name_,
+                describe_fault(line_number_, error));
+  }
+}
+
+bool BatchInput::next_line(std::string& line) {
+  for (bool at_end = false; !at_end;) {
+    line.clear();
+    ++line_number_;
+    for (size_t newline = std::string_view::npos; newline == std::string_view::npos && !at_end;) {
+      if (unread_.empty()) unread_ = file_.read(buffer_);
+      at_end = unread_.empty();
+      newline = unread_.find('\n');
+      line += unread_.substr(0, newline);
+      unread_.remove_prefix(newline == std::string_view::npos ? unread_.size() : newline + 1);
+      if (line.size() > kMaxLineBytes) {
+        throw Error("line {} of {} is longer than {}; send its media by URL", line_number_, name_,
+                    format_bytes(kMaxLineBytes));
+      }
+    }
+    // Files that were joined have a mark wherever one of them began.
+    while (line.starts_with(kUtf8Mark)) line.erase(0, kUtf8Mark.size());
+    if (!trimmed(line).empty()) return true;
+  }
+  return false;
+}
+
+}  // namespace foveal::cli

@@ -1,0 +1,72 @@
+#include "commands/batch/descriptor.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace foveal::cli {
+
+Descriptor::Descriptor(int number, std::string name) : number_(number), name_(std::move(name)) {
+  if (number < 0) fail("open");
+}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  std::swap(number_, other.number_);
+  name_.swap(other.name_);
+  return *this;
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+std::pair<Descriptor, std::filesystem::path> Descriptor::create_in(
+    const std::filesystem::path& folder) {
+  constexpr std::string_view kSuffix = ".jsonl";
+  std::string path = (folder / "foveal-batch-XXXXXX").string().append(kSuffix);
+  const int number = mkostemps(path.data(), kSuffix.size(), O_CLOEXEC);
+  if (number < 0) {
+    const std::string reason = std::generic_category().message(errno);
+    throw Error("cannot make a file in {}: {}; name another folder with --output-tmp-dir",
+                shown_path(folder), reason);
+  }
+  return {Descriptor(number, shown_path(path)), path};
+}
+
+bool Descriptor::is_regular_file() const {
+  struct stat status{};
+  return fstat(number_, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+std::string_view Descriptor::read(std::string& buffer) const {
+  constexpr size_t kPieceBytes = size_t{1} << 20;
+  buffer.resize(kPieceBytes);
+  while (true) {
+    const ssize_t size = ::read(number_, buffer.data(), buffer.size());
+    if (size >= 0) return {buffer.data(), static_cast<size_t>(size)};
+    if (errno != EINTR) fail("read");
+  }
+}
+
+void Descriptor::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t size = ::write(number_, bytes.data(), bytes.size());
+    if (size < 0 && errno != EINTR) fail("write");
+    if (size > 0) bytes.remove_prefix(size);
+  }
+}
+
+void Descriptor::fail(std::string_view action) const {
+  throw Error("cannot {} {}: {}", action, name_, std::generic_category().message(errno));
+}
+
+std::string shown_path(const std::filesystem::path& path) { return quote(path.string(), PATH_MAX); }
+
+}  // namespace foveal::cli

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace foveal::cli {
+
+/// An open file, pipe or device. Failures are Errors that say `name`.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  /// Takes over `number`, the result of a call such as `open`. If that failed, says why.
+  Descriptor(int number, std::string name);
+  Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  /// A new file in `folder` that only this user can read, and its path.
+  static std::pair<Descriptor, std::filesystem::path> create_in(
+      const std::filesystem::path& folder);
+
+  int number() const { return number_; }
+  const std::string& name() const { return name_; }
+  bool is_regular_file() const;
+
+  /// The next bytes, in `buffer`; empty at the end.
+  std::string_view read(std::string& buffer) const;
+  void write(std::string_view bytes) const;
+
+  /// Throws "cannot <action> <name>", with the reason in errno.
+  [[noreturn]] void fail(std::string_view action) const;
+
+ private:
+  int number_ = -1;
+  std::string name_;
+};
+
+/// A path as messages show it: quoted, and in full.
+std::string shown_path(const std::filesystem::path& path);
+
+}  // namespace foveal::cli

@@ -1,0 +1,205 @@
+"""`foveal run-batch`."""
+
+import json
+import re
+import resource
+import signal
+import time
+
+import httpx
+import pytest
+
+from tests.commands.terminal import Terminal
+from tests.net.mock_server import MockServer
+from tests.server.api.helpers import CHAT, COMPLETIONS, HELLO, data_url, png, showing
+
+OLD = b"the results of an earlier run\n"
+
+
+def request(custom_id, url=CHAT, **body):
+    prompt = {"messages": HELLO} if url == CHAT else {}
+    body = {**prompt, "max_tokens": 4, "seed": 1, "ignore_eos": True, **body}
+    return {"custom_id": str(custom_id), "method": "POST", "url": url, "body": body}
+
+
+def lines(*requests):
+    return b"".join(json.dumps(each).encode() + b"\n" for each in requests)
+
+
+def results(text):
+    text = text if isinstance(text, str) else text.decode()
+    assert text.endswith("\n")
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def ids(text):
+    return [result["custom_id"] for result in results(text)]
+
+
+@pytest.fixture
+def batch(checkpoint):
+    """The words before -i and -o."""
+    return ["run-batch", checkpoint("qwen3_vl"), "--device", "cpu", "--max-model-len", 1024]
+
+
+@pytest.fixture
+def files(tmp_path):
+    """An input of three requests, and an output that is already there."""
+    source, output = tmp_path / "in put.jsonl", tmp_path / "out.jsonl"
+    source.write_bytes(lines(*map(request, range(3))))
+    output.write_bytes(OLD)
+    return source, output
+
+
+def test_results_are_the_servers_in_input_order_and_failures_stay_alone(
+    foveal, batch, files, serve
+):
+    requests = [
+        request("slow", max_tokens=200),
+        request('a "name"\n東京', messages=showing(data_url(png(1)))),
+        request("bad value", temperature=-1),
+        request("bad image", messages=showing(data_url(b"no picture"))),
+        request("bad model", model="other"),
+        request("text", COMPLETIONS, prompt="Once"),
+        request("stream", stream=True),
+        request("other route", "/v1/embeddings"),
+        request("response", "/v1/responses", input="Hi", max_output_tokens=3),
+    ]
+    source, output = files
+    source.write_bytes(lines(*requests))
+    flags = ["--max-num-queued-reqs", 1]
+    run = foveal(*batch, "-i", source, "-o", output, *flags, env={"VLLM_API_KEY": "key"})
+    assert (run.returncode, run.stdout) == (0, ""), run.stderr
+    assert "5 of 9 requests failed" in run.stderr and "\r" not in run.stderr
+
+    found = results(output.read_bytes())
+    assert [each["custom_id"] for each in found] == [each["custom_id"] for each in requests]
+    assert len({each["id"] for each in found}) == len(found)
+    assert [each["error"]["error"]["param"] for each in found[6:8]] == ["stream", "url"]
+    assert found[8]["response"]["body"]["usage"]["output_tokens"] == 3
+    with serve(*batch[1:]) as server:
+        for sent, result in zip(requests[:6], found, strict=False):
+            served = server.post(sent["url"], sent["body"])
+            assert result["response"]["status_code"] == served.status_code
+            if served.is_error:
+                assert (result["error"], result["response"]["body"]) == (served.json(), None)
+            else:
+                assert result["error"] is None
+                assert result["response"]["body"]["choices"] == served.json()["choices"]
+
+
+def test_a_file_as_windows_saves_it_reads_as_a_clean_one_even_from_a_pipe(foveal, batch, tmp_path):
+    clean = [json.dumps(request(i)).encode() for i in range(3)]
+    mark = b"\xef\xbb\xbf"
+    saved = mark + clean[0] + b"\r\n\r\n \t\r\n" + clean[1] + b"\r\n" + mark + clean[2]
+    flags = ["--max-inflight", 1, "--output-tmp-dir", tmp_path]
+    run = foveal(*batch, "-i", "-", "-o", "-", *flags, input=saved)
+    assert ids(run.stdout) == ["0", "1", "2"]
+    assert all(result["error"] is None for result in results(run.stdout))
+    assert not list(tmp_path.iterdir())
+
+
+def test_malformed_lines_are_listed_by_number_before_the_model_is_read(foveal, files):
+    source, output = files
+    good = request(1)
+    source.write_bytes(
+        lines(good)
+        + b'\n{"custom_id": "cut\n'
+        + lines({**good, "custom_id": 7}, {**good, "method": "GET"}, {**good, "body": None}, [good])
+    )
+    run = foveal("run-batch", source.parent, "-i", source, "-o", output)
+    assert run.returncode == 1
+    faults = dict(re.findall(r"  line (\d+): (\w+)", run.stderr))
+    assert faults == {"3": "is", "4": "custom_id", "5": "method", "6": "body", "7": "must"}
+
+    source.write_bytes(json.dumps(good).encode("utf-16"))
+    assert "UTF-16" in foveal("run-batch", source.parent, "-i", source, "-o", output).stderr
+    assert output.read_bytes() == OLD
+
+
+def test_neither_file_is_harmed_by_a_run_that_cannot_start(foveal, batch, files, tmp_path):
+    source, output = files
+    sent = source.read_bytes()
+    (tmp_path / "soft").symlink_to(source)
+    (tmp_path / "hard").hardlink_to(source)
+    for words, message in [
+        ([*batch, "-i", source, "-o", source], "would overwrite the input"),
+        ([*batch, "-i", source, "-o", tmp_path / "soft"], "would overwrite the input"),
+        ([*batch, "-i", source, "-o", tmp_path / "hard"], "would overwrite the input"),
+        ([*batch, "-i", source, "-o", tmp_path], "is a folder"),
+        ([*batch, "-i", source, "-o", tmp_path / "none" / "out"], "No such file"),
+        ([*batch, "-i", source, "-o", "s3://bucket/out"], "http or https"),
+        ([*batch, "-i", tmp_path / "none", "-o", output], "No such file"),
+        ([*batch, "-i", tmp_path, "-o", output], "Is a directory"),
+        ([*batch, "-i", output, "-o", source], "malformed"),
+        ([*batch, "-i", source, "-o", output, "--max-inflight", 0], "--max-inflight"),
+        (["run-batch", tmp_path, "-i", source, "-o", output], "config.json"),
+    ]:
+        run = foveal(*words)
+        assert run.returncode in (1, 2) and message in run.stderr, words
+        assert (source.read_bytes(), output.read_bytes()) == (sent, OLD)
+
+
+def test_urls_are_read_by_get_and_written_by_put(foveal, batch, files, tmp_path):
+    def answer(call):
+        if call.command == "GET":
+            return call.reply(body=files[0].read_bytes())
+        puts = sum(each.command == "PUT" for each in web.requests)
+        return call.reply(403 if "closed" in call.path else 503 if puts == 1 else 200)
+
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    with MockServer(answer) as web:
+        words = [*batch, "-i", f"{web.url}/in", "--output-tmp-dir", scratch, "-o"]
+        assert foveal(*words, f"{web.url}/out?signature=secret").returncode == 0
+        assert [each.command for each in web.requests] == ["GET", "PUT", "PUT"]
+        assert ids(web.requests[-1].body) == ["0", "1", "2"]
+        assert not list(scratch.iterdir())
+
+        refused = foveal(*words, f"{web.url}/closed?signature=secret")
+    (kept,) = scratch.iterdir()
+    assert refused.returncode == 1 and "403" in refused.stderr and "secret" not in refused.stderr
+    assert str(kept) in refused.stderr.splitlines()[-1]
+    assert ids(kept.read_bytes()) == ["0", "1", "2"]
+
+
+def test_it_writes_as_it_goes_shows_progress_and_stops_on_ctrl_c(start, batch, files):
+    source, output = files
+    output.unlink()
+    with MockServer(lambda call: call.hang()) as web, Terminal() as terminal:
+        stuck = request("stuck", messages=showing(f"{web.url}/picture"))
+        source.write_bytes(lines(request(0), request(1), stuck, request(3)))
+        flags = ["--enable-metrics", "--host", "127.0.0.1", "--port", 0]
+        env = {"VLLM_IMAGE_FETCH_TIMEOUT": 100}
+        words = [*batch, "-i", source, "-o", output, *flags]
+        with start(*words, stderr=terminal.device, env=env) as process:
+            try:
+                terminal.expect("/metrics on port ")
+                url = f"http://127.0.0.1:{int(terminal.expect(chr(13)))}"
+                terminal.expect("3/4 requests (75%)")
+                while output.read_bytes().count(b"\n") < 2:
+                    time.sleep(0.01)
+                metrics = httpx.get(f"{url}/metrics", trust_env=False).text
+                assert re.search(r"vllm:generation_tokens_total\S* 12\b", metrics)
+                assert "vllm:" in httpx.get(f"{url}/v1/models", trust_env=False).text
+                process.send_signal(signal.SIGINT)
+                assert process.wait(60) == 130
+            finally:
+                process.kill()
+        terminal.expect("holds the first 2 of 4 results, and the input goes on at line 3")
+    assert ids(output.read_bytes()) == ["0", "1"]
+
+
+def test_a_full_disk_leaves_whole_lines(foveal, batch, files):
+    source, output = files
+    source.write_bytes(lines(*map(request, range(20))))
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+    run = foveal(*batch, "-i", source, "-o", output, preexec_fn=limit_files)
+    kept = ids(output.read_bytes())
+    assert kept == [str(i) for i in range(len(kept))]
+    assert run.returncode == 1
+    assert f'cannot write "{output}"' in run.stderr
+    assert f"the first {len(kept)} of 20 results" in run.stderr
