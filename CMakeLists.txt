@@ -38,7 +38,7 @@ foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
 foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
 foveal_folder(media/video USES media/image LINKS ${CMAKE_DL_LIBS})
-foveal_folder(media/source USES net LINKS simdjson::simdjson)
+foveal_folder(media/source USES net LINKS simdjson::simdjson OpenSSL::Crypto)
 
 foveal_folder(backends/host USES ops)
 foveal_folder(backends/reference USES backends/host)
@@ -61,7 +61,7 @@ foveal_folder(chat USES engine media/source media/video
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http LINKS OpenSSL::Crypto)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
-foveal_folder(load USES cli LINKS jpeg)
+foveal_folder(load USES cli LINKS jpeg simdjson::simdjson)
 foveal_folder(commands USES cli load LINKS simdjson::simdjson OpenSSL::Crypto)
 foveal_folder(python USES cli)
 

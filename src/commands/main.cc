@@ -11,6 +11,7 @@
 #include "cli/usage_error.h"
 #include "commands/batch/batch_command.h"
 #include "commands/client/client_commands.h"
+#include "load/bench_command.h"
 
 namespace foveal::cli {
 namespace {
@@ -46,11 +47,12 @@ constexpr Subcommand kSubcommands[] = {
     {"run-batch", "MODEL -i IN -o OUT", "Run a file of requests, with no server", run_batch},
     {"chat", "", "Chat with a running server", run_chat},
     {"complete", "", "Have a running server continue text", run_complete},
+    {"bench", "serve", "Measure a running server under load", run_bench},
 };
 
 /// vLLM's other commands.
-constexpr std::string_view kUnbuiltCommands[] = {"bench",  "collect-env", "download-kernels",
-                                                 "launch", "preload",     "snapshot"};
+constexpr std::string_view kUnbuiltCommands[] = {"collect-env", "download-kernels", "launch",
+                                                 "preload", "snapshot"};
 
 std::string overview() {
   std::string text =

@@ -43,7 +43,8 @@ def test_version_and_help_go_to_standard_output(foveal):
     [
         ([], "Usage"),
         (["serve"], "foveal serve HuggingFaceTB/"),
-        (["bench", "serve"], "`bench` is not built yet"),
+        (["bench", "latency"], "only `foveal bench serve` is"),
+        (["preload"], "`preload` is not built yet"),
         (["sevre"], 'unknown command "sevre"'),
         (["serve", "model", "--enable-lora"], "--enable-lora"),
         (["serve", "--help=zzz"], "no flag or group"),

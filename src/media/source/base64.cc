@@ -1,5 +1,7 @@
 #include "media/source/base64.h"
 
+#include <openssl/evp.h>
+
 #include <array>
 #include <cstdint>
 
@@ -67,6 +69,18 @@ std::string decode_base64(std::string_view text) {
   }
   bytes.resize(out - bytes.data());
   return bytes;
+}
+
+std::string encode_base64(std::string_view bytes) {
+  constexpr size_t kPieceBytes = 3 << 20;  // OpenSSL counts in `int`.
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
+    const std::string_view piece = bytes.substr(at, kPieceBytes);
+    EVP_EncodeBlock(reinterpret_cast<unsigned char*>(&text[at / 3 * 4]),
+                    reinterpret_cast<const unsigned char*>(piece.data()),
+                    static_cast<int>(piece.size()));
+  }
+  return text;
 }
 
 }  // namespace foveal

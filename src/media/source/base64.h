@@ -9,4 +9,7 @@ namespace foveal {
 /// Throws RequestError on anything else.
 std::string decode_base64(std::string_view text);
 
+/// The standard alphabet, padded.
+std::string encode_base64(std::string_view bytes);
+
 }  // namespace foveal
