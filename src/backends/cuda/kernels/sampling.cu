@@ -19,6 +19,9 @@ constexpr int kSpanThreads = kSpanGroups * kWarpSize;
 /// A lower one draws no differently, and might overflow the logits.
 constexpr float kLeastTemperature = 1e-20f;
 
+/// Tokens this far below the likeliest lie outside any nucleus.
+constexpr float kNegligibleGap = 64;
+
 /// What the first kernel leaves for the second, for one row.
 struct RowScratch {
   RankKey* draws;  // [groups] The winner of step 9 within each group.
@@ -295,11 +298,65 @@ __global__ void __launch_bounds__(kSearchThreads) choose_kernel(const __grid_con
   }
 }
 
+/// The least logit that steps 6 to 8 keep, by bisection.
+__device__ float nucleus_edge(const SampleRow& row, const GroupedLogits& logits, float largest) {
+  const float floor = least_kept(row, logits, largest);
+  if (row.top_p >= 1) return floor;
+  const float nucleus = row.top_p * logits.mass_from(floor, largest);
+  float low = fmaxf(floor, largest - kNegligibleGap);
+  float high = just_above(largest);
+  for (;;) {
+    const float middle = low + (high - low) / 2;
+    if (!(low < middle && middle < high)) return low;
+    (logits.mass_from(middle, largest) >= nucleus ? low : high) = middle;
+  }
+}
+
+/// Replaces the logprobs of `choose_kernel` where the call asks for another report.
+__global__ void __launch_bounds__(kSearchThreads) report_kernel(const __grid_constant__ Params p) {
+  let_next_start();
+  wait_for_inputs();
+  const int index = p.first_row + blockIdx.x;
+  const SampleRow row = p.call.rows.device[index];
+  SampleResult result = p.call.results[index];
+  if (row.top_logprobs < 0 || !result.finite) return;
+
+  const RowScratch scratch(p.scratch, p.vocabulary(), blockIdx.x);
+  const bool shaped = p.call.report.processed && is_shaped(row);
+  const GroupedLogits logits{shaped ? scratch.shaped : p.logits(index),
+                             shaped ? scratch.shaped_summaries : scratch.raw_summaries,
+                             p.vocabulary()};
+  const float largest = logits.largest();
+  const float own = logits.logits[result.token];
+  float floor = kLowestLogit;
+  if (shaped && row.temperature > 0 && isfinite(largest)) {
+    floor = fminf(nucleus_edge(row, logits, largest), own);
+  }
+  const float base = p.call.report.logits ? 0 : largest + logf(logits.mass_from(floor, largest));
+  int kept = 0;
+  int larger = 0;
+  logits.for_tokens(floor, [&](float logit, TokenId) {
+    ++kept;
+    larger += logit > own;
+  });
+  const int count = min(row.top_logprobs, block_reduce(kept, Sum{}));
+  result.rank = 1 + block_reduce(larger, Sum{});
+  result.logprob = own - base;
+  if (threadIdx.x == 0) p.call.results[index] = result;
+
+  TokenLogprob* top = p.call.top + int64_t{index} * p.call.top_stride;
+  if (count > 0) list_largest(logits, count, top);
+  for (int i = threadIdx.x; i < row.top_logprobs; i += kSearchThreads) {
+    top[i].logprob = i < count ? top[i].logprob - base : -INFINITY;
+  }
+}
+
 }  // namespace
 
 void prepare_sampling(Context& context, const Sampler::Spec& spec) {
   context.prepare(summarize_kernel);
   context.prepare(choose_kernel);
+  context.prepare(report_kernel);
   const int rows = std::min(spec.max_rows, kRowsPerLaunch);
   context.reserve_scratch(rows * RowScratch::bytes(spec.vocabulary));
 }
@@ -311,6 +368,9 @@ void run_sampling(const Context& context, const SamplerState& state, const Sampl
     const Params params{call, state, context.scratch(), first};
     context.launch(summarize_kernel, {.grid = dim3(spans, rows), .block = kSpanThreads}, params);
     context.launch(choose_kernel, {.grid = dim3(rows), .block = kSearchThreads}, params);
+    if (call.report.processed || call.report.logits) {
+      context.launch(report_kernel, {.grid = dim3(rows), .block = kSearchThreads}, params);
+    }
   }
 }
 
