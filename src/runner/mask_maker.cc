@@ -16,7 +16,7 @@ constexpr int kMostHelpers = 7;
 constexpr int kMasksPerHelper = 2;  // Fewer are done before a thread has woken.
 
 /// Every sequence waits for the slowest mask, and an ambiguous grammar gets slower with each token.
-constexpr std::chrono::seconds kMatchingAllowance{2};
+constexpr std::chrono::seconds kMostOverrun{1};
 constexpr std::chrono::milliseconds kMatchingAllowancePerToken{50};
 
 std::chrono::nanoseconds thread_time() {
@@ -70,15 +70,16 @@ void MaskMaker::make_one(const SequenceStep& sequence) {
     const std::chrono::nanoseconds start = thread_time();
     advance(row, sequence);
     const Constraint::Verdict verdict = row.constraint->fill(row.mask.words);
-    row.spent += thread_time() - start;
+    const int tokens = sequence.restored_output ? row.constraint->taken() + 1 : 1;
+    row.overrun += thread_time() - start - tokens * kMatchingAllowancePerToken;
+    row.overrun = std::max(row.overrun, std::chrono::nanoseconds::zero());
     row.mask.applies = verdict == Constraint::Verdict::kMasked;
-    const int taken = row.constraint->taken();
     if (verdict == Constraint::Verdict::kDeadEnd) {
       row.mask.dead_end = fmt::format(
           "after {} tokens the output's grammar allows no further token; check that it can be "
           "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",
-          taken);
-    } else if (row.spent > kMatchingAllowance + taken * kMatchingAllowancePerToken) {
+          row.constraint->taken());
+    } else if (row.overrun > kMostOverrun) {
       row.mask.dead_end = fmt::format(
           "the output's grammar takes over {} ms a token to follow; make it less ambiguous",
           kMatchingAllowancePerToken.count());

@@ -41,7 +41,7 @@ class MaskMaker {
     std::weak_ptr<const Request> request;
     std::shared_ptr<const Grammar> grammar;  // Before the constraint, which must not outlive it.
     std::unique_ptr<Constraint> constraint;
-    std::chrono::nanoseconds spent{};
+    std::chrono::nanoseconds overrun{};  // Of the time that its masks may take.
     Mask mask;
   };
 

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <ctime>
 #include <string>
 
 #include "backends/reference/reference_backend.h"
@@ -23,7 +25,7 @@ std::string characters_in(std::span<const uint32_t> mask) {
   return allowed;
 }
 
-/// Allows one of a few words, and throws on reading '!'.
+/// Allows one of a few words, throws on reading '!', and spends 0.4 s on reading '~'.
 class Words : public Grammar {
  public:
   explicit Words(std::vector<std::string> words) : words_(std::move(words)) {}
@@ -43,6 +45,8 @@ class Words : public Grammar {
 
     bool accept(TokenId token) override {
       if (token == '!') throw std::runtime_error("broken");
+      const std::clock_t start = std::clock();
+      while (token == '~' && std::clock() - start < CLOCKS_PER_SEC * 2 / 5) continue;
       std::vector<std::string> next;
       for (const std::string& rest : rests) {
         if (rest.starts_with(static_cast<char>(token))) next.push_back(rest.substr(1));
@@ -196,6 +200,21 @@ TEST_F(ConstraintTest, MasksFollowPendingTokensAndRestoredOutputsAndFailAlone) {
   request.reset();
   run_step();
   EXPECT_EQ(params_.grammar.use_count(), 1);
+}
+
+TEST_F(ConstraintTest, AGrammarThatStaysSlowFailsItsRequest) {
+  allow_words({"~~~~"});
+  const auto backend = make_reference_backend(DType::kFloat32);
+  const TokenId latest = '~';
+  MaskMaker maker(*backend, &latest, 1, kCharacters);
+  SequenceStep step{.request = std::make_shared<const Request>(Request{.params = params_}),
+                    .tokens = {'~'},
+                    .restored_output = ids_of("")};
+  for (int taken = 0; taken <= 3; ++taken) {
+    maker.make(std::vector<const SequenceStep*>{&step});
+    EXPECT_EQ(maker.mask_of(step).dead_end.empty(), taken < 3) << taken;
+    step.restored_output.reset();
+  }
 }
 
 }  // namespace

@@ -143,7 +143,8 @@ std::string string_pattern(std::string_view pattern, const std::string& path) {
     }
   }
   const Json alone = {{"type", "string"}, {"pattern", ascii}};
-  if (xgrammar::Grammar::FromJSONSchema(alone.dump()).ToString().find("Regex(") == std::string::npos) {
+  if (xgrammar::Grammar::FromJSONSchema(alone.dump()).ToString().find("Regex(") ==
+      std::string::npos) {
     refuse(path, "a pattern that is too large or matches no JSON string");
   }
   return ascii;
@@ -328,6 +329,12 @@ class SchemaRewriter {
       schema["properties"].emplace(name.get<std::string>(), std::move(unnamed));
     }
     schema["required"] = required;
+    const bool may_repeat_names = schema.value("additionalProperties", Json(false)) != false ||
+                                  schema.contains("patternProperties");
+    if (const Json& least = member(schema, "minProperties");
+        may_repeat_names && least.is_number() && least.get<double>() > required.size() + 1) {
+      refuse(path, "a minProperties that one free name, repeated, would meet");
+    }
     const bool has_names = !member(schema, "properties").empty();
     if (has_names) rewrite_properties(schema["properties"], required, path, depth);
     rewrite_member(schema, "additionalProperties", path, depth);

@@ -180,6 +180,7 @@ TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "use anyOf"},
            {R"({"allOf": [{"minimum": 1}, {"minimum": 2}]})", "each set minimum"},
            {R"({"patternProperties": {"a": true}, "required": ["b"]})", "patternProperties"},
+           {R"({"minProperties": 2})", "minProperties"},
            {R"({"$ref": "other.json"})", "other.json"}}) {
     expect_refusal(schema(text), words);
     const std::string format = R"({"type": "json_schema", "json_schema": )" + text + "}";
