@@ -140,3 +140,8 @@ def test_a_schema_that_cannot_be_enforced_is_refused(server):
             server,
             response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
         )
+
+
+def test_a_priority_needs_the_priority_policy(server):
+    with pytest.raises(openai.BadRequestError, match="--scheduling-policy priority"):
+        ask(server, priority=1)
