@@ -266,11 +266,12 @@ class Decode {
   int resident(unsigned cluster) const { return resident_[std::countr_zero(cluster)]; }
 
   /// The largest with which every sequence runs at once. Those of more than two blocks cannot use
-  /// all of the card, so they serve only batches that fit beside a product.
+  /// all of the card, so they serve only batches that leave half of it to the spare blocks.
   int cluster_for(int sequences) const {
     const int sets = sequences * head_sets_;
+    const int room = context_.properties().multiProcessorCount / 2;
     int cluster = kDecodeCluster;
-    while (cluster > 2 && sets * cluster > context_.properties().multiProcessorCount) cluster /= 2;
+    while (cluster > 2 && sets * cluster > room) cluster /= 2;
     while (cluster > 1 && sets > resident(cluster)) cluster /= 2;
     return cluster;
   }
@@ -292,7 +293,7 @@ class Decode {
   int max_sequences_;
   AttentionKernel<DecodeParams> kernel_;
   int head_sets_;
-  std::array<int, std::bit_width(unsigned{kDecodeCluster})> resident_{};
+  std::array<int, std::bit_width(unsigned{kDecodeCluster})> resident_{};  // By log2 of the size.
   Buffer arrivals_;
 };
 

@@ -30,14 +30,14 @@ template <int kHeadWidth, bool kIsTall>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
-  static constexpr bool kMayBeFp8 = !kTall && kWidth % kPatchChannels == 0;
+  [[maybe_unused]] static constexpr bool kMayBeFp8 = !kTall && kWidth % kPatchChannels == 0;
   static constexpr int kGroups = kTall ? 4 : 2;  // Warpgroups that compute.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
-  static constexpr int kLoadRegisters = kTall ? 32 : 40;
-  static constexpr int kComputeRegisters = kTall ? 112 : 232;
+  [[maybe_unused]] static constexpr int kLoadRegisters = kTall ? 32 : 40;
+  [[maybe_unused]] static constexpr int kComputeRegisters = kTall ? 112 : 232;
 
   using Tile = QueryTile<kWidth, kRows>;
   using PlanRing = SharedRing<TilePlan<kRows>, 4>;
