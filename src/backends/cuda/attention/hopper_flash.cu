@@ -30,14 +30,11 @@ template <int kHeadWidth, bool kIsTall>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
-  [[maybe_unused]] static constexpr bool kMayBeFp8 = !kTall && kWidth % kPatchChannels == 0;
   static constexpr int kGroups = kTall ? 4 : 2;  // Warpgroups that compute.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
-  [[maybe_unused]] static constexpr int kLoadRegisters = kTall ? 32 : 40;
-  [[maybe_unused]] static constexpr int kComputeRegisters = kTall ? 112 : 232;
 
   using Tile = QueryTile<kWidth, kRows>;
   using PlanRing = SharedRing<TilePlan<kRows>, 4>;
@@ -54,6 +51,10 @@ struct Shape {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+template <class S>
+constexpr int kLoadRegisters = S::kTall ? 32 : 40;
+template <class S>
+constexpr int kComputeRegisters = S::kTall ? 112 : 232;
 constexpr int kQueryLoaders = 2 * kWarpSize;
 constexpr int kNoMoreTiles = -1;  // As a plan's last page.
 
@@ -116,7 +117,7 @@ __device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::
 template <class T, class S>
 __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
                                            int offset) {
-  if constexpr (S::kMayBeFp8) {
+  if constexpr (!S::kTall && S::kWidth % kPatchChannels == 0) {
     constexpr int kPageBytes = tile_bytes(S::kWidth, kBlockTokens);
     const auto widen = [](auto& ring, const auto& sources) {
 #pragma unroll
@@ -295,7 +296,7 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
   let_next_start();  // The loaders wait for inputs, and the others for the loaders.
 
   if (warp < kGroupWarps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::kLoadRegisters));
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters<S>));
     if (warp < kQueryLoaders / kWarpSize) {
       load_queries<S>(p, shared);
     } else {
@@ -303,7 +304,7 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
                        warp == 2 ? 0 : p.cache.tile_bytes(S::kWidth));
     }
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::kComputeRegisters));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters<S>));
     if constexpr (S::kTall) {
       attend_in_turn<T, S>(p, shared, 16 * (warp - kGroupWarps));
     } else {
