@@ -62,7 +62,7 @@ foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http LINKS OpenSSL::Crypto)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
 foveal_folder(load USES cli LINKS jpeg simdjson::simdjson)
-foveal_folder(commands USES cli load LINKS simdjson::simdjson OpenSSL::Crypto)
+foveal_folder(commands USES cli load LINKS simdjson::simdjson)
 foveal_folder(python USES cli)
 
 include(cmake/video.cmake)

@@ -1,13 +1,11 @@
 #include "commands/client/attachment.h"
 
-#include <openssl/evp.h>
-
 #include <filesystem>
-#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/system.h"
+#include "media/source/base64.h"
 #include "net/url.h"
 #include "server/api/json_writer.h"
 
@@ -43,17 +41,10 @@ std::string file_as_data_url(const std::filesystem::path& path, bool is_video) {
     throw Error("{} must have from 1 byte to {}, not {}", quote(path.string()),
                 format_bytes(kMaxAttachedBytes), format_bytes(file.size()));
   }
-  std::vector<unsigned char> bytes(file.size());
+  std::string bytes(file.size(), '\0');
   file.read_at(0, bytes.data(), bytes.size());
-
   // Servers choose the decoder by content.
-  std::string url = is_video ? "data:video/mp4;base64," : "data:image/jpeg;base64,";
-  const size_t head = url.size();
-  url.resize(head + (bytes.size() + 2) / 3 * 4 + 1);
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(url.data() + head), bytes.data(),
-                  static_cast<int>(bytes.size()));
-  url.pop_back();  // The terminator.
-  return url;
+  return (is_video ? "data:video/mp4;base64," : "data:image/jpeg;base64,") + encode_base64(bytes);
 }
 
 std::string attachment_url(std::string_view where, bool is_video) {

@@ -12,12 +12,12 @@ import pytest
 from tests.server.api.helpers import CONTEXT, HELLO, ask, chat, data_url, png, showing
 from tests.server.api.translations import (
     ARGUMENTS,
-    DEAD_END,
     SCHEMA,
     SCRIPT,
     assert_same_prompt,
     chat_call,
     chat_tool,
+    dead_end,
     named_events,
 )
 from tests.support.scripted import only, saying
@@ -211,7 +211,7 @@ def test_the_client_parses_structured_output_that_follows_a_thinking_budget(thin
 
 
 def test_a_stream_that_fails_ends_with_an_error_event(server):
-    request = {"model": "tiny", "messages": HELLO, "max_tokens": 8, "extra_body": DEAD_END}
+    request = {"model": "tiny", "messages": HELLO, "max_tokens": 8, "extra_body": dead_end(server)}
     events = client_of(server).messages.create(**request, stream=True)
     assert next(events).type == "message_start"
     with pytest.raises(anthropic.APIStatusError, match="invalid_request_error"):

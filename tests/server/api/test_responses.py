@@ -11,12 +11,12 @@ from openai.types.responses import Response, ResponseStreamEvent
 from tests.server.api.helpers import CONTEXT, chat, data_url, error_of, png, refusal, showing
 from tests.server.api.translations import (
     ARGUMENTS,
-    DEAD_END,
     SCHEMA,
     SCRIPT,
     assert_same_prompt,
     chat_call,
     chat_tool,
+    dead_end,
     named_events,
 )
 from tests.support.scripted import only, saying
@@ -205,7 +205,9 @@ def test_truncation_fits_a_long_input_to_the_context(server):
 
 
 def test_a_stream_that_fails_ends_with_a_failed_response(server):
-    *_, last = named_events(server.post(RESPONSES, {"input": "Hi", "stream": True, **DEAD_END}))
+    *_, last = named_events(
+        server.post(RESPONSES, {"input": "Hi", "stream": True, **dead_end(server)})
+    )
     failed = EVENT.validate_python(last)
     assert (failed.type, failed.response.status) == ("response.failed", "failed")
     assert failed.response.error.code == "invalid_prompt"

@@ -2,7 +2,7 @@
 
 import uuid
 
-from tests.server.api.helpers import ask, chat, strict_json
+from tests.server.api.helpers import ask, chat, strict_json, tokens_of
 from tests.support.scripted import hermes_call, saying
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -12,8 +12,11 @@ SCRIPT = (
     "<think>Rain? 東京</think>Let me see.\n"
     f"{hermes_call('forecast', ARGUMENTS)}\n{hermes_call('now', {})}"
 )
-# Accepted, and then no token fits both.
-DEAD_END = {**saying("ab"), "allowed_token_ids": [0]}
+
+
+def dead_end(server):
+    """The fields of a request that fails after its first token, when no other one fits both."""
+    return {**saying("ab"), "allowed_token_ids": tokens_of(server, "a")}
 
 
 def chat_tool(name, **more):
