@@ -71,7 +71,8 @@ uint64_t Capacity::usable_bytes() const {
 
 void Capacity::require_room(const Survey& survey) const {
   // The host commits a workspace only as far as it is used.
-  const uint64_t needed = survey.weight_bytes + (is_gpu_ ? survey.workspace_bytes : 0);
+  const uint64_t needed =
+      survey.weight_bytes + (is_gpu_ ? survey.workspace_bytes + survey.widening_bytes : 0);
   if (needed <= usable_bytes()) return;
   throw LoadError(
       "the model needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the "

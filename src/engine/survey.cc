@@ -44,6 +44,7 @@ class SurveyBackend : public Backend {
   explicit SurveyBackend(Traits traits) : traits_(std::move(traits)) {}
 
   uint64_t weight_bytes() const { return weight_bytes_; }
+  uint64_t widening_bytes() const { return widening_bytes_; }
 
   const Traits& traits() const override { return traits_; }
   MemoryInfo memory() const override { return {}; }
@@ -67,6 +68,11 @@ class SurveyBackend : public Backend {
   }
   std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
     count({spec.weight, spec.bias});
+    // Layers share that memory, but one that is larger than all before it gets its own.
+    if (spec.weight.is_fp8() && spec.weight.size() > largest_fp8_size_) {
+      largest_fp8_size_ = spec.weight.size();
+      widening_bytes_ += largest_fp8_size_ * size_of(traits_.model_type);
+    }
     return std::make_unique<IdleLinear>();
   }
   std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
@@ -101,6 +107,8 @@ class SurveyBackend : public Backend {
 
   Traits traits_;
   uint64_t weight_bytes_ = 0;
+  uint64_t widening_bytes_ = 0;
+  int64_t largest_fp8_size_ = 0;
   std::byte nowhere_{};
 };
 
@@ -113,7 +121,8 @@ Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits
   const Model model = family.load(Loader(shared, {}));
   tensors.verify();
   const CacheLayout layout = plan_cache(shared.cache_needs, traits.block_tokens);
-  return {backend.weight_bytes(), measure_workspace(backend, model, limits, layout)};
+  return {backend.weight_bytes(), measure_workspace(backend, model, limits, layout),
+          backend.widening_bytes()};
 }
 
 }  // namespace foveal

@@ -11,6 +11,7 @@ namespace foveal {
 struct Survey {
   uint64_t weight_bytes = 0;
   size_t workspace_bytes = 0;
+  uint64_t widening_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
 };
 
 /// Loads the model on a back end that does no work. Throws LoadError if `tensors` do not match it.

@@ -63,8 +63,9 @@ Partial DeltaNet::run(const Step& step, Matrix normed) const {
   const Matrix all = step.workspace.activations(normed.rows, first_rate + 2 * value_heads_);
   const Matrix mixed = step.workspace.activations(normed.rows, value_channels_);
   if (rates_) {
-    inputs_->run(normed, all.col_range(0, first_rate));
+    // The small product goes first, so that the large one's weights stream meanwhile.
     rates_->run(normed, all.col_range(first_rate, 2 * value_heads_));
+    inputs_->run(normed, all.col_range(0, first_rate));
   } else {
     inputs_->run(normed, all);
   }

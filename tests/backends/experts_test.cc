@@ -223,7 +223,7 @@ TEST_P(Ops, ExpertsTakeThousandsOfRowsOrHundredsOfExperts) {
 }
 
 TEST_P(Ops, ExpertsComeInAnyNumber) {
-  for (const auto& [experts, active] : {std::pair(3, 1), {3, 2}, {8, 8}}) {
+  for (const auto& [experts, active] : {std::pair(3, 1), {3, 2}, {8, 8}, {20, 16}, {20, 17}}) {
     check_both(tested(), reference(), {.experts = experts, .active = active});
   }
   check_both(tested(), reference(), {.experts = 128, .active = 8, .row_counts = {1, 4, 33, 130}});
@@ -251,7 +251,7 @@ TEST_P(Ops, UnquantizedExpertsTakeAnyWidth) {
 
 TEST_P(Ops, ExpertsTakeTheWidthsOfRealModels) {
   check_both(tested(), reference(),
-             {.experts = 3, .channels = 2048, .width = 768, .row_counts = {1, 20}});
+             {.experts = 3, .channels = 2048, .width = 768, .row_counts = {1, 2, 20}});
 }
 
 TEST_P(Ops, ExpertsRunInPlaceAndOnAnyView) {
@@ -319,7 +319,7 @@ TEST_P(Ops, AnExpertWithScalesNearZeroAddsNothing) {
 
 TEST_P(Ops, ARowThatIsNotFiniteHarmsNoOtherInExperts) {
   for (const bool fp8 : {false, true}) {
-    const Mixture mixture{.fp8 = fp8, .shared = fp8, .row_counts = {3, 70}};
+    const Mixture mixture{.fp8 = fp8, .shared = fp8, .row_counts = {2, 3, 70}};
     const Trial trial(tested(), reference(), mixture, spec_of(mixture));
     for (const int rows : mixture.row_counts) {
       for (const float bad : {NAN, INFINITY}) {

@@ -1,4 +1,5 @@
-#include "backends/cpu/cpu_backend.h"
+#include <tuple>
+
 #include "tests/backends/weighted_ops.h"
 
 namespace foveal {
@@ -159,17 +160,44 @@ TEST_P(Ops, Fp8LinearDecodesEveryCodeExactly) {
   }
 }
 
-TEST(CpuFp8Linear, ANanCodeGivesNan) {
-  const std::unique_ptr<Backend> backend = make_cpu_backend({.model_type = DType::kBFloat16});
-  for (const uint8_t nan : {0x7f, 0xff}) {
-    std::vector<uint8_t> codes(size_t{kScaleBlock} * kScaleBlock);
-    codes[40 * kScaleBlock + 7] = nan;
-    const Weight weight = Weight::block_fp8(
-        {in_file(codes, DType::kFloat32), kScaleBlock, kScaleBlock}, {std::vector{1.0f}, 1, 1});
-    const Table got = run_linear(*backend, *backend->make_linear({.weight = weight, .max_rows = 1}),
-                                 random_table(1, 1, kScaleBlock, DType::kFloat32), kScaleBlock, {});
-    EXPECT_TRUE(std::isnan(got.values[40]));
-    EXPECT_EQ(got.values[0], 0);
+// A back end may spoil the other outputs of the code's block, but no more.
+TEST_P(Ops, Fp8LinearGivesNanForANanCode) {
+  constexpr int kSide = 2 * kScaleBlock;
+  const Table in = random_table(1, 300, kSide, activation_type());
+  for (const auto& [nan, row, col] : {std::tuple(0x7f, 40, 7), {0xff, 255, 252}}) {
+    std::vector<uint8_t> codes(size_t{kSide} * kSide, 0x7e);
+    codes[row * kSide + col] = nan;
+    const Weight weight = Weight::block_fp8({in_file(codes, DType::kFloat32), kSide, kSide},
+                                            {std::vector(4, 0x1p-9f), 2, 2});
+    const std::unique_ptr<Linear> op =
+        tested().make_linear({.weight = weight, .max_rows = in.rows});
+    tested().finish_loading();
+    for (const int rows : {1, 9, 40, in.rows}) {
+      const Table got = run_linear(tested(), *op, in.row_range(0, rows), kSide, {});
+      EXPECT_TRUE(std::isnan(got.row(rows - 1)[row])) << "M=" << rows;
+      EXPECT_TRUE(std::isfinite(got.row(rows - 1)[(row + kScaleBlock) % kSide])) << "M=" << rows;
+    }
+  }
+}
+
+TEST_P(Ops, Fp8LinearTakesInputsOfAnySize) {
+  const Linear::Spec spec{.weight = fp8_weight(1, 128, 384), .max_rows = 1};
+  const std::unique_ptr<Linear> op = tested().make_linear(spec);
+  tested().finish_loading();
+  const int range = activation_type() == DType::kFloat16 ? 4 : 40;
+  for (const int exponent : {-range, range}) {
+    for (const int large : {1, 37, 383}) {
+      Table in = random_table(3, 1, 384, DType::kBFloat16);
+      for (int i = 0; i < in.cols; ++i) {
+        in.values[i] = std::ldexp(in.values[i], exponent + (i % large == 0 ? 6 : 0));
+      }
+      const Fp8Product product{.float_output = true};
+      const Table want = run_linear(reference(), *reference().make_linear(spec), in, 128, product);
+      EXPECT_TRUE(is_close(
+          run_linear(tested(), *op, in, want.cols, product), want,
+          rounding_tolerance(root_mean_square(want.row(0), want.cols), in.cols, DType::kFloat32)))
+          << "2^" << exponent << ", with every " << large << "th input larger";
+    }
   }
 }
 
@@ -178,6 +206,8 @@ TEST_P(Ops, Fp8LinearTakesTallWeights) {
     check_fp8(tested(), reference(),
               {.weight = fp8_weight(1, 16384, 256), .gated = gated, .checked_every = 31},
               kFp8RowCounts);
+    check_fp8(tested(), reference(),
+              {.weight = fp8_weight(1, 20480, 128), .gated = gated, .checked_every = 53});
   }
 }
 

@@ -161,6 +161,21 @@ TEST_P(Ops, LinearAppliesBiasActivationAndGate) {
   }
 }
 
+TEST_P(Ops, LinearTakesOneRowWithAnyCountOfOutputs) {
+  constexpr int kOneRow[] = {1};
+  for (const auto& [inputs, outputs] : {std::pair(128, 1), {384, 13}, {640, 1301}, {128, 17003}}) {
+    for (const bool gated : {false, true}) {
+      check(tested(), reference(),
+            {.inputs = inputs,
+             .outputs = outputs,
+             .bias = true,
+             .activation = Activation::kSilu,
+             .gated = gated},
+            kOneRow);
+    }
+  }
+}
+
 TEST_P(Ops, LinearActivationsHoldFarFromZero) {
   for (const Activation activation : kActivations) {
     check(tested(), reference(),

@@ -5,6 +5,7 @@
 #include "backends/cuda/cublas_library.h"
 #include "backends/cuda/delta_rule.h"
 #include "backends/cuda/experts.h"
+#include "backends/cuda/experts/vector_product.h"
 #include "backends/cuda/kernels/epilogue.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
@@ -86,6 +87,7 @@ class CudaBackend final : public Backend {
     prepare_epilogue(context_);
     prepare_norm(context_);
     prepare_row_ops(context_);
+    prepare_vector_products(context_);
   }
 
   const Traits& traits() const override { return traits_; }

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/experts/product.h"
 #include "backends/cuda/experts/routing.h"
+#include "backends/cuda/experts/vector_product.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/ops.h"
 #include "base/error.h"
@@ -178,32 +179,38 @@ class CudaExperts final : public Experts {
     return copy;
   }
 
-  Routing route(Matrix in, int tile_rows, const PassOffsets& at) const {
-    const Routing routing{.logits = {scratch_at<float>(at.logits), DType::kFloat32, in.rows,
-                                     routed_ + shared_, logits_stride()},
-                          .routed = routed_,
-                          .active = active_,
-                          .renormalize = renormalize_,
+  RouterLogits run_router(Matrix in, const PassOffsets& at) const {
+    const Matrix values{scratch_at<float>(at.logits), DType::kFloat32, in.rows, routed_ + shared_,
+                        logits_stride()};
+    router_->run(in, values);
+    return {values, routed_, active_, renormalize_};
+  }
+
+  Routing route(const RouterLogits& logits, int tile_rows, const PassOffsets& at) const {
+    const Routing routing{.logits = logits,
                           .tile_rows = tile_rows,
-                          .tile_count = most_tiles(in.rows, tile_rows),
+                          .tile_count = most_tiles(logits.tokens(), tile_rows),
                           .groups = scratch_at<int>(at.groups),
                           .weights = scratch_at<float>(at.weights),
                           .rows = scratch_at<int>(at.rows),
                           .tiles = scratch_at<RowTile>(at.tiles)};
-    router_->run(in, routing.logits);
     run_routing(context_, routing);
     return routing;
   }
 
   void run_pass(Matrix in, Matrix out) const {
     const PassOffsets at = offsets(in.rows);
-    const bool streamed = in.rows * active_ <= kMaxStreamedMeanRows * routed_;
-    const auto multiply = streamed ? run_streamed_product : run_pipelined_product;
     const Matrix inputs = fit_for_products(in, at);
     const Matrix hidden = activations_at(at.hidden, in.rows * choices(), padded_width());
+    const RouterLogits logits = run_router(inputs.col_range(0, channels_), at);
+    const VectorMixture few{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden,
+                            out};
+    if (suits_vector_mixture(context_, few)) return run_vector_mixture(context_, few);
+
+    const bool streamed = in.rows * active_ <= kMaxStreamedMeanRows * routed_;
+    const auto multiply = streamed ? run_streamed_product : run_pipelined_product;
     const Matrix results = activations_at(at.results, hidden.rows, padded_channels());
-    const Routing routing = route(inputs.col_range(0, channels_),
-                                  streamed ? kStreamedTileRows : kPipelinedTileRows, at);
+    const Routing routing = route(logits, streamed ? kStreamedTileRows : kPipelinedTileRows, at);
     multiply(context_, {.weights = gates_and_ups_.view,
                         .epilogue = {.activation = activation_, .gated = true},
                         .grouping = {routing.tiles, routing.tile_count, routing.rows, true},

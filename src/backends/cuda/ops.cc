@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/experts/fp8_linear.h"
+#include "backends/cuda/experts/vector_product.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
@@ -27,8 +28,15 @@ class CudaLinear final : public Linear {
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
     FOVEAL_CHECK(in.cols == layer_.weight.matrix.cols && out.cols == layer_.outputs());
     FOVEAL_CHECK(in.dtype == context_.dtype());
-    if (suits_small_product(in)) {
-      run_small_product(context_, layer_.weight.matrix, layer_.epilogue(), in, out);
+    const Matrix& weight = layer_.weight.matrix;
+    const GroupedProduct product{.weights = {.values = weight.data, .cols = weight.cols},
+                                 .epilogue = layer_.epilogue(),
+                                 .in = in,
+                                 .out = out};
+    if (suits_vector_product(context_, product)) {
+      run_vector_product(context_, product);
+    } else if (suits_small_product(in)) {
+      run_small_product(context_, weight, layer_.epilogue(), in, out);
     } else {
       large_.run(layer_, in, out);
     }

@@ -167,7 +167,9 @@ DeviceStack WeightLoader::load_stack(std::span<const Weight> weights) {
     values.offset += value_bytes;
     scales.offset += scale_bytes;
   }
-  return {values.memory, view};
+  DeviceStack stack{values.memory, view};
+  if (fp8) new_codes_.emplace_back(stack, rows * std::ssize(weights));
+  return stack;
 }
 
 DeviceWeight WeightLoader::shared_room(const Weight& weight) {
@@ -234,8 +236,10 @@ void WeightLoader::draw_random_parts() {
 }
 
 void WeightLoader::finish() {
+  const auto new_codes = std::exchange(new_codes_, {});
   draw_random_parts();
   if (const auto pipeline = std::move(pipeline_)) pipeline->finish();
+  for (const auto& [stack, rows] : new_codes) mark_nan_codes(context_, stack.view, rows);
   context_.synchronize();
 }
 

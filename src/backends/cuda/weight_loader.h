@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/context.h"
@@ -71,7 +72,8 @@ class WeightLoader {
   Context& context_;
   std::unique_ptr<Pipeline> pipeline_;
   std::vector<RandomPart> random_parts_;
-  std::vector<std::shared_ptr<std::byte>> random_memory_;  // Kept until the parts are drawn.
+  std::vector<std::shared_ptr<std::byte>> random_memory_;   // Kept until the parts are drawn.
+  std::vector<std::pair<DeviceStack, int64_t>> new_codes_;  // FP8 stacks, with their rows.
   std::weak_ptr<std::byte> room_;
   size_t room_bytes_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "backends/cuda/experts/fp8_linear.h"
 
 #include "backends/cuda/experts/product.h"
+#include "backends/cuda/experts/vector_product.h"
 #include "backends/cuda/experts/weights.h"
 #include "base/error.h"
 
@@ -9,15 +10,15 @@ namespace {
 
 constexpr int kMaxStreamedRows = 64;
 
-/// The pipelined kernel has one block for 128 rows of the weight, so it needs a tall one. Then it
-/// is the fastest between these counts of tokens.
-constexpr int kMinPipelinedWeightRows = 16384;
-constexpr int kMinPipelinedRows = 17;
-constexpr int kMaxPipelinedRows = kPipelinedTileRows;
-
-bool is_best_pipelined(const GroupedProduct& product) {
-  return product.in.rows >= kMinPipelinedRows && product.in.rows <= kMaxPipelinedRows &&
-         product.weight_rows() >= kMinPipelinedWeightRows && suits_pipelined_product(product);
+bool is_best_pipelined(const Context& context, const GroupedProduct& product) {
+  if (!suits_pipelined_product(product)) return false;
+  const int rows = product.in.rows;
+  if (context.hopper()) {
+    const bool large = int64_t{product.weight_rows()} * product.in.cols >= 32 << 20;
+    return rows > 32 && rows <= (large ? 2 : 1) * kPipelinedTileRows;
+  }
+  // Other cards have one block for 128 rows of the weight, so they need a tall one.
+  return rows > 16 && rows <= kPipelinedTileRows && product.weight_rows() >= 16384;
 }
 
 class Fp8Linear final : public Linear {
@@ -44,7 +45,8 @@ class Fp8Linear final : public Linear {
     if (suits_grouped_product(in)) {
       const GroupedProduct product{
           .weights = codes_.view, .epilogue = layer_.epilogue(), .in = in, .out = out};
-      if (is_best_pipelined(product)) return run_pipelined_product(context_, product);
+      if (suits_vector_product(context_, product)) return run_vector_product(context_, product);
+      if (is_best_pipelined(context_, product)) return run_pipelined_product(context_, product);
       if (in.rows <= kMaxStreamedRows) return run_streamed_product(context_, product);
     }
     dequantize(context_, codes_.view, layer_.weight.matrix);

@@ -6,6 +6,7 @@
 // Rows are dealt to lines so that a thread ends with consecutive outputs of a token: eight, or
 // four gates and their ups.
 
+#include "backends/cuda/experts/panel.cuh"
 #include "backends/cuda/experts/product.cuh"
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
@@ -23,32 +24,12 @@ constexpr int kStageInputs = 64;
 constexpr int kDepths = kStageInputs / 16;
 constexpr int kRingBytes = 96 << 10;  // Two blocks share a multiprocessor where there is room.
 
-/// 128 rows of kPieces pieces of 16 bytes, placed so that one piece of eight consecutive rows
-/// covers all the banks.
-template <int kPieces>
-struct Panel {
-  static constexpr int kRowBytes = kPieces * 16;
-  static constexpr int kBytes = kLines * kRowBytes;
-  static constexpr int kRowsPerCopy = kThreads / kPieces;
-
-  __device__ static int offset(int row, int piece) {
-    return row * kRowBytes + (piece ^ (row * kPieces / 8 % kPieces)) * 16;
-  }
-
-  /// A thread copies one piece of each of kPieces rows.
-  __device__ static int copied_row(int i) { return threadIdx.x / kPieces + i * kRowsPerCopy; }
-  __device__ static int copied_piece() { return threadIdx.x % kPieces; }
-  __device__ static int copied_offset(int i) {
-    return offset(copied_row(0), copied_piece()) + i * kRowsPerCopy * kRowBytes;
-  }
-};
-
 template <bool kFp8>
 struct Stage {
   static constexpr int kLinePieces = kFp8 ? 4 : 8;
   static constexpr int kTokenPieces = 8;
-  using Tokens = Panel<kTokenPieces>;
-  using Lines = Panel<kLinePieces>;
+  using Tokens = Panel<kPipelinedTileRows, kTokenPieces, kThreads>;
+  using Lines = Panel<kLines, kLinePieces, kThreads>;
   static constexpr int kBytes = Tokens::kBytes + Lines::kBytes;
   static constexpr int kCount = kRingBytes / kBytes;
 };
@@ -86,10 +67,8 @@ class StageFiller {
   __device__ void fill(uint32_t stage) {
 #pragma unroll
     for (int i = 0; i < S::kLinePieces; ++i) {
-      asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(
-                       stage + S::Tokens::kBytes + S::Lines::copied_offset(i)),
-                   "l"(lines_ + line_starts_[i])
-                   : "memory");
+      copy_weight_piece(stage + S::Tokens::kBytes + S::Lines::copied_offset(i),
+                        lines_ + line_starts_[i]);
     }
 #pragma unroll
     for (int i = 0; i < S::kTokenPieces; ++i) {
@@ -252,6 +231,7 @@ auto pipelined_kernel(DType dtype, bool fp8) {
 }  // namespace
 
 void prepare_pipelined_product(Context& context) {
+  if (context.hopper()) return prepare_warpgroup_product(context);
   for (const bool fp8 : {false, true}) {
     context.prepare(pipelined_kernel(context.dtype(), fp8), kRingBytes);
   }
@@ -264,6 +244,7 @@ bool suits_pipelined_product(const GroupedProduct& p) {
 }
 
 void run_pipelined_product(const Context& context, const GroupedProduct& p) {
+  if (context.hopper()) return run_warpgroup_product(context, p);
   context.launch(pipelined_kernel(p.in.dtype, p.weights.scales != nullptr),
                  {.grid = dim3(p.weight_rows() / kLines, p.tile_count(kPipelinedTileRows)),
                   .block = kThreads,

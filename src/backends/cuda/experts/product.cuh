@@ -11,7 +11,8 @@
 
 namespace foveal::cuda {
 
-/// Two of the four E4M3 codes in `codes`, exactly, as a pair of T. The two codes for NaN give ±480.
+/// Two of the four E4M3 codes in `codes`, exactly, as a pair of T. The two codes for NaN give ±480:
+/// see `mark_nan_codes`.
 template <class T, int kPair>
 __device__ __forceinline__ uint32_t widen_codes(uint32_t codes) {
   // Each code, with its sign repeated through the byte above it.
@@ -26,6 +27,15 @@ __device__ __forceinline__ uint32_t widen_codes(uint32_t codes) {
         : "=r"(pair)
         : "r"(spread << 4 & 0x87f087f0), "r"(0x7b807b80), "r"(0x80008000));
   }
+  return pair;
+}
+
+/// Two codes as a pair of float16, in one instruction. Only for Hopper's kernels.
+__device__ __forceinline__ uint32_t codes_as_float16([[maybe_unused]] uint16_t codes) {
+  uint32_t pair = 0;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+#endif
   return pair;
 }
 

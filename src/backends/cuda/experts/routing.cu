@@ -2,6 +2,7 @@
 // cuts each group into tiles. With few tokens that block also does the choosing.
 
 #include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/experts/choice.cuh"
 #include "backends/cuda/experts/routing.h"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
@@ -13,87 +14,22 @@ constexpr int kChoosingWarps = 4;
 constexpr int kSortingThreads = 1024;
 constexpr int kFewTokens = kSortingThreads / kWarpSize;
 constexpr int kMixingThreads = 64;
-static_assert(kMaxRoutedExperts < kSortingThreads && kMaxActiveExperts <= kWarpSize);
-
-/// A number above zero that is ordered as the finite `value` is.
-__device__ unsigned rank_key(float value) {
-  const unsigned bits = __float_as_uint(value == 0 ? 0.0f : value);
-  return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-__device__ float value_of_key(unsigned key) {
-  return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
-}
-
-struct Choice {
-  unsigned expert;
-  unsigned key;
-};
-
-/// Removes the largest of a warp's keys, or the first of the largest.
-template <int kPerLane>
-__device__ Choice take_largest(unsigned (&keys)[kPerLane], unsigned lane) {
-  unsigned key = 0;
-#pragma unroll
-  for (int i = 0; i < kPerLane; ++i) key = max(key, keys[i]);
-  key = __reduce_max_sync(kAllLanes, key);
-  unsigned expert = kMaxRoutedExperts;
-#pragma unroll
-  for (int i = kPerLane - 1; i >= 0; --i) expert = keys[i] == key ? i * kWarpSize + lane : expert;
-  expert = __reduce_min_sync(kAllLanes, expert);
-#pragma unroll
-  for (int i = 0; i < kPerLane; ++i) keys[i] = i * kWarpSize + lane == expert ? 0 : keys[i];
-  return {expert, key};
-}
-
-/// A token with a logit that is not finite still chooses real experts, with weights of NaN.
-template <int kPerLane>
-__device__ void choose_among(const Routing& p, int token, int* groups) {
-  const int lane = threadIdx.x % kWarpSize;
-  const float* row = static_cast<const float*>(p.logits.data) + token * p.logits.stride;
-  const float shared_logit = p.has_shared() ? row[p.routed] : 0;
-  float logits[kPerLane];
-#pragma unroll
-  for (int i = 0; i < kPerLane; ++i) logits[i] = row[min(i * kWarpSize + lane, p.routed - 1)];
-  bool finite = isfinite(shared_logit);
-  unsigned keys[kPerLane];
-#pragma unroll
-  for (int i = 0; i < kPerLane; ++i) {
-    finite &= isfinite(logits[i]);
-    keys[i] = i * kWarpSize + lane < p.routed ? max(rank_key(logits[i]), 1u) : 0;
-  }
-
-  Choice own{};
-#pragma unroll 1
-  for (int i = 0; i < p.active; ++i) {
-    const Choice choice = take_largest(keys, lane);
-    if (i == lane) own = choice;
-  }
-  const float largest = value_of_key(__shfl_sync(kAllLanes, own.key, 0));
-  const float share = lane < p.active ? __expf(value_of_key(own.key) - largest) : 0;
-  float total = share;
-  if (!p.renormalize) {
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) total += keys[i] ? __expf(logits[i] - largest) : 0;
-  }
-  total = __all_sync(kAllLanes, finite) ? warp_reduce(total, Sum{}) : NAN;
-
-  const int first = token * p.choices();
-  if (lane < p.active) {
-    groups[first + lane] = own.expert;
-    p.weights[first + lane] = share / total;
-  }
-  if (lane == 0 && p.has_shared()) {
-    groups[first + p.active] = p.routed;
-    p.weights[first + p.active] = 1 / (1 + __expf(-shared_logit));
-  }
-}
+static_assert(kMaxRoutedExperts < kSortingThreads);
 
 __device__ void choose(const Routing& p, int token, int* groups) {
-  if (token >= p.logits.rows) return;
-  if (p.routed <= 4 * kWarpSize) return choose_among<4>(p, token, groups);
-  if (p.routed <= 8 * kWarpSize) return choose_among<8>(p, token, groups);
-  choose_among<kMaxRoutedExperts / kWarpSize>(p, token, groups);
+  const RouterLogits& logits = p.logits;
+  if (token >= logits.tokens()) return;
+  const Choice own = with_ranking(logits, token, [](auto ranking) { return ranking.choose(); });
+  const int lane = threadIdx.x % kWarpSize;
+  const int first = token * logits.choices();
+  if (lane < logits.active) {
+    groups[first + lane] = own.expert;
+    p.weights[first + lane] = own.weight;
+  }
+  if (lane == 0 && logits.has_shared()) {
+    groups[first + logits.active] = logits.routed;
+    p.weights[first + logits.active] = own.shared_weight;
+  }
 }
 
 __global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
@@ -151,7 +87,7 @@ __device__ void for_each_row(const int* groups, int rows, Visit visit) {
 
 /// Thread g has charge of group g.
 __device__ void sort_rows(const Routing& p, const int* groups, int* counters) {
-  const int rows = p.logits.rows * p.choices();
+  const int rows = p.logits.tokens() * p.logits.choices();
   const int group = threadIdx.x;
   for_each_row(groups, rows, [&](int, int of_row) { atomicAdd(&counters[of_row], 1); });
   __syncthreads();
@@ -181,13 +117,13 @@ __global__ void __launch_bounds__(kSortingThreads)
   wait_for_inputs();
   // Any sooner, and the product's blocks would crowd onto the first multiprocessors to fall free.
   let_next_start();
-  const bool few = p.logits.rows <= kFewTokens;
+  const bool few = p.logits.tokens() <= kFewTokens;
   if (few) choose(p, threadIdx.x / kWarpSize, few_groups);
   __syncthreads();
-  if (p.logits.rows > 1) return sort_rows(p, few ? few_groups : p.groups, counters);
+  if (p.logits.tokens() > 1) return sort_rows(p, few ? few_groups : p.groups, counters);
   // One token's choices are all different, so each is a tile.
   const int row = threadIdx.x;
-  if (row < p.choices()) {
+  if (row < p.logits.choices()) {
     p.tiles[row] = {few_groups[row], row, 1};
     p.rows[row] = row;
   }
@@ -249,9 +185,9 @@ void prepare_routing(Context& context) {
 }
 
 void run_routing(const Context& context, const Routing& routing) {
-  if (routing.logits.rows > kFewTokens) {
+  if (routing.logits.tokens() > kFewTokens) {
     context.launch(choosing_kernel,
-                   {.grid = dim3(ceil_div(routing.logits.rows, kChoosingWarps)),
+                   {.grid = dim3(ceil_div(routing.logits.tokens(), kChoosingWarps)),
                     .block = kChoosingWarps * kWarpSize},
                    routing);
   }

@@ -11,11 +11,20 @@ namespace foveal::cuda {
 inline constexpr int kMaxRoutedExperts = 512;
 inline constexpr int kMaxActiveExperts = 32;
 
-struct Routing {
-  Matrix logits;  // Float32: one for each routed expert, then the shared expert's gate.
+/// The router's output, and the rule for choosing by it.
+struct RouterLogits {
+  Matrix values;  // Float32: one for each routed expert, then the shared expert's gate.
   int routed = 0;
   int active = 0;
   bool renormalize = true;
+
+  FOVEAL_HOST_DEVICE int tokens() const { return values.rows; }
+  FOVEAL_HOST_DEVICE bool has_shared() const { return values.cols > routed; }
+  FOVEAL_HOST_DEVICE int choices() const { return active + has_shared(); }
+};
+
+struct Routing {
+  RouterLogits logits;
   int tile_rows = 0;
   int tile_count = 0;  // The tiles that are not needed are left empty.
 
@@ -24,9 +33,6 @@ struct Routing {
   float* weights = nullptr;
   int* rows = nullptr;
   RowTile* tiles = nullptr;
-
-  FOVEAL_HOST_DEVICE bool has_shared() const { return logits.cols > routed; }
-  FOVEAL_HOST_DEVICE int choices() const { return active + has_shared(); }
 };
 
 /// out[t] = the sum, in order, of the token's rows of `results` times their `weights`.

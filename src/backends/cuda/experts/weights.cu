@@ -30,6 +30,25 @@ __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* 
   }
 }
 
+// A block takes one square of codes.
+__global__ void __launch_bounds__(kWriterThreads) mark_nan_kernel(const WeightStack weights) {
+  constexpr int kPieces = kScaleBlock / sizeof(uint4);
+  wait_for_inputs();
+  const int across = weights.cols / kScaleBlock;
+  const int64_t top = int64_t{blockIdx.x / across} * kScaleBlock;
+  const uint4* pieces = static_cast<const uint4*>(weights.values) + blockIdx.x % across * kPieces;
+  // Adding 1 to a code's low seven bits carries into the eighth only from NaN.
+  const auto carries = [](uint32_t codes) { return (codes & 0x7f7f7f7f) + 0x01010101; };
+  uint32_t found = 0;
+#pragma unroll
+  for (int i = 0; i < kScaleBlock * kPieces; i += kWriterThreads) {
+    const int64_t row = top + (i + threadIdx.x) / kPieces;
+    const uint4 codes = pieces[row * across * kPieces + threadIdx.x % kPieces];
+    found |= carries(codes.x) | carries(codes.y) | carries(codes.z) | carries(codes.w);
+  }
+  if (found & 0x80808080) const_cast<float*>(weights.scales)[blockIdx.x] = NAN;
+}
+
 struct Dequantization {
   WeightStack weights;
   Matrix to;
@@ -73,6 +92,11 @@ void draw_parts(const Context& context, const RandomPart* parts, size_t count) {
       draw_kernel,
       {.grid = dim3(count, kBlocksPerPart), .block = dim3(kWarpSize, kWriterThreads / kWarpSize)},
       parts);
+}
+
+void mark_nan_codes(const Context& context, const WeightStack& weights, int64_t rows) {
+  const int64_t squares = rows / kScaleBlock * (weights.cols / kScaleBlock);
+  context.launch(mark_nan_kernel, {.grid = dim3(squares), .block = kWriterThreads}, weights);
 }
 
 void prepare_dequantize(Context& context) {
