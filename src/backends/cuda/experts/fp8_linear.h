@@ -7,7 +7,7 @@
 
 namespace foveal::cuda {
 
-/// A Linear whose weight is FP8. A few rows are multiplied by the codes themselves; for more, each
+/// A Linear whose weight is FP8. Up to a few hundred rows read the codes themselves; for more, each
 /// call first rounds the weight to the model's type, in memory that all such layers share.
 std::unique_ptr<Linear> make_fp8_linear(Context& context, WeightLoader& loader, LargeProduct& large,
                                         const Linear::Spec& spec);

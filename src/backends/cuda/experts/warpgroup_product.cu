@@ -19,7 +19,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kLines = 128;
-constexpr int kGroupLines = 64;
 constexpr int kStageInputs = 64;
 constexpr int kRingBytes = 108 << 10;
 constexpr int kSwizzleBytes = 1024;
@@ -33,6 +32,7 @@ struct Params : GroupedProduct {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+constexpr int kGroupLines = 64;
 constexpr int kDepths = kStageInputs / 16;
 
 /// Floats from one token's sums to the next. The padding spreads them over banks.
@@ -49,9 +49,10 @@ struct Stage {
 
 // The instruction names each accumulator, so each shape has a text of its own.
 #define FOVEAL_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define FOVEAL_NAMES_32                                                                           \
-  FOVEAL_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
-                  "%31"
+#define FOVEAL_NAMES_32                                                               \
+  FOVEAL_NAMES_16                                                                     \
+      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
+      "%31"
 #define FOVEAL_NAMES_64                                                              \
   FOVEAL_NAMES_32                                                                    \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
