@@ -19,7 +19,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from tools import bundle
+from tools import bundle, elf
 
 ROOT = Path(__file__).resolve().parent.parent
 TAG = f"py3-none-manylinux_2_28_{platform.machine()}"
@@ -91,7 +91,8 @@ class NativeFolder:
     def add_program(self, program: Path) -> None:
         renamings = self._add_needed(program, bundle.bundled_libraries(program))
         target = self._folder / program.name
-        bundle.place(portable_content(program), target, self._run_path, *renamings)
+        content = elf.isolate(portable_content(program), program.name)
+        bundle.place(content, target, self._run_path, *renamings)
 
     def _add_needed(self, file: Path, libraries: dict[str, Path]) -> list[str]:
         """Returns the options with which patchelf points `file` at them."""
@@ -105,7 +106,7 @@ class NativeFolder:
         source = libraries[name]
         if source not in self.private_names:
             renamings = self._add_needed(source, libraries)
-            content = portable_content(source)
+            content = elf.isolate(portable_content(source), name)
             digest = hashlib.sha256(content + " ".join(renamings).encode()).hexdigest()
             private = self.private_names[source] = name.replace(".so", f"-{digest[:8]}.so", 1)
             target = self._folder / "lib" / private

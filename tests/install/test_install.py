@@ -33,8 +33,8 @@ llm = LLM(model, device="cpu")
 for name in after.split():
     importlib.import_module(name)
 (output,) = llm.chat(json.loads(messages), SamplingParams(temperature=0, ignore_eos=True))
-if "torch" in sys.modules:
-    assert sys.modules["torch"].ones(64, 64).matmul(sys.modules["torch"].ones(64)).sum() == 4096
+if torch := sys.modules.get("torch"):  # Its C++ streams still write numbers.
+    assert "Float(23, " in str(torch.jit.trace(torch.neg, torch.ones(23)).graph)
 print(json.dumps([output.outputs[0].token_ids, open("/proc/self/maps").read()]))
 """
 
