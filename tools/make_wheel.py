@@ -115,6 +115,12 @@ class NativeFolder:
         return self.private_names[source]
 
 
+def ffmpeg_terms(environment: Path) -> str:
+    """They depend on how it was configured, so the library knows them better than its package."""
+    library = (environment / "lib" / "libavcodec.so").read_bytes()
+    return str(re.findall(rb"libavcodec license: ([ -~]+)", library)[0].decode())
+
+
 def write_licenses(folder: Path, libraries: set[Path], has_cuda: bool) -> None:
     rows = {"| xgrammar, with picojson | | Apache-2.0, BSD-2-Clause |"}
     (folder / "xgrammar").mkdir(parents=True)
@@ -135,7 +141,8 @@ def write_licenses(folder: Path, libraries: set[Path], has_cuda: bool) -> None:
             if files.isdisjoint(package["files"]) and package["name"] not in HEADER_PACKAGES:
                 continue
             build = f"{package['version']}, {package['build']}"
-            rows.add(f"| {package['name']} | {build} | {package['license']} |")
+            terms = ffmpeg_terms(environment) if package["name"] == "ffmpeg" else package["license"]
+            rows.add(f"| {package['name']} | {build} | {terms} |")
             texts = Path(package["extracted_package_dir"], "info", "licenses")
             if texts.is_dir():
                 shutil.copytree(texts, folder / package["name"], dirs_exist_ok=True)

@@ -96,6 +96,28 @@ def test_structured_output(llm):
         foveal.StructuredOutputsParams(regex="a", choice=["a"])
 
 
+def test_a_request_that_fails_while_it_runs_spares_the_rest(llm):
+    (letter,) = llm.get_tokenizer().encode("a")
+    constraint = foveal.StructuredOutputsParams(choice=["ab"])
+    stuck = SamplingParams(structured_outputs=constraint, allowed_token_ids=[letter])
+    with pytest.warns(RuntimeWarning, match="failed"):
+        outputs = llm.generate(["One", "Two"], [stuck, GREEDY], use_tqdm=False)
+    assert [output.outputs[0].finish_reason for output in outputs] == ["error", "length"]
+
+
+def test_chat_leaves_reasoning_in_the_text(checkpoint):
+    config = {"enable_in_reasoning": True}
+    llm = LLM(
+        checkpoint("qwen3"),
+        device="cpu",
+        reasoning_parser="qwen3",
+        structured_outputs_config=config,
+    )
+    said = "<think>a</think>b"
+    params = SamplingParams(max_tokens=40, structured_outputs={"choice": [said]})
+    assert chat(llm, "Hi", params).outputs[0].text == said
+
+
 @pytest.mark.parametrize(
     ("prompt", "settings", "message"),
     [
