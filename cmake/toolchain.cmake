@@ -15,3 +15,5 @@ foreach(language CXX CUDA)
   set(CMAKE_${language}_COMPILER_LAUNCHER
       "${FOVEAL_ENV}/bin/ccache" "base_dir=${FOVEAL_ROOT}" compiler_check=content hash_dir=false)
 endforeach()
+# That leaves the host compiler's path, which its headers in the hash can stand for.
+list(APPEND CMAKE_CUDA_COMPILER_LAUNCHER "ignore_options=-ccbin=*")
