@@ -5,11 +5,15 @@
 namespace foveal {
 namespace {
 
+bool has_media(const Step& step, int level, int channels) {
+  return step.media.count > 0 && level * channels < step.media.encoded.cols;
+}
+
 /// Level 0 of an encoder row replaces the placeholder's embedding. Level n, where the encoder has
 /// one, is added after n layers (DeepStack).
 void apply_media(const Step& step, int level, Matrix stream) {
   const MediaRows& media = step.media;
-  if (media.count == 0 || level * stream.cols >= media.encoded.cols) return;
+  if (!has_media(step, level, stream.cols)) return;
   step.workspace.backend().run(
       CopyRows{.from = media.encoded.col_range(level * stream.cols, stream.cols),
                .from_rows = media.encoded_rows,
@@ -20,12 +24,6 @@ void apply_media(const Step& step, int level, Matrix stream) {
 }
 
 }  // namespace
-
-void DecoderLayer::forward(const Step& step, Residual& stream) const {
-  stream.add(mixer->run(step, stream.normed(*before_mixer)), after_mixer.get());
-  stream.add(feed_forward->run(step, stream.normed(*before_feed_forward)),
-             after_feed_forward.get());
-}
 
 Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
     : config_(config) {
@@ -51,15 +49,26 @@ Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,
       layers_(std::move(layers)),
       last_norm_(std::move(last_norm)) {}
 
-Matrix Decoder::forward(const Step& step) const {
-  Residual stream(step.workspace, step.batch.tokens, vocabulary_.config().channels);
+Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>> wanted) const {
+  const int channels = vocabulary_.config().channels;
+  Residual stream(step.workspace, step.batch.tokens, channels);
+  const auto keep_wanted = [&] {
+    if (!wanted) return;
+    stream.keep(step.workspace, step.workspace.upload(*wanted).device,
+                static_cast<int>(wanted->size()));
+    wanted.reset();
+  };
   vocabulary_.embedding().run(step.tokens, step.latest_tokens, stream.values());
   apply_media(step, 0, stream.values());
   int depth = 0;
   for (const DecoderLayer& layer : layers_) {
-    layer.forward(step, stream);
-    apply_media(step, ++depth, stream.values());
+    stream.add(layer.mixer->run(step, stream.normed(*layer.before_mixer)), layer.after_mixer.get());
+    if (++depth == std::ssize(layers_) && !has_media(step, depth, channels)) keep_wanted();
+    stream.add(layer.feed_forward->run(step, stream.normed(*layer.before_feed_forward)),
+               layer.after_feed_forward.get());
+    apply_media(step, depth, stream.values());
   }
+  keep_wanted();
   return stream.normed(*last_norm_);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "layers/branch.h"
@@ -17,8 +19,6 @@ struct DecoderLayer {
   std::unique_ptr<Norm> before_feed_forward;
   std::unique_ptr<Branch> feed_forward;
   std::unique_ptr<Norm> after_feed_forward;
-
-  void forward(const Step& step, Residual& stream) const;
 };
 
 /// The token embedding and the output head. Ranks split both by token id.
@@ -50,8 +50,9 @@ class Decoder {
 
   int vocabulary_size() const { return vocabulary_.config().size; }
 
-  /// One row for each of the step's tokens, in the step's workspace.
-  Matrix forward(const Step& step) const;
+  /// One row for each of the step's tokens, in the step's workspace; or for only the `wanted` ones,
+  /// which spares the others the last feed-forward network.
+  Matrix forward(const Step& step, std::optional<std::span<const int32_t>> wanted = {}) const;
 
   /// `hidden` holds rows that `forward` gave; `logits` is float32.
   void predict(Matrix hidden, Matrix logits) const { vocabulary_.head().run(hidden, logits); }

@@ -25,4 +25,15 @@ void Residual::add(Partial branch, const Norm* norm) {
   pending_ = branch.values;
 }
 
+void Residual::keep(Workspace& workspace, const int32_t* rows, int count) {
+  Residual kept(workspace, count, stream_.cols);
+  const auto gather = [&](Matrix from, Matrix to) {
+    workspace.backend().run(CopyRows{.from = from, .from_rows = rows, .to = to, .count = count});
+    return to;
+  };
+  gather(stream_, kept.stream_);
+  if (pending_.data != nullptr) kept.pending_ = gather(pending_, kept.normed_);
+  *this = kept;
+}
+
 }  // namespace foveal

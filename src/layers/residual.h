@@ -26,6 +26,9 @@ class Residual {
   /// With a `norm`, the branch is normalized first.
   void add(Partial branch, const Norm* norm = nullptr);
 
+  /// Drops all rows but these, whose numbers are on the device.
+  void keep(Workspace& workspace, const int32_t* rows, int count);
+
  private:
   Matrix stream_;
   Matrix normed_;

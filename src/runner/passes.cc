@@ -52,10 +52,15 @@ size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& 
         .rows = std::vector<int32_t>(limits.encoder_rows)};
     encode_into(workspace, *model.encoder, {&largest, 1}, limits.encoder_rows, {});
   }
-  const Matrix hidden = model.decoder.forward({.workspace = workspace,
-                                               .batch = {.tokens = limits.tokens},
-                                               .cache = {workspace.take(0), 0, &layout}});
-  predict(workspace, model.decoder, hidden, std::vector<int32_t>(limits.logit_rows));
+  const Step step{.workspace = workspace,
+                  .batch = {.tokens = limits.tokens},
+                  .cache = {workspace.take(0), 0, &layout}};
+  const std::vector<int32_t> rows(limits.logit_rows);
+  {
+    const Workspace::Scope scope(workspace);
+    predict(workspace, model.decoder, model.decoder.forward(step, rows));
+  }
+  predict(workspace, model.decoder, model.decoder.forward(step), rows);
   return workspace.peak_bytes();
 }
 

@@ -25,6 +25,12 @@ bool only_decodes(const SequenceStep& sequence) {
          sequence.score_count == 0;
 }
 
+std::vector<int32_t> rows_of(std::span<const Pick> picks) {
+  std::vector<int32_t> rows;
+  for (const Pick& pick : picks) rows.push_back(pick.row);
+  return rows;
+}
+
 }  // namespace
 
 Runner::Runner(Backend& backend, Model model, const Config& config)
@@ -140,14 +146,18 @@ bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& 
 
 void Runner::run_passes(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {
   const Workspace::Scope scope(workspace_);
-  const Matrix hidden = model_.decoder.forward(step_of(batch_.upload(plan.sequences, 0)));
+  const Decoder& decoder = model_.decoder;
+  const Step step = step_of(batch_.upload(plan.sequences, 0));
+  if (std::ssize(picks) <= config_.limits.logit_rows) {
+    const Matrix logits = predict(workspace_, decoder, decoder.forward(step, rows_of(picks)));
+    return sampling_.run(plan, picks, logits, readout);
+  }
+  const Matrix hidden = decoder.forward(step);
   while (!picks.empty()) {
     const auto some = picks.first(std::min<size_t>(picks.size(), config_.limits.logit_rows));
     picks = picks.subspan(some.size());
-    std::vector<int32_t> rows;
-    for (const Pick& pick : some) rows.push_back(pick.row);
     const Workspace::Scope logits_scope(workspace_);
-    sampling_.run(plan, some, predict(workspace_, model_.decoder, hidden, rows), readout);
+    sampling_.run(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), readout);
   }
 }
 
