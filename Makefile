@@ -42,8 +42,8 @@ else
 endif
 PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
-.PHONY: all serve test test-gpu test-install bench lint format bundle wheel keywords lock clean
-.PHONY: configure python-programs test-programs bench-programs unpack
+.PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
+.PHONY: lock clean configure python-programs test-programs bench-programs unpack
 .NOTPARALLEL:
 
 all: configure
@@ -61,6 +61,9 @@ test-gpu: $(TEST_PROGRAMS)
 
 test-install: wheel .env/test/.installed .env/clips/.installed
 	FOVEAL_WHEELS=$(BUILD)/dist $(PYTEST) tests/install $(ARGS)
+
+test-aarch64: .env/build/.installed .env/aarch64/.installed
+	tools/test_aarch64.sh $(BUILD) $(ARGS)
 
 bench: $(BENCH_PROGRAMS)
 	$(TEST_PYTHON) -m bench --bin $(BIN) $(ARGS)

@@ -10,18 +10,21 @@ Residual::Residual(Workspace& workspace, int rows, int channels)
 
 Matrix Residual::normed(const Norm& norm, int joined) {
   const Matrix out = normed_.joined_rows(joined);
-  if (pending_.data != nullptr) {
-    norm.add_and_run(stream_.joined_rows(joined), pending_.joined_rows(joined), out);
-    pending_ = {};
-  } else {
+  if (pending_.data == nullptr) {
     norm.run(stream_.joined_rows(joined), out);
+  } else if (pending_norm_ == nullptr) {
+    norm.add_and_run(stream_.joined_rows(joined), pending_.joined_rows(joined), out);
+  } else {
+    FOVEAL_CHECK(joined == 1);
+    norm.add_normed_and_run(stream_, *pending_norm_, pending_, out);
   }
+  pending_ = {};
   return out;
 }
 
 void Residual::add(Partial branch, const Norm* norm) {
   FOVEAL_CHECK(pending_.data == nullptr);
-  if (norm != nullptr) norm->run(branch.values, branch.values);
+  pending_norm_ = norm;
   pending_ = branch.values;
 }
 
@@ -33,6 +36,7 @@ void Residual::keep(Workspace& workspace, const int32_t* rows, int count) {
   };
   gather(stream_, kept.stream_);
   if (pending_.data != nullptr) kept.pending_ = gather(pending_, kept.normed_);
+  kept.pending_norm_ = pending_norm_;
   *this = kept;
 }
 

@@ -33,6 +33,7 @@ class Residual {
   Matrix stream_;
   Matrix normed_;
   Matrix pending_;
+  const Norm* pending_norm_ = nullptr;
 };
 
 }  // namespace foveal

@@ -26,6 +26,14 @@ class Norm {
   /// stream += branch, then out = norm(stream). The stream is float32; `branch` and `out` have the
   /// activation type, and may be the same memory.
   virtual void add_and_run(Matrix stream, Matrix branch, Matrix out) const = 0;
+
+  /// The same with `first` applied to the branch, which this may overwrite. It is an op of the same
+  /// back end.
+  virtual void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,
+                                  Matrix out) const {
+    first.run(branch, branch);
+    add_and_run(stream, branch, out);
+  }
 };
 
 }  // namespace foveal

@@ -252,6 +252,25 @@ TEST_P(Ops, LinearTakesTheWidthsOfRealModels) {
   for (const Product& product : products) check(tested(), reference(), product, kFewRowCounts);
 }
 
+// On an H100 these fill the card, so the gated kernel takes them: with narrowed and partial tiles,
+// several turns for a block, pairs with one tile past the end, and more than one band.
+TEST_P(Ops, LinearGatesProductsThatFillACard) {
+  if (!tested().traits().uses_graphs) GTEST_SKIP() << "only a card has a kernel for these sizes";
+  for (const auto& [outputs, rows] :
+       {std::pair<int, std::vector<int>>(8408, {24, 100, 1000}), {17000, {70}}, {2808, {4440}}}) {
+    for (const bool silu : {true, false}) {
+      check(tested(), reference(),
+            {.inputs = 328,
+             .outputs = outputs,
+             .activation = silu ? Activation::kSilu : Activation::kGeluTanh,
+             .gated = true,
+             .layout = silu ? Layout::kContiguous : Layout::kStrided,
+             .checked_every = 29},
+            rows);
+    }
+  }
+}
+
 TEST_P(Ops, EmbeddingLooksUpOwnTiedAndPendingTokens) {
   const std::vector<TokenId> ids = {100, 0, 99, 136, -1, 137, 117, -3, 100, -2, 36, 5000};
   const std::vector<TokenId> latest = {120, 7, 135};

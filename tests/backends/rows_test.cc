@@ -141,6 +141,33 @@ TEST_P(Ops, NormAddsABranchToTheStream) {
   });
 }
 
+TEST_P(Ops, NormTakesTheBranchThroughAnotherNormAsTwoCallsWould) {
+  for_each_norm([&](const Norm::Spec& spec, int rows, Layout layout) {
+    const int channels = spec.weight.cols();
+    const std::unique_ptr<Norm> op = tested().make_norm(spec);
+    const std::unique_ptr<Norm> first = tested().make_norm(
+        {.weight = random_weight(7, 1, channels, 0, 0.5f), .epsilon = 1e-4f, .weight_offset = 2});
+    tested().finish_loading();
+    const auto add = [&](bool at_once) {
+      const DeviceMatrix stream(tested(), DType::kFloat32,
+                                norm_input(4, rows, channels, DType::kFloat32), layout);
+      const DeviceMatrix branch(tested(), activation_type(),
+                                norm_input(5, rows, channels, activation_type()), layout);
+      if (at_once) {
+        op->add_normed_and_run(stream.view(), *first, branch.view(), branch.view());
+      } else {
+        first->run(branch.view(), branch.view());
+        op->add_and_run(stream.view(), branch.view(), branch.view());
+      }
+      return std::pair(stream.read(), branch.read());
+    };
+    const auto [got_stream, got] = add(true);
+    const auto [want_stream, want] = add(false);
+    EXPECT_TRUE(is_close(got_stream, want_stream, {}));
+    EXPECT_TRUE(is_close(got, want, {}));
+  });
+}
+
 /// What a row op reads and what it updates.
 struct RowOperands {
   Type from_type;

@@ -31,7 +31,6 @@ struct Context::State {
   int architecture = compiled_architecture();
   Owned<cudaStream_t> stream = create_stream();
   StagingRing staging{stream.get()};
-  ReadAhead read_ahead;
   Buffer scratch;
   size_t scratch_bytes = 0;
   size_t reserved_bytes = 0;
@@ -63,8 +62,6 @@ bool Context::hopper() const {
   return !state_->options.general_kernels && properties().major == 9 && state_->architecture == 90;
 }
 
-ReadAhead& Context::read_ahead() const { return state_->read_ahead; }
-
 MemoryInfo Context::memory() const {
   activate();
   size_t free_bytes = 0;
@@ -93,7 +90,7 @@ Buffer Context::allocate(size_t bytes) {
 
 void Context::upload(void* to, const void* from, size_t bytes) {
   activate();
-  state_->staging.upload(to, from, bytes);
+  state_->staging.upload(*this, to, from, bytes);
 }
 
 void Context::fill(void* to, uint8_t byte, size_t bytes) const {

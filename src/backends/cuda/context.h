@@ -8,7 +8,6 @@
 
 #include "backends/cuda/cuda_backend.h"
 #include "backends/cuda/handles.h"
-#include "backends/cuda/read_ahead.h"
 
 namespace foveal::cuda {
 
@@ -36,8 +35,6 @@ class Context {
 
   /// Whether kernels for sm_90a may run: the card is one, and general kernels are not forced.
   bool hopper() const;
-
-  ReadAhead& read_ahead() const;
 
   MemoryInfo memory() const;
   Buffer allocate(size_t bytes);

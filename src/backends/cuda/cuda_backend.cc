@@ -7,9 +7,11 @@
 #include "backends/cuda/experts.h"
 #include "backends/cuda/experts/vector_product.h"
 #include "backends/cuda/kernels/epilogue.h"
+#include "backends/cuda/kernels/gated_product.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/small_product.h"
+#include "backends/cuda/kernels/transfer.h"
 #include "backends/cuda/ops.h"
 #include "base/error.h"
 
@@ -84,6 +86,8 @@ class CudaBackend final : public Backend {
                 .block_tokens = kBlockTokens,
                 .uses_graphs = true} {
     prepare_small_product(context_);
+    prepare_gated_product(context_);
+    prepare_transfer(context_);
     prepare_epilogue(context_);
     prepare_norm(context_);
     prepare_row_ops(context_);
@@ -104,11 +108,12 @@ class CudaBackend final : public Backend {
   }
 
   void download(void* to, const void* from, size_t bytes) override {
-    transfer(to, from, bytes, cudaMemcpyDeviceToHost);
+    transfer(context_, to, from, bytes, cudaMemcpyDeviceToHost);
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
-    transfer(to, from, bytes, cudaMemcpyDeviceToDevice);
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, context_.stream()), "a copy");
   }
 
   void fill(void* to, uint8_t byte, size_t bytes) override { context_.fill(to, byte, bytes); }
@@ -166,10 +171,6 @@ class CudaBackend final : public Backend {
   void run(const CutPatches& op) override { run_row_op(context_, op); }
 
  private:
-  void transfer(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, context_.stream()), "a copy");
-  }
-
   Context context_;
   Traits traits_;
   WeightLoader loader_{context_};

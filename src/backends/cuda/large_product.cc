@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/kernels/gated_product.h"
 #include "base/error.h"
 
 namespace foveal::cuda {
@@ -59,6 +60,7 @@ void LargeProduct::warm_up(const LinearLayer& layer) {
 void LargeProduct::run(const LinearLayer& layer, Matrix in, Matrix out) {
   FOVEAL_CHECK(cublas_.has_value());
   if (in.rows == 0) return;
+  if (try_gated_product(context_, layer.weight.matrix, layer.epilogue(), in, out)) return;
   const Product fused{layer.weight.matrix, in, out, layer.bias.matrix.data,
                       layer.activation == Activation::kGeluTanh};
   if (is_fusable(layer, out) && cublas_->try_run(fused)) return;

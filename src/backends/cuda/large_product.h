@@ -25,7 +25,8 @@ struct LinearLayer {
   int outputs() const { return weight.matrix.rows / (gated ? 2 : 1); }
 };
 
-/// Runs a Linear of any shape and alignment through cuBLASLt. All of a back end's share one.
+/// Runs a Linear of any shape and alignment through cuBLASLt, unless the gated kernel is
+/// faster. All of a back end's share one.
 class LargeProduct {
  public:
   explicit LargeProduct(Context& context) : context_(context) {}

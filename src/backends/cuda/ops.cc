@@ -76,16 +76,28 @@ class CudaNorm final : public Norm {
   void run(Matrix in, Matrix out) const override { add_and_run(in, {}, out); }
 
   void add_and_run(Matrix stream, Matrix branch, Matrix out) const override {
+    run_norm(context_, call_for(stream, branch, out));
+  }
+
+  void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,
+                          Matrix out) const override {
+    const NormCall call = call_for(stream, branch, out);
+    const NormCall inner = dynamic_cast<const CudaNorm&>(first).call_for(branch, {}, branch);
+    if (!try_both_norms(context_, inner, call))
+      Norm::add_normed_and_run(stream, first, branch, out);
+  }
+
+ private:
+  NormCall call_for(Matrix stream, Matrix branch, Matrix out) const {
     FOVEAL_CHECK(stream.cols == weight_.matrix.cols && stream.cols == out.cols);
     FOVEAL_CHECK(stream.rows == out.rows && out.dtype == context_.dtype());
     NormCall call = parameters_;
     call.in = stream;
     call.branch = branch;
     call.out = out;
-    run_norm(context_, call);
+    return call;
   }
 
- private:
   const Context& context_;
   DeviceWeight weight_;
   DeviceWeight bias_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cuda/kernels/transfer.h"
 #include "base/types.h"
 
 namespace foveal::cuda {
@@ -20,15 +21,13 @@ StagingRing::StagingRing(cudaStream_t stream)
   for (size_t i = 0; i < kSegments; ++i) fetched_.push_back(create_event());
 }
 
-void StagingRing::upload(void* to, const void* from, size_t bytes) {
+void StagingRing::upload(const Context& context, void* to, const void* from, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
     if (used_bytes_ == kSegmentBytes) next_segment();
     const size_t piece = std::min(bytes - done, kSegmentBytes - used_bytes_);
     std::byte* staged = memory_.get() + segment_ * kSegmentBytes + used_bytes_;
     std::memcpy(staged, static_cast<const std::byte*>(from) + done, piece);
-    check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, staged, piece, cudaMemcpyHostToDevice,
-                          stream_),
-          "an upload");
+    transfer(context, static_cast<std::byte*>(to) + done, staged, piece, cudaMemcpyHostToDevice);
     used_bytes_ += round_up(piece, kAlignment);
     done += piece;
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "backends/cuda/context.h"
 #include "backends/cuda/handles.h"
 
 namespace foveal::cuda {
@@ -13,7 +14,7 @@ class StagingRing {
  public:
   explicit StagingRing(cudaStream_t stream);
 
-  void upload(void* to, const void* from, size_t bytes);
+  void upload(const Context& context, void* to, const void* from, size_t bytes);
 
  private:
   void next_segment();

@@ -97,6 +97,67 @@ __global__ void __launch_bounds__(kMaxThreads, 2) norm_kernel(const NormCall p) 
   });
 }
 
+struct BothNorms {
+  NormCall first;
+  NormCall second;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads, 2) both_norms_kernel(const BothNorms p) {
+  using Halves = Pack<T, kWide>;
+  Slot<T, float, kWide> held[kHeld];
+  Halves first_weights[kHeld];
+  const auto for_held = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const int pack = i * blockDim.x + threadIdx.x;
+      if (pack < p.second.in.cols / kWide) visit(i, pack);
+    }
+  };
+  const auto scale_of = [&](const NormCall& norm, auto values) {
+    float sum = 0;
+    for_held([&](int i, int) {
+#pragma unroll
+      for (int j = 0; j < kWide; ++j) sum += values(i)[j] * values(i)[j];
+    });
+    return rsqrtf(block_reduce(sum, Sum{}) / norm.in.cols + norm.epsilon);
+  };
+
+  let_next_start();
+  for_held([&](int i, int pack) {
+    first_weights[i] = packs_of<T, kWide>(p.first.weight, 0)[pack];
+    held[i].weight = packs_of<T, kWide>(p.second.weight, 0)[pack];
+  });
+  wait_for_inputs();
+  for_held([&](int i, int pack) { held[i].load_row(p.second, pack, true); });
+  const float first_scale = scale_of(p.first, [&](int i) { return held[i].branch; });
+  for_held([&](int i, int pack) {
+    held[i].branch = Halves::of([&](int j) {
+      return held[i].branch[j] * first_scale * (first_weights[i][j] + p.first.weight_offset);
+    });
+    held[i].add_branch(p.second, pack);
+  });
+  const float scale = scale_of(p.second, [&](int i) { return held[i].in; });
+  for_held([&](int i, int pack) {
+    packs_of<T, kWide>(p.second.out, blockIdx.x)[pack] = Halves::of([&](int j) {
+      return held[i].in[j] * scale * (held[i].weight[j] + p.second.weight_offset);
+    });
+  });
+}
+
+auto both_norms_for(DType dtype) {
+  return dtype == DType::kFloat16 ? both_norms_kernel<half> : both_norms_kernel<nv_bfloat16>;
+}
+
+bool is_packed(const NormCall& call) {
+  return holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
+}
+
+LaunchShape shape_for(int rows, int packs) {
+  const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
+  return {.grid = dim3(rows), .block = dim3(threads)};
+}
+
 template <class T>
 auto kernel_for(bool float_in, bool packed) {
   if (float_in) return packed ? norm_kernel<T, float, kWide> : norm_kernel<T, float, 1>;
@@ -111,6 +172,7 @@ auto kernel_for(DType dtype, bool float_in, bool packed) {
 }  // namespace
 
 void prepare_norm(Context& context) {
+  context.prepare(both_norms_for(context.dtype()));
   for (const bool float_in : {false, true}) {
     for (const bool packed : {false, true}) {
       context.prepare(kernel_for(context.dtype(), float_in, packed));
@@ -119,11 +181,22 @@ void prepare_norm(Context& context) {
 }
 
 void run_norm(const Context& context, const NormCall& call) {
-  const bool packed = holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
-  const int packs = packed ? call.in.cols / kWide : call.in.cols;
-  const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
+  const bool packed = is_packed(call);
   context.launch(kernel_for(context.dtype(), call.in.dtype == DType::kFloat32, packed),
-                 {.grid = dim3(call.in.rows), .block = dim3(threads)}, call);
+                 shape_for(call.in.rows, packed ? call.in.cols / kWide : call.in.cols), call);
+}
+
+bool try_both_norms(const Context& context, const NormCall& first, const NormCall& second) {
+  const auto is_plain = [](const NormCall& call) {
+    return call.kind == Norm::Kind::kRms && !call.bias.data;
+  };
+  const int packs = second.in.cols / kWide;
+  if (!is_plain(first) || !is_plain(second) || !is_packed(second) || packs > kHeld * kMaxThreads) {
+    return false;
+  }
+  context.launch(both_norms_for(context.dtype()), shape_for(second.in.rows, packs),
+                 BothNorms{first, second});
+  return true;
 }
 
 }  // namespace foveal::cuda
