@@ -114,7 +114,8 @@ unpack:
 
 .env/xgrammar/.installed: env/xgrammar.txt
 	rm -rf $(@D)
-	$(PYTHON) -m pip download --quiet --no-deps --no-binary xgrammar --dest $(@D) -r $<
+	PYTHONPATH='$(CURDIR)/tools/metadata_only' $(PYTHON) -m pip download --quiet --no-deps \
+	  --no-build-isolation --no-binary xgrammar --dest $(@D) -r $<
 	tar -xzmf $(@D)/xgrammar-*.tar.gz -C $(@D) --strip-components=1
 	touch $@
 

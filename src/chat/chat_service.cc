@@ -112,6 +112,9 @@ class ChatService::Pipeline {
   void generate(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
     run(job, [=, this] {
       normalize(admission->params, job->request, *engine_, options_);
+      const int64_t prompts =
+          job->request.conversation ? 1 : std::ssize(job->request.plain_prompts);
+      engine_->require_room(prompts * admission->params.n);  // Before any costly work.
       job->limit = prompt_limit(admission->params, job->request, *model_);
       admission->output = planner_.plan(admission->params, job->request);
       const Step prepare = [=, this] { lay_out(job, [=, this] { admit(job, admission); }); };

@@ -116,6 +116,17 @@ void require_one_site_each(const RenderedChat& chat, int marker, Part::Kind kind
                   sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
 }
 
+/// Empty if the template refuses the messages.
+std::string try_render(const ChatTemplate& chat_template, const Json& messages) {
+  try {
+    const Json variables = {
+        {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
+    return chat_template.render(variables, false).text;
+  } catch (const RequestError&) {
+    return "";
+  }
+}
+
 /// Whether a template that loops over a user's parts does so for `role` too. Some print that role's
 /// content as it is, or drop it unless it is a string; others drop it if it is one. So it is tried.
 bool reads_parts_of(const ChatTemplate& chat_template, std::string_view role) {
@@ -129,17 +140,11 @@ bool reads_parts_of(const ChatTemplate& chat_template, std::string_view role) {
   add("user");
   if (role != "system") add("assistant");
   if (role == "tool") add(role);
-  try {
-    const Json variables = {
-        {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
-    const std::string text = chat_template.render(variables, false).text;
-    const size_t found = text.find(sought);
-    if (found == std::string::npos) return false;
-    const char next = text[found + sought.size()];
-    return next != '\'' && next != '"';  // A quote shows that the list itself was printed.
-  } catch (const RequestError&) {
-    return false;
-  }
+  const std::string text = try_render(chat_template, messages);
+  const size_t found = text.find(sought);
+  if (found == std::string::npos) return false;
+  const char next = text[found + sought.size()];
+  return next != '\'' && next != '"';  // A quote shows that the list itself was printed.
 }
 
 /// Whether the template treats the role "developer" otherwise than one that it has never heard of.
@@ -149,18 +154,31 @@ bool knows_developer(const ChatTemplate& chat_template, bool content_as_parts) {
   const auto render_as = [&](std::string_view role) -> std::string {
     const Json messages = Json::array(
         {{{"role", role}, {"content", content}}, {{"role", "user"}, {"content", content}}});
-    try {
-      const Json variables = {
-          {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
-      std::string text = chat_template.render(variables, false).text;
-      const std::string_view stem = role.substr(1);  // Some templates capitalize a role.
-      for (size_t at = 0; (at = text.find(stem)) != text.npos;) text.erase(at, stem.size());
-      return text;
-    } catch (const RequestError&) {
-      return "";
-    }
+    std::string text = try_render(chat_template, messages);
+    const std::string_view stem = role.substr(1);  // Some templates capitalize a role.
+    for (size_t at = 0; (at = text.find(stem)) != text.npos;) text.erase(at, stem.size());
+    return text;
   };
   return render_as("developer") != render_as("daydreamer");
+}
+
+/// Whether the template shows a message of `role` that is not the first. Some refuse one, and
+/// others drop it.
+bool shows_later(const ChatTemplate& chat_template, std::string_view role) {
+  const std::string sought = "TextOfTheLaterMessage";
+  const auto shows = [&](bool as_parts) {
+    Json messages = Json::array();
+    const auto add = [&](std::string_view speaker, const std::string& text) {
+      const Json part = {{"type", "text"}, {"text", text}};
+      messages.push_back(
+          {{"role", speaker}, {"content", as_parts ? Json::array({part}) : Json(text)}});
+    };
+    for (const char* speaker : {"system", "user", "assistant"}) add(speaker, "other");
+    add(role, sought);
+    add("user", "other");
+    return try_render(chat_template, messages).find(sought) != std::string::npos;
+  };
+  return shows(false) || shows(true);
 }
 
 bool gives_instructions(const Message* message) {
@@ -202,11 +220,23 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
   const ContentFormat format = options.chat_template_content_format;
   content_as_parts_ = format == ContentFormat::kAuto ? template_ && template_->takes_content_parts()
                                                      : format == ContentFormat::kOpenAi;
-  knows_developer_ = template_ && knows_developer(*template_, content_as_parts_);
-  if (!content_as_parts_ || !template_) return;
+  if (!template_) return;
+  knows_developer_ = knows_developer(*template_, content_as_parts_);
+  for (const char* role : {"system", "developer"}) {
+    if (!shows_later(*template_, role)) first_only_roles_.emplace_back(role);
+  }
+  if (!content_as_parts_) return;
   for (const char* role : {"system", "assistant", "tool"}) {
     if (!reads_parts_of(*template_, role)) plain_roles_.emplace_back(role);
   }
+}
+
+/// Instructions that the template would refuse or drop go first, as one system message.
+bool Renderer::must_merge_instructions(std::span<const Message> messages) const {
+  return std::ranges::any_of(messages, [&](const Message& message) {
+    if (message.role == "developer" && !knows_developer_) return true;
+    return &message != messages.data() && std::ranges::count(first_only_roles_, message.role) > 0;
+  });
 }
 
 RenderedConversation Renderer::render(const Conversation& conversation) const {
@@ -215,11 +245,9 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
                     "this model has no chat template; send a plain prompt, or start foveal with "
                     "--chat-template");
   }
-  // As in vLLM, a template without the role "developer" gets all instructions first, as one.
   std::vector<const Message*> ordered;
   for (const Message& message : conversation.messages) ordered.push_back(&message);
-  const bool merges =
-      !knows_developer_ && std::ranges::count(ordered, "developer", &Message::role) > 0;
+  const bool merges = must_merge_instructions(conversation.messages);
   const auto others =
       merges ? std::stable_partition(ordered.begin(), ordered.end(), gives_instructions)
              : ordered.begin();

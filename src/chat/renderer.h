@@ -40,6 +40,7 @@ class Renderer {
   void check_part(const Part& part, size_t earlier_of_its_kind) const;
   std::vector<const Part*> find_media(std::span<const Message* const> messages,
                                       Part::Kind kind) const;
+  bool must_merge_instructions(std::span<const Message> messages) const;
   Json content_of(const Message& message) const;
 
   const ModelInfo* model_;
@@ -50,7 +51,8 @@ class Renderer {
   int max_videos_;
   bool content_as_parts_ = false;
   bool knows_developer_ = false;
-  std::vector<std::string> plain_roles_;  // Their text is a string even so.
+  std::vector<std::string> first_only_roles_;  // The template loses a later message of theirs.
+  std::vector<std::string> plain_roles_;       // Their text is a string even so.
 };
 
 }  // namespace foveal

@@ -51,8 +51,8 @@ ServeOptions to_serve_options(const Settings& settings) {
   }
   if (options.engine.model.empty()) {
     throw UsageError(
-        "no model was given; put a folder or a hub id before the flags, as in `foveal serve "
-        "HuggingFaceTB/SmolLM2-135M-Instruct`");
+        "no model was given; make the first argument a folder or a hub id, such as "
+        "HuggingFaceTB/SmolLM2-135M-Instruct");
   }
   check_combinations(options);
   options.api.model_root = options.engine.model;

@@ -18,9 +18,18 @@ class Backlog {
 
   explicit Backlog(Limits limits) : limits_(limits) {}
 
-  /// Throws kUnavailable unless `requests` more may enter. Their own tokens do not count, so a long
-  /// prompt gets in once the others are through.
-  void require_room(int requests) {
+  /// Throws unless `requests` more may enter, and kUnavailable only if waiting can help. Their own
+  /// tokens do not count, so a long prompt gets in once the others are through.
+  void require_room(int64_t requests) {
+    if (limits_.requests && requests > *limits_.requests) {
+      throw bad_value("n",
+                      "times the prompts makes {} sequences, but --max-num-queued-reqs is {}; "
+                      "split the request, or raise that limit",
+                      requests, *limits_.requests);
+    }
+    if (limits_.tokens == 0) {
+      throw bad_value("", "no prompt can be queued, since --max-num-queued-tokens is 0; raise it");
+    }
     if (limits_.requests && requests_ + requests > *limits_.requests) {
       ++rejected_for_requests_;
       throw RequestError(RequestError::Kind::kUnavailable, "",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -64,8 +65,11 @@ class Engine {
   /// lengths against the context, and media spans against their plans.
   virtual void validate(const Prompt& prompt, const SamplingParams& params) const = 0;
 
-  /// Validates, then queues all of them or none. Throws kUnavailable if they would pass a limit of
-  /// the queue, or if the engine has stopped.
+  /// Throws RequestError unless so many sequences could be queued now: kUnavailable if the queue is
+  /// full or the engine has stopped, and a bad value if they would never fit. It reserves nothing.
+  virtual void require_room(int64_t sequences) = 0;
+
+  /// Validates, then queues all of them or none. It also throws as `require_room` does.
   virtual std::vector<RequestId> submit(std::vector<Submission> submissions) = 0;
 
   /// The request ends with kCancelled, unless it has already ended.

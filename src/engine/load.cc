@@ -88,7 +88,9 @@ Sampling::Config sampling_config(const ModelInfo& info, LogprobsMode mode) {
     if (info.tokenizer->bytes(token).find_first_not_of(" \t\n\r") == std::string_view::npos) {
       config.vocabulary.blank_tokens.push_back(token);
     }
+    config.vocabulary.texts.emplace_back(info.tokenizer->bytes(token));
   }
+  config.vocabulary.texts.resize(info.vocabulary);
   return config;
 }
 

@@ -43,6 +43,11 @@ class StepLoop : public Engine {
     check_can_finish(parts_.scheduling, prompt, params.max_tokens);
   }
 
+  void require_room(int64_t sequences) override {
+    const std::lock_guard lock(mutex_);
+    require_room_while_locked(sequences);
+  }
+
   std::vector<RequestId> submit(std::vector<Submission> submissions) override {
     std::vector<std::shared_ptr<Request>> requests;
     requests.reserve(submissions.size());
@@ -50,11 +55,7 @@ class StepLoop : public Engine {
 
     std::vector<RequestId> ids;
     std::unique_lock lock(mutex_);
-    if (failure_) {
-      throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
-                         *failure_);
-    }
-    backlog_.require_room(static_cast<int>(requests.size()));
+    require_room_while_locked(std::ssize(requests));
     for (size_t i = 0; i < requests.size(); ++i) {
       Request& request = *requests[i];
       ids.push_back(request.id = next_id_++);
@@ -124,6 +125,14 @@ class StepLoop : public Engine {
 
     bool empty() const { return arrivals.empty() && cancellations.empty() && resets.empty(); }
   };
+
+  void require_room_while_locked(int64_t sequences) {
+    if (failure_) {
+      throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
+                         *failure_);
+    }
+    backlog_.require_room(sequences);
+  }
 
   std::shared_ptr<Request> make_request(Submission& submission) const {
     validate(*submission.prompt, submission.params);

@@ -1,6 +1,8 @@
 #include "runner/constraint.h"
 
 #include <algorithm>
+#include <string>
+#include <string_view>
 
 namespace foveal {
 namespace {
@@ -30,6 +32,13 @@ bool allows_any(std::span<const uint32_t> mask) {
   return std::ranges::any_of(mask, [](uint32_t word) { return word != 0; });
 }
 
+constexpr std::string_view kBlanks = " \t\r\n";
+
+/// A reply drops these between its reasoning and its answer.
+bool is_blank_lines(std::string_view text) {
+  return text.empty() || (text.back() == '\n' && text.find_first_not_of(kBlanks) == text.npos);
+}
+
 }  // namespace
 
 bool Constraint::is_needed(const SamplingParams& params) {
@@ -43,9 +52,15 @@ Constraint::Constraint(const Request& request, const Vocabulary& vocabulary)
   if (own.grammar) matcher_ = own.grammar->start();
   if (!own.reasoning) return;
   stage_ = own.reasoning->opener.empty() ? Stage::kReasoning : Stage::kUndecided;
+  std::string& closer = tags_.emplace_back();
+  for (const TokenId token : own.reasoning->closer) closer += vocabulary.texts[token];
+  // Some tokenizers put a space before a text.
+  if (closer.size() > 1 && closer.starts_with(' ')) closer.erase(0, 1);
   for (const TokenId token : own.reasoning->answer_openers) {
+    tags_.push_back(vocabulary.texts[token]);
     if (own.grammar && !own.grammar->start()->accept(token)) false_openers_.push_back(token);
   }
+  for (const std::string& tag : tags_) longest_tag_ = std::max(longest_tag_, tag.size());
 }
 
 bool Constraint::grammar_applies() const {
@@ -90,12 +105,43 @@ void Constraint::take_undecided(TokenId token) {
 }
 
 void Constraint::take_reasoning(TokenId token) {
-  const ReasoningPhase& phase = *params().reasoning;
   forced_ = forced_token() == token ? forced_ + 1 : 0;
   ++reasoned_;
-  if (recent_.size() == phase.closer.size()) recent_.erase(recent_.begin());
-  recent_.push_back(token);
-  if (recent_ == phase.closer) stage_ = Stage::kAnswer;
+  read_reasoning(vocabulary_.texts[token]);
+}
+
+void Constraint::read_reasoning(std::string_view text) {
+  recent_ += text;
+  for (size_t i = 0; i < tags_.size(); ++i) {
+    const size_t found = recent_.find(tags_[i]);
+    if (found == std::string::npos) continue;
+    // Text of the answer that the grammar has not seen must fail the request rather than pass.
+    const std::string answer = recent_.substr(i == 0 ? found + tags_[i].size() : found);
+    if (!grammar_applies() && !is_blank_lines(answer)) off_grammar_ = true;
+    stage_ = Stage::kAnswer;
+    return;
+  }
+  if (recent_.size() > longest_tag_) recent_.erase(0, recent_.size() - longest_tag_);
+}
+
+/// Those that would end the reasoning and start the answer too, in a way that the grammar does not
+/// allow or would not see. The vocabulary is searched only while a tag is partly spelled.
+std::vector<TokenId> Constraint::tokens_that_evade_the_grammar() const {
+  std::vector<TokenId> tokens = false_openers_;
+  for (size_t i = 0; i < tags_.size(); ++i) {
+    const std::string_view tag = tags_[i];
+    for (size_t spelled = 1; spelled < tag.size(); ++spelled) {
+      if (!recent_.ends_with(tag.substr(0, spelled))) continue;
+      const std::string_view rest = tag.substr(spelled);
+      for (TokenId token = 0; token < vocabulary_.size; ++token) {
+        const std::string_view text = vocabulary_.texts[token];
+        if (text.starts_with(rest) && (i > 0 || !is_blank_lines(text.substr(rest.size())))) {
+          tokens.push_back(token);
+        }
+      }
+    }
+  }
+  return tokens;
 }
 
 std::optional<TokenId> Constraint::forced_token() const {
@@ -109,9 +155,11 @@ Constraint::Verdict Constraint::fill(std::span<uint32_t> mask) {
   if (stage_ == Stage::kEnded) return allow_only(mask, vocabulary_.end_tokens);
   if (grammar_applies()) return fill_from_grammar(mask);
   if (const std::optional<TokenId> forced = forced_token()) return allow_only(mask, {&*forced, 1});
-  if (stage_ != Stage::kReasoning || false_openers_.empty()) return Verdict::kFree;
+  if (stage_ != Stage::kReasoning || !matcher_) return Verdict::kFree;
+  const std::vector<TokenId> banned = tokens_that_evade_the_grammar();
+  if (banned.empty()) return Verdict::kFree;
   std::ranges::fill(mask, ~0u);
-  set_tokens(mask, false_openers_, false);
+  set_tokens(mask, banned, false);
   narrow(mask);
   return allows_any(mask) ? Verdict::kMasked : Verdict::kDeadEnd;
 }

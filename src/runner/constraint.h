@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "scheduler/request.h"
@@ -18,6 +20,7 @@ class Constraint {
     int size = 0;
     std::vector<TokenId> end_tokens;    // The model's, even under `ignore_eos`.
     std::vector<TokenId> blank_tokens;  // Those that are only white space, sorted.
+    std::vector<std::string> texts;     // One for each token.
   };
 
   enum class Verdict { kFree, kMasked, kDeadEnd };
@@ -49,6 +52,8 @@ class Constraint {
   void feed_grammar(TokenId token);
   void take_undecided(TokenId token);
   void take_reasoning(TokenId token);
+  void read_reasoning(std::string_view text);
+  std::vector<TokenId> tokens_that_evade_the_grammar() const;
   std::optional<TokenId> forced_token() const;
   void narrow(std::span<uint32_t> mask) const;
   Verdict fill_from_grammar(std::span<uint32_t> mask);
@@ -64,7 +69,11 @@ class Constraint {
   size_t opened_ = 0;  // Tokens of the opener so far.
   int reasoned_ = 0;
   size_t forced_ = 0;
-  std::vector<TokenId> recent_;  // The end of the reasoning, no longer than the closer.
+  /// What ends the reasoning, as text, since the reply is parsed as text: the closer comes first,
+  /// then the answer openers.
+  std::vector<std::string> tags_;
+  size_t longest_tag_ = 0;
+  std::string recent_;  // The end of the reasoning, no longer than the longest tag.
 };
 
 }  // namespace foveal

@@ -1,9 +1,8 @@
 #include "runner/mask_maker.h"
 
 #include <algorithm>
-#include <atomic>
-#include <ctime>
-#include <latch>
+#include <chrono>
+#include <exception>
 #include <utility>
 
 #include "base/error.h"
@@ -12,31 +11,83 @@
 namespace foveal {
 namespace {
 
-constexpr int kMostHelpers = 7;
-constexpr int kMasksPerHelper = 2;  // Fewer are done before a thread has woken.
+constexpr int kMostMaskWorkers = 8;
+constexpr int kSpareMaskWorkers = 32;
 
-/// Every sequence waits for the slowest mask, and an ambiguous grammar gets slower with each token.
+// Every sequence waits for the slowest mask, and an ambiguous grammar gets slower with each token.
+// These limit a grammar's pace over many tokens,
+constexpr std::chrono::milliseconds kAllowancePerMask{50};
 constexpr std::chrono::seconds kMostOverrun{1};
-constexpr std::chrono::milliseconds kMatchingAllowancePerToken{50};
+// and these the time of one mask, which at worst tries the whole vocabulary.
+constexpr std::chrono::microseconds kAllowancePerCandidate{1};
+constexpr std::chrono::milliseconds kAllowancePerReplayedToken{1};
+constexpr std::chrono::milliseconds kMostDelay{100};
 
-std::chrono::nanoseconds thread_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
+constexpr const char* kSlowGrammarMessage =
+    "the output's grammar takes too long to follow, and other requests would wait for it; make it "
+    "less ambiguous";
+constexpr const char* kNoWorkerMessage =
+    "no grammar can be followed until the server is rid of some that took too long; try again "
+    "later";
 
 }  // namespace
+
+struct MaskMaker::Row {
+  /// Takes `tokens`, and makes the mask that follows them.
+  void advance(const Request& own_request, std::span<const TokenId> tokens);
+
+  std::weak_ptr<const Request> request;
+  // Before the constraint, which must not outlive them.
+  std::shared_ptr<const Constraint::Vocabulary> vocabulary;
+  std::shared_ptr<const Grammar> grammar;
+  std::unique_ptr<Constraint> constraint;
+  std::chrono::nanoseconds overrun{};  // Of the time that its masks may take.
+  Mask mask;
+};
+
+void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId> tokens) {
+  mask.applies = false;
+  // Or else each sequence with this grammar would hold up a step in its turn.
+  if (grammar && grammar->is_barred()) {
+    mask.dead_end = kSlowGrammarMessage;
+    return;
+  }
+  try {
+    const std::chrono::nanoseconds start = thread_time();
+    if (!constraint) {
+      mask.words.resize(ceil_div(vocabulary->size, 32));
+      constraint = std::make_unique<Constraint>(own_request, *vocabulary);
+    }
+    for (const TokenId token : tokens) constraint->take(token);
+    const Constraint::Verdict verdict = constraint->fill(mask.words);
+    overrun += thread_time() - start - kAllowancePerMask;
+    overrun -= std::ssize(tokens) * kAllowancePerReplayedToken;
+    overrun = std::max(overrun, std::chrono::nanoseconds::zero());
+    mask.applies = verdict == Constraint::Verdict::kMasked;
+    if (verdict == Constraint::Verdict::kDeadEnd) {
+      mask.dead_end = fmt::format(
+          "after {} tokens the output's grammar allows no further token; check that it can be "
+          "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",
+          constraint->taken());
+    } else if (grammar && overrun > kMostOverrun) {
+      grammar->bar();
+      mask.dead_end = kSlowGrammarMessage;
+    }
+  } catch (const std::exception& error) {
+    mask.dead_end = "the output's grammar cannot be followed: " + quote(error.what());
+  }
+}
 
 MaskMaker::MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
                      Constraint::Vocabulary vocabulary)
     : backend_(backend),
       latest_on_device_(latest_tokens),
-      vocabulary_(std::move(vocabulary)),
+      vocabulary_(std::make_shared<const Constraint::Vocabulary>(std::move(vocabulary))),
       rows_(rows),
       latest_(backend.allocate_host(rows * sizeof(TokenId))),
       downloaded_(backend.make_event()),
-      helper_count_(std::clamp(usable_cores() / 2, 1, kMostHelpers)),
-      helpers_("foveal-masks", helper_count_) {}
+      workers_("foveal-masks", std::clamp(usable_cores() / 2 + 1, 1, kMostMaskWorkers),
+               kSpareMaskWorkers) {}
 
 void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
   if (sequences.empty()) return;
@@ -46,62 +97,51 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
   };
   if (std::ranges::any_of(sequences, is_pending)) downloaded_->wait();
 
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < sequences.size(); i = next++) make_one(*sequences[i]);
-  };
-  const int helpers = std::min<int>(helper_count_, (std::ssize(sequences) - 1) / kMasksPerHelper);
-  // Shared, since a helper may still be inside `count_down` when the wait ends.
-  const auto done = std::make_shared<std::latch>(helpers);
-  for (int i = 0; i < helpers; ++i) {
-    helpers_.post([&work, done] {
-      work();
-      done->count_down();
-    });
-  }
-  work();
-  done->wait();
-}
-
-void MaskMaker::make_one(const SequenceStep& sequence) {
-  Row& row = rows_[sequence.row];
-  if (!sequence.restored_output && !row.mask.dead_end.empty()) return;
-  try {
-    const std::chrono::nanoseconds start = thread_time();
-    advance(row, sequence);
-    const Constraint::Verdict verdict = row.constraint->fill(row.mask.words);
-    const int tokens = sequence.restored_output ? row.constraint->taken() + 1 : 1;
-    row.overrun += thread_time() - start - tokens * kMatchingAllowancePerToken;
-    row.overrun = std::max(row.overrun, std::chrono::nanoseconds::zero());
-    row.mask.applies = verdict == Constraint::Verdict::kMasked;
-    if (verdict == Constraint::Verdict::kDeadEnd) {
-      row.mask.dead_end = fmt::format(
-          "after {} tokens the output's grammar allows no further token; check that it can be "
-          "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",
-          row.constraint->taken());
-    } else if (row.overrun > kMostOverrun) {
-      row.mask.dead_end = fmt::format(
-          "the output's grammar takes over {} ms a token to follow; make it less ambiguous",
-          kMatchingAllowancePerToken.count());
+  std::vector<TimedWorkers::Task> tasks;
+  tasks.reserve(sequences.size());
+  for (const SequenceStep* sequence : sequences) {
+    std::shared_ptr<Row>& row = rows_[sequence->row];
+    if (sequence->restored_output) {
+      row = std::make_shared<Row>(Row{.request = sequence->request,
+                                      .vocabulary = vocabulary_,
+                                      .grammar = sequence->request->params.grammar});
     }
-  } catch (const std::exception& error) {
-    row.mask.applies = false;
-    row.mask.dead_end = "the output's grammar cannot be followed: " + quote(error.what());
+    FOVEAL_CHECK(row != nullptr);
+    if (row->mask.dead_end.empty()) tasks.push_back(task_for(*sequence));
   }
+  workers_.run(std::move(tasks));
 }
 
-void MaskMaker::advance(Row& row, const SequenceStep& sequence) const {
-  if (!sequence.restored_output) {
-    const TokenId token = sequence.tokens.back();
-    const auto* latest = reinterpret_cast<const TokenId*>(latest_.get());
-    row.constraint->take(token == kPendingToken ? latest[sequence.row] : token);
-    return;
+TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence) {
+  std::vector<TokenId> tokens;
+  if (sequence.restored_output) {
+    tokens = *sequence.restored_output;
+  } else if (sequence.tokens.back() == kPendingToken) {
+    tokens = {reinterpret_cast<const TokenId*>(latest_.get())[sequence.row]};
+  } else {
+    tokens = {sequence.tokens.back()};
   }
-  row.constraint.reset();
-  row = {.request = sequence.request, .grammar = sequence.request->params.grammar};
-  row.mask.words.resize(ceil_div(vocabulary_.size, 32));
-  row.constraint = std::make_unique<Constraint>(*sequence.request, vocabulary_);
-  for (const TokenId token : *sequence.restored_output) row.constraint->take(token);
+  const std::chrono::nanoseconds most_time =
+      std::max<std::chrono::nanoseconds>(kAllowancePerMask,
+                                         vocabulary_->size * kAllowancePerCandidate) +
+      std::ssize(tokens) * kAllowancePerReplayedToken + kMostDelay;
+
+  std::shared_ptr<Row>& row = rows_[sequence.row];
+  const auto fail = [&row](TimedWorkers::Failure failure) {
+    const bool abandoned = failure == TimedWorkers::Failure::kAbandoned;
+    if (abandoned && row->grammar) row->grammar->bar();
+    row = std::make_shared<Row>(
+        Row{.request = row->request,
+            .mask = {.dead_end = abandoned ? kSlowGrammarMessage : kNoWorkerMessage}});
+  };
+  return {.work = [row, request = sequence.request,
+                   tokens = std::move(tokens)] { row->advance(*request, tokens); },
+          .most_time = most_time,
+          .on_failure = fail};
+}
+
+const MaskMaker::Mask& MaskMaker::mask_of(const SequenceStep& sequence) const {
+  return rows_[sequence.row]->mask;
 }
 
 void MaskMaker::end_step() {
@@ -109,10 +149,8 @@ void MaskMaker::end_step() {
     backend_.download(latest_.get(), latest_on_device_, rows_.size() * sizeof(TokenId));
     downloaded_->record();
   }
-  for (Row& row : rows_) {
-    if (!row.constraint || !row.request.expired()) continue;
-    row.constraint.reset();
-    row = {};
+  for (std::shared_ptr<Row>& row : rows_) {
+    if (row && row->request.expired()) row.reset();
   }
 }
 

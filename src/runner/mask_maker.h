@@ -1,14 +1,14 @@
 #pragma once
 
-#include <chrono>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "base/worker_pool.h"
 #include "ops/backend.h"
 #include "runner/constraint.h"
+#include "runner/timed_workers.h"
 #include "scheduler/step.h"
 
 namespace foveal {
@@ -28,35 +28,30 @@ class MaskMaker {
             Constraint::Vocabulary vocabulary);
 
   /// Makes the masks of sequences that need a Constraint and sample in this step. It waits for the
-  /// step before if one of them has a pending token.
+  /// step before if one of them has a pending token. A mask that takes too long is given up: its
+  /// sequence is at a dead end, and its grammar is barred.
   void make(std::span<const SequenceStep* const> sequences);
 
-  const Mask& mask_of(const SequenceStep& sequence) const { return rows_[sequence.row].mask; }
+  /// Only for a sequence that was given to `make` in this step.
+  const Mask& mask_of(const SequenceStep& sequence) const;
 
   /// Follows a step's last sampler call.
   void end_step();
 
  private:
-  struct Row {
-    std::weak_ptr<const Request> request;
-    std::shared_ptr<const Grammar> grammar;  // Before the constraint, which must not outlive it.
-    std::unique_ptr<Constraint> constraint;
-    std::chrono::nanoseconds overrun{};  // Of the time that its masks may take.
-    Mask mask;
-  };
+  /// It owns all that its masks are made of, since a worker may be left alone with it.
+  struct Row;
 
-  void make_one(const SequenceStep& sequence);
-  void advance(Row& row, const SequenceStep& sequence) const;
+  TimedWorkers::Task task_for(const SequenceStep& sequence);
 
   Backend& backend_;
   const TokenId* latest_on_device_;
-  Constraint::Vocabulary vocabulary_;
-  std::vector<Row> rows_;
+  std::shared_ptr<const Constraint::Vocabulary> vocabulary_;
+  std::vector<std::shared_ptr<Row>> rows_;  // Null where unused.
   Buffer latest_;  // A copy of the latest tokens, once `downloaded_` is reached.
   std::unique_ptr<Event> downloaded_;
   bool made_any_ = false;  // In this step.
-  int helper_count_;
-  WorkerPool helpers_;
+  TimedWorkers workers_;
 };
 
 }  // namespace foveal

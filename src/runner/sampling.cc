@@ -144,8 +144,7 @@ void Sampling::add(Call& call, const SequenceStep& sequence, const Pick& pick) c
 void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const {
   const Request& request = *sequence.request;
   const SamplingParams& params = request.params;
-  const MaskMaker::Mask& mask = masks_.mask_of(sequence);
-  const bool masked = Constraint::is_needed(params) && mask.applies;
+  const bool masked = Constraint::is_needed(params) && masks_.mask_of(sequence).applies;
   row.first_bias = static_cast<int32_t>(call.biases.size());
   add_biases(call.biases, request,
              masked || row.index - request.prompt->size() >= params.min_tokens);
@@ -155,7 +154,8 @@ void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& r
   const size_t first_word = call.masks.size();
   row.mask = static_cast<int32_t>(first_word / mask_words_);
   if (masked) {
-    call.masks.insert(call.masks.end(), mask.words.begin(), mask.words.end());
+    const std::vector<uint32_t>& words = masks_.mask_of(sequence).words;
+    call.masks.insert(call.masks.end(), words.begin(), words.end());
     return;
   }
   call.masks.resize(first_word + mask_words_);

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 
 import pytest
@@ -15,14 +14,6 @@ def foveal(bin_folder):
         return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     return run
-
-
-@pytest.fixture
-def listener():
-    """A loopback port that is taken, and never answers."""
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        taken.settimeout(60)
-        yield taken
 
 
 def test_version_and_help_go_to_standard_output(foveal):
@@ -42,7 +33,7 @@ def test_version_and_help_go_to_standard_output(foveal):
     ("words", "message"),
     [
         ([], "Usage"),
-        (["serve"], "foveal serve HuggingFaceTB/"),
+        (["serve"], "a hub id, such as HuggingFaceTB/"),
         (["bench", "latency"], "only `foveal bench serve` is"),
         (["preload"], "`preload` is not built yet"),
         (["sevre"], 'unknown command "sevre"'),

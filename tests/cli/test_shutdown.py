@@ -2,7 +2,6 @@
 
 import json
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -16,14 +15,6 @@ from tests.support.traffic import COMPLETIONS, ENDLESS, open_stream, read_metric
 def pool():
     with ThreadPoolExecutor() as threads:
         yield threads
-
-
-@pytest.fixture
-def picture_host():
-    """A request for a picture here stays open until the test answers."""
-    with socket.create_server(("127.0.0.1", 0)) as host:
-        host.settimeout(60)
-        yield host
 
 
 def start(serve, checkpoint, seconds):
@@ -47,9 +38,9 @@ def terminate(server):
     wait_for(lambda: "Shutting down" in server.log())
 
 
-def test_open_requests_finish_and_new_ones_are_turned_away(pool, serve, checkpoint, picture_host):
+def test_open_requests_finish_and_new_ones_are_turned_away(pool, serve, checkpoint, listener):
     with start(serve, checkpoint, 600) as server:
-        reply, fetch = ask_about_picture(server, pool, picture_host)
+        reply, fetch = ask_about_picture(server, pool, listener)
         assert server.http.get("/health").status_code == 200  # It leaves an idle connection.
         terminate(server)
         with pytest.raises(httpx.ConnectError):
@@ -62,10 +53,10 @@ def test_open_requests_finish_and_new_ones_are_turned_away(pool, serve, checkpoi
 
 
 @pytest.mark.parametrize("seconds", [0, 0.2])
-def test_what_outlasts_the_timeout_gets_an_error(pool, serve, checkpoint, picture_host, seconds):
+def test_what_outlasts_the_timeout_gets_an_error(pool, serve, checkpoint, listener, seconds):
     with start(serve, checkpoint, seconds) as server, open_stream(server, ENDLESS) as lines:
         queued = pool.submit(server.post, COMPLETIONS, ENDLESS)
-        fetching, fetch = ask_about_picture(server, pool, picture_host)
+        fetching, fetch = ask_about_picture(server, pool, listener)
         wait_for(lambda: read_metrics(server)["num_requests_waiting"] > ENDLESS["n"])
         with fetch:
             terminate(server)

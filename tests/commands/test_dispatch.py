@@ -21,6 +21,7 @@ def test_each_command_is_listed_and_has_its_own_help(foveal, command, flag):
         (["--api-key=secret"], 'unknown command "--api-key"'),
         (["collect-env"], "`collect-env` is not built yet"),
         (["run_batch", "model", "-i", "in"], "needs --output-file"),
+        (["run-batch", "-i", "in", "-o", "out"], "no model was given; make the first argument"),
         (["chat", "--sytem-prompt", "x"], "--system-prompt"),
         (["chat", "--url", "localhost:8000"], "--url must be an http or https URL"),
     ],

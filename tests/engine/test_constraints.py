@@ -142,6 +142,18 @@ def test_a_schema_that_cannot_be_enforced_is_refused(server):
         )
 
 
+def test_a_grammar_that_is_too_slow_fails_alone_and_is_then_refused(server):
+    ambiguous = {"grammar": "root ::= part\npart ::= [a-z ] | part part | part part part"}
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(answer, server, {"regex": PATTERN})
+        with pytest.raises(openai.BadRequestError, match="takes too long to follow"):
+            ask(server, ambiguous, max_tokens=2000, min_tokens=2000)
+        assert re.fullmatch(PATTERN, beside.result())
+    with pytest.raises(openai.BadRequestError, match="in an earlier request"):
+        ask(server, ambiguous)
+    assert answer(server, {"choice": CHOICES}) in CHOICES
+
+
 def test_a_priority_needs_the_priority_policy(server):
     with pytest.raises(openai.BadRequestError, match="--scheduling-policy priority"):
         ask(server, priority=1)

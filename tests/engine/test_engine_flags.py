@@ -32,7 +32,8 @@ def test_processed_logprobs_cover_only_what_can_be_drawn(server):
 
 def test_a_request_enters_the_queue_whole_or_not_at_all(server):
     refused = complete(server, n=13)
-    assert refused.status_code == 503 and "--max-num-queued-reqs" in refused.text
+    assert refused.status_code == 400 and "--max-num-queued-reqs is 12" in refused.text
+    assert complete(server, n=7, prompt=[[5], [6]]).status_code == 400
     for _ in range(2):
         assert len(complete(server, n=12).json()["choices"]) == 12
 

@@ -3,17 +3,33 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <ctime>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <stdexcept>
 #include <string>
+#include <thread>
+#include <utility>
+#include <vector>
 
 #include "backends/reference/reference_backend.h"
 #include "runner/mask_maker.h"
+#include "runner/timed_workers.h"
 
 namespace foveal {
 namespace {
 
-// A token is a character, and '$' is the model's end token.
-const Constraint::Vocabulary kCharacters{.size = 127, .end_tokens = {'$'}, .blank_tokens = {' '}};
+// A token is a character, but for the first few, and '$' is the model's end token.
+const Constraint::Vocabulary kCharacters = [] {
+  Constraint::Vocabulary vocabulary{.size = 127,
+                                    .end_tokens = {'$'},
+                                    .blank_tokens = {' '},
+                                    .texts = {"", "</t>", "<c>", ">\n", ">x", "</t>x"}};
+  for (int token = static_cast<int>(vocabulary.texts.size()); token < vocabulary.size; ++token) {
+    vocabulary.texts.emplace_back(1, static_cast<char>(token));
+  }
+  return vocabulary;
+}();
 
 std::vector<TokenId> ids_of(std::string_view text) { return {text.begin(), text.end()}; }
 
@@ -25,7 +41,10 @@ std::string characters_in(std::span<const uint32_t> mask) {
   return allowed;
 }
 
-/// Allows one of a few words, throws on reading '!', and spends 0.4 s on reading '~'.
+std::atomic<bool> gate_is_open = false;
+
+/// Allows one of a few words. It throws on reading '!', spends 0.13 s on '~' and 0.5 ms on '-', and
+/// works at '#' until the gate opens.
 class Words : public Grammar {
  public:
   explicit Words(std::vector<std::string> words) : words_(std::move(words)) {}
@@ -45,8 +64,9 @@ class Words : public Grammar {
 
     bool accept(TokenId token) override {
       if (token == '!') throw std::runtime_error("broken");
-      const std::clock_t start = std::clock();
-      while (token == '~' && std::clock() - start < CLOCKS_PER_SEC * 2 / 5) continue;
+      const std::chrono::microseconds cost(token == '~' ? 130000 : token == '-' ? 500 : 0);
+      const auto start = thread_time();
+      while (thread_time() - start < cost || (token == '#' && !gate_is_open)) continue;
       std::vector<std::string> next;
       for (const std::string& rest : rests) {
         if (rest.starts_with(static_cast<char>(token))) next.push_back(rest.substr(1));
@@ -110,6 +130,31 @@ TEST_F(ConstraintTest, TheGrammarStartsAfterTheWholeCloser) {
   EXPECT_EQ(after("a))q>"), "free");
   EXPECT_EQ(after("q)))>"), "ax");
   EXPECT_EQ(after("))>a"), "b");
+}
+
+TEST_F(ConstraintTest, TagsCountAsTextHoweverTheyAreSpelled) {
+  params_.reasoning = {.closer = {1}, .answer_openers = {2}};
+  allow_words({"\2a"});
+  EXPECT_EQ(after("q\1"), "\2");
+  EXPECT_EQ(after("q<</t>"), "\2");
+  EXPECT_EQ(after("q</t\3"), "\2");
+  EXPECT_EQ(after("q</tq>"), "free");
+
+  // No token may carry text past the grammar, and one that did would end the request.
+  const auto allows = [&](std::string_view output, char token) {
+    return after(output).find(token) != std::string::npos;
+  };
+  EXPECT_TRUE(allows("q</t", '>') && allows("q</t", '\3') && allows("q<c", 'q'));
+  EXPECT_FALSE(allows("q</t", '\4'));
+  EXPECT_FALSE(allows("q<c", '>'));
+  EXPECT_EQ(after("q\5"), "dead");
+
+  params_.grammar = nullptr;
+  params_.reasoning->budget = 5;
+  params_.reasoning->forced_close = {1};
+  EXPECT_EQ(after("qqqqqq"), "\1");
+  EXPECT_EQ(after("</t>qq"), "free");
+  EXPECT_EQ(after("<c>qqq"), "free");
 }
 
 TEST_F(ConstraintTest, AnAnswerOpenerEndsReasoningOnlyIfTheGrammarStartsWithIt) {
@@ -202,19 +247,75 @@ TEST_F(ConstraintTest, MasksFollowPendingTokensAndRestoredOutputsAndFailAlone) {
   EXPECT_EQ(params_.grammar.use_count(), 1);
 }
 
-TEST_F(ConstraintTest, AGrammarThatStaysSlowFailsItsRequest) {
-  allow_words({"~~~~"});
-  const auto backend = make_reference_backend(DType::kFloat32);
-  const TokenId latest = '~';
-  MaskMaker maker(*backend, &latest, 1, kCharacters);
-  SequenceStep step{.request = std::make_shared<const Request>(Request{.params = params_}),
-                    .tokens = {'~'},
-                    .restored_output = ids_of("")};
-  for (int taken = 0; taken <= 3; ++taken) {
-    maker.make(std::vector<const SequenceStep*>{&step});
-    EXPECT_EQ(maker.mask_of(step).dead_end.empty(), taken < 3) << taken;
-    step.restored_output.reset();
+class SlowGrammarTest : public testing::Test {
+ protected:
+  static SequenceStep start(int row, std::shared_ptr<const Grammar> grammar,
+                            std::string_view output) {
+    const Request request{.params = {.grammar = std::move(grammar)}};
+    return {.request = std::make_shared<const Request>(request),
+            .row = row,
+            .tokens = {'~'},
+            .restored_output = ids_of(output)};
   }
+
+  static std::shared_ptr<const Grammar> only(const std::string& word) {
+    return std::make_shared<Words>(std::vector<std::string>{word});
+  }
+
+  /// For each, the characters that are allowed, or else why none is.
+  std::vector<std::string> run(const std::vector<const SequenceStep*>& steps) {
+    maker_->make(steps);
+    std::vector<std::string> masks;
+    masks.reserve(steps.size());
+    for (const SequenceStep* step : steps) {
+      const MaskMaker::Mask& mask = maker_->mask_of(*step);
+      masks.push_back(mask.dead_end.empty() ? characters_in(mask.words) : mask.dead_end);
+    }
+    maker_->end_step();
+    return masks;
+  }
+
+  std::unique_ptr<Backend> backend_ = make_reference_backend(DType::kFloat32);
+  std::vector<TokenId> latest_ = {0, 0};
+  std::unique_ptr<MaskMaker> maker_ =
+      std::make_unique<MaskMaker>(*backend_, latest_.data(), 2, kCharacters);
+};
+
+TEST_F(SlowGrammarTest, AMaskThatDoesNotEndFailsAloneAndBarsItsGrammar) {
+  gate_is_open = false;
+  SequenceStep stuck = start(0, only("#a"), "#");
+  const SequenceStep honest = start(1, only("ab"), "a");
+  const std::vector<std::string> masks = run({&stuck, &honest});
+  EXPECT_NE(masks[0].find("takes too long"), std::string::npos);
+  EXPECT_EQ(masks[1], "b");
+  EXPECT_TRUE(stuck.request->params.grammar->is_barred());
+  EXPECT_FALSE(honest.request->params.grammar->is_barred());
+
+  const SequenceStep twin = start(1, stuck.request->params.grammar, "");
+  const SequenceStep successor = start(0, only("xy"), "x");
+  EXPECT_EQ(run({&twin, &successor}), (std::vector<std::string>{masks[0], "y"}));
+
+  // The abandoned work keeps its request alive, even past the maker, and then lets it go.
+  const std::weak_ptr<const Request> request = std::exchange(stuck.request, nullptr);
+  maker_.reset();
+  EXPECT_FALSE(request.expired());
+  gate_is_open = true;
+  while (!request.expired()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+TEST_F(SlowGrammarTest, ALongReplayIsAllowedItsTime) {
+  const std::string output(500, '-');
+  const SequenceStep step = start(0, only(output + "a"), output);
+  EXPECT_EQ(run({&step}).front(), "a");
+}
+
+TEST_F(SlowGrammarTest, AGrammarThatStaysSlowFailsItsRequest) {
+  SequenceStep step = start(0, only(std::string(20, '~')), "");
+  int taken = 0;
+  for (; run({&step}).front() == "~"; ++taken) step.restored_output.reset();
+  EXPECT_GT(taken, 3);
+  EXPECT_LE(taken, 13);
+  EXPECT_TRUE(step.request->params.grammar->is_barred());
 }
 
 }  // namespace

@@ -25,6 +25,10 @@ constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/loa
 
 constexpr std::string_view kStoredResponses = "/v1/responses/";
 
+ErrorShape error_shape_of(std::string_view path) {
+  return is_under(path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+}
+
 /// One request, and the way back.
 struct Call {
   http::Request request;
@@ -39,7 +43,6 @@ class Api {
         options_(std::move(options)),
         keys_(options_.api_keys),
         reader_(engine.info(), chat, options_),
-        keeps_later_systems_(keeps_later_system_messages(engine.info())),
         chat_(engine, chat) {
     FOVEAL_CHECK(!options_.served_model_names.empty());
   }
@@ -49,8 +52,7 @@ class Api {
     std::string id = given_id ? std::string(*given_id) : new_id();
     http::Headers headers;
     if (options_.enable_request_id_headers) headers.emplace_back(kRequestIdHeader, id);
-    const ErrorShape shape =
-        is_under(request.path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+    const ErrorShape shape = error_shape_of(request.path);
     Call call{std::move(request), {std::move(responder), std::move(headers), shape}, std::move(id)};
 
     const bool is_open = call.request.method == "OPTIONS" ||
@@ -167,7 +169,7 @@ class Api {
   void count_tokens(Call& call, Body& body) {
     ChatDraft draft = read_anthropic_prompt(body);
     call.exchange.restate_errors(draft.origins());
-    Body chat = draft.finish(keeps_later_systems_);
+    Body chat = draft.finish();
     PromptRequest request = reader_.tokenization(chat);
     draft.bind_media(request);
     send_tokens(call, std::move(request), [](const std::vector<TokenId>& tokens) {
@@ -177,7 +179,7 @@ class Api {
 
   GenerationCall translate(Call& call, ChatDraft draft) const {
     call.exchange.restate_errors(draft.origins());
-    Body chat = draft.finish(keeps_later_systems_);
+    Body chat = draft.finish();
     GenerationCall generation = reader_.chat(chat);
     draft.bind_media(generation.prompts);
     return generation;
@@ -317,7 +319,6 @@ class Api {
   std::time_t started_ = std::time(nullptr);
   ApiKeys keys_;
   RequestReader reader_;
-  bool keeps_later_systems_;
   std::atomic<int> load_ = 0;
   ChatService chat_;  // Last, so that its tasks end before what they use.
 };
@@ -331,9 +332,11 @@ http::Handler make_api(Engine& engine, const ChatOptions& chat, const ApiOptions
                 api->handle(std::move(request), std::move(responder));
               },
           .refuse =
-              [](int status, std::string_view message) {
+              [](int status, std::string_view message, std::string_view path) {
                 const ApiError error{.status = status, .message = std::string(message)};
-                return http::Response{status, {{"Content-Type", "application/json"}}, error.json()};
+                return http::Response{status,
+                                      {{"Content-Type", "application/json"}},
+                                      error.json(error_shape_of(path))};
               }};
 }
 

@@ -45,6 +45,8 @@ std::string_view anthropic_type(int status) {
       return "authentication_error";
     case 404:
       return "not_found_error";
+    case 413:
+      return "request_too_large";
     case 503:
       return "overloaded_error";
     default:

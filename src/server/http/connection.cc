@@ -169,15 +169,17 @@ void Connection::dispatch() {
 void Connection::refuse(int status, std::string_view message) {
   Framing framing = parser_->framing();
   framing.keep_alive = false;
+  strip_root(parser_->request().path, service_.options.root_path);
   open_reply(framing);
+  const std::string path = std::move(parser_->request().path);
   parser_.reset();
   parsed_ = received_;
-  reply_->send(refusal(status, message));
+  reply_->send(refusal(status, message, path));
 }
 
-Response Connection::refusal(int status, std::string_view message) const {
+Response Connection::refusal(int status, std::string_view message, std::string_view path) const {
   try {
-    return service_.handler.refuse(status, message);
+    return service_.handler.refuse(status, message, path);
   } catch (const std::exception&) {
     return {status, {{"Content-Type", "text/plain; charset=utf-8"}}, std::string(message)};
   }

@@ -61,7 +61,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void parse();
   void dispatch();
   void refuse(int status, std::string_view message);
-  Response refusal(int status, std::string_view message) const;
+  Response refusal(int status, std::string_view message, std::string_view path = {}) const;
 
   void open_reply(Framing framing);
   void flush();

@@ -55,7 +55,8 @@ class Responder {
 struct Handler {
   std::function<void(Request, std::shared_ptr<Responder>)> handle;
   /// The reply to what never became a request, such as malformed HTTP or too large a body.
-  std::function<Response(int status, std::string_view message)> refuse;
+  /// `path` is empty if it is not known.
+  std::function<Response(int status, std::string_view message, std::string_view path)> refuse;
 };
 
 /// Paths of PEM files. Without a certificate the server speaks plain HTTP.

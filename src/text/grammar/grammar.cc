@@ -4,6 +4,7 @@
 #include <xgrammar/matcher.h>
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -56,8 +57,13 @@ class CompiledMatcher final : public GrammarMatcher {
 class CompiledSpec final : public Grammar {
  public:
   /// `banned` is sorted.
-  CompiledSpec(xgrammar::CompiledGrammar compiled, std::vector<TokenId> banned)
-      : compiled_(std::move(compiled)), banned_(std::move(banned)) {}
+  CompiledSpec(xgrammar::CompiledGrammar compiled, std::vector<TokenId> banned, bool built_in)
+      : compiled_(std::move(compiled)), banned_(std::move(banned)), built_in_(built_in) {}
+
+  /// No request may take from the others a grammar that it did not write.
+  void bar() const override {
+    if (!built_in_) Grammar::bar();
+  }
 
   std::unique_ptr<GrammarMatcher> start() const override {
     return std::make_unique<CompiledMatcher>(compiled_, banned_);
@@ -70,6 +76,7 @@ class CompiledSpec final : public Grammar {
  private:
   xgrammar::CompiledGrammar compiled_;
   std::vector<TokenId> banned_;
+  bool built_in_;
 };
 
 std::string cache_key(const GrammarSpec& spec) {
@@ -93,7 +100,7 @@ class CachingCompiler final : public GrammarCompiler {
 
   std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const override {
     check_size(spec);
-    return cache_.get(cache_key(spec), [&] {
+    std::shared_ptr<const Grammar> result = cache_.get(cache_key(spec), [&] {
       std::call_once(prepared_, [this] { prepare(); });
       std::string ebnf;
       run_xgrammar([&] { ebnf = to_ebnf(spec, *tokens_); });
@@ -106,11 +113,19 @@ class CachingCompiler final : public GrammarCompiler {
       std::shared_ptr<const Grammar> grammar;
       run_xgrammar([&] {
         grammar = std::make_shared<CompiledSpec>(compiler_->CompileGrammar(ebnf),
-                                                 banned_tokens(spec, ebnf));
+                                                 banned_tokens(spec, ebnf),
+                                                 spec.kind == GrammarSpec::Kind::kJsonObject);
         require_a_start(*grammar);
       });
       return grammar;
     });
+    if (result->is_barred()) {
+      throw bad_value("",
+                      "took too long to follow in an earlier request, and is refused for {} s "
+                      "after that; make it less ambiguous",
+                      Grammar::kBarTime.count());
+    }
+    return result;
   }
 
  private:
@@ -162,6 +177,10 @@ class CachingCompiler final : public GrammarCompiler {
 };
 
 }  // namespace
+
+void Grammar::bar() const { barred_until_ = std::chrono::steady_clock::now() + kBarTime; }
+
+bool Grammar::is_barred() const { return std::chrono::steady_clock::now() < barred_until_.load(); }
 
 std::unique_ptr<GrammarCompiler> GrammarCompiler::create(const Tokenizer& tokenizer, int vocabulary,
                                                          std::span<const TokenId> end_tokens) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,7 +27,7 @@ class GrammarMatcher {
   virtual bool is_complete() const = 0;
 };
 
-/// A GrammarSpec compiled for one vocabulary. It never changes, so requests share it.
+/// A GrammarSpec compiled for one vocabulary. Requests share it.
 class Grammar {
  public:
   virtual ~Grammar() = default;
@@ -33,6 +35,16 @@ class Grammar {
   /// The matcher must not outlive the grammar.
   virtual std::unique_ptr<GrammarMatcher> start() const = 0;
   virtual size_t memory_bytes() const = 0;
+
+  /// Bars a grammar that held up a step. The bar lapses, since one odd output must not cost an
+  /// application its schema for good. Any thread may call these.
+  virtual void bar() const;
+  bool is_barred() const;
+
+  static constexpr std::chrono::seconds kBarTime{60};
+
+ private:
+  mutable std::atomic<std::chrono::steady_clock::time_point> barred_until_;
 };
 
 /// Compiles grammars and keeps the recent ones. Any thread may call it.
@@ -44,7 +56,7 @@ class GrammarCompiler {
   virtual ~GrammarCompiler() = default;
 
   /// Blocks while it compiles. Throws RequestError, without a field, for a spec that is malformed,
-  /// too large, or asks for what cannot be enforced.
+  /// too large, barred, or asks for what cannot be enforced.
   virtual std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const = 0;
 };
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.server.api.helpers import error_of
+from tests.server.api.helpers import CHAT, data_url, error_of, showing
 from tests.support.traffic import (
     COMPLETIONS,
     ENDLESS,
@@ -19,15 +19,17 @@ from tests.support.traffic import (
     [("max_num_queued_reqs", ENDLESS["n"]), ("max_num_queued_tokens", 10 * len(PROMPT))],
 )
 def test_a_full_queue_answers_503_until_there_is_room(serve, checkpoint, limit, most):
-    with serve(checkpoint("llama"), "--max-num-seqs", 1, f"--{limit}", most) as server:
+    with serve(checkpoint("qwen3_vl"), "--max-num-seqs", 1, f"--{limit}", most) as server:
         with open_stream(server, ENDLESS):
             for stream in (False, True):
                 error = error_of(server.post(COMPLETIONS, {**ENDLESS, "stream": stream}), 503)
                 assert limit.replace("_", "-") in error["message"]
+            # A picture is not looked at, or this one would get a 400.
+            error_of(server.post(CHAT, {"messages": showing(data_url(b"no picture"))}), 503)
             assert server.http.get("/health").status_code == 200
         metrics_once(server, "num_requests_waiting", 0)
         assert server.post(COMPLETIONS, SHORT).status_code == 200
-        assert read_metrics(server)[f"admission_rejections_total {limit}"] == 2
+        assert read_metrics(server)[f"admission_rejections_total {limit}"] == 3
 
 
 def test_a_lower_priority_number_goes_first(serve, checkpoint):

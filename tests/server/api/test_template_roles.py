@@ -42,3 +42,26 @@ def test_a_developer_message(role, expected, serve, checkpoint):
     with serve(checkpoint("llama"), "--chat-template", template) as server:
         request = {"messages": messages, "max_tokens": 1, "return_prompt_text": True}
         assert server.post("/v1/chat/completions", request).json()["prompt_text"] == expected
+
+
+@pytest.mark.parametrize(
+    "later",
+    ["", "{{ raise_exception('instructions must come first') }}"],
+    ids=["dropped", "refused"],
+)
+def test_later_instructions_go_first_if_the_template_would_lose_them(later, serve, checkpoint):
+    template = (
+        "{% for m in messages %}{% if loop.first or m.role not in ['system', 'developer'] %}"
+        "<{{ 'boss' if m.role == 'developer' else m.role }}:{{ m.content }}>"
+        "{% else %}" + later + "{% endif %}{% endfor %}"
+    )
+    cases = {
+        ("system", "user", "system"): "<system:a\n\nc><user:b>",
+        ("user", "developer", "user"): "<system:b><user:a><user:c>",
+        ("developer", "user", "user"): "<boss:a><user:b><user:c>",
+    }
+    with serve(checkpoint("llama"), "--chat-template", template) as server:
+        for roles, expected in cases.items():
+            messages = [{"role": r, "content": text} for r, text in zip(roles, "abc", strict=True)]
+            request = {"messages": messages, "max_tokens": 1, "return_prompt_text": True}
+            assert server.post("/v1/chat/completions", request).json()["prompt_text"] == expected

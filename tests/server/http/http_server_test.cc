@@ -51,7 +51,7 @@ class HttpServer : public testing::Test {
     server_->start({[this](Request request, const std::shared_ptr<Responder>& responder) {
                       handle(std::move(request), responder);
                     },
-                    [](int status, std::string_view message) {
+                    [](int status, std::string_view message, std::string_view) {
                       return Response{status, {}, fmt::format("refused: {}", message)};
                     }});
   }

@@ -71,6 +71,15 @@ def test_only_an_allowed_page_may_read_a_reply(proxied, request_body, headers, s
         assert grants(reply).get("origin") == granted
 
 
+def test_too_large_a_body_is_refused_in_the_shape_of_its_protocol(proxied):
+    body = {"prompt": "a" * 2000}
+    assert proxied.post(COMPLETIONS, body).json()["error"]["code"] == 413
+    for path in ("/v1/messages", "/llm/v1/messages"):
+        reply = proxied.post(path, body)
+        assert (reply.status_code, reply.json()["type"]) == (413, "error")
+        assert reply.json()["error"]["type"] == "request_too_large"
+
+
 @pytest.mark.parametrize(
     ("flags", "granted"),
     [

@@ -260,6 +260,17 @@ TEST_F(GrammarTest, SpecialTokensServeOnlyTagsThatSpellThem) {
   EXPECT_TRUE(follow(*matcher, "null.") && matcher->is_complete());
 }
 
+TEST_F(GrammarTest, ABarredGrammarIsRefusedUnlessItIsBuiltIn) {
+  const Tokenizer tokenizer = make_tokenizer(true);
+  const auto compiler = GrammarCompiler::create(tokenizer, kLogits, {&kEnd, 1});
+  const GrammarSpec own{.kind = Kind::kRegex, .text = "a+"};
+  compiler->compile(own)->bar();
+  EXPECT_THROW(compiler->compile(own), RequestError);
+  EXPECT_FALSE(compiler->compile({.kind = Kind::kRegex, .text = "b+"})->is_barred());
+  compiler->compile({.kind = Kind::kJsonObject})->bar();
+  EXPECT_FALSE(compiler->compile({.kind = Kind::kJsonObject})->is_barred());
+}
+
 TEST_F(GrammarTest, TokensMatchByTheirBytesInBothKindsOfVocabulary) {
   for (const bool byte_level : {true, false}) {
     const Tokenizer tokenizer = make_tokenizer(byte_level);

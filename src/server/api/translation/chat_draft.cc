@@ -1,7 +1,6 @@
 #include "server/api/translation/chat_draft.h"
 
 #include <algorithm>
-#include <iterator>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -40,18 +39,6 @@ constexpr std::string_view kSharedFields[] = {"model",
                                               "kv_transfer_params",
                                               "ec_transfer_params",
                                               "vllm_xargs"};
-
-bool is_system_turn(const Turn& turn) { return turn.role == "system"; }
-
-void gather_system_turns(std::vector<Turn>& turns) {
-  const auto others = std::stable_partition(turns.begin(), turns.end(), is_system_turn);
-  if (others - turns.begin() < 2) return;
-  std::vector<Part>& parts = turns.front().parts;
-  for (auto turn = turns.begin() + 1; turn != others; ++turn) {
-    std::ranges::move(turn->parts, std::back_inserter(parts));
-  }
-  turns.erase(turns.begin() + 1, others);
-}
 
 /// Some templates put nothing between parts, which would run two instructions together.
 std::vector<Part> with_texts_joined(std::vector<Part> parts, ChatDraft& draft) {
@@ -113,11 +100,10 @@ std::string_view ChatDraft::keep(std::string text) {
   return storage_->texts.emplace_back(std::move(text));
 }
 
-Body ChatDraft::finish(bool keeps_later_systems) {
-  if (!keeps_later_systems) gather_system_turns(turns_);
+Body ChatDraft::finish() {
   Json messages = Json::array();
   for (Turn& turn : turns_) {
-    if (is_system_turn(turn) && turn.parts.size() > 1) {
+    if (turn.role == "system" && turn.parts.size() > 1) {
       turn.parts = with_texts_joined(std::move(turn.parts), *this);
     }
     messages.push_back(message_of(turn, fmt::format("messages[{}]", messages.size())));
@@ -165,28 +151,6 @@ void ChatDraft::bind_media(PromptRequest& request) const {
   FOVEAL_CHECK(bound == urls_.size());
   using Both = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
   request.storage = std::make_shared<Both>(std::move(request.storage), storage_);
-}
-
-bool keeps_later_system_messages(const ModelInfo& model) {
-  if (!model.chat_template) return false;
-  const std::string sought = "TextOfTheLaterSystemMessage";
-  const auto shows = [&](bool as_parts) {
-    Json messages = Json::array();
-    for (const char* role : {"system", "user", "assistant", "system", "user"}) {
-      const std::string text = messages.size() == 3 ? sought : "other";
-      const Json part = {{"type", "text"}, {"text", text}};
-      messages.push_back(
-          {{"role", role}, {"content", as_parts ? Json::array({part}) : Json(text)}});
-    }
-    try {
-      const Json variables = {
-          {"messages", messages}, {"add_generation_prompt", true}, {"tools", nullptr}};
-      return model.chat_template->render(variables, false).text.find(sought) != std::string::npos;
-    } catch (const RequestError&) {
-      return false;
-    }
-  };
-  return shows(false) || shows(true);
 }
 
 std::string ascii_json_of(const Field& value) {

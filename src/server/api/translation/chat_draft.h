@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "chat/request.h"
-#include "engine/engine.h"
 #include "server/api/body.h"
 #include "server/api/errors.h"
 
@@ -52,9 +51,8 @@ class ChatDraft {
   Part borrow_media(Part::Kind kind, const Field& url, const Field& origin);
   std::string_view keep(std::string text);
 
-  /// The chat request, with a stand-in for each URL. Unless `keeps_later_systems`, all system
-  /// messages become one at the front. Call it once.
-  Body finish(bool keeps_later_systems);
+  /// The chat request, with a stand-in for each URL. Call it once.
+  Body finish();
 
   /// Points the media of `request`, read from the finished body, at the real URLs.
   void bind_media(PromptRequest& request) const;
@@ -78,10 +76,6 @@ class ChatDraft {
   std::vector<std::string_view> urls_;  // In the order of the finished messages.
   size_t tool_count_ = 0;
 };
-
-/// Whether the model's template shows a system message that is not the first. Some refuse one, and
-/// others drop it.
-bool keeps_later_system_messages(const ModelInfo& model);
 
 /// A value as compact JSON in ASCII; "null" if it is absent.
 std::string ascii_json_of(const Field& value);
