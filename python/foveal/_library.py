@@ -65,6 +65,8 @@ class Session:
         self._library = _library()
         self._process = os.getpid()
         self._handle = self._library.foveal_new()
+        if not self._handle:
+            raise MemoryError
         deletion: Any = weakref.finalize(self, _delete, self._handle, self._process)
         deletion.atexit = False  # A thread may still be inside it.
 

@@ -246,6 +246,7 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
                     "--chat-template");
   }
   std::vector<const Message*> ordered;
+  ordered.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) ordered.push_back(&message);
   const bool merges = must_merge_instructions(conversation.messages);
   const auto others =

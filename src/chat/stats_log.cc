@@ -56,7 +56,7 @@ StatsReporter::Line StatsReporter::report(const LoadReading& now) {
 std::jthread start_stats_log(std::chrono::milliseconds interval,
                              std::function<LoadReading()> read) {
   StatsReporter reporter(read());
-  return std::jthread([=](const std::stop_token& stop) mutable {
+  return std::jthread([=, read = std::move(read)](const std::stop_token& stop) mutable {
     name_thread("foveal-stats");
     std::mutex mutex;
     std::unique_lock lock(mutex);

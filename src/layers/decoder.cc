@@ -63,7 +63,8 @@ Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>
   int depth = 0;
   for (const DecoderLayer& layer : layers_) {
     stream.add(layer.mixer->run(step, stream.normed(*layer.before_mixer)), layer.after_mixer.get());
-    if (++depth == std::ssize(layers_) && !has_media(step, depth, channels)) keep_wanted();
+    ++depth;
+    if (depth == std::ssize(layers_) && !has_media(step, depth, channels)) keep_wanted();
     stream.add(layer.feed_forward->run(step, stream.normed(*layer.before_feed_forward)),
                layer.after_feed_forward.get());
     apply_media(step, depth, stream.values());

@@ -13,7 +13,8 @@ using foveal::python::Session;
 #pragma GCC visibility push(default)
 extern "C" {
 
-Session* foveal_new() noexcept { return new Session; }
+/// Null only if memory ran out.
+Session* foveal_new() noexcept { return new (std::nothrow) Session; }
 
 void foveal_delete(Session* session) noexcept { delete session; }
 

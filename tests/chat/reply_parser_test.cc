@@ -1,5 +1,6 @@
 #include "chat/output/reply_parser.h"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <string>
@@ -233,7 +234,7 @@ TEST(XmlCalls, MissingTagsAreTolerated) {
         "<tool_call>\n<function=f>\n<parameter=s>\na\n<parameter=n>\n1\n</function>\n</tool_call>",
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</function></tool_call>",
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</parameter>"}) {
-    EXPECT_EQ(parse_whole(syntax, "Hm.\n\n" + call + "\n" + call),
+    EXPECT_EQ(parse_whole(syntax, fmt::format("Hm.\n\n{0}\n{0}", call)),
               (Parsed{"", "Hm.", {parsed, parsed}}));
   }
   for (const std::string text : {"<function=unknown>", "<tool_call> no </tool_call>",

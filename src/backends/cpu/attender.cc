@@ -243,7 +243,7 @@ void Attender::narrow_head(const float* head, std::byte* to) const {
   std::transform(padded, padded + count, to, [](float value) { return std::byte{to_e4m3(value)}; });
 }
 
-void Attender::store(const float* qkv, const PageList& pages, int index) const {
+void Attender::store(const float* qkv, const PageList& pages, int index, KeyHeads part) const {
   const Heads& heads = spec_.heads;
   const int slot = index % kBlockTokens;
   const size_t slot_bytes = kPanel * element_bytes_;
@@ -256,7 +256,7 @@ void Attender::store(const float* qkv, const PageList& pages, int index) const {
   };
   alignas(float) std::byte key[kMaxHeadSize * sizeof(float)];
   alignas(float) std::byte value[sizeof key];
-  for (int head = 0; head < heads.key_value; ++head) {
+  for (int head = part.first; head < part.first + part.count; ++head) {
     narrow_head(qkv + (heads.query + head) * heads.size, key);
     narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, value);
     if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kSpoiledKey;

@@ -15,20 +15,35 @@ namespace {
 /// Runs are described this many at a time, which bounds their memory and the search for a task's.
 constexpr int kRunsAtOnce = 128;
 
-/// Rotates the queries and keys in a row of qkv.
-void rotate(const Rope& rope, const Heads& heads, const Position& position, float* qkv) {
+/// Calls `visit(head, is_query)` for the keys of `part` in a row of qkv, and for their queries.
+template <class Visit>
+void for_each_head(const Heads& heads, KeyHeads part, float* qkv, const Visit& visit) {
+  const int group = heads.query / heads.key_value;
+  for (int key = part.first; key < part.first + part.count; ++key) {
+    for (int query = 0; query < group; ++query)
+      visit(qkv + (key * group + query) * heads.size, true);
+    visit(qkv + (heads.query + key) * heads.size, false);
+  }
+}
+
+void rotate(const Rope& rope, const Heads& heads, KeyHeads part, const Position& position,
+            float* qkv) {
   const int pairs = static_cast<int>(rope.frequencies.size());
-  const bool halves = rope.pairing == Rope::Pairing::kHalves;
+  std::array<float, kMaxHeadSize / 2> cos;
+  std::array<float, kMaxHeadSize / 2> sin;
   for (int j = 0; j < pairs; ++j) {
     const float angle = static_cast<float>(position.axis[rope.axes[j]]) * rope.frequencies[j];
-    const float cos = std::cos(angle) * rope.magnitude;
-    const float sin = std::sin(angle) * rope.magnitude;
-    float* x = qkv + (halves ? j : 2 * j);
-    float* y = x + (halves ? pairs : 1);
-    for (int at = 0; at < (heads.query + heads.key_value) * heads.size; at += heads.size) {
-      std::tie(x[at], y[at]) = std::pair(x[at] * cos - y[at] * sin, y[at] * cos + x[at] * sin);
-    }
+    cos[j] = std::cos(angle) * rope.magnitude;
+    sin[j] = std::sin(angle) * rope.magnitude;
   }
+  const bool halves = rope.pairing == Rope::Pairing::kHalves;
+  for_each_head(heads, part, qkv, [&](float* head, bool /*is_query*/) {
+    for (int j = 0; j < pairs; ++j) {
+      float& x = head[halves ? j : 2 * j];
+      float& y = head[halves ? j + pairs : 2 * j + 1];
+      std::tie(x, y) = std::pair(x * cos[j] - y * sin[j], y * cos[j] + x * sin[j]);
+    }
+  });
 }
 
 /// Attends for the runs that `describe(i)` gives for each i below `count`.
@@ -65,13 +80,25 @@ class CpuPagedAttention final : public PagedAttention {
       return PageList{pages.base, pages.page_stride,
                       batch.pages + batch.table_starts[sequence * batch.groups + pages.group]};
     };
-    // A page's worth to a task, since the keys of a page share cache lines.
-    context_.for_each_run(batch.tokens, kBlockTokens, [&](int row, int /*thread*/) {
-      float* values = row_of(qkv, row);
-      normalize(query_norm_, values, heads_.query);
-      normalize(key_norm_, values + heads_.query * heads_.size, heads_.key_value);
-      if (!rope_.frequencies.empty()) rotate(rope_, heads_, batch.positions[row], values);
-      attender_.store(values, pages_of(batch.token_sequences[row]), batch.token_indices[row]);
+    // A page's worth to a task, since the keys of a page share cache lines. Where that would leave
+    // threads idle, the heads are shared out too.
+    const int runs = ceil_div(batch.tokens, kBlockTokens);
+    const int part_heads =
+        ceil_div(heads_.key_value, ceil_div(context_.pool().threads(), std::max(runs, 1)));
+    const int parts = ceil_div(heads_.key_value, part_heads);
+    context_.pool().run(runs * parts, [&](int task, int /*thread*/) {
+      const int first_head = task % parts * part_heads;
+      const KeyHeads part{first_head, std::min(part_heads, heads_.key_value - first_head)};
+      const int first_row = task / parts * kBlockTokens;
+      for (int row = first_row; row < std::min(first_row + kBlockTokens, batch.tokens); ++row) {
+        float* values = row_of(qkv, row);
+        for_each_head(heads_, part, values, [&](float* head, bool is_query) {
+          if (const auto& norm = is_query ? query_norm_ : key_norm_) norm->apply(head, head);
+        });
+        if (!rope_.frequencies.empty()) rotate(rope_, heads_, part, batch.positions[row], values);
+        attender_.store(values, pages_of(batch.token_sequences[row]), batch.token_indices[row],
+                        part);
+      }
     });
     attend(attender_, batch.sequences, [&](int sequence) {
       const int first = batch.query_starts[sequence];
@@ -85,10 +112,6 @@ class CpuPagedAttention final : public PagedAttention {
   }
 
  private:
-  void normalize(const std::optional<RowNorm>& norm, float* head, int count) const {
-    for (int i = 0; norm && i < count; ++i, head += heads_.size) norm->apply(head, head);
-  }
-
   Context& context_;
   Heads heads_;
   Rope rope_;
@@ -111,10 +134,12 @@ class CpuSegmentAttention final : public SegmentAttention {
            Matrix out) const override {
     FOVEAL_CHECK(qkv.rows <= spec_.max_tokens);
     const PageList pages{context_.scratch(), kBlockTokens * attender_.token_bytes()};
+    const KeyHeads all{0, spec_.heads.key_value};
     context_.for_each_run(qkv.rows, kBlockTokens, [&](int row, int /*thread*/) {
       float* values = row_of(qkv, row);
-      if (!spec_.rope.frequencies.empty()) rotate(spec_.rope, spec_.heads, positions[row], values);
-      attender_.store(values, pages, row);
+      if (!spec_.rope.frequencies.empty())
+        rotate(spec_.rope, spec_.heads, all, positions[row], values);
+      attender_.store(values, pages, row, all);
     });
     attend(attender_, static_cast<int>(starts.host.size()) - 1, [&](int segment) {
       const int first = starts.host[segment];

@@ -16,8 +16,8 @@ constexpr std::chrono::microseconds kSpinTime(300);
 /// Between yields, which hand the core to any thread that has real work.
 constexpr int kSpinsPerYield = 256;
 
-/// In place of a number of unclaimed tasks, it ends the workers.
-constexpr int kStop = -1;
+/// As a number of unclaimed tasks, this or less ends the workers.
+constexpr int kStop = -(1 << 30);
 
 }  // namespace
 
@@ -80,24 +80,24 @@ void ThreadPool::run_job(const Job& job) {
 
 void ThreadPool::take_tasks(int thread) {
   int finished = 0;
-  int left = unclaimed_.value;
-  while (left > 0) {
-    if (!unclaimed_.value.compare_exchange_weak(left, left - 1)) continue;
+  // Those who come too late for the last task take the count a little below zero.
+  while (unclaimed_.value > 0) {
+    const int left = unclaimed_.value.fetch_sub(1);
+    if (left <= 0) break;
     try {
       if (!failed_) job_.call(job_.closure, job_.tasks - left, thread);
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
     ++finished;
-    left = unclaimed_.value;
   }
   if (finished > 0 && unfinished_.value.fetch_sub(finished) == finished) unfinished_.wake();
 }
 
 void ThreadPool::work(int thread) {
   name_thread("foveal-cpu");
-  while (unclaimed_.value != kStop) {
-    unclaimed_.wait_until([](int tasks) { return tasks != 0; });
+  while (unclaimed_.value > kStop) {
+    unclaimed_.wait_until([](int tasks) { return tasks > 0 || tasks <= kStop; });
     take_tasks(thread);
   }
 }

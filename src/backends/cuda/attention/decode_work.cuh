@@ -65,7 +65,7 @@ __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& wo
   for (int s = kWarpSize + lane; s < all.count; s += kWarpSize) {
     batch_rounds += rounds_of(context_of(s));
   }
-  const int share = ceil_div(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
+  const int share = ceil_div<int>(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
 
   int passed = 0;
 #pragma unroll 1

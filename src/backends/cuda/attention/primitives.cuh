@@ -42,19 +42,6 @@ __device__ __forceinline__ uint32_t repack(uint32_t bits) {
   }
 }
 
-/// Keeps the compiler from moving uses of registers across this point.
-template <int kCount>
-__device__ __forceinline__ void pin(float (&registers)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
-}
-
-template <int kCount>
-__device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
-}
-
 /// Starts copying 16 bytes to shared memory, or zeros in their place.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),

@@ -3,10 +3,10 @@
 // Hopper's warpgroup products, on tiles as layout.h describes them. Only for sm_90a.
 
 #include <cstdint>
-#include <type_traits>
 
 #include "backends/cuda/attention/layout.h"
 #include "backends/cuda/attention/primitives.cuh"
+#include "backends/cuda/kernels/warpgroup.cuh"
 
 namespace foveal::cuda {
 
@@ -19,36 +19,9 @@ __device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, 
 /// Waits until at most kPending of the products started are unfinished, `result` not among them.
 template <int kPending, int kCount>
 __device__ __forceinline__ void wait_for_product(float (&result)[kCount]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  wait_for_products<kPending>();
   pin(result);
 }
-
-// The instruction names each accumulator, so each shape has a text of its own.
-#define FOVEAL_NAMES_32                                                    \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FOVEAL_NAMES_40 FOVEAL_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define FOVEAL_NAMES_64                                           \
-  FOVEAL_NAMES_40                                                 \
-  ", %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51," \
-  " %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FOVEAL_SUMS_8(i)                                                                     \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), \
-      "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define FOVEAL_SUMS_32 FOVEAL_SUMS_8(0), FOVEAL_SUMS_8(8), FOVEAL_SUMS_8(16), FOVEAL_SUMS_8(24)
-#define FOVEAL_SUMS_40 FOVEAL_SUMS_32, FOVEAL_SUMS_8(32)
-#define FOVEAL_SUMS_64 FOVEAL_SUMS_40, FOVEAL_SUMS_8(40), FOVEAL_SUMS_8(48), FOVEAL_SUMS_8(56)
-#define FOVEAL_WGMMA_OF(type, columns, count, operands, ...)                         \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
-               " {" FOVEAL_NAMES_##count "}, " operands ";"                          \
-               : FOVEAL_SUMS_##count                                                 \
-               : __VA_ARGS__)
-#define FOVEAL_WGMMA(...)                    \
-  if constexpr (std::is_same_v<T, __half>) { \
-    FOVEAL_WGMMA_OF("f16", __VA_ARGS__);     \
-  } else {                                   \
-    FOVEAL_WGMMA_OF("bf16", __VA_ARGS__);    \
-  }
 
 /// sums = a × bᵀ over 16 channels, or with kAdd, sums += that.
 template <class T, int kColumns, bool kAdd>
@@ -73,14 +46,6 @@ __device__ __forceinline__ void multiply_registers(float* sums, const uint32_t* 
   } else {
     FOVEAL_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", FOVEAL_INPUTS)
   }
-}
-
-__device__ __forceinline__ void begin_product() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
-
-__device__ __forceinline__ void commit_product() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// Starts scores = queries × keysᵀ, for 64 queries and 2 × kCount keys.

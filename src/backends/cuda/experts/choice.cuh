@@ -106,7 +106,7 @@ class Ranking {
 template <bool kPastL1 = false, class Use>
 __device__ auto with_ranking(const RouterLogits& router, int token, Use use) {
   const float* row = static_cast<const float*>(router.values.data) + token * router.values.stride;
-  const auto read = [&](int i) { return kPastL1 ? __ldcg(row + i) : __ldca(row + i); };
+  const auto read = [&](int i) { return kPastL1 ? __ldcg(row + i) : row[i]; };
   if (router.routed <= 4 * kWarpSize) return use(Ranking<4>(router, read));
   if (router.routed <= 8 * kWarpSize) return use(Ranking<8>(router, read));
   return use(Ranking<kMaxRoutedExperts / kWarpSize>(router, read));

@@ -13,6 +13,7 @@
 #include "backends/cuda/experts/product.cuh"
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/warpgroup.cuh"
 
 namespace foveal::cuda {
 namespace {
@@ -21,7 +22,6 @@ constexpr int kThreads = 256;
 constexpr int kLines = 128;
 constexpr int kStageInputs = 64;
 constexpr int kRingBytes = 108 << 10;
-constexpr int kSwizzleBytes = 1024;
 constexpr int kResidentBlocks = 2;
 constexpr int kMaxParts = 8;
 constexpr int kMinPartRounds = 10;
@@ -47,50 +47,18 @@ struct Stage {
   static constexpr int kCount = kRingBytes / kBytes;
 };
 
-// The instruction names each accumulator, so each shape has a text of its own.
-#define FOVEAL_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define FOVEAL_NAMES_32                                                               \
-  FOVEAL_NAMES_16                                                                     \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
-      "%31"
-#define FOVEAL_NAMES_64                                                              \
-  FOVEAL_NAMES_32                                                                    \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FOVEAL_SUMS_4(i) \
-  "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define FOVEAL_SUMS_16(i) \
-  FOVEAL_SUMS_4(i), FOVEAL_SUMS_4((i) + 4), FOVEAL_SUMS_4((i) + 8), FOVEAL_SUMS_4((i) + 12)
-#define FOVEAL_SUMS_32(i) FOVEAL_SUMS_16(i), FOVEAL_SUMS_16((i) + 16)
-#define FOVEAL_SUMS_64(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_32((i) + 32)
-#define FOVEAL_MULTIPLY_AS(type, columns, count, operands)                           \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
-               " {" FOVEAL_NAMES_##count "}, " operands ", 1, 1, 1, 0;"              \
-               : FOVEAL_SUMS_##count(0)                                              \
-               : "r"(lines[0]), "r"(lines[1]), "r"(lines[2]), "r"(lines[3]), "l"(tokens))
-#define FOVEAL_MULTIPLY(...)                 \
-  if constexpr (std::is_same_v<T, __half>) { \
-    FOVEAL_MULTIPLY_AS("f16", __VA_ARGS__);  \
-  } else {                                   \
-    FOVEAL_MULTIPLY_AS("bf16", __VA_ARGS__); \
-  }
-
 /// Starts sums += lines × tokensᵀ, over 16 inputs.
 template <class T, int kSums>
 __device__ __forceinline__ void start_depth(float (&sums)[kSums], const uint32_t (&lines)[4],
                                             uint64_t tokens) {
+#define FOVEAL_INPUTS "r"(lines[0]), "r"(lines[1]), "r"(lines[2]), "r"(lines[3]), "l"(tokens)
   if constexpr (kSums == 16) {
-    FOVEAL_MULTIPLY(32, 16, "{%16, %17, %18, %19}, %20")
+    FOVEAL_WGMMA(32, 16, "{%16, %17, %18, %19}, %20, 1, 1, 1, 0", FOVEAL_INPUTS)
   } else if constexpr (kSums == 32) {
-    FOVEAL_MULTIPLY(64, 32, "{%32, %33, %34, %35}, %36")
+    FOVEAL_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 0", FOVEAL_INPUTS)
   } else {
-    FOVEAL_MULTIPLY(128, 64, "{%64, %65, %66, %67}, %68")
+    FOVEAL_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, 0", FOVEAL_INPUTS)
   }
-}
-
-/// Describes a swizzled panel of tokens to the tensor cores.
-__device__ uint64_t describe_tokens(uint32_t address) {
-  return uint64_t{1} << 62 | uint64_t{kSwizzleBytes >> 4} << 32 | (address & 0x3ffff) >> 4;
 }
 
 __device__ int lane() { return threadIdx.x % kWarpSize; }
@@ -215,22 +183,22 @@ __device__ __forceinline__ void sum_tile(const Params& p, const RowTile& tile, c
     __syncthreads();
     uint32_t lines[kDepths][4];
     read_lines<T, kFp8, typename S::Lines>(lines, stage(round) + S::Tokens::kBytes, scale);
-    const uint64_t tokens = describe_tokens(shared_address(stage(round)));
+    const uint64_t tokens = describe_swizzled(shared_address(stage(round)));
 #pragma unroll
     for (int i = 0; i < 4 * kDepths; ++i) asm volatile("" : "+r"(lines[i / 4][i % 4])::"memory");
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    begin_product();
 #pragma unroll
     for (int depth = 0; depth < kDepths; ++depth) {
       start_depth<T>(sums, lines[depth], tokens + 2 * depth);
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    commit_product();
     scale = scale_of(round + 1);
     if (round + kAhead < end) {
       filler.copy_lines(shared_address(stage(round + kAhead)));
       filler.copy_tokens(shared_address(stage(round + kAhead)));
     }
     commit_copies();
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wait_for_products<0>();
 #pragma unroll
     for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
   }

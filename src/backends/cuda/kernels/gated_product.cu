@@ -4,13 +4,13 @@
 // same weight rows: each copies one half to both.
 
 #include <algorithm>
-#include <type_traits>
 
 #include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/async_copy.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/gated_product.h"
 #include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/kernels/warpgroup.cuh"
 #include "backends/cuda/tensor_map.h"
 #include "base/types.h"
 
@@ -28,7 +28,6 @@ constexpr int kThreads = (1 + kTileTokens / kGroupTokens) * kGroupWarps * kWarpS
 constexpr int kTokenBytes = kTileTokens * kBoxBytes;
 constexpr int kHalfBytes = kHalfRows * kBoxBytes;
 constexpr int kStageBytes = kTokenBytes + 2 * kHalfBytes;
-constexpr int kSwizzleBytes = 1024;
 constexpr int kSharedBytes = kStages * kStageBytes + kSwizzleBytes;
 
 /// Tiles go down this many rows of tiles before across, so that those in work share their operands.
@@ -137,40 +136,8 @@ __device__ void copy_tiles(Walk at) {
   }
 }
 
-/// An operand in boxes: groups of 8 rows lie kSwizzleBytes apart.
-__device__ uint64_t describe_box(uint32_t address) {
-  return uint64_t{1} << 62 | uint64_t{kSwizzleBytes >> 4} << 32 | (address & 0x3ffff) >> 4;
-}
-
-#define FOVEAL_TEN(tens)                                                                  \
-  "%" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens "4, %" #tens "5, %" #tens \
-  "6, %" #tens "7, %" #tens "8, %" #tens "9, "
-#define FOVEAL_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define FOVEAL_SIXTEEN(i) \
-  FOVEAL_FOUR(i), FOVEAL_FOUR((i) + 4), FOVEAL_FOUR((i) + 8), FOVEAL_FOUR((i) + 12)
-#define FOVEAL_MULTIPLY(type) \
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, %130, 0; "                                    \
-               "wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type " {"                 \
-               FOVEAL_TEN() FOVEAL_TEN(1) FOVEAL_TEN(2) FOVEAL_TEN(3) FOVEAL_TEN(4)              \
-               FOVEAL_TEN(5) FOVEAL_TEN(6) FOVEAL_TEN(7) FOVEAL_TEN(8) FOVEAL_TEN(9)             \
-               FOVEAL_TEN(10) FOVEAL_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, " \
-               "%128, %129, add, 1, 1, 0, 0; }"                                                  \
-               : FOVEAL_SIXTEEN(0), FOVEAL_SIXTEEN(16), FOVEAL_SIXTEEN(32), FOVEAL_SIXTEEN(48),  \
-                 FOVEAL_SIXTEEN(64), FOVEAL_SIXTEEN(80), FOVEAL_SIXTEEN(96), FOVEAL_SIXTEEN(112) \
-               : "l"(tokens), "l"(weights), "r"(add))
-
 /// A thread's sums: four for each 8 weight rows, two in one token and two in the token 8 further.
 using Sums = float[kHalfRows];
-
-template <class T>
-__device__ __forceinline__ void multiply_16_inputs(Sums& sums, uint64_t tokens, uint64_t weights,
-                                                   int add) {
-  if constexpr (std::is_same_v<T, half>) {
-    FOVEAL_MULTIPLY("f16");
-  } else {
-    FOVEAL_MULTIPLY("bf16");
-  }
-}
 
 /// Tells the copiers of the cluster that this warp is done with a stage.
 __device__ __forceinline__ void release(const Walk& at, int stage) {
@@ -186,26 +153,29 @@ __device__ __forceinline__ void release(const Walk& at, int stage) {
 
 template <class T>
 __device__ __forceinline__ void sum_tile(Walk& at, int group, Sums& sums) {
+#pragma unroll
+  for (float& sum : sums) sum = 0;
+  pin(sums);
   int before = 0;
 #pragma unroll 1
   for (int step = 0; step < at.p.steps; ++step, at.advance()) {
     at.barriers.filled[at.stage].wait(at.parity);
-    const uint64_t tokens = describe_box(at.address() + group * kGroupTokens * kBoxBytes);
-    const uint64_t weights = describe_box(at.address() + kTokenBytes);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    const uint64_t tokens = describe_swizzled(at.address() + group * kGroupTokens * kBoxBytes);
+    const uint64_t weights = describe_swizzled(at.address() + kTokenBytes);
+    begin_product();
 #pragma unroll
     for (int offset = 0; offset < kBoxBytes >> 4; offset += 2) {
-      multiply_16_inputs<T>(sums, tokens + offset, weights + offset, step | offset);
+      FOVEAL_WGMMA(256, 128, "%128, %129, 1, 1, 1, 0, 0", "l"(tokens + offset),
+                   "l"(weights + offset))
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    commit_product();
+    wait_for_products<1>();
     if (step > 0) release(at, before);
     before = at.stage;
   }
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  wait_for_products<0>();
   release(at, before);
-#pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  pin(sums);
 }
 
 /// Among four neighbouring lanes, lane i gets word i of each.

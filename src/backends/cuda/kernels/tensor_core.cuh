@@ -33,4 +33,17 @@ __device__ __forceinline__ void mma(float* sums, const uint32_t* a, uint32_t b0,
 #undef FOVEAL_MMA
 }
 
+/// Keeps the compiler from moving uses of registers across this point.
+template <int kCount>
+__device__ __forceinline__ void pin(float (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
+}
+
+template <int kCount>
+__device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
+}
+
 }  // namespace foveal::cuda
