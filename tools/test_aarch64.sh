@@ -19,8 +19,9 @@ fi
 mkdir -p "$out/include"
 ln -sfn "$PWD"/.env/build/include/{fmt,hwy} "$out/include"
 compiler=.env/aarch64/bin/aarch64-conda-linux-gnu-g++
-flags=(-std=c++20 -DNDEBUG -DFMT_HEADER_ONLY -DHWY_COMPILE_ONLY_STATIC -pthread -Wno-psabi
-  -Isrc -I. -isystem "$out/include" -isystem "$googletest/googletest"
+flags=(-std=c++20 -DNDEBUG -DFMT_HEADER_ONLY -DHWY_COMPILE_ONLY_STATIC -pthread
+  -Wno-psabi -Wno-subobject-linkage -Isrc -I.
+  -isystem "$out/include" -isystem "$googletest/googletest"
   -isystem "$googletest/googletest/include" -isystem "$googletest/googlemock/include")
 
 # unit NAME OPTIMIZATION SOURCE...

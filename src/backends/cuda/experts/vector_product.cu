@@ -23,7 +23,7 @@ constexpr int kPassingBytes = 32 << 10;
 constexpr int kPassingWarps = 4;
 
 constexpr int kDownWarps = 8;
-constexpr int kManyRows = 1 << 16;
+constexpr int kManyRows = 1 << 14;
 
 /// Past this many, tokens share enough experts to make sorting them worth its time.
 constexpr int kMaxMixtureTokens = 2;

@@ -47,8 +47,8 @@ constexpr int kMaxStages = kThreads / kWarpSize;
 /// have equal work, so two on one multiprocessor would finish long after the others.
 constexpr int kMaxSharedBytes = 210 << 10;
 
-/// Every tile reads all the tokens, so more tokens call for taller tiles.
-constexpr FOVEAL_HOST_DEVICE int row_steps(int token_steps) { return token_steps + 1; }
+/// In a tile. Every tile reads all the tokens and ends with a hand-over, so it should not be low.
+constexpr int kRowSteps = 3;
 
 struct Params {
   Matrix weight;
@@ -61,6 +61,7 @@ struct Params {
   int chunk_bytes;
   int stage_bytes;
   int stages;
+  bool bulk;  // The copy engine brings the weights.
 
   /// The padding puts eight consecutive lines in different banks.
   FOVEAL_HOST_DEVICE int line_bytes() const { return chunk_bytes + 16; }
@@ -138,9 +139,25 @@ __device__ void fill_stages(Walk at, Copy copy) {
   finish_copies();
 }
 
+/// A thread has the copy engine fill one weight line. Unlike `copy_lines` it can mark them as read
+/// once, which leaves the L2 cache to what the small kernels around this one read.
+__device__ void copy_line_in_bulk(const Walk& at, int line) {
+  const Params& p = at.p;
+  const bool up = line >= p.tile_outputs;
+  const int output = up ? line - p.tile_outputs : line;
+  if (line >= p.tile_rows || output >= at.outputs()) return;
+  const int64_t row = (up ? p.out.cols : 0) + at.output + output;
+  const char* from =
+      static_cast<const char*>(p.weight.data) + row * p.weight.stride * kElementBytes;
+  at.barriers().filled.expect(at.bytes());
+  copy_bulk(at.lines() + line * p.line_bytes(), from + at.offset, at.bytes(),
+            CachePolicy::read_once(), at.barriers().filled);
+}
+
 __device__ void copy_weights(const Walk& start, int copier) {
   const Params& p = start.p;
   fill_stages(start, [&](const Walk& at) {
+    if (p.bulk) return copy_line_in_bulk(at, lane() * kCopiers + copier);
     copy_lines(at, copier, p.weight, at.output, at.outputs(), 0);
     if (!p.epilogue.gated) return;
     copy_lines(at, copier, p.weight, p.out.cols + at.output, at.outputs(), p.tile_outputs);
@@ -212,8 +229,6 @@ class Multiplier {
   }
 
  private:
-  static constexpr int kRowSteps = row_steps(kTokenSteps);
-
   const Params& p_;
   int warp_;
   uint32_t weight_offsets_[kRowSteps];
@@ -312,10 +327,10 @@ size_t shared_bytes(const Context& context) {
 }
 
 /// Deals the outputs evenly to the multiprocessors, and a block's share evenly to its tiles.
-void plan_tiles(const Context& context, int token_steps, Params& p) {
+void plan_tiles(const Context& context, Params& p) {
   const int halves = p.epilogue.gated ? 2 : 1;
-  p.block_outputs = round_up(ceil_div(p.out.cols, context.properties().multiProcessorCount), 8);
-  const int tiles = ceil_div(p.block_outputs, row_steps(token_steps) * kStepRows / halves);
+  p.block_outputs = round_up(ceil_div(p.out.cols, context.properties().multiProcessorCount), 4);
+  const int tiles = ceil_div(p.block_outputs, kRowSteps * kStepRows / halves);
   p.tile_outputs = ceil_div(p.block_outputs, tiles);
   p.tile_rows = p.tile_outputs * halves;
 }
@@ -343,9 +358,9 @@ bool suits_small_product(const Matrix& in) {
 
 void run_small_product(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
                        Matrix out) {
-  Params p{.weight = weight, .epilogue = epilogue, .in = in, .out = out};
+  Params p{.weight = weight, .epilogue = epilogue, .in = in, .out = out, .bulk = context.hopper()};
   const int token_steps = ceil_div(in.rows, kStepTokens);
-  plan_tiles(context, token_steps, p);
+  plan_tiles(context, p);
   plan_ring(static_cast<int>(shared_bytes(context)) - p.shares_bytes(), p);
   context.launch(kernel_for(in.dtype, token_steps),
                  {.grid = dim3(ceil_div(out.cols, p.block_outputs)),
