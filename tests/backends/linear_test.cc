@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <stdexcept>
@@ -269,6 +270,14 @@ TEST_P(Ops, LinearGatesProductsThatFillACard) {
             rows);
     }
   }
+  // One token's long rows pass through small blocks once there are this many.
+  check(tested(), reference(),
+        {.inputs = 4096,
+         .outputs = 8200,
+         .activation = Activation::kSilu,
+         .gated = true,
+         .checked_every = 197},
+        std::array{1, 2});
 }
 
 TEST_P(Ops, EmbeddingLooksUpOwnTiedAndPendingTokens) {
