@@ -57,6 +57,7 @@ def measure(device: str, programs: Path) -> Ceilings:
         found = json_of(programs / "cpu_ceilings")
         threads = found["threads"]
         flops = json_of(sys.executable, "-m", "bench.ceilings", env=thread_variables(threads))
+        flops = max(flops, found["gflops"] * 1e9)
         name = f"{found['device']}, {threads} threads"
         return Ceilings(name, threads, found["read_gb_per_s"] * 1e9, flops, flops)
     try:

@@ -1,12 +1,15 @@
 #pragma once
 
-// What the CPU benchmarks share: a timer, and the rate at which all cores read memory.
+// What the CPU benchmarks share: a timer, random operands, and the rates at which all cores read
+// memory and multiply.
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/host/memory.h"
 #include "base/error.h"
@@ -73,6 +76,39 @@ inline double read_bytes_per_second(int threads) {
     }
   }
   return bytes / best;
+}
+
+inline Weight random_weight(int rows, int cols, float mean = 0) {
+  static uint64_t count = 0;
+  return {RandomValues{random_bits(1, ++count), mean, std::sqrt(3.0f / cols)}, rows, cols};
+}
+
+/// Activations, which begin with a variance of 1.
+class Rows {
+ public:
+  Rows(Backend& backend, int rows, int cols)
+      : memory_(backend.allocate(sizeof(float) * rows * cols)), cols_(cols) {
+    Weight(RandomValues{.key = 1, .spread = 1.73f}, rows, cols)
+        .read(DType::kFloat32, memory_.get());
+  }
+
+  Matrix first(int rows) const { return {memory_.get(), DType::kFloat32, rows, cols_, cols_}; }
+
+ private:
+  Buffer memory_;
+  int cols_;
+};
+
+/// Operations a second, on all cores.
+inline double large_product_rate() {
+  constexpr int kSide = 2048;
+  const auto backend = make_cpu_backend({.model_type = DType::kFloat32});
+  const auto op = backend->make_linear({.weight = random_weight(kSide, kSide), .max_rows = kSide});
+  backend->finish_loading();
+  const Rows in(*backend, kSide, kSide);
+  const Rows out(*backend, kSide, kSide);
+  return 2 * std::pow(kSide, 3) /
+         best_seconds(4, [&] { op->run(in.first(kSide), out.first(kSide)); });
 }
 
 }  // namespace foveal

@@ -26,27 +26,6 @@ constexpr int kMaxTokens = 256;
 constexpr int kMaxContext = 2048;
 constexpr double kLayerWeights = kHidden * (kQkvWidth + kQueryWidth + 3.0 * kMlpWidth);
 
-Weight random_weight(int rows, int cols, float mean = 0) {
-  static uint64_t count = 0;
-  return {RandomValues{random_bits(1, ++count), mean, std::sqrt(3.0f / cols)}, rows, cols};
-}
-
-/// Activations, which begin with a variance of 1.
-class Rows {
- public:
-  Rows(Backend& backend, int rows, int cols)
-      : memory_(backend.allocate(sizeof(float) * rows * cols)), cols_(cols) {
-    Weight(RandomValues{.key = 1, .spread = 1.73f}, rows, cols)
-        .read(DType::kFloat32, memory_.get());
-  }
-
-  Matrix first(int rows) const { return {memory_.get(), DType::kFloat32, rows, cols_, cols_}; }
-
- private:
-  Buffer memory_;
-  int cols_;
-};
-
 /// One sequence's last `tokens` of `context`. This back end's device memory is the host's.
 class Batch {
  public:
@@ -216,17 +195,6 @@ Cost product_cost(double weights, int rows) { return {2 * weights, 2 * weights *
 Cost attention_cost(int tokens, int context) {
   return {2.0 * kLayers * context * (kQkvWidth - kQueryWidth),
           4.0 * kLayers * kQueryWidth * tokens * (context - (tokens - 1) / 2.0)};
-}
-
-double large_product_rate() {
-  constexpr int kSide = 2048;
-  const auto backend = make_cpu_backend({.model_type = DType::kFloat32});
-  const auto op = backend->make_linear({.weight = random_weight(kSide, kSide), .max_rows = kSide});
-  backend->finish_loading();
-  const Rows in(*backend, kSide, kSide);
-  const Rows out(*backend, kSide, kSide);
-  return 2 * std::pow(kSide, 3) /
-         best_seconds(4, [&] { op->run(in.first(kSide), out.first(kSide)); });
 }
 
 class Report {

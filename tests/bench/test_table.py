@@ -37,7 +37,9 @@ def script(path, output):
 def run(bin_folder, tmp_path):
     """Runs the benchmark with the real server, and stand-ins for the programs of a GPU."""
     (tmp_path / "foveal").symlink_to(bin_folder / "foveal")
-    script(tmp_path / "cpu_ceilings", {"device": "CPU", "threads": 2, "read_gb_per_s": 10})
+    script(
+        tmp_path / "cpu_ceilings", {"device": "CPU", "threads": 2, "read_gb_per_s": 10, "gflops": 1}
+    )
 
     def run(*words):
         saved = tmp_path / "results.json"

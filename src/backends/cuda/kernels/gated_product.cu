@@ -96,12 +96,12 @@ __device__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ void copy_box(uint32_t to, const CUtensorMap& map, int col, int row,
+__device__ void copy_box(uint32_t to, const CUtensorMap& map, int col, int row, CachePolicy policy,
                          const PhaseBarrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-      "l"(&map), "r"(col), "r"(row), "r"(barrier.address())
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(col), "r"(row), "r"(barrier.address()), "l"(policy.bits)
       : "memory");
 }
 
@@ -116,6 +116,7 @@ __device__ void copy_box_to_pair(uint32_t to, const CUtensorMap& map, int col, i
 
 __device__ void copy_tiles(Walk at) {
   const Params& p = at.p;
+  const CachePolicy once = CachePolicy::read_once();  // Only a pair's weights serve other tiles.
   while (at.open_tile()) {
 #pragma unroll 1
     for (int col = 0; col < p.steps * kStageInputs; col += kStageInputs, at.advance()) {
@@ -125,13 +126,13 @@ __device__ void copy_tiles(Walk at) {
       filled.arrive();
       const uint32_t halves = at.address() + kTokenBytes;
       if (p.cluster == 1) {
-        copy_box(halves, p.weight, col, at.row, filled);
-        copy_box(halves + kHalfBytes, p.weight, col, at.row + p.out.cols, filled);
+        copy_box(halves, p.weight, col, at.row, once, filled);
+        copy_box(halves + kHalfBytes, p.weight, col, at.row + p.out.cols, once, filled);
       } else {
         copy_box_to_pair(halves + at.rank * kHalfBytes, p.weight, col,
                          at.row + at.rank * p.out.cols, filled);
       }
-      copy_box(at.address(), p.tokens, col, at.token, filled);
+      copy_box(at.address(), p.tokens, col, at.token, CachePolicy::normal(), filled);
     }
   }
 }

@@ -6,7 +6,7 @@
 namespace foveal::cuda {
 
 // A Linear over a few rows, which is bound by reading its weight. The bits of a row's result do
-// not depend on how many rows there are.
+// not depend on how many rows it is given.
 
 void prepare_small_product(Context& context);
 
