@@ -16,10 +16,6 @@ function(foveal_folder folder)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${folder}/*.cc" "src/${folder}/*.cu")
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-  if(NOT sources)
-    set(sources "${PROJECT_BINARY_DIR}/empty.cc")
-    file(CONFIGURE OUTPUT "${sources}" CONTENT "")
-  endif()
   add_library(${target} STATIC ${sources})
   foreach(source ${sources})
     # Highway includes a source once for each instruction set, and kernels keep their own names.
