@@ -27,7 +27,7 @@ struct Product {
   int panels = 0;
   int depth = 0;
   bool accumulate = false;
-  int64_t prefetch_bytes = 0;  // Reading `right` prefetches whatever lies this far on.
+  int64_t prefetch_bytes = 0;  // Unless 0, reading `right` prefetches what lies this far on.
 };
 
 /// out = activation(sums + bias), for one row.

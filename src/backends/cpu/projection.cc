@@ -15,10 +15,18 @@ namespace {
 constexpr int kStreamedRows = 32;  // Up to here, widening the weights costs more than it saves.
 constexpr int kStreamedFp8Rows = 8;
 constexpr int kStreamedPanels = 4;
-constexpr int kPrefetchBytes = 1024;
 constexpr int kBlockRows = Projection::kGroupRows;
 constexpr int kBlockPanels = 8;
 constexpr int kBlockDepth = 256;
+
+/// Asking for weights ahead of their use speeds a Xeon up by a fifth, and slows an EPYC by a tenth,
+/// whose own prefetcher it disturbs.
+int weight_prefetch_bytes() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) return 0;
+#endif
+  return 1024;
+}
 
 struct Block {
   int rows;
@@ -96,7 +104,7 @@ void Projection::run_task(const Task& task, Matrix in, Matrix out, int thread) c
                         .rows = task.group.rows,
                         .panels = std::min(task.panels, weight_.panels() - task.first_panel),
                         .depth = weight_.depth(),
-                        .prefetch_bytes = kPrefetchBytes};
+                        .prefetch_bytes = weight_prefetch_bytes()};
   if (product.rows > (weight_.is_fp8() ? kStreamedFp8Rows : kStreamedRows)) {
     multiply_in_pieces(task, product, workspace);
   } else if (weight_.is_fp8()) {

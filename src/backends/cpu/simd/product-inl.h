@@ -107,6 +107,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
   const int64_t left_stride = product.left_stride;
   const int64_t panel_stride = product.panel_stride;
   const int64_t sums_stride = product.sums_stride;
+  const int64_t prefetch_bytes = product.prefetch_bytes;
   const float* left = product.left + first_row * left_stride;
   const T* right = static_cast<const T*>(product.right) + first_panel * panel_stride;
   float* sums = product.sums + first_row * sums_stride + first_panel * kPanel;
@@ -127,8 +128,9 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
   for (int pairs = product.depth / 2; pairs > 0; --pairs, left += 2, right += 2 * kPanel) {
     HWY_UNROLL(4)
     for (int panel = 0; panel < kPanels; ++panel) {
+      if (prefetch_bytes == 0) break;
       const auto* ahead =
-          reinterpret_cast<const char*>(right + panel * panel_stride) + product.prefetch_bytes;
+          reinterpret_cast<const char*>(right + panel * panel_stride) + prefetch_bytes;
       hwy::Prefetch(ahead);
       if constexpr (2 * kPanel * sizeof(T) > kLineBytes) hwy::Prefetch(ahead + kLineBytes);
     }
