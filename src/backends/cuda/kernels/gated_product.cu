@@ -30,9 +30,6 @@ constexpr int kHalfBytes = kHalfRows * kBoxBytes;
 constexpr int kStageBytes = kTokenBytes + 2 * kHalfBytes;
 constexpr int kSharedBytes = kStages * kStageBytes + kSwizzleBytes;
 
-/// Tiles go down this many rows of tiles before across, so that those in work share their operands.
-constexpr int kBandTiles = 16;
-
 /// x × sigmoid(x × (linear + cubic × x²)) is SiLU or GELU, by the constants.
 struct Gate {
   float linear;
@@ -53,6 +50,9 @@ struct Params {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+/// Tiles go down this many rows of tiles before across, so that those in work share their operands.
+constexpr int kBandTiles = 16;
 
 struct Barriers {
   PhaseBarrier filled[kStages];
