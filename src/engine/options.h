@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,6 +11,8 @@
 #include "prompt/media_processor.h"
 
 namespace foveal {
+
+class Backend;
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcessedLogits };
@@ -33,6 +37,14 @@ struct EngineOptions {
   std::optional<DType> dtype;  // If unset, the checkpoint's.
   int cpu_threads = 0;         // 0: every usable core.
   bool general_kernels = false;
+  int tensor_parallel_size = 1;
+  int data_parallel_size = 1;
+  bool whole_encoders = false;  // --mm-encoder-tp-mode data
+  /// For tests: every rank and replica takes the first GPU.
+  bool share_one_gpu = false;
+  /// For tests: stands between the engine and each back end that it opens, to inject faults.
+  std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
+  int step_timeout_seconds = 300;  // A GPU that takes longer over a step counts as lost.
 
   std::optional<int> max_model_len;  // If unset, the model's.
   bool allow_long_max_model_len = false;
