@@ -10,13 +10,12 @@
 #include "engine/device.h"
 #include "engine/engine.h"
 #include "engine/generation_config.h"
+#include "engine/model_files.h"
 #include "engine/step_loop.h"
 #include "engine/survey.h"
 
 namespace foveal {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Times the phases of a start, for the log.
 class PhaseClock {
@@ -33,34 +32,6 @@ class PhaseClock {
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
   std::string summary_;
 };
-
-fs::path locate_model(const EngineOptions& options) {
-  HubOptions hub = options.hub;
-  hub.weights = !options.dummy_weights;
-  return locate_checkpoint(options.model, hub);
-}
-
-Config read_model_config(const EngineOptions& options, fs::path folder) {
-  if (options.hf_config_path) {
-    HubOptions hub = options.hub;
-    hub.weights = false;
-    folder = locate_checkpoint(*options.hf_config_path, hub);
-  }
-  if (!fs::exists(folder / "config.json")) {
-    throw LoadError("{} has no config.json; give the folder or hub id of a Hugging Face checkpoint",
-                    folder.string());
-  }
-  return Config::read(folder / "config.json")
-      .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
-}
-
-fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {
-  if (!options.tokenizer && !options.tokenizer_revision) return model_folder;
-  HubOptions hub = options.hub;
-  hub.revision = options.tokenizer_revision;
-  hub.weights = false;
-  return locate_checkpoint(options.tokenizer.value_or(options.model), hub);
-}
 
 void require_matching_tokenizer(const ModelInfo& info) {
   if (!info.media) return;
@@ -111,18 +82,10 @@ std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOpti
 
 std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   PhaseClock clock;
-  const fs::path folder = locate_model(options);
-  const Config config = read_model_config(options, folder);
-  const fs::path text_folder = locate_tokenizer(options, folder);
-  const std::unique_ptr<Family> family = open_family(config, folder);
-  const Quantization quantization = read_quantization(config);
-  if (options.expects_fp8 && quantization != Quantization::kBlockFp8) {
-    throw LoadError(
-        "--quantization fp8 needs an FP8 checkpoint, since quantizing at load is not "
-        "built; serve the model's FP8 release, or leave the flag out");
-  }
+  const ModelFiles files = open_model_files(options);
+  const auto& [folder, config, text_folder, family, quantization] = files;
   auto tokenizer = std::async(std::launch::async,
-                              [&] { return std::make_unique<const Tokenizer>(text_folder); });
+                              [&] { return std::make_unique<const Tokenizer>(files.text_folder); });
   clock.end("files");
 
   OpenDevice device = open_device(options, config);

@@ -1,0 +1,57 @@
+#include "engine/model_files.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace foveal {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path locate_model(const EngineOptions& options) {
+  HubOptions hub = options.hub;
+  hub.weights = !options.dummy_weights;
+  return locate_checkpoint(options.model, hub);
+}
+
+Config read_model_config(const EngineOptions& options, fs::path folder) {
+  if (options.hf_config_path) {
+    HubOptions hub = options.hub;
+    hub.weights = false;
+    folder = locate_checkpoint(*options.hf_config_path, hub);
+  }
+  if (!fs::exists(folder / "config.json")) {
+    throw LoadError("{} has no config.json; give the folder or hub id of a Hugging Face checkpoint",
+                    folder.string());
+  }
+  return Config::read(folder / "config.json")
+      .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
+}
+
+fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {
+  if (!options.tokenizer && !options.tokenizer_revision) return model_folder;
+  HubOptions hub = options.hub;
+  hub.revision = options.tokenizer_revision;
+  hub.weights = false;
+  return locate_checkpoint(options.tokenizer.value_or(options.model), hub);
+}
+
+}  // namespace
+
+ModelFiles open_model_files(const EngineOptions& options) {
+  fs::path folder = locate_model(options);
+  Config config = read_model_config(options, folder);
+  fs::path text_folder = locate_tokenizer(options, folder);
+  std::unique_ptr<Family> family = open_family(config, folder);
+  const Quantization quantization = read_quantization(config);
+  if (options.expects_fp8 && quantization != Quantization::kBlockFp8) {
+    throw LoadError(
+        "--quantization fp8 needs an FP8 checkpoint, since quantizing at load is not "
+        "built; serve the model's FP8 release, or leave the flag out");
+  }
+  return {std::move(folder), std::move(config), std::move(text_folder), std::move(family),
+          quantization};
+}
+
+}  // namespace foveal

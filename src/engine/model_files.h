@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "checkpoint/config.h"
+#include "engine/options.h"
+#include "layers/tensor_store.h"
+#include "models/family.h"
+
+namespace foveal {
+
+/// A checkpoint on this machine, and what its config makes of it. No weight has been read.
+struct ModelFiles {
+  std::filesystem::path folder;
+  Config config;
+  std::filesystem::path text_folder;  // Of the tokenizer and the chat template.
+  std::unique_ptr<Family> family;
+  Quantization quantization = Quantization::kNone;
+};
+
+/// Downloads what is missing. Throws LoadError.
+ModelFiles open_model_files(const EngineOptions& options);
+
+}  // namespace foveal
