@@ -60,6 +60,7 @@ struct TrafficLogOptions {
   bool enable_log_requests = false;
   bool enable_log_outputs = false;
   std::optional<int> max_log_len;
+  bool aggregate_engine_logging = false;
   std::chrono::milliseconds stats_interval = std::chrono::seconds(10);  // 0: no periodic line.
 };
 

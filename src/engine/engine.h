@@ -21,16 +21,17 @@ namespace foveal {
 
 /// What callers need to make requests of a loaded model. It never changes.
 struct ModelInfo {
-  std::unique_ptr<const Tokenizer> tokenizer;
+  std::shared_ptr<const Tokenizer> tokenizer;
   std::filesystem::path tokenizer_folder;
   /// Null if the checkpoint has none. Its markers are the image's, then the video's.
-  std::unique_ptr<const ChatTemplate> chat_template;
+  std::shared_ptr<const ChatTemplate> chat_template;
   std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.
-  std::unique_ptr<const GrammarCompiler> grammars;
+  std::shared_ptr<const GrammarCompiler> grammars;
   std::string model_type;  // As in config.json, such as "qwen3_vl_moe".
   /// The cache's settings under vLLM's names, such as {"block_size", "64"}.
   std::vector<std::pair<std::string, std::string>> cache_settings;
-  int vocabulary = 0;  // Rows of the embedding.
+  int64_t cache_tokens = 0;  // The most that the prefix cache could keep; 0 if it is off.
+  int vocabulary = 0;        // Rows of the embedding.
   int max_model_len = 0;
   int max_logprobs = 0;
   bool takes_priority = false;  // Otherwise a request's priority must be 0.
@@ -51,6 +52,7 @@ class Engine {
     std::shared_ptr<const Prompt> prompt;
     SamplingParams params;
     Sink sink;
+    std::optional<int> replica;  // An index into `replicas()`. If unset, the engine chooses.
   };
 
   /// Throws LoadError.
@@ -85,8 +87,11 @@ class Engine {
   /// Why the engine stopped, such as a lost device; empty while it is healthy.
   virtual std::optional<std::string> failure() const = 0;
 
-  /// As of the last step.
+  /// As of the last step, over all replicas.
   virtual SchedulerStats stats() const = 0;
+
+  /// The engines that share its requests, by data-parallel rank.
+  virtual std::vector<const Engine*> replicas() const { return {this}; }
 };
 
 }  // namespace foveal

@@ -60,6 +60,7 @@ struct RequestUpdate {
   std::string error;                   // With kError.
   bool caused_by_request = false;      // With kError: its own constraints left it no token.
   Times times;                         // Set by the engine.
+  int replica = 0;                     // Likewise: the data-parallel rank that runs it.
 };
 
 }  // namespace foveal

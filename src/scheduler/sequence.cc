@@ -36,10 +36,12 @@ std::span<const MediaSpan> spans_past(const Prompt& prompt, int index) {
   return {std::ranges::upper_bound(prompt.spans, index, {}, &MediaSpan::end), prompt.spans.end()};
 }
 
+TokenChain chain_of(const Prompt& prompt, int block_tokens) {
+  return {prompt.tokens, media_runs(prompt), prompt.cache_salt, block_tokens};
+}
+
 Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, int block_tokens)
-    : request_(std::move(request)),
-      arrival_(arrival),
-      chain_(prompt().tokens, media_runs(prompt()), prompt().cache_salt, block_tokens) {}
+    : request_(std::move(request)), arrival_(arrival), chain_(chain_of(prompt(), block_tokens)) {}
 
 int Sequence::ready_tokens() const {
   return std::min(chain_.size() + (run ? run->samples_in_flight : 0), final_tokens());

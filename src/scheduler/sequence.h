@@ -20,6 +20,9 @@ int most_cached_tokens(const Prompt& prompt, int max_tokens);
 /// The prompt's spans that end past `index`.
 std::span<const MediaSpan> spans_past(const Prompt& prompt, int index);
 
+/// Names the prompt's prefixes as the cache does: by salt, tokens and media.
+TokenChain chain_of(const Prompt& prompt, int block_tokens);
+
 /// A request inside the scheduler, from its arrival to its end.
 class Sequence {
  public:
