@@ -84,6 +84,7 @@ foveal_tests(cache USES cache)
 foveal_tests(scheduler USES scheduler)
 foveal_tests(layers USES layers backends/reference)
 foveal_tests(runner USES runner backends/reference)
+foveal_tests(engine USES engine)
 
 # Each source in bench/ is a program that measures back ends.
 add_custom_target(benchmarks)

@@ -44,6 +44,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
+.PHONY: image-files test-image
 .NOTPARALLEL:
 
 all: configure
@@ -52,7 +53,7 @@ all: configure
 serve: all
 	exec $(BUILD)/bin/foveal serve '$(MODEL)' $(ARGS)
 
-test: $(TEST_PROGRAMS) .env/clips/.installed
+test: $(TEST_PROGRAMS) .env/clips/.installed .env/proxy/.installed
 	.env/build/bin/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(PYTEST) $(ARGS)
 
@@ -61,6 +62,9 @@ test-gpu: $(TEST_PROGRAMS)
 
 test-install: wheel .env/test/.installed .env/clips/.installed
 	FOVEAL_WHEELS=$(BUILD)/dist $(PYTEST) tests/install $(ARGS)
+
+test-image: image-files .env/test/.installed .env/clips/.installed
+	FOVEAL_IMAGE_FILES=$(BUILD)/image $(PYTEST) tests/deploy/test_image.py $(ARGS)
 
 test-aarch64: .env/build/.installed .env/aarch64/.installed
 	tools/test_aarch64.sh $(BUILD) $(ARGS)
@@ -80,6 +84,9 @@ bundle: test-programs bench-programs
 
 wheel: python-programs
 	$(PYTHON) -m tools.make_wheel $(BUILD)
+
+image-files: all .env/image/.installed
+	$(PYTHON) -m tools.image_files $(BUILD)
 
 keywords: python-programs .env/test/.installed
 	$(TEST_PYTHON) -m tools.keywords $(BUILD)

@@ -73,7 +73,7 @@ class Generator::Generation {
     if (choice.decoder.ended()) return;
     if (!listener_ || update.finish == FinishReason::kError) {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
-      if (update.finish) metrics_->record_error();
+      if (update.finish) metrics_->record_error(update.replica);
       if (!listener_) return;
       if (update.caused_by_request) throw bad_value("", "{}", update.error);
       if (!engine_->failure()) throw Error("{}", update.error);
@@ -84,6 +84,7 @@ class Generator::Generation {
     const RequestId id = update.id;
     const bool engine_has_finished = update.finish.has_value();
     const RequestUpdate::Times times = update.times;
+    choice.timeline.replica = update.replica;
     if (choice.timeline.tokens == 0) choice.timeline.cached_tokens = update.cached_tokens;
     ChoiceDelta delta = choice.decoder.push(std::move(update));
     delta.index = index;
@@ -144,7 +145,7 @@ class Generator::Generation {
     for (int i = 0; i < n_; ++i) {
       longest = std::max(longest, choices_[last.prompt * n_ + i].timeline.tokens);
     }
-    metrics_->record_prompt(n_, longest);
+    metrics_->record_prompt(timeline.replica, n_, longest);
     --unfinished_prompts_;
   }
 
@@ -190,7 +191,8 @@ void Generator::run(Admission admission) {
                      choice = static_cast<int>(choices.size())](RequestUpdate update) {
           hand_over({generation, choice, std::move(update)});
         };
-        choices.push_back({admission.prompts[prompt].prompt, std::move(sampling), std::move(sink)});
+        choices.push_back({admission.prompts[prompt].prompt, std::move(sampling), std::move(sink),
+                           admission.params.data_parallel_rank});
       }
     }
     ids = engine_->submit(std::move(choices));

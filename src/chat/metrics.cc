@@ -101,6 +101,10 @@ Families scheduler_families(const SchedulerStats& stats) {
                   kCounter, stats.prefix_queried_tokens),
           reading("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.", kCounter,
                   stats.prefix_hit_tokens),
+          reading("vllm:gpu_prefix_cache_hit_rate",
+                  "Prefix cache hits over queries, since the start.", kGauge,
+                  static_cast<double>(stats.prefix_hit_tokens) /
+                      static_cast<double>(std::max<int64_t>(1, stats.prefix_queried_tokens))),
           readings("vllm:engine_sleep_state", "The engine is always awake.", kGauge, "sleep_state",
                    {{"awake", 1}, {"weights_offloaded", 0}, {"discard_all", 0}}),
           step_sizes(stats)};
@@ -138,10 +142,23 @@ void add_label(std::span<prometheus::MetricFamily> families, const char* name,
   }
 }
 
+/// The text format wants all series of a name together.
+void merge_families(Families from, Families& to) {
+  for (prometheus::MetricFamily& family : from) {
+    const auto same = std::ranges::find(to, family.name, &prometheus::MetricFamily::name);
+    if (same == to.end()) {
+      to.push_back(std::move(family));
+    } else {
+      std::ranges::move(family.metric, std::back_inserter(same->metric));
+    }
+  }
+}
+
 }  // namespace
 
 struct Metrics::Series {
-  explicit Series(int max_model_len) : count_buckets(token_count_buckets(max_model_len)) {}
+  Series(const Engine& replica, int max_model_len)
+      : engine(&replica), count_buckets(token_count_buckets(max_model_len)) {}
 
   prometheus::Counter& counter(const char* name, const char* help,
                                const prometheus::Labels& labels = {}) {
@@ -159,19 +176,18 @@ struct Metrics::Series {
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, buckets);
   }
 
-  LoadReading load(const SchedulerStats& stats) const {
+  void add_counts(LoadReading& to) const {
     const auto whole_number = [](const prometheus::Counter& from) {
       return static_cast<int64_t>(from.Value());
     };
-    return {.time = Clock::now(),
-            .scheduler = stats,
-            .computed_prompt_tokens = whole_number(computed),
-            .generated_tokens = whole_number(generated),
-            .finished_requests = ended,
-            .media_queries = whole_number(media_queries),
-            .media_hits = whole_number(media_hits)};
+    to.computed_prompt_tokens += whole_number(computed);
+    to.generated_tokens += whole_number(generated);
+    to.finished_requests += ended;
+    to.media_queries += whole_number(media_queries);
+    to.media_hits += whole_number(media_hits);
   }
 
+  const Engine* engine;
   prometheus::Registry registry;
   std::atomic<int64_t> ended = 0;
   Buckets count_buckets;
@@ -235,73 +251,98 @@ struct Metrics::Series {
                                             "From the first token to the last.", request_buckets);
 };
 
-Metrics::Metrics(const Engine& engine, const ChatOptions& options)
-    : engine_(&engine), series_(std::make_unique<Series>(engine.info().max_model_len)) {
-  if (options.logging.stats_interval.count() == 0) return;
-  stats_log_ = start_stats_log(options.logging.stats_interval,
-                               [this] { return series_->load(engine_->stats()); });
+Metrics::Metrics(const Engine& engine, const ChatOptions& options) : engine_(&engine) {
+  for (const Engine* replica : engine.replicas()) {
+    series_.push_back(std::make_unique<Series>(*replica, engine.info().max_model_len));
+  }
+  const TrafficLogOptions& logging = options.logging;
+  if (logging.stats_interval.count() == 0) return;
+
+  std::vector<StatsSource> sources;
+  if (logging.aggregate_engine_logging) {
+    sources.push_back({fmt::format("{} Engines Aggregated", series_.size()), [this] {
+                         LoadReading all{.time = Clock::now(), .scheduler = engine_->stats()};
+                         for (const auto& series : series_) series->add_counts(all);
+                         return all;
+                       }});
+  } else {
+    for (size_t i = 0; i < series_.size(); ++i) {
+      sources.push_back({fmt::format("Engine {:03}", i), [series = series_[i].get()] {
+                           LoadReading own{.time = Clock::now(),
+                                           .scheduler = series->engine->stats()};
+                           series->add_counts(own);
+                           return own;
+                         }});
+    }
+  }
+  stats_log_ = start_stats_log(logging.stats_interval, std::move(sources));
 }
 
 Metrics::~Metrics() = default;
 
 void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
                      const ChoiceDelta& delta) {
+  Series& series = *series_[timeline.replica];
   if (!delta.tokens.empty()) {
     if (timeline.tokens == 0) {
       timeline.first_token = times.now;
-      series_->prompt_tokens.Increment(timeline.prompt_tokens);
-      series_->computed.Increment(timeline.prompt_tokens - timeline.cached_tokens);
-      series_->cached.Increment(timeline.cached_tokens);
-      series_->from_cache.Increment(timeline.cached_tokens);
-      series_->first_token.Observe(seconds_between(timeline.arrival, times.now));
+      series.prompt_tokens.Increment(timeline.prompt_tokens);
+      series.computed.Increment(timeline.prompt_tokens - timeline.cached_tokens);
+      series.cached.Increment(timeline.cached_tokens);
+      series.from_cache.Increment(timeline.cached_tokens);
+      series.first_token.Observe(seconds_between(timeline.arrival, times.now));
     } else {
-      series_->token_gap.Observe(seconds_between(timeline.last_token, times.now));
+      series.token_gap.Observe(seconds_between(timeline.last_token, times.now));
     }
     timeline.last_token = times.now;
     timeline.tokens += static_cast<int>(delta.tokens.size());
-    series_->generated.Increment(static_cast<double>(delta.tokens.size()));
+    series.generated.Increment(static_cast<double>(delta.tokens.size()));
   }
   if (!delta.ending) return;
-  series_->endings[static_cast<int>(delta.ending->reason)]->Increment();
-  series_->whole.Observe(seconds_between(timeline.arrival, times.now));
-  series_->prompt_length.Observe(timeline.prompt_tokens);
-  series_->output_length.Observe(timeline.tokens);
-  series_->output_limit.Observe(timeline.max_tokens);
-  ++series_->ended;
+  series.endings[static_cast<int>(delta.ending->reason)]->Increment();
+  series.whole.Observe(seconds_between(timeline.arrival, times.now));
+  series.prompt_length.Observe(timeline.prompt_tokens);
+  series.output_length.Observe(timeline.tokens);
+  series.output_limit.Observe(timeline.max_tokens);
+  ++series.ended;
   // One that was given up in the queue has waited all its time.
   const bool ran = times.first_step != Clock::time_point();
-  series_->queue.Observe(seconds_between(times.admitted, ran ? times.first_step : times.now));
+  series.queue.Observe(seconds_between(times.admitted, ran ? times.first_step : times.now));
   if (timeline.tokens == 0) return;
 
-  series_->computed_length.Observe(timeline.prompt_tokens - timeline.cached_tokens);
+  series.computed_length.Observe(timeline.prompt_tokens - timeline.cached_tokens);
   const double decoding = seconds_between(timeline.first_token, timeline.last_token);
-  series_->prefill.Observe(seconds_between(times.first_step, timeline.first_token));
-  series_->inference.Observe(seconds_between(times.first_step, timeline.last_token));
-  series_->decode.Observe(decoding);
-  if (timeline.tokens > 1) series_->mean_token_gap.Observe(decoding / (timeline.tokens - 1));
+  series.prefill.Observe(seconds_between(times.first_step, timeline.first_token));
+  series.inference.Observe(seconds_between(times.first_step, timeline.last_token));
+  series.decode.Observe(decoding);
+  if (timeline.tokens > 1) series.mean_token_gap.Observe(decoding / (timeline.tokens - 1));
 }
 
-void Metrics::record_error() { series_->errors.Increment(); }
+void Metrics::record_error(int replica) { series_[replica]->errors.Increment(); }
 
-void Metrics::record_prompt(int n, int longest_output) {
-  series_->choices.Observe(n);
-  series_->longest_output.Observe(longest_output);
+void Metrics::record_prompt(int replica, int n, int longest_output) {
+  series_[replica]->choices.Observe(n);
+  series_[replica]->longest_output.Observe(longest_output);
 }
 
 void Metrics::record_media_lookup(bool hit) {
-  series_->media_queries.Increment();
-  if (hit) series_->media_hits.Increment();
+  series_.front()->media_queries.Increment();
+  if (hit) series_.front()->media_hits.Increment();
 }
 
 std::string Metrics::render(const std::string& model_name) {
-  const SchedulerStats stats = engine_->stats();
-  Families families = scheduler_families(stats);
-  std::ranges::move(series_->registry.Collect(), std::back_inserter(families));
-  add_retired_names(families);
-  // As in vLLM, the cache's settings have no model_name, and rejections no engine.
-  families.insert(families.begin(), cache_settings(engine_->info()));
-  add_label(families, "engine", "0");
-  families.push_back(rejections(stats));
+  Families families;
+  for (size_t i = 0; i < series_.size(); ++i) {
+    const Series& series = *series_[i];
+    Families own = scheduler_families(series.engine->stats());
+    std::ranges::move(series.registry.Collect(), std::back_inserter(own));
+    add_retired_names(own);
+    // As in vLLM, the cache's settings have no model_name, and rejections no engine.
+    own.insert(own.begin(), cache_settings(series.engine->info()));
+    add_label(own, "engine", std::to_string(i));
+    merge_families(std::move(own), families);
+  }
+  families.push_back(rejections(engine_->stats()));
   add_label(std::span(families).subspan(1), "model_name", model_name);
   return prometheus::TextSerializer().Serialize(families);
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "chat/options.h"
 #include "chat/reply.h"
@@ -11,8 +12,8 @@
 
 namespace foveal {
 
-/// The traffic so far, under vLLM's metric names. One thread records; any may render. It also
-/// logs the periodic line.
+/// The traffic so far, under vLLM's metric names, with one `engine` for each replica. One thread
+/// records; any may render. It also logs the periodic lines.
 class Metrics {
  public:
   using Clock = std::chrono::steady_clock;
@@ -22,6 +23,7 @@ class Metrics {
     Clock::time_point arrival;
     int prompt_tokens = 0;
     int max_tokens = 0;
+    int replica = 0;        // Set before anything is recorded.
     int cached_tokens = 0;  // Of the prompt. Set before its first token is recorded.
     int tokens = 0;
     Clock::time_point first_token;
@@ -35,12 +37,12 @@ class Metrics {
   void record(Timeline& timeline, const RequestUpdate::Times& times, const ChoiceDelta& delta);
 
   /// Once for each choice that had not ended when its request failed.
-  void record_error();
+  void record_error(int replica);
 
   /// Once all of a prompt's `n` choices have ended.
-  void record_prompt(int n, int longest_output);
+  void record_prompt(int replica, int n, int longest_output);
 
-  /// Any thread may call it.
+  /// Any thread may call it. Replicas share the media cache, which counts towards the first.
   void record_media_lookup(bool hit);
 
   /// In Prometheus' text format.
@@ -49,7 +51,7 @@ class Metrics {
  private:
   struct Series;
   const Engine* engine_;
-  std::unique_ptr<Series> series_;
+  std::vector<std::unique_ptr<Series>> series_;  // For each replica.
   std::jthread stats_log_;
 };
 

@@ -73,6 +73,15 @@ void check_text_is_made(const GenerationParams& params) {
   }
 }
 
+void check_replica(std::optional<int> rank, const Engine& engine) {
+  if (!rank) return;
+  const int64_t size = std::ssize(engine.replicas());
+  if (*rank >= 0 && *rank < size) return;
+  throw bad_value("data_parallel_rank",
+                  "must be from 0 to {}, as --data-parallel-size is {}, not {}", size - 1, size,
+                  *rank);
+}
+
 }  // namespace
 
 void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
@@ -81,6 +90,7 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
   check_stop_strings(params.stop, options.max_stop_strings);
   check_repetition_detection(params.repetition_detection);
   check_text_is_made(params);
+  check_replica(params.data_parallel_rank, engine);
 
   const ModelInfo& model = engine.info();
   SamplingParams& sampling = params.sampling;

@@ -33,9 +33,9 @@ StatsReporter::Line StatsReporter::report(const LoadReading& now) {
   const int64_t computed = now.computed_prompt_tokens - before.computed_prompt_tokens;
   const int64_t generated = now.generated_tokens - before.generated_tokens;
   std::string text = fmt::format(
-      "Engine 000: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} "
+      "{}: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} "
       "tokens/s, Running: {} reqs, Waiting: {} reqs",
-      static_cast<double>(computed) / seconds, static_cast<double>(generated) / seconds,
+      name_, static_cast<double>(computed) / seconds, static_cast<double>(generated) / seconds,
       stats.running, stats.waiting);
   if (const int64_t preemptions = stats.preemptions - before.scheduler.preemptions) {
     text += fmt::format(", Preemptions: {}", preemptions);
@@ -53,17 +53,20 @@ StatsReporter::Line StatsReporter::report(const LoadReading& now) {
   return {std::move(text), !std::exchange(was_busy_, busy) && !busy};
 }
 
-std::jthread start_stats_log(std::chrono::milliseconds interval,
-                             std::function<LoadReading()> read) {
-  StatsReporter reporter(read());
-  return std::jthread([=, read = std::move(read)](const std::stop_token& stop) mutable {
+std::jthread start_stats_log(std::chrono::milliseconds interval, std::vector<StatsSource> sources) {
+  std::vector<StatsReporter> reporters;
+  reporters.reserve(sources.size());
+  for (const StatsSource& source : sources) reporters.emplace_back(source.name, source.read());
+  return std::jthread([=, sources = std::move(sources)](const std::stop_token& stop) mutable {
     name_thread("foveal-stats");
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any sleeper;
     while (!sleeper.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
-      const StatsReporter::Line line = reporter.report(read());
-      log::write(line.idle ? log::Level::kDebug : log::Level::kInfo, line.text);
+      for (size_t i = 0; i < sources.size(); ++i) {
+        const StatsReporter::Line line = reporters[i].report(sources[i].read());
+        log::write(line.idle ? log::Level::kDebug : log::Level::kInfo, line.text);
+      }
     }
   });
 }

@@ -6,6 +6,8 @@
 #include <functional>
 #include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "scheduler/scheduler.h"
 
@@ -30,17 +32,25 @@ class StatsReporter {
     bool idle = false;  // Nothing happened in this period or the last.
   };
 
-  explicit StatsReporter(const LoadReading& first) : last_(first), window_{first} {}
+  StatsReporter(std::string name, const LoadReading& first)
+      : name_(std::move(name)), last_(first), window_{first} {}
 
   Line report(const LoadReading& now);
 
  private:
+  std::string name_;
   LoadReading last_;
   bool was_busy_ = false;
   std::deque<LoadReading> window_;  // Hit rates are taken from its front.
 };
 
-/// Logs a line after each `interval` until the thread is destroyed; idle ones at debug level.
-std::jthread start_stats_log(std::chrono::milliseconds interval, std::function<LoadReading()> read);
+struct StatsSource {
+  std::string name;  // Opens its line, such as "Engine 000".
+  std::function<LoadReading()> read;
+};
+
+/// Logs each source's line after each `interval` until the thread is destroyed; idle ones at debug
+/// level.
+std::jthread start_stats_log(std::chrono::milliseconds interval, std::vector<StatsSource> sources);
 
 }  // namespace foveal

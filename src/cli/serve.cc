@@ -98,6 +98,7 @@ int serve(const ServeOptions& options) {
   if (!failure) failure = drain(server, *engine, options.shutdown_timeout);
   if (failure) {
     log::error("The engine has stopped: {}", *failure);
+    engine->stop();  // Other replicas may still hold requests.
     std::this_thread::sleep_for(kFailureGrace);
   }
   server.stop();

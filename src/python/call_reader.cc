@@ -88,6 +88,7 @@ GenerationCall CallReader::read(const std::shared_ptr<const Json>& json,
   }
   params.names = {};
   params.request_id = arguments["request_id"].text();
+  if (const Field rank = body["data_parallel_rank"]) params.data_parallel_rank = rank.integer();
 
   // Requests overtake each other on their way to the engine, so its own seeds would not repeat.
   if (!params.sampling.seed) {

@@ -8,7 +8,7 @@ namespace {
 
 TEST(StatsLine, CoversTheTimeSinceTheLastAndIsIdleAfterAQuietPeriod) {
   LoadReading now{.computed_prompt_tokens = 100};
-  StatsReporter reporter(now);
+  StatsReporter reporter("Engine 000", now);
   now.time += std::chrono::seconds(10);
   now.computed_prompt_tokens += 25;
   now.generated_tokens += 1000;
@@ -30,7 +30,7 @@ TEST(StatsLine, CoversTheTimeSinceTheLastAndIsIdleAfterAQuietPeriod) {
 
 TEST(StatsLine, HitRatesForgetAllButTheLastThousandRequests) {
   LoadReading now;
-  StatsReporter reporter(now);
+  StatsReporter reporter("Engine 000", now);
   const auto after_500_requests = [&](int hit_tokens) {
     now.time += std::chrono::seconds(10);
     now.finished_requests += 500;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <ctime>
 #include <functional>
 #include <utility>
@@ -19,6 +20,7 @@ namespace foveal {
 namespace {
 
 constexpr const char* kRequestIdHeader = "X-Request-Id";
+constexpr const char* kRankHeader = "X-data-parallel-rank";
 
 /// Probes and scrapers reach these without a key.
 constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
@@ -27,6 +29,16 @@ constexpr std::string_view kStoredResponses = "/v1/responses/";
 
 ErrorShape error_shape_of(std::string_view path) {
   return is_under(path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+}
+
+std::optional<int> pinned_rank(const http::Request& request) {
+  const std::optional<std::string_view> text = request.header(kRankHeader);
+  if (!text || text->empty()) return std::nullopt;
+  int rank = 0;
+  const char* const end = text->data() + text->size();
+  const auto [stop, error] = std::from_chars(text->data(), end, rank);
+  if (error == std::errc() && stop == end) return rank;
+  throw bad_value(kRankHeader, "must be the number of a replica, such as 0, not {}", quote(*text));
 }
 
 /// One request, and the way back.
@@ -192,6 +204,7 @@ class Api {
       reply.request_id = checked_request_id(call.id, kRequestIdHeader);
     }
     generation.params.request_id = reply.request_id;
+    generation.params.data_parallel_rank = pinned_rank(call.request);
     const bool stream = reply.stream;
     auto writer = make_writer(std::move(reply));
     chat_.generate(std::move(generation.prompts), std::move(generation.params),

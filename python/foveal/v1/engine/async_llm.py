@@ -37,6 +37,7 @@ class AsyncLLM:
         lora_request: None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
         priority: int = 0,
+        data_parallel_rank: int | None = None,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields what `sampling_params.output_kind` asks for. Closing the generator, or cancelling
         its task, cancels the request. A bad prompt raises ValueError."""
@@ -48,6 +49,7 @@ class AsyncLLM:
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
         request = new_request(sampling_params, lora_request, priority, tokenization_kwargs)
+        request.body["data_parallel_rank"] = data_parallel_rank
         kind = sampling_params.output_kind
         number = self._model.next_number()
         self._open[number] = request_id
