@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,16 @@ class Model:
 
     def tiny(self) -> Model:
         return replace(self, config=recipes()[self.twin].config, device="cpu")
+
+    def share(self, ranks: int) -> Model:
+        """A model that does the work of one of so many ranks, without their exchanges."""
+        config = copy.deepcopy(self.config)
+        text = config["text_config"]
+        for key in text:
+            if key.endswith(("_heads", "intermediate_size", "vocab_size")):
+                text[key] = max(text[key] // ranks, 1)
+        name = f"{self.name}, 1 rank of {ranks}"
+        return replace(self, key=f"{self.key}-share-{ranks}", name=name, config=config)
 
     def write(self, folder: Path) -> Path:
         """All of its files but the weights."""

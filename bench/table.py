@@ -48,7 +48,7 @@ def _aiming_at_share(measure: Measure) -> Measure:
     return run
 
 
-def _decode(target: float) -> Row:
+def _decode(target: float | None) -> Row:
     return Row("decode", "one stream", "tok/s", speed.decode, target)
 
 
@@ -119,6 +119,12 @@ def _rows_on_cpu() -> list[Row]:
     ]
 
 
+def _rows_of_share() -> list[Row]:
+    return [_decode(None), Row("prefill", "prefill of 2,048", "ms", speed.prefill)]
+
+
+SPLIT = (models.VL_8B, models.HYBRID_122B)
+
 TABLE: list[tuple[Model, list[Row]]] = [
     (models.VL_8B, _rows_of_8b()),
     (models.VL_30B, [_decode(350), _step(32, 21)]),
@@ -127,6 +133,7 @@ TABLE: list[tuple[Model, list[Row]]] = [
     (models.HYBRID_122B, [_decode(250)]),
     (models.GLM_9B, [_decode(160)]),
     (models.GEMMA_4B, [_decode(330)]),
+    *((model.share(ranks), _rows_of_share()) for model in SPLIT for ranks in (2, 4, 8)),
     (models.SMALL_TEXT, _rows_on_cpu()),
 ]
 

@@ -27,7 +27,7 @@ std::vector<double> time_tower(const std::filesystem::path& folder, int side) {
   MediaItem item{.plan = processor->plan_image({side, side}, {})};
   for (size_t i = 0; i < item.plan.pixel_bytes(); ++i) item.pixels.push_back(random_bits(0, i));
 
-  const std::unique_ptr<Backend> backend = open_device({}, config).backend;
+  const std::unique_ptr<Backend> backend = std::move(open_devices({}, config)[0][0].backend);
   const int rows = item.plan.rows();
   const PassLimits limits{
       .tokens = 1, .sequences = 1, .context = 1, .logit_rows = 1, .encoder_rows = rows};

@@ -7,7 +7,7 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
-# Neither the driver nor cuBLASLt is linked, so that the program starts where they are missing.
+# The driver, cuBLASLt and NCCL are not linked, so that the program starts where they are missing.
 foveal_folder(backends/cuda USES ops LINKS ${CMAKE_DL_LIBS})
 target_include_directories(foveal_backends_cuda SYSTEM
                            PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
@@ -15,8 +15,8 @@ target_compile_definitions(foveal_backends_cuda INTERFACE FOVEAL_WITH_CUDA)
 target_compile_options(foveal_backends_cuda PRIVATE
                        "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
 
-# The last place where cuBLASLt is looked for.
-set_source_files_properties(src/backends/cuda/cublas_library.cc PROPERTIES COMPILE_DEFINITIONS
+# The last place where cuBLASLt and NCCL are looked for.
+set_source_files_properties(src/backends/cuda/toolkit_library.cc PROPERTIES COMPILE_DEFINITIONS
                             FOVEAL_CUDA_TOOLKIT="${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}")
 
 # These round each step as the host does, so that random weights and sampled tokens are the same.

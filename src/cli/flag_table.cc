@@ -224,7 +224,10 @@ constexpr Flag kMedia[] = {
     {"--mm-hasher-algorithm", kValue, kAccept},
     {"--mm-processor-device", kValue, kAccept},
     {"--encoder-cache-size", kValue, kAccept},
-    {"--mm-encoder-tp-mode", kValue, kAccept},
+    {"--mm-encoder-tp-mode", kValue, kHonour, "weights",
+     "data or weights. Under either, each rank holds the whole vision tower and encodes a share of "
+     "a step's pictures.",
+     [](ServeOptions&, const FlagValue& value) { value.choice({"data", "weights"}); }},
     {"--mm-encoder-attn-backend", kValue, kAccept},
     {"--skip-mm-profiling", kSwitch, kAccept},
     {"--disable-chunked-mm-input", kSwitch, kAccept},
@@ -236,6 +239,11 @@ constexpr Flag kMedia[] = {
 };
 
 constexpr Flag kScheduling[] = {
+    {"--tensor-parallel-size -tp", kInteger, kHonour, "1",
+     "The GPUs that the model is split across. On the CPU, its ranks share the threads.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.tensor_parallel_size = value.integer(1, 64);
+     }},
     {"--gpu-memory-utilization --device-memory-utilization", kNumber, kHonour, "0.92",
      "This process's share of the card's memory.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -342,7 +350,6 @@ constexpr Flag kDevices[] = {
     {"--attention-config -ac", kJson, kAccept},
     {"--kernel-config", kJson, kAccept},
     {"--speculative-config -sc", kJson, kAccept},
-    {"--tensor-parallel-size -tp", kValue, kRefuse, "1"},
     {"--pipeline-parallel-size -pp", kValue, kRefuse, "1"},
     {"--data-parallel-size -dp", kValue, kRefuse, "1"},
     {"--decode-context-parallel-size -dcp", kValue, kRefuse, "1"},

@@ -18,6 +18,12 @@ constexpr Flag kVariables[] = {
      }},
     {"NO_COLOR", kValue, kHonour, "", "Keeps colour out of a terminal. The log never has any."},
     {"CUDA_VISIBLE_DEVICES", kValue, kHonour, "", "The cards that may be used."},
+    {"VLLM_NCCL_SO_PATH", kValue, kHonour, "",
+     "The file of NCCL, if it is not on the loader's path."},
+    {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", kNumber, kHonour, "",
+     "Seconds after which a device that has not finished a step counts as lost. By default 300 on "
+     "a GPU, and no limit on the CPU.",
+     [](ServeOptions& to, const FlagValue& value) { to.engine.step_timeout = duration_of(value); }},
     {"HF_TOKEN", kValue, kHonour, "",
      "The hub token, for gated and private models. By default the stored login."},
     {"HF_HOME HF_HUB_CACHE", kValue, kHonour, "", "Where the hub cache is."},

@@ -30,8 +30,18 @@ bool names_length(const EngineOptions& options) {
 
 }  // namespace
 
-Capacity::Capacity(const EngineOptions& options, bool is_gpu, MemoryInfo memory)
-    : options_(options), is_gpu_(is_gpu), at_start_(memory) {}
+Capacity::Capacity(const EngineOptions& options, const OpenDevice& device)
+    : options_(options),
+      backend_(*device.backend),
+      is_gpu_(device.is_gpu),
+      ranks_(device.rank.count),
+      sharers_(device.sharers),
+      at_start_(memory()) {}
+
+MemoryInfo Capacity::memory() const {
+  const MemoryInfo all = backend_.memory();
+  return {.total_bytes = all.total_bytes / sharers_, .free_bytes = all.free_bytes / sharers_};
+}
 
 PassLimits Capacity::limits(int model_context) const {
   PassLimits limits{.context = names_length(options_) ? *options_.max_model_len : model_context};
@@ -75,35 +85,43 @@ void Capacity::require_room(const Survey& survey) const {
       survey.weight_bytes + (is_gpu_ ? survey.workspace_bytes + survey.widening_bytes : 0);
   if (needed <= usable_bytes()) return;
   throw LoadError(
-      "the model needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the "
-      "{}'s memory is available; {}",
+      "{} needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the {}'s memory is "
+      "available{}; {}",
+      ranks_ > 1 ? fmt::format("each of the model's {} ranks", ranks_) : "the model",
       format_bytes(needed), needed, format_bytes(survey.weight_bytes), format_bytes(usable_bytes()),
-      usable_bytes(), is_gpu_ ? "GPU" : "host",
-      is_gpu_ ? "free the GPU, raise --gpu-memory-utilization, or serve a smaller model"
+      usable_bytes(), is_gpu_ ? "GPU" : "host", sharers_ > 1 ? " to it" : "",
+      is_gpu_ ? "free the GPU, raise --gpu-memory-utilization or --tensor-parallel-size, or serve "
+                "a smaller model"
               : "pass --dtype bfloat16, or serve a smaller model");
 }
 
-uint64_t Capacity::cache_bytes(uint64_t for_longest_request, MemoryInfo memory) const {
+uint64_t Capacity::spare_bytes() const {
+  const uint64_t free = memory().free_bytes;
+  if (!is_gpu_ || options_.kv_cache_memory_bytes) return free;
+  return minus(usable_bytes(), minus(at_start_.free_bytes, free));
+}
+
+uint64_t Capacity::cache_bytes(uint64_t for_longest_request) const {
+  const uint64_t spare = spare_bytes();
   if (options_.kv_cache_memory_bytes) {
     const auto wanted = static_cast<uint64_t>(*options_.kv_cache_memory_bytes);
-    if (wanted > memory.free_bytes) {
+    if (wanted > spare) {
       throw LoadError(
           "--kv-cache-memory-bytes asks for {}, but {} is free beside the model; lower it",
-          format_bytes(wanted), format_bytes(memory.free_bytes));
+          format_bytes(wanted), format_bytes(spare));
     }
     return wanted;
   }
-  if (is_gpu_) return minus(usable_bytes(), minus(at_start_.free_bytes, memory.free_bytes));
-  return std::min(std::max(kUsualCpuCacheBytes, for_longest_request), memory.free_bytes / 2);
+  if (is_gpu_) return spare;
+  return std::min(std::max(kUsualCpuCacheBytes / sharers_, for_longest_request), spare / 2);
 }
 
-Capacity::Cache Capacity::fit_cache(const CacheLayout& layout, const PassLimits& limits,
-                                    MemoryInfo memory) const {
+Capacity::Cache Capacity::fit_cache(const CacheLayout& layout, const PassLimits& limits) const {
   const auto pages_for = [&](int tokens) {
     return 1 + layout.pages_to_finish(tokens, limits.tokens);  // With the scratch page.
   };
   const uint64_t needed = pages_for(limits.context) * layout.page_bytes;
-  const uint64_t bytes = cache_bytes(needed, memory);
+  const uint64_t bytes = cache_bytes(needed);
 
   // Pages past this many would cost a tiny model more in bookkeeping than it could ever use.
   constexpr uint64_t kMostPages = 1 << 20;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cache/layout.h"
+#include "engine/device.h"
 #include "engine/options.h"
 #include "engine/survey.h"
 #include "layers/loader.h"
@@ -18,23 +19,30 @@ class Capacity {
     int max_model_len = 0;
   };
 
-  /// `memory` is the device's, before anything is loaded.
-  Capacity(const EngineOptions& options, bool is_gpu, MemoryInfo memory);
+  /// Nothing is loaded on `device` yet. Its back end must outlive this.
+  Capacity(const EngineOptions& options, const OpenDevice& device);
 
   /// Without the encoder's rows. `context` may yet shrink to what the cache holds.
   PassLimits limits(int model_context) const;
 
   void require_room(const Survey& survey) const;
 
-  /// `memory` is the device's once all but the cache is reserved.
-  Cache fit_cache(const CacheLayout& layout, const PassLimits& limits, MemoryInfo memory) const;
+  /// What a cache could take now.
+  uint64_t spare_bytes() const;
+
+  /// Once all but the cache is reserved.
+  Cache fit_cache(const CacheLayout& layout, const PassLimits& limits) const;
 
  private:
+  MemoryInfo memory() const;
   uint64_t usable_bytes() const;
-  uint64_t cache_bytes(uint64_t for_longest_request, MemoryInfo memory) const;
+  uint64_t cache_bytes(uint64_t for_longest_request) const;
 
   const EngineOptions& options_;
+  const Backend& backend_;
   bool is_gpu_;
+  int ranks_;
+  int sharers_;
   MemoryInfo at_start_;
 };
 

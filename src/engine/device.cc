@@ -1,13 +1,18 @@
 #include "engine/device.h"
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/host/shared_memory.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/parallel.h"
 
 #ifdef FOVEAL_WITH_CUDA
+#include "backends/cuda/cards.h"
 #include "backends/cuda/cuda_backend.h"
 #endif
 
@@ -26,42 +31,109 @@ DType stored_type(const Config& config) {
   return DType::kBFloat16;
 }
 
-/// Null, with the reason in `obstacle`, if there is no usable GPU.
-std::unique_ptr<Backend> try_cuda([[maybe_unused]] const EngineOptions& options,
-                                  [[maybe_unused]] DType dtype, std::string& obstacle) {
+/// Why the model cannot run on a GPU, if it cannot.
+std::optional<std::string> why_no_gpu([[maybe_unused]] const EngineOptions& options) {
 #ifdef FOVEAL_WITH_CUDA
-  if (const std::optional<std::string> reason = why_no_cuda()) {
-    obstacle = *reason;
-    return nullptr;
+  if (std::optional<std::string> reason = why_no_cuda()) return reason;
+  if (options.dtype == DType::kFloat32) return "--dtype float32 runs only on the CPU";
+  return std::nullopt;
+#else
+  return "this program was built without CUDA; run `make` on a machine with a GPU";
+#endif
+}
+
+bool takes_gpus(const EngineOptions& options) {
+  if (options.device == Device::kCpu) return false;
+  const std::optional<std::string> obstacle = why_no_gpu(options);
+  if (!obstacle) return true;
+  if (options.device == Device::kCuda) {
+    throw LoadError("--device cuda cannot be used: {}; or pass --device cpu", *obstacle);
+  }
+  log::info("Using the CPU: {}", *obstacle);
+  return false;
+}
+
+/// How to open the back ends of one kind of device, and to join those of a replica.
+struct DeviceKind {
+  std::function<std::unique_ptr<Backend>(int index)> open;
+  std::vector<std::unique_ptr<Collective>> (*join)(std::span<Backend* const>) = nullptr;
+  bool is_gpu = false;
+  int sharers = 1;
+};
+
+DeviceKind cpus(const EngineOptions& options, DType dtype, int count) {
+  const int threads = options.cpu_threads > 0 ? options.cpu_threads : usable_cores();
+  const auto open = [=](int index) {
+    const int share = Rank{index, count}.uneven_share(threads).count;
+    return make_cpu_backend({.model_type = dtype, .threads = std::max(share, 1)});
+  };
+  return {.open = open,
+          .join = options.tensor_parallel_size > 1 ? join_by_shared_memory : nullptr,
+          .sharers = count};
+}
+
+DeviceKind gpus([[maybe_unused]] const EngineOptions& options, [[maybe_unused]] DType dtype,
+                [[maybe_unused]] int count) {
+  DeviceKind kind{.is_gpu = true};
+#ifdef FOVEAL_WITH_CUDA
+  // For tests on a machine with one GPU: every rank takes that one.
+  const bool shared = environment_switch("FOVEAL_TEST_SHARE_GPU");
+  if (const int cards = count_cuda_cards(); count > cards && !shared) {
+    throw LoadError(
+        "--tensor-parallel-size {} and --data-parallel-size {} take {} GPUs, but CUDA sees {}; "
+        "lower them, or check CUDA_VISIBLE_DEVICES",
+        options.tensor_parallel_size, options.data_parallel_size, count, cards);
   }
   if (dtype == DType::kFloat32) {
-    if (options.dtype) {
-      obstacle = "--dtype float32 runs only on the CPU";
-      return nullptr;
-    }
     log::info("The checkpoint is float32; the GPU runs it as bfloat16");
     dtype = DType::kBFloat16;
   }
-  return make_cuda_backend({.model_type = dtype, .general_kernels = options.general_kernels});
-#else
-  obstacle = "this program was built without CUDA; run `make` on a machine with a GPU";
-  return nullptr;
+  kind.open = [=, general = options.general_kernels](int index) {
+    return make_cuda_backend(
+        {.model_type = dtype, .device = shared ? 0 : index, .general_kernels = general});
+  };
+  if (options.tensor_parallel_size > 1) kind.join = shared ? join_by_shared_memory : join_by_nccl;
+  if (environment_switch("FOVEAL_TEST_FORCE_NCCL")) kind.join = join_by_nccl;
+  kind.sharers = shared ? count : 1;
 #endif
+  return kind;
+}
+
+void join_ranks(std::vector<OpenDevice>& devices, const DeviceKind& kind) {
+  if (kind.join == nullptr) return;
+  std::vector<Backend*> backends;
+  backends.reserve(devices.size());
+  for (const OpenDevice& device : devices) backends.push_back(device.backend.get());
+  std::vector<std::unique_ptr<Collective>> collectives = kind.join(backends);
+  for (OpenDevice& device : devices) {
+    device.collective = std::move(collectives[device.rank.index]);
+    device.rank.collective = device.collective.get();
+  }
 }
 
 }  // namespace
 
-OpenDevice open_device(const EngineOptions& options, const Config& config) {
+std::vector<std::vector<OpenDevice>> open_devices(const EngineOptions& options,
+                                                  const Config& config) {
   const DType dtype = options.dtype ? *options.dtype : stored_type(config);
-  if (options.device != Device::kCpu) {
-    std::string obstacle;
-    if (auto backend = try_cuda(options, dtype, obstacle)) return {std::move(backend), true};
-    if (options.device == Device::kCuda) {
-      throw LoadError("--device cuda cannot be used: {}; or pass --device cpu", obstacle);
-    }
-    log::info("Using the CPU: {}", obstacle);
+  const int ranks = options.tensor_parallel_size;
+  const int count = ranks * options.data_parallel_size;
+  const DeviceKind kind = (takes_gpus(options) ? gpus : cpus)(options, dtype, count);
+
+  std::vector<std::vector<OpenDevice>> replicas(options.data_parallel_size);
+  for (std::vector<OpenDevice>& devices : replicas) devices.resize(ranks);
+  in_parallel(count, [&](int index) {
+    replicas[index / ranks][index % ranks] = {.backend = kind.open(index),
+                                              .rank = {index % ranks, ranks},
+                                              .is_gpu = kind.is_gpu,
+                                              .sharers = kind.sharers};
+  });
+  for (std::vector<OpenDevice>& devices : replicas) {
+    join_ranks(devices, kind);
+    if (!options.wrap_backend) continue;
+    for (OpenDevice& each : devices) each.backend = options.wrap_backend(std::move(each.backend));
   }
-  return {make_cpu_backend({.model_type = dtype, .threads = options.cpu_threads}), false};
+  return replicas;
 }
 
 }  // namespace foveal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 namespace foveal {
 
 class Backend;
+class LoadObserver;
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcessedLogits };
@@ -39,12 +41,11 @@ struct EngineOptions {
   bool general_kernels = false;
   int tensor_parallel_size = 1;
   int data_parallel_size = 1;
-  bool whole_encoders = false;  // --mm-encoder-tp-mode data
-  /// For tests: every rank and replica takes the first GPU.
-  bool share_one_gpu = false;
   /// For tests: stands between the engine and each back end that it opens, to inject faults.
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
-  int step_timeout_seconds = 300;  // A GPU that takes longer over a step counts as lost.
+  LoadObserver* observer = nullptr;  // For `foveal doctor`.
+  /// A device that takes longer over a step counts as lost. If unset, only a GPU has a limit.
+  std::optional<std::chrono::milliseconds> step_timeout;
 
   std::optional<int> max_model_len;  // If unset, the model's.
   bool allow_long_max_model_len = false;

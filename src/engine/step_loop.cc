@@ -19,7 +19,7 @@ namespace {
 /// As in vLLM: below this, dividing by the temperature risks overflow and changes nothing.
 constexpr float kLowestTemperature = 0.01f;
 
-/// The engine thread alone touches the scheduler, the runner and the sinks. Other threads leave it
+/// The engine thread alone touches the scheduler, the team and the sinks. Other threads leave it
 /// messages.
 class StepLoop : public Engine {
  public:
@@ -200,7 +200,7 @@ class StepLoop : public Engine {
     if (in_flight_ < parts_.steps_in_flight) {
       if (std::shared_ptr<const StepPlan> plan = scheduler_->plan()) {
         note_first_steps(*plan);
-        parts_.runner->submit(std::move(plan));
+        parts_.team->submit(std::move(plan));
         ++in_flight_;
         publish_stats();
         return;
@@ -211,7 +211,7 @@ class StepLoop : public Engine {
       return;
     }
     --in_flight_;
-    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.runner->collect());
+    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.team->collect());
     publish_stats();
     for (RequestUpdate& update : updates) deliver(std::move(update));
   }

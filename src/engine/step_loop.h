@@ -4,7 +4,7 @@
 
 #include "engine/backlog.h"
 #include "engine/engine.h"
-#include "runner/runner.h"
+#include "runner/team.h"
 
 namespace foveal {
 
@@ -12,8 +12,7 @@ struct EngineParts {
   ModelInfo info;
   SchedulerConfig scheduling;
   Backlog::Limits queue_limits;
-  std::unique_ptr<Backend> backend;  // Before the runner, which holds its memory.
-  std::unique_ptr<Runner> runner;
+  std::unique_ptr<Team> team;
   int steps_in_flight = Runner::kMostInFlight;
   uint64_t seed = 0;  // For requests that bring none.
 };

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/collective.h"
 #include "runner/passes.h"
 
 namespace foveal {
@@ -36,6 +37,16 @@ struct IdleDeltaRule : DeltaRule {
 
 struct IdleExperts : Experts {
   void run(Matrix, Matrix) const override {}
+};
+
+struct IdleCollective : Collective {
+  void connect() override {}
+  bool can_be_captured() const override { return false; }
+  void sum(Matrix) override {}
+  void gather(const void*, void*, size_t) override {}
+  void broadcast(const void*, void*, size_t, int) override {}
+  void launch(Graph&) override {}
+  void abandon() override {}
 };
 
 /// Adds up the weights that it is given. Its memory is an address that nothing reads or writes.
@@ -115,11 +126,12 @@ class SurveyBackend : public Backend {
 }  // namespace
 
 Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
-                    const Backend::Traits& traits) {
+                    const Backend::Traits& traits, Rank rank) {
   SurveyBackend backend(traits);
+  IdleCollective collective;
+  if (rank.collective != nullptr) rank.collective = &collective;
   Loader::Shared shared{backend, tensors, limits};
-  const Model model = family.load(Loader(shared, {}));
-  tensors.verify();
+  const Model model = family.load(Loader(shared, rank));
   const CacheLayout layout = plan_cache(shared.cache_needs, traits.block_tokens);
   return {backend.weight_bytes(), measure_workspace(backend, model, limits, layout),
           backend.widening_bytes()};

@@ -14,8 +14,9 @@ struct Survey {
   uint64_t widening_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
 };
 
-/// Loads the model on a back end that does no work. Throws LoadError if `tensors` do not match it.
+/// Loads a rank's share of the model on a back end that does no work, after which `tensors` can be
+/// verified.
 Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
-                    const Backend::Traits& traits);
+                    const Backend::Traits& traits, Rank rank = {});
 
 }  // namespace foveal

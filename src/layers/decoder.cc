@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ops/collective.h"
+
 namespace foveal {
 namespace {
 
@@ -26,8 +28,8 @@ void apply_media(const Step& step, int level, Matrix stream) {
 }  // namespace
 
 Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
-    : config_(config) {
-  const Share share = head.rank().uneven_share(config.size);
+    : config_(config), rank_(head.rank()) {
+  const Share share = rank_.uneven_share(config.size);
   const auto table = [&](const Loader& in) {
     return in.weight({config.size, config.channels}).row_range(share.first, share.count);
   };
@@ -43,6 +45,35 @@ Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config
                                               .scale = config.embedding_scale});
 }
 
+void Vocabulary::embed(const TokenId* ids, const TokenId* latest, Matrix out) const {
+  embedding_->run(ids, latest, out);
+  if (rank_.collective != nullptr) rank_.collective->sum(out);
+}
+
+Matrix Vocabulary::predict(Workspace& workspace, Matrix hidden) const {
+  const int rows = hidden.rows;
+  const Matrix logits = workspace.matrix(rows, config_.size, DType::kFloat32);
+  if (rank_.collective == nullptr) {
+    head_->run(hidden, logits);
+    return logits;
+  }
+  const Workspace::Scope scope(workspace);
+  const int widest = ceil_div(config_.size, rank_.count);
+  const Matrix mine = workspace.matrix(rows, widest, DType::kFloat32);
+  const Matrix all = workspace.matrix(rank_.count * rows, widest, DType::kFloat32);
+  head_->run(hidden, mine.col_range(0, rank_.uneven_share(config_.size).count));
+  rank_.collective->gather(mine.data, all.data, bytes_of(mine));
+  if (rank_.index != 0) return logits;
+  for (Rank other = rank_; other.index < other.count; ++other.index) {
+    const Share share = other.uneven_share(config_.size);
+    workspace.backend().run(
+        CopyRows{.from = all.row_range(other.index * rows, rows).col_range(0, share.count),
+                 .to = logits.col_range(share.first, share.count),
+                 .count = rows});
+  }
+  return logits;
+}
+
 Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,
                  std::unique_ptr<Norm> last_norm)
     : vocabulary_(std::move(vocabulary)),
@@ -51,14 +82,14 @@ Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,
 
 Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>> wanted) const {
   const int channels = vocabulary_.config().channels;
-  Residual stream(step.workspace, step.batch.tokens, channels);
+  Residual stream(step.workspace, step.batch.tokens, channels, vocabulary_.rank().collective);
   const auto keep_wanted = [&] {
     if (!wanted) return;
     stream.keep(step.workspace, step.workspace.upload(*wanted).device,
                 static_cast<int>(wanted->size()));
     wanted.reset();
   };
-  vocabulary_.embedding().run(step.tokens, step.latest_tokens, stream.values());
+  vocabulary_.embed(step.tokens, step.latest_tokens, stream.values());
   apply_media(step, 0, stream.values());
   int depth = 0;
   for (const DecoderLayer& layer : layers_) {

@@ -34,11 +34,17 @@ class Vocabulary {
   Vocabulary(const Loader& embedding, const Loader& head, const Config& config);
 
   const Config& config() const { return config_; }
-  const Embedding& embedding() const { return *embedding_; }
-  const Linear& head() const { return *head_; }
+  Rank rank() const { return rank_; }
+
+  /// As Embedding::run, over the whole vocabulary.
+  void embed(const TokenId* ids, const TokenId* latest, Matrix out) const;
+
+  /// The float32 logits of `hidden`, in the workspace. Only rank 0's hold values.
+  Matrix predict(Workspace& workspace, Matrix hidden) const;
 
  private:
   Config config_;
+  Rank rank_;
   std::unique_ptr<Linear> head_;
   std::unique_ptr<Embedding> embedding_;
 };
@@ -48,14 +54,14 @@ class Decoder {
  public:
   Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers, std::unique_ptr<Norm> last_norm);
 
-  int vocabulary_size() const { return vocabulary_.config().size; }
-
   /// One row for each of the step's tokens, in the step's workspace; or for only the `wanted` ones,
   /// which spares the others the last feed-forward network.
   Matrix forward(const Step& step, std::optional<std::span<const int32_t>> wanted = {}) const;
 
-  /// `hidden` holds rows that `forward` gave; `logits` is float32.
-  void predict(Matrix hidden, Matrix logits) const { vocabulary_.head().run(hidden, logits); }
+  /// `hidden` holds rows that `forward` gave.
+  Matrix predict(Workspace& workspace, Matrix hidden) const {
+    return vocabulary_.predict(workspace, hidden);
+  }
 
  private:
   Vocabulary vocabulary_;

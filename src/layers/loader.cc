@@ -16,6 +16,13 @@ double inputs_of(const Shape& shape) {
   return std::reduce(shape.begin() + 1, shape.end(), 1.0, std::multiplies());
 }
 
+void require_whole_blocks(const Weight& weight, Share share) {
+  if (!weight.is_fp8() || (share.first % kScaleBlock == 0 && share.count % kScaleBlock == 0))
+    return;
+  throw SplitError("a share of {} channels is not made of whole FP8 blocks of {}", share.count,
+                   kScaleBlock);
+}
+
 }  // namespace
 
 Projection Projection::fused(std::initializer_list<Projection> parts) {
@@ -34,11 +41,13 @@ Projection Projection::fused(std::initializer_list<Projection> parts) {
 }
 
 Projection Projection::outputs(Share share) const {
+  require_whole_blocks(weight, share);
   return {weight.row_range(share.first, share.count),
           bias.empty() ? bias : bias.row_range(share.first, share.count)};
 }
 
 Projection Projection::inputs(Share share, Rank rank) const {
+  require_whole_blocks(weight, share);
   return {weight.col_range(share.first, share.count), rank.once(bias)};
 }
 

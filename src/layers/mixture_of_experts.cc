@@ -11,7 +11,7 @@ using MixtureConfig = MixtureOfExperts::Config;
 
 Experts::Expert share_of_expert(const Weight& gate, const Weight& up, const Weight& down,
                                 Rank rank) {
-  const Share share = rank.share(static_cast<int>(gate.rows()), "channels of each expert");
+  const Share share = rank.share_of_width(down);
   return {
       Projection::fused({Projection{gate}.outputs(share), Projection{up}.outputs(share)}).weight,
       down.col_range(share.first, share.count)};

@@ -19,20 +19,18 @@ Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Sh
 }  // namespace
 
 GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
-  const Share share = in.rank().share(config.width, "feed-forward channels");
+  const Projection down =
+      (in / "down_proj").projection({config.channels, config.width}, config.bias);
+  const Share share = in.rank().share_of_width(down.weight);
   width_ = share.count;
 
   const Projection gate_and_up = load_gate_and_up(in, config, share);
-  const Projection down = (in / "down_proj")
-                              .projection({config.channels, config.width}, config.bias)
-                              .inputs(share, in.rank());
-
   gate_and_up_ = in.backend().make_linear({.weight = gate_and_up.weight,
                                            .bias = gate_and_up.bias,
                                            .activation = config.activation,
                                            .gated = true,
                                            .max_rows = max_rows});
-  down_ = in.linear(down, max_rows);
+  down_ = in.linear(down.inputs(share, in.rank()), max_rows);
 }
 
 Partial GatedMlp::run(const Step& step, Matrix normed) const {

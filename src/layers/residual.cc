@@ -1,11 +1,13 @@
 #include "layers/residual.h"
 
 #include "base/error.h"
+#include "ops/collective.h"
 
 namespace foveal {
 
-Residual::Residual(Workspace& workspace, int rows, int channels)
-    : stream_(workspace.matrix(rows, channels, DType::kFloat32)),
+Residual::Residual(Workspace& workspace, int rows, int channels, Collective* collective)
+    : collective_(collective),
+      stream_(workspace.matrix(rows, channels, DType::kFloat32)),
       normed_(workspace.activations(rows, channels)) {}
 
 Matrix Residual::normed(const Norm& norm, int joined) {
@@ -24,12 +26,13 @@ Matrix Residual::normed(const Norm& norm, int joined) {
 
 void Residual::add(Partial branch, const Norm* norm) {
   FOVEAL_CHECK(pending_.data == nullptr);
+  if (collective_ != nullptr) collective_->sum(branch.values);
   pending_norm_ = norm;
   pending_ = branch.values;
 }
 
 void Residual::keep(Workspace& workspace, const int32_t* rows, int count) {
-  Residual kept(workspace, count, stream_.cols);
+  Residual kept(workspace, count, stream_.cols, collective_);
   const auto gather = [&](Matrix from, Matrix to) {
     workspace.backend().run(CopyRows{.from = from, .from_rows = rows, .to = to, .count = count});
     return to;

@@ -4,6 +4,8 @@
 
 namespace foveal {
 
+class Collective;
+
 /// One rank's part of a sum over ranks. Only the residual stream accepts it.
 struct [[nodiscard]] Partial {
   Matrix values;
@@ -13,7 +15,8 @@ struct [[nodiscard]] Partial {
 /// norm, so that the two run as one kernel.
 class Residual {
  public:
-  Residual(Workspace& workspace, int rows, int channels);
+  /// Branches are summed over the ranks of `collective`, if there is one.
+  Residual(Workspace& workspace, int rows, int channels, Collective* collective = nullptr);
 
   /// For writing embeddings, and for additions that are the same on every rank. It may lack the
   /// last branch, so it is not for reading.
@@ -30,6 +33,7 @@ class Residual {
   void keep(Workspace& workspace, const int32_t* rows, int count);
 
  private:
+  Collective* collective_;
   Matrix stream_;
   Matrix normed_;
   Matrix pending_;

@@ -3,35 +3,9 @@
 #include <limits>
 #include <vector>
 
+#include "runner/encoding.h"
+
 namespace foveal {
-
-void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const EncodeJob> jobs,
-                 int max_rows, Matrix cache) {
-  while (!jobs.empty()) {
-    std::vector<const MediaItem*> items;
-    std::vector<int32_t> rows;
-    for (const EncodeJob& job : jobs) {
-      if (!items.empty() && std::ssize(rows) + std::ssize(job.rows) > max_rows) break;
-      items.push_back(job.item.get());
-      rows.insert(rows.end(), job.rows.begin(), job.rows.end());
-    }
-    jobs = jobs.subspan(items.size());
-
-    const Workspace::Scope scope(workspace);
-    const Matrix encoded =
-        workspace.activations(static_cast<int>(rows.size()), encoder.row_width());
-    const int32_t* cache_rows = workspace.upload<int32_t>(rows).device;
-    encoder.encode(workspace, items, encoded);
-    workspace.backend().run(
-        CopyRows{.from = encoded, .to = cache, .to_rows = cache_rows, .count = encoded.rows});
-  }
-}
-
-Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden) {
-  const Matrix logits = workspace.matrix(hidden.rows, decoder.vocabulary_size(), DType::kFloat32);
-  decoder.predict(hidden, logits);
-  return logits;
-}
 
 Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
                std::span<const int32_t> rows) {
@@ -40,7 +14,7 @@ Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
                                    .from_rows = workspace.upload(rows).device,
                                    .to = chosen,
                                    .count = chosen.rows});
-  return predict(workspace, decoder, chosen);
+  return decoder.predict(workspace, chosen);
 }
 
 size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& limits,
@@ -58,7 +32,7 @@ size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& 
   const std::vector<int32_t> rows(limits.logit_rows);
   {
     const Workspace::Scope scope(workspace);
-    predict(workspace, model.decoder, model.decoder.forward(step, rows));
+    model.decoder.predict(workspace, model.decoder.forward(step, rows));
   }
   predict(workspace, model.decoder, model.decoder.forward(step), rows);
   return workspace.peak_bytes();

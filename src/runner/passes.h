@@ -3,16 +3,8 @@
 #include <span>
 
 #include "layers/model.h"
-#include "scheduler/step.h"
 
 namespace foveal {
-
-/// Encodes the jobs' items into their rows of `cache`, together in passes of up to `max_rows`.
-void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const EncodeJob> jobs,
-                 int max_rows, Matrix cache);
-
-/// The logits of all of `hidden`, in the workspace.
-Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden);
 
 /// The logits of some rows of `hidden`, in the workspace.
 Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "ops/collective.h"
+#include "runner/encoding.h"
+#include "runner/exchange_check.h"
 #include "runner/passes.h"
 
 namespace foveal {
@@ -31,17 +33,27 @@ std::vector<int32_t> rows_of(std::span<const Pick> picks) {
   return rows;
 }
 
+size_t workspace_bytes_of(const Runner::Config& config) {
+  return std::max(config.workspace_bytes, kExchangeCheckBytes);
+}
+
 }  // namespace
 
-Runner::Runner(Backend& backend, Model model, const Config& config)
+Runner::Runner(Backend& backend, Model model, const Config& config,
+               const Sampling::Config& sampling)
     : backend_(backend),
       model_(std::move(model)),
       config_(config),
-      workspace_(backend, config.workspace_bytes),
+      collective_(config.rank.collective),
+      workspace_(backend, workspace_bytes_of(config)),
       batch_(backend, config.limits, config.layout),
-      sampling_(backend, config.limits, config.sampling),
-      readouts_{Readout(backend, config.limits.tokens, sampling_.top_entries()),
-                Readout(backend, config.limits.tokens, sampling_.top_entries())} {
+      sampling_(config.rank.index == 0
+                    ? std::make_unique<Sampling>(backend, config.limits, sampling)
+                    : nullptr),
+      readouts_{make_readout(), make_readout()} {
+  if (collective_ != nullptr) {
+    sent_tokens_ = backend_.allocate(config.limits.sequences * sizeof(TokenId));
+  }
   if (model_.encoder) {
     const DType dtype = backend_.traits().activation_type;
     const int width = model_.encoder->row_width();
@@ -51,9 +63,21 @@ Runner::Runner(Backend& backend, Model model, const Config& config)
   backend_.finish_loading();
 }
 
+Readout Runner::make_readout() const {
+  return sampling_ ? Readout(backend_, config_.limits.tokens, sampling_->top_entries())
+                   : Readout(backend_, 0, 0);
+}
+
+void Runner::connect() {
+  if (collective_ == nullptr) return;
+  collective_->connect();
+  check_exchanges(workspace_, config_.rank, workspace_bytes_of(config_));
+}
+
 void Runner::start(int pages) {
   reserve_cache(pages);
   if (!backend_.traits().uses_graphs) return;
+  if (collective_ != nullptr && !collective_->can_be_captured()) return;
   const int largest = std::min(config_.limits.sequences, kLargestGraph);
   for (int size = 1; size < largest; size = next_graph_size(size)) capture(size);
   capture(largest);
@@ -87,7 +111,7 @@ void Runner::capture(int sequences) {
   DecodeGraph& decode = graphs_[sequences];
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
-    decode.logits = predict(workspace_, model_.decoder, model_.decoder.forward(step));
+    decode.logits = model_.decoder.predict(workspace_, model_.decoder.forward(step));
   });
 }
 
@@ -96,39 +120,27 @@ Step Runner::step_of(const BatchBuffer::Contents& contents) {
             .batch = contents.batch,
             .cache = cache_,
             .tokens = contents.tokens,
-            .latest_tokens = sampling_.latest_tokens(),
+            .latest_tokens = collective_ != nullptr
+                                 ? reinterpret_cast<const TokenId*>(sent_tokens_.get())
+                                 : sampling_->latest_tokens(),
             .media = contents.media};
   step.media.encoded = encoder_cache_;
   return step;
 }
 
-void Runner::submit(std::shared_ptr<const StepPlan> plan) {
-  FOVEAL_CHECK(in_flight_.size() < kMostInFlight);
-  Readout& readout = readouts_[submitted_++ % kMostInFlight];
-  auto task = std::make_shared<std::packaged_task<void()>>(
-      [this, plan = std::move(plan), &readout] { enqueue(*plan, readout); });
-  in_flight_.push_back({task->get_future(), &readout});
-  thread_.post([task] { (*task)(); });
-}
-
-StepResult Runner::collect() {
-  InFlight oldest = std::move(in_flight_.front());
-  in_flight_.pop_front();
-  oldest.enqueued.get();
-  return oldest.readout->wait();
-}
-
-void Runner::enqueue(const StepPlan& plan, Readout& readout) {
+void Runner::enqueue(const StepPlan& plan, int slot) {
+  Readout& readout = readouts_[slot];
   readout.begin(static_cast<int>(plan.sequences.size()));
   copy_pages(plan.copies_before);
   if (!plan.encodes.empty()) {
-    encode_into(workspace_, *model_.encoder, plan.encodes, config_.limits.encoder_rows,
-                encoder_cache_);
+    encode_among_ranks(workspace_, *model_.encoder, plan.encodes, config_.limits.encoder_rows,
+                       encoder_cache_, config_.rank);
   }
-  sampling_.start_rows(plan);
+  if (sampling_) sampling_->start_rows(plan);
   const std::vector<Pick> picks = list_picks(plan);
   if (!replay(plan, picks, readout)) run_passes(plan, picks, readout);
-  sampling_.end_step();
+  if (sampling_) sampling_->end_step();
+  if (collective_ != nullptr) send_tokens();
   copy_pages(plan.copies_after);
   readout.end();
 }
@@ -139,8 +151,12 @@ bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& 
   if (found == graphs_.end() || !std::ranges::all_of(plan.sequences, only_decodes)) return false;
   const auto& [size, decode] = *found;
   batch_.upload(plan.sequences, size - count);
-  decode.graph->launch();
-  sampling_.run(plan, picks, decode.logits, readout);
+  if (collective_ != nullptr) {
+    collective_->launch(*decode.graph);
+  } else {
+    decode.graph->launch();
+  }
+  sample(plan, picks, decode.logits, readout);
   return true;
 }
 
@@ -149,16 +165,26 @@ void Runner::run_passes(const StepPlan& plan, std::span<const Pick> picks, Reado
   const Decoder& decoder = model_.decoder;
   const Step step = step_of(batch_.upload(plan.sequences, 0));
   if (std::ssize(picks) <= config_.limits.logit_rows) {
-    const Matrix logits = predict(workspace_, decoder, decoder.forward(step, rows_of(picks)));
-    return sampling_.run(plan, picks, logits, readout);
+    const Matrix logits = decoder.predict(workspace_, decoder.forward(step, rows_of(picks)));
+    return sample(plan, picks, logits, readout);
   }
   const Matrix hidden = decoder.forward(step);
   while (!picks.empty()) {
     const auto some = picks.first(std::min<size_t>(picks.size(), config_.limits.logit_rows));
     picks = picks.subspan(some.size());
     const Workspace::Scope logits_scope(workspace_);
-    sampling_.run(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), readout);
+    sample(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), readout);
   }
+}
+
+void Runner::sample(const StepPlan& plan, std::span<const Pick> picks, Matrix logits,
+                    Readout& readout) {
+  if (sampling_) sampling_->run(plan, picks, logits, readout);
+}
+
+void Runner::send_tokens() {
+  collective_->broadcast(sampling_ ? sampling_->latest_tokens() : nullptr, sent_tokens_.get(),
+                         config_.limits.sequences * sizeof(TokenId), 0);
 }
 
 void Runner::copy_pages(std::span<const PageCopy> copies) {

@@ -1,12 +1,9 @@
 #pragma once
 
 #include <array>
-#include <deque>
-#include <future>
 #include <map>
 #include <memory>
 
-#include "base/worker_pool.h"
 #include "layers/model.h"
 #include "runner/batch_buffer.h"
 #include "runner/readout.h"
@@ -15,8 +12,7 @@
 
 namespace foveal {
 
-/// Runs step plans on one rank. A thread of its own enqueues them, so that the engine can plan the
-/// next step meanwhile, even where the back end works before it returns.
+/// Runs step plans on one rank. Rank 0 alone samples, and sends the others its tokens.
 class Runner {
  public:
   static constexpr int kMostInFlight = 2;
@@ -24,21 +20,25 @@ class Runner {
   struct Config {
     PassLimits limits;
     CacheLayout layout;
+    Rank rank;
     size_t workspace_bytes = 0;
     int encoder_cache_rows = 0;
-    Sampling::Config sampling;
   };
 
   /// Reserves all device memory but the cache's. `model` was loaded on `backend`.
-  Runner(Backend& backend, Model model, const Config& config);
+  Runner(Backend& backend, Model model, const Config& config, const Sampling::Config& sampling);
+
+  /// Joins the other ranks, if there are any, and checks their exchanges.
+  void connect();
 
   /// Reserves the cache, and captures a graph for each size of decode step.
   void start(int pages);
 
-  void submit(std::shared_ptr<const StepPlan> plan);
+  /// `slot` is below kMostInFlight, and is free again once it has been waited for.
+  void enqueue(const StepPlan& plan, int slot);
 
-  /// Blocks for the oldest step in flight. Whatever it throws leaves the runner unusable.
-  StepResult collect();
+  /// Blocks until the step in `slot` is done. Another thread may call it. Only rank 0 has results.
+  StepResult wait(int slot) { return readouts_[slot].wait(); }
 
  private:
   struct DecodeGraph {
@@ -46,36 +46,31 @@ class Runner {
     Matrix logits;
   };
 
-  struct InFlight {
-    std::future<void> enqueued;
-    Readout* readout;
-  };
-
+  Readout make_readout() const;
   void reserve_cache(int pages);
   void capture(int sequences);
   Step step_of(const BatchBuffer::Contents& contents);
-  void enqueue(const StepPlan& plan, Readout& readout);
   bool replay(const StepPlan& plan, std::span<const Pick> picks, Readout& readout);
   void run_passes(const StepPlan& plan, std::span<const Pick> picks, Readout& readout);
+  void sample(const StepPlan& plan, std::span<const Pick> picks, Matrix logits, Readout& readout);
+  void send_tokens();
   void copy_pages(std::span<const PageCopy> copies);
 
   Backend& backend_;
   Model model_;
   Config config_;
+  Collective* collective_;
   Workspace workspace_;
   BatchBuffer batch_;
-  Sampling sampling_;
+  std::unique_ptr<Sampling> sampling_;  // Null but on rank 0.
   std::array<Readout, kMostInFlight> readouts_;
+  Buffer sent_tokens_;  // With a collective: a copy of the sampler's latest tokens.
   Buffer encoder_memory_;
   Matrix encoder_cache_;
   Buffer cache_memory_;
   Buffer places_memory_;
   CacheArena cache_;
   std::map<int, DecodeGraph> graphs_;  // By the number of sequences.
-
-  int64_t submitted_ = 0;
-  std::deque<InFlight> in_flight_;
-  WorkerPool thread_{"foveal-rank", 1};  // Last, so that it ends first.
 };
 
 }  // namespace foveal

@@ -277,13 +277,13 @@ TEST(Flags, TuningOfVllmIsAcceptedAndListed) {
 }
 
 TEST(Flags, WhatIsNotBuiltIsRefusedUnlessGivenItsDefault) {
-  EXPECT_EQ(error_of({"-tp", "1", "-q", "None", "--kv-cache-dtype=auto", "--no-enable-lora",
+  EXPECT_EQ(error_of({"-pp", "1", "-q", "None", "--kv-cache-dtype=auto", "--no-enable-lora",
                       "--task=auto", "--allowed-origins", R"([ "*" ])", "--cpu-offload-gb=0.0",
                       "--reasoning-config={}"},
                      {"VLLM_USE_MODELSCOPE=False"}),
             "");
-  EXPECT_THAT(error_of({"--tensor-parallel", "4"}),
-              HasSubstr("--tensor-parallel-size \"4\" is not built"));
+  EXPECT_THAT(error_of({"--pipeline-parallel", "4"}),
+              HasSubstr("--pipeline-parallel-size \"4\" is not built"));
   EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("fp8"));
   EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("\"awq\""));
   EXPECT_THAT(error_of({}, {"VLLM_USE_MODELSCOPE=1"}),

@@ -75,7 +75,7 @@ TEST(Keywords, AreSpelledAsKeywordsInErrors) {
       {R"("port": 1)", "port is a setting of the server"},
       {R"("max_num_seqs": 0)", "max_num_seqs must be"},
       {R"("dtype": ["half"])", "dtype takes one value"},
-      {R"("tensor_parallel_size": 2)", "tensor_parallel_size \"2\" is not built"},
+      {R"("pipeline_parallel_size": 2)", "pipeline_parallel_size \"2\" is not built"},
       {R"("enable_auto_tool_choice": true)", "enable_auto_tool_choice needs tool_call_parser"}};
   for (const auto& bad : cases) {
     const std::string keywords = fmt::format(R"({{"model": "a", {}}})", bad.first);

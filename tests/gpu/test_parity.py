@@ -1,6 +1,8 @@
 """In 16 bits, foveal is at most twice as far from float32 as transformers itself is."""
 
+import ctypes
 import json
+import os
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +18,16 @@ from tests.support.oracle import ask, rounding_errors
 from tools.checkpoints import random_words
 from tools.families import Size, recipes
 from tools.pictures import picture
+from tools.server import StartError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_THE_CARD = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "1G"]
+SHARING_A_CARD = {"FOVEAL_TEST_SHARE_GPU": "1"}
+FEW_SEQUENCES = ["--max-num-seqs", 32]
+# SmolVLM has 9 heads, and the 30B's experts are 6 FP8 blocks wide.
+UNSUITED_SIZES = {("smolvlm_256m_widths", ranks) for ranks in (2, 4, 8)} | {
+    ("qwen3_vl_30b_fp8_widths", 8)
+}
 # Settings that broke these families in vLLM. No model may mind them.
 BACK_END_NAMES = {
     "tuned": (["--attention-backend", "FLASH_ATTN"], {"VLLM_ATTENTION_BACKEND": "FLASHINFER"}),
@@ -49,9 +58,11 @@ def check(serve, record_property):
             answers = [ask(server, each, prompt_logprobs=2) for each in own]
             with ThreadPoolExecutor(len(own + others)) as pool:
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
+            log = server.log()
         assert any(answer.cached_tokens for answer in answers)
         errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE)
         assert_as_close_as_transformers(errors, record_property)
+        return log
 
     return run
 
@@ -72,6 +83,39 @@ def test_published_widths(wide_model, kernels, check):
 def test_published_widths_with_an_fp8_cache(wide_model, check):
     with fp8_cache():
         check(*wide_model, "bfloat16", "--kv-cache-dtype", "fp8", "--max-num-batched-tokens", 300)
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_published_widths_across_ranks(wide_model, ranks, check):
+    """On one card, which they share. They exchange through its memory, without graphs."""
+    try:
+        check(*wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=SHARING_A_CARD)
+    except StartError as error:
+        if (wide_model[0], ranks) not in UNSUITED_SIZES:
+            raise
+        assert f"--tensor-parallel-size {ranks} does not suit" in str(error)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_published_widths_through_nccl(wide_model, ranks, check):
+    """Inside the graphs. With too few cards, ranks share one where NCCL allows that."""
+    if wide_model[0] not in ("qwen3_vl_8b_widths", "qwen3_5_122b_fp8_widths"):
+        pytest.skip("two families stand for all, since the exchanges are the same")
+    env = {"FOVEAL_TEST_FORCE_NCCL": "1", "NCCL_SOCKET_IFNAME": "lo"}
+    if ranks > torch.cuda.device_count():
+        if nccl_version() < 23000:
+            pytest.skip(f"{ranks} ranks need as many GPUs, or NCCL 2.30 in VLLM_NCCL_SO_PATH")
+        env |= SHARING_A_CARD | {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
+        env |= {"NCCL_MAX_CTAS": "4"}  # Its kernels must leave each other room.
+    log = check(*wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=env)
+    assert f"Joining {ranks} ranks by NCCL" in log
+
+
+def nccl_version():
+    version = ctypes.c_int()
+    if path := os.environ.get("VLLM_NCCL_SO_PATH"):
+        ctypes.CDLL(path).ncclGetVersion(ctypes.byref(version))
+    return version.value
 
 
 def with_every_expert_active(folder):

@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 
+#include <deque>
 #include <functional>
 #include <vector>
 
+#include "backends/host/shared_memory.h"
 #include "backends/reference/reference_backend.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "layers/attention.h"
 #include "layers/decoder.h"
 #include "layers/mlp.h"
@@ -13,8 +16,11 @@
 namespace foveal {
 namespace {
 
+using testing::Each;
+using testing::ElementsAre;
 using testing::FloatNear;
 using testing::HasSubstr;
+using testing::Pair;
 using testing::Pointwise;
 using testing::ThrowsMessage;
 
@@ -29,7 +35,7 @@ struct TestRank {
   std::unique_ptr<Backend> backend = make_reference_backend(DType::kFloat32);
   TensorStore tensors{std::nullopt, {}};
   Loader::Shared shared{
-      *backend, tensors, {.tokens = kTokens, .sequences = 1, .context = kTokens, .logit_rows = 1}};
+      *backend, tensors, {.tokens = kTokens, .sequences = 1, .context = kTokens, .logit_rows = 2}};
   Loader root;
 };
 
@@ -115,28 +121,47 @@ TEST(Ranks, ACountThatDoesNotDivideIsNamed) {
               ThrowsMessage<LoadError>(HasSubstr("8 attention heads")));
 }
 
+TEST(Ranks, AWidthIsSharedInWholeFp8BlocksEvenIfUnequally) {
+  const Weight codes(RandomValues{}, kScaleBlock, int64_t{6} * kScaleBlock);
+  const Weight fp8 = Weight::block_fp8(codes, Weight(RandomValues{}, 1, 6));
+  std::vector<std::pair<int, int>> shares;
+  for (int index = 0; index < 4; ++index) {
+    const Share share = Rank{index, 4}.share_of_width(fp8);
+    shares.emplace_back(share.first, share.count);
+  }
+  EXPECT_THAT(shares, ElementsAre(Pair(0, 128), Pair(128, 256), Pair(384, 128), Pair(512, 256)));
+  const Rank of_eight{7, 8};
+  EXPECT_THROW(of_eight.share_of_width(fp8), SplitError);
+  EXPECT_EQ(of_eight.share_of_width(codes).count, 128);
+}
+
 TEST(Ranks, TheVocabularySplitsByTokenId) {
   constexpr int kSize = 11;
+  constexpr int kRows = 2;
   const auto run = [](int count) {
-    std::vector<float> logits;
-    std::vector<float> embedded(2 * kChannels);
+    std::deque<TestRank> ranks;
+    std::vector<Backend*> backends(count);
     for (int index = 0; index < count; ++index) {
-      TestRank test({index, count});
-      const Vocabulary vocabulary(test.root / "table", test.root / "head",
-                                  {kSize, kChannels, true});
-      test.backend->finish_loading();
-
-      std::vector<float> hidden = random_input(1);
-      std::vector<float> share(Rank{index, count}.uneven_share(kSize).count);
-      vocabulary.head().run(matrix_of(hidden, kChannels), matrix_of(share, std::ssize(share)));
-      logits.insert(logits.end(), share.begin(), share.end());
-
-      const TokenId ids[] = {1, kSize - 1};
-      std::vector<float> partial(embedded.size());
-      vocabulary.embedding().run(ids, nullptr, matrix_of(partial, kChannels));
-      std::ranges::transform(embedded, partial, embedded.begin(), std::plus());
+      backends[index] = ranks.emplace_back(Rank{index, count}).backend.get();
     }
-    return std::pair(logits, embedded);
+    const std::vector<std::unique_ptr<Collective>> collectives = join_by_shared_memory(backends);
+    std::vector<float> logits;
+    std::vector<std::vector<float>> embedded(count, std::vector<float>(size_t{kRows} * kChannels));
+    in_parallel(count, [&](int index) {
+      collectives[index]->connect();
+      const Loader root(ranks[index].shared,
+                        {index, count, count > 1 ? collectives[index].get() : nullptr});
+      const Vocabulary vocabulary(root / "table", root / "head", {kSize, kChannels, true});
+      Workspace workspace(*backends[index], 1 << 16);
+      std::vector<float> hidden = random_input(kRows);
+      const Matrix predicted = vocabulary.predict(workspace, matrix_of(hidden, kChannels));
+      const auto* values = static_cast<const float*>(predicted.data);
+      if (index == 0) logits.assign(values, values + ptrdiff_t{kRows} * kSize);
+      const TokenId ids[kRows] = {1, kSize - 1};
+      vocabulary.embed(ids, nullptr, matrix_of(embedded[index], kChannels));
+    });
+    EXPECT_THAT(embedded, Each(embedded.front()));
+    return std::pair(logits, embedded.front());
   };
   EXPECT_EQ(run(3), run(1));
 }

@@ -32,6 +32,15 @@ def text_model(checkpoint):
     return lambda **settings: LLM(checkpoint("llama"), device="cpu", **settings)
 
 
+def test_two_ranks_answer_as_one(llm, checkpoint):
+    settings = SamplingParams(temperature=0, max_tokens=12, ignore_eos=True)
+    split = LLM(checkpoint("qwen3_vl"), dtype="float32", max_model_len=64, tensor_parallel_size=2)
+    one, two = (generate(each, "Once upon", settings).outputs[0] for each in (llm, split))
+    split.shutdown()
+    assert len(one.token_ids) == 12
+    assert two.token_ids == one.token_ids
+
+
 def test_outputs_are_the_servers(llm, serve, checkpoint):
     settings = {"seed": 5, "n": 2, "max_tokens": 6, "top_k": 20, "logprobs": 2, "ignore_eos": True}
     output = generate(llm, "Once upon", SamplingParams(**settings, prompt_logprobs=1))

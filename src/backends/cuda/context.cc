@@ -30,7 +30,7 @@ struct Context::State {
   cudaDeviceProp properties = open_device(options.device);
   int architecture = compiled_architecture();
   Owned<cudaStream_t> stream = create_stream();
-  StagingRing staging{stream.get()};
+  StagingRing staging;
   Buffer scratch;
   size_t scratch_bytes = 0;
   size_t reserved_bytes = 0;

@@ -3,28 +3,16 @@
 #include <dlfcn.h>
 
 #include <string>
-#include <vector>
 
+#include "backends/cuda/toolkit_library.h"
 #include "base/error.h"
-#include "base/system.h"
 
 namespace foveal::cuda {
 namespace {
 
 void* open_library() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  std::vector<std::string> paths = {name};
-  for (const std::string& toolkit :
-       {environment("CUDA_HOME").value_or(""), environment("CUDA_PATH").value_or(""),
-        std::string("/usr/local/cuda"), std::string(FOVEAL_CUDA_TOOLKIT)}) {
-    if (toolkit.empty()) continue;
-    for (const char* folder : {"lib64", "lib"}) {
-      paths.push_back(fmt::format("{}/{}/{}", toolkit, folder, name));
-    }
-  }
-  for (const std::string& path : paths) {
-    if (void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
-  }
+  if (void* library = open_toolkit_library(name)) return library;
   throw LoadError(
       "cannot load {0}; install cuBLAS {1} (from the CUDA {1} toolkit, conda-forge's libcublas or "
       "PyPI's nvidia-cublas), then name its folder in LD_LIBRARY_PATH or the toolkit in CUDA_HOME",

@@ -1,6 +1,7 @@
 #include "backends/cuda/cuda_backend.h"
 
 #include "backends/cuda/attention/attention.h"
+#include "backends/cuda/cards.h"
 #include "backends/cuda/context.h"
 #include "backends/cuda/cublas_library.h"
 #include "backends/cuda/delta_rule.h"
@@ -12,6 +13,7 @@
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/small_product.h"
 #include "backends/cuda/kernels/transfer.h"
+#include "backends/cuda/nccl_collective.h"
 #include "backends/cuda/ops.h"
 #include "base/error.h"
 
@@ -93,6 +95,8 @@ class CudaBackend final : public Backend {
     prepare_row_ops(context_);
     prepare_vector_products(context_);
   }
+
+  const Context& context() const { return context_; }
 
   const Traits& traits() const override { return traits_; }
   MemoryInfo memory() const override { return context_.memory(); }
@@ -217,6 +221,21 @@ std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
   }
   if (const auto reason = why_no_cuda()) throw LoadError("cannot use CUDA: {}", *reason);
   return std::make_unique<cuda::CudaBackend>(options);
+}
+
+int count_cuda_cards() {
+  int count = 0;
+  cuda::check(cudaGetDeviceCount(&count), "counting GPUs");
+  return count;
+}
+
+std::vector<std::unique_ptr<Collective>> join_by_nccl(std::span<Backend* const> backends) {
+  std::vector<const cuda::Context*> contexts;
+  contexts.reserve(backends.size());
+  for (const Backend* backend : backends) {
+    contexts.push_back(&dynamic_cast<const cuda::CudaBackend&>(*backend).context());
+  }
+  return cuda::make_nccl_collectives(contexts);
 }
 
 }  // namespace foveal

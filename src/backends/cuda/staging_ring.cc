@@ -16,14 +16,13 @@ constexpr size_t kAlignment = 256;
 
 }  // namespace
 
-StagingRing::StagingRing(cudaStream_t stream)
-    : stream_(stream), memory_(allocate_pinned(kSegments * kSegmentBytes)) {
+StagingRing::StagingRing() : memory_(allocate_pinned(kSegments * kSegmentBytes)) {
   for (size_t i = 0; i < kSegments; ++i) fetched_.push_back(create_event());
 }
 
 void StagingRing::upload(const Context& context, void* to, const void* from, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
-    if (used_bytes_ == kSegmentBytes) next_segment();
+    if (used_bytes_ == kSegmentBytes) next_segment(context);
     const size_t piece = std::min(bytes - done, kSegmentBytes - used_bytes_);
     std::byte* staged = memory_.get() + segment_ * kSegmentBytes + used_bytes_;
     std::memcpy(staged, static_cast<const std::byte*>(from) + done, piece);
@@ -33,8 +32,8 @@ void StagingRing::upload(const Context& context, void* to, const void* from, siz
   }
 }
 
-void StagingRing::next_segment() {
-  check(cudaEventRecord(fetched_[segment_].get(), stream_), "an upload");
+void StagingRing::next_segment(const Context& context) {
+  check(cudaEventRecord(fetched_[segment_].get(), context.stream()), "an upload");
   segment_ = (segment_ + 1) % kSegments;
   used_bytes_ = 0;
   check(cudaEventSynchronize(fetched_[segment_].get()), "an upload");

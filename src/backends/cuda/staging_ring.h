@@ -12,14 +12,13 @@ namespace foveal::cuda {
 /// An upload blocks only when the whole ring holds bytes that the card has not fetched yet.
 class StagingRing {
  public:
-  explicit StagingRing(cudaStream_t stream);
+  StagingRing();
 
   void upload(const Context& context, void* to, const void* from, size_t bytes);
 
  private:
-  void next_segment();
+  void next_segment(const Context& context);
 
-  cudaStream_t stream_;
   Buffer memory_;
   std::vector<Owned<cudaEvent_t>> fetched_;  // For each segment, the end of its last copy.
   size_t segment_ = 0;

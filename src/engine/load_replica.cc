@@ -1,0 +1,129 @@
+#include "engine/load_replica.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "base/parallel.h"
+#include "engine/capacity.h"
+
+namespace foveal {
+namespace {
+
+/// As in vLLM. A CPU has no default, since it may be slow without being lost.
+constexpr std::chrono::seconds kUsualGpuTimeout{300};
+
+/// Room for the largest item beside the items of a full step, so that the encoder seldom waits.
+int encoder_cache_rows(const PassLimits& limits) {
+  return limits.encoder_rows > 0 ? limits.encoder_rows + limits.tokens : 0;
+}
+
+Sampling::Config sampling_config(const ModelInfo& info, LogprobsMode mode) {
+  using enum LogprobsMode;
+  Sampling::Config config{
+      .vocabulary = {.size = info.vocabulary, .end_tokens = info.end_tokens},
+      .report = {.processed = mode == kProcessedLogprobs || mode == kProcessedLogits,
+                 .logits = mode == kRawLogits || mode == kProcessedLogits}};
+  for (TokenId token = 0; token < info.tokenizer->size(); ++token) {
+    if (info.tokenizer->bytes(token).find_first_not_of(" \t\n\r") == std::string_view::npos) {
+      config.vocabulary.blank_tokens.push_back(token);
+    }
+    config.vocabulary.texts.emplace_back(info.tokenizer->bytes(token));
+  }
+  config.vocabulary.texts.resize(info.vocabulary);
+  return config;
+}
+
+/// Values are spelled as Python prints them.
+std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOptions& options,
+                                                                const SchedulerConfig& config) {
+  const std::optional<int64_t>& bytes = options.kv_cache_memory_bytes;
+  return {{"block_size", std::to_string(config.layout.block_tokens)},
+          {"cache_dtype", options.fp8_cache ? "fp8" : "auto"},
+          {"enable_prefix_caching", config.prefix_caching ? "True" : "False"},
+          {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
+          {"kv_cache_memory_bytes", bytes ? std::to_string(*bytes) : "None"},
+          {"num_gpu_blocks", std::to_string(config.pages)},
+          {"prefix_caching_hash_algo", "sha256"}};
+}
+
+void announce(const EngineOptions& options, const Survey& survey, const OpenDevice& device) {
+  const Backend::Traits& traits = device.backend->traits();
+  const Rank& rank = device.rank;
+  log::info("Loading {} of {} {} weights on {}{}", format_bytes(survey.weight_bytes),
+            options.dummy_weights ? "random" : "stored", name_of(traits.model_type), traits.name,
+            rank.count > 1 ? fmt::format(" for rank {} of {}", rank.index, rank.count) : "");
+}
+
+}  // namespace
+
+EngineParts load_replica(const EngineOptions& options, const Family& family, const ModelPlan& plan,
+                         std::vector<OpenDevice> devices, PhaseClock clock) {
+  const int ranks = static_cast<int>(devices.size());
+  const PassLimits& limits = plan.limits;
+  std::vector<Capacity> capacities;
+  for (const OpenDevice& device : devices) {
+    const Survey& survey = plan.surveys[device.rank.index];
+    capacities.emplace_back(options, device).require_room(survey);
+    announce(options, survey, device);
+  }
+
+  const Sampling::Config sampling = sampling_config(plan.info, options.logprobs_mode);
+  const int block_tokens = devices.front().backend->traits().block_tokens;
+  CacheLayout layout;  // Ranks hold equally many heads, so all have the same.
+  std::vector<Team::Member> members(ranks);
+  in_parallel(ranks, [&](int index) {
+    Backend& backend = *devices[index].backend;
+    TensorStore tensors = plan.tensors;
+    Loader::Shared shared{backend, tensors, limits, options.fp8_cache};
+    Model model = family.load(Loader(shared, devices[index].rank));
+    const Runner::Config config{.limits = limits,
+                                .layout = plan_cache(shared.cache_needs, block_tokens),
+                                .rank = devices[index].rank,
+                                .workspace_bytes = plan.surveys[index].workspace_bytes,
+                                .encoder_cache_rows = encoder_cache_rows(limits)};
+    if (index == 0) layout = config.layout;
+    members[index].runner = std::make_unique<Runner>(backend, std::move(model), config, sampling);
+  });
+  clock.end("weights");
+
+  for (int index = 0; index < ranks; ++index) {
+    members[index].backend = std::move(devices[index].backend);
+    members[index].collective = std::move(devices[index].collective);
+  }
+  std::optional<std::chrono::milliseconds> timeout = options.step_timeout;
+  if (!timeout && devices.front().is_gpu) timeout = kUsualGpuTimeout;
+  auto team = std::make_unique<Team>(std::move(members), timeout);
+  team->connect();
+  if (ranks > 1) clock.end("connections");
+
+  const Capacity& tightest = *std::ranges::min_element(capacities, {}, &Capacity::spare_bytes);
+  const Capacity::Cache cache = tightest.fit_cache(layout, limits);
+  team->start(cache.pages);
+  const SchedulerConfig scheduling{.layout = layout,
+                                   .pages = cache.pages,
+                                   .max_sequences = limits.sequences,
+                                   .max_step_tokens = limits.tokens,
+                                   .encoder_rows = encoder_cache_rows(limits),
+                                   .prefix_caching = options.enable_prefix_caching,
+                                   .chunked_prefill = options.enable_chunked_prefill,
+                                   .max_chunk_tokens = options.long_prefill_token_threshold};
+  ModelInfo info = plan.info;
+  info.max_model_len = cache.max_model_len;
+  info.cache_settings = cache_settings(options, scheduling);
+  info.cache_tokens = options.enable_prefix_caching ? int64_t{cache.pages} * block_tokens : 0;
+  clock.end("cache and graphs");
+
+  log::info("Cache: {}{} in {} pages of {} tokens; context up to {} tokens",
+            format_bytes(cache.pages * layout.page_bytes), ranks > 1 ? " on each rank" : "",
+            cache.pages, block_tokens, cache.max_model_len);
+  log::info("Loaded: {}", clock.summary());
+  return {.info = std::move(info),
+          .scheduling = scheduling,
+          .queue_limits = {options.max_num_queued_reqs, options.max_num_queued_tokens},
+          .team = std::move(team),
+          .steps_in_flight = options.async_scheduling ? Runner::kMostInFlight : 1,
+          .seed = options.seed};
+}
+
+}  // namespace foveal

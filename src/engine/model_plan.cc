@@ -1,0 +1,105 @@
+#include "engine/model_plan.h"
+
+#include <fmt/ranges.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "engine/capacity.h"
+#include "engine/generation_config.h"
+
+namespace foveal {
+namespace {
+
+/// More GPUs than this are not found in one machine.
+constexpr int kLargestSuggestedSize = 16;
+
+void require_matching_tokenizer(const ModelInfo& info) {
+  if (!info.media) return;
+  const std::string marker = info.media->image_marker();
+  if (info.tokenizer->find(marker) != info.media->image_token()) {
+    throw LoadError(
+        "config.json gives images the token id {}, which is not the tokenizer's id for "
+        "{}; check that both belong to one model",
+        info.media->image_token(), marker);
+  }
+}
+
+std::vector<int> sizes_that_split(const Family& family, const ModelPlan& plan,
+                                  const Backend::Traits& traits) {
+  std::vector<int> sizes;
+  for (int size = 1; size <= kLargestSuggestedSize; ++size) {
+    TensorStore tensors = plan.tensors;
+    try {
+      survey_model(family, tensors, plan.limits, traits, {.count = size});
+      sizes.push_back(size);
+    } catch (const SplitError&) {
+      continue;
+    }
+  }
+  return sizes;
+}
+
+/// Shares differ where a width does not divide, so each rank has its own survey.
+void survey_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices) {
+  const Backend::Traits& traits = devices.front().backend->traits();
+  const int ranks = static_cast<int>(devices.size());
+  plan.surveys.resize(ranks);
+  try {
+    in_parallel(ranks, [&](int rank) {
+      TensorStore tensors = plan.tensors;
+      plan.surveys[rank] = survey_model(family, tensors, plan.limits, traits, devices[rank].rank);
+      if (rank == 0) tensors.verify();
+    });
+  } catch (const SplitError& error) {
+    if (ranks == 1) throw;
+    throw LoadError("--tensor-parallel-size {} does not suit this model: {}; these sizes do: {}",
+                    ranks, error.what(), fmt::join(sizes_that_split(family, plan, traits), ", "));
+  }
+}
+
+}  // namespace
+
+ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
+                     std::future<std::unique_ptr<const Tokenizer>> tokenizer,
+                     std::span<const OpenDevice> devices) {
+  const Family& family = *files.family;
+  PassLimits limits = Capacity(options, devices.front()).limits(family.context_length());
+
+  ModelInfo info{.model_type = files.config.text("model_type"),
+                 .vocabulary = family.vocabulary_size()};
+  info.max_logprobs =
+      options.max_logprobs < 0 ? info.vocabulary : std::min(options.max_logprobs, info.vocabulary);
+  info.takes_priority = options.priority_scheduling;
+  std::vector<std::string> markers;
+  if (!options.language_model_only) {
+    info.media = family.make_media_processor(options.mm_processor_kwargs, limits.context);
+  }
+  if (info.media) {
+    limits.encoder_rows = info.media->max_rows();
+    markers.push_back(info.media->image_marker());
+    if (!info.media->video_marker().empty()) markers.push_back(info.media->video_marker());
+  }
+  info.chat_template =
+      ChatTemplate::load(files.text_folder, options.chat_template, std::move(markers));
+
+  TensorStore tensors(
+      options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
+      family.tensor_names(info.media != nullptr), files.quantization);
+  ModelPlan plan{std::move(info), limits, std::move(tensors)};
+  survey_ranks(family, plan, devices);
+  for (const OpenDevice& device : devices) {
+    Capacity(options, device).require_room(plan.surveys[device.rank.index]);
+  }
+
+  plan.info.tokenizer = tokenizer.get();
+  plan.info.tokenizer_folder = files.text_folder;
+  require_matching_tokenizer(plan.info);
+  read_generation_config(options, files.config, files.folder, plan.info);
+  plan.info.grammars =
+      GrammarCompiler::create(*plan.info.tokenizer, plan.info.vocabulary, plan.info.end_tokens);
+  return plan;
+}
+
+}  // namespace foveal

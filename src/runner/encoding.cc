@@ -1,0 +1,80 @@
+#include "runner/encoding.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "ops/collective.h"
+
+namespace foveal {
+namespace {
+
+/// Calls `run(items, rows of the cache on the device, room for those rows)` for each pass.
+template <class Run>
+void for_each_pass(Workspace& workspace, std::span<const EncodeJob> jobs, int max_rows,
+                   int row_width, const Run& run) {
+  while (!jobs.empty()) {
+    std::vector<const MediaItem*> items;
+    std::vector<int32_t> rows;
+    for (const EncodeJob& job : jobs) {
+      if (!items.empty() && std::ssize(rows) + std::ssize(job.rows) > max_rows) break;
+      items.push_back(job.item.get());
+      rows.insert(rows.end(), job.rows.begin(), job.rows.end());
+    }
+    jobs = jobs.subspan(items.size());
+
+    const Workspace::Scope scope(workspace);
+    const Matrix encoded = workspace.activations(static_cast<int>(rows.size()), row_width);
+    run(items, workspace.upload<int32_t>(rows).device, encoded);
+  }
+}
+
+void store_rows(Backend& backend, Matrix encoded, const int32_t* rows, Matrix cache) {
+  backend.run(CopyRows{.from = encoded, .to = cache, .to_rows = rows, .count = encoded.rows});
+}
+
+}  // namespace
+
+void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const EncodeJob> jobs,
+                 int max_rows, Matrix cache) {
+  for_each_pass(workspace, jobs, max_rows, encoder.row_width(),
+                [&](std::span<const MediaItem* const> items, const int32_t* rows, Matrix encoded) {
+                  encoder.encode(workspace, items, encoded);
+                  store_rows(workspace.backend(), encoded, rows, cache);
+                });
+}
+
+std::vector<std::vector<EncodeJob>> deal_jobs(std::span<const EncodeJob> jobs, int ranks) {
+  std::vector<EncodeJob> sorted(jobs.begin(), jobs.end());
+  std::ranges::stable_sort(sorted, std::greater(),
+                           [](const EncodeJob& job) { return job.rows.size(); });
+  std::vector<std::vector<EncodeJob>> hands(ranks);
+  std::vector<size_t> rows(ranks);
+  for (EncodeJob& job : sorted) {
+    const auto idlest = std::ranges::min_element(rows) - rows.begin();
+    rows[idlest] += job.rows.size();
+    hands[idlest].push_back(std::move(job));
+  }
+  return hands;
+}
+
+void encode_among_ranks(Workspace& workspace, const Encoder& encoder,
+                        std::span<const EncodeJob> jobs, int max_rows, Matrix cache, Rank rank) {
+  if (rank.collective == nullptr) return encode_into(workspace, encoder, jobs, max_rows, cache);
+  const std::vector<std::vector<EncodeJob>> hands = deal_jobs(jobs, rank.count);
+  encode_into(workspace, encoder, hands[rank.index], max_rows, cache);
+
+  Backend& backend = workspace.backend();
+  for (int sender = 0; sender < rank.count; ++sender) {
+    const auto send = [&](const auto& /*items*/, const int32_t* rows, Matrix encoded) {
+      if (sender == rank.index) {
+        backend.run(
+            CopyRows{.from = cache, .from_rows = rows, .to = encoded, .count = encoded.rows});
+      }
+      rank.collective->broadcast(encoded.data, encoded.data, bytes_of(encoded), sender);
+      if (sender != rank.index) store_rows(backend, encoded, rows, cache);
+    };
+    for_each_pass(workspace, hands[sender], max_rows, encoder.row_width(), send);
+  }
+}
+
+}  // namespace foveal

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "layers/model.h"
+#include "scheduler/step.h"
+
+namespace foveal {
+
+/// Encodes the jobs' items into their rows of `cache`, together in passes of up to `max_rows`.
+void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const EncodeJob> jobs,
+                 int max_rows, Matrix cache);
+
+/// The jobs that each of `ranks` encodes: the largest first, each to the rank with the fewest rows.
+std::vector<std::vector<EncodeJob>> deal_jobs(std::span<const EncodeJob> jobs, int ranks);
+
+/// Like `encode_into`, but each rank encodes only the jobs dealt to it, and sends the others its
+/// rows. It takes no more of the workspace.
+void encode_among_ranks(Workspace& workspace, const Encoder& encoder,
+                        std::span<const EncodeJob> jobs, int max_rows, Matrix cache, Rank rank);
+
+}  // namespace foveal

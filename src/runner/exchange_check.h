@@ -1,0 +1,16 @@
+#pragma once
+
+#include "layers/rank.h"
+#include "layers/workspace.h"
+
+namespace foveal {
+
+/// The least workspace that the check takes.
+inline constexpr size_t kExchangeCheckBytes = size_t{1} << 20;
+
+/// Runs each kind of exchange on known values, in `room_bytes` of the workspace, and throws
+/// LoadError if one arrives wrong. That also makes NCCL open its connections, and take their
+/// memory, now.
+void check_exchanges(Workspace& workspace, Rank rank, size_t room_bytes);
+
+}  // namespace foveal

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ops/collective.h"
+#include "runner/runner.h"
+
+namespace foveal {
+
+/// The ranks of one model, which all run each step. Each has a thread that enqueues its work, so
+/// that the engine can plan the next step meanwhile, and another that waits for its device, so that
+/// the engine never waits on one that is lost. Whatever a call throws leaves the team unusable.
+class Team {
+ public:
+  struct Member {
+    std::unique_ptr<Backend> backend;
+    std::unique_ptr<Collective> collective;  // Null if it exchanges nothing.
+    std::unique_ptr<Runner> runner;
+  };
+
+  /// A call throws DeviceError if a rank keeps it waiting for longer than `timeout`.
+  Team(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  /// If a device no longer answers, its threads and the model's memory are left behind.
+  ~Team();
+
+  /// As in Runner, on every rank.
+  void connect();
+  void start(int pages);
+
+  void submit(std::shared_ptr<const StepPlan> plan);
+
+  /// Blocks for the oldest step in flight.
+  StepResult collect();
+
+ private:
+  struct Job;
+  class Crew;
+
+  std::unique_ptr<Crew> crew_;
+  std::optional<std::chrono::milliseconds> timeout_;
+  std::deque<std::shared_ptr<Job>> in_flight_;
+  int64_t submitted_ = 0;
+};
+
+}  // namespace foveal
