@@ -35,6 +35,7 @@ CUBLAS = {
     12: ("nvidia-cublas-cu12", "nvidia/cublas/lib"),
     13: ("nvidia-cublas>=13,<14", "nvidia/cu13/lib"),
 }
+NCCL_FOLDER = "nvidia/nccl/lib"
 
 
 def version() -> str:
@@ -58,6 +59,7 @@ def metadata(requirements: list[str]) -> str:
         "License: Apache-2.0; the bundled libraries keep their own, see licenses/BUNDLED.md",
         "Requires-Python: >=3.10",
         "Provides-Extra: cuda",
+        "Provides-Extra: nccl",
         *(f"Requires-Dist: {each}" for each in (*REQUIREMENTS, *requirements)),
         "Description-Content-Type: text/markdown",
     ]
@@ -84,9 +86,8 @@ class NativeFolder:
     def __init__(self, folder: Path, cublas_folder: str | None) -> None:
         self.private_names: dict[Path, str] = {}
         self._folder = folder
-        self._run_path = "$ORIGIN/lib" + (
-            f":$ORIGIN/../../{cublas_folder}" if cublas_folder else ""
-        )
+        siblings = [cublas_folder, NCCL_FOLDER] if cublas_folder else []
+        self._run_path = ":".join(["$ORIGIN/lib", *(f"$ORIGIN/../../{each}" for each in siblings)])
 
     def add_program(self, program: Path) -> None:
         renamings = self._add_needed(program, bundle.bundled_libraries(program))
@@ -169,8 +170,8 @@ def write_archive(folder: Path, record: Path, wheel: Path) -> None:
         archive.writestr(str(record), "\n".join([*lines, f"{record},,"]) + "\n")
 
 
-def cublas_of(build: Path) -> tuple[list[str], str | None]:
-    """The requirements for cuBLAS, and the folder that they fill."""
+def nvidia_wheels(build: Path) -> tuple[list[str], str | None]:
+    """The requirements for cuBLAS and NCCL, and the folder of cuBLAS."""
     nvcc = first_match(r"FOVEAL_NVCC:\w+=(.*)", (build / "CMakeCache.txt").read_text())
     if not nvcc:
         return [], None
@@ -178,14 +179,15 @@ def cublas_of(build: Path) -> tuple[list[str], str | None]:
     requirement, folder = CUBLAS.get(major, (f"nvidia-cublas=={major}.*", f"nvidia/cu{major}/lib"))
     # The system's toolkit has a cuBLAS of its own, but one that `make` installed does not travel.
     is_optional = bundle.ENVIRONMENTS not in Path(nvcc).parents
-    return [f'{requirement}; extra == "cuda"' if is_optional else requirement], folder
+    cublas = f'{requirement}; extra == "cuda"' if is_optional else requirement
+    return [cublas, f'nvidia-nccl-cu{major}; extra == "nccl"'], folder
 
 
 def make_wheel(build: Path) -> Path:
     wheel = build / "dist" / f"foveal-{version()}-{TAG}.whl"
     shutil.rmtree(wheel.parent, ignore_errors=True)
     wheel.parent.mkdir()
-    requirements, cublas_folder = cublas_of(build)
+    requirements, cublas_folder = nvidia_wheels(build)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         ignored = shutil.ignore_patterns("__pycache__")
