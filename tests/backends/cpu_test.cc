@@ -125,5 +125,30 @@ TEST(CpuBackend, BitsDoNotDependOnChunksOrThreads) {
   }
 }
 
+/// A picture's attention, when another of `rows_before` patches is encoded in the same pass.
+Table picture_after(int rows_before) {
+  constexpr int kRows = 70;
+  constexpr Heads kHeads{2, 2, 40};
+  const int rows = rows_before + kRows;
+  const auto backend = make_cpu_backend({.threads = 2});
+  const auto attention = backend->make_attention(
+      SegmentAttention::Spec{.heads = kHeads, .scale = scale_for(kHeads), .max_tokens = rows});
+  backend->finish_loading();
+  Table values = random_table(4, rows, 240, DType::kFloat32);
+  const Table own = random_table(5, kRows, 240, DType::kFloat32);
+  std::ranges::copy_backward(own.values, values.values.end());
+  const DeviceMatrix qkv(*backend, DType::kFloat32, values);
+  const DeviceMatrix out(*backend, DType::kFloat32, rows, 80);
+  const std::vector<int32_t> starts = {0, rows_before, rows};
+  attention->run({starts, starts.data()}, nullptr, qkv.view(), out.view());
+  return out.read().row_range(rows_before, kRows);
+}
+
+TEST(CpuBackend, APicturesBitsDoNotDependOnThoseEncodedBesideIt) {
+  for (const int rows_before : {4, 24, 48, 100}) {
+    EXPECT_TRUE(is_close(picture_after(rows_before), picture_after(1), {})) << rows_before;
+  }
+}
+
 }  // namespace
 }  // namespace foveal

@@ -94,7 +94,7 @@ class Attender::Task {
   }
 
   Range visible_to(int row) const {
-    if (run_.indices == nullptr) return {run_.first_key, run_.last_key + 1};
+    if (run_.indices == nullptr) return {0, run_.last_key + 1};
     const int token = (first_row_ + row) / group_;
     const int window = spec_.window_tokens;
     return {window > 0 ? std::max(0, run_.indices[token] - window + 1) : 0,

@@ -32,10 +32,9 @@ struct QueryRun {
   Matrix out;
 
   /// [tokens] Token i sees from `indices[i] - window_tokens + 1`, if there is a window, up to
-  /// `last_visible[i]`. Where these are null, all see from `first_key` to `last_key`.
+  /// `last_visible[i]`. Where these are null, all see from the first key to `last_key`.
   const int32_t* indices = nullptr;
   const int32_t* last_visible = nullptr;
-  int first_key = 0;
   int last_key = 0;
 };
 

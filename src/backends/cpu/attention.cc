@@ -120,42 +120,61 @@ class CpuPagedAttention final : public PagedAttention {
   std::optional<RowNorm> key_norm_;
 };
 
-/// Treats all rows as one sequence, in float32 pages of scratch memory.
+/// Treats each segment as a sequence, in float32 pages of scratch memory. Since each starts a page
+/// of its own, its bits do not depend on the segments before it.
 class CpuSegmentAttention final : public SegmentAttention {
  public:
   CpuSegmentAttention(Context& context, const Spec& spec)
       : context_(context),
         spec_(spec),
-        attender_(context, {.heads = spec.heads, .scale = spec.scale}) {
-    context.reserve_scratch(round_up(spec.max_tokens, kBlockTokens) * attender_.token_bytes());
+        attender_(context, {.heads = spec.heads, .scale = spec.scale}),
+        page_bytes_(kBlockTokens * attender_.token_bytes()),
+        scratch_pages_(ceil_div(spec.max_tokens, kBlockTokens)) {
+    context.reserve_scratch(scratch_pages_ * page_bytes_);
   }
 
   void run(Mirrored<int32_t> starts, const Position* positions, Matrix qkv,
            Matrix out) const override {
     FOVEAL_CHECK(qkv.rows <= spec_.max_tokens);
-    const PageList pages{context_.scratch(), kBlockTokens * attender_.token_bytes()};
-    const KeyHeads all{0, spec_.heads.key_value};
-    context_.for_each_run(qkv.rows, kBlockTokens, [&](int row, int /*thread*/) {
-      float* values = row_of(qkv, row);
-      if (!spec_.rope.frequencies.empty())
-        rotate(spec_.rope, spec_.heads, all, positions[row], values);
-      attender_.store(values, pages, row, all);
-    });
-    attend(attender_, static_cast<int>(starts.host.size()) - 1, [&](int segment) {
-      const int first = starts.host[segment];
-      const int count = starts.host[segment + 1] - first;
-      return QueryRun{.pages = pages,
-                      .queries = qkv.row_range(first, count),
-                      .out = out.row_range(first, count),
-                      .first_key = first,
-                      .last_key = first + count - 1};
-    });
+    for (std::span<const int32_t> rest = starts.host; rest.size() > 1;) {
+      rest = rest.subspan(attend_some(rest, positions, qkv, out));
+    }
   }
 
  private:
+  /// Attends for as many of the first segments as the scratch memory holds, and returns how many.
+  int attend_some(std::span<const int32_t> starts, const Position* positions, Matrix qkv,
+                  Matrix out) const {
+    std::array<QueryRun, kRunsAtOnce> runs;
+    int count = 0;
+    for (int pages = 0; count < kRunsAtOnce && count + 1 < std::ssize(starts); ++count) {
+      const int first = starts[count];
+      const int rows = starts[count + 1] - first;
+      if (pages + ceil_div(rows, kBlockTokens) > scratch_pages_) break;
+      runs[count] = {.pages = {context_.scratch() + pages * page_bytes_, page_bytes_},
+                     .queries = qkv.row_range(first, rows),
+                     .out = out.row_range(first, rows),
+                     .last_key = rows - 1};
+      pages += ceil_div(rows, kBlockTokens);
+    }
+    const KeyHeads all{0, spec_.heads.key_value};
+    context_.for_each_run(starts[count] - starts[0], kBlockTokens, [&](int i, int /*thread*/) {
+      const int row = starts[0] + i;
+      const auto segment = std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+      float* values = row_of(qkv, row);
+      if (!spec_.rope.frequencies.empty())
+        rotate(spec_.rope, spec_.heads, all, positions[row], values);
+      attender_.store(values, runs[segment].pages, row - starts[segment], all);
+    });
+    attender_.attend(std::span(runs).first(count));
+    return count;
+  }
+
   Context& context_;
   Spec spec_;
   Attender attender_;
+  size_t page_bytes_;
+  int scratch_pages_;
 };
 
 }  // namespace
