@@ -28,23 +28,26 @@ ifneq ($(CUDA),0)
   endif
 endif
 
-# With BUNDLE, test-gpu and bench use the programs of `make bundle` and the machine's own Python.
+# With BUNDLE, test-gpu, bench and soak use `make bundle`'s programs and the machine's own Python.
 ifdef BUNDLE
   BIN := $(BUILD)/bundle/bin
   TEST_PYTHON := $(PYTHON)
   TEST_PROGRAMS := unpack
   BENCH_PROGRAMS := unpack
+  SOAK_PROGRAMS := unpack
 else
   BIN := $(BUILD)/bin
   TEST_PYTHON := .env/test/bin/python
   TEST_PROGRAMS := test-programs .env/test/.installed
   BENCH_PROGRAMS := bench-programs .env/test/.installed
+  SOAK_PROGRAMS := all .env/test/.installed .env/clips/.installed
 endif
 PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
 .PHONY: image-files test-image
+.PHONY: soak growth
 .NOTPARALLEL:
 
 all: configure
@@ -71,6 +74,12 @@ test-aarch64: .env/build/.installed .env/aarch64/.installed
 
 bench: $(BENCH_PROGRAMS)
 	$(TEST_PYTHON) -m bench --bin $(BIN) $(ARGS)
+
+soak: $(SOAK_PROGRAMS)
+	$(TEST_PYTHON) -m bench.soak --bin $(BIN) $(ARGS)
+
+growth: all .env/test/.installed .env/clips/.installed
+	.env/test/bin/python -m bench.growth --bin $(BUILD)/bin $(ARGS)
 
 lint: configure .env/lint/.installed
 	.env/lint/bin/python tools/lint.py $(BUILD)

@@ -56,9 +56,17 @@ class Card:
 
     def used_percent(self) -> float:
         """Of the memory that programs can have, by all of them together."""
+        memory = self._memory()
+        return float(100 - 100 * memory.free / (memory.total - memory.reserved))
+
+    def used_mib(self) -> float:
+        """By all programs together."""
+        return float(self._memory().used / 2**20)
+
+    def _memory(self) -> _Memory:
         memory = _Memory(version=ctypes.sizeof(_Memory) | 2 << 24)
         self._call("nvmlDeviceGetMemoryInfo_v2", self._handle, ctypes.pointer(memory))
-        return float(100 - 100 * memory.free / (memory.total - memory.reserved))
+        return memory
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):

@@ -9,7 +9,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,3 +80,17 @@ def serve(
         finally:
             process.kill()
             process.wait()
+
+
+def least_cache_bytes(start: Callable[..., contextlib.AbstractContextManager[Server]]) -> int:
+    """The cache that one request of the greatest length needs, as a refusal to start states it.
+
+    `start(*flags)` is `serve` with a model and its --max-model-len.
+    """
+    try:
+        with start("--kv-cache-memory-bytes", 1):
+            raise RuntimeError("foveal started with one byte of cache")
+    except StartError as refusal:
+        if found := re.search(r"needs .* \((\d+) bytes\) of cache", str(refusal)):
+            return int(found[1])
+        raise

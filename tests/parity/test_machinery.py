@@ -1,6 +1,6 @@
 """Batching, chunking, caching and preemption never change an answer: each is transformers'."""
 
-import re
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +8,7 @@ import pytest
 from tests.support.conversations import conversations_for, crowd, image_conversations
 from tests.support.oracle import ask
 from tools.families import Size, recipes
-from tools.server import StartError
+from tools.server import least_cache_bytes
 
 TOLERANCE = 1e-3
 MODELS = list(recipes(Size.TINY))
@@ -54,23 +54,14 @@ def test_in_chunks(name, step_tokens, oracle, serve_exactly):
     assert_all_match(oracle(name), conversations + conversations[-2:], answers)
 
 
-def least_cache_bytes(serve_exactly, name, *flags):
-    """The cache that one request of the greatest length needs, as a refusal to start states it."""
-    with (
-        pytest.raises(StartError) as refusal,
-        serve_exactly(name, *flags, "--kv-cache-memory-bytes", 1),
-    ):
-        pass
-    return int(re.search(r"needs .* \((\d+) bytes\) of cache", str(refusal.value))[1])
-
-
 @pytest.mark.parametrize(
     ("name", "caching"), [*((name, "true") for name in MODELS), ("qwen3_vl", "false")]
 )
 def test_preempted(name, caching, oracle, serve_exactly):
     conversations = crowd(oracle(name).sees, 4) + conversations_for(oracle(name).sees)[-2:]
     flags = ["--max-model-len", 512, "--max-num-batched-tokens", 64]
-    flags += ["--kv-cache-memory-bytes", least_cache_bytes(serve_exactly, name, *flags) * 3 // 2]
+    least = least_cache_bytes(functools.partial(serve_exactly, name, *flags))
+    flags += ["--kv-cache-memory-bytes", least * 3 // 2]
     with serve_exactly(name, *flags, f"--enable-prefix-caching={caching}") as server:
         answers = ask_together(server, conversations, max_tokens=250)
         assert "preemptions" in server.log()

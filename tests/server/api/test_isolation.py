@@ -1,12 +1,9 @@
 """Work ends when its client leaves, and one request does not hold up another."""
 
 import contextlib
-import json
 import queue
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -22,22 +19,12 @@ from tests.server.api.helpers import (
     showing,
     tokens_of,
 )
+from tests.support.traffic import sent
 
 PATIENCE_SECONDS = 30
 
 # One sequence at a time, this is millions of steps: far more than any test waits for.
 ENDLESS = dict(prompt="Hi", n=8000, max_tokens=CONTEXT - 8, ignore_eos=True)
-
-
-@contextlib.contextmanager
-def sent(server, path, body):
-    """A connection with a request on it, closed on leaving."""
-    address = urlsplit(server.url)
-    content = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(content)}\r\n\r\n"
-    with socket.create_connection((address.hostname, address.port), PATIENCE_SECONDS) as connection:
-        connection.sendall(head.encode() + content)
-        yield connection
 
 
 @pytest.fixture

@@ -1,0 +1,232 @@
+"""Measures a server's time and memory on a usual job, and on one ten times as large.
+
+The models are tiny and run on one CPU thread, so that what grows is the machinery around them.
+Attention over a whole prompt is quadratic by nature. So only the row that says so has any: the
+other rows use recurrent layers or a sliding window, and must grow in step with the job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bench.monitor import sampling
+from bench.soak import media, streams, vitals
+from bench.soak.wire import CHAT, COMPLETIONS, Json
+from tools.checkpoints import random_words
+from tools.families import recipes
+from tools.server import Server, serve
+
+# Ten times the job may cost this many times as much. Figures under the floors count as the floors.
+MOST_GROWTH = 20
+FLOOR_SECONDS = 0.005
+FLOOR_MIB = 2
+
+FLAGS = ("--device", "cpu", "--cpu-threads", "1", "--load-format", "dummy")
+# A small pool, since a page that was used once stays resident as prefix cache.
+ROOMY = ("--max-model-len", "1100000", "--kv-cache-memory-bytes", "32M")
+# The recipe and the one layer of each model.
+MODELS = {
+    "recurrent": ("qwen3_5_moe", "linear_attention"),
+    "window": ("gemma3_text", "sliding_attention"),
+    "attention": ("gemma3_text", "full_attention"),
+}
+
+Job = Callable[[Server], None]
+
+
+def asking(path: str, **body: Any) -> Job:
+    def job(server: Server) -> None:
+        response = server.post(path, {"max_tokens": 1, "ignore_eos": True, **body})
+        if response.status_code != 200:
+            raise RuntimeError(f"the server answered {response.status_code}: {response.text}")
+
+    return job
+
+
+def showing(parts: list[Json], **fields: Any) -> Job:
+    return asking(CHAT, messages=[{"role": "user", "content": parts}], **fields)
+
+
+def prompt(tokens: int) -> Job:
+    return asking(COMPLETIONS, prompt=random.Random(tokens).choices(range(300, 800), k=tokens))
+
+
+def turns(count: int) -> Job:
+    rng = random.Random(count)
+    roles = ("user", "assistant")
+    messages = [{"role": roles[i % 2], "content": random_words(rng, 30)} for i in range(count)]
+    return asking(CHAT, messages=messages)
+
+
+def output(tokens: int) -> Job:
+    return asking(COMPLETIONS, prompt="Go", max_tokens=tokens, stream=True, stop="never said")
+
+
+def images(count: int) -> Job:
+    rng = random.Random(count)
+    files = (media.picture_file(rng, (640, 480)) for _ in range(count))
+    return showing([media.part("image", media.data_url(file)) for file in files])
+
+
+def frames(count: int) -> Job:
+    url = media.frame_list(random.Random(count), [(192, 128)] * count)
+    return showing([media.part("video", url)], media_io_kwargs={"video": {"num_frames": -1}})
+
+
+def clip(seconds: int) -> Job:
+    options = f"-v error -f lavfi -i testsrc2=192x128:30:{seconds} -preset ultrafast clip.mp4"
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([media.FFMPEG, "-nostdin", *options.split()], cwd=folder, check=True)
+        return showing([media.part("video", media.data_url(Path(folder, "clip.mp4").read_bytes()))])
+
+
+def connections(count: int) -> Job:
+    def job(server: Server) -> None:
+        with streams.open_streams(server, count):
+            pass
+        if left := vitals.work_left(server):
+            raise RuntimeError(f"the server still holds {left}")
+
+    return job
+
+
+def unbroken(path: str, letters: str, size_bytes: int) -> Job:
+    count = size_bytes // len(letters[0].encode())
+    text = "".join(random.Random(size_bytes).choices(letters, k=count))
+    return asking(path, messages=[{"role": "user", "content": text}])
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    model: str
+    unit: str
+    usual: int
+    job: Callable[[int], Job]
+    flags: Sequence[str] = ROOMY
+    is_linear: bool = True
+
+
+def spaceless(name: str, model: str, path: str, letters: str) -> Row:
+    return Row(name, model, "bytes", 100_000, functools.partial(unbroken, path, letters))
+
+
+LETTERS = "bdghklmnprstwaeiouaeiou"
+CHINESE = "".join(map(chr, range(0x4E00, 0x5200)))
+ROWS = [
+    Row("prompt", "recurrent", "tokens", 8_000, prompt),
+    Row("prompt-window", "window", "tokens", 8_000, prompt),
+    Row("prompt-attention", "attention", "tokens", 2_000, prompt, streams.FLAGS, is_linear=False),
+    Row("conversation", "window", "turns", 100, turns),
+    Row("output", "window", "tokens", 1_000, output),
+    Row("images", "recurrent", "of 640x480", 8, images),
+    Row("clip", "recurrent", "s of H.264", 30, clip),
+    Row("frame-list", "recurrent", "frames", 32, frames),
+    # One stream runs and the rest wait, so that generating does not drown the cost of holding them.
+    Row("connections", "window", "streams", 500, connections, (*ROOMY, "--max-num-seqs", "1")),
+    spaceless("no-space", "window", CHAT, LETTERS),
+    # These only tokenize. The recurrent model's BPE works on bytes, and the other's on characters.
+    spaceless("no-space-bytes", "recurrent", "/tokenize", LETTERS),
+    spaceless("no-space-chinese", "recurrent", "/tokenize", CHINESE),
+    spaceless("no-space-characters", "window", "/tokenize", LETTERS),
+    spaceless("no-space-newlines", "window", "/tokenize", "\n"),
+]
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    wall_seconds: float
+    peak_mib: float  # Above what the server held before, plus the most that its children held.
+
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:7.3f} {self.wall_seconds:7.3f} {self.peak_mib:6.1f}"
+
+
+def growth(usual: Cost, tenfold: Cost) -> tuple[float, float]:
+    """Of CPU time and of memory."""
+    return (
+        max(tenfold.cpu_seconds, FLOOR_SECONDS) / max(usual.cpu_seconds, FLOOR_SECONDS),
+        max(tenfold.peak_mib, FLOOR_MIB) / max(usual.peak_mib, FLOOR_MIB),
+    )
+
+
+def write_model(name: str, scratch: Path) -> Path:
+    recipe_name, layer = MODELS[name]
+    recipe = recipes()[recipe_name]
+    one_layer = {"num_hidden_layers": 1, "layer_types": [layer]}
+    if text := recipe.config.get("text_config"):
+        one_layer = {"text_config": text | one_layer}
+    return replace(recipe, config=recipe.config | one_layer).write_without_weights(scratch / name)
+
+
+def cost_of(job: Job, server: Server) -> Cost:
+    pid = server.process.pid
+    prompt(600)(server)  # The workspace is resident from here on.
+    Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forgets the peak so far.
+    held, cpu = vitals.status_mib(pid, "VmRSS"), vitals.cpu_seconds(pid)
+
+    def children_mib() -> float:
+        return sum(vitals.status_mib(child, "RssAnon") for child in vitals.children_of(pid))
+
+    with sampling(children_mib) as samples:
+        start = time.perf_counter()
+        job(server)
+        wall = time.perf_counter() - start
+    peak = vitals.status_mib(pid, "VmHWM") - held + max(mib for _, mib in samples)
+    return Cost(vitals.cpu_seconds(pid) - cpu, wall, peak)
+
+
+def measure(program: Path, model: Path, row: Row, size: int, repeats: int) -> Cost:
+    """The run of least CPU time, each on a new server."""
+    job, costs = row.job(size), []
+    for _ in range(repeats):
+        with serve(program, model, *FLAGS, *row.flags, env=streams.ENVIRONMENT) as server:
+            costs.append(cost_of(job, server))
+    return min(costs, key=lambda cost: cost.cpu_seconds)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.growth", description=__doc__)
+    names = [row.name for row in ROWS]
+    add = parser.add_argument
+    add("--bin", type=Path, default=Path("build/bin"), help="the built programs")
+    add("--only", nargs="+", default=names, choices=names, metavar="ROW", help=", ".join(names))
+    add("--repeats", type=int, default=3, help="runs of each job; the cheapest counts")
+    args = parser.parse_args(words)
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+
+    columns = "  CPU s  wall s    MiB"
+    print(f"{'':<40}{'usual':^22}  {'ten times':^22}  {'growth':^13}")
+    print(f"{'row':<20}{'usual job':<20}{columns}  {columns}     CPU    MiB")
+    failed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        model = functools.cache(lambda name: write_model(name, Path(scratch)))
+        for row in (row for row in ROWS if row.name in args.only):
+            usual, tenfold = (
+                measure(args.bin / "foveal", model(row.model), row, size, args.repeats)
+                for size in (row.usual, 10 * row.usual)
+            )
+            cpu, memory = growth(usual, tenfold)
+            too_fast = memory > MOST_GROWTH or (row.is_linear and cpu > MOST_GROWTH)
+            failed |= too_fast
+            note = "FASTER THAN THE JOB" if too_fast else "" if row.is_linear else "quadratic"
+            job = f"{row.usual:,} {row.unit}"
+            line = f"{row.name:<20}{job:<20}{usual}  {tenfold}  {cpu:6.1f} {memory:6.1f}  {note}"
+            print(line.rstrip(), flush=True)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
