@@ -11,11 +11,15 @@ bounds how often. Choices that never part must be equal in all else.
 
 from __future__ import annotations
 
+import heapq
 import json
 import math
 from dataclasses import dataclass, field
 
 from bench.soak.wire import Json
+
+# How many of the likeliest tokens a request asks for at each place.
+LIKELIEST = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +82,12 @@ def read_answer(body: bytes) -> Answer:
 
 
 def distance(one: Place, other: Place) -> float:
-    """The least by which some logprob must differ. An unlisted token is below all listed ones."""
+    """The least by which some logprob must differ. An unlisted token is below the likeliest."""
 
     def one_way(seen: Place, beside: Place) -> float:
         known = {**beside.likeliest, beside.token: beside.logprob}
-        floor = min(beside.likeliest.values())
+        # Completions also list the chosen token, however unlikely it is.
+        floor = min(heapq.nlargest(LIKELIEST, beside.likeliest.values()))
         return max(
             abs(logprob - known[token]) if token in known else logprob - floor
             for token, logprob in [*seen.likeliest.items(), (seen.token, seen.logprob)]

@@ -11,22 +11,25 @@ import random
 from collections.abc import Callable, Iterator
 
 from bench.soak import media
+from bench.soak.answers import LIKELIEST
 from bench.soak.calls import Abandoned, Bad, Call, Good, Stage
 from bench.soak.refusals import refusals
 from bench.soak.wire import CHAT, COMPLETIONS, Json, post
 from tools.checkpoints import random_words
 
-CONTEXT = 640
+LONGEST_PROMPT = 380
 KINDS = {"text": 30, "completion": 10, "image": 45, "frames": 9, "clip": 6}
-LIKELIEST = 3
 CLIPS_AT_ONCE = 100
 
 
 class Mix:
-    def __init__(self, seed: int, host: media.MediaHost, takes_video: bool, files: bool) -> None:
+    def __init__(
+        self, seed: int, host: media.MediaHost, context: int, takes_video: bool, files: bool
+    ) -> None:
         """Without `files`, every clip is a list of frames."""
         self._seed = seed
         self._host = host
+        self._context = context
         self._takes_video = takes_video
         self._files = files
         self._clips = self._endless_clips()
@@ -57,7 +60,13 @@ class Mix:
             messages = [*history, {"role": "user", "content": parts}]
             body = {"messages": messages, "logprobs": True, "top_logprobs": LIKELIEST}
         path = COMPLETIONS if kind == "completion" else CHAT
-        return Good(number, kind, path, body | settings(rng, number), streamed=rng.random() < 0.5)
+        return Good(
+            number,
+            kind,
+            path,
+            body | settings(rng, number, self._context),
+            streamed=rng.random() < 0.5,
+        )
 
     def _rng(self, *names: object) -> random.Random:
         return random.Random(repr((self._seed, *names)))
@@ -94,7 +103,7 @@ class Mix:
             yield from (clip for clips in zip(*batches, strict=True) for clip in clips)
 
     def _bad(self, number: int) -> Bad:
-        table = refusals(self._rng("bad", number), self._host, CONTEXT, self._takes_video)
+        table = refusals(self._rng("bad", number), self._host, self._context, self._takes_video)
         kind = [*table][number // 10 % len(table)]
         return Bad(number, kind, *table[kind]())
 
@@ -112,10 +121,10 @@ class Mix:
         return Abandoned(number, stage, message, url)
 
 
-def settings(rng: random.Random, number: int) -> Json:
+def settings(rng: random.Random, number: int, context: int) -> Json:
     """Most outputs are short. Long ones come in bursts, which outgrow the pool together."""
     is_long = 176 <= number % 400 < 200
-    length = rng.randint(140, 260) if is_long else rng.randint(4, 24)
+    length = context - LONGEST_PROMPT - rng.randrange(120) if is_long else rng.randint(4, 24)
     fields: Json = {"max_tokens": length, "temperature": 0, "return_tokens_as_token_ids": True}
     if rng.random() < 0.3:
         fields |= {"temperature": 1, "seed": rng.randrange(2**31), "n": rng.choice([1, 1, 1, 2, 3])}

@@ -17,14 +17,16 @@ from bench.soak import checks, streams, vitals
 from bench.soak.calls import Call, Good, Outcome, play_alone, play_together
 from bench.soak.checks import Check, Rest
 from bench.soak.media import MediaHost
-from bench.soak.mix import CONTEXT, Mix
+from bench.soak.mix import Mix
 from tools.server import Server, least_cache_bytes, serve
 
 AT_A_TIME = 64
 MOST_CONTROLS = 200
 HEALTH_PROBES = 200
 # In nats, for float16. `Comparison` has the rule, and `checks.controls` shows that it can fail.
-GPU_TOLERANCE = 0.05
+GPU_TOLERANCE = 0.025
+# Outputs must span several pages to cause a preemption, and a GPU's pages are longer.
+CONTEXTS = {"cpu": 640, "cuda": 1024}
 
 ENVIRONMENT = {
     "no_proxy": "127.0.0.1",
@@ -52,13 +54,17 @@ class Subject:
         return dict(json.loads((self.model / "config.json").read_text()))
 
     @property
+    def context(self) -> int:
+        return CONTEXTS[self.device]
+
+    @property
     def tolerance(self) -> float:
         return GPU_TOLERANCE if self.device == "cuda" else 0
 
     def serve(
         self, *flags: object, env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Server]:
-        words = ("--max-model-len", CONTEXT, *self._device_flags(), *flags)
+        words = ("--max-model-len", self.context, *self._device_flags(), *flags)
         return serve(self.program, self.model, *words, env={**ENVIRONMENT, **(env or {})})
 
     def _device_flags(self) -> list[str]:
@@ -107,7 +113,7 @@ def endure(
 
 def ask_alone(subject: Subject, host: MediaHost, calls: Sequence[Good]) -> list[Outcome]:
     """On another server, with every prompt in one step and no cache."""
-    flags = (*COLD, "--max-num-batched-tokens", CONTEXT, "--kv-cache-memory-bytes", "64M")
+    flags = (*COLD, "--max-num-batched-tokens", subject.context, "--kv-cache-memory-bytes", "64M")
     with subject.serve(*flags, env={"VLLM_SERVER_DEV_MODE": "1"}) as server:
         return asyncio.run(play_alone(server, host, calls))
 
@@ -115,7 +121,7 @@ def ask_alone(subject: Subject, host: MediaHost, calls: Sequence[Good]) -> list[
 def soak(subject: Subject, requests: int, seed: int = 0, clip_files: bool = True) -> list[Check]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         host = MediaHost(listener)
-        mix = Mix(seed, host, "video_token_id" in subject.config, clip_files)
+        mix = Mix(seed, host, subject.context, "video_token_id" in subject.config, clip_files)
         calls = mix.calls(requests)
         good = [call for call in calls if isinstance(call, Good)]
         seeing = [call for call in good if call.kind not in ("text", "completion")]

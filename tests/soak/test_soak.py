@@ -11,7 +11,7 @@ import pytest
 from bench import growth
 from bench.soak import __main__ as command
 from bench.soak import checks, run, streams, vitals
-from bench.soak.answers import Choice, Comparison, Place, read_answer
+from bench.soak.answers import Choice, Comparison, Place, distance, read_answer
 from bench.soak.calls import Good, play_together
 from bench.soak.checks import Rest
 from bench.soak.media import MediaHost
@@ -38,7 +38,7 @@ def host():
 @pytest.fixture(scope="module")
 def sample(subject, host):
     """Some calls, and the solo answers of the good ones."""
-    calls = Mix(0, host, takes_video=True, files=False).calls(30)
+    calls = Mix(0, host, subject.context, takes_video=True, files=False).calls(30)
     good = [call for call in calls if isinstance(call, Good)]
     solos = dict(zip(good, run.ask_alone(subject, host, good), strict=True))
     return SimpleNamespace(calls=calls, solos=solos)
@@ -111,6 +111,12 @@ def test_only_a_near_tie_may_part_a_greedy_answer(sample):
     for _ in range(3):
         assert not another_seed.fault(answer("b", -1, -2), answer("a", -1, -2), sampled=True)
     assert another_seed.too_many_draws_parted()
+
+
+def test_tokens_may_trade_the_last_listed_place():
+    one, other = (Place("z", -7, {"a": -1, "b": -2, third: -3, "z": -7}) for third in "cd")
+    assert distance(one, other) == 0
+    assert distance(one, replace(other, likeliest={**other.likeliest, "d": -2.5})) == 0.5
 
 
 def test_a_reply_that_lost_a_piece_is_no_answer(subject, sample):
