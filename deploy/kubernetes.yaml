@@ -85,7 +85,7 @@ spec:
         - name: cache
           emptyDir: {}
         - name: shared-memory # For NCCL.
-          emptyDir: { medium: Memory, sizeLimit: 2Gi }
+          emptyDir: { medium: Memory, sizeLimit: 1Gi }
 ---
 apiVersion: v1
 kind: Service

@@ -310,6 +310,9 @@ constexpr Flag kScheduling[] = {
     {"--kv-events-config", kJson, kRefuse},
 };
 
+constexpr std::string_view kOneMachine =
+    "use --data-parallel-size alone, or put separate servers behind a router";
+
 constexpr Flag kDevices[] = {
     {"--device", kValue, kHonour, "auto", "auto, cpu or cuda.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -320,6 +323,11 @@ constexpr Flag kDevices[] = {
      "Threads for the CPU back end; 0 for every usable core.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.cpu_threads = value.integer(0, 4096);
+     }},
+    {"--data-parallel-size -dp", kInteger, kHonour, "1",
+     "Copies of the engine behind the one port, each with GPUs or CPU threads of its own.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.engine.data_parallel_size = value.integer(1, 64);
      }},
     {"--general-kernels", kSwitch, kHonour, "false",
      "Use the kernels for any GPU instead of those tuned for this one.",
@@ -351,7 +359,16 @@ constexpr Flag kDevices[] = {
     {"--kernel-config", kJson, kAccept},
     {"--speculative-config -sc", kJson, kAccept},
     {"--pipeline-parallel-size -pp", kValue, kRefuse, "1"},
-    {"--data-parallel-size -dp", kValue, kRefuse, "1"},
+    {"--data-parallel-size-local -dpl", kValue, kRefuse, "", kOneMachine},
+    {"--data-parallel-rank -dpn", kValue, kRefuse, "", kOneMachine},
+    {"--data-parallel-start-rank -dpr", kValue, kRefuse, "0", kOneMachine},
+    {"--data-parallel-address -dpa", kValue, kRefuse, "", kOneMachine},
+    {"--data-parallel-rpc-port -dpp", kValue, kRefuse, "", kOneMachine},
+    {"--data-parallel-backend -dpb", kValue, kRefuse, "mp", kOneMachine},
+    {"--data-parallel-hybrid-lb -dph", kSwitch, kRefuse, "", kOneMachine},
+    {"--data-parallel-external-lb -dpe", kSwitch, kRefuse, "", kOneMachine},
+    {"--data-parallel-multi-port-external-lb -dpm", kSwitch, kRefuse, "", kOneMachine},
+    {"--data-parallel-coordinator-startup-timeout-seconds", kValue, kAccept},
     {"--decode-context-parallel-size -dcp", kValue, kRefuse, "1"},
     {"--prefill-context-parallel-size -pcp", kValue, kRefuse, "1"},
     {"--nnodes -n", kValue, kRefuse, "1"},
@@ -368,6 +385,11 @@ constexpr Flag kLogging[] = {
      [](ServeOptions& to, const FlagValue& value) {
        if (value.is_on()) to.chat.logging.stats_interval = {};
      }},
+    {"--aggregate-engine-logging", kSwitch, kHonour, "false",
+     "Log one periodic line for all replicas, instead of one for each.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.logging.aggregate_engine_logging = value.is_on();
+     }},
     {"--enable-log-requests", kSwitch, kHonour, "false", "Log each request as it is admitted.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.logging.enable_log_requests = value.is_on();
@@ -383,7 +405,6 @@ constexpr Flag kLogging[] = {
        to.chat.logging.max_log_len = value.integer(0);
      }},
     {"--enable-log-deltas", kSwitch, kAccept},
-    {"--aggregate-engine-logging", kSwitch, kAccept},
     {"--show-hidden-metrics-for-version", kValue, kAccept},
     {"--disable-log-requests", kSwitch, kAccept},
     {"--otlp-traces-endpoint", kValue, kRefuse},

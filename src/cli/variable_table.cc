@@ -117,6 +117,7 @@ constexpr Flag kVariables[] = {
     {"VLLM_USE_MODELSCOPE", kSwitch, kRefuse},
     {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", kSwitch, kRefuse},
     {"VLLM_ENABLE_RESPONSES_API_STORE", kSwitch, kRefuse},
+    {"VLLM_DP_SIZE", kValue, kRefuse, "1", "pass --data-parallel-size"},
     {"VLLM_PLUGINS", kValue, kRefuse},
     {"VLLM_MAX_NUM_BAD_WORDS", kValue, kRefuse, "128"},
     {"VLLM_CHAT_TEMPLATE_RENDER_TIMEOUT", kValue, kRefuse, "30"},

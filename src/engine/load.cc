@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/load_replica.h"
+#include "engine/replica_set.h"
 
 namespace foveal {
 
@@ -20,8 +21,13 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
   const ModelPlan plan = plan_model(options, files, std::move(tokenizer), replicas.front());
   clock.end("checks");
 
-  return start_engine(
-      load_replica(options, *files.family, plan, std::move(replicas.front()), clock));
+  const auto load_one = [&](int index) {
+    EngineParts parts =
+        load_replica(options, *files.family, plan, std::move(replicas[index]), clock);
+    if (replicas.size() > 1) parts.queue_limits = {};
+    return start_engine(std::move(parts));
+  };
+  return replicas.size() > 1 ? start_replicas(options, load_one) : load_one(0);
 }
 
 }  // namespace foveal

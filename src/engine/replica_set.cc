@@ -1,13 +1,13 @@
 #include "engine/replica_set.h"
 
 #include <algorithm>
-#include <future>
 #include <iterator>
 #include <mutex>
 #include <span>
 #include <utility>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/random.h"
 #include "engine/backlog.h"
 #include "engine/replica_router.h"
@@ -241,19 +241,14 @@ class ReplicaSet : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> start_replicas(const EngineOptions& options, const ReplicaLoader& load) {
-  const int size = options.data_parallel_size;
-  std::vector<std::future<std::unique_ptr<Engine>>> loads;
-  loads.reserve(size);
-  for (int i = 0; i < size; ++i) loads.push_back(std::async(std::launch::async, load, i));
-
-  Replicas replicas;
-  for (int i = 0; i < size; ++i) {
+  Replicas replicas(options.data_parallel_size);
+  in_parallel(options.data_parallel_size, [&](int index) {
     try {
-      replicas.push_back(loads[i].get());
+      replicas[index] = load(index);
     } catch (const Error& error) {
-      throw LoadError("replica {} cannot start: {}", i, error.what());
+      throw LoadError("replica {} cannot start: {}", index, error.what());
     }
-  }
+  });
   return std::make_unique<ReplicaSet>(std::move(replicas), options);
 }
 

@@ -203,3 +203,15 @@ def test_a_full_disk_leaves_whole_lines(foveal, batch, files):
     assert run.returncode == 1
     assert f'cannot write "{output}"' in run.stderr
     assert f"the first {len(kept)} of 20 results" in run.stderr
+
+
+def test_replicas_give_the_results_of_one_engine(foveal, batch, files):
+    source, output = files
+    source.write_bytes(lines(*(request(i, seed=i) for i in range(12))))
+
+    def choices(*flags):
+        run = foveal(*batch, "-i", source, "-o", output, "--dtype", "float32", *flags)
+        assert run.returncode == 0, run.stderr
+        return [each["response"]["body"]["choices"] for each in results(output.read_bytes())]
+
+    assert choices("-dp", 3, "--max-num-queued-reqs", 6) == choices()

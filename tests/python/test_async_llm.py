@@ -80,3 +80,18 @@ def test_shutdown_ends_open_requests(load):
         assert engine.errored
 
     run(main(load()))
+
+
+def test_a_request_may_name_its_replica(checkpoint):
+    args = foveal.AsyncEngineArgs(checkpoint("qwen3_vl"), data_parallel_size=2, **LONG)
+    replicas = foveal.AsyncLLM.from_engine_args(args)
+    params = foveal.SamplingParams(max_tokens=1)
+
+    async def is_cached(rank):
+        outputs = replicas.generate(list(range(100, 180)), params, "id", data_parallel_rank=rank)
+        return [output async for output in outputs][-1].num_cached_tokens > 0
+
+    assert [run(is_cached(rank)) for rank in (1, None, 0, 0)] == [False, True, False, True]
+    with pytest.raises(ValueError, match="data_parallel_rank: must be from 0 to 1"):
+        run(is_cached(2))
+    replicas.shutdown()
