@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "media/image/cost.h"
 #include "media/source/base64.h"
 #include "net/url.h"
 #include "prompt/clip_rules.h"
@@ -56,6 +57,12 @@ void require_one_size(ImageSize size, ImageSize first) {
                   size.height, first.width, first.height);
 }
 
+void require_few_frames(size_t frames, const VideoLimits& limits) {
+  if (std::cmp_less_equal(frames, limits.max_frames)) return;
+  throw bad_value("", "the video has over {} frames; send fewer, or raise FOVEAL_MAX_VIDEO_FRAMES",
+                  limits.max_frames);
+}
+
 /// Places the first `kept` of `listed` frames in the clip that `source`, at `field`, describes.
 void place_frames(size_t listed, size_t kept, const VideoOptions& source, const std::string& field,
                   SampledClip& clip) {
@@ -90,16 +97,20 @@ void sample_placed(const MediaProcessor& processor, ProcessorOptions sampling, S
 
 /// Fills the pictures, the first `most` of them, and the size. Returns how many the list has.
 size_t read_listed_pictures(std::string_view url, int most, const DecodeOptions& decoding,
-                            SampledClip& clip) {
+                            const VideoLimits& limits, SampledClip& clip) {
+  url = url.substr(0, url.find_last_not_of(", \t\r\n") + 1);
+  require_few_frames(std::ranges::count(url, ','), limits);
   size_t listed = 0;
   for (size_t comma = url.find(','); comma != url.npos;) {
     const size_t start = comma + 1;
     comma = url.find(',', start);
     const std::string_view text = trimmed(url.substr(start, comma - start));
     if (text.empty() || std::cmp_greater(++listed, most)) continue;
+    if (limits.cancelled()) throw bad_value("", "the frames' reading was cancelled");
     on_listed_frame(listed - 1, [&] {
-      const ImageSize size =
-          read_image_size(clip.pictures.emplace_back(decode_base64(text)), decoding);
+      const auto [size, decoding_bytes] =
+          read_image_cost(clip.pictures.emplace_back(decode_base64(text)), decoding);
+      clip.decoding_bytes = std::max(clip.decoding_bytes, decoding_bytes);
       if (listed == 1) clip.info.size = size;
       require_one_size(size, clip.info.size);
     });
@@ -133,12 +144,16 @@ bool is_frame_list(std::string_view url) {
   return ascii_lowercase(trimmed(url).substr(0, kStart.size())) == kStart;
 }
 
-SampledClip ClipReader::sample_file(std::string file) const {
+SampledClip ClipReader::sample_file(std::string& file) const {
   const VideoInfo found = probe_video(file, limits);
   const ClipInfo info{found.size, found.frames, found.fps, found.frames / found.fps};
+  FrameIndices frames = choose_frames(processor, info, processing, video);
+  // The decoder has a copy of the file, and its frames are copied here.
+  const uint64_t decoding_bytes = found.decoding_bytes + file.size() + rgb_bytes(info.size);
   return {.info = info,
-          .frames = choose_frames(processor, info, processing, video),
-          .file = std::move(file)};
+          .frames = std::move(frames),
+          .file = std::move(file),
+          .decoding_bytes = decoding_bytes};
 }
 
 SampledClip ClipReader::read_frame_list(std::string_view url) const {
@@ -146,7 +161,7 @@ SampledClip ClipReader::read_frame_list(std::string_view url) const {
       std::min(video.num_frames.value_or(video.server_num_frames.value_or(kDefaultListedFrames)),
                video.server_num_frames.value_or(kAllFrames));
   SampledClip clip;
-  const size_t listed = read_listed_pictures(url, most, decoding, clip);
+  const size_t listed = read_listed_pictures(url, most, decoding, limits, clip);
   place_frames(listed, clip.pictures.size(), video, "media_io_kwargs.video", clip);
   if (video.frames_indices.empty() &&
       processing.do_sample_frames.value_or(video.do_sample_frames)) {
@@ -157,6 +172,7 @@ SampledClip ClipReader::read_frame_list(std::string_view url) const {
 
 SampledClip ClipReader::take_frames(const DecodedMedia& media, const std::string& field) const {
   if (media.frames.empty()) throw bad_value("", "the video has no frames");
+  require_few_frames(media.frames.size(), limits);
   SampledClip clip{.info = {.size = media.frames[0].size}, .decoded = media.frames};
   const int count = static_cast<int>(media.frames.size());
   for (int i = 0; i < count; ++i) {
@@ -165,6 +181,7 @@ SampledClip ClipReader::take_frames(const DecodedMedia& media, const std::string
       require_one_size(media.frames[i].size, clip.info.size);
     });
   }
+  clip.decoding_bytes = rgb_bytes(clip.info.size);
   VideoOptions source = media.clip;
   const int total = std::max(source.total_num_frames.value_or(count), count);
   if (source.frames_indices.empty()) source.frames_indices = evenly_spaced_frames(total, count);
@@ -189,7 +206,7 @@ std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPla
   for (const int pick : clip.picks) {
     if (limits.cancelled()) throw bad_value("", "the frames' decoding was cancelled");
     append(on_listed_frame(pick, [&] {
-      return clip.decoded.empty() ? decode_image(clip.pictures.at(pick), decoding)
+      return clip.decoded.empty() ? decode_image(clip.pictures.at(pick), decoding, limits.cancelled)
                                   : clip.decoded[pick].to_image(decoding);
     }));
   }

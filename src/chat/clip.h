@@ -21,6 +21,7 @@ struct SampledClip {
   std::vector<std::string> pictures;  // image files
   std::span<const Pixels> decoded;    // or a caller's pixels,
   std::vector<int> picks;             // and which of them each of `frames` is.
+  uint64_t decoding_bytes = 0;        // The most that making one full-size frame holds.
 
   /// Covers the content, the frames chosen, and all of `plan` that options can change.
   Digest key(const MediaPlan& plan, const DecodeOptions& decoding) const;
@@ -38,7 +39,8 @@ struct ClipReader {
   const DecodeOptions& decoding;
   VideoLimits limits;
 
-  SampledClip sample_file(std::string file) const;
+  /// Takes over `file`, unless it throws.
+  SampledClip sample_file(std::string& file) const;
 
   /// The frames count as already sampled, unless the request says otherwise and gives no indices.
   SampledClip read_frame_list(std::string_view url) const;

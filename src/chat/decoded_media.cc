@@ -14,7 +14,9 @@ void Pixels::check(const DecodeOptions& decoding) const {
   }
   const int64_t count = int64_t{size.width} * size.height;
   if (count > decoding.max_pixels) {
-    throw bad_value("", "the picture is {}x{}, over the limit of {} pixels; scale it down",
+    throw bad_value("",
+                    "the picture is {}x{}, over the limit of {} pixels; scale it down, or raise "
+                    "VLLM_MAX_IMAGE_PIXELS",
                     size.width, size.height, decoding.max_pixels);
   }
   FOVEAL_CHECK(channels >= 1 && channels <= 4 && std::cmp_equal(samples.size(), count * channels));

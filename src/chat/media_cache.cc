@@ -52,10 +52,16 @@ void MediaCache::put(Entry entry) {
   bytes_ += entry.bytes();
   entries_.push_front(std::move(entry));
   places_.emplace(entries_.front().key, entries_.begin());
-  while (bytes_ > capacity_bytes_) {
-    bytes_ -= entries_.back().bytes();
-    places_.erase(entries_.back().key);
-    evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+  const auto added = entries_.begin();
+  while (bytes_ > capacity_bytes_) {  // At worst, the new entry's turn comes.
+    const auto last = std::prev(entries_.end());
+    if (last != added && last->item.use_count() > 1) {
+      entries_.splice(entries_.begin(), entries_, last);
+      continue;
+    }
+    bytes_ -= last->bytes();
+    places_.erase(last->key);
+    evicted.splice(evicted.end(), entries_, last);
   }
 }
 

@@ -11,7 +11,8 @@
 namespace foveal {
 
 /// Prepared media by key, and callers' names for it. Past its capacity it drops what was used least
-/// recently. Any thread may call it.
+/// recently, but never an item that a request holds: that would free nothing, and the item would
+/// be counted nowhere. Any thread may call it.
 class MediaCache {
  public:
   explicit MediaCache(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}

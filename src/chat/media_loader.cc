@@ -1,59 +1,19 @@
 #include "chat/media_loader.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "base/system.h"
+#include "chat/media_room.h"
+#include "media/image/cost.h"
+#include "media/source/local_file.h"
 
 namespace foveal {
 namespace {
 
-/// Runs one stage's tasks and reports when the last has ended. The first failure stops the rest.
-class Stage : public std::enable_shared_from_this<Stage> {
- public:
-  Stage(std::shared_ptr<MediaLoad> load, MediaLoader::Done done)
-      : load_(std::move(load)), done_(std::move(done)) {}
-
-  void post(WorkerPool& pool, const Part& part, std::function<void()> task) {
-    ++unfinished_;
-    pool.post([self = shared_from_this(), &part, task = std::move(task)] {
-      self->run(part, task);
-      self->finish_one();
-    });
-  }
-
-  /// The poster also calls this, after its last `post`.
-  void finish_one() {
-    if (--unfinished_ == 0) done_(error_);
-  }
-
- private:
-  void run(const Part& part, const std::function<void()>& task) {
-    try {
-      load_->cancellation->check();
-      if (!load_->failed) task();
-    } catch (const RequestError& error) {
-      fail(std::make_exception_ptr(error.at(part.field)));
-    } catch (...) {
-      fail(std::current_exception());
-    }
-  }
-
-  void fail(std::exception_ptr error) {
-    if (!load_->failed.exchange(true)) error_ = std::move(error);
-  }
-
-  std::shared_ptr<MediaLoad> load_;
-  MediaLoader::Done done_;
-  std::atomic<int> unfinished_ = 1;
-  std::exception_ptr error_;
-};
-
-bool is_download(std::string_view url) {
-  return strcasecmp(std::string(url.substr(0, 4)).c_str(), "http") == 0;
-}
+/// For a first look at a video file. It is enough up to 1080p; a larger clip asks again.
+constexpr uint64_t kMeasuringBytes = uint64_t{64} << 20;
 
 /// Adds to one of a request's totals. A limit of 0 is none.
 void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
@@ -76,15 +36,7 @@ void charge_decoded(MediaLoad& load, uint64_t bytes, const ChatOptions& options)
          "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
 }
 
-std::string read_part(MediaLoad& load, const Part& part, const ChatOptions& options) {
-  MediaAccess access = options.media_access;
-  if (part.kind == Part::Kind::kVideo) access.timeout = options.video_fetch_timeout;
-  std::string bytes = read_media(part.content, access, [&] { return load.abandoned(); });
-  charge_file(load, bytes.size(), options);
-  return bytes;
-}
-
-uint64_t rgb_bytes(ImageSize size) { return uint64_t{3} * size.width * size.height; }
+bool is_video_file(const MediaLoad::Slot* slot) { return !slot->clip.file.empty(); }
 
 Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan, const DecodeOptions& decoding) {
   Sha256 hash;
@@ -102,17 +54,27 @@ Digest uuid_key(const MediaLoad& load, const Part& part) {
       .finish();
 }
 
-Image image_of(const MediaLoad::Slot& slot, const DecodeOptions& decoding) {
-  const DecodedMedia* decoded = slot.part->decoded;
-  return decoded ? decoded->frames.at(0).to_image(decoding) : decode_image(slot.bytes, decoding);
+Image image_of(const MediaLoad& load, const MediaLoad::Slot& slot) {
+  if (const DecodedMedia* decoded = slot.part->decoded) {
+    return decoded->frames.at(0).to_image(load.decoding);
+  }
+  return decode_image(slot.bytes, load.decoding, [&] { return load.abandoned(); });
 }
 
-/// An item that a request holds twice is decoded once.
-void share_repeats(MediaLoad& load) {
+/// An item that a request holds twice is decoded once. One that it decodes is tied to its room.
+void settle_items(MediaLoad& load) {
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
   for (MediaLoad::Slot& slot : load.slots) {
     const auto [first, is_new] = items.try_emplace(slot.item->key, slot.item);
-    if (!is_new) slot = {.part = slot.part, .item = first->second};
+    if (!is_new) {
+      load.drop_source(slot);
+      slot.unfilled = nullptr;
+      slot.is_repeat = true;
+    } else if (slot.unfilled) {
+      load.kept->items.push_back(slot.unfilled);
+      first->second = std::shared_ptr<const MediaItem>(load.kept, slot.unfilled.get());
+    }
+    slot.item = first->second;
   }
 }
 
@@ -124,12 +86,20 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
       options_(&options),
       metrics_(&metrics),
       cache_(options.mm_processor_cache_bytes),
-      downloaders_("foveal-download", processor_ ? std::max(options.media_threads, 1) : 0),
-      decoders_("foveal-decode", processor_ ? std::max(options.media_threads, 1) : 0) {}
+      budgets_(options),
+      readers_("foveal-read", processor_ ? most_at_a_time() : 0),
+      decoders_("foveal-decode", processor_ ? most_at_a_time() : 0),
+      players_("foveal-play", processor_ && !processor_->video_marker().empty()
+                                  ? budgets_.players.capacity()
+                                  : 0) {
+  if (processor_) downloads_.emplace();
+}
+
+size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
 
 std::shared_ptr<MediaLoad> MediaLoader::make_load(
     const PromptRequest& request, const std::vector<const Part*>& media,
-    std::shared_ptr<const Cancellation> cancellation) const {
+    const std::shared_ptr<Cancellation>& cancellation) const {
   const std::optional<Conversation>& conversation = request.conversation;
   const Json* processor_kwargs = conversation ? conversation->mm_processor_kwargs
                                               : request.plain_prompts.at(0).mm_processor_kwargs;
@@ -142,8 +112,7 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
     if (options_->trust_request_mm_kwargs) return true;
     throw bad_value(field, "is refused, since foveal runs with --no-trust-request-mm-kwargs");
   };
-  auto load = std::make_shared<MediaLoad>();
-  load->cancellation = std::move(cancellation);
+  auto load = std::make_shared<MediaLoad>(budgets_, cancellation);
   load->decoding = options_->image_decoding;
   load->video = options_->video;
   if (const char* field = "mm_processor_kwargs"; is_given(processor_kwargs, field)) {
@@ -154,51 +123,151 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
   }
   load->uuid_scope = scope.finish();
   for (const Part* part : media) load->slots.push_back({.part = part});
+  if (media.empty()) return load;
+  cancellation->on_cancel([weak = std::weak_ptr(load)] {
+    if (const auto alive = weak.lock()) alive->stop_waiting();
+  });
   return load;
 }
 
 void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
-  const auto stage = std::make_shared<Stage>(
-      load, [load, done = std::move(done)](const std::exception_ptr& error) {
-        if (!error) share_repeats(*load);
+  std::vector<MediaLoad::Slot*> slots;
+  slots.reserve(load->slots.size());
+  for (MediaLoad::Slot& slot : load->slots) slots.push_back(&slot);
+  const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
+  std::make_shared<MediaStage>(
+      load, std::move(slots),
+      [this](Errand& errand) { errand.post(readers_, [this](Errand& same) { read(same); }); },
+      [load, done = std::move(done)](const std::exception_ptr& error) {
+        load->connections.give_back();
+        if (!error) settle_items(*load);
         done(error);
-      });
-  for (MediaLoad::Slot& slot : load->slots) {
-    stage->post(is_download(slot.part->content) ? downloaders_ : decoders_, *slot.part,
-                [this, load, &slot] { plan_slot(*load, slot); });
-  }
-  stage->finish_one();
+      })
+      ->start(1 + load->connections.take_up_to(more));
 }
 
 void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
-  const auto stage = std::make_shared<Stage>(
-      load, [this, load, done = std::move(done)](const std::exception_ptr& error) {
-        for (const MediaLoad::Slot& slot : load->slots) {
-          if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
-          cache_.give_name(uuid_key(*load, *slot.part), slot.item->key);
-        }
-        done(error);
-      });
+  const MediaRoom room = room_for(*load, most_at_a_time(), budgets_.pixels.capacity());
+  std::vector<MediaLoad::Slot*> slots;
   for (MediaLoad::Slot& slot : load->slots) {
-    if (!slot.unfilled) continue;
-    stage->post(decoders_, *slot.part, [this, load, &slot] { decode_slot(*load, slot); });
+    if (slot.unfilled) slots.push_back(&slot);
   }
-  stage->finish_one();
+  const size_t players =
+      std::min<size_t>(std::ranges::count_if(slots, is_video_file), room.at_a_time);
+  const auto begin = [this](Errand& errand) {
+    errand.post(is_video_file(&errand.slot()) ? players_ : decoders_,
+                [this](Errand& same) { decode_slot(same.load(), same.slot()); });
+  };
+  const auto end = [this, load, room, done = std::move(done)](const std::exception_ptr& error) {
+    load->players.give_back();
+    load->kept->room.give_back(room.working_bytes);
+    for (const MediaLoad::Slot& slot : load->slots) {
+      if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
+      cache_.give_name(uuid_key(*load, *slot.part), slot.item->key);
+    }
+    done(error);
+  };
+  const auto stage = std::make_shared<MediaStage>(load, std::move(slots), begin, end);
+  const auto start = [stage, room] { stage->start(room.at_a_time); };
+  const auto take_room = [load, room, start] {
+    if (load->kept->room.take(room.pixel_bytes + room.working_bytes, start)) start();
+  };
+  if (load->players.take(players, take_room)) take_room();
 }
 
-void MediaLoader::plan_slot(MediaLoad& load, MediaLoad::Slot& slot) {
-  if (slot.part->has_only_uuid()) {
-    slot.item = find_by_uuid(load, *slot.part);
+void MediaLoader::read(Errand& errand) {
+  MediaLoad& load = errand.load();
+  MediaLoad::Slot& slot = errand.slot();
+  const Part& part = *slot.part;
+  if (part.has_only_uuid()) {
+    slot.item = find_by_uuid(load, part);
     return;
   }
-  MediaItem planned =
-      slot.part->kind == Part::Kind::kImage ? plan_image(load, slot) : plan_video(load, slot);
-  auto cached = cache_.find(planned.key);
-  metrics_->record_media_lookup(cached != nullptr);
-  if (cached) {
-    slot = {.part = slot.part, .item = std::move(cached)};
-    return;
+  if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(load, slot);
+  if (part.decoded) {
+    slot.clip = clip_reader(load).take_frames(*part.decoded, part.field);
+    return plan_clip(load, slot);
   }
+  if (part.kind == Part::Kind::kVideo && is_frame_list(part.content)) {
+    charge_file(load, part.content.size() / 4 * 3, *options_);
+    slot.clip = clip_reader(load).read_frame_list(part.content);
+    return plan_clip(load, slot);
+  }
+  const MediaScheme scheme = media_scheme(part.content);
+  if (scheme == MediaScheme::kHttp) return download(errand);
+  if (scheme == MediaScheme::kData) {  // Smaller than the request, so no budget counts it again.
+    slot.bytes = read_data_url(part.content, options_->media_access);
+    charge_file(load, slot.bytes.size(), *options_);
+    return plan_file(errand);
+  }
+  const LocalFile file(part.content, options_->media_access);
+  charge_file(load, file.size(), *options_);
+  slot.file_bytes = file.size();
+  errand.post_with(load.files, file.size(), readers_, [this, file](Errand& same) {
+    same.slot().bytes = file.read();
+    plan_file(same);
+  });
+}
+
+void MediaLoader::download(Errand& errand) {
+  const auto self = errand.shared_from_this();
+  Downloads::Order order{.url = errand.slot().part->content,
+                         .access = options_->media_access,
+                         .timeout_variable = "VLLM_IMAGE_FETCH_TIMEOUT"};
+  if (errand.slot().part->kind == Part::Kind::kVideo) {
+    order.access.timeout = options_->video_fetch_timeout;
+    order.timeout_variable = "VLLM_VIDEO_FETCH_TIMEOUT";
+  }
+  order.cancelled = [self] { return self->load().abandoned(); };
+  order.take_room = [this, self](uint64_t bytes, std::function<void()> granted) {
+    MediaLoad& load = self->load();
+    if (load.abandoned()) throw bad_value("", "the download was cancelled");
+    charge_file(load, bytes, *options_);
+    self->slot().file_bytes += bytes;
+    return load.files.take(bytes, [self, granted = std::move(granted)] { granted(); });
+  };
+  order.done = [this, self](std::string bytes, const std::exception_ptr& error) {
+    if (error) return self->fail(error);
+    self->slot().bytes = std::move(bytes);
+    self->post(readers_, [this](Errand& same) { plan_file(same); });
+  };
+  downloads_->start(std::move(order));
+}
+
+void MediaLoader::plan_file(Errand& errand) {
+  if (errand.slot().part->kind == Part::Kind::kImage) {
+    return plan_image(errand.load(), errand.slot());
+  }
+  errand.post_with(errand.load().players, 1, players_, [this](Errand& same) {
+    measure_clip(same, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
+  });
+}
+
+/// The errand holds one of the players, and gives it back.
+void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_ask_again) {
+  const uint64_t room = memory_bytes + errand.slot().bytes.size();  // The decoder has a copy.
+  require_fit(room, budgets_.pixels.capacity(), "");
+  const auto measure = [=, this](Errand& same) {
+    MediaLoad& load = same.load();
+    MediaLoad::Slot& slot = same.slot();
+    try {
+      slot.clip = clip_reader(load, memory_bytes).sample_file(slot.bytes);
+    } catch (const VideoTooLarge& large) {
+      if (!may_ask_again) throw;
+      load.kept->room.give_back(room);
+      return measure_clip(same, large.decoding_bytes(), false);
+    }
+    load.kept->room.give_back(room);
+    load.players.give_back(1);
+    plan_clip(load, slot);
+  };
+  errand.post_with(errand.load().kept->room, room, players_, measure);
+}
+
+void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned) {
+  slot.item = cache_.find(planned.key);
+  metrics_->record_media_lookup(slot.item != nullptr);
+  if (slot.item) return load.drop_source(slot);
   slot.unfilled = std::make_shared<MediaItem>(std::move(planned));
   slot.item = slot.unfilled;
 }
@@ -216,58 +285,54 @@ std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(MediaLoad& load, cons
   return item;
 }
 
-MediaItem MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) const {
-  ImageSize size;
+void MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) {
+  ImageCost cost;
   if (const DecodedMedia* decoded = slot.part->decoded) {
-    decoded->frames.at(0).check(load.decoding);
-    size = decoded->frames[0].size;
+    const Pixels& pixels = decoded->frames.at(0);
+    pixels.check(load.decoding);
+    cost = {pixels.size, rgb_bytes(pixels.size)};
   } else {
-    slot.bytes = read_part(load, *slot.part, *options_);
-    size = read_image_size(slot.bytes, load.decoding);
+    cost = read_image_cost(slot.bytes, load.decoding);
   }
-  charge_decoded(load, rgb_bytes(size), *options_);
-  MediaItem item{.plan = processor_->plan_image(size, load.processing)};
+  charge_decoded(load, rgb_bytes(cost.size), *options_);
+  MediaItem item{.plan = processor_->plan_image(cost.size, load.processing)};
   item.key = key_of(slot, item.plan, load.decoding);
-  return item;
+  slot.working_bytes = image_working_bytes(cost, item.plan);
+  look_up(load, slot, std::move(item));
 }
 
-MediaItem MediaLoader::plan_video(MediaLoad& load, MediaLoad::Slot& slot) const {
-  const std::string_view url = slot.part->content;
-  if (slot.part->decoded) {
-    slot.clip = clip_reader(load).take_frames(*slot.part->decoded, slot.part->field);
-  } else if (is_frame_list(url)) {
-    charge_file(load, url.size() / 4 * 3, *options_);
-    slot.clip = clip_reader(load).read_frame_list(url);
-  } else {
-    slot.clip = clip_reader(load).sample_file(read_part(load, *slot.part, *options_));
-  }
+void MediaLoader::plan_clip(MediaLoad& load, MediaLoad::Slot& slot) {
   const SampledClip& clip = slot.clip;
   MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, load.processing)};
   charge_decoded(load, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
   item.key = clip.key(item.plan, load.decoding);
-  return item;
+  slot.working_bytes = clip.decoding_bytes + resizing_bytes(clip.info.size, item.plan.size);
+  look_up(load, slot, std::move(item));
 }
 
-ClipReader MediaLoader::clip_reader(const MediaLoad& load) const {
+ClipReader MediaLoader::clip_reader(const MediaLoad& load, uint64_t memory_bytes) const {
   return {.processor = *processor_,
           .processing = load.processing,
           .video = load.video,
           .decoding = load.decoding,
           .limits = {.max_pixels = load.decoding.max_pixels,
+                     .max_frames = options_->max_video_frames,
+                     .memory_bytes = memory_bytes,
                      .timeout = options_->video_decode_timeout,
                      .cancelled = [&load] { return load.abandoned(); }}};
 }
 
-void MediaLoader::decode_slot(const MediaLoad& load, MediaLoad::Slot& slot) {
+void MediaLoader::decode_slot(MediaLoad& load, MediaLoad::Slot& slot) {
   MediaItem& item = *slot.unfilled;
   if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
     item.pixels = cached->pixels;
-    return;
+  } else {
+    item.pixels = slot.part->kind == Part::Kind::kImage
+                      ? processor_->prepare(image_of(load, slot), item.plan)
+                      : clip_reader(load, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+    cache_.insert(slot.unfilled);
   }
-  item.pixels = slot.part->kind == Part::Kind::kImage
-                    ? processor_->prepare(image_of(slot, load.decoding), item.plan)
-                    : clip_reader(load).prepare(slot.clip, item.plan);
-  cache_.insert(slot.item);
+  load.drop_source(slot);
 }
 
 }  // namespace foveal

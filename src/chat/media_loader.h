@@ -1,88 +1,71 @@
 #pragma once
 
-#include <atomic>
-#include <exception>
-#include <functional>
+#include <cstdint>
 #include <memory>
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "base/worker_pool.h"
-#include "chat/cancellation.h"
-#include "chat/clip.h"
 #include "chat/media_cache.h"
+#include "chat/media_load.h"
+#include "chat/media_stage.h"
 #include "chat/metrics.h"
-#include "chat/options.h"
 #include "chat/request.h"
-#include "prompt/media_processor.h"
+#include "media/source/downloads.h"
 
 namespace foveal {
 
-/// One request's images and videos on their way from URLs to pixels.
-struct MediaLoad {
-  struct Slot {
-    const Part* part = nullptr;
-    std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
-    std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
-    std::string bytes;                      // An image's file, until then,
-    SampledClip clip;                       // or a video.
-  };
-
-  std::vector<Slot> slots;
-  ProcessorOptions processing;
-  DecodeOptions decoding;
-  VideoOptions video;
-  Digest uuid_scope{};  // A uuid holds only under one cache salt and one set of media settings.
-  std::shared_ptr<const Cancellation> cancellation;
-
-  std::atomic<uint64_t> file_bytes = 0;
-  std::atomic<uint64_t> decoded_bytes = 0;
-  std::atomic<bool> failed = false;
-
-  bool abandoned() const { return failed || cancellation->cancelled(); }
-};
-
 /// Loads media on its own threads, in two stages, so that a prompt can be laid out and refused
-/// before any picture is decoded. Downloads have threads to themselves: a slow host holds up only
-/// other downloads.
+/// before any picture is decoded. Headers, pictures and video files each have threads to
+/// themselves. Nothing holds a thread while it waits for a host or for room in a budget.
 class MediaLoader {
  public:
   /// Called once when a stage ends, from any thread, with its first error or null.
-  using Done = std::function<void(std::exception_ptr)>;
+  using Done = MediaStage::Done;
 
   /// `processor` is null for a model that takes only text. The rest must outlive the loader.
   MediaLoader(std::shared_ptr<const MediaProcessor> processor, const ChatOptions& options,
               Metrics& metrics);
 
-  /// Applies the request's media settings; throws RequestError for a bad one.
+  /// Applies the request's media settings; throws RequestError for a bad one. It sets the function
+  /// that `cancellation` calls, which its owner may replace once `decode` has ended.
   std::shared_ptr<MediaLoad> make_load(const PromptRequest& request,
                                        const std::vector<const Part*>& media,
-                                       std::shared_ptr<const Cancellation> cancellation) const;
+                                       const std::shared_ptr<Cancellation>& cancellation) const;
 
   /// Reads each file and plans it from its header.
   void plan(const std::shared_ptr<MediaLoad>& load, Done done);
 
   /// Gives pixels to every item that did not come from the cache, and then names those that
   /// have a uuid. An item is always keyed by its content, so no uuid changes what another request's
-  /// content means.
+  /// content means. It first waits for room for all of that at once; the items then keep theirs
+  /// for as long as anything but the cache refers to them.
   void decode(const std::shared_ptr<MediaLoad>& load, Done done);
 
   void reset_cache() { cache_.clear(); }
 
  private:
-  void plan_slot(MediaLoad& load, MediaLoad::Slot& slot);
+  void read(Errand& errand);
+  void download(Errand& errand);
+  void plan_file(Errand& errand);
+  void measure_clip(Errand& errand, uint64_t memory_bytes, bool may_ask_again);
+  void plan_image(MediaLoad& load, MediaLoad::Slot& slot);
+  void plan_clip(MediaLoad& load, MediaLoad::Slot& slot);
+  void look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned);
   std::shared_ptr<const MediaItem> find_by_uuid(MediaLoad& load, const Part& part);
-  MediaItem plan_image(MediaLoad& load, MediaLoad::Slot& slot) const;
-  MediaItem plan_video(MediaLoad& load, MediaLoad::Slot& slot) const;
-  ClipReader clip_reader(const MediaLoad& load) const;
-  void decode_slot(const MediaLoad& load, MediaLoad::Slot& slot);
+  ClipReader clip_reader(const MediaLoad& load, uint64_t memory_bytes = 0) const;
+  void decode_slot(MediaLoad& load, MediaLoad::Slot& slot);
+  size_t most_at_a_time() const;
 
   std::shared_ptr<const MediaProcessor> processor_;
   const ChatOptions* options_;
   Metrics* metrics_;
   MediaCache cache_;
-  WorkerPool downloaders_;
+  MediaBudgets budgets_;
+  std::optional<Downloads> downloads_;
+  WorkerPool readers_;
   WorkerPool decoders_;
+  WorkerPool players_;  // Each waits for a process, and resizes its frames.
 };
 
 }  // namespace foveal

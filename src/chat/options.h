@@ -85,6 +85,9 @@ struct ChatOptions {
   uint64_t mm_processor_cache_bytes = uint64_t{4} << 30;
   uint64_t max_request_download_bytes = uint64_t{256} << 20;
   uint64_t max_request_decode_bytes = 715'827'880;
+  uint64_t max_fetched_media_bytes = uint64_t{1} << 30;  // These two cover all requests together.
+  uint64_t max_decoded_media_bytes = uint64_t{4} << 30;
+  int max_video_frames = 1 << 22;
 
   int max_stop_strings = 64;
   int max_n = 16384;

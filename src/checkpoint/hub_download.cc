@@ -269,6 +269,8 @@ class Downloader {
     if (fs::exists(blob)) return;
 
     PartialBlob partial(blob, progress);
+    // Only a digest can vouch for what an earlier run left.
+    if (!is_hex(file.etag, 64)) partial.start_over();
     // The second round is for what an earlier run left damaged, or a fault on the way.
     for (int round = 0; round < 2; ++round) {
       receive(file, partial);

@@ -83,7 +83,7 @@ constexpr Flag kVariables[] = {
        to.chat.media_access.follow_redirects = value.is_on();
      }},
     {"VLLM_MEDIA_LOADING_THREAD_COUNT", kInteger, kHonour, "8",
-     "Threads that fetch and decode media.",
+     "Threads that decode media, and the most items of one request in work at once.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_threads = value.integer(1, 4096);
      }},
@@ -104,6 +104,21 @@ constexpr Flag kVariables[] = {
      "The most bytes of decoded media in one request.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.max_request_decode_bytes = value.size(1, FlagValue::kMaxInt64);
+     }},
+    {"FOVEAL_MAX_FETCHED_MEDIA_BYTES", kSize, kHonour, "1G",
+     "The most bytes of fetched media that wait to be decoded, over all requests.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.max_fetched_media_bytes = value.size(1, FlagValue::kMaxInt64);
+     }},
+    {"FOVEAL_MAX_DECODED_MEDIA_BYTES", kSize, kHonour, "4G",
+     "The most bytes for decoding media and holding its pixels, over all requests.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.max_decoded_media_bytes = value.size(1, FlagValue::kMaxInt64);
+     }},
+    {"FOVEAL_MAX_VIDEO_FRAMES", kSize, kHonour, "4194304",
+     "The most frames in a video, before sampling.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.max_video_frames = static_cast<int>(value.size(1, 1 << 26));
      }},
     {"VLLM_MAX_STOP_STRINGS", kInteger, kHonour, "64", "The most stop strings in a request.",
      [](ServeOptions& to, const FlagValue& value) { to.chat.max_stop_strings = value.integer(0); }},

@@ -87,6 +87,7 @@ Exchange::~Exchange() { curl_multi_remove_handle(multi_, easy_.get()); }
 Response Exchange::finish(CURLcode result) {
   if (error_) std::rethrow_exception(error_);
   if (result != CURLE_OK && !body_is_unwanted_) throw failure_of(result);
+  if (paused_) throw failure_of(CURLE_PARTIAL_FILE);
   return std::move(response_);
 }
 
@@ -152,7 +153,9 @@ void Exchange::describe_connection(const Url& url) {
   set(CURLOPT_LOW_SPEED_TIME, stall_seconds);
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_->timeout.count()));
-  set(CURLOPT_BUFFERSIZE, 1L << 19);
+  // A transfer that stands still holds one buffer; in HTTP/2 it would hold megabytes.
+  set(CURLOPT_BUFFERSIZE, request_->has_room ? 1L << 16 : 1L << 19);
+  if (request_->has_room) set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_QUICK_EXIT, 1L);  // Giving up does not wait for a name lookup.
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -192,7 +195,8 @@ template <void (Exchange::*kTake)(std::string_view)>
 size_t Exchange::receive(char* data, size_t /*one*/, size_t size, void* exchange) {
   auto& self = *static_cast<Exchange*>(exchange);
   self.succeeds([&] { (self.*kTake)({data, size}); });
-  return self.is_settled() ? CURL_WRITEFUNC_ERROR : size;
+  if (self.is_settled()) return CURL_WRITEFUNC_ERROR;
+  return self.paused_ ? CURL_WRITEFUNC_PAUSE : size;
 }
 
 size_t Exchange::read_upload(char* to, size_t /*one*/, size_t room, void* exchange) {
@@ -224,6 +228,14 @@ void Exchange::check_address(std::string_view address) const {
   }
 }
 
+bool Exchange::has_room(size_t bytes) const {
+  if (!request_->has_room || request_->has_room(bytes)) return true;
+  // libcurl would go on inflating what it has read, a thousandfold, into a buffer of its own.
+  const std::string coding = ascii_lowercase(response_.header("content-encoding"));
+  if (coding.empty() || coding == "identity") return false;
+  throw Failure(Kind::kTransient, "it is sent compressed, and there is no room to inflate it now");
+}
+
 void Exchange::take_header(std::string_view line) {
   if (line.starts_with("HTTP/")) {
     long status = 0;
@@ -244,8 +256,10 @@ void Exchange::take_body(std::string_view bytes) {
     body_is_unwanted_ = response_.body.size() == kMaxErrorBodyBytes;
     return;
   }
+  check_size(received_bytes_ + bytes.size());
+  paused_ = !has_room(bytes.size());
+  if (paused_) return;
   received_bytes_ += bytes.size();
-  check_size(received_bytes_);
   if (request_->on_body) {
     request_->on_body(response_, bytes);
   } else {

@@ -53,6 +53,7 @@ class Exchange {
   static curl_socket_t open_socket(void* exchange, curlsocktype purpose, curl_sockaddr* peer);
 
   void check_address(std::string_view address) const;
+  bool has_room(size_t bytes) const;
   void take_header(std::string_view line);
   void take_body(std::string_view bytes);
   void check_size(uint64_t bytes) const;
@@ -63,6 +64,7 @@ class Exchange {
   uint64_t uploaded_bytes_ = 0;
   uint64_t received_bytes_ = 0;
   bool body_is_unwanted_ = false;
+  bool paused_ = false;  // libcurl keeps the piece that found no room, and offers it again.
   std::exception_ptr error_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
   std::unique_ptr<CURL, void (*)(CURL*)> easy_{nullptr, curl_easy_cleanup};

@@ -62,22 +62,32 @@ Response fetch(const Request& request) {
   const auto deadline =
       request.timeout.count() > 0 ? Clock::now() + request.timeout : Clock::time_point::max();
   Url url = request.url;
-  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+  for (int redirects = 0;; ++redirects) {
     Response response = fetch_once(request, url, deadline);
     const bool keeps_method = response.status == 307 || response.status == 308;
     if (!response.is_redirect() || (request.method != Method::kGet && !keeps_method)) {
       return response;
     }
-    std::optional<Url> target = url.follow(response.header("location"));
-    if (!target) throw Failure(Kind::kForbidden, "it redirects to what is not an http(s) URL");
-    if (request.should_follow && !request.should_follow(response, *target)) return response;
-    url = std::move(*target);
+    url = redirect_target(url, response, redirects);
+    if (request.should_follow && !request.should_follow(response, url)) return response;
   }
-  throw Failure(Kind::kLasting, fmt::format("it redirects more than {} times", kMaxRedirects));
+}
+
+Url redirect_target(const Url& from, const Response& redirect, int earlier) {
+  if (earlier >= kMaxRedirects) {
+    throw Failure(Kind::kLasting, fmt::format("it redirects more than {} times", kMaxRedirects));
+  }
+  std::optional<Url> target = from.follow(redirect.header("location"));
+  if (!target) throw Failure(Kind::kForbidden, "it redirects to what is not an http(s) URL");
+  return std::move(*target);
+}
+
+std::chrono::milliseconds back_off_time(int failures) {
+  return kPollInterval * (1 << std::min(failures, 7));
 }
 
 void back_off(int failures, const std::function<bool()>& cancelled) {
-  for (int polls = 1 << std::min(failures, 7); polls > 0; --polls) {
+  for (auto polls = back_off_time(failures) / kPollInterval; polls > 0; --polls) {
     stop_if(cancelled);
     std::this_thread::sleep_for(kPollInterval);
   }

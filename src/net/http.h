@@ -79,6 +79,10 @@ struct Request {
   /// Takes the body of an `ok` response, a piece at a time.
   std::function<void(const Response&, std::string_view)> on_body;
 
+  /// For `Transfers`: asked before each piece of such a body. After false, the transfer stands
+  /// still until it is resumed.
+  std::function<bool(size_t bytes)> has_room;
+
   /// Asked at least 20 times a second.
   std::function<bool()> cancelled;
 };
@@ -86,7 +90,14 @@ struct Request {
 /// The response, whatever its status. Throws Failure if there is none.
 Response fetch(const Request& request);
 
-/// Waits before another try, twice as long after each failure. Throws Failure if cancelled.
+/// Where a redirect leads that comes after `earlier` others. Throws Failure unless that is an
+/// http(s) URL, or if there have been too many.
+Url redirect_target(const Url& from, const Response& redirect, int earlier);
+
+/// The pause before another try, twice as long after each failure.
+std::chrono::milliseconds back_off_time(int failures);
+
+/// Waits that long. Throws Failure if cancelled.
 void back_off(int failures, const std::function<bool()>& cancelled);
 
 /// The result of `attempt`, which gets up to `tries` tries while it fails transiently.

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,13 +15,20 @@
 #include "net/exchange.h"
 
 namespace foveal::net {
+namespace {
+
+constexpr long kMostResolverThreads = 256;  // Names that never resolve must not hold up the rest.
+
+}  // namespace
 
 class Transfers::Loop {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  Loop() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
-    if (epoll_ < 0) throw Error("cannot watch connections: {}", std::strerror(errno));
+  Loop() : epoll_(::epoll_create1(EPOLL_CLOEXEC)), bell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (epoll_ < 0 || bell_ < 0) throw Error("cannot watch connections: {}", std::strerror(errno));
+    curl_multi_setopt(multi_.get(), CURLMOPT_RESOLVE_THREADS_MAX, kMostResolverThreads);
+    curl_multi_setopt(multi_.get(), CURLMOPT_QUICK_EXIT, 1L);
     curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETDATA, this);
     curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETFUNCTION, &watch);
     curl_multi_setopt(multi_.get(), CURLMOPT_TIMERDATA, this);
@@ -34,13 +42,24 @@ class Transfers::Loop {
     open_.clear();
     multi_.reset();  // It still calls `watch`.
     ::close(epoll_);
+    ::close(bell_);
   }
 
-  void start(Request request, OnEnd on_end) {
+  Id start(Request request, OnEnd on_end) {
     auto transfer = std::make_unique<Transfer>(multi_.get(), std::move(request), std::move(on_end));
     CURL* const handle = transfer->exchange.handle();
     open_.emplace(handle, std::move(transfer));
+    return handle;
   }
+
+  void drop(Id id) { open_.erase(id); }
+
+  void resume(Id id) {
+    const CURLcode result = curl_easy_pause(id, CURLPAUSE_CONT);
+    if (result != CURLE_OK) open_.at(id)->exchange.finish(result);
+  }
+
+  void wake() const { ::eventfd_write(bell_, 1); }
 
   void advance(Time deadline) {
     wait_until(std::min(deadline, timer_));
@@ -101,8 +120,10 @@ class Transfers::Loop {
     const int64_t nanoseconds = std::chrono::nanoseconds(deadline - now).count();
     const timespec span{.tv_sec = nanoseconds / 1'000'000'000,
                         .tv_nsec = nanoseconds % 1'000'000'000};
-    pollfd watched{.fd = epoll_, .events = POLLIN};
-    ::ppoll(&watched, 1, &span, nullptr);
+    std::array<pollfd, 2> watched{
+        {{.fd = epoll_, .events = POLLIN}, {.fd = bell_, .events = POLLIN}}};
+    ::ppoll(watched.data(), watched.size(), &span, nullptr);
+    if (eventfd_t rings = 0; watched[1].revents != 0) ::eventfd_read(bell_, &rings);
   }
 
   void act(curl_socket_t socket, int happened) {
@@ -120,6 +141,7 @@ class Transfers::Loop {
         outcome.response = transfer->exchange.finish(message->data.result);
       } catch (const std::exception& error) {
         outcome.failure = error.what();
+        outcome.error = std::current_exception();
       }
       const OnEnd on_end = std::move(transfer->on_end);
       transfer.reset();
@@ -129,6 +151,7 @@ class Transfers::Loop {
 
   MultiHandle multi_ = make_multi_handle();
   int epoll_;
+  int bell_;
   Time timer_ = Time::max();
   std::unordered_map<CURL*, std::unique_ptr<Transfer>> open_;
 };
@@ -136,9 +159,15 @@ class Transfers::Loop {
 Transfers::Transfers() : loop_(std::make_unique<Loop>()) {}
 Transfers::~Transfers() = default;
 
-void Transfers::start(Request request, OnEnd on_end) {
-  loop_->start(std::move(request), std::move(on_end));
+Transfers::Id Transfers::start(Request request, OnEnd on_end) {
+  return loop_->start(std::move(request), std::move(on_end));
 }
+
+void Transfers::drop(Id id) { loop_->drop(id); }
+
+void Transfers::resume(Id id) { loop_->resume(id); }
+
+void Transfers::wake() const { loop_->wake(); }
 
 void Transfers::advance(std::chrono::steady_clock::time_point deadline) {
   loop_->advance(deadline);

@@ -62,19 +62,27 @@ std::string plain_host(std::string_view host) {
 
 bool is_link_local(std::string_view address) {
   using namespace std::string_view_literals;
-  constexpr auto kMapped = "\0\0\0\0\0\0\0\0\0\0\xff\xff"sv;
-  constexpr auto kTranslated = "\0\x64\xff\x9b\0\0\0\0\0\0\0\0"sv;  // NAT64
+  constexpr std::string_view kBeforeV4[] = {
+      "\0\0\0\0\0\0\0\0\0\0\xff\xff"sv,      // Mapped
+      "\0\0\0\0\0\0\0\0\0\0\0\0"sv,          // Compatible
+      "\0\0\0\0\0\0\0\0\xff\xff\0\0"sv,      // Translated
+      "\0\x64\xff\x9b\0\0\0\0\0\0\0\0"sv,    // NAT64
+      "\0\x64\xff\x9b\0\x01\0\0\0\0\0\0"sv,  // NAT64 for local use
+      "\x20\x02"sv};                         // 6to4
   constexpr auto kLinkLocalV4 = "\xa9\xfe"sv;
 
+  if (address.ends_with('.')) address.remove_suffix(1);
   const std::string without_zone(address.substr(0, address.find('%')));
+  // Unlike inet_pton, this reads octal, hexadecimal and fewer than four parts, as resolvers do.
+  if (in_addr v4{}; inet_aton(without_zone.c_str(), &v4) != 0) {
+    return std::string_view(reinterpret_cast<const char*>(&v4), sizeof v4)
+        .starts_with(kLinkLocalV4);
+  }
   std::array<char, 16> storage{};
   const std::string_view bytes(storage.data(), storage.size());
-  if (inet_pton(AF_INET, without_zone.c_str(), storage.data()) == 1) {
-    return bytes.starts_with(kLinkLocalV4);
-  }
   if (inet_pton(AF_INET6, without_zone.c_str(), storage.data()) != 1) return false;
-  if (bytes.starts_with(kMapped) || bytes.starts_with(kTranslated)) {
-    return bytes.substr(kMapped.size()).starts_with(kLinkLocalV4);
+  for (const std::string_view before : kBeforeV4) {
+    if (bytes.starts_with(before)) return bytes.substr(before.size()).starts_with(kLinkLocalV4);
   }
   return bytes[0] == '\xfe' && (bytes[1] & 0xc0) == 0x80;
 }

@@ -109,6 +109,22 @@ TEST(MediaCache, DropsWhatWasUsedLeastRecently) {
   EXPECT_TRUE(cache.find({3}));
 }
 
+TEST(MediaCache, KeepsCountingWhatRequestsHold) {
+  MediaCache cache(100);
+  cache.insert(item(1, 60));
+  auto held = cache.find({1});
+  cache.insert(item(2, 30));
+  cache.insert(item(3, 30));
+  EXPECT_FALSE(cache.find({2}));
+  cache.insert(item(4, 60));
+  EXPECT_FALSE(cache.find({4}));
+  EXPECT_EQ(cache.find({1}), held);
+  held = nullptr;
+  cache.insert(item(4, 60));
+  EXPECT_TRUE(cache.find({4}));
+  EXPECT_FALSE(cache.find({1}));
+}
+
 TEST(MediaCache, AnItemLargerThanTheCacheEvictsNothing) {
   MediaCache cache(100);
   cache.insert(item(1, 100));

@@ -242,6 +242,12 @@ def test_whatever_an_earlier_run_left_the_result_is_whole(user, hub, left, send)
     assert not list(user.blobs.glob("*.incomplete"))
 
 
+def test_what_is_left_of_a_file_without_a_digest_is_not_trusted(user):
+    user.blobs.mkdir(parents=True)
+    (user.blobs / f"{etag_of('config.json', b'{}')}.incomplete").write_bytes(bytes(2))
+    assert contents(user.locate()) == FILES
+
+
 @pytest.mark.parametrize("sent", [bytes(len(WEIGHTS)), WEIGHTS[:-1], WEIGHTS + b"x"], ids=len)
 def test_wrong_bytes_never_enter_the_cache(user, hub, sent):
     hub.send_large = lambda request, _: request.reply(200, sent)

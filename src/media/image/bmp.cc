@@ -106,10 +106,14 @@ class BmpDecoder final : public Decoder {
     return {static_cast<int32_t>(little(info_, 4, 4)), std::abs(height)};
   }
 
+  uint64_t scratch_bytes(ImageSize size) const override {
+    return has_runs() ? static_cast<uint64_t>(size.width) * size.height : 0;
+  }
+
   void decode(Canvas& canvas) override {
     const ImageSize size = canvas.size();
     const std::string_view data = slice(bytes_, pixel_offset());
-    if (compression_ == Compression::kRle8 || compression_ == Compression::kRle4) {
+    if (has_runs()) {
       const ZeroedBytes indices(static_cast<size_t>(size.width) * size.height);
       expand_runs(data, bits_, size, indices.data());
       return add_indexed(indices.data(), size.width, 8, canvas);
@@ -122,6 +126,10 @@ class BmpDecoder final : public Decoder {
   }
 
  private:
+  bool has_runs() const {
+    return compression_ == Compression::kRle8 || compression_ == Compression::kRle4;
+  }
+
   bool has_masks() const {
     return compression_ == Compression::kBitFields || compression_ == Compression::kAlphaBitFields;
   }

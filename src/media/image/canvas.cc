@@ -40,11 +40,13 @@ void convert_row(const uint8_t* from, int channels, uint8_t* to, int width, ToRg
 
 }  // namespace
 
-Canvas::Canvas(ImageSize size, Rgb background) : image_{.size = size}, background_(background) {
+Canvas::Canvas(ImageSize size, Rgb background, std::function<bool()> cancelled)
+    : image_{.size = size}, background_(background), cancelled_(std::move(cancelled)) {
   image_.pixels.reserve(row_bytes() * size.height);
 }
 
 uint8_t* Canvas::add_rgb_rows(int count) {
+  if (cancelled()) throw bad_value("", "the image's decoding was cancelled");
   const size_t start = image_.pixels.size();
   const size_t end = start + count * row_bytes();
   FOVEAL_CHECK(end <= row_bytes() * image_.size.height);

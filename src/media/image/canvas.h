@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "media/image/image.h"
 
@@ -20,7 +21,11 @@ enum class PixelFormat { kGrey, kGreyAlpha, kRgb, kRgba, kCmyk };
 /// Memory is touched only as rows arrive.
 class Canvas {
  public:
-  Canvas(ImageSize size, Rgb background);
+  /// Adding a row throws RequestError once `cancelled`, if given, is true.
+  Canvas(ImageSize size, Rgb background, std::function<bool()> cancelled = nullptr);
+
+  /// For a decoder that works long before its first row.
+  bool cancelled() const { return cancelled_ && cancelled_(); }
 
   ImageSize size() const { return image_.size; }
   size_t row_bytes() const { return size_t{3} * image_.size.width; }
@@ -37,6 +42,7 @@ class Canvas {
  private:
   Image image_;
   Rgb background_;
+  std::function<bool()> cancelled_;
 };
 
 }  // namespace foveal::image

@@ -27,7 +27,7 @@ struct Header {
   Orientation orientation;
 };
 
-/// Reads one file, whose bytes must outlive it. Both steps throw DecodeError.
+/// Reads one file, whose bytes must outlive it. Every step throws DecodeError.
 class Decoder {
  public:
   Decoder() = default;
@@ -37,6 +37,9 @@ class Decoder {
 
   /// Takes no time or memory in proportion to the size that the file claims.
   virtual Header read_header() = 0;
+
+  /// The most that `decode` holds beside the canvas and a few rows, given the header's size.
+  virtual uint64_t scratch_bytes(ImageSize size) const = 0;
 
   /// Fills a canvas of the header's size with the pixels as they are stored.
   virtual void decode(Canvas& canvas) = 0;

@@ -40,6 +40,10 @@ class GifDecoder final : public Decoder {
             std::max(gif_->SHeight, frame.Top + frame.Height)};
   }
 
+  uint64_t scratch_bytes(ImageSize size) const override {
+    return static_cast<uint64_t>(size.width) * size.height;
+  }
+
   void decode(Canvas& canvas) override {
     const GifImageDesc& frame = gif_->Image;
     const size_t stride = frame.Width;

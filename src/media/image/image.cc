@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "media/image/bytes.h"
+#include "media/image/cost.h"
 #include "media/image/decoder.h"
 
 namespace foveal {
@@ -87,8 +88,10 @@ ImageSize checked_size(const image::Header& header, std::string_view format, int
                     format, width, height, kMaxSide);
   }
   if (width * height > max_pixels) {
-    throw bad_value("", "the {} image is {}x{}, over the limit of {} pixels; scale it down", format,
-                    width, height, max_pixels);
+    throw bad_value("",
+                    "the {} image is {}x{}, over the limit of {} pixels; scale it down, or raise "
+                    "VLLM_MAX_IMAGE_PIXELS",
+                    format, width, height, max_pixels);
   }
   return {static_cast<int>(width), static_cast<int>(height)};
 }
@@ -115,18 +118,32 @@ auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use)
 }  // namespace
 
 Image decode_image(std::string_view bytes, const DecodeOptions& options) {
+  return decode_image(bytes, options, nullptr);
+}
+
+Image decode_image(std::string_view bytes, const DecodeOptions& options,
+                   const std::function<bool()>& cancelled) {
   return with_decoder(bytes, options,
                       [&](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
-                        image::Canvas canvas(size, options.background);
+                        image::Canvas canvas(size, options.background, cancelled);
                         decoder.decode(canvas);
                         return image::turn_upright(std::move(canvas).finish(), orientation);
                       });
 }
 
 ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options) {
+  return read_image_cost(bytes, options).size;
+}
+
+ImageCost read_image_cost(std::string_view bytes, const DecodeOptions& options) {
   return with_decoder(bytes, options,
-                      [](image::Decoder&, ImageSize size, image::Orientation orientation) {
-                        return image::upright_size(size, orientation);
+                      [](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
+                        constexpr uint64_t kTableBytes = 1 << 18;
+                        constexpr uint64_t kRowBytesPerColumn = 256;
+                        const uint64_t canvases = orientation.moves_pixels() ? 2 : 1;
+                        return ImageCost{image::upright_size(size, orientation),
+                                         canvases * rgb_bytes(size) + decoder.scratch_bytes(size) +
+                                             kRowBytesPerColumn * size.width + kTableBytes};
                       });
 }
 

@@ -37,12 +37,25 @@ class JpegDecoder final : public Decoder {
       jpeg_mem_src(&jpeg_, unsigned_data(bytes_), bytes_.size());
       jpeg_set_marker_processor(&jpeg_, JPEG_APP0 + 1, on_metadata);
       jpeg_read_header(&jpeg_, TRUE);
-      end_marker_is_optional_ = !jpeg_has_multiple_scans(&jpeg_) && !jpeg_.arith_code;
+      has_many_scans_ = jpeg_has_multiple_scans(&jpeg_);
+      end_marker_is_optional_ = !has_many_scans_ && !jpeg_.arith_code;
     });
     return {jpeg_.image_width, jpeg_.image_height, read_orientation(exif_, xmp_)};
   }
 
+  /// Scans add up in a 16-bit coefficient for every sample.
+  uint64_t scratch_bytes(ImageSize /*size*/) const override {
+    uint64_t blocks = 0;
+    for (int i = 0; has_many_scans_ && i < jpeg_.num_components; ++i) {
+      const jpeg_component_info& component = jpeg_.comp_info[i];
+      blocks += uint64_t{component.width_in_blocks + MAX_SAMP_FACTOR} *
+                (component.height_in_blocks + MAX_SAMP_FACTOR);
+    }
+    return blocks * sizeof(JBLOCK);
+  }
+
   void decode(Canvas& canvas) override {
+    canvas_ = &canvas;
     const bool inks = jpeg_.num_components == 4;
     jpeg_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
     trap_.run([&] { jpeg_start_decompress(&jpeg_); });
@@ -80,6 +93,7 @@ class JpegDecoder final : public Decoder {
   static void on_progress(j_common_ptr jpeg) {
     JpegDecoder& self = owner(jpeg->client_data);
     if (self.jpeg_.input_scan_number > kMaxScans) self.trap_.fail("it has too many scans");
+    if (self.canvas_ != nullptr && self.canvas_->cancelled()) self.trap_.fail("it was cancelled");
   }
 
   static boolean on_metadata(j_decompress_ptr jpeg) {
@@ -127,6 +141,8 @@ class JpegDecoder final : public Decoder {
   std::string_view bytes_;
   std::string_view exif_;
   std::string_view xmp_;
+  const Canvas* canvas_ = nullptr;
+  bool has_many_scans_ = false;
   // In a single Huffman scan, missing pixels draw a warning of their own.
   bool end_marker_is_optional_ = false;
   bool past_end_ = false;

@@ -72,7 +72,7 @@ ImageSize upright_size(ImageSize stored, Orientation orientation) {
 }
 
 Image turn_upright(Image stored, Orientation orientation) {
-  if (!orientation.mirror_x && !orientation.mirror_y && !orientation.transpose) return stored;
+  if (!orientation.moves_pixels()) return stored;
   const ptrdiff_t row_bytes = ptrdiff_t{3} * stored.size.width;
   const uint8_t* corner = stored.pixels.data() + (orientation.mirror_x ? row_bytes - 3 : 0) +
                           (orientation.mirror_y ? row_bytes * (stored.size.height - 1) : 0);

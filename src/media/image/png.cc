@@ -100,6 +100,11 @@ class PngDecoder final : public Decoder {
             find_orientation(bytes_)};
   }
 
+  uint64_t scratch_bytes(ImageSize size) const override {
+    if (png_get_interlace_type(png_, info_) == PNG_INTERLACE_NONE) return 0;
+    return uint64_t{4} * size.width * size.height;
+  }
+
   void decode(Canvas& canvas) override {
     int passes = 0;
     trap_.run([&] {

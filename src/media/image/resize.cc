@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "base/error.h"
+#include "media/image/cost.h"
 #include "media/image/image.h"
 #include "media/image/resize_kernels.h"
 
 namespace foveal {
 namespace {
+
+constexpr size_t kTransposedRows = 32;
+constexpr int64_t kTallAspect = 100;  // Pillow shortens a picture first only if it is taller.
 
 double triangle(double x) { return x < 1 ? 1 - x : 0; }
 
@@ -107,25 +111,24 @@ Image resize_height(Image image, int height, Resampling resampling) {
 /// vector kernel serves both passes.
 Image resize_width(Image image, int width, Resampling resampling) {
   if (width == image.size.width) return image;
-  constexpr size_t kBandRows = 32;
-  constexpr size_t kLineBytes = 3 * kBandRows;
+  constexpr size_t kLineBytes = 3 * kTransposedRows;
   const Taps taps(image.size.width, width, resampling);
   const size_t height = image.size.height;
   const size_t from_stride = size_t{3} * image.size.width;
   const size_t to_stride = size_t{3} * width;
-  std::vector<uint8_t> before(kBandRows * from_stride);
-  std::vector<uint8_t> after(kBandRows * to_stride);
+  std::vector<uint8_t> before(kTransposedRows * from_stride);
+  std::vector<uint8_t> after(kTransposedRows * to_stride);
 
   // Narrower rows overwrite those already read, which saves faulting in a new picture.
   std::vector<uint8_t> wider(to_stride > from_stride ? to_stride * height : 0);
   std::vector<uint8_t>& result = wider.empty() ? image.pixels : wider;
-  for (size_t top = 0; top < height; top += kBandRows) {
-    const size_t rows = std::min(kBandRows, height - top);
+  for (size_t top = 0; top < height; top += kTransposedRows) {
+    const size_t rows = std::min(kTransposedRows, height - top);
     image::transpose_bytes(image.pixels.data() + top * from_stride, from_stride, rows, from_stride,
-                           before.data(), kBandRows);
+                           before.data(), kTransposedRows);
     for (int x = 0; x < width; ++x)
       taps.apply(x, before.data(), kLineBytes, &after[x * kLineBytes]);
-    image::transpose_bytes(after.data(), kBandRows, to_stride, rows, &result[top * to_stride],
+    image::transpose_bytes(after.data(), kTransposedRows, to_stride, rows, &result[top * to_stride],
                            to_stride);
   }
   result.resize(to_stride * height);
@@ -134,12 +137,21 @@ Image resize_width(Image image, int width, Resampling resampling) {
 
 }  // namespace
 
+uint64_t resizing_bytes(ImageSize from, ImageSize to) {
+  constexpr uint64_t kTapBytes = 128;  // For each position along a side, with room to grow.
+  const int64_t rows =
+      std::min<int64_t>(from.height, std::max<int64_t>(kTallAspect * from.width, to.height));
+  const uint64_t sides = int64_t{from.width} + from.height + to.width + to.height;
+  const uint64_t shortened = rows < from.height ? rgb_bytes({from.width, to.height}) : 0;
+  return shortened + uint64_t{3} * to.width * rows + rgb_bytes(to) +
+         (3 * kTransposedRows + kTapBytes) * sides;
+}
+
 Image resize(Image image, ImageSize size, Resampling resampling) {
   FOVEAL_CHECK(size.width > 0 && size.height > 0 && !image.pixels.empty());
   FOVEAL_CHECK(image.pixels.size() == size_t{3} * image.size.width * image.size.height);
   if (size == image.size) return image;
-  // Pillow takes the height first only when it shortens a very tall picture.
-  if (image.size.height > int64_t{100} * image.size.width && size.height < image.size.height) {
+  if (image.size.height > kTallAspect * image.size.width && size.height < image.size.height) {
     image = resize_height(std::move(image), size.height, resampling);
   }
   image = resize_width(std::move(image), size.width, resampling);

@@ -39,13 +39,21 @@ class TiffDecoder final : public Decoder {
             file_.field<uint32_t>(TIFFTAG_IMAGELENGTH, 0), orientation()};
   }
 
+  uint64_t scratch_bytes(ImageSize size) const override {
+    const Blocks blocks = read_blocks(size);
+    const uint64_t band_pixels = size.width * std::min<size_t>(blocks.height, size.height);
+    return blocks.row_bytes * blocks.height + band_pixels * (colors() == 0 ? 4 : samples_) +
+           library_bytes(blocks);
+  }
+
   void decode(Canvas& canvas) override {
+    const Blocks blocks = read_blocks(canvas.size());
+    file_.reopen(library_bytes(blocks));
     if (photometric_ == PHOTOMETRIC_YCBCR && !planar_ && samples_ == 3 &&
         file_.field<uint16_t>(TIFFTAG_COMPRESSION, 0) == COMPRESSION_JPEG) {
       TIFFSetField(file_.get(), TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
       photometric_ = PHOTOMETRIC_RGB;
     }
-    const Blocks blocks = read_blocks(canvas.size());
     check_block_bytes(blocks);
     if (colors() == 0) return convert_with_libtiff(blocks, canvas);
 
@@ -153,6 +161,20 @@ class TiffDecoder final : public Decoder {
     }
     blocks.row_bytes = ceil_div<size_t>(blocks.width * blocks.samples * bits_, 8);
     return blocks;
+  }
+
+  /// What libtiff and its codecs hold: the blocks that it converts, a copy of one whose bits it
+  /// reverses, a dictionary or a JPEG's coefficients, and a fax's runs.
+  uint64_t library_bytes(const Blocks& blocks) const {
+    const uint64_t block_bytes = blocks.row_bytes * blocks.height;
+    const auto compression = file_.field<uint16_t>(TIFFTAG_COMPRESSION, COMPRESSION_NONE);
+    const bool streams = compression == COMPRESSION_NONE || compression == COMPRESSION_LZW ||
+                         compression == COMPRESSION_PACKBITS ||
+                         compression == COMPRESSION_ADOBE_DEFLATE || bits_ == 1;
+    const bool reversed = file_.field<uint16_t>(TIFFTAG_FILLORDER, 0) == FILLORDER_LSB2MSB;
+    return (colors() == 0 ? block_bytes * (planar_ ? 4 : 1) : 0) +
+           (reversed ? file_.bytes().size() : 0) + (streams ? 0 : 2 * block_bytes) +
+           32 * blocks.width;
   }
 
   /// Blocks may share their bytes, as blank ones do, but not so as to multiply the work.

@@ -3,20 +3,26 @@
 #include <algorithm>
 #include <cstdio>
 #include <new>
+#include <utility>
 
 #include "media/image/bytes.h"
 #include "media/image/decoder.h"
 
 namespace foveal::image {
 
-TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
+TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) { reopen(0); }
+
+void TiffFile::reopen(uint64_t working_bytes) {
+  if (tiff_ != nullptr) TIFFClose(std::exchange(tiff_, nullptr));
+  position_ = 0;
   TIFFOpenOptions* options = TIFFOpenOptionsAlloc();
   if (options == nullptr) throw std::bad_alloc();
   TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, this);
   TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, this);
   // Many tags can point at the same long array, and each is copied.
-  constexpr tmsize_t kWorkingBytes = tmsize_t{1} << 30;
-  TIFFOpenOptionsSetMaxCumulatedMemAlloc(options, kWorkingBytes);
+  const uint64_t directory_bytes = (uint64_t{32} << 20) + 2 * bytes_.size();
+  TIFFOpenOptionsSetMaxCumulatedMemAlloc(options,
+                                         static_cast<tmsize_t>(directory_bytes + working_bytes));
 
   const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
   const auto close = [](thandle_t) { return 0; };
@@ -32,12 +38,14 @@ TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
   TIFFOpenOptionsFree(options);
   if (tiff_ == nullptr) fail();
   if (lost_tag_) {
-    TIFFClose(tiff_);
+    TIFFClose(std::exchange(tiff_, nullptr));
     throw DecodeError("{}", kCutOff);
   }
 }
 
-TiffFile::~TiffFile() { TIFFClose(tiff_); }
+TiffFile::~TiffFile() {
+  if (tiff_ != nullptr) TIFFClose(tiff_);
+}
 
 void TiffFile::fail() const {
   if (error_[0] == '\0') throw DecodeError("it is damaged or cut off");

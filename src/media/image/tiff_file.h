@@ -17,6 +17,9 @@ class TiffFile {
   TiffFile& operator=(const TiffFile&) = delete;
   ~TiffFile();
 
+  /// Starts over, allowing libtiff so many bytes beside those for the directory.
+  void reopen(uint64_t working_bytes);
+
   TIFF* get() const { return tiff_; }
   std::string_view bytes() const { return bytes_; }
 

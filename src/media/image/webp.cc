@@ -28,6 +28,14 @@ class WebpDecoder final : public Decoder {
             read_orientation(chunk("EXIF"), chunk("XMP "))};
   }
 
+  /// libwebp holds a lossless picture whole, at 4 bytes a pixel and up to 1 for its transforms, and
+  /// a lossy one's alpha is such a picture beside a plane of its own.
+  uint64_t scratch_bytes(ImageSize size) const override {
+    constexpr int kLossy = 1;
+    const uint64_t each = features_.has_alpha ? 4 + 5 + 1 : features_.format == kLossy ? 0 : 5;
+    return each * size.width * size.height;
+  }
+
   void decode(Canvas& canvas) override {
     const auto [width, height] = canvas.size();
     if (!features_.has_alpha) {

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,10 +20,17 @@ struct MediaAccess {
   uint64_t max_bytes = uint64_t{256} << 20;
 };
 
-/// The bytes behind a `data:`, `http(s):` or `file:` URL. It blocks, and gives up soon after
-/// `cancelled` turns true. Every failure is a RequestError without a field: kBadValue for a URL
-/// that is malformed or not allowed, kUnusableUrl for one that yields nothing.
-std::string read_media(std::string_view url, const MediaAccess& access,
-                       const std::function<bool()>& cancelled);
+enum class MediaScheme { kData, kFile, kHttp };
+
+/// Throws RequestError for a URL of any other scheme.
+MediaScheme media_scheme(std::string_view url);
+
+/// The bytes of a `data:` URL; `LocalFile` and `Downloads` read the others. Every failure of the
+/// three is a RequestError without a field: kBadValue for a URL that is malformed or not allowed,
+/// kUnusableUrl for one that yields nothing.
+std::string read_data_url(std::string_view url, const MediaAccess& access);
+
+/// Throws RequestError if one file may not be so large.
+void check_media_size(uint64_t bytes, const MediaAccess& access);
 
 }  // namespace foveal

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,11 +14,13 @@
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "media/video/protocol.h"
 
 namespace foveal {
@@ -25,6 +28,8 @@ namespace {
 
 constexpr int kPollMilliseconds = 20;
 constexpr int kPipeBytes = 1 << 20;
+// For the program itself, and for a clip whose frames grow midway, as those of a recorded call do.
+constexpr uint64_t kSpareMemoryBytes = uint64_t{384} << 20;
 
 [[noreturn]] void fail_to_run_decoder(int error) {
   throw RequestError(RequestError::Kind::kUnavailable, "", "cannot run the video decoder: {}",
@@ -92,6 +97,10 @@ void DecoderProcess::Descriptor::adopt(int number) {
 }
 
 void DecoderProcess::Descriptor::hold_in_memory(std::string_view content) {
+  // The limit on files binds those in memory too, and writing past it raises a deadly signal.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) {
+    fail_to_run_decoder(EFBIG);
+  }
   adopt(memfd_create("foveal-video", MFD_CLOEXEC));
   for (size_t done = 0; done < content.size();) {
     const ssize_t written = pwrite(number_, content.data() + done, content.size() - done, done);
@@ -131,7 +140,7 @@ void DecoderProcess::read(void* to, size_t bytes) {
   }
 }
 
-void DecoderProcess::wait_for_output() const {
+void DecoderProcess::wait_for_output() {
   pollfd output{.fd = output_.number(), .events = POLLIN};
   do {
     if (limits_->cancelled()) throw bad_value("", "the video's decoding was cancelled");
@@ -141,7 +150,27 @@ void DecoderProcess::wait_for_output() const {
                       "raise FOVEAL_VIDEO_DECODE_TIMEOUT",
                       std::chrono::duration<double>(limits_->timeout).count());
     }
+    check_memory();
   } while (poll(&output, 1, kPollMilliseconds) <= 0);
+}
+
+// It is watched instead of given a limit, since libav would take a failed allocation for a damaged
+// picture and go on without it.
+void DecoderProcess::check_memory() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_memory_check_) return;
+  next_memory_check_ = now + std::chrono::milliseconds(kPollMilliseconds / 2);
+  uint64_t mapped = 0;
+  uint64_t resident = 0;
+  uint64_t of_files = 0;
+  if (!(std::ifstream(fmt::format("/proc/{}/statm", id_)) >> mapped >> resident >> of_files))
+    return;
+  const uint64_t most = limits_->memory_bytes + kSpareMemoryBytes;
+  if (resident <= of_files + most / getpagesize()) return;
+  throw bad_value("",
+                  "decoding the video takes over {}, far more than its first frame and its header "
+                  "suggest; encode it again, with all frames of one size",
+                  format_bytes(most));
 }
 
 void DecoderProcess::report_early_end() {
@@ -161,6 +190,7 @@ void DecoderProcess::report_early_end() {
 int DecoderProcess::stop() {
   int status = 0;
   if (const pid_t id = std::exchange(id_, 0); id > 0) {
+    kill(-id, SIGKILL);  // With whatever it has started.
     kill(id, SIGKILL);
     while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
     }

@@ -38,7 +38,8 @@ class DecoderProcess {
     int number_ = -1;
   };
 
-  void wait_for_output() const;
+  void wait_for_output();
+  void check_memory();
   [[noreturn]] void report_early_end();
 
   /// Returns its wait status.
@@ -46,6 +47,7 @@ class DecoderProcess {
 
   const VideoLimits* limits_;
   std::chrono::steady_clock::time_point deadline_;
+  std::chrono::steady_clock::time_point next_memory_check_;
   Descriptor output_;
   Descriptor complaint_;
   pid_t id_ = 0;

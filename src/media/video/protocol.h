@@ -13,17 +13,17 @@ constexpr int kClipDescriptor = 3;
 
 struct Request {
   int64_t max_pixels = 0;
-  int64_t frames = 0;  // 0 asks only for the header.
+  int64_t max_frames = 0;
+  uint64_t memory_bytes = 0;  // What it may use to measure the clip.
+  int64_t frames = 0;         // 0 asks only for the header.
 };
 
 struct Header {
   int32_t width = 0;
   int32_t height = 0;
-  int64_t frames = 0;
+  int64_t frames = 0;  // 0 if it lacks the memory to measure the clip.
   double fps = 0;
+  uint64_t memory_bytes = 0;  // What decoding the clip will take.
 };
-
-/// Over 38 hours at 30 frames a second.
-constexpr int kMostFrames = 1 << 22;
 
 }  // namespace foveal::video_protocol

@@ -1,5 +1,6 @@
 #include "media/video/video.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -12,7 +13,8 @@ namespace foveal {
 namespace {
 
 std::string request_for(std::span<const int> frames, const VideoLimits& limits) {
-  const video_protocol::Request request{limits.max_pixels, std::ssize(frames)};
+  const video_protocol::Request request{limits.max_pixels, limits.max_frames, limits.memory_bytes,
+                                        std::ssize(frames)};
   std::string bytes(reinterpret_cast<const char*>(&request), sizeof request);
   return bytes.append(reinterpret_cast<const char*>(frames.data()), frames.size_bytes());
 }
@@ -21,12 +23,16 @@ std::string request_for(std::span<const int> frames, const VideoLimits& limits) 
 VideoInfo read_video_header(DecoderProcess& decoder, const VideoLimits& limits) {
   video_protocol::Header header;
   decoder.read(&header, sizeof header);
+  constexpr uint64_t kMostBytes = uint64_t{1} << 50;
+  const uint64_t decoding_bytes = std::min(header.memory_bytes, kMostBytes);
+  if (header.frames == 0) throw VideoTooLarge(decoding_bytes);
   if (header.width < 1 || header.height < 1 ||
       int64_t{header.width} * header.height > limits.max_pixels || header.frames < 1 ||
-      header.frames > video_protocol::kMostFrames || !std::isnormal(header.fps) || header.fps < 0) {
+      header.frames > limits.max_frames || !std::isnormal(header.fps) || header.fps < 0) {
     throw bad_value("", "the video decoder reported an impossible size or rate; encode it again");
   }
-  return {{header.width, header.height}, static_cast<int>(header.frames), header.fps};
+  return {
+      {header.width, header.height}, static_cast<int>(header.frames), header.fps, decoding_bytes};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/error.h"
 #include "media/image/image.h"
 
 namespace foveal {
@@ -16,10 +17,26 @@ struct VideoInfo {
   ImageSize size;  // Upright.
   int frames = 0;
   double fps = 0;
+  uint64_t decoding_bytes = 0;  // What the decoder will hold, by an estimate that errs high.
+};
+
+/// A clip that cannot even be measured in the memory allowed.
+class VideoTooLarge : public RequestError {
+ public:
+  explicit VideoTooLarge(uint64_t bytes)
+      : RequestError(Kind::kBadValue, "", "the video needs {} bytes to be decoded", bytes),
+        decoding_bytes_(bytes) {}
+
+  uint64_t decoding_bytes() const { return decoding_bytes_; }
+
+ private:
+  uint64_t decoding_bytes_;
 };
 
 struct VideoLimits {
   int64_t max_pixels = DecodeOptions().max_pixels;  // Of one frame.
+  int max_frames = 1 << 22;                         // Over 38 hours at 30 frames a second.
+  uint64_t memory_bytes = uint64_t{4} << 30;        // The decoder is killed if it takes far more.
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   std::function<bool()> cancelled = [] { return false; };
 };
@@ -29,6 +46,8 @@ struct VideoLimits {
 // field, and leaves no process behind.
 
 /// Measures an MP4, MOV, WebM or MKV file, known by content, from the packets that it really holds.
+/// That takes a fraction of its `decoding_bytes`; if even that is too much, it throws
+/// VideoTooLarge.
 VideoInfo probe_video(std::string_view bytes, const VideoLimits& limits);
 
 /// Gives `on_frame` each of `frames`, which must not descend, in turn. A frame that does not decode

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <stdexcept>
+#include <string_view>
 
 namespace foveal {
 namespace {
@@ -22,6 +23,16 @@ Libav<AVFormatContext> open_container(AVIOContext* input) {
         "it is not an MP4, MOV, WebM or MKV file, or its index is damaged or cut off");
   }
   return own(format);
+}
+
+/// These share MP4's container, and what passes for their video track may be a single tile.
+void refuse_still_picture(const AVFormatContext& format) {
+  const AVDictionaryEntry* brand = av_dict_get(format.metadata, "major_brand", nullptr, 0);
+  for (const std::string_view still : {"heic", "heix", "mif1", "avif"}) {
+    if (brand && brand->value == still) {
+      throw std::runtime_error("it is a HEIC or AVIF picture; send it as a JPEG or PNG image");
+    }
+  }
 }
 
 /// The video track that is marked as the default, or else the first. Cover art is not one.
@@ -49,6 +60,7 @@ Demuxer::Demuxer(int descriptor) : descriptor_(descriptor) {
   if (!buffer) throw std::bad_alloc();
   input_ = own(avio_alloc_context(buffer, kInputBufferBytes, 0, this, read, nullptr, seek));
   format_ = open_container(input_.get());
+  refuse_still_picture(*format_);
   track_ = choose_track({format_->streams, format_->nb_streams});
 }
 

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -21,6 +22,8 @@ namespace foveal {
 namespace {
 
 using video_protocol::kClipDescriptor;
+
+constexpr int kMeasuringFraction = 4;  // Measuring decodes one picture, on one thread.
 
 /// Lets go of the server's sockets, and gives up the right to open any file or socket.
 void confine() {
@@ -55,14 +58,27 @@ void reply(const void* from, size_t bytes) {
 
 void decode_clip() {
   const auto request = receive<video_protocol::Request>();
-  const Timeline timeline(kClipDescriptor);
+  const Timeline timeline(kClipDescriptor, request.max_frames);
+  const AVCodecParameters& stated = timeline.stated();
+  require_playable(stated, request.max_pixels);
+  const uint64_t expected_bytes =
+      playing_bytes(timeline, stated.width, stated.height, AV_PIX_FMT_YUV420P);
+  if (request.frames == 0 && expected_bytes / kMeasuringFraction > request.memory_bytes) {
+    const video_protocol::Header declined{.memory_bytes = expected_bytes};
+    return reply(&declined, sizeof declined);
+  }
   std::vector<int> packets(request.frames);
   for (int& packet : packets) packet = timeline.packet_at(receive<int32_t>());
 
   Player player(kClipDescriptor, timeline, packets, request.max_pixels);
-  RgbConverter converter(player.picture());
+  const AVFrame& first = player.picture();
+  RgbConverter converter(first);
+  // The container may state the size to which the frames will grow.
+  const uint64_t memory_bytes = playing_bytes(timeline, std::max(first.width, stated.width),
+                                              std::max(first.height, stated.height),
+                                              static_cast<AVPixelFormat>(first.format));
   const video_protocol::Header header{converter.width(), converter.height(), timeline.frames(),
-                                      timeline.fps()};
+                                      timeline.fps(), memory_bytes};
   reply(&header, sizeof header);
   for (const int packet : packets) {
     player.advance_to(packet);

@@ -2,6 +2,7 @@
 
 extern "C" {
 #include <libavutil/cpu.h>
+#include <libavutil/pixdesc.h>
 }
 
 #include <algorithm>
@@ -12,7 +13,10 @@ extern "C" {
 namespace foveal {
 namespace {
 
-constexpr int kMostDecodingThreads = 8;  // Each holds a picture.
+int decoding_threads() {
+  constexpr int kMost = 8;  // Each holds a picture.
+  return std::min(av_cpu_count(), kMost);
+}
 
 /// Only these are exposed to strangers' files. The last four are what browsers, OpenCV, cameras
 /// and editors also write.
@@ -41,7 +45,6 @@ void require_within(int64_t max_pixels, int width, int height) {
 Libav<AVCodecContext> open_codec(const AVStream& track, int64_t max_pixels, int threads) {
   const AVCodecParameters& parameters = *track.codecpar;
   const AVCodec* decoder = find_decoder(parameters.codec_id);
-  require_within(max_pixels, parameters.width, parameters.height);
   Libav<AVCodecContext> codec = own(avcodec_alloc_context3(decoder));
   if (avcodec_parameters_to_context(codec.get(), &parameters) < 0) throw std::bad_alloc();
   codec->pkt_timebase = track.time_base;
@@ -58,13 +61,34 @@ Libav<AVCodecContext> open_codec(const AVStream& track, int64_t max_pixels, int 
 
 }  // namespace
 
+void require_playable(const AVCodecParameters& stated, int64_t max_pixels) {
+  find_decoder(stated.codec_id);
+  require_within(max_pixels, stated.width, stated.height);
+}
+
+uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelFormat format) {
+  constexpr uint64_t kFixedBytes = 4 << 20;
+  constexpr uint64_t kBytesPerPacket = 96;  // In the timeline and in libav's index.
+  constexpr uint64_t kRgbBytes = 2 * uint64_t{3};
+  constexpr uint64_t kMostReferencePixels = 180'000'000;  // At the highest level of H.264 and HEVC.
+  const uint64_t pixels = uint64_t{1} * std::max(width, 1) * std::max(height, 1);
+  const AVCodecID codec = timeline.stated().codec_id;
+  const bool refers_far = codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC;
+  const uint64_t references =
+      refers_far ? std::clamp<uint64_t>(kMostReferencePixels / pixels, 6, 16) : 8;
+  // The player holds two more, and motion vectors add up to half as much again.
+  const uint64_t pictures = (references + decoding_threads() + 3) * 3 / 2;
+  const uint64_t bits = av_get_padded_bits_per_pixel(av_pix_fmt_desc_get(format));
+  return kFixedBytes + kBytesPerPacket * timeline.packets().size() +
+         pixels * (pictures * bits / 8 + kRgbBytes);
+}
+
 Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wanted,
                int64_t max_pixels)
     : timeline_(&timeline),
       wanted_(timeline.packets().size()),
       demuxer_(descriptor),
-      codec_(open_codec(demuxer_.track(), max_pixels,
-                        wanted.empty() ? 1 : std::min(av_cpu_count(), kMostDecodingThreads))) {
+      codec_(open_codec(demuxer_.track(), max_pixels, wanted.empty() ? 1 : decoding_threads())) {
   wanted_[timeline.packet_at(0)] = true;
   for (const int packet : wanted) wanted_[packet] = true;
   picture_ = decode_next();
@@ -99,7 +123,8 @@ void Player::send_packet() {
     codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
     ++next_packet_;
   }
-  avcodec_send_packet(codec_.get(), packet);  // A damaged packet costs only its own picture.
+  // A damaged packet costs only its own picture.
+  if (avcodec_send_packet(codec_.get(), packet) == AVERROR(ENOMEM)) throw std::bad_alloc();
 }
 
 Libav<AVFrame> Player::decode_next() {

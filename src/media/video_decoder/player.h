@@ -9,6 +9,12 @@
 
 namespace foveal {
 
+/// Throws std::runtime_error if the codec is unknown, or the frames are said to be too large.
+void require_playable(const AVCodecParameters& stated, int64_t max_pixels);
+
+/// An estimate, on the high side, of what decoding such pictures and converting them holds.
+uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelFormat format);
+
 /// Goes forward through a clip, decoding only what the wanted pictures need.
 class Player {
  public:

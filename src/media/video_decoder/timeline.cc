@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "media/video/protocol.h"
 #include "media/video_decoder/demuxer.h"
 
 namespace foveal {
@@ -14,10 +13,18 @@ namespace {
 
 constexpr double kFallbackFps = 25;  // libav's, for a lone picture of no stated length.
 
+void require_few_frames(int64_t frames, int64_t max_frames) {
+  if (frames <= max_frames) return;
+  throw std::runtime_error("it has over " + std::to_string(max_frames) +
+                           " frames; cut it up, or raise FOVEAL_MAX_VIDEO_FRAMES");
+}
+
 }  // namespace
 
-Timeline::Timeline(int descriptor) {
+Timeline::Timeline(int descriptor, int64_t max_frames) {
   Demuxer demuxer(descriptor);
+  require_few_frames(avformat_index_get_entries_count(&demuxer.track()), max_frames);
+  if (avcodec_parameters_copy(stated_.get(), demuxer.track().codecpar) < 0) throw std::bad_alloc();
   tick_seconds_ = av_q2d(demuxer.track().time_base);
   int key = 0;
   int earlier_key = 0;
@@ -26,9 +33,7 @@ Timeline::Timeline(int descriptor) {
   int64_t last_ticks = 0;
   while (const AVPacket* packet = demuxer.next()) {
     const int index = static_cast<int>(packets_.size());
-    if (index == video_protocol::kMostFrames) {
-      throw std::runtime_error("it has over " + std::to_string(index) + " frames; cut it up");
-    }
+    require_few_frames(index + 1, max_frames);
     const int64_t time = packet->pts == AV_NOPTS_VALUE ? following : packet->pts;
     following = av_sat_add64(time, std::max<int64_t>(packet->duration, 1));
     if (packet->flags & AV_PKT_FLAG_KEY) earlier_key = std::exchange(key, index);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "media/video_decoder/libav.h"
+
 namespace foveal {
 
 /// When each of a clip's pictures is shown, from one pass over its packets. Headers may be silent
@@ -14,11 +16,14 @@ class Timeline {
     int start = 0;     // The packet from which decoding can reach this one.
   };
 
-  /// Throws std::runtime_error for a clip without pictures, or with too many.
-  explicit Timeline(int descriptor);
+  /// Throws std::runtime_error for a clip without pictures, or with over `max_frames`.
+  Timeline(int descriptor, int64_t max_frames);
 
   int frames() const { return static_cast<int>(shown_.size()); }
   double fps() const { return fps_; }
+
+  /// What the container says of the track, which its pictures may belie.
+  const AVCodecParameters& stated() const { return *stated_; }
 
   /// In stored order.
   const std::vector<Packet>& packets() const { return packets_; }
@@ -31,6 +36,7 @@ class Timeline {
   double slack_seconds(double fps) const;
   double measure_fps(double stated_fps, double last_seconds) const;
 
+  Libav<AVCodecParameters> stated_ = own(avcodec_parameters_alloc());
   std::vector<Packet> packets_;
   std::vector<int> shown_;  // By time, without the packets that an edit list hides.
   double tick_seconds_ = 0;

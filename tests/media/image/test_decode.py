@@ -59,6 +59,27 @@ def test_all_eight_orientations_and_no_others_are_applied(decode, format):
         assert_array_equal(decode(file), pillow_decode(file), f"orientation {orientation}")
 
 
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        ("CMYK", "JPEG", {"progressive": True}),
+        ("L", "JPEG", {}),
+        ("RGB", "MPO", {"save_all": True, "append_images": [picture("L")]}),
+        ("P", "PNG", {"transparency": 40}),
+        ("RGBA", "PNG", {"save_all": True, "append_images": [picture("LA")]}),
+        ("RGBA", "WEBP", {"save_all": True, "append_images": [picture("L")]}),
+        ("1", "TIFF", {"compression": "group4", "save_all": True, "append_images": [picture("1")]}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_orientation_applies_to_every_kind_of_picture(decode, mode, format, options):
+    for orientation in range(1, 9):
+        file = save(picture(mode), format, exif=exif(orientation), **options)
+        pixels = decode(file)
+        assert pixels.shape[0] == (files.WIDTH if orientation > 4 else files.HEIGHT)
+        assert_array_equal(pixels, pillow_decode(file), f"orientation {orientation}")
+
+
 def test_a_tiff_that_libtiff_converts_is_turned_once(decode):
     for orientation in range(1, 9):
         tags = {274: [orientation], 530: [1, 1]}

@@ -86,7 +86,9 @@ def test_changed_bytes_give_a_picture_or_a_refusal(decode, format):
 def test_the_pixel_limit_is_exact(decode, format):
     file = save(picture(size=(30, 20)), format)
     assert decode(file, max_pixels=600).shape == (20, 30, 3)
-    with pytest.raises(Refused, match=f"{format} image is 30x20, over the limit of 599 pixels"):
+    with pytest.raises(
+        Refused, match=f"{format} image is 30x20, over the limit of 599 pixels.*VLLM_MAX"
+    ):
         decode(file, max_pixels=599)
 
 

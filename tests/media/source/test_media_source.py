@@ -149,6 +149,27 @@ def test_only_regular_files_with_content_are_usable(refusal, folder):
         assert refusal(f"file://{folder}/{name}", folder=folder).startswith("unusable")
 
 
+def test_a_device_is_not_read_even_inside_the_folder(refusal):
+    assert "not a regular file" in refusal("file:///dev/zero", folder="/dev")
+
+
+@pytest.mark.parametrize("change", ["file link", "folder link", "pipe", "growth"])
+def test_what_takes_a_files_place_after_the_check_is_not_read(refusal, folder, change):
+    new, old = folder.parent / "new", folder / "sub" / "x.png"
+    old.write_bytes(bytes(len(BYTES)))
+    url = old.as_uri()
+    if change == "file link":
+        new.symlink_to(folder.parent / "out.png")
+    elif change == "folder link":
+        new.symlink_to(folder.parent / "media2")
+        old = old.parent
+    elif change == "pipe":
+        os.mkfifo(new)
+    else:
+        new.write_bytes(BYTES * 2)
+    assert refusal(url, folder=folder, swap_in=new, swap_out=old).startswith("unusable")
+
+
 def test_file_urls_are_refused_with_the_remedy(refusal, folder):
     url = f"file://{folder}/sub/é 1.png"
     assert "--allowed-local-media-path" in refusal(url)
@@ -180,6 +201,35 @@ def test_only_passing_faults_are_tried_again(read, refusal, serve):
 def test_a_silent_server_times_out(refusal, serve):
     message = refusal(serve(lambda request: request.hang()).url, timeout_ms=100, tries=2)
     assert message.startswith("unusable") and "took too long" in message
+
+
+def test_a_trickle_does_not_put_off_the_deadline(refusal, serve):
+    def trickle(request):
+        request.reply(headers={"Content-Length": 10**8})
+        while not request.server.closing.wait(0.01):
+            request.wfile.write(b"x")
+
+    assert "over 0.2 s for a try" in refusal(serve(trickle).url, timeout_ms=200, tries=1)
+
+
+@pytest.mark.parametrize("size", [1, 1000, 3_000_000])
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": None}], ids=["declared", "undeclared"])
+def test_a_download_that_waits_for_room_loses_nothing(read, serve, size, headers):
+    body = random.Random(size).randbytes(size)
+    server = serve(lambda request: request.reply(200, body, headers))
+    assert read(server.url, first_wait_ms=20, timeout_ms=60_000, tries=1) == body
+
+
+def test_waiting_for_room_does_not_count_against_the_deadline(read, serve):
+    server = serve(lambda request: request.reply(body=BYTES * 500))
+    assert read(server.url, first_wait_ms=2200, timeout_ms=2000, tries=1) == BYTES * 500
+
+
+def test_a_compressed_body_starts_over_instead_of_waiting(read, serve):
+    headers = {"Content-Encoding": "gzip"}
+    server = serve(lambda request: request.reply(200, gzip.compress(BYTES), headers))
+    assert read(server.url, first_wait_ms=0) == BYTES
+    assert len(server.requests) == 2
 
 
 def test_a_fetch_stops_when_cancelled(refusal, serve, tmp_path):
@@ -219,8 +269,12 @@ def test_domains_match_exactly_and_on_every_redirect(read, refusal, serve):
 
 def test_redirects_end_and_stay_on_http(refusal, serve, folder):
     assert "more than 10 times" in refusal(serve(lambda request: request.redirect("/again")).url)
-    to_file = serve(lambda request: request.redirect((folder / "sub" / "é 1.png").as_uri()))
-    assert "not an http(s) URL" in refusal(to_file.url, folder=folder)
+    other = serve()
+    elsewhere = [other.url.replace("http", scheme) for scheme in ("ftp", "gopher", "dict", "ws")]
+    for target in [(folder / "sub" / "é 1.png").as_uri(), *elsewhere]:
+        hop = serve(lambda request, target=target: request.redirect(target))
+        assert "not an http(s) URL" in refusal(hop.url, folder=folder)
+    assert not other.requests
 
 
 def test_credentials_reach_their_own_server_and_nothing_else(refusal, serve):

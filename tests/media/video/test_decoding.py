@@ -2,18 +2,23 @@
 
 import os
 import random
+import resource
 import shutil
+import struct
 import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
+from tests.net.mock_server import MockServer
 from tests.support import clips
 
 WIDTH, HEIGHT, COUNT = 96, 64, 24
 PIXELS = clips.frames(WIDTH, HEIGHT, COUNT, seed=1)
 NEVER_MS = 600_000
+HOARD = "import time; held = bytes([1]) * (400 << 20); time.sleep(60)"
 
 
 class Refused(Exception):
@@ -30,9 +35,10 @@ class Video:
 @pytest.fixture
 def read(bin_folder, tmp_path):
     def run(file, wanted=("all",), max_pixels=1 << 24, timeout=NEVER_MS, cancel=NEVER_MS, **where):
+        memory = where.pop("memory", 1 << 32)
         (tmp_path / "clip").write_bytes(file)
         probe = where.pop("folder", bin_folder) / "video_probe"
-        command = [probe, tmp_path / "clip", max_pixels, timeout, cancel, *wanted]
+        command = [probe, tmp_path / "clip", max_pixels, timeout, cancel, memory, *wanted]
         done = subprocess.run([*map(str, command)], capture_output=True, **where)
         if done.returncode == 1:
             raise Refused(done.stderr.decode())
@@ -61,6 +67,10 @@ def lossless():
         ("hevc", "mov", "-pix_fmt yuv420p10le -colorspace bt2020nc -color_trc arib-std-b67"),
         ("vp9", "webm", ""),
         ("vp9", "webm", "-live 1"),  # As browsers record: no duration and no index.
+        ("vp8", "webm", "-live 1"),
+        ("h264", "mkv", "-live 1"),
+        ("h264", "mp4", "-pix_fmt yuv422p10le"),
+        ("vp9", "webm", "-pix_fmt yuv420p10le"),
         ("av1", "mp4", ""),
         ("av1", "mkv", ""),
         ("vp8", "webm", ""),
@@ -103,6 +113,13 @@ def test_a_variable_rate_is_read_by_presentation_time(container, read):
     video = read(clips.encode(PIXELS[:6], 10, container=container, options=options))
     assert (video.count, video.fps) == (6, pytest.approx(5))
     assert np.array_equal(video.frames, PIXELS[[0, 2, 2, 2, 2, 4]])
+
+
+def test_frames_that_grow_midway_are_scaled_to_the_first(read):
+    small, large = np.full((3, 32, 48, 3), 40, np.uint8), np.full((3, 64, 96, 3), 200, np.uint8)
+    stream = b"".join(clips.encode(part, container="h264") for part in (small, large))
+    frames = read(clips.ffmpeg(stream, "-f h264", "-c copy", "mp4")).frames
+    assert np.array_equal(frames, np.concatenate([small, large[:, :32, :48]]))
 
 
 def test_frames_that_an_edit_list_hides_are_not_shown(lossless, read):
@@ -157,16 +174,61 @@ def test_files_that_hold_no_usable_video(lossless, read):
         (clips.encode(PIXELS, 30, "mpeg4", "avi"), "not an MP4, MOV, WebM or MKV"),
         (clips.ffmpeg(lossless, "-f lavfi -i sine=d=1", "-vn -c:a flac", "mkv"), "no video track"),
         (clips.ffmpeg(lossless, "", "-c:v ffv1", "mkv"), "its codec is ffv1"),
+        (clips.encode(PIXELS[:1], 30, "av1", "avif"), "HEIC or AVIF picture"),
         (lossless[:start] + bytes(len(lossless) - start), "none of its frames"),
     ]:
         with pytest.raises(Refused, match=message):
             read(file)
 
 
-def test_a_playlist_cannot_name_another_file(lossless, read, tmp_path):
-    (tmp_path / "other.mp4").write_bytes(lossless)
-    with pytest.raises(Refused, match="not an MP4"):
-        read(b"ffconcat version 1.0\nfile other.mp4\n", cwd=tmp_path)
+def with_reference(file, entry):
+    """The MOV file, with `entry` saying where its data is instead of "in this file"."""
+    file = bytearray(file)
+    start = file.rindex(b"dref") + 12
+    file[start : start + 12] = struct.pack(">I", len(entry) + 4) + entry
+    for box in (b"dref", b"dinf", b"minf", b"mdia", b"trak", b"moov"):
+        at = file.rindex(box, 0, start) - 4
+        struct.pack_into(">I", file, at, struct.unpack_from(">I", file, at)[0] + len(entry) - 8)
+    return file
+
+
+def test_a_clip_cannot_name_another_file_or_a_url(lossless, read, tmp_path):
+    movie = clips.ffmpeg(lossless, "", "-c copy", "mov")
+    assert read(with_reference(movie, b"url \0\0\0\1more")).count == COUNT
+    other = tmp_path / "other.mov"
+    other.write_bytes(movie)
+    with MockServer(lambda request: request.reply(body=movie)) as host:
+        for name in ("other.mov", str(other), f"{host.url}/other.mov"):
+            dash = f"<BaseURL>{name}</BaseURL>"
+            for playlist in [
+                f"ffconcat version 1.0\nfile {name}\n",
+                f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{name}\n#EXT-X-ENDLIST\n",
+                f'<MPD profiles="urn:mpeg:dash:profile:isoff-on-demand:2011">{dash}</MPD>',
+            ]:
+                with pytest.raises(Refused, match="not an MP4"):
+                    read(playlist.encode(), cwd=tmp_path)
+            # An alias record: a file one level down from the clip's own folder, and its full path.
+            path = name.encode() + bytes(len(name) % 2)
+            alias = (
+                bytes(130) + struct.pack(">HH16xHH", 1, 1, 2, len(path)) + path + b"\xff\xff\0\0"
+            )
+            with pytest.raises(Refused, match="holds no frames"):
+                read(with_reference(movie, b"alis\0\0\0\0" + alias), cwd=tmp_path)
+        assert not host.requests
+
+
+def test_a_clip_needs_no_disk_and_a_limit_on_files_is_only_an_error(lossless, read, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    assert read(lossless, env=os.environ | {"TMPDIR": str(tmp_path / "absent")}).count == COUNT
+    with pytest.raises(Refused, match="cannot run the video decoder"):
+        read(lossless, preexec_fn=limit)
+
+
+def test_a_clip_is_not_decoded_without_the_memory_for_it(lossless, read):
+    with pytest.raises(Refused, match=r"needs \d+ bytes"):
+        read(lossless, memory=100_000)
 
 
 def test_the_pixel_limit(lossless, read):
@@ -180,9 +242,10 @@ def test_the_pixel_limit(lossless, read):
     [
         (None, {}, "foveal-video is not beside"),
         ("kill -SEGV $$", {}, r"crashed \(signal 11\)"),
-        ("printf %024d 0", {}, "impossible size"),
+        ("printf %032d 0", {}, "impossible size"),
         ("exec sleep 900", {"timeout": 200}, r"not decoded within 0\.2 s"),
         ("exec sleep 900", {"cancel": 200}, "cancelled"),
+        (f"exec {sys.executable} -c '{HOARD}'", {"memory": 1 << 20}, "takes over 385"),
     ],
 )
 def test_a_faulty_decoder_is_an_error_and_is_not_left_running(

@@ -1,4 +1,4 @@
-// video_probe FILE MAX_PIXELS TIMEOUT_MS CANCEL_MS [all | FRAME...]
+// video_probe FILE MAX_PIXELS TIMEOUT_MS CANCEL_MS MEMORY_BYTES [all | FRAME...]
 //
 // Prints "WIDTH HEIGHT FRAMES FPS" on a line, then the RGB bytes of the frames. A refusal goes to
 // standard error, with status 1. Status 2 means that a child process was left behind.
@@ -23,6 +23,7 @@ void print_video(const std::vector<std::string>& arguments) {
   file.read_at(0, bytes.data(), bytes.size());
   const auto cancel_at = Clock::now() + std::chrono::milliseconds(std::stoi(arguments.at(3)));
   const foveal::VideoLimits limits{.max_pixels = std::stoll(arguments.at(1)),
+                                   .memory_bytes = std::stoull(arguments.at(4)),
                                    .timeout = std::chrono::milliseconds(std::stoi(arguments.at(2))),
                                    .cancelled = [=] { return Clock::now() > cancel_at; }};
 
@@ -33,7 +34,7 @@ void print_video(const std::vector<std::string>& arguments) {
     frames.resize(info.frames);
     std::iota(frames.begin(), frames.end(), 0);
   } else {
-    for (size_t i = 4; i < arguments.size(); ++i) frames.push_back(std::stoi(arguments[i]));
+    for (size_t i = 5; i < arguments.size(); ++i) frames.push_back(std::stoi(arguments[i]));
   }
   foveal::decode_video(bytes, frames, limits, [](const foveal::Image& frame) {
     std::fwrite(frame.pixels.data(), 1, frame.pixels.size(), stdout);
