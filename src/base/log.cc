@@ -1,22 +1,57 @@
 #include "base/log.h"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <string>
+
+#include "base/log_stream.h"
 
 namespace foveal::log {
 namespace {
 
+constexpr size_t kLogBacklogBytes = 4 << 20;
+constexpr std::chrono::seconds kFlushAtExit{1};
+
+// Neither this nor the logger is ever destroyed: threads may still log while the process exits.
+Stream& standard_error() {
+  static Stream* const instance = [] {
+    std::atexit([] { standard_error().flush(kFlushAtExit); });
+    return new Stream(STDERR_FILENO, kLogBacklogBytes);
+  }();
+  return *instance;
+}
+
+class StreamSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    standard_error().write({line.data(), line.size()});
+  }
+
+  void flush_() override {}
+};
+
 spdlog::logger& logger() {
-  // Never destroyed: threads may still log while the process exits.
   static spdlog::logger* const instance = [] {
-    auto* made = new spdlog::logger("foveal", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    auto* made = new spdlog::logger("foveal", std::make_shared<StreamSink>());
     made->set_pattern("%m-%d %H:%M:%S.%e %l: %v");
+    made->set_error_handler([](const std::string&) {});  // Its own would wait for the reader.
     return made;
   }();
   return *instance;
+}
+
+/// `run` holds no ASCII. fmt escapes what is not valid UTF-8 or not printable, such as the C1
+/// controls, Unicode's line breaks and the marks that turn text round.
+void append_printable(std::string_view run, std::string& line) {
+  const std::string quoted = fmt::format("{:?}", run);
+  line.append(quoted, 1, quoted.size() - 2);
 }
 
 spdlog::level::level_enum to_spdlog(Level level) {
@@ -35,13 +70,18 @@ bool enabled(Level level) { return logger().should_log(to_spdlog(level)); }
 void write(Level level, std::string_view message) {
   if (!enabled(level)) return;
   std::string line;
-  for (const char c : message) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7f) {
-      line += fmt::format("\\x{:02x}", byte);
+  const auto is_ascii = [](char c) { return static_cast<unsigned char>(c) < 0x80; };
+  while (!message.empty()) {
+    const char c = message.front();
+    const size_t run = std::ranges::find_if(message, is_ascii) - message.begin();
+    if (run > 0) {
+      append_printable(message.substr(0, run), line);
+    } else if (c < ' ' || c == '\x7f') {
+      line += fmt::format("\\x{:02x}", static_cast<int>(c));
     } else {
       line += c;
     }
+    message.remove_prefix(std::max<size_t>(run, 1));
   }
   logger().log(to_spdlog(level), spdlog::string_view_t(line));
 }

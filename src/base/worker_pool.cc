@@ -7,6 +7,20 @@
 #include "base/system.h"
 
 namespace foveal {
+namespace {
+
+void log_escaped_error() noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::exception& error) {
+      log::error("a background task failed: {}", error.what());
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it has no message, or there is no memory for it.
+  }
+}
+
+}  // namespace
 
 WorkerPool::WorkerPool(const char* name, int threads) {
   for (int i = 0; i < threads; ++i) {
@@ -46,8 +60,8 @@ void WorkerPool::work() {
     }
     try {
       task();
-    } catch (const std::exception& error) {
-      log::error("a background task failed: {}", error.what());
+    } catch (...) {
+      log_escaped_error();
     }
   }
 }

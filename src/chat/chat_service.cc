@@ -21,7 +21,6 @@ namespace {
 
 constexpr int kMinTextThreads = 4;  // So that a few huge requests leave room for small ones.
 constexpr int kMaxTextThreads = 16;
-constexpr int kMaxTokenizedTokens = 1 << 21;
 
 /// The work that is still open, so that it can be cancelled and awaited.
 class OpenWork {
@@ -125,9 +124,7 @@ class ChatService::Pipeline {
   }
 
   void tokenize(const std::shared_ptr<Job>& job, OnPrompts on_prompts) {
-    const int most = std::max(kMaxTokenizedTokens, model_->max_model_len);
-    job->limit = {.max_tokens = most,
-                  .reason = fmt::format("at most {} are counted at once; split it", most)};
+    job->limit = tokenize_limit(*model_);
     const Step report = [job, on_prompts = std::move(on_prompts)] {
       on_prompts(std::move(job->prompts));
     };
@@ -223,6 +220,7 @@ class ChatService::Pipeline {
   /// Checks the lengths, which is cheap, before media is decoded.
   void admit(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
     for (const PreparedPrompt& prepared : job->prompts) {
+      admission->reply_size.add_prompt(prepared, admission->params);
       admission->max_tokens.push_back(
           output_limit(admission->params, prepared.prompt->size(), *model_));
     }

@@ -54,7 +54,9 @@ struct GenerationParams {
   bool split_reasoning = false;   // Set reasoning apart from text, given a reasoning parser.
   bool include_reasoning = true;  // If false, what is set apart is dropped.
   ToolChoice tool_choice;
-  int stream_interval = 1;                // Tokens to a delta, after the first.
+  bool repeats_prompt = false;  // Each choice of the reply will hold its prompt's text or ids.
+  size_t echoed_bytes = 0;      // Other text that each will hold.
+  int stream_interval = 1;      // Tokens to a delta, after the first.
   std::optional<int> data_parallel_rank;  // The replica to run on. If unset, the engine chooses.
   std::string request_id;                 // For the log.
   FieldNames names;

@@ -7,6 +7,7 @@
 #include "chat/choice_decoder.h"
 #include "chat/delta_pacer.h"
 #include "chat/traffic_log.h"
+#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
@@ -41,6 +42,7 @@ class Generator::Generation {
         output_(admission.output),
         stops_(admission.params.stop),
         request_id_(admission.params.request_id),
+        reply_size_(admission.reply_size),
         n_(admission.params.n),
         unfinished_(prompts_.size(), n_),
         unfinished_prompts_(prompts_.size()) {
@@ -75,6 +77,9 @@ class Generator::Generation {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
       if (update.finish) metrics_->record_error(update.replica);
       if (!listener_) return;
+      if (update.error == kNoGrammarWorker) {
+        throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
+      }
       if (update.caused_by_request) throw bad_value("", "{}", update.error);
       if (!engine_->failure()) throw Error("{}", update.error);
       throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
@@ -90,6 +95,7 @@ class Generator::Generation {
     delta.index = index;
     delta.prompt = index / n_;
     metrics_->record(choice.timeline, times, delta);
+    reply_size_.add_output(delta);
     usage_.completion_tokens += std::ssize(delta.tokens);
     usage_.reasoning_tokens += delta.reasoning_tokens;
     if (logging_->enable_log_outputs) log(choice, delta);
@@ -158,6 +164,7 @@ class Generator::Generation {
   std::shared_ptr<const OutputPlan> output_;
   StopStrings stops_;
   std::string request_id_;
+  ReplySize reply_size_;
   int n_;
   std::vector<Choice> choices_;
   std::vector<int> unfinished_;  // Choices, for each prompt.
@@ -232,8 +239,12 @@ void Generator::deliver() {
     letters.swap(inbox_);
   }
   for (Letter& letter : letters) {
-    letter.generation->attempt(
-        [&] { letter.generation->update(letter.choice, std::move(letter.update)); });
+    try {
+      letter.generation->attempt(
+          [&] { letter.generation->update(letter.choice, std::move(letter.update)); });
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+      // Not even its error could be sent. Its listener is gone, and the other letters must arrive.
+    }
   }
 }
 

@@ -9,6 +9,7 @@
 #include "chat/cancellation.h"
 #include "chat/metrics.h"
 #include "chat/reply.h"
+#include "chat/reply_size.h"
 #include "chat/request.h"
 #include "engine/engine.h"
 
@@ -24,6 +25,7 @@ struct Admission {
   std::shared_ptr<const OutputPlan> output;
   std::shared_ptr<ReplyListener> listener;
   std::shared_ptr<Cancellation> cancellation;  // Held until the engine has let go of every choice.
+  ReplySize reply_size;
   Metrics::Clock::time_point arrival = Metrics::Clock::now();
 };
 

@@ -2,10 +2,13 @@
 
 #include <simdjson.h>
 
+#include <new>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+#include <utility>
 #include <variant>
 
+#include "base/limits.h"
 #include "chat/field.h"
 
 namespace foveal {
@@ -13,9 +16,38 @@ namespace {
 
 namespace ondemand = simdjson::ondemand;
 
-constexpr size_t kMaxDepth = 128;
-constexpr size_t kMaxValues = size_t{1} << 23;
+constexpr size_t kCountOfAllocatedValue = 8;  // Beside a number's, in time and in memory.
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+/// Where the string that opens at `quote` closes, or else the end of the text.
+size_t closing_quote(std::string_view text, size_t quote) {
+  while ((quote = text.find('"', quote + 1)) != std::string_view::npos) {
+    const size_t backslashes = quote - 1 - text.find_last_not_of('\\', quote - 1);
+    if (backslashes % 2 == 0) return quote;
+  }
+  return text.size();
+}
+
+/// Adds to `values`, and says whether they are within `most`. It comes before parsing, which takes
+/// many times the text's size.
+bool count_values(std::string_view text, size_t most, size_t& values) {
+  bool in_scalar = false;
+  size_t marks = 0;
+  for (size_t at = 0; at < text.size() && values <= most; ++at) {
+    const char c = text[at];
+    const bool was_in_scalar = std::exchange(in_scalar, false);
+    if (c == '"' || c == '[' || c == '{') {
+      values += kCountOfAllocatedValue;
+      if (c == '"') at = closing_quote(text, at);
+    } else if (c == ',' || c == ':' || c == ']' || c == '}') {
+      values += ++marks > values;  // Only malformed text has more marks than that.
+    } else if (c != ' ' && c != '\n' && c != '\r' && c != '\t') {
+      in_scalar = true;
+      values += !was_in_scalar;
+    }
+  }
+  return values <= most;
+}
 
 /// Builds a Json from simdjson's stream of values, and knows where it is if that fails.
 class TreeBuilder {
@@ -26,7 +58,7 @@ class TreeBuilder {
     std::vector<std::pair<std::string_view, Json>> members;
     std::unordered_map<std::string_view, size_t> places;
     for (auto member : object) {
-      const std::string_view key = member.unescaped_key();
+      const std::string_view key = member.unescaped_key(/*allow_replacement=*/true);
       const auto [place, is_new] = places.try_emplace(key, members.size());
       if (is_new) members.emplace_back(key, nullptr);
       members[place->second].second = build_child(key, member.value());
@@ -53,12 +85,11 @@ class TreeBuilder {
   using Step = std::variant<std::string_view, size_t>;
 
   Json build_child(Step step, ondemand::value value) {
-    if (++values_ > kMaxValues) {
-      throw error(fmt::format("the JSON holds more than {} values; split the request", kMaxValues));
-    }
     steps_.push_back(step);
-    if (steps_.size() > kMaxDepth) {
-      throw error(fmt::format("the JSON is nested more than {} levels deep", kMaxDepth));
+    if (steps_.size() > max_depth_) {
+      throw error(fmt::format(
+          "the JSON is nested more than {} levels deep; flatten it, or raise FOVEAL_MAX_JSON_DEPTH",
+          max_depth_));
     }
     Json result = build(value);
     steps_.pop_back();
@@ -92,7 +123,9 @@ class TreeBuilder {
   /// A string without escapes, as base64 is, goes from the text to its place in one copy.
   static std::string build_string(ondemand::value value) {
     const std::string_view token = value.raw_json_token();
-    if (token.find('\\') != std::string_view::npos) return std::string(value.get_string().value());
+    if (token.find('\\') != std::string_view::npos) {
+      return std::string(value.get_string(/*allow_replacement=*/true).value());
+    }
     value.get_raw_json_string().value();  // Moves past it.
     return std::string(token.substr(1, token.rfind('"') - 1));
   }
@@ -106,7 +139,7 @@ class TreeBuilder {
 
   std::string root_;
   std::vector<Step> steps_;
-  size_t values_ = 0;
+  size_t max_depth_ = request_limits().json_depth;
 };
 
 std::string_view explain(simdjson::error_code code) {
@@ -114,7 +147,7 @@ std::string_view explain(simdjson::error_code code) {
     case simdjson::UTF8_ERROR:
       return "is not valid UTF-8";
     case simdjson::STRING_ERROR:
-      return "holds an invalid escape, such as half of a surrogate pair";
+      return "holds an invalid escape; write a backslash as two";
     case simdjson::UNESCAPED_CHARS:
       return "is not valid JSON: a string holds a control character that must be escaped";
     case simdjson::NUMBER_ERROR:
@@ -130,10 +163,22 @@ std::string_view explain(simdjson::error_code code) {
 }  // namespace
 
 std::shared_ptr<const Json> parse_json_object(std::string text, const std::string& field) {
-  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
+  size_t values = 0;
+  return parse_json_object(std::move(text), field, values);
+}
+
+std::shared_ptr<const Json> parse_json_object(std::string text, const std::string& field,
+                                              size_t& values) {
   const size_t start = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
   ondemand::parser parser;  // Owns the keys that the builder's path refers to.
   TreeBuilder builder(field);
+  if (const size_t most = request_limits().json_values; !count_values(text, most, values)) {
+    throw builder.error(
+        fmt::format("the JSON holds more than {} values, with a string, key, list or object as {}; "
+                    "split the request, or raise FOVEAL_MAX_JSON_VALUES",
+                    most, kCountOfAllocatedValue));
+  }
+  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   try {
     ondemand::document document =
         parser.iterate(text.data() + start, text.size() - start, text.capacity() - start);
@@ -144,6 +189,7 @@ std::shared_ptr<const Json> parse_json_object(std::string text, const std::strin
     if (!document.at_end()) throw builder.error("is not valid JSON: text follows the object");
     return result;
   } catch (const simdjson::simdjson_error& error) {
+    if (error.error() == simdjson::MEMALLOC) throw std::bad_alloc();
     throw builder.error(explain(error.error()));
   }
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/limits.h"
+
 namespace foveal {
 namespace {
 
@@ -63,10 +65,12 @@ Part parse_part(const Field& part) {
                   quote(type));
 }
 
-Message parse_message(const Field& field) {
+Message parse_message(const Field& field, ConversationSize& size) {
   if (!field.is_object()) throw field.mismatch("an object");
   Message message{.role = field["role"].text(), .source = field.json()};
   const Field content = field["content"];
+  size.add_parts(content);
+  size.add_calls(field["tool_calls"]);
   if (content.is_text()) {
     message.parts.push_back({.content = content.text()});
   } else if (content.is_list()) {
@@ -91,11 +95,23 @@ std::string Message::text() const {
   return joined;
 }
 
+void ConversationSize::add(size_t& count, const Field& list, std::string_view what) {
+  if (list.is_list()) count += list.size();
+  if (const size_t most = request_limits().messages; count > most) {
+    throw bad_value(list.path(),
+                    "brings the conversation to {} {}, but at most {} are allowed; send fewer, or "
+                    "raise FOVEAL_MAX_MESSAGES",
+                    count, what, most);
+  }
+}
+
 std::vector<Message> parse_messages(const Field& list) {
   if (list.size() == 0) throw bad_value(list.path(), "must hold at least one message");
+  ConversationSize size;
+  size.add_messages(list);
   std::vector<Message> messages;
   messages.reserve(list.size());
-  for (size_t i = 0; i < list.size(); ++i) messages.push_back(parse_message(list.item(i)));
+  for (size_t i = 0; i < list.size(); ++i) messages.push_back(parse_message(list.item(i), size));
   return messages;
 }
 

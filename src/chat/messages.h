@@ -52,6 +52,22 @@ struct Conversation {
   const Json* media_io_kwargs = nullptr;
 };
 
+/// Holds a conversation to FOVEAL_MAX_MESSAGES before its items are read. Each call adds the items
+/// of a list, passes over any other value, and throws RequestError past the limit.
+class ConversationSize {
+ public:
+  void add_messages(const Field& list) { add(messages_, list, "messages"); }
+  void add_parts(const Field& list) { add(parts_, list, "parts"); }
+  void add_calls(const Field& list) { add(calls_, list, "tool calls"); }
+
+ private:
+  static void add(size_t& count, const Field& list, std::string_view what);
+
+  size_t messages_ = 0;
+  size_t parts_ = 0;
+  size_t calls_ = 0;
+};
+
 /// Reads a list of messages in OpenAI's format, with every spelling of a part that vLLM takes.
 std::vector<Message> parse_messages(const Field& list);
 

@@ -5,40 +5,58 @@
 
 #include "base/log.h"
 #include "base/system.h"
-#include "base/worker_pool.h"
+#include "chat/grammar_queue.h"
 #include "chat/output/call_planner.h"
 #include "chat/output/parser_names.h"
+#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
 
-constexpr int kMinGrammarThreads = 4;  // So that a few slow grammars leave room for the rest.
+constexpr int kMinGrammarThreads = 4;
 constexpr int kMaxGrammarThreads = 8;
 
-std::shared_ptr<const Grammar> compile_field(const GrammarCompiler& compiler,
-                                             const GrammarSpec& spec, const std::string& field) {
-  try {
-    return compiler.compile(spec);
-  } catch (const RequestError& error) {
-    throw error.at(field);
-  }
+int grammar_threads() { return std::clamp(usable_cores(), kMinGrammarThreads, kMaxGrammarThreads); }
+
+size_t hash_of(const GrammarSpec& spec) {
+  const std::hash<std::string> hash;
+  size_t sum = hash(spec.text) + static_cast<size_t>(spec.kind);
+  for (const std::string& choice : spec.choices) sum = sum * 31 + hash(choice);
+  return sum;
 }
 
-std::shared_ptr<const Grammar> compile_request(const GrammarCompiler& compiler,
+/// One try at a request's grammars, each with a budget of its own.
+struct GrammarAttempt {
+  std::shared_ptr<const Grammar> compile(const GrammarSpec& spec, const std::string& field) const {
+    GrammarBudget budget(trial, [this] { return cancellation->cancelled(); });
+    const GrammarBudget::Scope scope(&budget);
+    try {
+      return compiler->compile(spec);
+    } catch (const RequestError& error) {
+      throw error.at(field);
+    }
+  }
+
+  const GrammarCompiler* compiler;
+  const Cancellation* cancellation;
+  GrammarQueue::Trial trial;
+};
+
+std::shared_ptr<const Grammar> compile_request(const GrammarAttempt& attempt,
                                                const GenerationParams& params,
                                                const OutputPlan& plan) {
   const std::string& field = params.names.structured_output;
-  if (!plan.call_grammars) return compile_field(compiler, *params.structured_output, field);
+  if (!plan.call_grammars) return attempt.compile(*params.structured_output, field);
 
   const auto& [fallback, answer] = *plan.call_grammars;
-  if (answer) compile_field(compiler, *answer, field);  // So that a fault in it gets its own name.
+  if (answer) attempt.compile(*answer, field);  // So that a fault in it gets its own name.
   try {
-    return compile_field(compiler, *params.structured_output, "tools");
+    return attempt.compile(*params.structured_output, "tools");
   } catch (const RequestError& error) {
     if (!fallback) throw;
     log::debug("arguments are not held to the schemas of tools that are not strict: {}",
                error.what());
-    return compile_field(compiler, *fallback, "tools");
+    return attempt.compile(*fallback, "tools");
   }
 }
 
@@ -52,8 +70,7 @@ struct OutputPlanner::Parts {
         reasoning_tags(ReasoningTags::from(options, *model.tokenizer)),
         reasoning_advice(reasoning_parser_advice(model)),
         may_reason(is_known_to_reason(model)),
-        threads("foveal-grammar",
-                std::clamp(usable_cores(), kMinGrammarThreads, kMaxGrammarThreads)) {
+        queue(grammar_threads(), grammar_threads() / 2) {
     if (!options.reasoning_parser.empty()) {
       reasoning_format = reasoning_format_named(options.reasoning_parser);
     }
@@ -76,7 +93,7 @@ struct OutputPlanner::Parts {
   std::optional<ReasoningTags> reasoning_tags;
   std::string reasoning_advice;
   bool may_reason;
-  WorkerPool threads;
+  GrammarQueue queue;
 };
 
 OutputPlanner::OutputPlanner(const ModelInfo& model, const OutputOptions& options)
@@ -124,17 +141,12 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
 
 void OutputPlanner::compile(GenerationParams& params, const OutputPlan& plan,
                             std::shared_ptr<Cancellation> cancellation, Done done) {
-  parts_->threads.post(
-      [this, &params, &plan, cancellation = std::move(cancellation), done = std::move(done)] {
-        std::exception_ptr failure;
-        try {
-          cancellation->check();
-          params.sampling.grammar = compile_request(*parts_->model->grammars, params, plan);
-        } catch (...) {
-          failure = std::current_exception();
-        }
-        done(failure);
-      });
+  const auto compile = [this, &params, &plan, watched = cancellation.get()](auto trial) {
+    params.sampling.grammar =
+        compile_request({parts_->model->grammars.get(), watched, trial}, params, plan);
+  };
+  parts_->queue.post(
+      {hash_of(*params.structured_output), std::move(cancellation), compile, std::move(done)});
 }
 
 }  // namespace foveal

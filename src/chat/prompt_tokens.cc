@@ -9,7 +9,8 @@ namespace foveal {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{64} << 10;
-constexpr size_t kUsualBytesPerToken = 8;  // Generous: prose has about 4.
+constexpr size_t kUsualBytesPerToken = 5;  // Prose has about 4.
+constexpr size_t kSpareTokens = 1024;
 
 bool starts_character(std::string_view text, size_t offset) {
   return offset == text.size() || (static_cast<uint8_t>(text[offset]) & 0xC0) != 0x80;
@@ -21,7 +22,7 @@ std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text,
                               bool from_start) {
   if (text.size() <= kPieceBytes + tokens * kUsualBytesPerToken) return text;
   size_t taken = 0;
-  for (size_t counted = 0; taken < text.size() && counted <= 2 * tokens;) {
+  for (size_t counted = 0; taken < text.size() && counted <= tokens + tokens / 8 + kSpareTokens;) {
     size_t next = std::min(taken + kPieceBytes, text.size());
     while (next < text.size() && !starts_character(text, from_start ? next : text.size() - next)) {
       ++next;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/limits.h"
+#include "base/system.h"
 #include "chat/json_parser.h"
 
 namespace foveal {
@@ -13,22 +15,22 @@ constexpr int kImageMarker = 0;
 constexpr int kVideoMarker = 1;
 
 /// Templates take a past call's arguments as an object, while clients send them as JSON text.
-Json parsed_arguments(const Field& arguments) {
+Json parsed_arguments(const Field& arguments, size_t& json_values) {
   if (arguments.is_object()) return *arguments.json();
   const std::string_view text = arguments ? arguments.text() : "";
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos || text == "null") {
     return Json::object();
   }
-  return *parse_json_object(std::string(text), arguments.path());
+  return *parse_json_object(std::string(text), arguments.path(), json_values);
 }
 
-Json parsed_tool_calls(const Field& calls) {
+Json parsed_tool_calls(const Field& calls, size_t& json_values) {
   Json result = Json::array();
   for (size_t i = 0; i < calls.size(); ++i) {
     const Field function = calls.item(i)["function"];
     if (!function.is_object()) throw function.mismatch("an object");
     Json call = *calls.item(i).json();
-    call["function"]["arguments"] = parsed_arguments(function["arguments"]);
+    call["function"]["arguments"] = parsed_arguments(function["arguments"], json_values);
     result.push_back(std::move(call));
   }
   return result;
@@ -36,7 +38,7 @@ Json parsed_tool_calls(const Field& calls) {
 
 /// Adds all that a message has beside its role and content. Null members are left out, since
 /// templates ask whether a key is present.
-void add_other_members(const Field& source, Json::object_t& message) {
+void add_other_members(const Field& source, Json::object_t& message, size_t& json_values) {
   const auto members = source.members();
   message.reserve(members.size() + 3);
   for (const auto& [key, value] : members) {
@@ -45,7 +47,7 @@ void add_other_members(const Field& source, Json::object_t& message) {
     if (value && !handled_apart) message.emplace_back(key, *value.json());
   }
   if (const Field calls = source["tool_calls"]; calls && calls.size() > 0) {
-    message.emplace_back("tool_calls", parsed_tool_calls(calls));
+    message.emplace_back("tool_calls", parsed_tool_calls(calls, json_values));
   }
   if (const Field reasoning = source[source["reasoning"] ? "reasoning" : "reasoning_content"]) {
     message.emplace_back("reasoning", reasoning.text());
@@ -181,6 +183,22 @@ bool shows_later(const ChatTemplate& chat_template, std::string_view role) {
   return shows(false) || shows(true);
 }
 
+/// Text that no template could print is refused before it is copied for one.
+void check_text_bytes(std::span<const Message> messages) {
+  size_t bytes = 0;
+  for (const Message& message : messages) {
+    for (const Part& part : message.parts) {
+      if (part.kind == Part::Kind::kText) bytes += part.content.size();
+    }
+  }
+  if (const size_t most = request_limits().template_text(); bytes > most) {
+    throw bad_value("messages",
+                    "hold {} of text, but a chat template may write {}; send less, or raise "
+                    "FOVEAL_MAX_TEMPLATE_MEMORY",
+                    format_bytes(bytes), format_bytes(most));
+  }
+}
+
 bool gives_instructions(const Message* message) {
   return message->role == "system" || message->role == "developer";
 }
@@ -245,6 +263,7 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
                     "this model has no chat template; send a plain prompt, or start foveal with "
                     "--chat-template");
   }
+  check_text_bytes(conversation.messages);
   std::vector<const Message*> ordered;
   ordered.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) ordered.push_back(&message);
@@ -260,6 +279,7 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
 
   Json variables = settings_of(conversation, *default_kwargs_);
   Json& messages = variables["messages"] = Json::array();
+  size_t json_values = 0;  // In the arguments of all calls.
   for (const Message* each : ordered) {
     const Message& message = *each;
     Json::object_t entry;
@@ -267,7 +287,8 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
     entry.emplace_back("content", nullptr);
     if (message.source) {
       const ptrdiff_t index = each - conversation.messages.data();
-      add_other_members(Field(*message.source, fmt::format("messages[{}]", index)), entry);
+      add_other_members(Field(*message.source, fmt::format("messages[{}]", index)), entry,
+                        json_values);
     }
     entry["content"] = content_of(message);  // Last, since a growing object copies its members.
     messages.push_back(std::move(entry));

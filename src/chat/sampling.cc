@@ -3,48 +3,44 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/limits.h"
+
 namespace foveal {
 namespace {
 
-constexpr size_t kMaxStopBytes = size_t{16} << 10;
 constexpr int kMaxPatternTokens = 8192;
-constexpr size_t kMaxListedTokens = size_t{1} << 24;
 
-void check_stop_strings(const std::vector<std::string>& stops, int max_count) {
-  if (std::cmp_greater(stops.size(), max_count)) {
-    throw bad_value("stop", "has {} strings, but at most {} are allowed (VLLM_MAX_STOP_STRINGS)",
-                    stops.size(), max_count);
+void check_stops(const GenerationParams& params, int max_strings) {
+  const RequestLimits& limits = request_limits();
+  require_at_most(max_strings, params.stop.size(), "strings", "stop", "VLLM_MAX_STOP_STRINGS");
+  for (const std::string& stop : params.stop) {
+    if (stop.empty()) throw bad_value("stop", "a stop string must not be empty");
+    require_at_most(limits.stop_length, stop.size(), "bytes in one string", "stop",
+                    "FOVEAL_MAX_STOP_LENGTH");
   }
-  for (const std::string& stop : stops) {
-    if (stop.empty() || stop.size() > kMaxStopBytes) {
-      throw bad_value("stop", "a stop string must have 1 to {} bytes, not {}", kMaxStopBytes,
-                      stop.size());
-    }
-  }
+  require_at_most(limits.stop_token_ids, params.sampling.stop_token_ids.size(), "ids",
+                  "stop_token_ids", "VLLM_MAX_STOP_TOKEN_IDS");
 }
 
 void check_choice_count(const GenerationParams& params, const PromptRequest& request,
                         const ChatOptions& options) {
   const size_t prompts = request.conversation ? 1 : request.plain_prompts.size();
-  if (prompts == 0 || std::cmp_greater(prompts, options.max_completion_prompts)) {
-    throw bad_value("prompt", "must hold 1 to {} prompts (VLLM_MAX_COMPLETION_PROMPTS), not {}",
-                    options.max_completion_prompts, prompts);
-  }
+  if (prompts == 0) throw bad_value("prompt", "must hold at least one prompt");
+  require_at_most(options.max_completion_prompts, prompts, "prompts", "prompt",
+                  "VLLM_MAX_COMPLETION_PROMPTS");
   if (params.n < 1) throw bad_value("n", "must be at least 1, not {}", params.n);
   const size_t choices = prompts * params.n;
-  if (std::cmp_greater(choices, options.max_n)) {
-    throw bad_value("n", "asks for {} choices, but at most {} are allowed (VLLM_MAX_N_SEQUENCES)",
-                    choices, options.max_n);
-  }
+  require_at_most(options.max_n, choices, "choices in all", "n", "VLLM_MAX_N_SEQUENCES");
   // The engine holds a copy of these lists for each choice.
   const SamplingParams& sampling = params.sampling;
   const size_t listed = sampling.logit_bias.size() + sampling.allowed_token_ids.size() +
                         sampling.stop_token_ids.size();
-  if (choices * listed > kMaxListedTokens) {
+  if (const size_t most = request_limits().listed_tokens; choices * listed > most) {
     throw bad_value("n",
-                    "{} choices are too many for the {} ids in logit_bias, allowed_token_ids and "
-                    "stop_token_ids; split the request",
-                    choices, listed);
+                    "{} choices times the {} ids in logit_bias, allowed_token_ids and "
+                    "stop_token_ids are over {}; split the request, or raise "
+                    "FOVEAL_MAX_LISTED_TOKENS",
+                    choices, listed, most);
   }
 }
 
@@ -87,7 +83,7 @@ void check_replica(std::optional<int> rank, const Engine& engine) {
 void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
                const ChatOptions& options) {
   check_choice_count(params, request, options);
-  check_stop_strings(params.stop, options.max_stop_strings);
+  check_stops(params, options.max_stop_strings);
   check_repetition_detection(params.repetition_detection);
   check_text_is_made(params);
   check_replica(params.data_parallel_rank, engine);
@@ -125,6 +121,16 @@ PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& re
     limit.truncate_to = std::max(model.max_model_len - reply, 1);
   }
   return limit;
+}
+
+PromptLimit tokenize_limit(const ModelInfo& model) {
+  constexpr int kUsualTokens = 1 << 21;
+  const size_t given = request_limits().tokenize_tokens;
+  const int most =
+      given > 0 ? static_cast<int>(given) : std::max(kUsualTokens, model.max_model_len);
+  return {.max_tokens = most,
+          .reason = fmt::format(
+              "at most {} are counted at once; split it, or raise --max-tokenize-tokens", most)};
 }
 
 int output_limit(const GenerationParams& params, int prompt_tokens, const ModelInfo& model) {

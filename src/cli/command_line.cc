@@ -107,8 +107,24 @@ class Reader {
       throw UsageError("there is a word too many after {}; put quotes round a value with spaces",
                        previous_);
     }
+    if (word.starts_with("--")) {
+      throw UsageError("a word after {} holds both a flag and its value; give them as two words",
+                       previous_);
+    }
     bare_word_ = word;
     previous_ = positional_label();
+  }
+
+  /// A word after a key is not shown, since it may be another key that starts with dashes.
+  Spelling resolve(std::string_view name) const {
+    try {
+      return resolve_flag(command_, name);
+    } catch (const UsageError&) {
+      if (previous_ != "--api-key" && previous_ != "--hf-token") throw;
+      throw UsageError(
+          "the word after {0} is no known flag; write a value that starts with a dash as {0}=VALUE",
+          previous_);
+    }
   }
 
   void read_flag(std::string word) {
@@ -119,7 +135,7 @@ class Reader {
     const size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
     const size_t dot = name.find('.');
-    const Spelling spelling = resolve_flag(command_, name.substr(0, dot));
+    const Spelling spelling = resolve(name.substr(0, dot));
     const Flag& flag = *spelling.flag;
     previous_ = spelling.text.starts_with("--") ? spelling.text : flag.name();
     if (flag.name() == "--model" && command_.name == "serve") {

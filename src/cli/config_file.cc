@@ -84,8 +84,9 @@ std::vector<Setting> read_config_file(const Command& command, const std::filesys
   } catch (const Error& error) {
     throw UsageError("--config {}: {}", quote(path.string()), error.what());
   } catch (const YAML::Exception& error) {
+    // What follows a colon is the file's own text, which may be a key.
     throw UsageError("--config {}: line {} is not valid YAML ({})", quote(path.string()),
-                     error.mark.line + 1, error.msg);
+                     error.mark.line + 1, error.msg.substr(0, error.msg.find(':')));
   }
 }
 

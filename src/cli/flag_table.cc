@@ -283,13 +283,14 @@ constexpr Flag kScheduling[] = {
        to.engine.priority_scheduling = value.choice({"fcfs", "priority"}) == 1;
      }},
     {"--max-num-queued-reqs", kInteger, kHonour, "",
-     "The most requests waiting or running; further ones get 503. By default no limit.",
+     "The most requests waiting or running; further ones get 503. By default 65536 in a server, "
+     "and otherwise no limit.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.max_num_queued_reqs = value.integer(0);
      }},
     {"--max-num-queued-tokens", kSize, kHonour, "",
      "The most prompt tokens of requests that have no output yet; further requests get 503. By "
-     "default no limit.",
+     "default 256M in a server, and otherwise no limit.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.max_num_queued_tokens = value.size(0, FlagValue::kMaxInt64);
      }},

@@ -125,9 +125,16 @@ constexpr Flag kSecurity[] = {
     {"--allow-credentials", kSwitch, kHonour, "false",
      "Let those pages send cookies and client certificates.",
      [](ServeOptions& to, const FlagValue& value) { to.http.cors.credentials = value.is_on(); }},
+    {"--h11-max-header-count", kInteger, kHonour, "256", "The most headers in a request.",
+     [](ServeOptions& to, const FlagValue& value) { to.http.max_header_count = value.integer(1); }},
+    {"--h11-max-incomplete-event-size", kSize, kHonour, "64K",
+     "The most bytes in a request's line and headers.",
+     [](ServeOptions& to, const FlagValue& value) { to.http.max_header_bytes = value.size(1); }},
+    {"--max-tokenize-tokens", kInteger, kHonour, "",
+     "The most tokens for /tokenize, /detokenize and count_tokens; 0 for no limit. By default "
+     "2097152, or the context if that is longer.",
+     set_max_tokenize_tokens},
     {"--enable-ssl-refresh", kSwitch, kRefuse},
-    {"--h11-max-header-count", kValue, kRefuse, "256"},
-    {"--h11-max-incomplete-event-size", kValue, kRefuse, "4194304"},
 };
 
 constexpr FlagGroup kNetworkGroups[] = {{"Server", kServer}, {"Security", kSecurity}};

@@ -30,6 +30,7 @@ std::atomic<Phase> phase = Phase::kLoading;
 // a load holds nothing to save, and a download resumes.
 void watch_for_signals() {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // The log may meet a limit on file size.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);

@@ -1,5 +1,7 @@
 #include "cli/serve_options.h"
 
+#include <algorithm>
+
 #include "chat/output/parser_names.h"
 #include "cli/flag_table.h"
 #include "cli/usage_error.h"
@@ -15,6 +17,9 @@ Flags are spelled as for `vllm serve`. Each switch has a --no- twin, and JSON
 can be given key by key, as in --limit-mm-per-prompt.image 4. --help=WORD shows
 one group or flag; --help=all adds vLLM's flags that do nothing or are not built.
 )";
+
+constexpr int kServerQueuedRequests = 65536;
+constexpr int64_t kServerQueuedTokens = int64_t{256} << 20;
 
 void check_combinations(const ServeOptions& options) {
   const OutputOptions& output = options.chat.output;
@@ -63,11 +68,19 @@ ServeOptions to_serve_options(const Settings& settings) {
 
 ServeOptions parse_serve_options(std::span<const std::string> words,
                                  std::span<const std::string> variables) {
-  return to_serve_options(Settings(serve_command(), words, variables));
+  ServeOptions options = to_serve_options(Settings(serve_command(), words, variables));
+  // A library's caller holds its own prompts, so only a server bounds its queue unasked.
+  EngineOptions& engine = options.engine;
+  if (!engine.max_num_queued_reqs) {
+    engine.max_num_queued_reqs = std::max(kServerQueuedRequests, options.chat.max_n);
+  }
+  if (!engine.max_num_queued_tokens) engine.max_num_queued_tokens = kServerQueuedTokens;
+  return options;
 }
 
 std::unique_ptr<Engine> load_engine(const ServeOptions& options) {
   log::set_level(options.log_level);
+  set_request_limits(options.limits);
   log_notes(options.warnings, options.without_effect);
   return Engine::load(options.engine);
 }

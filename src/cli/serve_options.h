@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "chat/options.h"
 #include "cli/settings.h"
@@ -23,6 +24,7 @@ struct ServeOptions {
   ChatOptions chat;
   ApiOptions api;
   http::ServerOptions http;
+  RequestLimits limits;
   std::chrono::milliseconds shutdown_timeout{0};
   log::Level log_level = log::Level::kInfo;
 
@@ -44,7 +46,7 @@ ServeOptions to_serve_options(const Settings& settings);
 ServeOptions parse_serve_options(std::span<const std::string> words,
                                  std::span<const std::string> variables);
 
-/// Sets the log level, logs the warnings and loads the model. Throws LoadError.
+/// Sets the log level and the limits, logs the warnings and loads the model. Throws LoadError.
 std::unique_ptr<Engine> load_engine(const ServeOptions& options);
 
 }  // namespace foveal::cli

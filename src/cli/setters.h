@@ -22,6 +22,7 @@ void set_cache_dtype(ServeOptions& options, const FlagValue& value);
 void set_reasoning_parser(ServeOptions& options, const FlagValue& value);
 void set_reasoning_config(ServeOptions& options, const FlagValue& value);
 void set_structured_outputs_config(ServeOptions& options, const FlagValue& value);
+void set_max_tokenize_tokens(ServeOptions& options, const FlagValue& value);
 void set_log_level(ServeOptions& options, const FlagValue& value);
 void set_uvicorn_log_level(ServeOptions& options, const FlagValue& value);
 

@@ -34,6 +34,10 @@ std::vector<Spelling> list_spellings(const Command& command) {
     throw UsageError(  // It is not shown, since it may be a key.
         "a long word starts with one dash; write flags with two, and such a value as --flag=VALUE");
   }
+  for (const std::string_view secret : {"--api-key", "--hf-token"}) {
+    if (!name.starts_with(secret) || name.size() <= secret.size() + 1) continue;
+    throw UsageError("unknown flag that starts with {}; put a space before its value", secret);
+  }
   if (const std::optional<Spelling> nearest = nearest_spelling(command, name)) {
     throw UsageError("unknown flag {}; did you mean {}?", quote(name), nearest->text);
   }

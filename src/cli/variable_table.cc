@@ -1,6 +1,8 @@
 // The environment variables that foveal reads. The columns are those of Flag.
 
 #include <algorithm>
+#include <iterator>
+#include <vector>
 
 #include "cli/flag_table.h"
 #include "cli/setters.h"
@@ -141,6 +143,14 @@ constexpr Flag kVariables[] = {
 
 }  // namespace
 
-std::span<const Flag> environment_variables() { return kVariables; }
+std::span<const Flag> environment_variables() {
+  static const std::vector<Flag> all = [] {
+    std::vector<Flag> rows(std::begin(kVariables), std::end(kVariables));
+    // The last row takes every name that is left.
+    rows.insert(rows.end() - 1, limit_variables().begin(), limit_variables().end());
+    return rows;
+  }();
+  return all;
+}
 
 }  // namespace foveal::cli

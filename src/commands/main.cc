@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -94,6 +97,14 @@ const Subcommand& find_subcommand(std::string name) {
       quote(name));
 }
 
+/// A closed standard stream would lend its number to a socket or a file, and the log would go
+/// there.
+void fill_closed_streams() {
+  for (int number = STDIN_FILENO; number <= STDERR_FILENO; ++number) {
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 int run(Words words) {
   if (words.empty()) {
     std::fputs(overview().c_str(), stderr);
@@ -113,6 +124,7 @@ int run(Words words) {
 
 int main(int count, char** words) {
   using namespace foveal::cli;
+  fill_closed_streams();
   try {
     return run(std::vector<std::string>(words + 1, words + count));
   } catch (const UsageError& error) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
@@ -26,9 +27,6 @@ constexpr std::chrono::milliseconds kMostDelay{100};
 constexpr const char* kSlowGrammarMessage =
     "the output's grammar takes too long to follow, and other requests would wait for it; make it "
     "less ambiguous";
-constexpr const char* kNoWorkerMessage =
-    "no grammar can be followed until the server is rid of some that took too long; try again "
-    "later";
 
 }  // namespace
 
@@ -132,7 +130,7 @@ TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence) {
     if (abandoned && row->grammar) row->grammar->bar();
     row = std::make_shared<Row>(
         Row{.request = row->request,
-            .mask = {.dead_end = abandoned ? kSlowGrammarMessage : kNoWorkerMessage}});
+            .mask = {.dead_end = abandoned ? kSlowGrammarMessage : kNoGrammarWorker}});
   };
   return {.work = [row, request = sequence.request,
                    tokens = std::move(tokens)] { row->advance(*request, tokens); },

@@ -1,13 +1,17 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <thread>
 
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/log_stream.h"
 #include "base/sha256.h"
+#include "base/worker_pool.h"
 
 namespace foveal {
 namespace {
@@ -42,6 +46,47 @@ TEST(Log, AMessageCannotStartALineOfItsOwn) {
   testing::internal::CaptureStderr();
   log::warning("{}", "a\nb\x1b[0m");
   EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("warning: a\\x0ab\\x1b[0m\n"));
+}
+
+TEST(Log, OnlyPrintableUnicodeIsKept) {
+  testing::internal::CaptureStderr();
+  log::warning("{}", "é\u009b\u2028 \xff");
+  EXPECT_TRUE(testing::internal::GetCapturedStderr().ends_with("é\\x9b\\u2028 \\xff\n"));
+}
+
+TEST(Log, APipeThatIsNotReadCostsOnlyLines) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  {
+    log::Stream stream(ends[1], 1000);
+    const std::string line = std::string(99, 'x') + '\n';
+    constexpr int kLines = 20'000;
+    for (int i = 0; i < kLines; ++i) stream.write(line);
+    std::string read_back;
+    std::thread reader([&] {
+      char bytes[4096];
+      while (!read_back.ends_with("last\n")) read_back.append(bytes, read(ends[0], bytes, 4096));
+    });
+    stream.flush(std::chrono::seconds(30));
+    stream.write("last\n");
+    reader.join();
+    const size_t note = read_back.find("warning: ");
+    ASSERT_NE(note, std::string::npos);
+    EXPECT_EQ(note % line.size(), 0);
+    EXPECT_EQ(note / line.size() + std::stoi(read_back.substr(note + 9)), kLines);
+  }
+  for (const int end : ends) close(end);
+}
+
+TEST(WorkerPool, NothingThatATaskThrowsEndsItsThread) {
+  bool ran = false;
+  {
+    WorkerPool pool("test", 1);
+    pool.post([] { throw 7; });
+    pool.post([] { throw std::bad_alloc(); });
+    pool.post([&] { ran = true; });
+  }
+  EXPECT_TRUE(ran);
 }
 
 TEST(RequestError, KeepsTheInnermostField) {

@@ -239,7 +239,7 @@ TEST(Flags, OfOperationsReachTheirFields) {
   EXPECT_TRUE(options.engine.fp8_cache);
   EXPECT_EQ(options.engine.logprobs_mode, LogprobsMode::kProcessedLogprobs);
   EXPECT_EQ(options.engine.max_num_queued_tokens, 2000);
-  EXPECT_EQ(options.engine.max_num_queued_reqs, std::nullopt);
+  EXPECT_EQ(options.engine.max_num_queued_reqs, 65536);
   EXPECT_EQ(options.http.root_path, "/llm");
   EXPECT_EQ(options.chat.logging.stats_interval.count(), 0);
   EXPECT_THAT(error_of({"--kv-cache-dtype=fp8_e5m2"}), HasSubstr("fp8_e5m2"));
@@ -306,6 +306,27 @@ TEST(Table, EverySpellingFindsItsOwnFlagAndNoRefusedFlagSlipsThrough) {
         EXPECT_EQ(error_of({name, std::string(flag.fallback)}), "");
       }
     }
+  }
+}
+
+TEST_F(WithFiles, NoSlipShowsAKey) {
+  const auto config = [&](const char* name, const char* text) {
+    return std::vector<std::string>{"--config", write(name, text)};
+  };
+  const std::vector<std::vector<std::string>> slips = {{"--api-key:s3cret"},
+                                                       {"--api-keys3cret"},
+                                                       {"--api-key", "one", "--s3cret"},
+                                                       {"--hf-token", "-s3cret"},
+                                                       {"--api-key s3cret"},
+                                                       {"--apikey=s3cret"},
+                                                       config("flow.yaml", "{api-key:s3cret}"),
+                                                       config("alias.yaml", "api-key: *s3cret"),
+                                                       config("map.yaml", "api-key: {s3cret: 1}")};
+  for (const std::vector<std::string>& words : slips) {
+    const auto hides_it =
+        AllOf(testing::Not(HasSubstr("no model")), testing::Not(HasSubstr("s3cret")));
+    EXPECT_THAT([&] { parse_serve_options(words, {}); }, testing::ThrowsMessage<Error>(hides_it))
+        << words.back();
   }
 }
 

@@ -51,6 +51,18 @@ def files(tmp_path):
     return source, output
 
 
+def test_the_limits_on_a_request_hold_for_a_line(foveal, batch, files):
+    source, output = files
+    words = [*batch, "-i", source, "-o", output]
+    for name in ("VLLM_HTTP_MAX_REQUEST_BODY_SIZE", "FOVEAL_MAX_JSON_VALUES"):
+        run = foveal(*words, env={name: "50"})
+        assert run.returncode == 1 and name in run.stderr and output.read_bytes() == OLD
+    source.write_bytes(lines(request("long", messages=HELLO * 3), request("short")))
+    assert foveal(*words, env={"FOVEAL_MAX_MESSAGES": "2"}).returncode == 0
+    long, short = results(output.read_bytes())
+    assert "FOVEAL_MAX_MESSAGES" in json.dumps(long["error"]) and short["error"] is None
+
+
 def test_results_are_the_servers_in_input_order_and_failures_stay_alone(
     foveal, batch, files, serve
 ):

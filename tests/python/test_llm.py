@@ -132,7 +132,7 @@ def test_chat_leaves_reasoning_in_the_text(checkpoint):
     [
         ("", {}, "prompt"),
         (None, {}, "not a NoneType"),
-        ("\ud800", {}, "JSON|surrogate|UTF"),
+        ("a", {"stop_token_ids": [1] * 5000}, "VLLM_MAX_STOP_TOKEN_IDS"),
         ({"prompt": ["a", "b"]}, {}, "a string"),
         ({"prompt_token_ids": []}, {}, "prompt_token_ids"),
         ({"prompt_token_ids": [1 << 30]}, {}, "vocabulary"),

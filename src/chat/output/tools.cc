@@ -1,8 +1,16 @@
 #include "chat/output/tools.h"
 
+#include "base/limits.h"
+
 namespace foveal {
 
+void check_tool_count(const Field& list) {
+  if (!list.is_list()) return;
+  require_at_most(request_limits().tools, list.size(), "tools", list.path(), "FOVEAL_MAX_TOOLS");
+}
+
 std::vector<Tool> parse_tools(const Field& list) {
+  check_tool_count(list);
   std::vector<Tool> tools;
   for (size_t i = 0; list && i < list.size(); ++i) {
     const Field item = list.item(i);

@@ -20,6 +20,9 @@ struct Tool {
   Field parameters;  // An object, or absent.
 };
 
+/// Throws RequestError if `list` is a list of more than FOVEAL_MAX_TOOLS.
+void check_tool_count(const Field& list);
+
 /// Reads a list of tools in OpenAI's format. Throws RequestError.
 std::vector<Tool> parse_tools(const Field& list);
 

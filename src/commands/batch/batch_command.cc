@@ -156,7 +156,8 @@ int run_batch(std::span<const std::string> words) {
   std::unique_ptr<Engine> engine;
   const std::unique_ptr<http::Server> metrics = bind_metrics(settings);
   BatchOutput::check(destination);
-  BatchInput input(source);
+  set_request_limits(options.limits);
+  BatchInput input(source, options.http.max_body_bytes);
   engine = load_engine(options);
   const http::Handler api = make_api(*engine, options.chat, options.api);
   if (metrics) {

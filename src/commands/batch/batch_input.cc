@@ -14,7 +14,6 @@
 namespace foveal::cli {
 namespace {
 
-constexpr size_t kMaxLineBytes = size_t{512} << 20;
 constexpr int kMaxListedFaults = 10;
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
@@ -77,7 +76,7 @@ std::string body_text(std::string& line) {
   simdjson::ondemand::document document = parser.iterate(line.data(), line.size(), line.capacity());
   std::string_view body;
   for (auto member : document.get_object()) {
-    if (member.unescaped_key().value() == "body") body = member.value().raw_json().value();
+    if (member.unescaped_key(true).value() == "body") body = member.value().raw_json().value();
   }
   return std::string(body);
 }
@@ -93,10 +92,11 @@ std::string describe_fault(int64_t line, const RequestError& error) {
 
 }  // namespace
 
-BatchInput::BatchInput(const BatchPlace& place)
+BatchInput::BatchInput(const BatchPlace& place, uint64_t max_line_bytes)
     : name_(place.url ? place.url->shown() : shown_path(place.path)),
       file_(open_batch(place, name_)),
-      start_(lseek(file_.number(), 0, SEEK_CUR)) {
+      start_(lseek(file_.number(), 0, SEEK_CUR)),
+      max_line_bytes_(max_line_bytes) {
   check();
   rewind();
 }
@@ -157,9 +157,11 @@ bool BatchInput::next_line(std::string& line) {
       newline = unread_.find('\n');
       line += unread_.substr(0, newline);
       unread_.remove_prefix(newline == std::string_view::npos ? unread_.size() : newline + 1);
-      if (line.size() > kMaxLineBytes) {
-        throw Error("line {} of {} is longer than {}; send its media by URL", line_number_, name_,
-                    format_bytes(kMaxLineBytes));
+      if (max_line_bytes_ > 0 && line.size() > max_line_bytes_) {
+        throw Error(
+            "line {} of {} is longer than {}; send its media by URL, or raise "
+            "VLLM_HTTP_MAX_REQUEST_BODY_SIZE",
+            line_number_, name_, format_bytes(max_line_bytes_));
       }
     }
     // Files that were joined have a mark wherever one of them began.

@@ -23,7 +23,8 @@ struct BatchRequest {
 class BatchInput {
  public:
   /// Reads it through once. Throws Error if it cannot be read, or lists its malformed lines.
-  explicit BatchInput(const BatchPlace& place);
+  /// A `max_line_bytes` of 0 is no limit.
+  BatchInput(const BatchPlace& place, uint64_t max_line_bytes);
 
   int64_t size() const { return size_; }
 
@@ -39,6 +40,7 @@ class BatchInput {
   std::string name_;
   Descriptor file_;
   int64_t start_ = 0;
+  uint64_t max_line_bytes_;
   std::string buffer_;
   std::string_view unread_;
   int64_t line_number_ = 0;

@@ -7,9 +7,12 @@
 #include <functional>
 #include <utility>
 
+#include "base/limits.h"
 #include "chat/chat_service.h"
+#include "chat/sampling.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/api_keys.h"
+#include "server/api/body_text.h"
 #include "server/api/exchange.h"
 #include "server/api/missing_routes.h"
 #include "server/api/new_id.h"
@@ -21,6 +24,7 @@ namespace {
 
 constexpr const char* kRequestIdHeader = "X-Request-Id";
 constexpr const char* kRankHeader = "X-data-parallel-rank";
+constexpr std::pair kChallenge = {"WWW-Authenticate", "Bearer"};
 
 /// Probes and scrapers reach these without a key.
 constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
@@ -45,7 +49,8 @@ std::optional<int> pinned_rank(const http::Request& request) {
 struct Call {
   http::Request request;
   Exchange exchange;
-  std::string id;  // The client's header, or else a new one.
+  std::string id;                              // The client's header, or else a new one.
+  std::shared_ptr<Cancellation> cancellation;  // Of one that has work to do.
 };
 
 class Api {
@@ -67,14 +72,24 @@ class Api {
     const ErrorShape shape = error_shape_of(request.path);
     Call call{std::move(request), {std::move(responder), std::move(headers), shape}, std::move(id)};
 
-    const bool is_open = call.request.method == "OPTIONS" ||
-                         std::ranges::find(kOpenPaths, call.request.path) != std::end(kOpenPaths);
-    if (is_open || keys_.admit(call.request)) return route(std::move(call));
+    if (std::optional<http::Response> refusal = screen(call.request)) {
+      return call.exchange.send_json(refusal->status, std::move(refusal->body), {kChallenge});
+    }
+    route(std::move(call));
+  }
+
+  /// The refusal of a request that lacks a key.
+  std::optional<http::Response> screen(const http::Request& request) const {
+    const bool is_open = request.method == "OPTIONS" ||
+                         std::ranges::find(kOpenPaths, request.path) != std::end(kOpenPaths);
+    if (is_open || keys_.admit(request)) return std::nullopt;
+    const ErrorShape shape = error_shape_of(request.path);
     const ApiError refusal{.status = 401,
                            .message = "x-api-key must hold a key that was given to --api-key"};
-    call.exchange.send_json(
-        401, shape == ErrorShape::kAnthropic ? refusal.json(shape) : R"({"error":"Unauthorized"})",
-        {{"WWW-Authenticate", "Bearer"}});
+    return http::Response{
+        401,
+        {kChallenge, {"Content-Type", "application/json"}},
+        shape == ErrorShape::kAnthropic ? refusal.json(shape) : R"({"error":"Unauthorized"})"};
   }
 
  private:
@@ -138,9 +153,11 @@ class Api {
   }
 
   void post(const Route& route, Call call) {
+    call.cancellation = call.exchange.watch_client();
     chat_.post([this, work = route.work, call = std::move(call)]() mutable {
       try {
-        Body body(std::move(call.request.body));
+        call.cancellation->check();
+        Body body(take_body_text(call.request), std::move(call.request.share));
         (this->*work)(call, body);
         body.log_unread();
       } catch (...) {
@@ -207,8 +224,7 @@ class Api {
     generation.params.data_parallel_rank = pinned_rank(call.request);
     const bool stream = reply.stream;
     auto writer = make_writer(std::move(reply));
-    chat_.generate(std::move(generation.prompts), std::move(generation.params),
-                   call.exchange.watch_client(),
+    chat_.generate(std::move(generation.prompts), std::move(generation.params), call.cancellation,
                    counted(stream ? call.exchange.streamed_reply(std::move(writer))
                                   : call.exchange.whole_reply(std::move(writer), chat_)));
   }
@@ -232,7 +248,7 @@ class Api {
                    std::function<std::string(const std::vector<TokenId>&)> describe) {
     const Exchange& exchange = call.exchange;
     chat_.tokenize(
-        std::move(request), exchange.watch_client(),
+        std::move(request), call.cancellation,
         [exchange, describe = std::move(describe)](const std::vector<PreparedPrompt>& prompts) {
           exchange.send_json(200, describe(prompts.front().prompt->tokens));
         },
@@ -260,7 +276,10 @@ class Api {
 
   void detokenize(Call& call, Body& body) {
     reader_.check_model(body);
-    const std::string text = model().tokenizer->decode(body["tokens"].token_ids(), false);
+    const Field tokens = body["tokens"];
+    require_at_most(tokenize_limit(model()).max_tokens, tokens.size(), "tokens", tokens.path(),
+                    "--max-tokenize-tokens");
+    const std::string text = model().tokenizer->decode(tokens.token_ids(), false);
     std::string out;
     JsonWriter(out).begin_object().key("prompt").text(text).end_object();
     call.exchange.send_json(200, std::move(out));
@@ -350,7 +369,8 @@ http::Handler make_api(Engine& engine, const ChatOptions& chat, const ApiOptions
                 return http::Response{status,
                                       {{"Content-Type", "application/json"}},
                                       error.json(error_shape_of(path))};
-              }};
+              },
+          .screen = [api](const http::Request& request) { return api->screen(request); }};
 }
 
 }  // namespace foveal

@@ -36,7 +36,12 @@ constexpr Unsupported kUnsupported[] = {
 
 }  // namespace
 
-Body::Body(std::string text) : json_(parse_json_object(std::move(text), "")) {}
+Body::Body(std::string text, std::shared_ptr<const void> companion) {
+  using Both = std::pair<std::shared_ptr<const void>, std::shared_ptr<const Json>>;
+  const auto both =
+      std::make_shared<Both>(std::move(companion), parse_json_object(std::move(text), ""));
+  json_ = {both, both->second.get()};
+}
 
 Field Body::operator[](std::string_view key) {
   read_.push_back(key);

@@ -14,8 +14,8 @@ namespace foveal {
 /// A request's JSON object. It notes which fields were read, so that the rest can be logged.
 class Body {
  public:
-  /// Throws RequestError.
-  explicit Body(std::string text);
+  /// `companion` lives as long as the JSON does. Throws RequestError.
+  explicit Body(std::string text, std::shared_ptr<const void> companion = nullptr);
   /// `object` is a JSON object.
   explicit Body(std::shared_ptr<const Json> object) : json_(std::move(object)) {}
 

@@ -1,5 +1,6 @@
 #include "server/api/errors.h"
 
+#include <new>
 #include <utility>
 
 #include "base/error.h"
@@ -64,9 +65,16 @@ ApiError ApiError::from(const std::exception_ptr& error) {
             .type = fault.kind() == RequestError::Kind::kBadSchema ? "Bad Request" : "",
             .message = fault.what(),
             .param = fault.field()};
+  } catch (const std::bad_alloc&) {
+    log::error("a request failed for lack of memory");
+    return {.status = 503,
+            .message = "the server has no memory for this request; send less, or try again later"};
   } catch (const std::exception& fault) {
     log::error("a request failed: {}", fault.what());
     return {.status = 500, .message = fault.what()};
+  } catch (...) {
+    log::error("a request failed with an error of an unknown type");
+    return {.status = 500, .message = "the request failed with an error of an unknown type"};
   }
 }
 

@@ -16,7 +16,7 @@ struct ApiError {
   std::string message;
   std::string param;  // Empty if no field is at fault.
 
-  /// Anything but a RequestError is logged, and becomes a 500.
+  /// Anything but a RequestError is logged, and becomes a 500, or a 503 if memory ran out.
   static ApiError from(const std::exception_ptr& error);
 
   std::string json(ErrorShape shape = ErrorShape::kOpenAi) const;

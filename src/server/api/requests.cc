@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "chat/output/tools.h"
 #include "server/api/generation_fields.h"
 
@@ -54,8 +55,8 @@ ReplyOptions read_reply_options(Body& body, const ApiOptions& server) {
     reply.request_id = checked_request_id(id.text(), id.path());
 
   const Field options = body["stream_options"];
-  if (!reply.stream && !options.members().empty()) {
-    throw bad_value(options.path(), "needs stream to be true");
+  for (const auto& [key, value] : options.members()) {
+    if (value && !reply.stream) throw bad_value(options.path(), "needs stream to be true");
   }
   const bool forced = server.enable_force_include_usage;
   reply.include_usage = options["include_usage"].boolean_or(false) || forced;
@@ -109,12 +110,13 @@ PlainPrompt read_plain_prompt(const Field& field) {
   return {field.token_ids(), field.path()};
 }
 
-std::vector<PlainPrompt> read_plain_prompts(const Field& field) {
+std::vector<PlainPrompt> read_plain_prompts(const Field& field, int most) {
   std::vector<PlainPrompt> prompts;
   if (!field.is_list() || field.item(0).is_number()) {
     prompts.push_back(read_plain_prompt(field));
     return prompts;
   }
+  require_at_most(most, field.size(), "prompts", field.path(), "VLLM_MAX_COMPLETION_PROMPTS");
   for (size_t i = 0; i < field.size(); ++i) prompts.push_back(read_plain_prompt(field.item(i)));
   return prompts;
 }
@@ -126,7 +128,8 @@ RequestReader::RequestReader(const ModelInfo& model, const ChatOptions& chat,
     : model_(&model),
       options_(&options),
       response_role_(chat.response_role),
-      output_(chat.output) {}
+      output_(chat.output),
+      max_prompts_(chat.max_completion_prompts) {}
 
 GenerationCall RequestReader::chat(Body& body) const {
   GenerationCall call = common(body);
@@ -162,15 +165,17 @@ GenerationCall RequestReader::chat(Body& body) const {
       !conversation.continue_final_message.value_or(false));
   reply.role = new_turn ? response_role_ : last.role;
   if (reply.echo && last.role == reply.role) reply.echoed_text = last.text();
+  params.echoed_bytes = reply.echoed_text.size();
   return call;
 }
 
 GenerationCall RequestReader::completion(Body& body) const {
   GenerationCall call = common(body);
   auto& [prompts, params, reply] = call;
-  prompts.plain_prompts = read_plain_prompts(body["prompt"]);
+  prompts.plain_prompts = read_plain_prompts(body["prompt"], max_prompts_);
   prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);
   prompts.keep_text = reply.echo;
+  params.repeats_prompt = reply.echo || reply.return_token_ids;
 
   params.max_tokens = body["max_tokens"].at_least(0);
   params.default_max_tokens = kDefaultCompletionTokens;

@@ -39,6 +39,7 @@ class RequestReader {
   const ApiOptions* options_;
   std::string response_role_;
   OutputOptions output_;
+  int max_prompts_;
 };
 
 /// `id`, unless it is too long to repeat in every chunk.

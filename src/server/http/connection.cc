@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/post.hpp>
 #include <exception>
+#include <new>
 #include <utility>
 
 #include "base/log.h"
@@ -21,8 +22,16 @@ constexpr size_t kMaxReadBytes = 256 << 10;
 // How far a client may send ahead of the request being answered before it is made to wait.
 constexpr size_t kMaxPipelinedBytes = 1 << 20;
 
+constexpr size_t kSlowestBytesPerSecond = 4 << 10;
+constexpr std::chrono::seconds kPatienceWhenShort{2};
+
 constexpr std::string_view kClientLeft = "the client left";
 constexpr std::string_view kShuttingDown = "the server is shutting down";
+
+/// The time that a client earns by moving so many bytes.
+Clock::duration time_for(size_t bytes) {
+  return std::chrono::microseconds(bytes * 1'000'000 / kSlowestBytesPerSecond);
+}
 
 void strip_root(std::string& path, std::string_view root) {
   if (path.starts_with(root) && path[root.size()] == '/') path.erase(0, root.size());
@@ -36,20 +45,47 @@ Connection::Connection(asio::io_context& io, Client client, Service& service)
       peer_(std::move(client.peer)),
       read_bytes_(kMinReadBytes) {}
 
+template <class Step>
+void Connection::guarded(const Step& step) {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    close("the server failed");
+    log::error("the connection of {} failed: {}", peer_, error.what());
+  }
+}
+
 void Connection::start() {
-  read_deadline_ = stall_deadline();
-  read();
+  surplus_ = service_.is_crowded();
+  await_input(service_.options.stall_timeout);
+  guarded([&] { read(); });
+}
+
+void Connection::await_input(Clock::duration patience) {
+  awaited_since_ = Clock::now();
+  read_deadline_ = awaited_since_ + patience;
+}
+
+/// Whether the client has been slow with what others are waiting for.
+bool Connection::must_make_way(Clock::time_point now) const {
+  if (read_deadline_ == kNever || now - awaited_since_ < kPatienceWhenShort) return false;
+  return service_.is_crowded() || (parser_ && parser_->has_header() && service_.bodies->is_tight());
 }
 
 void Connection::check_deadlines(Clock::time_point now) {
-  if (now >= std::min(write_deadline_, stop_deadline_)) return close("the client stopped reading");
+  if (now >= std::min(write_deadline_, stop_deadline_)) {
+    return close("the client stopped reading (FOVEAL_HTTP_STALL_TIMEOUT)");
+  }
   const auto silence = service_.options.event_keep_alive;
   if (reply_ && silence.count() > 0 && output_.empty() && now - last_write_ >= silence) {
     reply_->write_keep_alive();
   }
-  if (now < read_deadline_) return;
+  const bool is_late = now >= read_deadline_;
+  if (!is_late && !must_make_way(now)) return;
   if (!parser_) return close({});
-  refuse(408, "the rest of the request did not arrive in time");
+  refuse(408, is_late ? "the rest of the request did not arrive in time; send it faster, or raise "
+                        "FOVEAL_HTTP_STALL_TIMEOUT"
+                      : "the request stalled while others waited for room; send it again");
 }
 
 void Connection::drain() {
@@ -74,12 +110,13 @@ void Connection::read() {
     if (!reply_ || reply_->progress().stage != Stage::kComplete) close(kClientLeft);
     return;
   }
-  if (unparsed().size() >= kMaxPipelinedBytes) return;
+  const size_t most_ahead = std::max<size_t>(kMaxPipelinedBytes, service_.options.max_header_bytes);
+  if (unparsed().size() > most_ahead) return;
   resize_input(read_bytes_);
   reading_ = true;
   channel_.read_some({input_.data() + received_, read_bytes_},
                      [self = shared_from_this()](const error_code& error, size_t bytes) {
-                       self->on_read(error, bytes);
+                       self->guarded([&] { self->on_read(error, bytes); });
                      });
 }
 
@@ -124,28 +161,51 @@ void Connection::parse() {
     // Some clients end a body with a line break that its length leaves out.
     parsed_ += std::min(unparsed().find_first_not_of("\r\n"), unparsed().size());
     if (unparsed().empty()) return;
-    parser_.emplace(service_.options.max_body_bytes);
+    parser_.emplace(service_.options, service_.bodies);
     request_start_ = Clock::now();
-    read_deadline_ = stall_deadline();
+    await_input(service_.options.stall_timeout);
   }
   const bool had_header = parser_->has_header();
+  const size_t had_bytes = parser_->request().body.size();
   try {
     parsed_ += parser_->feed(unparsed());
   } catch (const ProtocolError& error) {
     return refuse(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return refuse(503, "the server has no memory for this request; send less, or try again later");
   }
+  if (!parser_->has_header() || (!had_header && !admit())) return;
   if (parser_->is_done()) return dispatch();
-  if (parser_->has_header()) read_deadline_ = stall_deadline();
+  const Clock::duration earned = time_for(parser_->request().body.size() - had_bytes);
+  awaited_since_ = had_header ? std::min(Clock::now(), awaited_since_ + earned) : Clock::now();
+  read_deadline_ = awaited_since_ + service_.options.stall_timeout;
   if (!had_header && parser_->expects_continue()) {
     output_ = kContinue;
     write();
   }
 }
 
+/// Looks at a request whose headers have just come, and says whether it goes on.
+bool Connection::admit() {
+  Request& request = parser_->request();
+  strip_root(request.path, service_.options.root_path);
+  surplus_ &= service_.is_crowded();
+  if (surplus_ && request.method != "GET") {
+    refuse(503, fmt::format("the server has all the {} connections that it takes; try again "
+                            "later, or raise {}",
+                            service_.options.max_connections, service_.connection_setting));
+    return false;
+  }
+  if (parser_->is_done() || !service_.handler.screen) return true;
+  std::optional<Response> response = service_.handler.screen(request);
+  if (!response) return true;
+  refuse(std::move(*response));
+  return false;
+}
+
 void Connection::dispatch() {
   Framing framing = parser_->framing();
-  if (service_.options.keep_alive.count() == 0) framing.keep_alive = false;
-  strip_root(parser_->request().path, service_.options.root_path);
+  if (service_.options.keep_alive.count() == 0 || surplus_) framing.keep_alive = false;
   open_reply(framing);
   Request request = std::move(parser_->request());
   request.peer = peer_;
@@ -167,14 +227,18 @@ void Connection::dispatch() {
 }
 
 void Connection::refuse(int status, std::string_view message) {
+  std::string& path = parser_->request().path;
+  strip_root(path, service_.options.root_path);
+  refuse(refusal(status, message, path));
+}
+
+void Connection::refuse(Response response) {
   Framing framing = parser_->framing();
   framing.keep_alive = false;
-  strip_root(parser_->request().path, service_.options.root_path);
   open_reply(framing);
-  const std::string path = std::move(parser_->request().path);
   parser_.reset();
   parsed_ = received_;
-  reply_->send(refusal(status, message, path));
+  reply_->send(std::move(response));
 }
 
 Response Connection::refusal(int status, std::string_view message, std::string_view path) const {
@@ -193,11 +257,11 @@ void Connection::open_reply(Framing framing) {
   read_deadline_ = kNever;
   discarding_ = !framing.keep_alive;
   // The reply keeps the connection alive until `close_reply`.
-  reply_ = std::make_shared<Reply>(framing, cors_headers(options.cors, request),
-                                   options.max_unsent_bytes,
-                                   [self = shared_from_this(), executor = channel_.executor()] {
-                                     asio::post(executor, [self] { self->flush(); });
-                                   });
+  reply_ = std::make_shared<Reply>(
+      framing, cors_headers(options.cors, request), options.max_unsent_bytes,
+      [self = shared_from_this(), executor = channel_.executor()] {
+        asio::post(executor, [self] { self->guarded([&] { self->flush(); }); });
+      });
   ++service_.open_replies;
 }
 
@@ -207,7 +271,9 @@ void Connection::flush() {
   Reply::Progress progress;
   const bool writing = !output_.empty();
   if (reply_) progress = writing ? reply_->progress() : reply_->take(output_);
-  if (progress.stage == Stage::kOverrun) return close("the client fell too far behind");
+  if (progress.stage == Stage::kOverrun) {
+    return close("the client fell too far behind (FOVEAL_HTTP_MAX_UNREAD_SIZE)");
+  }
   if (writing) return;
   if (!output_.empty()) return write();
 
@@ -216,22 +282,23 @@ void Connection::flush() {
   if (stop_deadline_ != kNever) return close("the server stopped");
   if (progress.stage != Stage::kComplete) return;
   if (!progress.keep_alive) return linger();
-  read_deadline_ = Clock::now() + service_.options.keep_alive;
+  await_input(service_.options.keep_alive);
   parse();
   read();
 }
 
 void Connection::write() {
-  write_deadline_ = stall_deadline();
+  write_deadline_ = std::min(write_deadline_, stall_deadline());
   channel_.write_some(std::string_view(output_).substr(sent_),
                       [self = shared_from_this()](const error_code& error, size_t bytes) {
-                        self->on_write(error, bytes);
+                        self->guarded([&] { self->on_write(error, bytes); });
                       });
 }
 
 void Connection::on_write(const error_code& error, size_t bytes) {
   if (error || !channel_.is_open()) return close(kClientLeft);
   sent_ += bytes;
+  write_deadline_ += time_for(bytes);
   if (sent_ < output_.size()) return write();
   std::string().swap(output_);
   sent_ = 0;
@@ -260,7 +327,7 @@ void Connection::linger() {
   channel_.finish_writing();
   discarding_ = true;
   parsed_ = received_;
-  read_deadline_ = stall_deadline();
+  await_input(service_.options.stall_timeout);
   read();
 }
 

@@ -26,9 +26,14 @@ class Connection;
 struct Service {
   ServerOptions options;
   TlsContext tls;
+  std::shared_ptr<BodyBudget> bodies;
   Handler handler;
   std::function<void(const std::shared_ptr<Connection>&)> on_close;
   std::atomic<int> open_replies = 0;
+  size_t open_connections = 0;
+  std::string_view connection_setting = "FOVEAL_HTTP_MAX_CONNECTIONS";  // What sets their limit.
+
+  bool is_crowded() const { return open_connections > options.max_connections; }
 };
 
 /// One client, whose requests are answered one at a time and in order. A read stays pending while
@@ -55,12 +60,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Clock::time_point stall_deadline() const { return Clock::now() + service_.options.stall_timeout; }
   std::string_view unparsed() const { return {input_.data() + parsed_, received_ - parsed_}; }
 
+  /// Runs a step of this connection; if it throws, the connection ends.
+  template <class Step>
+  void guarded(const Step& step);
+
+  void await_input(Clock::duration patience);
+  bool must_make_way(Clock::time_point now) const;
+
   void read();
   void on_read(const boost::system::error_code& error, size_t bytes);
   void resize_input(size_t room);
   void parse();
+  bool admit();
   void dispatch();
   void refuse(int status, std::string_view message);
+  void refuse(Response response);
   Response refusal(int status, std::string_view message, std::string_view path = {}) const;
 
   void open_reply(Framing framing);
@@ -75,6 +89,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Service& service_;
   Channel channel_;
   std::string peer_;
+  bool surplus_ = false;  // It came when the server had all the connections that it takes.
 
   std::vector<char> input_;  // Unparsed bytes lie in [parsed_, received_).
   size_t parsed_ = 0;
@@ -84,6 +99,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool input_ended_ = false;
   bool discarding_ = false;  // No further request will be served.
   Clock::time_point read_deadline_ = kNever;
+  Clock::time_point awaited_since_;  // Before a read deadline. Bytes of a body move both forward.
 
   // At most one of these is set: the request being read, or the reply to it.
   std::optional<RequestParser> parser_;

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -34,6 +35,8 @@ constexpr auto kFlushTime = 2s;
 constexpr auto kAcceptPause = 100ms;
 constexpr auto kAcceptWarningInterval = 10s;
 constexpr int kAcceptsPerTurn = 64;
+constexpr size_t kMostOtherFiles = 1024;  // For media, decoders and the like.
+constexpr size_t kMostSurplusClients = 256;
 
 struct Acceptor {
   Acceptor(asio::io_context& io, int descriptor) : socket(io, descriptor), pause(io) {}
@@ -60,12 +63,28 @@ BoundPort bind_unless_unix(const ServerOptions& options) {
 struct Server::State {
   explicit State(const ServerOptions& options)
       : bound(bind_unless_unix(options)),
-        service{.options = options, .tls = load_tls_context(options.tls)} {
+        service{.options = options,
+                .tls = load_tls_context(options.tls),
+                .bodies = std::make_shared<BodyBudget>(options.max_pending_body_bytes)} {
+    share_out_files(raise_open_file_limit());
     if (!options.unix_socket.empty()) socket_file.emplace(options.unix_socket, bound);
     service.on_close = [this](const std::shared_ptr<Connection>& connection) {
       connections.erase(connection);
+      service.open_connections = connections.size();
       if (stopping && connections.empty()) sweep_timer.cancel();
     };
+  }
+
+  void share_out_files(size_t files) {
+    const size_t surplus = std::min(kMostSurplusClients, files / 8);
+    const size_t room = files - surplus - std::min(kMostOtherFiles, files / 2);
+    size_t& most = service.options.max_connections;
+    if (room < most) {
+      log::info("Taking at most {} connections, as `ulimit -Hn` allows {} open files", room, files);
+      most = room;
+      service.connection_setting = "its limit on open files (ulimit -Hn)";
+    }
+    most_clients = most + surplus;
   }
 
   void run() {
@@ -88,6 +107,9 @@ struct Server::State {
   void accept(Acceptor& acceptor) {
     if (!acceptor.socket.is_open()) return;
     for (int i = 0; i < kAcceptsPerTurn; ++i) {
+      if (connections.size() >= most_clients) {
+        return pause_accepting(acceptor, fmt::format("raise {}", service.connection_setting));
+      }
       Client client = accept_client(acceptor.socket.native_handle());
       if (client.error == std::errc::operation_would_block) break;
       if (client.error == std::errc::connection_aborted) continue;
@@ -95,6 +117,7 @@ struct Server::State {
       try {
         const auto connection = std::make_shared<Connection>(io, std::move(client), service);
         connections.insert(connection);
+        service.open_connections = connections.size();
         connection->start();
       } catch (const std::exception& error) {
         return pause_accepting(acceptor, error.what());
@@ -159,12 +182,11 @@ struct Server::State {
   std::unordered_set<std::shared_ptr<Connection>> connections;
   Timer sweep_timer{io};
   Clock::time_point next_warning;
+  size_t most_clients = 0;
   bool stopping = false;
 };
 
-Server::Server(const ServerOptions& options) : state_(std::make_shared<State>(options)) {
-  raise_open_file_limit();
-}
+Server::Server(const ServerOptions& options) : state_(std::make_shared<State>(options)) {}
 
 Server::~Server() { stop(); }
 

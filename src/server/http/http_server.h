@@ -21,6 +21,8 @@ struct Request {
   Headers headers;
   std::string body;
   std::string peer;  // The client's address and port.
+  /// The body counts against `max_pending_body_bytes` until this is released. Null without one.
+  std::shared_ptr<const void> share;
 
   /// The first header of this name, in any case.
   std::optional<std::string_view> header(std::string_view name) const;
@@ -51,12 +53,14 @@ class Responder {
   virtual void on_disconnect(std::function<void()> callback) = 0;
 };
 
-/// What the server asks of its application. Both run on a network thread and must not block.
+/// What the server asks of its application. All run on a network thread and must not block.
 struct Handler {
   std::function<void(Request, std::shared_ptr<Responder>)> handle;
   /// The reply to what never became a request, such as malformed HTTP or too large a body.
   /// `path` is empty if it is not known.
   std::function<Response(int status, std::string_view message, std::string_view path)> refuse;
+  /// Optional. Sees a request whose body is still to come, and may refuse it unread.
+  std::function<std::optional<Response>(const Request&)> screen;
 };
 
 /// Paths of PEM files. Without a certificate the server speaks plain HTTP.
@@ -85,14 +89,21 @@ struct ServerOptions {
   std::string root_path;    // Taken off the paths that start with it. It has no final slash.
   TlsOptions tls;
   CorsOptions cors;
-  uint64_t max_body_bytes = uint64_t{512} << 20;  // 0: no limit.
-  std::chrono::seconds keep_alive{5};             // How long an idle connection stays open.
+  uint64_t max_body_bytes = uint64_t{512} << 20;        // 0: no limit.
+  uint64_t max_pending_body_bytes = uint64_t{2} << 30;  // Of all requests together.
+  uint32_t max_header_bytes = 64 << 10;
+  size_t max_header_count = 256;
+  /// Lowered to what the limit on open files allows. A few more clients may ask with GET, as probes
+  /// and scrapers do; their other requests get 503.
+  size_t max_connections = 16384;
+  std::chrono::seconds keep_alive{5};  // How long an idle connection stays open.
   /// How long a stream of events may be silent before it gets a comment. 0: for ever.
   std::chrono::milliseconds event_keep_alive{0};
   bool access_log = true;
   std::vector<std::string> unlogged_paths;
-  /// How long a client may take over its headers, or go without sending more of a body or reading
-  /// more of a reply. Producing a reply may take any time.
+  /// How long a client may take over its headers, or fall behind 4 KiB a second in sending a body
+  /// or reading a reply. Producing a reply may take any time. While connections or room for bodies
+  /// are short, a client that is not being answered gets 2 s.
   std::chrono::milliseconds stall_timeout{60'000};
   size_t max_unsent_bytes = size_t{16} << 20;  // A client further behind a stream is dropped.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -45,6 +46,7 @@ struct Client {
 Client accept_client(int listener);
 
 /// Lets the process open as many files as its hard limit allows: each client takes one.
-void raise_open_file_limit();
+/// Returns that number.
+size_t raise_open_file_limit();
 
 }  // namespace foveal::http

@@ -5,6 +5,7 @@
 #include <boost/beast/http/error.hpp>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "base/system.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 namespace beast = boost::beast;
 
-constexpr uint32_t kMaxHeaderBytes = 64 << 10;
+constexpr uint64_t kSpareBodyBytes = 64;  // A JSON parser pads its input, and need not copy it.
 
 /// Proxies send the whole URL as the target.
 std::string_view path_of(std::string_view target) {
@@ -35,9 +36,11 @@ std::optional<std::string_view> Request::header(std::string_view name) const {
 
 class RequestParser::Parser final : public beast::http::basic_parser<true> {
  public:
-  explicit Parser(uint64_t max_body_bytes) : max_body_bytes_(max_body_bytes) {
-    header_limit(kMaxHeaderBytes);
-    body_limit(max_body_bytes == 0 ? std::numeric_limits<uint64_t>::max() : max_body_bytes);
+  Parser(const ServerOptions& options, std::shared_ptr<BodyBudget> budget)
+      : options_(&options), budget_(std::move(budget)) {
+    const uint64_t most = options.max_body_bytes;
+    header_limit(options.max_header_bytes);
+    body_limit(most == 0 ? std::numeric_limits<uint64_t>::max() : most);
     eager(true);
   }
 
@@ -59,12 +62,14 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
   ProtocolError explain(const Code& error) const {
     if (error == beast::http::error::body_limit) {
       return {413, fmt::format("the request body is over this server's limit of {} ({} bytes); "
-                               "send less, or send media by URL",
-                               format_bytes(max_body_bytes_), max_body_bytes_)};
+                               "send less, send media by URL, or raise "
+                               "VLLM_HTTP_MAX_REQUEST_BODY_SIZE",
+                               format_bytes(options_->max_body_bytes), options_->max_body_bytes)};
     }
     if (error == beast::http::error::header_limit) {
-      return {431, fmt::format("the request's headers are over the limit of {}",
-                               format_bytes(kMaxHeaderBytes))};
+      return {431, fmt::format("the request's headers are over the limit of {}; send less, or "
+                               "raise --h11-max-incomplete-event-size",
+                               format_bytes(options_->max_header_bytes))};
     }
     return {400, fmt::format("the request is not valid HTTP/1.1: {}", error.message())};
   }
@@ -85,18 +90,30 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
                                            "or Content-Length",
                                            quote(value)));
     }
+    if (request.headers.size() == options_->max_header_count) {
+      throw ProtocolError(431, fmt::format("the request has more than {} headers; send fewer, or "
+                                           "raise --h11-max-header-count",
+                                           options_->max_header_count));
+    }
     request.headers.emplace_back(name, value);
   }
 
   void on_header_impl(Code&) override { framing.keep_alive = keep_alive(); }
+
+  void on_body_init_impl(const boost::optional<uint64_t>& length, Code&) override {
+    if (!budget_) return;
+    request.share = share_ = std::make_shared<BodyShare>(budget_);
+    share_->require_room(length.value_or(0));
+  }
 
   size_t on_body_impl(Text bytes, Code&) override {
     // Room follows the bytes that have come, never the length that was promised. It grows in
     // steps large enough that little is copied.
     std::string& body = request.body;
     const uint64_t needed = body.size() + bytes.size();
-    if (needed > body.capacity()) {
-      body.reserve(std::min(8 * needed, content_length().value_or(2 * needed)));
+    if (share_) share_->grow_to(needed);
+    if (needed + kSpareBodyBytes > body.capacity()) {
+      body.reserve(std::min(8 * needed, content_length().value_or(2 * needed)) + kSpareBodyBytes);
     }
     body.append(bytes.data(), bytes.size());
     return bytes.size();
@@ -108,15 +125,16 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
 
   void on_response_impl(int, Text, int, Code&) override {}
   void on_trailer_field_impl(Field, Text, Text, Code&) override {}
-  void on_body_init_impl(const boost::optional<uint64_t>&, Code&) override {}
   void on_chunk_header_impl(uint64_t, Text, Code&) override {}
   void on_finish_impl(Code&) override {}
 
-  uint64_t max_body_bytes_;
+  const ServerOptions* options_;
+  std::shared_ptr<BodyBudget> budget_;
+  std::shared_ptr<BodyShare> share_;
 };
 
-RequestParser::RequestParser(uint64_t max_body_bytes)
-    : parser_(std::make_unique<Parser>(max_body_bytes)) {}
+RequestParser::RequestParser(const ServerOptions& options, std::shared_ptr<BodyBudget> budget)
+    : parser_(std::make_unique<Parser>(options, std::move(budget))) {}
 
 RequestParser::~RequestParser() = default;
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "server/http/body_budget.h"
 #include "server/http/http_server.h"
 #include "server/http/wire.h"
 
@@ -25,8 +26,9 @@ class ProtocolError : public Error {
 /// Builds one request from bytes as they arrive.
 class RequestParser {
  public:
-  /// A `max_body_bytes` of 0 is no limit.
-  explicit RequestParser(uint64_t max_body_bytes);
+  /// `options` must outlive it. `budget` may be null.
+  explicit RequestParser(const ServerOptions& options,
+                         std::shared_ptr<BodyBudget> budget = nullptr);
   ~RequestParser();
 
   /// Returns how much of `bytes` it used; the rest must come first in the next call.

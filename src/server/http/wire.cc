@@ -62,7 +62,13 @@ std::string open_head(int status, const Headers& headers, Framing framing) {
     if (!is_token(name) || is_framing_header(name)) continue;
     head += name;
     head += ": ";
-    for (const char c : value) head += static_cast<unsigned char>(c) < 0x20 || c == 0x7f ? ' ' : c;
+    for (const unsigned char byte : value) {
+      if (byte > 0x7f) {
+        head += fmt::format("%{:02X}", byte);
+      } else {
+        head += byte < 0x20 || byte == 0x7f ? ' ' : static_cast<char>(byte);
+      }
+    }
     head += "\r\n";
   }
   if (!framing.keep_alive) {
@@ -95,6 +101,10 @@ std::string format_stream_head(int status, const Headers& headers, Framing frami
 void append_chunk(std::string& out, std::string_view chunk, Framing framing) {
   // An empty chunk would end the stream.
   if (framing.head_only || chunk.empty()) return;
+  // Room comes first, so that a lack of memory leaves no part of a chunk behind.
+  constexpr size_t kFramingBytes = 20;
+  const size_t needed = out.size() + chunk.size() + kFramingBytes;
+  if (needed > out.capacity()) out.reserve(std::max(needed, 2 * out.capacity()));
   if (!framing.http_1_0) out += fmt::format("{:x}\r\n", chunk.size());
   out += chunk;
   if (!framing.http_1_0) out += "\r\n";

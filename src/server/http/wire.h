@@ -21,7 +21,8 @@ inline constexpr std::string_view kLastChunk = "0\r\n\r\n";
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
 /// A whole reply as it is sent. No header can add a line or change the framing: control
-/// characters in a value become spaces, and invalid names and framing headers are left out.
+/// characters in a value become spaces, bytes past ASCII are percent-encoded, and invalid names and
+/// framing headers are left out.
 std::string format_response(const Response& response, Framing framing);
 
 /// What precedes the first byte of a stream, with the same care over headers.

@@ -9,6 +9,9 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/limits.h"
+#include "text/grammar/budget.h"
+#include "text/grammar/closing_tag.h"
 #include "text/grammar/schema.h"
 
 namespace foveal {
@@ -19,14 +22,17 @@ using Kind = GrammarSpec::Kind;
 constexpr size_t kMostJsonBytes = 1 << 20;
 constexpr size_t kMostTextBytes = 256 << 10;
 constexpr size_t kMostWhitespacePatternBytes = 100;
-constexpr int kDeepestJson = 128;
-constexpr int kMostMembersOrGroups = 20000;
+constexpr size_t kMostMembersOrGroups = 20000;
+
+constexpr std::string_view kSizeAdvice = "simplify it, or raise FOVEAL_MAX_GRAMMAR_SIZE";
 
 bool is_json(Kind kind) { return kind == Kind::kJsonSchema || kind == Kind::kStructuralTag; }
 
 void check_json_size(std::string_view text) {
+  const size_t deepest = request_limits().json_depth;
+  const size_t most_members = grammar_limit(kMostMembersOrGroups);
   int depth = 0;
-  int members = 0;
+  size_t members = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -35,11 +41,13 @@ void check_json_size(std::string_view text) {
     if (in_string) continue;
     depth += (c == '{' || c == '[') - (c == '}' || c == ']');
     members += c == ':';
-    if (depth > kDeepestJson) {
-      throw bad_value("", "is nested more than {} levels deep; flatten it", kDeepestJson);
+    if (std::cmp_greater(depth, deepest)) {
+      throw bad_value(
+          "", "is nested more than {} levels deep; flatten it, or raise FOVEAL_MAX_JSON_DEPTH",
+          deepest);
     }
-    if (members > kMostMembersOrGroups) {
-      throw bad_value("", "has more than {} members; simplify it", kMostMembersOrGroups);
+    if (members > most_members) {
+      throw bad_value("", "has more than {} members; {}", most_members, kSizeAdvice);
     }
   }
 }
@@ -126,14 +134,25 @@ std::string choice_ebnf(const std::vector<std::string>& choices) {
   return "root ::= " + options;
 }
 
-void rewrite_schemas(Json& format, const GrammarSpec& spec) {
-  if (!format.is_structured()) return;
+bool limits_a_string(const Json& schema) {
+  if (!schema.is_structured()) return false;
+  for (const char* keyword : {"minLength", "maxLength", "pattern"}) {
+    if (schema.contains(keyword)) return true;
+  }
+  return std::any_of(schema.begin(), schema.end(), limits_a_string);
+}
+
+/// Returns whether the grammar needs the marks of ClosingTag.
+bool rewrite_schemas(Json& format, const GrammarSpec& spec) {
+  if (!format.is_structured()) return false;
   if (format.is_object() && format.contains("json_schema")) {
     format["json_schema"] = enforceable_schema(format["json_schema"]);
     if (spec.disable_any_whitespace) format["max_whitespace_cnt"] = 1;
-    return;
+    return format.value("style", Json()) == "qwen_xml" && limits_a_string(format["json_schema"]);
   }
-  for (Json& part : format) rewrite_schemas(part, spec);
+  bool needs_marks = false;
+  for (Json& part : format) needs_marks |= rewrite_schemas(part, spec);
+  return needs_marks;
 }
 
 /// The older form lists `structures` and `triggers`.
@@ -155,10 +174,11 @@ std::string tag_ebnf(const GrammarSpec& spec, const xgrammar::TokenizerInfo& voc
   }
   Json tag = parse_spec(spec.text);
   if (tag.contains("structures")) tag = modern_tag(tag);
-  rewrite_schemas(tag, spec);
+  const bool needs_marks = rewrite_schemas(tag, spec);
   const auto result = xgrammar::Grammar::FromStructuralTag(tag.dump(), vocabulary);
   if (const auto* grammar = std::get_if<xgrammar::Grammar>(&result)) {
-    return print_json_grammar(*grammar);
+    const std::string ebnf = print_json_grammar(*grammar);
+    return needs_marks ? ClosingTag::with_marks(ebnf) : ebnf;
   }
   throw std::visit([](const auto& error) { return std::runtime_error(error.what()); },
                    std::get<xgrammar::StructuralTagError>(result));
@@ -169,8 +189,10 @@ std::string tag_ebnf(const GrammarSpec& spec, const xgrammar::TokenizerInfo& voc
 void check_size(const GrammarSpec& spec) {
   size_t bytes = spec.text.size();
   for (const std::string& choice : spec.choices) bytes += choice.size() + 1;
-  const size_t most = is_json(spec.kind) ? kMostJsonBytes : kMostTextBytes;
-  if (bytes > most) throw bad_value("", "has {} bytes, over the limit of {}", bytes, most);
+  const size_t most = grammar_limit(is_json(spec.kind) ? kMostJsonBytes : kMostTextBytes);
+  if (bytes > most) {
+    throw bad_value("", "has {} bytes, over the limit of {}; {}", bytes, most, kSizeAdvice);
+  }
   if (spec.whitespace_pattern && spec.whitespace_pattern->size() > kMostWhitespacePatternBytes) {
     throw bad_value("", "whitespace_pattern is over the limit of {} bytes",
                     kMostWhitespacePatternBytes);
@@ -180,8 +202,9 @@ void check_size(const GrammarSpec& spec) {
     throw bad_value("", "must not hold a NUL character");
   }
   const auto opens_group = [&](char c) { return c == '(' || (c == '[' && !is_json(spec.kind)); };
-  if (std::ranges::count_if(spec.text, opens_group) > kMostMembersOrGroups) {
-    throw bad_value("", "has more than {} brackets; simplify it", kMostMembersOrGroups);
+  const size_t most_groups = grammar_limit(kMostMembersOrGroups);
+  if (std::cmp_greater(std::ranges::count_if(spec.text, opens_group), most_groups)) {
+    throw bad_value("", "has more than {} brackets; {}", most_groups, kSizeAdvice);
   }
   if (is_json(spec.kind)) check_json_size(spec.text);
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -13,6 +14,8 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "text/grammar/budget.h"
+#include "text/grammar/closing_tag.h"
 #include "text/grammar/ebnf.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/grammar/library.h"
@@ -23,14 +26,15 @@ namespace foveal {
 namespace {
 
 constexpr size_t kCacheBytes = 256 << 20;
-constexpr int64_t kLibraryCacheBytes = 192 << 20;  // It also keeps rules that grammars share.
+constexpr int64_t kLibraryCacheBytes = 192 << 20;  // A third is for rules that grammars share.
 constexpr int kMostCompileThreads = 8;
-constexpr double kMostPositions = 20000;  // A compilation cannot be interrupted.
+constexpr size_t kMostPositions = 20000;
 
 class CompiledMatcher final : public GrammarMatcher {
  public:
-  CompiledMatcher(const xgrammar::CompiledGrammar& grammar, std::span<const TokenId> banned)
-      : matcher_(grammar), banned_(banned) {}
+  CompiledMatcher(const xgrammar::CompiledGrammar& grammar, std::span<const TokenId> banned,
+                  const ClosingTag* tag)
+      : matcher_(grammar), banned_(banned), tag_(tag) {}
 
   void fill(std::span<uint32_t> mask) override {
     int64_t words = std::ssize(mask);
@@ -40,25 +44,52 @@ class CompiledMatcher final : public GrammarMatcher {
                     .dtype = xgrammar::GetBitmaskDLType(),
                     .shape = &words};
     matcher_.FillNextTokenBitmask(&tensor);
-    for (const TokenId token : banned_) mask[token / 32] &= ~(1u << (token % 32));
+    const auto bit = [](TokenId token) { return 1u << (token % 32); };
+    for (const TokenId token : banned_) mask[token / 32] &= ~bit(token);
+    if (!tag_) return;
+    for (const TokenId token : tag_->tokens_that_complete(tag_bytes_)) {
+      if ((mask[token / 32] & bit(token)) != 0 && !may_close(token)) mask[token / 32] ^= bit(token);
+    }
   }
 
   bool accept(TokenId token) override {
-    return !std::ranges::binary_search(banned_, token) && matcher_.AcceptToken(token);
+    if (std::ranges::binary_search(banned_, token)) return false;
+    size_t matched = tag_bytes_;
+    const std::string marked = tag_ ? tag_->read(token, matched) : "";
+    if (!(marked.empty() ? matcher_.AcceptToken(token) : matcher_.AcceptString(marked)))
+      return false;
+    tag_bytes_ = matched;
+    return true;
   }
 
   bool is_complete() const override { return matcher_.IsCompleted(); }
 
  private:
+  bool may_close(TokenId token) {
+    size_t matched = tag_bytes_;
+    if (!matcher_.AcceptString(tag_->read(token, matched))) return false;
+    matcher_.Rollback(1);
+    return true;
+  }
+
   xgrammar::GrammarMatcher matcher_;
   std::span<const TokenId> banned_;
+  const ClosingTag* tag_;
+  size_t tag_bytes_ = 0;  // That the output ends with.
 };
 
 class CompiledSpec final : public Grammar {
  public:
-  /// `banned` is sorted.
-  CompiledSpec(xgrammar::CompiledGrammar compiled, std::vector<TokenId> banned, bool built_in)
-      : compiled_(std::move(compiled)), banned_(std::move(banned)), built_in_(built_in) {}
+  /// `tag` is null unless the grammar has its marks.
+  CompiledSpec(xgrammar::CompiledGrammar compiled, std::vector<TokenId> banned,
+               std::shared_ptr<const ClosingTag> tag, bool built_in)
+      : compiled_(std::move(compiled)),
+        banned_(std::move(banned)),
+        tag_(std::move(tag)),
+        built_in_(built_in) {
+    if (tag_) std::ranges::copy(tag_->tokens_with_the_mark(), std::back_inserter(banned_));
+    std::ranges::sort(banned_);
+  }
 
   /// No request may take from the others a grammar that it did not write.
   void bar() const override {
@@ -66,7 +97,7 @@ class CompiledSpec final : public Grammar {
   }
 
   std::unique_ptr<GrammarMatcher> start() const override {
-    return std::make_unique<CompiledMatcher>(compiled_, banned_);
+    return std::make_unique<CompiledMatcher>(compiled_, banned_, tag_.get());
   }
 
   size_t memory_bytes() const override {
@@ -76,7 +107,19 @@ class CompiledSpec final : public Grammar {
  private:
   xgrammar::CompiledGrammar compiled_;
   std::vector<TokenId> banned_;
+  std::shared_ptr<const ClosingTag> tag_;
   bool built_in_;
+};
+
+/// Stands in the cache for a spec that passed a limit, so that asking again costs nothing while it
+/// is barred.
+struct CostlySpec final : Grammar {
+  explicit CostlySpec(std::string why) : why(std::move(why)) { Grammar::bar(); }
+
+  std::unique_ptr<GrammarMatcher> start() const override { return nullptr; }
+  size_t memory_bytes() const override { return sizeof(*this) + why.size(); }
+
+  std::string why;
 };
 
 std::string cache_key(const GrammarSpec& spec) {
@@ -100,25 +143,22 @@ class CachingCompiler final : public GrammarCompiler {
 
   std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const override {
     check_size(spec);
-    std::shared_ptr<const Grammar> result = cache_.get(cache_key(spec), [&] {
-      std::call_once(prepared_, [this] { prepare(); });
-      std::string ebnf;
-      run_xgrammar([&] { ebnf = to_ebnf(spec, *tokens_); });
-      if (const double positions = count_positions(ebnf); positions > kMostPositions) {
-        throw bad_value("",
-                        "is too large: with its repeats unrolled it has about {:.0f} positions, "
-                        "over the limit of {}; use fewer or shorter bounds on lengths and counts",
-                        positions, kMostPositions);
+    std::string key = cache_key(spec);
+    std::shared_ptr<const Grammar> result = cache_.find(key);
+    const auto* costly = dynamic_cast<const CostlySpec*>(result.get());
+    if (costly && costly->is_barred()) throw bad_value("", "{}", costly->why);
+    if (!result || costly) {
+      try {
+        result = build(spec);
+      } catch (const RequestError& error) {
+        if (const GrammarBudget* budget = GrammarBudget::current();
+            budget && budget->is_exhausted()) {
+          cache_.put(std::move(key), std::make_shared<CostlySpec>(error.what()));
+        }
+        throw;
       }
-      std::shared_ptr<const Grammar> grammar;
-      run_xgrammar([&] {
-        grammar = std::make_shared<CompiledSpec>(compiler_->CompileGrammar(ebnf),
-                                                 banned_tokens(spec, ebnf),
-                                                 spec.kind == GrammarSpec::Kind::kJsonObject);
-        require_a_start(*grammar);
-      });
-      return grammar;
-    });
+      cache_.put(std::move(key), result);
+    }
     if (result->is_barred()) {
       throw bad_value("",
                       "took too long to follow in an earlier request, and is refused for {} s "
@@ -129,8 +169,34 @@ class CachingCompiler final : public GrammarCompiler {
   }
 
  private:
+  std::shared_ptr<const Grammar> build(const GrammarSpec& spec) const {
+    std::call_once(prepared_, [this] { prepare(); });
+    std::string ebnf;
+    run_xgrammar([&] { ebnf = to_ebnf(spec, *tokens_); });
+    const size_t most = grammar_limit(kMostPositions);
+    if (const double positions = count_positions(ebnf); positions > static_cast<double>(most)) {
+      throw bad_value(
+          "",
+          "is too large: with its repeats unrolled it has about {:.0f} positions, over "
+          "the limit of {}; use fewer or shorter bounds on lengths and counts, or raise "
+          "FOVEAL_MAX_GRAMMAR_SIZE",
+          positions, most);
+    }
+    const bool has_marks =
+        spec.kind == GrammarSpec::Kind::kStructuralTag && ClosingTag::has_marks(ebnf);
+    std::shared_ptr<const Grammar> grammar;
+    run_xgrammar([&] {
+      grammar = std::make_shared<CompiledSpec>(
+          compiler_->CompileGrammar(ebnf), banned_tokens(spec, ebnf),
+          has_marks ? closing_tag_ : nullptr, spec.kind == GrammarSpec::Kind::kJsonObject);
+      require_a_start(*grammar);
+    });
+    return grammar;
+  }
+
   /// Sorting a large vocabulary takes a moment, which a start need not wait for.
   void prepare() const {
+    const GrammarBudget::Scope free_of_charge(nullptr);
     std::vector<std::string> texts(std::min(tokenizer_.size(), vocabulary_));
     for (TokenId token = 0; token < std::ssize(texts); ++token) {
       // xgrammar never allows a token without text.
@@ -139,6 +205,7 @@ class CachingCompiler final : public GrammarCompiler {
       if (tokenizer_.is_special(token)) special_tokens_.push_back(token);
     }
     tokens_.emplace(texts, xgrammar::VocabType::RAW, vocabulary_, std::vector<int32_t>());
+    closing_tag_ = std::make_shared<ClosingTag>(std::move(texts));
     const int threads = std::clamp(usable_cores() / 2, 1, kMostCompileThreads);
     compiler_.emplace(*tokens_, threads, /*cache_enabled=*/true, kLibraryCacheBytes);
   }
@@ -172,6 +239,7 @@ class CachingCompiler final : public GrammarCompiler {
 
   mutable std::once_flag prepared_;  // Guards the making of all that follows.
   mutable std::vector<TokenId> special_tokens_;
+  mutable std::shared_ptr<const ClosingTag> closing_tag_;
   mutable std::optional<xgrammar::TokenizerInfo> tokens_;
   mutable std::optional<xgrammar::GrammarCompiler> compiler_;
 };

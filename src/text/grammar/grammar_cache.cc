@@ -1,43 +1,34 @@
 #include "text/grammar/grammar_cache.h"
 
+#include <utility>
+
 namespace foveal {
 
-GrammarCache::Result GrammarCache::get(const std::string& key,
-                                       const std::function<Result()>& make) {
-  std::promise<Result> promise;
-  std::unique_lock lock(mutex_);
-  const auto [found, added] = entries_.try_emplace(key);
-  Entry& entry = found->second;
-  if (added) entry.result = promise.get_future();
-  if (entry.bytes > 0) by_use_.splice(by_use_.end(), by_use_, entry.place);
-  const std::shared_future<Result> result = entry.result;
-  lock.unlock();
-  if (!added) return result.get();
-
-  try {
-    Result grammar = make();
-    keep(key, grammar->memory_bytes() + key.size() + sizeof(Entry));
-    promise.set_value(std::move(grammar));
-  } catch (...) {
-    promise.set_exception(std::current_exception());
-    lock.lock();
-    entries_.erase(key);
-  }
-  return result.get();
+GrammarCache::Result GrammarCache::find(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = places_.find(key);
+  if (found == places_.end()) return nullptr;
+  by_use_.splice(by_use_.end(), by_use_, found->second);
+  return found->second->grammar;
 }
 
-void GrammarCache::keep(const std::string& key, size_t bytes) {
+void GrammarCache::put(std::string key, Result grammar) {
+  const size_t bytes = grammar->memory_bytes() + key.size() + sizeof(Entry);
+  if (bytes > capacity_bytes_) return;  // It would only push out all the others.
+  std::list<Entry> added;
+  const Entry& entry = added.emplace_back(Entry{std::move(key), std::move(grammar), bytes});
   const std::lock_guard lock(mutex_);
-  const auto own = entries_.find(key);
-  own->second.place = by_use_.insert(by_use_.end(), &own->first);
-  own->second.bytes = bytes;
+  if (const auto old = places_.find(entry.key); old != places_.end()) erase(old->second);
+  places_.emplace(entry.key, added.begin());
+  by_use_.splice(by_use_.end(), added);
   bytes_ += bytes;
-  while (bytes_ > capacity_bytes_) {
-    const auto oldest = entries_.find(*by_use_.front());
-    bytes_ -= oldest->second.bytes;
-    by_use_.pop_front();
-    entries_.erase(oldest);
-  }
+  while (bytes_ > capacity_bytes_) erase(by_use_.begin());
+}
+
+void GrammarCache::erase(Place place) {
+  bytes_ -= place->bytes;
+  places_.erase(place->key);
+  by_use_.erase(place);
 }
 
 }  // namespace foveal

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <functional>
-#include <future>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 
 #include "text/grammar/grammar.h"
@@ -19,23 +18,26 @@ class GrammarCache {
 
   explicit GrammarCache(size_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
-  /// Calls `make` on a miss. Others that ask for the key meanwhile wait for its result or its
-  /// error; an error is not kept.
-  Result get(const std::string& key, const std::function<Result()>& make);
+  /// Null on a miss.
+  Result find(const std::string& key);
+
+  /// Replaces what the key had.
+  void put(std::string key, Result grammar);
 
  private:
   struct Entry {
-    std::shared_future<Result> result;
-    size_t bytes = 0;                               // 0 until it is made,
-    std::list<const std::string*>::iterator place;  // and then it has a place in `by_use_`.
+    std::string key;
+    Result grammar;
+    size_t bytes = 0;
   };
+  using Place = std::list<Entry>::iterator;
 
-  void keep(const std::string& key, size_t bytes);
+  void erase(Place place);
 
   size_t capacity_bytes_;
   std::mutex mutex_;
-  std::unordered_map<std::string, Entry> entries_;
-  std::list<const std::string*> by_use_;  // Keys, the longest unused first.
+  std::list<Entry> by_use_;  // The longest unused first.
+  std::unordered_map<std::string_view, Place> places_;
   size_t bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstring>
 #include <exception>
@@ -12,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
@@ -21,6 +23,7 @@ constexpr size_t kMostMessageBytes = 400;
 
 struct LibraryCall {
   const std::function<void()>& task;
+  GrammarBudget* budget;
   std::string warning;
   std::exception_ptr failure;
 };
@@ -41,6 +44,7 @@ void* run_call(void* argument) {
   name_thread("foveal-grammar");
   LibraryCall& call = *(current_call = static_cast<LibraryCall*>(argument));
   try {
+    const GrammarBudget::Scope scope(call.budget);
     call.task();
   } catch (...) {
     call.failure = std::current_exception();
@@ -51,10 +55,10 @@ void* run_call(void* argument) {
 }  // namespace
 
 void run_xgrammar(const std::function<void()>& task) {
-  LibraryCall call{task};
+  LibraryCall call{task, GrammarBudget::current()};
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes);
+  pthread_attr_setstacksize(&attributes, std::max(kStackBytes, grammar_limit(kStackBytes)));
   pthread_t thread{};
   const int error = pthread_create(&thread, &attributes, run_call, &call);
   pthread_attr_destroy(&attributes);
@@ -65,6 +69,8 @@ void run_xgrammar(const std::function<void()>& task) {
   }
   pthread_join(thread, nullptr);
 
+  // xgrammar may have reworded an interruption, or gone another way because of it.
+  if (call.budget) call.budget->check();
   try {
     if (call.failure) std::rethrow_exception(call.failure);
   } catch (const Error&) {

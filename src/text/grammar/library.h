@@ -6,7 +6,7 @@ namespace foveal {
 
 /// Runs a task that hands a request's text to xgrammar. Its parsers recurse, so the task gets a
 /// stack that no text within our limits can fill. xgrammar's errors become RequestErrors, and so do
-/// its warnings that a part of the text is ignored.
+/// its warnings that a part of the text is ignored. The task counts against the caller's budget.
 void run_xgrammar(const std::function<void()>& task);
 
 }  // namespace foveal

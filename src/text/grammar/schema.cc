@@ -13,15 +13,15 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/limits.h"
+#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
 
 using Names = std::vector<std::string_view>;
 
-/// These bound the rewriting, in which references may be spelled out.
-constexpr int kMostSubschemas = 30000;
-constexpr int kDeepestSubschema = 100;
+constexpr int kMostSubschemas = 30000;  // In the rewriting, references may be spelled out.
 
 const Names kUnenforced = {"not",          "if",          "contains",      "dependentRequired",
                            "dependencies", "$dynamicRef", "$recursiveRef", "dependentSchemas"};
@@ -68,17 +68,30 @@ void require_shape(bool holds, const std::string& path, std::string_view key,
   if (!holds) throw bad_value("", "in the schema at {}, {} must be {}", quote(path), key, shape);
 }
 
-/// Without titles, descriptions and unknown keywords, none of which limits a value.
+/// References can copy a part of a schema any number of times, so each copy is paid for.
+void charge_for(const Json& value) {
+  const size_t text = value.is_string() ? value.get_ref<const std::string&>().size() : 0;
+  GrammarBudget::checkpoint(sizeof(Json) + text);
+  if (!value.is_structured()) return;
+  for (const Json& part : value) charge_for(part);
+}
+
+/// Without titles, descriptions and unknown keywords, none of which limits a value. Nor does null,
+/// which some clients write for every keyword that is not set.
 Json assertions_of(const Json& schema, const std::string& path) {
   if (schema == true) return Json::object();
   if (schema == false) throw bad_value("", "the schema at {} allows no value", quote(path));
   require_shape(schema.is_object(), path, "the schema", "an object or true");
   Json kept = Json::object();
   for (const auto& [key, value] : schema.items()) {
+    GrammarBudget::checkpoint(0);
+    if (value.is_null() && key != "const") continue;
     if (is_among(key, kUnenforced)) refuse(path, key);
     bool asserts = is_among(key, kGeneral);
     for (const auto& [type, keywords] : kKeywordsByType) asserts |= is_among(key, keywords);
-    if (asserts) kept[key] = value;
+    if (!asserts) continue;
+    charge_for(value);
+    kept[key] = value;
   }
   return kept;
 }
@@ -180,9 +193,14 @@ class SchemaRewriter {
   }
 
   void count(const std::string& path, int depth) {
-    if (++subschemas_ > kMostSubschemas || depth > kDeepestSubschema) {
-      throw bad_value("", "the schema unfolds to over {} parts or {} levels at {}; simplify it",
-                      kMostSubschemas, kDeepestSubschema, quote(path));
+    const size_t most = grammar_limit(kMostSubschemas);
+    const size_t deepest = request_limits().json_depth;
+    if (std::cmp_greater(++subschemas_, most) || std::cmp_greater(depth, deepest)) {
+      throw bad_value(
+          "",
+          "the schema unfolds to over {} parts or {} levels at {}; simplify it, or raise "
+          "FOVEAL_MAX_GRAMMAR_SIZE or FOVEAL_MAX_JSON_DEPTH",
+          most, deepest, quote(path));
     }
   }
 
@@ -326,6 +344,7 @@ class SchemaRewriter {
     for (const Json& name : required) {
       require_shape(name.is_string(), path, "required", "an array of names");
       Json unnamed = schema.value("additionalProperties", Json(true));
+      charge_for(unnamed);
       schema["properties"].emplace(name.get<std::string>(), std::move(unnamed));
     }
     schema["required"] = required;
@@ -397,6 +416,7 @@ class SchemaRewriter {
   /// Whether nothing that is generated for `own` fits `other`, once a property that tells them
   /// apart is required. Both are rewritten.
   bool keep_apart(Json& own, Json& other, Json& root, int depth) {
+    GrammarBudget::checkpoint(0);
     if (depth > 8 || ++comparisons_ > 100 * kMostSubschemas) return false;
     const auto apart = [&](Json& a, Json& b) { return keep_apart(a, b, root, depth + 1); };
     const auto target = [&](const Json& schema) -> Json& {
@@ -416,6 +436,7 @@ class SchemaRewriter {
       const Json& values = own.contains("enum") ? own["enum"] : other["enum"];
       const Json& rest = own.contains("enum") ? other : own;
       return std::none_of(values.begin(), values.end(), [&](const Json& value) {
+        GrammarBudget::checkpoint(0);
         return rest.contains("enum") ? lists(rest["enum"], value)
                                      : has_type(value, member(rest, "type"));
       });

@@ -28,13 +28,17 @@ Arena& Arena::current() { return *current_arena; }
 
 void Arena::spend(uint64_t steps) {
   steps_ += steps;
-  if (steps_ > kMaxSteps) throw TemplateError("rendering takes more than {} steps", kMaxSteps);
+  if (steps_ > limits_->template_steps) {
+    throw TemplateError("rendering takes more than {} steps; raise FOVEAL_MAX_TEMPLATE_STEPS",
+                        limits_->template_steps);
+  }
 }
 
 void* Arena::allocate(size_t bytes) {
   bytes = round_up(bytes, kAlignment);
-  if (bytes > kMaxMemoryBytes - bytes_) {
-    throw TemplateError("rendering needs more than {} of memory", format_bytes(kMaxMemoryBytes));
+  if (bytes > limits_->template_memory - bytes_) {
+    throw TemplateError("rendering needs more than {} of memory; raise FOVEAL_MAX_TEMPLATE_MEMORY",
+                        format_bytes(limits_->template_memory));
   }
   bytes_ += bytes;
   if (bytes > kBlockBytes / 4) {
@@ -77,8 +81,9 @@ Nesting::Nesting() : arena_(Arena::current()) {
 }
 
 void check_text_size(size_t bytes) {
-  if (bytes > kMaxTextBytes) {
-    throw TemplateError("a text is longer than {}", format_bytes(kMaxTextBytes));
+  if (const size_t most = request_limits().template_text(); bytes > most) {
+    throw TemplateError("a text is longer than {}, a quarter of FOVEAL_MAX_TEMPLATE_MEMORY",
+                        format_bytes(most));
   }
 }
 

@@ -10,16 +10,15 @@
 #include <utility>
 #include <vector>
 
+#include "base/limits.h"
+
 namespace foveal::jinja {
 
-inline constexpr uint64_t kMaxSteps = 50'000'000;
-inline constexpr size_t kMaxMemoryBytes = size_t{512} << 20;
-inline constexpr size_t kMaxTextBytes = size_t{128} << 20;
 inline constexpr int kMaxDepth = 1000;
 
 /// The memory and the budget of one rendering. Values are never freed singly, so they copy as plain
 /// bytes, may form cycles, and cost no recursion to destroy. While it lives, it is the calling
-/// thread's `current()` arena. Passing a limit throws TemplateError.
+/// thread's `current()` arena. Passing a limit of `request_limits()` throws TemplateError.
 class Arena {
  public:
   Arena();
@@ -42,6 +41,7 @@ class Arena {
   std::vector<std::unique_ptr<std::byte[]>> blocks_;
   std::span<std::byte> free_;
   std::unordered_map<const std::byte*, size_t> spare_bytes_after_;
+  const RequestLimits* limits_ = &request_limits();
   size_t bytes_ = 0;
   uint64_t steps_ = 0;
   int depth_ = 0;

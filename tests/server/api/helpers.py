@@ -1,9 +1,12 @@
 """Requests and checks that the API's tests share."""
 
 import base64
+import contextlib
 import io
 import json
 import random
+import socket
+from urllib.parse import urlsplit
 
 from PIL import Image
 
@@ -46,6 +49,21 @@ def stream(server, path, **body):
     assert all(event.startswith(b"data: ") for event in events)
     assert all(len(event.decode().splitlines()) == 1 for event in events)
     return [strict_json(event[len(b"data: ") :]) for event in events]
+
+
+def connect(server):
+    address = urlsplit(server.url)
+    return socket.create_connection((address.hostname, address.port), 30)
+
+
+@contextlib.contextmanager
+def sent(server, path, body, headers=""):
+    """A connection with a request on it, closed on leaving."""
+    content = json.dumps(body).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {len(content)}\r\n\r\n"
+    with connect(server) as connection:
+        connection.sendall(head.encode() + content)
+        yield connection
 
 
 def error_of(response, status=400):

@@ -16,6 +16,7 @@ from tests.server.api.helpers import (
     data_url,
     png,
     refusal,
+    sent,
     showing,
     tokens_of,
 )

@@ -370,6 +370,64 @@ TEST_F(HttpServer, IdleStreamsAreCheapEvenAfterLargeBodies) {
   for (size_t i = 0; i < kStreams; ++i) disconnects_.take();
 }
 
+TEST_F(HttpServer, TooManyHeadersAreRefused) {
+  options_.max_header_count = 2;
+  EXPECT_THAT(send(post_head(0, "A: 1\r\n")).read_head(), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(send(post_head(0, "A: 1\r\nB: 2\r\n")).read_until_closed(),
+              AllOf(StartsWith("HTTP/1.1 431"), HasSubstr("--h11-max-header-count")));
+}
+
+TEST_F(HttpServer, PastTheLimitOnConnectionsOnlyProbesAreAnswered) {
+  options_.max_connections = 1;
+  RawClient busy = send(kHold);
+  const std::shared_ptr<Responder> responder = held_.take().responder;
+  EXPECT_THAT(send(post_head(0)).read_until_closed(),
+              AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("FOVEAL_HTTP_MAX_CONNECTIONS")));
+  EXPECT_THAT(send(kGet).read_until_closed(), EndsWith("GET /echo "));
+  responder->send({.body = "unharmed"});
+  EXPECT_EQ(busy.read_body(), "unharmed");
+}
+
+TEST_F(HttpServer, IdleAndStalledClientsMakeWayForOthers) {
+  options_.max_connections = 1;
+  options_.stall_timeout = 100s;
+  RawClient stalled = send("GET / HTT");
+  const RawClient other = send(kHold);
+  const Held held = held_.take();
+  EXPECT_THAT(stalled.read_until_closed(), StartsWith("HTTP/1.1 408"));
+}
+
+TEST_F(HttpServer, BodiesShareABudgetUntilTheApplicationLetsGo) {
+  options_.max_pending_body_bytes = 1 << 20;
+  options_.stall_timeout = 100s;
+  const std::string body(1 << 20, 'x');
+  const RawClient first = send("POST /hold HTTP/1.1\r\nContent-Length: 1048576\r\n\r\n" + body);
+  Held held = held_.take();
+  const auto is_full =
+      AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("FOVEAL_HTTP_MAX_PENDING_BODY_SIZE"));
+  EXPECT_THAT(send(post_head(100'000)).read_until_closed(), is_full);
+  EXPECT_THAT(send("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffff\r\n" + body)
+                  .read_until_closed(),
+              is_full);
+  EXPECT_EQ(send(post_head(5) + "small").read_body(), "POST /echo small");
+
+  held.request.share.reset();
+  EXPECT_THAT(send(post_head(2 << 20) + body).read_until_closed(), StartsWith("HTTP/1.1 408"));
+  EXPECT_THAT(send(post_head(2 << 20) + body + body).read_head(), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(HttpServer, ATrickleDoesNotKeepABodyAlive) {
+  options_.stall_timeout = 300ms;
+  RawClient client = send(post_head(1 << 20));
+  std::jthread trickle([&](const std::stop_token& stop) {
+    try {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms)) client.send("x");
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the server has closed.
+    }
+  });
+  EXPECT_THAT(client.read_until("STALL_TIMEOUT"), StartsWith("HTTP/1.1 408"));
+}
+
 TEST_F(HttpServer, RunningOutOfDescriptorsOnlyDelaysNewClients) {
   RawClient established = send(kGet);
   established.read_body();

@@ -6,10 +6,10 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
-#include <future>
-#include <latch>
 
 #include "base/error.h"
+#include "base/limits.h"
+#include "text/grammar/budget.h"
 #include "text/grammar/grammar_cache.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -294,38 +294,78 @@ struct Megabyte : Grammar {
   size_t memory_bytes() const override { return 1'000'000; }
 };
 
-TEST(GrammarCacheTest, ItDropsTheLongestUnusedAndKeepsNoError) {
+TEST(GrammarCacheTest, ItDropsTheLongestUnused) {
   GrammarCache cache(2'500'000);
   std::string made;
   for (const char key : std::string("abacab")) {
-    cache.get({key}, [&] {
-      made += key;
-      return std::make_shared<Megabyte>();
-    });
+    if (cache.find({key})) continue;
+    made += key;
+    cache.put({key}, std::make_shared<Megabyte>());
   }
   EXPECT_EQ(made, "abcb");
-  EXPECT_THROW(cache.get("e", []() -> GrammarCache::Result { throw Error("no"); }), Error);
-  EXPECT_TRUE(cache.get("e", [] { return std::make_shared<Megabyte>(); }));
+  cache.put("b", std::make_shared<Megabyte>());
+  EXPECT_TRUE(cache.find("a"));
 }
 
-TEST(GrammarCacheTest, CallersOfOneKeyShareTheWorkAndOthersDoNotWait) {
-  GrammarCache cache(1 << 30);
-  std::atomic<int> made = 0;
-  std::latch may_finish(1);
-  const auto slow = [&] {
-    return cache.get("slow", [&] {
-      ++made;
-      may_finish.wait();
-      return std::make_shared<Megabyte>();
-    });
+TEST_F(GrammarTest, NullKeywordsAreUnset) {
+  expect_language(schema(R"({"properties": {"a": {"type": "integer", "enum": null, "not": null},
+                                            "b": {"const": null}}, "required": null})"),
+                  {R"({"a":1})", R"({"b":null})"}, {R"({"a":"x"})", R"({"b":1})"});
+}
+
+TEST_F(GrammarTest, AClosingTagEndsAnyStringOfAnXmlCall) {
+  const auto call = [](const std::string& a, const std::string& rest) {
+    return "<parameter=a>" + a + "</parameter>" + rest;
   };
-  auto first = std::async(std::launch::async, slow);
-  auto second = std::async(std::launch::async, slow);
-  while (made == 0) std::this_thread::yield();
-  cache.get("quick", [] { return std::make_shared<Megabyte>(); });
-  may_finish.count_down();
-  EXPECT_EQ(first.get(), second.get());
-  EXPECT_EQ(made, 1);
+  const std::string b = "<parameter=b>1</parameter>";
+  for (const char* limit : {R"("minLength": 3)", R"("minLength": 3, "maxLength": 99)",
+                            R"("pattern": "^.{3,}$")", R"("pattern": "^[^x]{3,}$")"}) {
+    const std::string tag = fmt::format(
+        R"({{"type": "structural_tag", "format": {{"type": "json_schema", "style": "qwen_xml",
+            "json_schema": {{"required": ["a", "b"], "properties": {{
+                "a": {{"type": "string", {}}}, "b": {{"type": "integer"}}}}}}}}}})",
+        limit);
+    expect_language({Kind::kStructuralTag, tag}, {call("abc", b), call("<p></p></param", b)},
+                    {call("a</parameter>c", b), call("abc", "<parameter=c>1</parameter>" + b),
+                     call("abc", "\x01" + b), call("abc", "")});
+  }
+}
+
+TEST_F(GrammarTest, ACompilationStopsWhenItIsUnwantedOrOutOfTime) {
+  const GrammarSpec spec{Kind::kRegex, repeated("[^a]{1,100}b", 20)};
+  const auto compile = [&](GrammarBudget& budget) {
+    const GrammarBudget::Scope scope(&budget);
+    return compiler_->compile(spec);
+  };
+  std::atomic<int> checks = 0;
+  GrammarBudget unwanted(std::nullopt, [&] { return ++checks > 20; });
+  EXPECT_THAT([&] { compile(unwanted); }, ThrowsMessage<RequestError>(HasSubstr("cancelled")));
+  GrammarBudget trial(std::chrono::milliseconds(0), nullptr);
+  EXPECT_THROW(compile(trial), TrialExpired);
+  GrammarBudget whole(std::nullopt, nullptr);
+  EXPECT_TRUE(compile(whole));
+}
+
+TEST_F(GrammarTest, ASpecPastALimitOnTimeIsNotTriedAgainAtOnce) {
+  const GrammarSpec spec{Kind::kRegex, "[a-z]{1,9}"};
+  set_request_limits({.grammar_time = {}});
+  GrammarBudget none(std::nullopt, nullptr);
+  set_request_limits({});
+  {
+    const GrammarBudget::Scope scope(&none);
+    expect_refusal(spec, "FOVEAL_GRAMMAR_COMPILE_TIMEOUT");
+  }
+  expect_refusal(spec, "FOVEAL_GRAMMAR_COMPILE_TIMEOUT");
+}
+
+TEST_F(GrammarTest, CopiesOfAReferredSchemaCountAsMemory) {
+  set_request_limits({.grammar_size = 64 << 10});
+  GrammarBudget small(std::nullopt, nullptr);
+  set_request_limits({});
+  const GrammarBudget::Scope scope(&small);
+  expect_refusal(schema(R"({"0": {"const": ")" + std::string(500'000, 'a') + R"("}, "anyOf": [)" +
+                        repeated(R"({"$ref": "#/0", "type": "string"},)", 5000) + "{}]}"),
+                 "needs more than 32");
 }
 
 }  // namespace

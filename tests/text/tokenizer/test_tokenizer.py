@@ -160,7 +160,8 @@ def test_every_character_is_normalized_alike(load, form):
 @pytest.mark.parametrize(
     ("shape", "unit"),
     [("qwen3", unit) for unit in ("the", " ", " \n", "\u0301\u0323")]
-    + [("gemma3", unit) for unit in ("the", " ", "\n")],
+    + [("gemma3", unit) for unit in ("the", " ", "\n")]
+    + [("llama3", "7"), ("llama2", "the"), ("llama2-metaspace", "the")],
 )
 def test_a_megabyte_in_one_run_comes_back_whole(load, shape, unit):
     """Quadratic work would not end within the probe's limit."""

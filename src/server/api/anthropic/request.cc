@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/output/tools.h"
 #include "server/api/anthropic/anthropic.h"
 
 namespace foveal {
@@ -44,9 +45,10 @@ class AnthropicHistory {
 
  private:
   template <class OnText, class OnBlock>
-  static void for_each_block(const Field& content, const OnText& on_text, const OnBlock& on_block) {
+  void for_each_block(const Field& content, const OnText& on_text, const OnBlock& on_block) {
     if (content.is_text()) return on_text(content.text());
     if (!content.is_list()) throw content.mismatch("a string or a list of blocks");
+    size_.add_parts(content);
     for (size_t i = 0; i < content.size(); ++i) {
       const Field block = content.item(i);
       if (!block.is_object()) throw block.mismatch("an object");
@@ -122,7 +124,7 @@ class AnthropicHistory {
     const Field source = block["source"];
     if (!source.is_object()) throw source.mismatch("an object");
     if (const Field type = source["type"]; type && type.one_of({"base64", "url"}) == "url") {
-      return draft_->borrow_media(Part::Kind::kImage, source["url"], block);
+      return ChatDraft::borrow_media(Part::Kind::kImage, source["url"], block);
     }
     // The decoder is chosen by content, so `media_type` is not needed.
     std::string url = "data:image/*;base64,";
@@ -132,6 +134,7 @@ class AnthropicHistory {
   }
 
   ChatDraft* draft_;
+  ConversationSize size_;
   std::vector<Turn> turns_;
 };
 
@@ -140,6 +143,7 @@ void read_anthropic_messages(Body& body, ChatDraft& draft) {
   if (const Field system = body["system"]) history.add_system(system);
   const Field messages = body["messages"];
   if (messages.size() == 0) throw bad_value(messages.path(), "must hold at least one message");
+  ConversationSize().add_messages(messages);
   for (size_t i = 0; i < messages.size(); ++i) history.add_message(messages.item(i));
 
   std::vector<Turn> turns = history.take();
@@ -157,6 +161,7 @@ void read_anthropic_messages(Body& body, ChatDraft& draft) {
 
 void read_anthropic_tools(Body& body, ChatDraft& draft) {
   const Field tools = body["tools"];
+  check_tool_count(tools);
   for (size_t i = 0; tools && i < tools.size(); ++i) {
     const Field tool = tools.item(i);
     if (const Field type = tool["type"]; type && type.text() != "custom") {

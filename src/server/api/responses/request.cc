@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/output/tools.h"
 #include "server/api/json_writer.h"
 #include "server/api/responses/responses.h"
 
@@ -11,8 +12,6 @@ namespace {
 /// text and calls, become one message again.
 class ResponsesHistory {
  public:
-  explicit ResponsesHistory(ChatDraft& draft) : draft_(&draft) {}
-
   void add_text(std::string_view role, const Field& text) {
     turns_.push_back({.role = role, .origin = text.path(), .parts = {{.content = text.text()}}});
   }
@@ -80,11 +79,12 @@ class ResponsesHistory {
   void add_content(Turn& turn, const Field& content) {
     if (content.is_text()) return turn.parts.push_back({.content = content.text()});
     if (!content.is_list()) throw content.mismatch("a string or a list of parts");
+    size_.add_parts(content);
     for (size_t i = 0; i < content.size(); ++i) turn.parts.push_back(read_part(content.item(i)));
   }
 
   /// Chat's spellings are taken too, since this protocol has none for video.
-  Part read_part(const Field& part) {
+  static Part read_part(const Field& part) {
     if (part.is_text()) return {.content = part.text()};
     const std::string_view type = part["type"].text();
     if (type == "input_text" || type == "output_text" || type == "text") {
@@ -102,11 +102,11 @@ class ResponsesHistory {
     if (!media && part["file_id"]) {
       throw bad_value(part["file_id"].path(), "foveal stores no files; send image_url instead");
     }
-    return draft_->borrow_media(is_video ? Part::Kind::kVideo : Part::Kind::kImage,
-                                media.is_object() ? media["url"] : media, part);
+    return ChatDraft::borrow_media(is_video ? Part::Kind::kVideo : Part::Kind::kImage,
+                                   media.is_object() ? media["url"] : media, part);
   }
 
-  ChatDraft* draft_;
+  ConversationSize size_;
   std::vector<Turn> turns_;
 };
 
@@ -129,7 +129,7 @@ void refuse_stored_state(Body& body) {
 }
 
 void read_responses_input(Body& body, ChatDraft& draft) {
-  ResponsesHistory history(draft);
+  ResponsesHistory history;
   if (const Field instructions = body["instructions"];
       instructions && !instructions.text().empty()) {
     history.add_text("system", instructions);
@@ -140,6 +140,7 @@ void read_responses_input(Body& body, ChatDraft& draft) {
   } else {
     if (!input.is_list()) throw input.mismatch("a string or a list of items");
     if (input.size() == 0) throw bad_value(input.path(), "must hold at least one item");
+    ConversationSize().add_messages(input);
     for (size_t i = 0; i < input.size(); ++i) history.add_item(input.item(i));
 
     const Field last = input.item(input.size() - 1);
@@ -159,6 +160,7 @@ void read_responses_input(Body& body, ChatDraft& draft) {
 
 void read_responses_tools(Body& body, ChatDraft& draft) {
   const Field tools = body["tools"];
+  check_tool_count(tools);
   for (size_t i = 0; tools && i < tools.size(); ++i) {
     const Field tool = tools.item(i);
     if (const std::string_view type = tool["type"].text(); type != "function") {

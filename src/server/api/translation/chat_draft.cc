@@ -54,7 +54,8 @@ std::vector<Part> with_texts_joined(std::vector<Part> parts, ChatDraft& draft) {
 
 }  // namespace
 
-ChatDraft::ChatDraft(Body& source) : source_(&source) {
+ChatDraft::ChatDraft(Body& source) {
+  storage_->source = source.json();
   storage_->chat = std::make_shared<Json>(Json::object());
   for (const std::string_view name : kSharedFields) copy(name, source[name]);
 }
@@ -92,7 +93,6 @@ void ChatDraft::set_turns(std::vector<Turn> turns, const Field& origin) {
 }
 
 Part ChatDraft::borrow_media(Part::Kind kind, const Field& url, const Field& origin) {
-  storage_->source = source_->json();
   return {.kind = kind, .content = url.text(), .field = origin.path()};
 }
 

@@ -32,7 +32,7 @@ struct Turn {
 /// came from, so that the chat path's errors can name the caller's own fields.
 class ChatDraft {
  public:
-  /// Takes over the fields that every protocol spells as chat does. `source` must outlive it.
+  /// Takes over the fields that every protocol spells as chat does.
   explicit ChatDraft(Body& source);
 
   /// Sets a field of the chat request, such as "response_format.type", unless `value` is absent.
@@ -48,7 +48,7 @@ class ChatDraft {
   void set_turns(std::vector<Turn> turns, const Field& origin);
 
   /// Parts for turns. A URL that the source holds is not copied; text made for the draft is kept.
-  Part borrow_media(Part::Kind kind, const Field& url, const Field& origin);
+  static Part borrow_media(Part::Kind kind, const Field& url, const Field& origin);
   std::string_view keep(std::string text);
 
   /// The chat request, with a stand-in for each URL. Call it once.
@@ -61,7 +61,7 @@ class ChatDraft {
 
  private:
   struct Storage {
-    std::shared_ptr<const void> source;  // Only if a URL is borrowed.
+    std::shared_ptr<const void> source;
     std::shared_ptr<Json> chat;
     std::deque<std::string> texts;
   };
@@ -69,7 +69,6 @@ class ChatDraft {
   Json& place(std::string_view path, const Field& origin);
   Json message_of(const Turn& turn, const std::string& path);
 
-  Body* source_;
   std::shared_ptr<Storage> storage_ = std::make_shared<Storage>();
   std::shared_ptr<FieldOrigins> origins_ = std::make_shared<FieldOrigins>();
   std::vector<Turn> turns_;
