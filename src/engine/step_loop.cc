@@ -19,6 +19,9 @@ namespace {
 /// As in vLLM: below this, dividing by the temperature risks overflow and changes nothing.
 constexpr float kLowestTemperature = 0.01f;
 
+/// So that /health fails for a device that is lost while idle, before a request has to.
+constexpr std::chrono::seconds kIdleProbeInterval{5};
+
 /// The engine thread alone touches the scheduler, the team and the sinks. Other threads leave it
 /// messages.
 class StepLoop : public Engine {
@@ -176,9 +179,14 @@ class StepLoop : public Engine {
     Inbox inbox;
     {
       std::unique_lock lock(mutex_);
-      wake_.wait(lock, [&] {
+      const auto is_needed = [&] {
         return stopping_ || in_flight_ > 0 || !clients_.empty() || !inbox_.empty();
-      });
+      };
+      while (!wake_.wait_for(lock, kIdleProbeInterval, is_needed)) {
+        lock.unlock();
+        parts_.team->probe();
+        lock.lock();
+      }
       if (stopping_) return false;
       std::swap(inbox, inbox_);
       stats_.waiting += static_cast<int>(inbox.arrivals.size());

@@ -83,6 +83,13 @@ void Runner::start(int pages) {
   capture(largest);
 }
 
+void Runner::probe() {
+  const Workspace::Scope scope(workspace_);
+  backend_.fill(workspace_.take(1), 0, 1);
+  readouts_.front().end();
+  readouts_.front().wait();
+}
+
 void Runner::reserve_cache(int pages) {
   const CacheLayout& layout = config_.layout;
   size_t per_slot = 0;

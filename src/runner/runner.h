@@ -34,6 +34,9 @@ class Runner {
   /// Reserves the cache, and captures a graph for each size of decode step.
   void start(int pages);
 
+  /// Has an idle device do a little work and waits for it, which throws if it is lost.
+  void probe();
+
   /// `slot` is below kMostInFlight, and is free again once it has been waited for.
   void enqueue(const StepPlan& plan, int slot);
 

@@ -147,13 +147,17 @@ Team::~Team() {
 }
 
 void Team::connect() {
-  const auto connect = [](Runner& runner) { runner.connect(); };
-  crew_->await(*crew_->post({"connecting to the others", connect}), timeout_);
+  crew_->await(*crew_->post({"connecting to the others", &Runner::connect}), timeout_);
 }
 
 void Team::start(int pages) {
   const auto start = [pages](Runner& runner) { runner.start(pages); };
   crew_->await(*crew_->post({"capturing its graphs", start}), timeout_);
+}
+
+void Team::probe() {
+  FOVEAL_CHECK(in_flight_.empty());
+  crew_->await(*crew_->post({"a step", &Runner::probe}), timeout_);
 }
 
 void Team::submit(std::shared_ptr<const StepPlan> plan) {

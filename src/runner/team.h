@@ -33,6 +33,7 @@ class Team {
   /// As in Runner, on every rank.
   void connect();
   void start(int pages);
+  void probe();
 
   void submit(std::shared_ptr<const StepPlan> plan);
 

@@ -61,6 +61,7 @@ def check(serve, record_property):
             log = server.log()
         assert any(answer.cached_tokens for answer in answers)
         errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE)
+        torch.cuda.empty_cache()  # For the next server.
         assert_as_close_as_transformers(errors, record_property)
         return log
 
