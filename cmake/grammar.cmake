@@ -8,7 +8,7 @@ set(xgrammar_O1 fsm fsm_builder grammar_builder grammar_functor suffix_automata 
 set(xgrammar_O0 compiled_grammar grammar grammar_parser grammar_printer json_schema_converter
                 lark_converter regex_converter structural_tag support/recursion_guard)
 
-# xgrammar cannot be interrupted, so three of its sources are compiled from copies that call
+# xgrammar cannot be interrupted, so four of its sources are compiled from copies that call
 # src/text/grammar/budget.cc in their long loops.
 function(xgrammar_edit name found replacement)
   if(NOT DEFINED text_of_${name})
@@ -25,6 +25,7 @@ macro(xgrammar_checkpoint name before bytes)
   xgrammar_edit(${name} "${before}" "Checkpoint(${bytes}); ${before}")
 endmacro()
 
+xgrammar_checkpoint(earley_parser "tmp_process_state_queue_.pop()" 0)
 xgrammar_checkpoint(fsm "edges_[from].push_back({min, max, to})" "sizeof(FSMEdge)")
 xgrammar_checkpoint(grammar_builder "grammar_->grammar_expr_indptr_.push_back("
                     "4 * (3 + grammar_expr.data_len)")

@@ -98,12 +98,11 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
     request.headers.emplace_back(name, value);
   }
 
-  void on_header_impl(Code&) override { framing.keep_alive = keep_alive(); }
-
-  void on_body_init_impl(const boost::optional<uint64_t>& length, Code&) override {
-    if (!budget_) return;
+  void on_header_impl(Code&) override {
+    framing.keep_alive = keep_alive();
+    if (!budget_ || is_done()) return;
     request.share = share_ = std::make_shared<BodyShare>(budget_);
-    share_->require_room(length.value_or(0));
+    share_->require_room(content_length().value_or(0));
   }
 
   size_t on_body_impl(Text bytes, Code&) override {
@@ -125,6 +124,7 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
 
   void on_response_impl(int, Text, int, Code&) override {}
   void on_trailer_field_impl(Field, Text, Text, Code&) override {}
+  void on_body_init_impl(const boost::optional<uint64_t>&, Code&) override {}
   void on_chunk_header_impl(uint64_t, Text, Code&) override {}
   void on_finish_impl(Code&) override {}
 

@@ -173,6 +173,7 @@ def test_a_grammar_that_compiles_too_slowly_is_given_up(serve, checkpoint):
         slow = "".join(
             f"[^{letter}]{{1,120}}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz" * 5
         )
-        message = refusal(server, CHAT, "guided_regex", messages=HELLO, guided_regex=slow)
-        assert "FOVEAL_GRAMMAR_COMPILE_TIMEOUT" in message
+        for pattern in (slow, "((.?){1,10}){1,100}" * 8):  # Many quick steps, and a few long ones.
+            message = refusal(server, CHAT, "guided_regex", messages=HELLO, guided_regex=pattern)
+            assert "FOVEAL_GRAMMAR_COMPILE_TIMEOUT" in message
         chat(server)
