@@ -10,7 +10,27 @@
 
 namespace foveal::image {
 
-TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) { reopen(0); }
+namespace {
+
+// libtiff sorts all the tags that it knows again for each one that it does not. Writers use dozens.
+constexpr uint32_t kMaxTags = 512;
+
+uint32_t count_tags(std::string_view bytes) {
+  const ByteOrder order = bytes.starts_with('I') ? ByteOrder::kLittle : ByteOrder::kBig;
+  constexpr uint32_t kClassic = 42;
+  if (read_integer(bytes, 2, 2, order) == kClassic) {
+    return read_integer(bytes, read_integer(bytes, 4, 4, order), 2, order);
+  }
+  const uint64_t low_half = order == ByteOrder::kBig ? 4 : 0;  // BigTIFF's numbers have 64 bits.
+  return read_integer(bytes, read_integer(bytes, 8 + low_half, 4, order) + low_half, 4, order);
+}
+
+}  // namespace
+
+TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
+  if (count_tags(bytes) > kMaxTags) throw DecodeError("it has over {} tags", kMaxTags);
+  reopen(0);
+}
 
 void TiffFile::reopen(uint64_t working_bytes) {
   if (tiff_ != nullptr) TIFFClose(std::exchange(tiff_, nullptr));

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "media/image/cost.h"
 #include "media/image/image.h"
 
 namespace foveal {
@@ -22,6 +23,15 @@ namespace {
 Resampling resampling_named(const std::string& name) {
   if (name == "lanczos") return Resampling::kLanczos;
   return name == "bicubic" ? Resampling::kBicubic : Resampling::kBilinear;
+}
+
+bool stops_when_cancelled(std::string_view bytes, const DecodeOptions& options) {
+  try {
+    decode_image(bytes, options, [] { return true; });
+    return false;
+  } catch (const RequestError& error) {
+    return std::string_view(error.what()).find("cancelled") != std::string_view::npos;
+  }
 }
 
 void answer(const char* line) {
@@ -50,6 +60,7 @@ void answer(const char* line) {
     return;
   }
   FOVEAL_CHECK(read_image_size(bytes, options) == image.size);
+  FOVEAL_CHECK(stops_when_cancelled(bytes, options));
   if (target.width != 0) {
     image = resize(std::move(image), target, resampling_named(resampling));
   }

@@ -119,6 +119,12 @@ def test_small_files_that_ask_for_endless_work_are_refused(decode):
     with pytest.raises(Refused, match="tiles of 16384x16384"):
         decode(files.tiff(samples(3), 8, 2, tile=(48, 32), tags={322: [16384], 323: [16384]}))
 
+    with pytest.raises(Refused, match="over 512 tags"):
+        decode(files.tiff(samples(3), 8, 2, tags={52000 + i: [1] for i in range(512)}))
+    with pytest.raises(Refused, match="over 512 tags"):
+        many = {52000 + i: 1 for i in range(512)}
+        decode(save(picture(), "TIFF", big_tiff=True, tiffinfo=many))
+
     tall = samples(3, size=(4, 800))
     with pytest.raises(Refused, match="overlap"):
         decode(files.tiff(tall, 8, 2, tags={273: [8] * 100, 279: [8000] * 100}))

@@ -221,8 +221,14 @@ def test_a_download_that_waits_for_room_loses_nothing(read, serve, size, headers
 
 
 def test_waiting_for_room_does_not_count_against_the_deadline(read, serve):
-    server = serve(lambda request: request.reply(body=BYTES * 500))
-    assert read(server.url, first_wait_ms=2200, timeout_ms=2000, tries=1) == BYTES * 500
+    def send_in_halves(request):
+        request.reply(body=BYTES, headers={"Content-Length": 2 * len(BYTES)})
+        request.server.closing.wait(3.3)
+        request.wfile.write(BYTES)
+
+    assert (
+        read(serve(send_in_halves).url, first_wait_ms=3000, timeout_ms=3000, tries=1) == BYTES * 2
+    )
 
 
 def test_a_compressed_body_starts_over_instead_of_waiting(read, serve):
