@@ -1,4 +1,4 @@
-"""read_media on data:, file: and http(s): URLs."""
+"""Reading data:, file: and http(s): URLs."""
 
 import base64
 import gzip
