@@ -37,6 +37,14 @@ ENVIRONMENT = {
 }
 # Steps end inside prompts and pictures, and the cache of prepared media is soon full.
 CROWDED = ("--max-num-batched-tokens", "128", "--mm-processor-cache-gb", "0.004")
+# Media must wait for room, and whatever is not given back soon shuts requests out.
+TIGHT_BUDGETS = {
+    "FOVEAL_MAX_DECODED_MEDIA_BYTES": "72M",  # Measuring a clip takes 64M.
+    "FOVEAL_MAX_FETCHED_MEDIA_BYTES": "16K",
+    "FOVEAL_HTTP_MAX_PENDING_BODY_SIZE": "16M",
+    "FOVEAL_HTTP_MAX_CONNECTIONS": "512",
+}
+SHORT_QUEUE = ("--max-num-queued-reqs", "512", "--max-num-queued-tokens", "200000")
 COLD = ("--no-enable-prefix-caching", "--mm-processor-cache-gb", "0", "--max-num-seqs", "1")
 # The pool holds this many requests of the greatest length.
 POOL_CONTEXTS = 3
@@ -91,7 +99,8 @@ def endure(
     card = Card() if subject.device == "cuda" else None
     outcomes: dict[Call, Outcome] = {}
     rests = []
-    with subject.serve(*CROWDED, "--kv-cache-memory-bytes", pool_bytes, *subject.flags) as server:
+    flags = (*CROWDED, *SHORT_QUEUE, "--kv-cache-memory-bytes", pool_bytes, *subject.flags)
+    with subject.serve(*flags, env=TIGHT_BUDGETS) as server:
         pid = server.process.pid
         for start, end in zip(ends, ends[1:], strict=False):
             outcomes |= asyncio.run(play_together(server, host, calls[start:end], AT_A_TIME))
@@ -99,7 +108,7 @@ def endure(
                 raise RuntimeError(f"foveal ended with this log:\n{server.log()[-3000:]}")
             left, handles = vitals.work_left(server), vitals.settled_handles(pid)
             card_mib = card.used_mib() if card else None
-            rests.append(Rest(end, left, handles, vitals.status_mib(pid, "VmRSS"), card_mib))
+            rests.append(Rest(end, left, handles, vitals.resident_mib(pid), card_mib))
         counts, log = vitals.read_counts(server), server.log()
     return outcomes, [
         *checks.others(outcomes, counts),

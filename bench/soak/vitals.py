@@ -27,6 +27,11 @@ def status_mib(pid: int, field: str) -> float:
     return 0
 
 
+def resident_mib(pid: int) -> float:
+    """Without mapped files, such as the program's, whose pages come and go as the kernel likes."""
+    return status_mib(pid, "VmRSS") - status_mib(pid, "RssFile")
+
+
 def stat_fields(pid: int | str) -> list[str]:
     """/proc/PID/stat from its third field on."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
