@@ -98,7 +98,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if args.list:
         for model, rows in plan:
             for row in rows:
-                print(f"{name_of(model, row):<26}{row.engine:<14}{model.name}, {row.work}")
+                print(f"{name_of(model, row):<31}{row.engine:<14}{model.name}, {row.work}")
         return 0
     if args.json:
         results.save(args.json, [], [])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 HEADER = (
-    f"  {'Row':<26}{'Engine':<13}{'Median':>9} {'':<7}{'Range':>15}"
+    f"  {'Row':<31}{'Engine':<13}{'Median':>9} {'':<7}{'Range':>15}"
     f"{'Target':>9} {'':<6}{'Ceiling':>9}{'Share':>7}"
 )
 
@@ -50,7 +50,7 @@ class Result:
         return self.ceiling / value if self.lower_is_better else value / self.ceiling
 
     def __str__(self) -> str:
-        start = f"  {self.row:<26}{self.engine:<13}"
+        start = f"  {self.row:<31}{self.engine:<13}"
         if not self.samples:
             return start + (f"skipped: {self.skipped}" if self.skipped else f"FAILED: {self.error}")
         spread = "-".join(map(digits, sorted({min(self.samples), max(self.samples)})))
