@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(foveal VERSION 0.1.0 LANGUAGES C CXX)
 
 set(FOVEAL_NVCC "" CACHE FILEPATH "The CUDA compiler; empty builds for the CPU alone")
+set(FOVEAL_SANITIZE "" CACHE STRING "address or thread: see cmake/sanitize.cmake")
 option(FOVEAL_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -97,3 +98,6 @@ foreach(source ${benchmarks})
   add_dependencies(benchmarks ${name})
 endforeach()
 target_link_libraries(vision_tower PRIVATE foveal_engine)
+
+include(cmake/fuzz.cmake)
+include(cmake/sanitize.cmake)

@@ -13,10 +13,13 @@ CUDA_ARCHITECTURES ?= $(shell tools/cuda.sh architectures)
 UNITY ?= ON
 # Further options for CMake, such as -DFOVEAL_WERROR=ON.
 CMAKE_FLAGS ?=
+# 1: test-address and test-thread run only the short part that CI does.
+QUICK ?=
 
 RATTLER := py-rattler==0.30.0
 ENVIRONMENT := PYTHONPATH=.env/bootstrap $(PYTHON) tools/environment.py
 CMAKE := .env/build/bin/cmake
+LIBRARIES := .env/build/.installed .env/video/.installed .env/xgrammar/.installed
 
 ifneq ($(CUDA),0)
   NVCC := $(shell tools/cuda.sh nvcc)
@@ -48,6 +51,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
 .PHONY: image-files test-image
 .PHONY: soak growth
+.PHONY: test-address test-thread fuzz
 .NOTPARALLEL:
 
 all: configure
@@ -62,6 +66,13 @@ test: $(TEST_PROGRAMS) .env/clips/.installed .env/proxy/.installed
 
 test-gpu: $(TEST_PROGRAMS)
 	$(PYTEST) tests/gpu $(ARGS)
+
+test-address test-thread: test-%: configure-% .env/test/.installed .env/clips/.installed
+	.env/test/bin/python -m tests.sanitizers $* $(BUILD)/$* $(if $(QUICK),--quick) $(ARGS)
+
+fuzz: configure-address .env/test/.installed
+	$(CMAKE) --build $(BUILD)/address --target fuzzers
+	.env/test/bin/python -m tests.fuzz --build $(BUILD)/address $(ARGS)
 
 test-install: wheel .env/test/.installed .env/clips/.installed
 	FOVEAL_WHEELS=$(BUILD)/dist $(PYTEST) tests/install $(ARGS)
@@ -106,10 +117,15 @@ lock: .env/bootstrap/.installed
 clean:
 	rm -rf $(BUILD)
 
-configure: .env/build/.installed .env/video/.installed .env/xgrammar/.installed $(TOOLKIT)
+configure: $(LIBRARIES) $(TOOLKIT)
 	@$(CMAKE) -B $(BUILD) -G Ninja --toolchain cmake/toolchain.cmake --log-level=WARNING \
 	  -DFOVEAL_NVCC='$(NVCC)' -DFOVEAL_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
 	  -DCMAKE_UNITY_BUILD=$(UNITY) $(CMAKE_FLAGS)
+
+.PHONY: configure-address configure-thread
+configure-address configure-thread: configure-%: $(LIBRARIES) .env/sanitize/.installed
+	@$(CMAKE) -B $(BUILD)/$* -G Ninja --toolchain cmake/clang_toolchain.cmake --log-level=WARNING \
+	  -DFOVEAL_SANITIZE=$* -DCMAKE_UNITY_BUILD=$(UNITY)
 
 python-programs: configure
 	$(CMAKE) --build $(BUILD) --target foveal foveal-python

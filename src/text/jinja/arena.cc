@@ -10,6 +10,11 @@ namespace foveal::jinja {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{64} << 10;
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kLargestSharedBytes = 0;  // The sanitizer sees no overrun inside a block.
+#else
+constexpr size_t kLargestSharedBytes = kBlockBytes / 4;
+#endif
 constexpr size_t kAlignment = 8;
 constexpr size_t kGrowableBytes = 256;
 
@@ -41,7 +46,7 @@ void* Arena::allocate(size_t bytes) {
                         format_bytes(limits_->template_memory));
   }
   bytes_ += bytes;
-  if (bytes > kBlockBytes / 4) {
+  if (bytes > kLargestSharedBytes) {
     return blocks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
   }
   if (bytes > free_.size()) {

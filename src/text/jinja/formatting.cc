@@ -29,6 +29,16 @@ std::string_view take_until(std::string_view& text, char end) {
   return taken;
 }
 
+// fmt would write a byte, not a character.
+std::string character_of(int64_t code) {
+  if (code < 0 || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) {
+    throw TemplateError("{} is not the number of a character", code);
+  }
+  std::string character;
+  append_code_point(character, code);
+  return character;
+}
+
 // fmt's format specifications are Python's, in all that templates use.
 std::string format_field(Value value, std::string_view specification) {
   if (specification.empty()) return std::string(str(value));
@@ -40,6 +50,12 @@ std::string format_field(Value value, std::string_view specification) {
   const std::string field = fmt::format("{{:{}}}", specification);
   try {
     if (!value.is_number()) return fmt::format(fmt::runtime(field), value.as_string());
+    if (value.is_integral() && specification.ends_with('c')) {
+      const std::string_view layout = specification.substr(0, specification.size() - 1);
+      const bool is_aligned = layout.find_first_of("<^>") != kNotFound;
+      return fmt::format(fmt::runtime(fmt::format("{{:{}{}}}", is_aligned ? "" : ">", layout)),
+                         character_of(value.as_int()));
+    }
     if (value.is_integral() && std::string_view("eEfFgG").find(specification.back()) == kNotFound) {
       return fmt::format(fmt::runtime(field), value.as_int());
     }

@@ -62,6 +62,10 @@ class Lexer {
   explicit Lexer(std::string_view source) : source_(source), rest_(source) {}
 
   std::vector<Token> run() {
+    if (const size_t malformed = find_malformed(source_); malformed != kNotFound) {
+      rest_.remove_prefix(malformed);
+      fail("the template is not UTF-8; save it in that encoding");
+    }
     while (!rest_.empty()) {
       read_text(next_opening());
       if (rest_.starts_with("{#")) {

@@ -106,6 +106,16 @@ size_t count_characters(std::string_view text) {
   return text.size() - std::count_if(text.begin(), text.end(), continues_character);
 }
 
+size_t find_malformed(std::string_view bytes) {
+  const auto* units = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
+  utf8proc_int32_t code = 0;
+  for (ptrdiff_t at = 0, size = 0; at < std::ssize(bytes); at += size) {
+    size = utf8proc_iterate(units + at, std::ssize(bytes) - at, &code);
+    if (size < 0) return at;
+  }
+  return kNotFound;
+}
+
 bool is_space(char32_t code) {
   if (code < 0x80) return (code >= 0x09 && code <= 0x0d) || (code >= 0x1c && code <= 0x20);
   return code == 0x85 || in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);

@@ -36,6 +36,15 @@ struct Tokenizer::Parts {
       next_id = std::max(next_id, id + 1);
       add(token, id);
     }
+    for (const auto* ids : {&file.prefix, &file.suffix}) {
+      for (const TokenId id : *ids) {
+        if (id < std::ssize(tokens)) continue;
+        throw LoadError(
+            "{}: post_processor adds the id {}, but there are only {} tokens; mend it or download "
+            "it again",
+            (folder / "tokenizer.json").string(), id, tokens.size());
+      }
+    }
   }
 
   void define(TokenId id, std::string_view spelling) {

@@ -37,6 +37,7 @@ floats, data, [odd], limit, ["it's", 'say "x"'], [missing]
 {1: 'a', 1.0: 'b', none: 2, (1, 2): {'x': {'y': 1}}}
 numbers[-1], numbers[9], numbers.0, [[1, 2]].0.1, numbers['x'], none.x, 'a'.x, data.a['é']
 data['items'], data.items is callable, data.a['items'] is defined, data.pop is defined
+'%c%3c%-3c|' % (65, 233, 128512), '{:c}{:*^3c}{:2c}'.format(200, 28450, 255)
 odd[3], odd[-1], odd[5], odd[99], odd[-99], odd[3:6], odd[::-1], odd[-4:], odd|length
 messages[::-1], messages[1:][0].role, (1, 2, 3)[1:]
 data.get('b'), data.get('z'), data.get('z', 1), data.keys()|list, data.values()|list
@@ -130,6 +131,8 @@ STATEMENTS = [
 ]
 
 FAULTS = r"""
+'%c' % -1
+'{:c}'.format(1114112)
 missing.x
 missing[0]
 missing()

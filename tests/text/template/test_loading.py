@@ -28,6 +28,12 @@ def test_sources_are_preferred_in_the_order_of_transformers(probe, tmp_path):
     assert probe.render("given", folder=tmp_path)["text"] == "given"
 
 
+@pytest.mark.parametrize(("encoding", "line"), [("latin-1", 2), ("utf-16", 1)])
+def test_a_template_in_another_encoding_is_refused_at_once(probe, tmp_path, encoding, line):
+    (tmp_path / "chat_template.jinja").write_bytes("a\nRéponse".encode(encoding))
+    assert f"line {line}: the template is not UTF-8" in probe.run(folder=tmp_path)["error"]
+
+
 @pytest.mark.parametrize("as_files", [False, True])
 def test_named_template_for_tools_is_used_with_tools(probe, tmp_path, as_files):
     if as_files:

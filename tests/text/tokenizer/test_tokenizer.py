@@ -250,6 +250,17 @@ def test_what_is_not_supported_is_named(load, stage, change, named):
         load(description).size_and_end_token()
 
 
+@pytest.mark.parametrize("template", ["<x> $A", "$A <x>"])
+def test_an_id_around_the_text_must_be_a_token(load, template):
+    tokenizer = trained("qwen3")
+    size = tokenizer.get_vocab_size()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        template, special_tokens=[("<x>", size)]
+    )
+    with pytest.raises(ProbeError, match=f"LoadError.*post_processor adds the id {size}"):
+        load(tokenizer).size_and_end_token()
+
+
 def test_a_damaged_file_is_a_load_error_or_loads(load):
     rng = random.Random(5)
     errors = []

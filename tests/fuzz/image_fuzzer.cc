@@ -1,0 +1,9 @@
+// An input is a file in any format: this tests our code around each format's library.
+
+#include "tests/fuzz/pictures.h"
+
+namespace foveal::fuzz {
+
+void test_input(std::string_view input) { checked_decode(input); }
+
+}  // namespace foveal::fuzz

@@ -1,0 +1,198 @@
+"""What each fuzzer starts from: inputs, a dictionary, and the files that it loads."""
+
+import dataclasses
+import json
+import re
+import shutil
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.fuzz import requests
+from tests.media.image import files
+from tests.media.image.test_decode import exif
+from tests.text.template import test_constructs as constructs
+from tests.text.tokenizer import pipelines
+from tests.text.tokenizer.probe import random_texts
+from tools.families import qwen3_vl
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = ROOT / "src"
+
+EXTREMES = (
+    "9223372036854775807",
+    "(-9223372036854775807-1)",
+    "2147483648",
+    "1e308",
+    "(1e308*9)",
+    "-1",
+)
+
+
+@dataclasses.dataclass
+class Target:
+    inputs: Callable  # Yields text, bytes, or objects to write as JSON.
+    sources: list  # Patterns under src/. The dictionary is their short string literals.
+    max_bytes: int
+    fixtures: Callable = dict  # Gives the bytes of each file.
+    more_words: tuple = ()
+
+    def write(self, folder):
+        contents = {f"seeds/{i}": as_bytes(seed) for i, seed in enumerate(self.inputs())}
+        contents |= {f"fixtures/{name}": as_bytes(data) for name, data in self.fixtures().items()}
+        contents["dictionary"] = "".join(
+            '"{}"\n'.format("".join(f"\\x{byte:02x}" for byte in word)) for word in self.words()
+        ).encode()
+        shutil.rmtree(folder / "seeds", ignore_errors=True)
+        for name, data in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+
+    def words(self):
+        code = b"".join(path.read_bytes() for glob in self.sources for path in SOURCES.glob(glob))
+        code = re.sub(rb"#include.*", b"", code)
+        return sorted(set(re.findall(rb'"([^"\s\\]{1,40})"', code))) + [
+            w.encode() for w in self.more_words
+        ]
+
+
+def as_bytes(value):
+    if isinstance(value, bytes):
+        return value
+    return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+def safetensors_headers():
+    def tensor(dtype, shape, begin, end):
+        return {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+
+    one = {"a": tensor("F32", [2, 3], 0, 24)}
+    yield one
+    yield one | {"__metadata__": {"format": "pt"}, "b": tensor("BF16", [4], 24, 32)}
+    yield one | {"scale": tensor("F16", [], 24, 26), "codes": tensor("F8_E4M3", [2, 1, 2], 26, 30)}
+    yield one | {"empty": tensor("F32", [0, 7], 24, 24), "ids": tensor("I64", [2], 24, 40)}
+    yield struct.pack("<Q", len(as_bytes(one))) + as_bytes(one) + bytes(24)
+    yield "version https://git-lfs.github.com/spec/v1\n"
+
+
+def tokenizer_inputs():
+    yield from random_texts(3, 60, ["<s>", "<think>", "<|im_end|>", "<unused7>"])
+    spellings = ["a", "b", "ab", "Ġ", "▁", "▁a", "<0xE2>", "<0x41>", "<unk>", "<s>", "é"]
+    vocabulary = {"vocab": {s: i for i, s in enumerate(spellings)}, "merges": ["a b", ["▁", "a"]]}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], True)
+    added = [{"content": "<x>"} | flags, {"content": " b", "rstrip": True}]
+    for shape in pipelines.SHAPES:
+        file = json.loads(pipelines.serialized(shape))
+        file["model"] |= vocabulary
+        for token in json_objects(file["post_processor"]):
+            token |= {"ids": [9]} if "ids" in token else {}
+        yield file | {"added_tokens": added}
+    forms = [{"type": name} for name in ("NFKC", "NFD", "NFKD", "Lowercase", "Strip")]
+    forms.append({"type": "Replace", "pattern": {"Regex": r"\s+|\p{Han}(?=.)"}, "content": "a"})
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    splits = [{"type": "Digits", "individual_digits": True}, {"type": "ByteLevel"}, metaspace]
+    yield {
+        "model": vocabulary | {"unk_token": "<unk>"},
+        "normalizer": {"type": "Sequence", "normalizers": forms},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        "decoder": metaspace,
+        "added_tokens_decoder": {"11": added[0]},
+        "eos_token": {"content": "</s>"},
+        "additional_special_tokens": ["<y>"],
+    }
+
+
+def json_objects(value):
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else []:
+        yield from json_objects(item)
+
+
+def tokenizers():
+    found = {
+        shape: json.loads(pipelines.serialized(shape)) for shape in ("llama3", "gemma3", "qwen3")
+    }
+    # Training on the text "<0x41>" left merges that spell a fallback byte, as no published one has.
+    model = found["gemma3"]["model"]
+    model["merges"] = [pair for pair in model["merges"] if "0x" not in "".join(pair)]
+    return {f"{shape}/tokenizer.json": file for shape, file in found.items()}
+
+
+def bmp_and_exif():
+    yield from (file for _, file in files.bmp_files() if len(file) < 1500)
+    for bits in (1, 4, 8, 16, 24, 32):
+        for header in (12, 40, 124):
+            yield files.bmp(bits, header, colors=2 * (header > 12), size=(3, 2))
+    yield files.bmp(16, masks=(0xF800, 0x7E0, 0x1F), size=(3, 2))
+    yield files.bmp(32, 56, masks=(0xFF, 0xFF00, 0xFF0000, 0xFF000000), size=(3, 2))
+    for orientation in range(1, 9):
+        yield exif(orientation, "<>"[orientation % 2], 3 + orientation // 5)
+    yield '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    yield "<tiff:Orientation>3</tiff:Orientation>"
+
+
+def plain_jpeg():
+    return {"plain.jpg": files.save(files.picture(size=(3, 2)), "JPEG", optimize=True)}
+
+
+def images():
+    for format, variants in files.VARIANTS.items():
+        if format != "BMP":
+            yield from (file for _, file in variants())
+            yield files.save(files.picture(size=(3, 2)), format, exif=exif(6))
+
+
+def replies():
+    arguments = '{"s": "a}\\"é", "l": [1, {"x": null}]}'
+    values = dict(
+        s="a\nb", n="-1.5", i="7", b="True", l="[1]", o="{}", a="so", e="1", m="None", u="0"
+    )
+    hermes = [
+        f'Hm.\n<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>',
+        '<tool_call>{"arguments": "{\\"n\\": 1}", "id": 7, "name": "\\u0067"}</tool_call>' * 2,
+    ]
+    llama = [f'{{"name": "f", "parameters": {arguments}}}; <|python_tag|>{{"name": "g"}}']
+    xml = [
+        f"<tool_call>\n<function=f>\n<parameter={key}>\n{value}\n</parameter>\n</function>\n</tool_call>"
+        for key, value in values.items()
+    ]
+    for format, texts in enumerate([hermes, llama, xml, ["<answer>b</answer>"]]):
+        for text in texts:
+            yield bytes([format, 0]) + text.encode()
+            yield bytes([format, 7]) + f"<think>\na\n</think>\n\n{text}".encode()
+
+
+def templates():
+    yield from constructs.outputs(constructs.EXPRESSIONS) + constructs.STATEMENTS
+    yield from constructs.outputs(constructs.FAULTS) + constructs.FAULTY_STATEMENTS
+    yield qwen3_vl.TEMPLATE
+    yield "{% for m in messages %}{{ m.content }}<image>{% endfor %}"
+    yield "{{ 9223372036854775807, -9223372036854775807 - 1, 2147483648, 1e308, 4294967296 }}"
+
+
+def template_variables():
+    return {"variables.json": constructs.VARIABLES}
+
+
+def urls():
+    yield "https://user:secret@Example.test:8443/a/../b%20c.png?key=1#top\n../d?e"
+    yield "http://[::ffff:192.0.2.1%25eth0]/é x\n//other.test/"
+    yield "http://0xc0.0.513:80\nHTTPS://bücher.test."
+    yield "http://example.test/\nfile:///folder/name.png"
+    yield " file://localhost/folder/%2e%2e/name.png?x"
+    yield "data:image/png;charset=utf-8; BASE64,iVBO Rw0K\r\nGg-_%3D="
+    yield "data:,%89PNG%0"
+
+
+TARGETS = {
+    "safetensors": Target(safetensors_headers, ["checkpoint/safetensors.*"], 1024),
+    "tokenizer": Target(tokenizer_inputs, ["text/tokenizer/*"], 2048, tokenizers),
+    "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),
+    "image": Target(images, ["media/image/*"], 8192),
+    "tool_calls": Target(replies, ["chat/output/*"], 512),
+    "jinja": Target(templates, ["text/jinja/*"], 768, template_variables, EXTREMES),
+    "url": Target(urls, ["net/url.cc", "media/source/*"], 300),
+    "request": Target(requests.bodies, ["server/api/**/*.cc", "chat/*.cc"], 2048, requests.model),
+}

@@ -1,0 +1,117 @@
+// An input is what a model wrote, after two bytes that choose the parser's settings.
+
+#include <vector>
+
+#include "chat/json_parser.h"
+#include "chat/output/json_text.h"
+#include "chat/output/markers.h"
+#include "chat/output/reply_parser.h"
+#include "tests/fuzz/harness.h"
+#include "text/tokenizer/text_stream.h"
+#include "text/tokenizer/unicode.h"
+
+namespace foveal::fuzz {
+namespace {
+
+constexpr const char* kTools = R"({"tools": [
+  {"function": {"name": "g"}},
+  {"function": {"name": "f", "parameters": {"properties": {
+    "s": {"type": "string"}, "n": {"type": "number"}, "i": {"type": "integer"},
+    "b": {"type": "boolean"}, "l": {"type": "array"}, "o": {"type": "object"}, "a": {},
+    "e": {"enum": ["c", "1", 2]}, "m": {"type": ["string", "null"]},
+    "u": {"type": ["integer", "boolean", "array", "string"]}}}}}]})";
+
+struct Settings {
+  ReplySyntax syntax;
+  ReasoningStart start;
+  bool cut;
+};
+
+Settings read_settings(uint8_t kinds, uint8_t flags) {
+  static const auto body = parse_json_object(kTools, "");
+  static const ToolSignatures tools(parse_tools(Field(*body, "")["tools"]));
+  const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
+  const auto format = static_cast<CallFormat>(kinds % 4);
+  return {.syntax = {.reasoning = flag(0),
+                     .call_ends_reasoning = flag(0) && flag(1) && kinds % 2 == 0,
+                     .answer_tags = flag(0) && flag(2),
+                     .verbatim_answer = flag(3),
+                     .calls = kinds % 4 == 3 ? std::nullopt : std::optional(format),
+                     .parallel_calls = !flag(4),
+                     .tools = tools},
+          .start = static_cast<ReasoningStart>(kinds / 4 % 3),
+          .cut = flag(5)};
+}
+
+struct Outcome {
+  std::string reasoning;
+  std::string text;
+  std::vector<std::pair<std::string, std::string>> calls;
+  bool has_whole_calls = false;
+
+  bool operator==(const Outcome&) const = default;
+
+  /// Each delta is sent as JSON by itself.
+  void take_from(ReplyParser& parser) {
+    ChoiceDelta delta;
+    parser.take(delta);
+    FOVEAL_CHECK(is_utf8(delta.reasoning) && is_utf8(delta.text));
+    reasoning += delta.reasoning;
+    text += delta.text;
+    for (const ToolCall& piece : delta.tool_calls) {
+      FOVEAL_CHECK(is_utf8(piece.name) && is_utf8(piece.arguments));
+      FOVEAL_CHECK(piece.id.empty() == piece.name.empty());
+      if (!piece.id.empty()) calls.emplace_back(piece.name, "");
+      FOVEAL_CHECK(piece.index + 1 == std::ssize(calls));
+      calls.back().second += piece.arguments;
+    }
+    has_whole_calls = parser.has_whole_calls();
+  }
+};
+
+Outcome parse(const Settings& settings, std::string_view text, bool by_character) {
+  ReplyParser parser(settings.syntax, settings.start);
+  Outcome outcome;
+  while (!text.empty()) {
+    const size_t size = by_character ? unicode::first_character(text).size : text.size();
+    parser.push(text.substr(0, size));
+    text.remove_prefix(size);
+    outcome.take_from(parser);
+  }
+  parser.finish(settings.cut);
+  outcome.take_from(parser);
+  return outcome;
+}
+
+/// A call that is written properly comes through unchanged, whatever its strings hold.
+void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
+  const std::string arguments = fmt::format(R"({{"s": {}}})", json_quoted(text));
+  const std::string call = fmt::format(R"(<tool_call>{{"name": "f", "arguments": {}}})", arguments);
+  const Settings hermes = {.syntax = {.calls = CallFormat::kHermes, .tools = syntax.tools}};
+  FOVEAL_CHECK(is_json(arguments));
+  FOVEAL_CHECK(parse(hermes, call, false) == (Outcome{"", "", {{"f", arguments}}, true}));
+}
+
+}  // namespace
+
+void test_input(std::string_view input) {
+  if (input.size() < 2) return;
+  const Settings settings = read_settings(input[0], input[1]);
+  const ReplySyntax& syntax = settings.syntax;
+  const std::string text = to_valid_utf8(input.substr(2));
+  const Outcome whole = parse(settings, text, false);
+  FOVEAL_CHECK(parse(settings, text, true) == whole);
+  FOVEAL_CHECK(syntax.parallel_calls || whole.calls.size() <= 1);
+
+  // Nothing is lost of a reply that has no call.
+  if (!syntax.reasoning && whole.calls.empty() && text.find(marker::kPythonTag) == text.npos) {
+    FOVEAL_CHECK(whole.text == text);
+  }
+  // In this format the JSON is ours, not the model's.
+  if (syntax.calls == CallFormat::kQwenXml && whole.has_whole_calls) {
+    for (const auto& [name, arguments] : whole.calls) FOVEAL_CHECK(is_json(arguments));
+  }
+  if (choice(input, 0, 8) == 0) test_as_argument(syntax, text);
+}
+
+}  // namespace foveal::fuzz
