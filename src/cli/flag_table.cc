@@ -331,7 +331,7 @@ constexpr Flag kDevices[] = {
        to.engine.data_parallel_size = value.integer(1, 64);
      }},
     {"--general-kernels", kSwitch, kHonour, "false",
-     "Use the kernels for any GPU instead of those tuned for this one.",
+     "Use the kernels for any GPU or processor instead of those tuned for this one.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.general_kernels = value.is_on(); }},
     {"--enforce-eager", kSwitch, kAccept},
     {"--enable-expert-parallel -ep", kSwitch, kAccept},

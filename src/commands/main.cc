@@ -14,6 +14,7 @@
 #include "cli/usage_error.h"
 #include "commands/batch/batch_command.h"
 #include "commands/client/client_commands.h"
+#include "commands/doctor/doctor_command.h"
 #include "load/bench_command.h"
 
 namespace foveal::cli {
@@ -47,6 +48,7 @@ struct Subcommand {
 
 constexpr Subcommand kSubcommands[] = {
     {"serve", "MODEL", "Serve a folder or a hub id over HTTP", run_serve},
+    {"doctor", "MODEL", "Check this machine and a checkpoint", run_doctor},
     {"run-batch", "MODEL -i IN -o OUT", "Run a file of requests, with no server", run_batch},
     {"chat", "", "Chat with a running server", run_chat},
     {"complete", "", "Have a running server continue text", run_complete},

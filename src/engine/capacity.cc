@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/load_observer.h"
 
 namespace foveal {
 namespace {
@@ -80,9 +81,11 @@ uint64_t Capacity::usable_bytes() const {
 }
 
 void Capacity::require_room(const Survey& survey) const {
+  const uint64_t scratch = sharers_ > 1 ? 0 : minus(at_start_.free_bytes, memory().free_bytes);
   // The host commits a workspace only as far as it is used.
-  const uint64_t needed =
-      survey.weight_bytes + (is_gpu_ ? survey.workspace_bytes + survey.widening_bytes : 0);
+  const uint64_t needed = survey.weight_bytes +
+                          (is_gpu_ ? survey.workspace_bytes + survey.widening_bytes + scratch : 0);
+  if (options_.observer) options_.observer->on_survey(survey, needed, usable_bytes());
   if (needed <= usable_bytes()) return;
   throw LoadError(
       "{} needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the {}'s memory is "

@@ -25,6 +25,7 @@ class Capacity {
   /// Without the encoder's rows. `context` may yet shrink to what the cache holds.
   PassLimits limits(int model_context) const;
 
+  /// After the kernel check this also counts the kernels' scratch memory, which that leaves.
   void require_room(const Survey& survey) const;
 
   /// What a cache could take now.

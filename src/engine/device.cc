@@ -63,9 +63,10 @@ struct DeviceKind {
 
 DeviceKind cpus(const EngineOptions& options, DType dtype, int count) {
   const int threads = options.cpu_threads > 0 ? options.cpu_threads : usable_cores();
-  const auto open = [=](int index) {
+  const auto open = [=, general = options.general_kernels](int index) {
     const int share = Rank{index, count}.uneven_share(threads).count;
-    return make_cpu_backend({.model_type = dtype, .threads = std::max(share, 1)});
+    return make_cpu_backend(
+        {.model_type = dtype, .threads = std::max(share, 1), .baseline_kernels = general});
   };
   return {.open = open,
           .join = options.tensor_parallel_size > 1 ? join_by_shared_memory : nullptr,
@@ -113,9 +114,13 @@ void join_ranks(std::vector<OpenDevice>& devices, const DeviceKind& kind) {
 
 }  // namespace
 
+DType model_type_of(const EngineOptions& options, const Config& config) {
+  return options.dtype ? *options.dtype : stored_type(config);
+}
+
 std::vector<std::vector<OpenDevice>> open_devices(const EngineOptions& options,
                                                   const Config& config) {
-  const DType dtype = options.dtype ? *options.dtype : stored_type(config);
+  const DType dtype = model_type_of(options, config);
   const int ranks = options.tensor_parallel_size;
   const int count = ranks * options.data_parallel_size;
   const DeviceKind kind = (takes_gpus(options) ? gpus : cpus)(options, dtype, count);

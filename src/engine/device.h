@@ -19,6 +19,9 @@ struct OpenDevice {
   int sharers = 1;  // The ranks, of all replicas, that take their memory from the same place.
 };
 
+/// The type that `options` or the model's config name.
+DType model_type_of(const EngineOptions& options, const Config& config);
+
 /// For each replica, a device for each rank: the back end that `options` ask for, in the type that
 /// they or the model's config name. Under `--device auto` it logs why, if it takes the CPU.
 std::vector<std::vector<OpenDevice>> open_devices(const EngineOptions& options,

@@ -3,12 +3,14 @@
 #include <future>
 #include <utility>
 
+#include "engine/kernel_guard.h"
 #include "engine/load_replica.h"
 #include "engine/replica_set.h"
 
 namespace foveal {
+namespace {
 
-std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
+std::unique_ptr<Engine> load_once(const EngineOptions& options) {
   PhaseClock clock;
   const ModelFiles files = open_model_files(options);
   auto tokenizer = std::async(std::launch::async,
@@ -28,6 +30,12 @@ std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
     return start_engine(std::move(parts));
   };
   return replicas.size() > 1 ? start_replicas(options, load_one) : load_one(0);
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> Engine::load(const EngineOptions& options) {
+  return load_with_fallback(options, load_once);
 }
 
 }  // namespace foveal

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "engine/capacity.h"
+#include "engine/kernel_guard.h"
 
 namespace foveal {
 namespace {
@@ -62,9 +63,14 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   const int ranks = static_cast<int>(devices.size());
   const PassLimits& limits = plan.limits;
   std::vector<Capacity> capacities;
+  capacities.reserve(ranks);
+  for (const OpenDevice& device : devices) capacities.emplace_back(options, device);
+  in_parallel(
+      ranks, [&](int rank) { verify_kernels(options, devices[rank], plan.surveys[rank].kernels); });
+  clock.end("kernels");
   for (const OpenDevice& device : devices) {
     const Survey& survey = plan.surveys[device.rank.index];
-    capacities.emplace_back(options, device).require_room(survey);
+    capacities[device.rank.index].require_room(survey);
     announce(options, survey, device);
   }
 

@@ -42,15 +42,17 @@ std::vector<int> sizes_that_split(const Family& family, const ModelPlan& plan,
 }
 
 /// Shares differ where a width does not divide, so each rank has its own survey.
-void survey_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices) {
+void survey_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices,
+                  bool fp8_cache) {
   const Backend::Traits& traits = devices.front().backend->traits();
   const int ranks = static_cast<int>(devices.size());
   plan.surveys.resize(ranks);
   try {
     in_parallel(ranks, [&](int rank) {
       TensorStore tensors = plan.tensors;
-      plan.surveys[rank] = survey_model(family, tensors, plan.limits, traits, devices[rank].rank);
-      if (rank == 0) tensors.verify();
+      plan.surveys[rank] =
+          survey_model(family, tensors, plan.limits, traits, devices[rank].rank, fp8_cache);
+      if (rank == 0) tensors.verify(fp8_cache);
     });
   } catch (const SplitError& error) {
     if (ranks == 1) throw;
@@ -88,7 +90,7 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
       options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
       family.tensor_names(info.media != nullptr), files.quantization);
   ModelPlan plan{std::move(info), limits, std::move(tensors)};
-  survey_ranks(family, plan, devices);
+  survey_ranks(family, plan, devices, options.fp8_cache);
   for (const OpenDevice& device : devices) {
     Capacity(options, device).require_room(plan.surveys[device.rank.index]);
   }

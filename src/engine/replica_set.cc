@@ -12,6 +12,7 @@
 #include "engine/backlog.h"
 #include "engine/replica_router.h"
 #include "engine/validation.h"
+#include "kernel_check/kernel_check.h"
 
 namespace foveal {
 namespace {
@@ -245,6 +246,8 @@ std::unique_ptr<Engine> start_replicas(const EngineOptions& options, const Repli
   in_parallel(options.data_parallel_size, [&](int index) {
     try {
       replicas[index] = load(index);
+    } catch (const KernelMismatch&) {
+      throw;  // All replicas start again, with other kernels.
     } catch (const Error& error) {
       throw LoadError("replica {} cannot start: {}", index, error.what());
     }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernel_check/kernel_specs.h"
 #include "layers/tensor_store.h"
 #include "models/family.h"
 
@@ -12,11 +13,12 @@ struct Survey {
   uint64_t weight_bytes = 0;
   size_t workspace_bytes = 0;
   uint64_t widening_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
+  KernelSpecs kernels;
 };
 
 /// Loads a rank's share of the model on a back end that does no work, after which `tensors` can be
 /// verified.
 Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
-                    const Backend::Traits& traits, Rank rank = {});
+                    const Backend::Traits& traits, Rank rank = {}, bool fp8_cache = false);
 
 }  // namespace foveal

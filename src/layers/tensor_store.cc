@@ -39,6 +39,12 @@ std::optional<Shape> in_scale_blocks(Shape shape) {
   return shape;
 }
 
+bool is_cache_scale(std::string_view name) {
+  constexpr std::string_view kEndings[] = {".k_scale", ".v_scale", ".kv_scale", ".q_scale",
+                                           ".prob_scale"};
+  return std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
+}
+
 void describe(std::vector<std::string>& problems, std::string_view kind,
               std::span<const std::string> tensors) {
   constexpr size_t kMostShown = 12;
@@ -121,11 +127,21 @@ Weight TensorStore::take(const std::string& name, const Shape& shape, Use use) {
   return random(use.mean, use.spread);
 }
 
-void TensorStore::verify() const {
+void TensorStore::verify(bool fp8_cache) const {
   std::vector<std::string> extra;
   std::map<std::string_view, int> skipped;
   for (const auto& [name, entry] : entries_) {
     if (entry.taken) continue;
+    if (is_cache_scale(name)) {
+      if (fp8_cache) {
+        throw LoadError(
+            "the checkpoint has scales for an FP8 cache, such as {}, and using them is not built; "
+            "leave --kv-cache-dtype out",
+            quote(entry.tensor.name));
+      }
+      ++skipped["scales for an FP8 cache, which is not in use"];
+      continue;
+    }
     const auto skip = std::ranges::find_if(names_.skips, [&](const TensorNames::Skip& rule) {
       return name.find(rule.part) != std::string::npos;
     });

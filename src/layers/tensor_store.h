@@ -54,7 +54,8 @@ class TensorStore {
   Weight take(const std::string& name, const Shape& shape, Use use);
 
   /// Throws a LoadError naming the tensors that were missing, misshapen, or never taken.
-  void verify() const;
+  /// Scales for an FP8 cache are skipped, unless they would matter.
+  void verify(bool fp8_cache = false) const;
 
  private:
   struct Entry {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/abrupt_exit.h"
 #include "base/error.h"
 #include "base/worker_pool.h"
 
@@ -143,6 +144,7 @@ Team::~Team() {
     thread.join();
   } else {
     thread.detach();
+    skip_teardown_at_exit();
   }
 }
 

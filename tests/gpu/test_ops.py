@@ -34,3 +34,8 @@ def test_compute_sanitizer(back_end, bin_folder, tmp_path, record_property):
     command = [sanitizer, "--tool=memcheck", "--error-exitcode=9", bin_folder / "backends_test"]
     count = run_suite(command, back_end, tmp_path / "report.json")
     record_property("measured", f"memcheck finds nothing in {count} tests")
+
+
+def test_the_kernel_check_finds_faults_and_nothing_else(bin_folder, tmp_path, record_property):
+    count = run_suite([bin_folder / "kernel_check_test"], "cuda", tmp_path / "report.json")
+    record_property("measured", f"{count} tests pass")

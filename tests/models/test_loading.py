@@ -71,6 +71,33 @@ def test_a_config_that_cannot_be_run_is_named(overrides, expected, checkpoint, r
     assert expected in refusal(checkpoint("llama"), "--hf-overrides", json.dumps(overrides))
 
 
+@pytest.mark.parametrize(
+    ("file", "content", "expected"),
+    [
+        ("config.json", b'{"architectures": [', "config.json is not valid JSON"),
+        ("config.json", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("config.json", None, "has no config.json"),
+        ("model.safetensors.index.json", b"{}", "index.json has no valid weight_map"),
+    ],
+)
+def test_a_broken_config_or_index_is_named(file, content, expected, copy_of, refusal):
+    path = copy_of("qwen3_vl") / file
+    if content:
+        path.write_bytes(content)
+    else:
+        path.unlink()
+    assert expected in refusal(path.parent)
+
+
+def test_scales_for_an_fp8_cache_matter_only_with_one(
+    checkpoint, copy_of, logprobs, refusal, rewrite_tensors
+):
+    scales = {f"model.layers.0.self_attn.{each}_scale": torch.tensor(0.5) for each in "kv"}
+    folder = rewrite_tensors(copy_of("llama"), lambda tensors: tensors | scales)
+    assert logprobs(folder) == logprobs(checkpoint("llama"))
+    assert "self_attn.k_scale" in refusal(folder, "--kv-cache-dtype", "fp8")
+
+
 def test_what_does_not_fit_is_refused_with_its_size(checkpoint, refusal):
     huge = json.dumps({"hidden_size": 2**20, "intermediate_size": 2**20})
     log = refusal(checkpoint("llama"), "--load-format", "dummy", "--hf-overrides", huge)

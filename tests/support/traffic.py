@@ -62,3 +62,9 @@ def read_metrics(server):
 def metrics_once(server, name, value):
     """All metrics, as soon as one has this value."""
     return wait_for(lambda: (values := read_metrics(server))[name] == value and values)
+
+
+def open_requests(server):
+    """Those that the engine has: running or waiting."""
+    values = read_metrics(server)
+    return values["num_requests_running"] + values["num_requests_waiting"]

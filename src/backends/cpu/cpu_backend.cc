@@ -12,16 +12,16 @@
 namespace foveal {
 namespace {
 
-std::string describe(cpu::Context& context) {
+std::string describe(cpu::Context& context, bool general) {
   const int threads = context.pool().threads();
-  return fmt::format("cpu ({}, {} thread{})", context.kernels().name, threads,
-                     threads == 1 ? "" : "s");
+  return fmt::format("cpu ({}, {} thread{}{})", context.kernels().name, threads,
+                     threads == 1 ? "" : "s", general ? ", general kernels" : "");
 }
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(std::unique_ptr<cpu::Context> context)
-      : HostBackend(describe(*context), context->model_type(), cpu::kBlockTokens),
+  CpuBackend(std::unique_ptr<cpu::Context> context, bool general)
+      : HostBackend(describe(*context, general), context->model_type(), cpu::kBlockTokens),
         context_(std::move(context)) {}
 
   std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
@@ -61,7 +61,8 @@ class CpuBackend final : public HostBackend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
-  return std::make_unique<CpuBackend>(std::make_unique<cpu::Context>(options));
+  return std::make_unique<CpuBackend>(std::make_unique<cpu::Context>(options),
+                                      options.baseline_kernels);
 }
 
 }  // namespace foveal

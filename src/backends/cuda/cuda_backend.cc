@@ -82,7 +82,8 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
       : context_(options),
-        traits_{.name = fmt::format("cuda ({})", context_.properties().name),
+        traits_{.name = fmt::format("cuda ({}{})", context_.properties().name,
+                                    options.general_kernels ? ", general kernels" : ""),
                 .model_type = options.model_type,
                 .activation_type = options.model_type,
                 .block_tokens = kBlockTokens,

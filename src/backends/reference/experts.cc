@@ -76,14 +76,9 @@ class ReferenceExperts final : public Experts {
       for (size_t i = 0; i < output.size(); ++i) output[i] += weight * result[i];
     };
 
-    std::vector<int> ranked(logits.size());
-    std::iota(ranked.begin(), ranked.end(), 0);
-    std::ranges::sort(ranked, {}, [&](int expert) { return std::pair(-logits[expert], expert); });
-    const auto odds = [&](int rank) { return std::exp(logits[ranked[rank]] - logits[ranked[0]]); };
-    const int counted = spec_.renormalize ? spec_.active : static_cast<int>(ranked.size());
-    double total = 0;
-    for (int rank = 0; rank < counted; ++rank) total += odds(rank);
-    for (int rank = 0; rank < spec_.active; ++rank) add(mlps_[ranked[rank]], odds(rank) / total);
+    for (const auto [expert, weight] : choose_experts(logits, spec_.active, spec_.renormalize)) {
+      add(mlps_[expert], weight);
+    }
 
     if (!shared_gate_.empty()) {
       const double logit =
@@ -100,6 +95,20 @@ class ReferenceExperts final : public Experts {
 };
 
 }  // namespace
+
+std::vector<ExpertChoice> choose_experts(std::span<const double> logits, int active,
+                                         bool renormalize) {
+  std::vector<int> ranked(logits.size());
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::sort(ranked, {}, [&](int expert) { return std::pair(-logits[expert], expert); });
+  const auto odds = [&](int rank) { return std::exp(logits[ranked[rank]] - logits[ranked[0]]); };
+  const int counted = renormalize ? active : static_cast<int>(ranked.size());
+  double total = 0;
+  for (int rank = 0; rank < counted; ++rank) total += odds(rank);
+  std::vector<ExpertChoice> choices(active);
+  for (int rank = 0; rank < active; ++rank) choices[rank] = {ranked[rank], odds(rank) / total};
+  return choices;
+}
 
 std::unique_ptr<Experts> make_experts(const Experts::Spec& spec, DType model_type) {
   return std::make_unique<ReferenceExperts>(spec, model_type);

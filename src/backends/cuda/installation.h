@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace foveal {
+
+/// A line for the driver, each card and cuBLASLt, as far as they are found; none without a driver.
+std::vector<std::string> describe_cuda_installation();
+
+}  // namespace foveal

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "engine/survey.h"
+#include "kernel_check/kernel_check.h"
+
+namespace foveal {
+
+/// Hears what a load finds, before the load acts on it. Each rank and each attempt reports, from
+/// any thread.
+class LoadObserver {
+ public:
+  virtual ~LoadObserver() = default;
+
+  /// Every tensor is there, with its shape.
+  virtual void on_survey(const Survey& survey, uint64_t needed_bytes, uint64_t usable_bytes) = 0;
+
+  virtual void on_kernels(const Backend::Traits& traits,
+                          std::span<const KernelFinding> findings) = 0;
+};
+
+}  // namespace foveal

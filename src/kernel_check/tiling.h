@@ -1,0 +1,63 @@
+#pragma once
+
+// The reference is too slow for a whole layer. So a layer under check is laid together, in random
+// order, from copies of two blocks of outputs, or of a few heads. The reference computes only
+// those, and yet every output of the layer has a known value.
+
+#include <cstdint>
+#include <vector>
+
+#include "ops/norm.h"
+#include "ops/weight.h"
+
+namespace foveal::kernel_check {
+
+/// Consecutive channels of the small layer.
+struct Run {
+  int first = 0;
+  int count = 0;
+};
+
+/// The channels of the whole layer, in order.
+using Tiling = std::vector<Run>;
+
+int channels_of(const Tiling& tiling);
+
+/// Adds `more`, whose channels start at `offset` in the small layer.
+void append(Tiling& tiling, const Tiling& more, int offset);
+
+/// The outputs of the small layer that stands for one of `outputs`.
+int distinct_outputs(int outputs);
+
+Tiling tile_outputs(uint64_t seed, int outputs);
+
+/// The rows of `distinct` that `tiling` names.
+Weight tiled(const Weight& distinct, const Tiling& tiling);
+
+/// A weight whose products keep the variance of their input.
+Weight product_weight(uint64_t seed, int outputs, int inputs, bool fp8);
+
+/// `spec` with random parameters, which multiply by about `gain`.
+Norm::Spec with_random_parameters(Norm::Spec spec, uint64_t seed, float gain = 1);
+
+/// Heads in equal groups, each of which has one shared head: a key and value head in attention, or
+/// a key head in the delta rule.
+class HeadTiling {
+ public:
+  HeadTiling(int heads, int shared_heads);
+
+  int distinct_heads() const { return distinct_shared_ * distinct_group_; }
+  int distinct_shared_heads() const { return distinct_shared_; }
+
+  /// For heads of `size` channels.
+  Tiling heads(int size) const;
+  Tiling shared_heads(int size) const;
+
+ private:
+  int heads_;
+  int group_;
+  int distinct_shared_;
+  int distinct_group_;
+};
+
+}  // namespace foveal::kernel_check

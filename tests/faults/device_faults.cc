@@ -1,0 +1,150 @@
+// A device that fails on order. The word in the file of orders is one of:
+//
+//   hold     It finishes no work while this stands.
+//   throw    A few steps later it is lost, and says so in every call.
+//   hang     A few steps later it never answers again, not even to free memory.
+//   illegal  A few steps later a kernel writes to an address that is not mapped. For a GPU.
+//   nan      While this stands, pictures and the token 400 turn into NaN. For a CPU.
+
+#include <atomic>
+#include <chrono>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "tests/faults/faulty_backend.h"
+#include "tests/faults/forwarding_backend.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kStepsBeforeLoss = 6;
+constexpr TokenId kPoisonedToken = 400;
+
+void nap() { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }
+
+class DeviceState {
+ public:
+  explicit DeviceState(std::filesystem::path orders) : orders_(std::move(orders)) {}
+
+  std::string order() const {
+    std::string word;
+    std::ifstream(orders_) >> word;
+    return word;
+  }
+
+  void end_step() {
+    while (order() == "hold") nap();
+    const std::string word = order();
+    if (word.empty() || word == "nan" || ++steps_ < kStepsBeforeLoss) return;
+    (word == "hang" ? hangs_ : word == "throw" ? throws_ : strays_) = true;
+    answer();
+  }
+
+  void answer() const {
+    wait();
+    if (throws_) throw DeviceError("the device has fallen off the bus");
+  }
+
+  void wait() const {
+    while (hangs_) nap();
+  }
+
+  bool strays() const { return strays_; }
+
+ private:
+  std::filesystem::path orders_;
+  std::atomic<int> steps_ = 0;
+  std::atomic<bool> hangs_ = false;
+  std::atomic<bool> throws_ = false;
+  std::atomic<bool> strays_ = false;
+};
+
+struct WatchedEvent : Event {
+  void record() override { real->record(); }
+  void wait() override {
+    // Checks at the start make an event for each wait, and are no steps.
+    if (std::exchange(was_used, true)) state->end_step();
+    real->wait();
+  }
+
+  DeviceState* state = nullptr;
+  bool was_used = false;
+  std::unique_ptr<Event> real;
+};
+
+struct PoisonedEmbedding : Embedding {
+  void run(const TokenId* ids, const TokenId* latest, Matrix out) const override {
+    real->run(ids, latest, out);
+    if (state->order() != "nan") return;
+    for (int row = 0; row < out.rows; ++row) {
+      if (ids[row] == kPoisonedToken) backend->fill(out.at(row), 0xff, sizeof(float));
+    }
+  }
+
+  Backend* backend = nullptr;
+  DeviceState* state = nullptr;
+  std::unique_ptr<Embedding> real;
+};
+
+class FailingDevice final : public ForwardingBackend {
+ public:
+  FailingDevice(std::unique_ptr<Backend> inner, std::filesystem::path orders)
+      : ForwardingBackend(std::move(inner)), state_(std::move(orders)) {}
+
+  Buffer allocate(size_t bytes) override {
+    Buffer real = inner().allocate(bytes);
+    const auto release = [this, free = real.get_deleter()](std::byte* data) {
+      state_.wait();
+      free(data);
+    };
+    return {real.release(), release};
+  }
+
+  void upload(void* to, const void* from, size_t bytes) override {
+    state_.answer();
+    if (state_.strays()) {
+      const Matrix nowhere{.data = static_cast<std::byte*>(to) + (int64_t{1} << 44),
+                           .rows = 1,
+                           .cols = 64,
+                           .stride = 64};
+      inner().run(CopyRows{.from = nowhere, .to = nowhere, .count = 1});
+    }
+    inner().upload(to, from, bytes);
+  }
+
+  std::unique_ptr<Event> make_event() override {
+    auto event = std::make_unique<WatchedEvent>();
+    event->state = &state_;
+    event->real = inner().make_event();
+    return event;
+  }
+
+  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
+    auto op = std::make_unique<PoisonedEmbedding>();
+    op->backend = this;
+    op->state = &state_;
+    op->real = inner().make_embedding(spec);
+    return op;
+  }
+
+  using ForwardingBackend::run;
+  void run(const CutPatches& op) override {
+    inner().run(op);
+    if (state_.order() == "nan") fill(op.to.data, 0xff, sizeof(float));
+  }
+
+ private:
+  DeviceState state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> with_device_faults(std::unique_ptr<Backend> backend,
+                                            std::filesystem::path orders) {
+  return std::make_unique<FailingDevice>(std::move(backend), std::move(orders));
+}
+
+}  // namespace foveal

@@ -1,0 +1,42 @@
+// Linked with the product's own entry points, this stands in for Engine::load (see
+// cmake/faults.cmake) and gives each back end the faults that the environment names:
+//
+//   KERNEL_FAULT          In the tuned kernels.
+//   GENERAL_KERNEL_FAULT  In the general ones.
+//   DEVICE_ORDERS         A file of orders for the device.
+//   FAULTY_RANK           If set, only the back end of this number has them.
+
+#include <array>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "base/system.h"
+#include "engine/engine.h"
+#include "tests/faults/faulty_backend.h"
+
+namespace foveal {
+
+std::unique_ptr<Engine> real_load(const EngineOptions& options) asm("__real_" FOVEAL_LOAD_SYMBOL);
+std::unique_ptr<Engine> faulty_load(const EngineOptions& options) asm("__wrap_" FOVEAL_LOAD_SYMBOL);
+
+std::unique_ptr<Engine> faulty_load(const EngineOptions& options) {
+  EngineOptions faulty = options;
+  // How many it has seen, of tuned and of general kernels.
+  const auto counts = std::make_shared<std::array<int, 2>>();
+  faulty.wrap_backend = [counts](std::unique_ptr<Backend> backend) {
+    const bool general = backend->traits().name.find("general") != std::string::npos;
+    const std::string index = std::to_string((*counts)[general ? 1 : 0]++);
+    if (environment("FAULTY_RANK").value_or(index) != index) return backend;
+    if (const auto fault = environment(general ? "GENERAL_KERNEL_FAULT" : "KERNEL_FAULT")) {
+      backend = with_kernel_fault(std::move(backend), *fault);
+    }
+    if (const auto orders = environment("DEVICE_ORDERS")) {
+      backend = with_device_faults(std::move(backend), *orders);
+    }
+    return backend;
+  };
+  return real_load(faulty);
+}
+
+}  // namespace foveal

@@ -1,0 +1,212 @@
+#include "kernel_check/kernel_check.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/cpu_backend.h"
+#include "kernel_check/table.h"
+#include "tests/faults/faulty_backend.h"
+#include "tests/faults/forwarding_backend.h"
+#ifdef FOVEAL_WITH_CUDA
+#include "backends/cuda/cuda_backend.h"
+#endif
+
+namespace foveal {
+namespace {
+
+using testing::HasSubstr;
+
+Weight shaped(int rows, int cols) { return kernel_check::random_weight(0, rows, cols); }
+
+Weight shaped_fp8(int rows, int cols) {
+  return Weight::block_fp8(shaped(rows, cols), shaped(rows / kScaleBlock, cols / kScaleBlock));
+}
+
+struct Bounds {
+  int tokens = 300;
+  int sequences = 20;
+  int context = 400;
+};
+
+/// An op of each kind, with every feature.
+std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) {
+  using Product = KernelSpecs::Product;
+  Rope rope;
+  for (int pair = 0; pair < 16; ++pair) {
+    rope.frequencies.push_back(std::pow(1000.0f, -pair / 16.0f));
+    rope.axes.push_back(pair % 3);
+  }
+  const Norm::Spec head_norm{.weight = shaped(1, 32)};
+  PagedAttention::Spec paged{.heads = {12, 3, 32},
+                             .scale = 0.11f,
+                             .soft_cap = 50,
+                             .window_tokens = 40,
+                             .query_norm = head_norm,
+                             .key_norm = head_norm,
+                             .rope = rope,
+                             .max_tokens = bounds.tokens,
+                             .max_sequences = bounds.sequences,
+                             .max_context = bounds.context};
+  PagedAttention::Spec fp8_paged = paged;
+  fp8_paged.fp8_cache = true;
+  const Experts::Expert expert{shaped(80, 136), shaped(136, 40)};
+  const Matrix rows{.dtype = type, .cols = 72};
+  return {
+      {"copy", CopyRows{.from = rows, .to = rows}},
+      {"blend", BlendRows{.from = rows, .taps = 4, .to = rows}},
+      {"gate", GateRows{rows, rows}},
+      {"patches", CutPatches{.patch_size = 4,
+                             .temporal_size = 2,
+                             .merge_size = 2,
+                             .mean = {0.5f, 0.4f, 0.3f},
+                             .deviation = {0.5f, 0.3f, 0.4f},
+                             .to = rows}},
+      {"norm", Norm::Spec{Norm::Kind::kLayer, shaped(1, 72), shaped(1, 72)}},
+      {"linear",
+       Product{{.weight = shaped(300, 72), .bias = shaped(300, 1), .max_rows = bounds.tokens}}},
+      {"gated", Product{{.weight = shaped(600, 72),
+                         .activation = Activation::kSilu,
+                         .gated = true,
+                         .max_rows = bounds.tokens}}},
+      {"fp8", Product{{.weight = shaped_fp8(384, 256), .max_rows = bounds.tokens}}},
+      {"embedding", KernelSpecs::Lookup{{.table = shaped(100, 72), .first_id = 7, .scale = 3}, 4}},
+      {"paged", paged},
+      {"fp8_paged", fp8_paged},
+      {"segments", SegmentAttention::Spec{{3, 3, 40}, 0.2f, rope, bounds.tokens}},
+      {"delta", DeltaRule::Spec{3, 6, 16, 32, shaped(288, 4), shaped(1, 6), shaped(1, 6), head_norm,
+                                bounds.tokens, bounds.sequences}},
+      {"experts", Experts::Spec{.router = shaped(12, 136),
+                                .routed = {12, expert},
+                                .active = 4,
+                                .shared_gate = shaped(1, 136),
+                                .shared = expert,
+                                .max_rows = bounds.tokens}},
+      {"sampler", Sampler::Spec{1001, bounds.sequences, bounds.sequences}},
+  };
+}
+
+KernelSpecs all_specs(DType type, Bounds bounds = {}) {
+  KernelSpecs specs;
+  for (const auto& [name, op] : every_op(type, bounds)) specs.add(op);
+  return specs;
+}
+
+class KernelCheck : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+#ifdef FOVEAL_WITH_CUDA
+    if (is_cuda() && why_no_cuda()) GTEST_SKIP() << *why_no_cuda();
+#endif
+  }
+
+  static bool is_cuda() { return GetParam().starts_with("cuda"); }
+
+  static CheckExtent extent() {
+    return GetParam() == "cpu_brief" ? CheckExtent::kBrief : CheckExtent::kWhole;
+  }
+
+  static std::unique_ptr<Backend> open() {
+#ifdef FOVEAL_WITH_CUDA
+    if (is_cuda()) return make_cuda_backend({});
+#endif
+    return make_cpu_backend({.threads = 1});
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Every, KernelCheck,
+                         testing::ValuesIn(std::vector<std::string>{
+                             "cpu_brief",
+                             "cpu_whole",
+#ifdef FOVEAL_WITH_CUDA
+                             "cuda",
+#endif
+                         }),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(KernelCheck, PassesRightKernelsWithinAnyBounds) {
+  const std::unique_ptr<Backend> backend = open();
+  for (const Bounds bounds :
+       {Bounds{}, {1, 1, 1}, {1, 1, 30}, {2, 2, 2}, {5, 3, 27}, {64, 64, 9}}) {
+    const KernelSpecs specs = all_specs(backend->traits().activation_type, bounds);
+    const std::vector<KernelFinding> findings = check_kernels(*backend, specs, extent());
+    EXPECT_EQ(findings.size(), every_op(DType::kFloat32).size());
+    for (const KernelFinding& finding : findings) {
+      EXPECT_EQ(finding.fault, "") << finding.op << " with " << bounds.tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(KernelCheck, FindsEachFault) {
+  const std::multimap<std::string, std::vector<std::string>> faults{
+      {"copy", {"copy_add"}},
+      {"blend", {"blend_tail"}},
+      {"gate", {"gate_kind"}},
+      {"patches", {"patch_mean"}},
+      {"norm", {"norm_epsilon", "norm_kind"}},
+      {"linear", {"linear_bias", "linear_tail", "linear_one_row", "linear_overrun"}},
+      {"gated", {"gate_activation"}},
+      {"fp8", {"fp8_scales"}},
+      {"embedding", {"embedding_scale"}},
+      {"paged",
+       {"attention_scale", "decode_scale", "window", "window_edge", "soft_cap", "key_norm",
+        "rope_axes"}},
+      {"fp8_paged", {"window", "soft_cap"}},
+      {"segments", {"segment_scale"}},
+      {"delta", {"delta_decay", "delta_state"}},
+      {"experts", {"experts_active", "experts_weights", "experts_order", "shared_expert"}},
+      {"sampler", {"top_k", "top_p", "min_p", "mask", "presence_penalty", "temperature"}},
+  };
+  for (const auto& [op, kinds] : faults) {
+    for (const std::string& fault : kinds) {
+      const std::unique_ptr<Backend> backend = with_kernel_fault(open(), fault);
+      KernelSpecs specs;
+      specs.add(every_op(backend->traits().activation_type).at(op));
+      const std::vector<KernelFinding> findings = check_kernels(*backend, specs, extent());
+      EXPECT_THAT([&] { require_agreement(findings, backend->traits()); },
+                  testing::ThrowsMessage<KernelMismatch>(HasSubstr(findings.at(0).op + " (")))
+          << fault << " left an error of " << findings.at(0).error;
+    }
+  }
+}
+
+TEST_P(KernelCheck, GivesBackAllThatItAllocates) {
+  struct Counting : ForwardingBackend {
+    using ForwardingBackend::ForwardingBackend;
+    Buffer allocate(size_t bytes) override {
+      Buffer real = inner().allocate(bytes);
+      most = std::max(most, ++held);
+      const auto release = [this, free = real.get_deleter()](std::byte* data) {
+        --held;
+        free(data);
+      };
+      return {real.release(), release};
+    }
+
+    int held = 0;
+    int most = 0;
+  } backend(open());
+  const KernelSpecs specs = all_specs(backend.traits().activation_type);
+  check_kernels(backend, specs, extent());
+  EXPECT_GT(backend.most, 0);
+  EXPECT_EQ(backend.held, 0);
+}
+
+TEST(KernelSpecs, KeepsOneOfEachShape) {
+  KernelSpecs specs;
+  specs.add(KernelSpecs::Product{{.weight = shaped(6, 4), .max_rows = 2}, {DType::kFloat32}});
+  specs.add(KernelSpecs::Product{{.weight = shaped(6, 4), .max_rows = 9}, {DType::kBFloat16}});
+  specs.add(KernelSpecs::Product{{.weight = shaped(12, 4), .gated = true}});
+  ASSERT_EQ(specs.ops().size(), 2);
+  const auto& [key, op] = *specs.ops().begin();
+  EXPECT_EQ(key.second, "linear 4 to 6");
+  EXPECT_EQ(std::get<KernelSpecs::Product>(op).spec.max_rows, 9);
+  EXPECT_EQ(std::get<KernelSpecs::Product>(op).out_types.size(), 2);
+}
+
+}  // namespace
+}  // namespace foveal
