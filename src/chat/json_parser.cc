@@ -16,7 +16,9 @@ namespace {
 
 namespace ondemand = simdjson::ondemand;
 
-constexpr size_t kCountOfAllocatedValue = 8;  // Beside a number's, in time and in memory.
+// Beside a number's, in time and in memory.
+constexpr size_t kCountOfAllocatedValue = 8;
+constexpr size_t kCountOfKey = 24;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// Where the string that opens at `quote` closes, or else the end of the text.
@@ -39,7 +41,9 @@ bool count_values(std::string_view text, size_t most, size_t& values) {
     if (c == '"' || c == '[' || c == '{') {
       values += kCountOfAllocatedValue;
       if (c == '"') at = closing_quote(text, at);
-    } else if (c == ',' || c == ':' || c == ']' || c == '}') {
+    } else if (c == ':') {
+      values += kCountOfKey - kCountOfAllocatedValue;
+    } else if (c == ',' || c == ']' || c == '}') {
       values += ++marks > values;  // Only malformed text has more marks than that.
     } else if (c != ' ' && c != '\n' && c != '\r' && c != '\t') {
       in_scalar = true;
@@ -174,9 +178,9 @@ std::shared_ptr<const Json> parse_json_object(std::string text, const std::strin
   TreeBuilder builder(field);
   if (const size_t most = request_limits().json_values; !count_values(text, most, values)) {
     throw builder.error(
-        fmt::format("the JSON holds more than {} values, with a string, key, list or object as {}; "
-                    "split the request, or raise FOVEAL_MAX_JSON_VALUES",
-                    most, kCountOfAllocatedValue));
+        fmt::format("the JSON holds more than {} values, with a string, list or object as {} and a "
+                    "key as {}; split the request, or raise FOVEAL_MAX_JSON_VALUES",
+                    most, kCountOfAllocatedValue, kCountOfKey));
   }
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   try {

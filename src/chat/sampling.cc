@@ -124,7 +124,7 @@ PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& re
 }
 
 PromptLimit tokenize_limit(const ModelInfo& model) {
-  constexpr int kUsualTokens = 1 << 21;
+  constexpr int kUsualTokens = 1 << 20;
   const size_t given = request_limits().tokenize_tokens;
   const int most =
       given > 0 ? static_cast<int>(given) : std::max(kUsualTokens, model.max_model_len);

@@ -35,7 +35,7 @@ constexpr Flag kLimitVariables[] = {
     {"FOVEAL_MAX_JSON_DEPTH", kSize, kHonour, "128", "The most levels in a request or a schema.",
      set_limit<&RequestLimits::json_depth, kDeepestJsonLimit>},
     {"FOVEAL_MAX_JSON_VALUES", kSize, kHonour, "8M",
-     "The most values in a request; a string, key, list or object counts as 8.",
+     "The most values in a request; a string, list or object counts as 8, and a key as 24.",
      set_limit<&RequestLimits::json_values>},
     {"FOVEAL_MAX_MESSAGES", kSize, kHonour, "32768",
      "The most messages in a request; also the most parts, and tool calls, in all of them.",

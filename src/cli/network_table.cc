@@ -132,7 +132,7 @@ constexpr Flag kSecurity[] = {
      [](ServeOptions& to, const FlagValue& value) { to.http.max_header_bytes = value.size(1); }},
     {"--max-tokenize-tokens", kInteger, kHonour, "",
      "The most tokens for /tokenize, /detokenize and count_tokens; 0 for no limit. By default "
-     "2097152, or the context if that is longer.",
+     "1048576, or the context if that is longer.",
      set_max_tokenize_tokens},
     {"--enable-ssl-refresh", kSwitch, kRefuse},
 };
