@@ -58,6 +58,7 @@ def fuzz(name, build, seconds):
         "-timeout=60",
         "-malloc_limit_mb=1024",
         "-print_final_stats=1",
+        "-print_funcs=0",
         "-detect_leaks=0",  # After each input; they are still looked for at the end.
         folder / "corpus",
         folder / "seeds",

@@ -4,6 +4,7 @@
 #include <simdjson.h>
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <functional>
 
@@ -41,7 +42,8 @@ ScratchFile::ScratchFile(std::string_view name)
     : path_(scratch_folder() / name), stream_(path_, std::ios::binary) {}
 
 void ScratchFile::write(std::string_view bytes) {
-  FOVEAL_CHECK(stream_.seekp(0).write(bytes.data(), std::ssize(bytes)).flush().good());
+  stream_.seekp(0) << bytes << std::flush;
+  FOVEAL_CHECK(stream_.good());
   fs::resize_file(path_, bytes.size());
 }
 
@@ -55,7 +57,10 @@ uint64_t choice(std::string_view input, uint64_t question, uint64_t bound) {
 
 // These take the place of the C library's, so that no input can reach a network, whatever fault it
 // finds.
-extern "C" int socket(int /*domain*/, int /*type*/, int /*protocol*/) noexcept { std::abort(); }
+extern "C" int socket(int /*domain*/, int /*type*/, int /*protocol*/) noexcept {
+  errno = EACCES;  // Not a finding: libcurl asks for one as it starts, to learn if IPv6 works.
+  return -1;
+}
 extern "C" int getaddrinfo(const char* /*host*/, const char* /*service*/, const addrinfo* /*hints*/,
                            addrinfo** /*result*/) {
   std::abort();

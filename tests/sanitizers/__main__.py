@@ -1,4 +1,4 @@
-"""Builds and runs tests under a sanitizer. It fails if one does, or if any process made a report."""
+"""Builds and runs tests under a sanitizer. A report from any process fails the run."""
 
 import argparse
 import os
