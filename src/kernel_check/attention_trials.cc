@@ -110,6 +110,7 @@ class PagedTrial {
     const int most = std::min(spec_.max_sequences, spec_.max_tokens);
     for (const int count : std::span(kDecodeBatches).first(setting_.whole ? 6 : 3)) {
       std::vector<Chunk> chunks;
+      chunks.reserve(count);
       for (int i = 0; i < std::min(count, most); ++i) {
         chunks.push_back(layer.branch(marks_[(kMarks - 1 + 4 * i) % kMarks], 1));
       }

@@ -78,6 +78,7 @@ Tiling HeadTiling::heads(int size) const {
 
 Tiling HeadTiling::shared_heads(int size) const {
   Tiling tiling;
+  tiling.reserve(heads_ / group_);
   for (int head = 0; head < heads_ / group_; ++head) {
     tiling.push_back({pick(1, head, distinct_shared_) * size, size});
   }

@@ -2,12 +2,13 @@
 //
 //   hold     It finishes no work while this stands.
 //   throw    A few steps later it is lost, and says so in every call.
-//   hang     A few steps later it never answers again, not even to free memory.
+//   hang     A few steps later it never answers again, not even to free memory or at exit.
 //   illegal  A few steps later a kernel writes to an address that is not mapped. For a GPU.
 //   nan      While this stands, pictures and the token 400 turn into NaN. For a CPU.
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 #include <thread>
@@ -25,6 +26,15 @@ constexpr TokenId kPoisonedToken = 400;
 
 void nap() { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }
 
+std::atomic<bool> any_device_hangs = false;
+
+/// As a driver does.
+void wait_for_devices_at_exit() {
+  std::atexit([] {
+    while (any_device_hangs) nap();
+  });
+}
+
 class DeviceState {
  public:
   explicit DeviceState(std::filesystem::path orders) : orders_(std::move(orders)) {}
@@ -40,6 +50,7 @@ class DeviceState {
     const std::string word = order();
     if (word.empty() || word == "nan" || ++steps_ < kStepsBeforeLoss) return;
     (word == "hang" ? hangs_ : word == "throw" ? throws_ : strays_) = true;
+    if (hangs_) any_device_hangs = true;
     answer();
   }
 
@@ -144,6 +155,7 @@ class FailingDevice final : public ForwardingBackend {
 
 std::unique_ptr<Backend> with_device_faults(std::unique_ptr<Backend> backend,
                                             std::filesystem::path orders) {
+  wait_for_devices_at_exit();
   return std::make_unique<FailingDevice>(std::move(backend), std::move(orders));
 }
 
