@@ -1,5 +1,6 @@
 #include "runner/team.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -17,6 +18,13 @@ namespace {
 
 /// After a failure, how long the ranks have to come to a stop.
 constexpr std::chrono::milliseconds kTimeToStop{2000};
+
+/// Connecting and capturing take longer than any step, so a short timeout does not apply to them.
+std::optional<std::chrono::milliseconds> time_to_start(
+    std::optional<std::chrono::milliseconds> timeout) {
+  if (!timeout) return timeout;
+  return std::max<std::chrono::milliseconds>(*timeout, std::chrono::minutes(5));
+}
 
 }  // namespace
 
@@ -149,12 +157,13 @@ Team::~Team() {
 }
 
 void Team::connect() {
-  crew_->await(*crew_->post({"connecting to the others", &Runner::connect}), timeout_);
+  crew_->await(*crew_->post({"connecting to the others", &Runner::connect}),
+               time_to_start(timeout_));
 }
 
 void Team::start(int pages) {
   const auto start = [pages](Runner& runner) { runner.start(pages); };
-  crew_->await(*crew_->post({"capturing its graphs", start}), timeout_);
+  crew_->await(*crew_->post({"capturing its graphs", start}), time_to_start(timeout_));
 }
 
 void Team::probe() {
