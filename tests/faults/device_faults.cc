@@ -2,6 +2,7 @@
 //
 //   hold     It finishes no work while this stands.
 //   throw    A few steps later it is lost, and says so in every call.
+//   vanish   The same, as soon as it is next waited for.
 //   hang     A few steps later it never answers again, not even to free memory or at exit.
 //   illegal  A few steps later a kernel writes to an address that is not mapped. For a GPU.
 //   nan      While this stands, pictures and the token 400 turn into NaN. For a CPU.
@@ -48,6 +49,8 @@ class DeviceState {
   void end_step() {
     while (order() == "hold") nap();
     const std::string word = order();
+    if (word == "vanish") throws_ = true;
+    answer();
     if (word.empty() || word == "nan" || ++steps_ < kStepsBeforeLoss) return;
     (word == "hang" ? hangs_ : word == "throw" ? throws_ : strays_) = true;
     if (hangs_) any_device_hangs = true;

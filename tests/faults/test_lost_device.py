@@ -65,6 +65,14 @@ def test_a_server(loss, ranks, dummy_model, faulty_server, orders):
     assert "The engine has stopped" in server.log()
 
 
+def test_an_idle_server_finds_out_by_itself(dummy_model, faulty_server, orders):
+    server = faulty_server(*dummy_model("llama"))
+    assert server.post(COMPLETIONS, SHORT).status_code == 200
+    orders("vanish")
+    assert server.process.wait(60) == 1
+    assert "The engine has stopped: the device has fallen off the bus" in server.log()
+
+
 @pytest.mark.parametrize("loss", REASONS)
 def test_a_batch(loss, dummy_model, launch, orders, tmp_path):
     lines = [
