@@ -136,7 +136,9 @@ class Keywords(TypedDict, total=False):
     mm_hasher_algorithm: Any  # No effect.
     mm_processor_device: Any  # No effect.
     encoder_cache_size: Any  # No effect.
-    mm_encoder_tp_mode: Any  # No effect.
+    #: data or weights. Under either, each rank holds the whole vision tower and encodes a share of
+    #: a step's pictures. Default: weights.
+    mm_encoder_tp_mode: str | PathLike[str] | None
     mm_encoder_attn_backend: Any  # No effect.
     skip_mm_profiling: bool | None  # No effect.
     disable_chunked_mm_input: bool | None  # No effect.
@@ -145,6 +147,9 @@ class Keywords(TypedDict, total=False):
     mm_encoder_only: bool | None  # Only its default.
     enable_mm_embeds: bool | None  # Only its default.
     video_pruning_rate: Any  # Only its default.
+    #: The GPUs that the model is split across. On the CPU, its ranks share the threads. Default:
+    #: 1.
+    tensor_parallel_size: int | None
     #: This process's share of the card's memory. Default: 0.92.
     gpu_memory_utilization: float | None
     #: An exact size for the cache instead, such as 8G.
@@ -164,10 +169,11 @@ class Keywords(TypedDict, total=False):
     async_scheduling: bool | None
     #: fcfs, or priority to run first the requests with the lowest priority field. Default: fcfs.
     scheduling_policy: str | PathLike[str] | None
-    #: The most requests waiting or running; further ones get 503. By default no limit.
+    #: The most requests waiting or running; further ones get 503. By default 65536 in a server,
+    #: and otherwise no limit.
     max_num_queued_reqs: int | None
     #: The most prompt tokens of requests that have no output yet; further requests get 503. By
-    #: default no limit.
+    #: default 256M in a server, and otherwise no limit.
     max_num_queued_tokens: int | str | None
     #: The most tokens of one prompt in a step that it shares; 0 for no limit. Default: 0.
     long_prefill_token_threshold: int | str | None
@@ -185,7 +191,11 @@ class Keywords(TypedDict, total=False):
     device: str | PathLike[str] | None
     #: Threads for the CPU back end; 0 for every usable core. Default: 0.
     cpu_threads: int | None
-    #: Use the kernels for any GPU instead of those tuned for this one. Default: false.
+    #: Copies of the engine behind the one port, each with GPUs or CPU threads of its own. Default:
+    #: 1.
+    data_parallel_size: int | None
+    #: Use the kernels for any GPU or processor instead of those tuned for this one. Default:
+    #: false.
     general_kernels: bool | None
     enforce_eager: bool | None  # No effect.
     enable_expert_parallel: bool | None  # No effect.
@@ -212,9 +222,17 @@ class Keywords(TypedDict, total=False):
     attention_config: Any  # No effect.
     kernel_config: Any  # No effect.
     speculative_config: Any  # No effect.
-    tensor_parallel_size: Any  # Only its default.
     pipeline_parallel_size: Any  # Only its default.
-    data_parallel_size: Any  # Only its default.
+    data_parallel_size_local: Any  # Only its default.
+    data_parallel_rank: Any  # Only its default.
+    data_parallel_start_rank: Any  # Only its default.
+    data_parallel_address: Any  # Only its default.
+    data_parallel_rpc_port: Any  # Only its default.
+    data_parallel_backend: Any  # Only its default.
+    data_parallel_hybrid_lb: bool | None  # Only its default.
+    data_parallel_external_lb: bool | None  # Only its default.
+    data_parallel_multi_port_external_lb: bool | None  # Only its default.
+    data_parallel_coordinator_startup_timeout_seconds: Any  # No effect.
     decode_context_parallel_size: Any  # Only its default.
     prefill_context_parallel_size: Any  # Only its default.
     nnodes: Any  # Only its default.
@@ -225,6 +243,8 @@ class Keywords(TypedDict, total=False):
     log_level: str | PathLike[str] | None
     #: Do not log the periodic line of throughput and cache use. Default: false.
     disable_log_stats: bool | None
+    #: Log one periodic line for all replicas, instead of one for each. Default: false.
+    aggregate_engine_logging: bool | None
     #: Log each request as it is admitted. Default: false.
     enable_log_requests: bool | None
     #: Log each output too. It needs enable_log_requests. Default: false.
@@ -232,7 +252,6 @@ class Keywords(TypedDict, total=False):
     #: The most characters of a prompt or output in the log. By default all.
     max_log_len: int | None
     enable_log_deltas: bool | None  # No effect.
-    aggregate_engine_logging: bool | None  # No effect.
     show_hidden_metrics_for_version: Any  # No effect.
     disable_log_requests: bool | None  # No effect.
     otlp_traces_endpoint: Any  # Only its default.
@@ -320,7 +339,7 @@ class EngineFields:
     mm_hasher_algorithm: Any = None
     mm_processor_device: Any = None
     encoder_cache_size: Any = None
-    mm_encoder_tp_mode: Any = None
+    mm_encoder_tp_mode: str | PathLike[str] | None = None
     mm_encoder_attn_backend: Any = None
     skip_mm_profiling: bool | None = None
     disable_chunked_mm_input: bool | None = None
@@ -329,6 +348,7 @@ class EngineFields:
     mm_encoder_only: bool | None = None
     enable_mm_embeds: bool | None = None
     video_pruning_rate: Any = None
+    tensor_parallel_size: int | None = None
     gpu_memory_utilization: float | None = None
     kv_cache_memory_bytes: int | str | None = None
     kv_cache_dtype: str | PathLike[str] | None = None
@@ -353,6 +373,7 @@ class EngineFields:
     kv_events_config: Any = None
     device: str | PathLike[str] | None = None
     cpu_threads: int | None = None
+    data_parallel_size: int | None = None
     general_kernels: bool | None = None
     enforce_eager: bool | None = None
     enable_expert_parallel: bool | None = None
@@ -379,9 +400,17 @@ class EngineFields:
     attention_config: Any = None
     kernel_config: Any = None
     speculative_config: Any = None
-    tensor_parallel_size: Any = None
     pipeline_parallel_size: Any = None
-    data_parallel_size: Any = None
+    data_parallel_size_local: Any = None
+    data_parallel_rank: Any = None
+    data_parallel_start_rank: Any = None
+    data_parallel_address: Any = None
+    data_parallel_rpc_port: Any = None
+    data_parallel_backend: Any = None
+    data_parallel_hybrid_lb: bool | None = None
+    data_parallel_external_lb: bool | None = None
+    data_parallel_multi_port_external_lb: bool | None = None
+    data_parallel_coordinator_startup_timeout_seconds: Any = None
     decode_context_parallel_size: Any = None
     prefill_context_parallel_size: Any = None
     nnodes: Any = None
@@ -390,11 +419,11 @@ class EngineFields:
     headless: bool | None = None
     log_level: str | PathLike[str] | None = None
     disable_log_stats: bool | None = None
+    aggregate_engine_logging: bool | None = None
     enable_log_requests: bool | None = None
     enable_log_outputs: bool | None = None
     max_log_len: int | None = None
     enable_log_deltas: bool | None = None
-    aggregate_engine_logging: bool | None = None
     show_hidden_metrics_for_version: Any = None
     disable_log_requests: bool | None = None
     otlp_traces_endpoint: Any = None
