@@ -1,10 +1,7 @@
 """Known traffic for a server, and what /metrics makes of it."""
 
 import contextlib
-import json
-import socket
 import time
-from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,17 +27,6 @@ def open_stream(server, request):
     with server.http.stream("POST", COMPLETIONS, json={**request, "stream": True}) as response:
         assert response.status_code == 200, response.read()
         yield response.iter_lines()
-
-
-@contextlib.contextmanager
-def sent(server, path, body):
-    """A connection with a request on it, closed on leaving."""
-    address = urlsplit(server.url)
-    content = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(content)}\r\n\r\n"
-    with socket.create_connection((address.hostname, address.port), 30) as connection:
-        connection.sendall(head.encode() + content)
-        yield connection
 
 
 def read_samples(server):

@@ -39,6 +39,25 @@ std::string character_of(int64_t code) {
   return character;
 }
 
+// Python pads and cuts text by characters, where fmt goes by their width on a terminal. So fmt lays
+// out a stand-in with one letter for each character, and they then take its place.
+std::string format_text(std::string_view text, const std::string& field) {
+  const char letter = field.find('a') == kNotFound ? 'a' : 'b';  // Not the fill.
+  const std::string laid_out =
+      fmt::format(fmt::runtime(field), std::string(count_characters(text), letter));
+  std::string result;
+  for (const char byte : laid_out) {
+    if (byte != letter) {
+      result += byte;
+    } else {
+      const std::string_view character = first_character(text);
+      result += character;
+      text.remove_prefix(character.size());
+    }
+  }
+  return result;
+}
+
 // fmt's format specifications are Python's, in all that templates use.
 std::string format_field(Value value, std::string_view specification) {
   if (specification.empty()) return std::string(str(value));
@@ -49,12 +68,12 @@ std::string format_field(Value value, std::string_view specification) {
   }
   const std::string field = fmt::format("{{:{}}}", specification);
   try {
-    if (!value.is_number()) return fmt::format(fmt::runtime(field), value.as_string());
+    if (!value.is_number()) return format_text(value.as_string(), field);
     if (value.is_integral() && specification.ends_with('c')) {
       const std::string_view layout = specification.substr(0, specification.size() - 1);
       const bool is_aligned = layout.find_first_of("<^>") != kNotFound;
-      return fmt::format(fmt::runtime(fmt::format("{{:{}{}}}", is_aligned ? "" : ">", layout)),
-                         character_of(value.as_int()));
+      return format_text(character_of(value.as_int()),
+                         fmt::format("{{:{}{}}}", is_aligned ? "" : ">", layout));
     }
     if (value.is_integral() && std::string_view("eEfFgG").find(specification.back()) == kNotFound) {
       return fmt::format(fmt::runtime(field), value.as_int());

@@ -12,11 +12,12 @@ from tests.server.api.helpers import (
     chat,
     data_url,
     png,
+    sent,
     strict_json,
 )
 from tests.support.clips import FrameList, frames
 from tests.support.scripted import only, saying
-from tests.support.traffic import ENDLESS, open_stream, sent, wait_for
+from tests.support.traffic import ENDLESS, open_stream, wait_for
 
 MESSAGES = "/v1/messages"
 RESPONSES = "/v1/responses"

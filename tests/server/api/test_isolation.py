@@ -20,7 +20,6 @@ from tests.server.api.helpers import (
     showing,
     tokens_of,
 )
-from tests.support.traffic import sent
 
 PATIENCE_SECONDS = 30
 

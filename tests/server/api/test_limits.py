@@ -47,6 +47,9 @@ def user(content):
     return [{"role": "user", "content": content}]
 
 
+EIGHTY_KEYS = dict.fromkeys(range(80), 0)
+
+
 def calls(*arguments):
     made = [{"function": {"name": "f", "arguments": json.dumps(each)}} for each in arguments]
     return [{"role": "assistant", "tool_calls": made}]
@@ -69,7 +72,7 @@ CASES = [
     ("FOVEAL_MAX_JSON_VALUES", CHAT, lambda n: {"x": [10] * n}, 4700, 5000),
     ("FOVEAL_MAX_JSON_VALUES", CHAT, lambda n: {"x": dict.fromkeys(range(n), 1)}, 180, 200),
     ("FOVEAL_MAX_JSON_VALUES", CHAT, lambda n: {"x": ['\\",[{\\'] * n}, 585, 625),
-    ("FOVEAL_MAX_JSON_VALUES", CHAT, lambda n: {"messages": calls(*[{"a": [0] * 2000}] * n)}, 2, 3),
+    ("FOVEAL_MAX_JSON_VALUES", CHAT, lambda n: {"messages": calls(*[EIGHTY_KEYS] * n)}, 2, 3),
     ("FOVEAL_MAX_MESSAGES", CHAT, lambda n: {"messages": HELLO * n}, 6, 7),
     ("FOVEAL_MAX_MESSAGES", CHAT, lambda n: {"messages": user([PART] * n) * 2}, 3, 4),
     ("FOVEAL_MAX_MESSAGES", CHAT, lambda n: {"messages": calls(*[{}] * n)}, 6, 7),

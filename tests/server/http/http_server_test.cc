@@ -435,7 +435,7 @@ TEST_F(HttpServer, RunningOutOfDescriptorsOnlyDelaysNewClients) {
   rlimit usual{};
   getrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_EQ(usual.rlim_cur, usual.rlim_max);
-  const rlimit none{0, usual.rlim_max};
+  const rlimit none{1, usual.rlim_max};  // At 0 even poll would fail.
   testing::internal::CaptureStderr();
   setrlimit(RLIMIT_NOFILE, &none);
   EXPECT_TRUE(waiting.connect(server_->port()));

@@ -38,6 +38,7 @@ floats, data, [odd], limit, ["it's", 'say "x"'], [missing]
 numbers[-1], numbers[9], numbers.0, [[1, 2]].0.1, numbers['x'], none.x, 'a'.x, data.a['é']
 data['items'], data.items is callable, data.a['items'] is defined, data.pop is defined
 '%c%3c%-3c|' % (65, 233, 128512), '{:c}{:*^3c}{:2c}'.format(200, 28450, 255)
+'%4s|%.2s|' % ('漢字', '😀漢字'), '{:a^5}{:b<3.1}'.format('é漢', '字a')
 odd[3], odd[-1], odd[5], odd[99], odd[-99], odd[3:6], odd[::-1], odd[-4:], odd|length
 messages[::-1], messages[1:][0].role, (1, 2, 3)[1:]
 data.get('b'), data.get('z'), data.get('z', 1), data.keys()|list, data.values()|list
