@@ -31,6 +31,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--requests", type=int, default=20_000, help="for the first model; others get a quarter")
     add("--streams", type=int, default=5_000, help="to hold open beside /health; 0 for none")
     add("--seed", type=int, default=0, help="of the traffic")
+    add("--ranks", type=int, default=1, help="the tensor-parallel size of every server")
     add("--flags", type=shlex.split, default=[], help="for the loaded server: --flags='-dp 2'")
     args = parser.parse_args(words)
     if args.requests < FEWEST_REQUESTS or args.streams < 0:
@@ -59,7 +60,7 @@ def main(words: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for number, name in enumerate(args.models):
             model = recipes()[name].write(Path(scratch, name)) if name in recipes() else Path(name)
-            subject = Subject(args.bin / "foveal", model, args.device, args.flags)
+            subject = Subject(args.bin / "foveal", model, args.device, args.flags, args.ranks)
             requests = max(FEWEST_REQUESTS, args.requests // 4) if number else args.requests
             print(
                 f"{model.name} on {args.device}: {requests:,} requests, {AT_A_TIME} at a time",

@@ -56,6 +56,7 @@ class Subject:
     model: Path
     device: str = "cpu"
     flags: Sequence[str] = ()  # Further ones, for the server under load.
+    ranks: int = 1
 
     @functools.cached_property
     def config(self) -> dict[str, object]:
@@ -72,7 +73,7 @@ class Subject:
     def serve(
         self, *flags: object, env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Server]:
-        words = ("--max-model-len", self.context, *self._device_flags(), *flags)
+        words = ("--max-model-len", self.context, "-tp", self.ranks, *self._device_flags(), *flags)
         return serve(self.program, self.model, *words, env={**ENVIRONMENT, **(env or {})})
 
     def _device_flags(self) -> list[str]:

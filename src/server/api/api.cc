@@ -39,9 +39,8 @@ std::optional<int> pinned_rank(const http::Request& request) {
   const std::optional<std::string_view> text = request.header(kRankHeader);
   if (!text || text->empty()) return std::nullopt;
   int rank = 0;
-  const char* const end = text->data() + text->size();
-  const auto [stop, error] = std::from_chars(text->data(), end, rank);
-  if (error == std::errc() && stop == end) return rank;
+  const auto [stop, error] = std::from_chars(text->begin(), text->end(), rank);
+  if (error == std::errc() && stop == text->end()) return rank;
   throw bad_value(kRankHeader, "must be the number of a replica, such as 0, not {}", quote(*text));
 }
 
