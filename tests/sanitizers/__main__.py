@@ -31,7 +31,8 @@ def commands(suite, build, pytest_arguments):
     pytest = [sys.executable, "-m", "pytest", "-q", *pytest_arguments]
     ctest = [TOOLS / "ctest", "--output-on-failure", "--no-tests=error"]
     yield [*ctest, "--test-dir", build, "-R", f"^({'|'.join(suite.native or ['.*'])})$"], {}
-    yield [*pytest, *suite.driven, *(f"--ignore={path}" for path in suite.in_process)], {}
+    apart = [f"--deselect={t}" if "::" in t else f"--ignore={t}" for t in suite.in_process]
+    yield [*pytest, *suite.driven, *apart], {}
     if suite.in_process:
         yield [*pytest, *suite.in_process], python_as_host(build)
 

@@ -1,10 +1,12 @@
 """Known traffic for a server, and what /metrics makes of it."""
 
 import contextlib
+import os
 import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
+PATIENCE_SECONDS = 600 if "FOVEAL_SANITIZER" in os.environ else 60
 COMPLETIONS = "/v1/completions"
 PROMPT = list(range(100, 140))
 SHORT = {"prompt": PROMPT, "max_tokens": 5, "ignore_eos": True}
@@ -14,7 +16,7 @@ ENDLESS = {"prompt": PROMPT, "max_tokens": 900, "n": 2000, "ignore_eos": True}
 
 def wait_for(condition):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)

@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 from PIL import Image
 
+from tests.support.traffic import PATIENCE_SECONDS
+
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 CONTEXT = 1024
@@ -53,7 +55,7 @@ def stream(server, path, **body):
 
 def connect(server):
     address = urlsplit(server.url)
-    return socket.create_connection((address.hostname, address.port), 30)
+    return socket.create_connection((address.hostname, address.port), PATIENCE_SECONDS)
 
 
 @contextlib.contextmanager

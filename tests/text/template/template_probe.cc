@@ -25,7 +25,7 @@ Json render(const ChatTemplate& chat_template, Json& request) {
   bind_strings(chat_template, request["variables"]);
   try {
     const RenderedChat chat =
-        chat_template.render(request["variables"], request["continue"] == true);
+        chat_template.render(request["variables"], request.value("continue", false));
     Json sites = Json::array();
     for (const auto& site : chat.sites) sites.push_back({site.offset, site.marker});
     return {{"text", chat.text}, {"sites", sites}};
