@@ -214,7 +214,7 @@ def test_queue_limits_the_one_log_line_and_shutdown_cover_all_replicas(start):
     flags = ["-dp", 2, "--max-num-queued-reqs", 2, "--aggregate-engine-logging"]
     with start(*flags) as server, contextlib.ExitStack() as stack:
         streams = [stack.enter_context(open_stream(server, UNENDING)) for _ in range(2)]
-        assert open_requests(server) == [1, 1]
+        wait_for(lambda: open_requests(server) == [1, 1])  # The gauges follow a step behind.
         assert "the queue is full" in error_of(server.post(COMPLETIONS, SHORT), 503)["message"]
         samples = read_samples(server)
         assert sum(each.value for each in samples if "admission_rejections" in each.name) == 1
