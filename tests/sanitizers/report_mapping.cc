@@ -37,6 +37,11 @@ const char* __asan_default_options() { return "symbolize=0:detect_leaks=0"; }
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 const char* __tsan_default_options() { return "symbolize=0:atexit_sleep_ms=0"; }
 
+// FFmpeg's threads order their work by atomics, which go unseen since it is not instrumented.
+const char* __tsan_default_suppressions() {
+  return "called_from_lib:libavcodec.so\ncalled_from_lib:libavutil.so\n";
+}
+
 void __sanitizer_on_print(const char* text) {
   for (; report != nullptr && *text != '\0'; ++text) {
     if (const size_t at = written++; at < kReportBytes) report[at] = *text;
