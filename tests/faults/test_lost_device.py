@@ -11,7 +11,6 @@ import pytest
 
 from tests.net.mock_server import MockServer, Request
 from tests.support.traffic import COMPLETIONS, SHORT, open_requests, wait_for
-from tools.server import StartError
 
 LONG = SHORT | {"max_tokens": 900}
 REASONS = {"throw": "fallen off the bus", "hang": "did not finish a step within"}
@@ -31,13 +30,8 @@ def health(server):
 @pytest.mark.parametrize("loss", REASONS)
 def test_a_server(loss, ranks, dummy_model, faulty_server, orders):
     flags = ["-tp", ranks, "--max-num-seqs", 2]
-    variables = {"FAULTY_RANK": ranks - 1, **TIMEOUTS[loss]}
-    try:
-        server = faulty_server(*dummy_model("qwen3_vl"), *flags, **variables)
-    except StartError as error:
-        # On a busy machine, ranks may take longer than the timeout to connect.
-        assert TIMEOUT in str(error)
-        server = faulty_server(*dummy_model("qwen3_vl"), *flags, **variables | {TIMEOUT: 30})
+    variables = {"FAULTY_RANK": ranks - 1, "VLLM_IMAGE_FETCH_TIMEOUT": 600, **TIMEOUTS[loss]}
+    server = faulty_server(*dummy_model("qwen3_vl"), *flags, **variables)
     with MockServer(Request.hang) as silent, ThreadPoolExecutor(5) as pool:
         image = {"type": "image_url", "image_url": {"url": silent.url}}
         chat = {"messages": [{"role": "user", "content": [image]}]}
