@@ -52,7 +52,8 @@ TEST(Encoding, RanksShareAStepsItemsBySizeAndAllEndWithEveryRow) {
   in_parallel(kRanks, [&](int rank) {
     collectives[rank]->connect();
     Workspace workspace(*backends[rank], 1024);
-    const Matrix cache{caches[rank].data(), DType::kFloat32, static_cast<int>(expected.size()), 1, 1};
+    const Matrix cache{caches[rank].data(), DType::kFloat32, static_cast<int>(expected.size()), 1,
+                       1};
     encode_among_ranks(workspace, encoders[rank], jobs, kMostRows, cache,
                        {rank, kRanks, collectives[rank].get()});
   });
