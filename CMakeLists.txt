@@ -80,7 +80,7 @@ foreach(folder base net ops checkpoint text/tokenizer text/grammar text/jinja te
                media/image media/source prompt chat server/http server/api cli load commands)
   foveal_tests(${folder} USES ${folder})
 endforeach()
-foveal_tests(backends USES backends/reference ${backends})
+foveal_tests(backends USES kernel_check ${backends})
 foveal_tests(media/video USES media/video models)
 foveal_tests(cache USES cache)
 foveal_tests(scheduler USES scheduler)

@@ -33,7 +33,8 @@ unit() {
 {
   unit kernels -O2 backends/cpu/kernels.cc
   unit delta_kernels -O2 backends/cpu/delta_kernels.cc
-  unit reference -O2 src/base/{dtype,error,file,system}.cc src/ops/*.cc src/backends/reference/*.cc
+  unit reference -O2 src/base/{dtype,error,file,rendezvous,system}.cc src/ops/*.cc \
+    src/backends/reference/*.cc src/kernel_check/table.cc
   mapfile -t sources < <(ls src/backends/{host,cpu}/*.cc | grep -v 'kernels\.cc$')
   unit cpu -O2 "${sources[@]}"
 } &

@@ -60,25 +60,11 @@ void Ops::SetUp() {
   reference_ = make_reference_backend(dtype, tested_->traits().block_tokens);
 }
 
-Weight random_weight(uint64_t seed, int rows, int cols, float mean, float spread) {
-  return {RandomValues{.key = random_bits(seed, 0), .mean = mean, .spread = spread}, rows, cols};
-}
-
-Table random_table(uint64_t seed, int rows, int cols, DType dtype, float mean, float spread) {
-  if (rows == 0) return {.cols = cols};
-  return {rows, cols, random_weight(seed, rows, cols, mean, spread).to_floats(dtype)};
-}
-
 std::vector<int32_t> shuffled(uint64_t seed, int count) {
   std::vector<int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
   for (int i = 1; i < count; ++i) std::swap(order[i], order[random_bits(seed, i) % (i + 1)]);
   return order;
-}
-
-double roundoff(DType dtype) {
-  if (dtype == DType::kFloat32) return 0x1p-24;
-  return dtype == DType::kFloat16 ? 0x1p-11 : 0x1p-8;
 }
 
 testing::AssertionResult is_close(const Table& got, const Table& want, Tolerance tolerance) {

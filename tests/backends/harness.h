@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "kernel_check/table.h"
 #include "ops/backend.h"
 
 namespace foveal {
@@ -30,33 +31,14 @@ class Ops : public testing::TestWithParam<std::string> {
   std::unique_ptr<Backend> reference_;
 };
 
-/// A matrix on the host.
-struct Table {
-  int rows = 0;
-  int cols = 0;
-  std::vector<float> values;
-
-  float* row(int index) { return values.data() + int64_t{index} * cols; }
-  const float* row(int index) const { return values.data() + int64_t{index} * cols; }
-  Table row_range(int first, int count) const {
-    return {count, cols, {row(first), row(first + count)}};
-  }
-};
-
-/// Uniform values within this of their mean have a variance of 1.
-inline constexpr float kUnitSpread = 1.7320508f;
-
-Weight random_weight(uint64_t seed, int rows, int cols, float mean = 0, float spread = kUnitSpread);
-
-/// Random values that `dtype` holds exactly.
-Table random_table(uint64_t seed, int rows, int cols, DType dtype, float mean = 0,
-                   float spread = kUnitSpread);
+using kernel_check::kUnitSpread;
+using kernel_check::random_table;
+using kernel_check::random_weight;
+using kernel_check::roundoff;
+using kernel_check::Table;
 
 /// The numbers below `count`, in an order that the seed fixes.
 std::vector<int32_t> shuffled(uint64_t seed, int count);
-
-/// The largest relative error of rounding to `dtype`.
-double roundoff(DType dtype);
 
 /// An element may be off by `absolute + relative × |want|`.
 struct Tolerance {
