@@ -42,11 +42,11 @@ def ask_replica(server, rank, request, path=COMPLETIONS):
     return reply.json()
 
 
-def by_replica(server, name):
-    """A series of each replica, summed over its other labels."""
+def by_replica(server, *names):
+    """Each replica's sum of these series, over all their labels, at one moment."""
     totals = {}
     for sample in read_samples(server):
-        if sample.name == f"vllm:{name}":
+        if sample.name.removeprefix("vllm:") in names:
             rank = int(sample.labels["engine"])
             totals[rank] = totals.get(rank, 0) + sample.value
     return [totals[rank] for rank in range(len(totals))]
@@ -57,8 +57,8 @@ def reset(server):
 
 
 def open_requests(server):
-    gauges = (by_replica(server, f"num_requests_{state}") for state in ("running", "waiting"))
-    return [sum(each) for each in zip(*gauges, strict=True)]
+    """From one reading, since a request that starts between two would be in neither."""
+    return by_replica(server, "num_requests_running", "num_requests_waiting")
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_queue_limits_the_one_log_line_and_shutdown_cover_all_replicas(start):
     flags = ["-dp", 2, "--max-num-queued-reqs", 2, "--aggregate-engine-logging"]
     with start(*flags) as server, contextlib.ExitStack() as stack:
         streams = [stack.enter_context(open_stream(server, UNENDING)) for _ in range(2)]
-        wait_for(lambda: open_requests(server) == [1, 1])  # The gauges follow a step behind.
+        assert open_requests(server) == [1, 1]
         assert "the queue is full" in error_of(server.post(COMPLETIONS, SHORT), 503)["message"]
         samples = read_samples(server)
         assert sum(each.value for each in samples if "admission_rejections" in each.name) == 1
