@@ -11,6 +11,7 @@ namespace foveal {
 
 RgbConverter::RgbConverter(const AVFrame& first)
     : stored_width_(first.width), stored_height_(first.height) {
+  scaler_->flags = SWS_BILINEAR;
   std::array<int32_t, 9> matrix{};
   const AVFrameSideData* turn = av_frame_get_side_data(&first, AV_FRAME_DATA_DISPLAYMATRIX);
   if (!turn || turn->size < sizeof matrix) return;
@@ -21,12 +22,12 @@ RgbConverter::RgbConverter(const AVFrame& first)
   reverse_rows_ = matrix[transposed_ ? 3 : 4] < 0;
 }
 
-/// As ffmpeg converts: by the picture's matrix and range, but not its fields or its chroma siting,
-/// and without tone mapping.
+/// As PyAV converts: by the picture's matrix, range, fields and chroma siting, with bilinear
+/// chroma, and without tone mapping.
 Libav<AVFrame> RgbConverter::to_rgb(const AVFrame& picture) {
   const Libav<AVFrame> source = own(av_frame_clone(&picture));
-  source->flags &= ~AV_FRAME_FLAG_INTERLACED;
-  source->chroma_location = AVCHROMA_LOC_UNSPECIFIED;
+  source->color_trc = AVCOL_TRC_UNSPECIFIED;
+  source->color_primaries = AVCOL_PRI_UNSPECIFIED;
   Libav<AVFrame> rgb = own(av_frame_alloc());
   if (av_frame_copy_props(rgb.get(), source.get()) < 0) throw std::bad_alloc();
   rgb->format = AV_PIX_FMT_RGB24;

@@ -1,5 +1,6 @@
-"""The frames of a file are those that ffmpeg shows, and a bad file or decoder is only an error."""
+"""The frames of a file are those that PyAV gives, and a bad file or decoder is only an error."""
 
+import io
 import os
 import random
 import resource
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import av
 import numpy as np
 import pytest
 
@@ -18,6 +20,7 @@ from tests.support import clips
 WIDTH, HEIGHT, COUNT = 96, 64, 24
 PIXELS = clips.frames(WIDTH, HEIGHT, COUNT, seed=1)
 NEVER_MS = 600_000
+INTERLACED = "-flags +ildct+ilme -x264-params tff=1"
 HOARD = "import time; held = bytes([1]) * (400 << 20); time.sleep(60)"
 
 
@@ -30,6 +33,11 @@ class Video:
     count: int
     fps: float
     frames: np.ndarray
+
+
+def pyav_frames(file):
+    with av.open(io.BytesIO(file)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
 @pytest.fixture
@@ -71,6 +79,15 @@ def lossless():
         ("h264", "mkv", "-live 1"),
         ("h264", "mp4", "-pix_fmt yuv422p10le"),
         ("vp9", "webm", "-pix_fmt yuv420p10le"),
+        ("h264", "mp4", INTERLACED),
+        ("h264", "mp4", f"{INTERLACED} -pix_fmt yuv420p10le"),
+        ("h264", "mp4", f"{INTERLACED} -s 98x68"),
+        ("hevc", "mp4", "-pix_fmt yuv420p10le -color_trc smpte2084 -color_primaries bt2020"),
+        ("h264", "mp4", "-pix_fmt yuv444p"),
+        ("h264", "mp4", "-pix_fmt gray"),
+        ("vp9", "webm", "-s 33x17"),
+        ("mjpeg", "mov", "-s 33x17"),
+        ("mjpeg", "mov", "-s 33x17 -vf setfield=tff"),
         ("av1", "mp4", ""),
         ("av1", "mkv", ""),
         ("vp8", "webm", ""),
@@ -79,9 +96,9 @@ def lossless():
         ("prores", "mov", ""),
     ],
 )
-def test_each_codec_and_container_gives_ffmpegs_pixels(codec, container, options, read):
+def test_each_codec_and_container_gives_pyavs_pixels(codec, container, options, read):
     file = clips.encode(PIXELS, "30000/1001", codec, container, f"-g 8 {options}")
-    expected = clips.decode(file, WIDTH, HEIGHT)
+    expected = pyav_frames(file)
     video = read(file)
     assert (video.count, video.fps) == (COUNT, pytest.approx(30000 / 1001, rel=1e-6))
     assert np.array_equal(video.frames, expected)
