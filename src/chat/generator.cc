@@ -7,7 +7,6 @@
 #include "chat/choice_decoder.h"
 #include "chat/delta_pacer.h"
 #include "chat/traffic_log.h"
-#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
@@ -77,10 +76,7 @@ class Generator::Generation {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
       if (update.finish) metrics_->record_error(update.replica);
       if (!listener_) return;
-      if (update.error == kNoGrammarWorker) {
-        throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
-      }
-      if (update.caused_by_request) throw bad_value("", "{}", update.error);
+      if (update.refusal) throw RequestError(*update.refusal, "", "{}", update.error);
       if (!engine_->failure()) throw Error("{}", update.error);
       throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
     }

@@ -7,13 +7,11 @@
 
 #include "base/error.h"
 #include "base/system.h"
-#include "text/grammar/budget.h"
 
 namespace foveal {
 namespace {
 
 constexpr int kMostMaskWorkers = 8;
-constexpr int kSpareMaskWorkers = 32;
 
 // Every sequence waits for the slowest mask, and an ambiguous grammar gets slower with each token.
 // These limit a grammar's pace over many tokens,
@@ -24,9 +22,18 @@ constexpr std::chrono::microseconds kAllowancePerCandidate{1};
 constexpr std::chrono::milliseconds kAllowancePerReplayedToken{1};
 constexpr std::chrono::milliseconds kMostDelay{100};
 
-constexpr const char* kSlowGrammarMessage =
-    "the output's grammar takes too long to follow, and other requests would wait for it; make it "
-    "less ambiguous";
+DeadEnd slow_grammar() {
+  return {
+      "the output's grammar takes too long to follow, and other requests would wait for it; "
+      "make it less ambiguous"};
+}
+
+DeadEnd no_mask_worker() {
+  return {
+      "no grammar can be followed until the server is rid of some that took too long; try "
+      "again later",
+      RequestError::Kind::kUnavailable};
+}
 
 }  // namespace
 
@@ -47,7 +54,7 @@ void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId
   mask.applies = false;
   // Or else each sequence with this grammar would hold up a step in its turn.
   if (grammar && grammar->is_barred()) {
-    mask.dead_end = kSlowGrammarMessage;
+    mask.dead_end = slow_grammar();
     return;
   }
   try {
@@ -63,21 +70,21 @@ void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId
     overrun = std::max(overrun, std::chrono::nanoseconds::zero());
     mask.applies = verdict == Constraint::Verdict::kMasked;
     if (verdict == Constraint::Verdict::kDeadEnd) {
-      mask.dead_end = fmt::format(
+      mask.dead_end = DeadEnd{fmt::format(
           "after {} tokens the output's grammar allows no further token; check that it can be "
           "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",
-          constraint->taken());
+          constraint->taken())};
     } else if (grammar && overrun > kMostOverrun) {
       grammar->bar();
-      mask.dead_end = kSlowGrammarMessage;
+      mask.dead_end = slow_grammar();
     }
   } catch (const std::exception& error) {
-    mask.dead_end = "the output's grammar cannot be followed: " + quote(error.what());
+    mask.dead_end = DeadEnd{"the output's grammar cannot be followed: " + quote(error.what())};
   }
 }
 
 MaskMaker::MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
-                     Constraint::Vocabulary vocabulary)
+                     Constraint::Vocabulary vocabulary, int spare_threads)
     : backend_(backend),
       latest_on_device_(latest_tokens),
       vocabulary_(std::make_shared<const Constraint::Vocabulary>(std::move(vocabulary))),
@@ -85,7 +92,7 @@ MaskMaker::MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
       latest_(backend.allocate_host(rows * sizeof(TokenId))),
       downloaded_(backend.make_event()),
       workers_("foveal-masks", std::clamp(usable_cores() / 2 + 1, 1, kMostMaskWorkers),
-               kSpareMaskWorkers) {}
+               spare_threads) {}
 
 void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
   if (sequences.empty()) return;
@@ -105,7 +112,7 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
                                       .grammar = sequence->request->params.grammar});
     }
     FOVEAL_CHECK(row != nullptr);
-    if (row->mask.dead_end.empty()) tasks.push_back(task_for(*sequence));
+    if (!row->mask.dead_end) tasks.push_back(task_for(*sequence));
   }
   workers_.run(std::move(tasks));
 }
@@ -130,7 +137,7 @@ TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence) {
     if (abandoned && row->grammar) row->grammar->bar();
     row = std::make_shared<Row>(
         Row{.request = row->request,
-            .mask = {.dead_end = abandoned ? kSlowGrammarMessage : kNoGrammarWorker}});
+            .mask = {.dead_end = abandoned ? slow_grammar() : no_mask_worker()}});
   };
   return {.work = [row, request = sequence.request,
                    tokens = std::move(tokens)] { row->advance(*request, tokens); },

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "ops/backend.h"
@@ -20,12 +20,12 @@ class MaskMaker {
   struct Mask {
     std::vector<uint32_t> words;
     bool applies = false;
-    std::string dead_end;  // If not empty, why the sequence must fail.
+    std::optional<DeadEnd> dead_end;
   };
 
-  /// `latest_tokens` is the sampler's.
+  /// `latest_tokens` is the sampler's. `spare_threads` replace those that slow grammars hold.
   MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
-            Constraint::Vocabulary vocabulary);
+            Constraint::Vocabulary vocabulary, int spare_threads = 32);
 
   /// Makes the masks of sequences that need a Constraint and sample in this step. It waits for the
   /// step before if one of them has a pending token. A mask that takes too long is given up: its

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "ops/backend.h"
@@ -29,7 +28,7 @@ class Readout {
   void add(const Sampler::Call& call, const std::vector<Row>& rows);
 
   /// Says why a sequence's token must not be used.
-  void fail(size_t sequence, const std::string& why) { result_.sequences[sequence].dead_end = why; }
+  void fail(size_t sequence, const DeadEnd& why) { result_.sequences[sequence].dead_end = why; }
 
   /// Marks the end of the step's work.
   void end();

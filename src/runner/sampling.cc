@@ -96,8 +96,8 @@ void Sampling::run(const StepPlan& plan, std::span<const Pick> picks, Matrix log
   }
   masks_.make(constrained);
   for (const SequenceStep* sequence : constrained) {
-    const std::string& dead_end = masks_.mask_of(*sequence).dead_end;
-    if (!dead_end.empty()) readout.fail(sequence - plan.sequences.data(), dead_end);
+    const std::optional<DeadEnd>& dead_end = masks_.mask_of(*sequence).dead_end;
+    if (dead_end) readout.fail(sequence - plan.sequences.data(), *dead_end);
   }
 
   for (int done = 0; done < std::ssize(picks);) {

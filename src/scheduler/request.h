@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "prompt/prompt.h"
 #include "prompt/sampling_params.h"
 
@@ -58,9 +59,10 @@ struct RequestUpdate {
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
-  bool caused_by_request = false;      // With kError: its own constraints left it no token.
-  Times times;                         // Set by the engine.
-  int replica = 0;                     // Likewise: the data-parallel rank that runs it.
+  /// With kError: how to refuse a request that met a dead end. Unset if the engine failed it.
+  std::optional<RequestError::Kind> refusal;
+  Times times;      // Set by the engine.
+  int replica = 0;  // Likewise: the data-parallel rank that runs it.
 };
 
 }  // namespace foveal

@@ -316,7 +316,7 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
     if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
     auto update = take_result(place->second, share, std::move(result.sequences[index]));
     if (!update) continue;
-    const bool spoiled = update->finish == FinishReason::kError && !update->caused_by_request;
+    const bool spoiled = update->finish == FinishReason::kError && !update->refusal;
     if (update->finish) end(place->second, spoiled);
     updates.push_back(std::move(*update));
   }
@@ -325,12 +325,13 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
 
 std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, const Share& share,
                                                           SequenceResult result) {
-  if (!result.finite || !result.dead_end.empty()) {
-    return RequestUpdate{.id = share.id,
-                         .cached_tokens = sequence.cached_tokens(),
-                         .finish = FinishReason::kError,
-                         .error = result.finite ? result.dead_end : kNonFiniteMessage,
-                         .caused_by_request = result.finite};
+  if (!result.finite || result.dead_end) {
+    return RequestUpdate{
+        .id = share.id,
+        .cached_tokens = sequence.cached_tokens(),
+        .finish = FinishReason::kError,
+        .error = result.finite ? result.dead_end->why : kNonFiniteMessage,
+        .refusal = result.finite ? std::optional(result.dead_end->kind) : std::nullopt};
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
   std::optional<RequestUpdate> update = sequence.take_result(std::move(result), share.end);

@@ -56,12 +56,18 @@ struct StepPlan {
   std::vector<PageCopy> copies_after;   // Taking recurrent snapshots.
 };
 
+/// Why no token can be chosen for a sequence, although the model is sound.
+struct DeadEnd {
+  std::string why;
+  RequestError::Kind kind = RequestError::Kind::kBadValue;
+};
+
 struct SequenceResult {
   std::vector<TokenId> tokens;     // If it sampled: one or more.
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
   std::vector<Logprobs> scores;    // `score_count` of them.
   bool finite = true;              // False if any of its logits were NaN or infinite.
-  std::string dead_end;            // If not empty, why no token could be chosen.
+  std::optional<DeadEnd> dead_end;
 };
 
 struct StepResult {

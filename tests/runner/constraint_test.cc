@@ -220,7 +220,7 @@ TEST_F(ConstraintTest, MasksFollowPendingTokensAndRestoredOutputsAndFailAlone) {
     std::string masks;
     for (const SequenceStep& step : steps) {
       const MaskMaker::Mask& mask = maker.mask_of(step);
-      masks += (mask.dead_end.empty() ? characters_in(mask.words) : "dead") + ",";
+      masks += (mask.dead_end ? "dead" : characters_in(mask.words)) + ",";
     }
     return masks;
   };
@@ -269,10 +269,15 @@ class SlowGrammarTest : public testing::Test {
     masks.reserve(steps.size());
     for (const SequenceStep* step : steps) {
       const MaskMaker::Mask& mask = maker_->mask_of(*step);
-      masks.push_back(mask.dead_end.empty() ? characters_in(mask.words) : mask.dead_end);
+      masks.push_back(mask.dead_end ? mask.dead_end->why : characters_in(mask.words));
     }
     maker_->end_step();
     return masks;
+  }
+
+  std::optional<RequestError::Kind> kind_of(const SequenceStep& step) const {
+    const std::optional<DeadEnd>& dead_end = maker_->mask_of(step).dead_end;
+    return dead_end ? std::optional(dead_end->kind) : std::nullopt;
   }
 
   std::unique_ptr<Backend> backend_ = make_reference_backend(DType::kFloat32);
@@ -301,6 +306,27 @@ TEST_F(SlowGrammarTest, AMaskThatDoesNotEndFailsAloneAndBarsItsGrammar) {
   EXPECT_FALSE(request.expired());
   gate_is_open = true;
   while (!request.expired()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+TEST_F(SlowGrammarTest, WhileEveryThreadIsHeldAGrammarIsRefusedWithoutBlame) {
+  maker_ = std::make_unique<MaskMaker>(*backend_, latest_.data(), 2, kCharacters, 0);
+  gate_is_open = false;
+  const SequenceStep honest = start(1, only("ab"), "a");
+  std::vector<std::weak_ptr<const Request>> held;
+  while (run({&honest}).front() == "b") {
+    const SequenceStep stuck = start(0, only("#a"), "#");
+    run({&stuck});
+    EXPECT_EQ(kind_of(stuck), RequestError::Kind::kBadValue);
+    held.push_back(stuck.request);
+  }
+  EXPECT_EQ(kind_of(honest), RequestError::Kind::kUnavailable);
+  EXPECT_FALSE(honest.request->params.grammar->is_barred());
+
+  gate_is_open = true;
+  while (run({&honest}).front() != "b" ||
+         !std::ranges::all_of(held, &std::weak_ptr<const Request>::expired)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 TEST_F(SlowGrammarTest, ALongReplayIsAllowedItsTime) {

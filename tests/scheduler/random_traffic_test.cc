@@ -56,7 +56,7 @@ class RandomTraffic {
       coverage.hits += received.cached_tokens > 0;
       coverage.hits_inside_blocks += received.cached_tokens % config_.layout.block_tokens != 0;
       coverage.errors += received.finish == FinishReason::kError;
-      coverage.dead_ends += received.caused_by_request;
+      coverage.dead_ends += received.refusal.has_value();
       coverage.stops += received.finish == FinishReason::kStopToken;
     }
   }

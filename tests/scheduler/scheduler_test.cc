@@ -125,7 +125,7 @@ TEST_P(SchedulerTest, ADeadEndFailsItsRequestAndSpoilsNothing) {
   engine().drain();
   EXPECT_EQ(received(stuck).tokens.size(), 3);
   EXPECT_EQ(received(stuck).error, "no way on");
-  EXPECT_TRUE(received(stuck).caused_by_request);
+  EXPECT_EQ(received(stuck).refusal, RequestError::Kind::kUnavailable);
   EXPECT_EQ(received(other).finish, FinishReason::kLength);
   EXPECT_EQ(cached_tokens(text(20)), 19);
 }

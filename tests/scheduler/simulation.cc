@@ -114,7 +114,7 @@ bool Simulation::tick() {
       const SequenceStep& share = plan->sequences[i];
       const int generated = share.start + std::ssize(share.tokens) - share.request->prompt->size();
       if (share.samples && records_.at(share.request->id).dead_end_after == generated) {
-        result.sequences[i].dead_end = "no way on";
+        result.sequences[i].dead_end = DeadEnd{"no way on", RequestError::Kind::kUnavailable};
       }
     }
     return true;
@@ -159,7 +159,7 @@ void Simulation::receive(const RequestUpdate& update) {
   all.logprobs.insert(all.logprobs.end(), update.logprobs.begin(), update.logprobs.end());
   all.finish = update.finish;
   all.error = update.error;
-  all.caused_by_request = update.caused_by_request;
+  all.refusal = update.refusal;
 }
 
 }  // namespace foveal

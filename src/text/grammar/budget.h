@@ -11,12 +11,6 @@
 
 namespace foveal {
 
-/// Why a sequence fails when slow grammars hold every thread that makes masks. It is no fault of
-/// its request.
-inline constexpr const char* kNoGrammarWorker =
-    "no grammar can be followed until the server is rid of some that took too long; try again "
-    "later";
-
 /// A limit on the size of grammars, which is `usual` unless FOVEAL_MAX_GRAMMAR_SIZE is set.
 size_t grammar_limit(size_t usual);
 
