@@ -26,6 +26,9 @@ constexpr Flag kVariables[] = {
      "Seconds after which a device that has not finished a step counts as lost. By default 300 on "
      "a GPU, and no limit on the CPU.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.step_timeout = duration_of(value); }},
+    {"VLLM_ENGINE_READY_TIMEOUT_S", kNumber, kHonour, "600",
+     "Seconds after which a load that gets no further fails. Each tensor starts them anew.",
+     [](ServeOptions& to, const FlagValue& value) { to.engine.load_timeout = duration_of(value); }},
     {"HF_TOKEN", kValue, kHonour, "",
      "The hub token, for gated and private models. By default the stored login."},
     {"HF_HOME HF_HUB_CACHE", kValue, kHonour, "", "Where the hub cache is."},

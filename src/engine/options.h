@@ -46,6 +46,8 @@ struct EngineOptions {
   LoadObserver* observer = nullptr;  // For `foveal doctor`.
   /// A device that takes longer over a step counts as lost. If unset, only a GPU has a limit.
   std::optional<std::chrono::milliseconds> step_timeout;
+  /// A load fails if it goes this long without getting to its next tensor or its end.
+  std::chrono::milliseconds load_timeout = std::chrono::minutes(10);
 
   std::optional<int> max_model_len;  // If unset, the model's.
   bool allow_long_max_model_len = false;

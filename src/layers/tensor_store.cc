@@ -95,6 +95,7 @@ const StoredTensor* TensorStore::find(const std::string& name, const Shape& shap
 }
 
 Weight TensorStore::take(const std::string& name, const Shape& shape, Use use) {
+  if (on_take_) on_take_();
   const auto product = [](auto first, auto last) {
     return std::reduce(first, last, int64_t{1}, std::multiplies());
   };

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/safetensors.h"
@@ -53,6 +55,9 @@ class TensorStore {
   /// misshapen tensor is noted for `verify`, so that one error lists them all.
   Weight take(const std::string& name, const Shape& shape, Use use);
 
+  /// `take` will call `listener`, in this store and in copies of it.
+  void on_take(std::function<void()> listener) { on_take_ = std::move(listener); }
+
   /// Throws a LoadError naming the tensors that were missing, misshapen, or never taken.
   /// Scales for an FP8 cache are skipped, unless they would matter.
   void verify(bool fp8_cache = false) const;
@@ -72,6 +77,7 @@ class TensorStore {
   std::map<std::string, Entry> entries_;
   std::vector<std::string> missing_;
   std::vector<std::string> misshapen_;
+  std::function<void()> on_take_;
 };
 
 }  // namespace foveal

@@ -1,16 +1,13 @@
 #include "runner/team.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <exception>
 #include <functional>
-#include <future>
 #include <mutex>
-#include <thread>
 #include <utility>
 
-#include "base/abrupt_exit.h"
 #include "base/error.h"
+#include "base/watchdog.h"
 #include "base/worker_pool.h"
 
 namespace foveal {
@@ -19,18 +16,10 @@ namespace {
 /// After a failure, how long the ranks have to come to a stop.
 constexpr std::chrono::milliseconds kTimeToStop{2000};
 
-/// Connecting and capturing take longer than any step, so a short timeout does not apply to them.
-std::optional<std::chrono::milliseconds> time_to_start(
-    std::optional<std::chrono::milliseconds> timeout) {
-  if (!timeout) return timeout;
-  return std::max<std::chrono::milliseconds>(*timeout, std::chrono::minutes(5));
-}
-
 }  // namespace
 
 /// Work for every rank. It owns all that it uses, since a rank may be left behind with it.
 struct Team::Job {
-  const char* name = "";
   std::function<void(Runner&)> enqueue;
   std::function<StepResult(Runner&)> wait;  // May be empty.
   int unfinished = 0;
@@ -78,10 +67,10 @@ class Team::Crew {
       changed_.wait(lock, ended);
     } else if (!changed_.wait_for(lock, *timeout, ended)) {
       fail(std::make_exception_ptr(DeviceError(
-          "{} did not finish {} within {} s; check it with nvidia-smi, or raise "
+          "{} did not finish a step within {} s; check it with nvidia-smi, or raise "
           "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS",
           size() == 1 ? "the device" : fmt::format("the device of one of the {} ranks", size()),
-          job.name, std::chrono::duration<double>(*timeout).count())));
+          std::chrono::duration<double>(*timeout).count())));
     }
     if (failure_) std::rethrow_exception(failure_);
     return std::move(job.result);
@@ -145,38 +134,27 @@ Team::Team(std::vector<Member> members, std::optional<std::chrono::milliseconds>
 Team::~Team() {
   const auto patience = crew_->has_failed() ? kTimeToStop : timeout_;
   if (!patience) return;
-  std::packaged_task<void()> dismiss([crew = std::move(crew_)]() mutable { crew.reset(); });
-  const std::future<void> dismissed = dismiss.get_future();
-  std::thread thread(std::move(dismiss));
-  if (dismissed.wait_for(*patience) == std::future_status::ready) {
-    thread.join();
-  } else {
-    thread.detach();
-    skip_teardown_at_exit();
-  }
+  // The task must be the crew's only owner, to destroy it on its own thread.
+  (void)run_unless_stuck(*patience, [crew = std::shared_ptr(std::move(crew_))](const Progress&) {});
 }
 
-void Team::connect() {
-  crew_->await(*crew_->post({"connecting to the others", &Runner::connect}),
-               time_to_start(timeout_));
-}
+void Team::connect() { crew_->await(*crew_->post({&Runner::connect}), std::nullopt); }
 
 void Team::start(int pages) {
-  const auto start = [pages](Runner& runner) { runner.start(pages); };
-  crew_->await(*crew_->post({"capturing its graphs", start}), time_to_start(timeout_));
+  crew_->await(*crew_->post({[pages](Runner& runner) { runner.start(pages); }}), std::nullopt);
 }
 
 void Team::probe() {
   FOVEAL_CHECK(in_flight_.empty());
-  crew_->await(*crew_->post({"a step", &Runner::probe}), timeout_);
+  crew_->await(*crew_->post({&Runner::probe}), timeout_);
 }
 
 void Team::submit(std::shared_ptr<const StepPlan> plan) {
   FOVEAL_CHECK(in_flight_.size() < Runner::kMostInFlight);
   const auto slot = static_cast<int>(submitted_++ % Runner::kMostInFlight);
-  in_flight_.push_back(crew_->post(
-      {"a step", [plan = std::move(plan), slot](Runner& runner) { runner.enqueue(*plan, slot); },
-       [slot](Runner& runner) { return runner.wait(slot); }}));
+  in_flight_.push_back(
+      crew_->post({[plan = std::move(plan), slot](Runner& runner) { runner.enqueue(*plan, slot); },
+                   [slot](Runner& runner) { return runner.wait(slot); }}));
 }
 
 StepResult Team::collect() {

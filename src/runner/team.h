@@ -22,7 +22,7 @@ class Team {
     std::unique_ptr<Runner> runner;
   };
 
-  /// A call throws DeviceError if a rank keeps it waiting for longer than `timeout`.
+  /// `probe` and `collect` throw DeviceError if a rank keeps them waiting for over `timeout`.
   Team(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout);
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;

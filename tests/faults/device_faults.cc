@@ -4,6 +4,8 @@
 //   throw    A few steps later it is lost, and says so in every call.
 //   vanish   The same, as soon as it is next waited for.
 //   hang     A few steps later it never answers again, not even to free memory or at exit.
+//   dead     It never answers, from the start.
+//   slow     Each norm takes a tenth of a second to load.
 //   illegal  A few steps later a kernel writes to an address that is not mapped. For a GPU.
 //   nan      While this stands, pictures and the token 400 turn into NaN. For a CPU.
 
@@ -23,6 +25,7 @@ namespace foveal {
 namespace {
 
 constexpr int kStepsBeforeLoss = 6;
+constexpr std::chrono::milliseconds kSlowNorm{100};
 constexpr TokenId kPoisonedToken = 400;
 
 void nap() { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }
@@ -38,7 +41,9 @@ void wait_for_devices_at_exit() {
 
 class DeviceState {
  public:
-  explicit DeviceState(std::filesystem::path orders) : orders_(std::move(orders)) {}
+  explicit DeviceState(std::filesystem::path orders) : orders_(std::move(orders)) {
+    if (order() == "dead") any_device_hangs = hangs_ = true;
+  }
 
   std::string order() const {
     std::string word;
@@ -51,7 +56,7 @@ class DeviceState {
     const std::string word = order();
     if (word == "vanish") throws_ = true;
     answer();
-    if (word.empty() || word == "nan" || ++steps_ < kStepsBeforeLoss) return;
+    if (word.empty() || word == "nan" || word == "slow" || ++steps_ < kStepsBeforeLoss) return;
     (word == "hang" ? hangs_ : word == "throw" ? throws_ : strays_) = true;
     if (hangs_) any_device_hangs = true;
     answer();
@@ -142,6 +147,11 @@ class FailingDevice final : public ForwardingBackend {
     op->state = &state_;
     op->real = inner().make_embedding(spec);
     return op;
+  }
+
+  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
+    if (state_.order() == "slow") std::this_thread::sleep_for(kSlowNorm);
+    return inner().make_norm(spec);
   }
 
   using ForwardingBackend::run;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,8 @@ from tests.support.traffic import COMPLETIONS, SHORT, open_requests, wait_for
 LONG = SHORT | {"max_tokens": 900}
 REASONS = {"throw": "fallen off the bus", "hang": "did not finish a step within"}
 TIMEOUT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
-TIMEOUTS = {"throw": {}, "hang": {TIMEOUT: 20 if os.environ.get("FOVEAL_SANITIZER") else 3}}
+PATIENCE = 20 if os.environ.get("FOVEAL_SANITIZER") else 3
+TIMEOUTS = {"throw": {}, "hang": {TIMEOUT: PATIENCE}}
 
 
 def health(server):
@@ -57,6 +59,23 @@ def test_a_server(loss, ranks, dummy_model, faulty_server, orders):
         assert fetching.result().status_code == 503
         assert server.process.wait(60) == 1
     assert "The engine has stopped" in server.log()
+
+
+@pytest.mark.parametrize("flags", [[], ["-tp", 2], ["-dp", 2]], ids=["alone", "ranks", "replicas"])
+def test_a_load_on_a_dead_device_ends(flags, dummy_model, launch, orders, tmp_path):
+    orders("dead")
+    words = ["serve", *dummy_model("qwen3_vl"), "--host", "127.0.0.1", "--port", 0, *flags]
+    process = launch(*words, FAULTY_RANK=1 if flags else 0, VLLM_ENGINE_READY_TIMEOUT_S=1)
+    assert process.wait(60) == 1
+    assert "the load has got no further for 1 s" in (tmp_path / "log").read_text()
+
+
+def test_a_slow_load_may_outlast_the_timeout(dummy_model, faulty_server, orders):
+    orders("slow")
+    layers = ["--hf-overrides.num_hidden_layers", 6 * PATIENCE]  # With two norms each.
+    server = faulty_server(*dummy_model("llama"), *layers, VLLM_ENGINE_READY_TIMEOUT_S=PATIENCE)
+    assert float(re.search(r"weights (\S+) s", server.log())[1]) > PATIENCE
+    assert server.post(COMPLETIONS, SHORT).status_code == 200
 
 
 def test_an_idle_server_finds_out_by_itself(dummy_model, faulty_server, orders):
