@@ -50,7 +50,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
 .PHONY: image-files test-image
-.PHONY: soak growth
+.PHONY: soak growth refusals
 .PHONY: test-address test-thread fuzz
 .NOTPARALLEL:
 
@@ -89,8 +89,8 @@ bench: $(BENCH_PROGRAMS)
 soak: $(SOAK_PROGRAMS)
 	$(TEST_PYTHON) -m bench.soak --bin $(BIN) $(ARGS)
 
-growth: all .env/test/.installed .env/clips/.installed
-	.env/test/bin/python -m bench.growth --bin $(BUILD)/bin $(ARGS)
+growth refusals: all .env/test/.installed .env/clips/.installed
+	.env/test/bin/python -m bench.$@ --bin $(BUILD)/bin $(ARGS)
 
 lint: configure .env/lint/.installed
 	.env/lint/bin/python tools/lint.py $(BUILD)

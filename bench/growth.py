@@ -13,13 +13,12 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bench.monitor import sampling
+from bench.job_cost import Cost, Job, cost_of
 from bench.soak import media, streams, vitals
 from bench.soak.wire import CHAT, COMPLETIONS, Json
 from tools.checkpoints import random_words
@@ -40,8 +39,6 @@ MODELS = {
     "window": ("gemma3_text", "sliding_attention"),
     "attention": ("gemma3_text", "full_attention"),
 }
-
-Job = Callable[[Server], None]
 
 
 def asking(path: str, **body: Any) -> Job:
@@ -143,16 +140,6 @@ ROWS = [
 ]
 
 
-@dataclass(frozen=True)
-class Cost:
-    cpu_seconds: float
-    wall_seconds: float
-    peak_mib: float  # Above what the server held before, plus the most that its children held.
-
-    def __str__(self) -> str:
-        return f"{self.cpu_seconds:7.3f} {self.wall_seconds:7.3f} {self.peak_mib:6.1f}"
-
-
 def growth(usual: Cost, tenfold: Cost) -> tuple[float, float]:
     """Of CPU time and of memory."""
     return (
@@ -170,28 +157,12 @@ def write_model(name: str, scratch: Path) -> Path:
     return replace(recipe, config=recipe.config | one_layer).write_without_weights(scratch / name)
 
 
-def cost_of(job: Job, server: Server) -> Cost:
-    pid = server.process.pid
-    prompt(600)(server)  # The workspace is resident from here on.
-    Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forgets the peak so far.
-    held, cpu = vitals.status_mib(pid, "VmRSS"), vitals.cpu_seconds(pid)
-
-    def children_mib() -> float:
-        return sum(vitals.status_mib(child, "RssAnon") for child in vitals.children_of(pid))
-
-    with sampling(children_mib) as samples:
-        start = time.perf_counter()
-        job(server)
-        wall = time.perf_counter() - start
-    peak = vitals.status_mib(pid, "VmHWM") - held + max(mib for _, mib in samples)
-    return Cost(vitals.cpu_seconds(pid) - cpu, wall, peak)
-
-
 def measure(program: Path, model: Path, row: Row, size: int, repeats: int) -> Cost:
     """The run of least CPU time, each on a new server."""
     job, costs = row.job(size), []
     for _ in range(repeats):
         with serve(program, model, *FLAGS, *row.flags, env=streams.ENVIRONMENT) as server:
+            prompt(600)(server)  # The workspace is resident from here on.
             costs.append(cost_of(job, server))
     return min(costs, key=lambda cost: cost.cpu_seconds)
 

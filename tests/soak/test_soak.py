@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench import growth
+from bench import growth, refusals
 from bench.soak import __main__ as command
 from bench.soak import checks, run, streams, vitals
 from bench.soak.answers import Choice, Comparison, Place, distance, read_answer
@@ -177,3 +177,15 @@ def test_the_growth_program_sees_what_is_quadratic(bin_folder, monkeypatch, caps
     assert growth.main([*words, "prompt-attention"]) == 0
     assert growth.main([*words, "prompt"]) == 1
     assert "FASTER THAN THE JOB" in capsys.readouterr().out
+
+
+def test_the_refusal_program_sees_a_costly_or_a_wrong_refusal(bin_folder, monkeypatch, capsys):
+    monkeypatch.setattr(refusals, "MOST_SECONDS", float("inf"))  # So that no clock is judged.
+    words = ["--bin", str(bin_folder), "--repeats", "1", "--only", "pixels", "declared"]
+    assert refusals.main(words) == 0
+    monkeypatch.setattr(refusals, "MOST_SECONDS", 0)
+    assert refusals.main(words) == 1
+    assert capsys.readouterr().out.count("TOO COSTLY") == 2
+    monkeypatch.setattr(refusals, "bitmap", lambda side: {"type": "unheard of"})
+    with pytest.raises(RuntimeError, match="expected a 4xx that names VLLM_MAX_IMAGE_PIXELS"):
+        refusals.main(words)
