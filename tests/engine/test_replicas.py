@@ -118,9 +118,11 @@ def test_a_prompts_choices_stay_together_and_prompts_spread(pair):
 def test_a_hot_prefix_spreads_and_leaving_cancels_on_every_replica(pair):
     before = by_replica(pair, "request_success_total")
     hot = {**UNENDING, "prompt": [100 + i % 50 for i in range(500)]}
-    with contextlib.ExitStack() as streams:
+    with contextlib.ExitStack() as stack:
+        streams = []
         for _ in range(10):
-            streams.enter_context(open_stream(pair, hot))
+            streams.append(stack.enter_context(open_stream(pair, hot)))
+            next(streams[-1])  # A prompt that is not yet computed would sway the next one's route.
         assert open_requests(pair) == [5, 5]
     ended = [count + 5 for count in before]
     wait_for(lambda: by_replica(pair, "request_success_total") == ended)

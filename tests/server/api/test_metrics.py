@@ -133,10 +133,9 @@ def test_steps_and_choices_are_counted(fresh):
 
 
 def test_gauges_follow_a_request_until_its_client_leaves(fresh):
-    with open_stream(fresh, ENDLESS) as lines:
-        next(lines)
-        values = wait_for(lambda: (now := read_metrics(fresh))["num_requests_waiting"] and now)
-    assert 1 <= values["num_requests_running"] <= 2
+    with open_stream(fresh, ENDLESS):
+        values = wait_for(lambda: (now := read_metrics(fresh))["num_requests_running"] and now)
+    assert values["num_requests_running"] <= 2 < values["num_requests_waiting"]
     assert values["num_requests_waiting"] == sum(
         values[f"num_requests_waiting_by_reason {why}"] for why in ("capacity", "deferred")
     )
