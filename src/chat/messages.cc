@@ -40,7 +40,7 @@ std::string_view type_of(const Field& part) {
 Part parse_media_part(const Field& part, Part::Kind kind) {
   const Field media = part[kind == Part::Kind::kImage ? "image_url" : "video_url"];
   const Field url = media.is_object() ? media["url"] : media;
-  Part parsed{.kind = kind, .field = part.path()};
+  Part parsed{.kind = kind, .field = part.path(), .source = part.json()};
   if (const Field uuid = part["uuid"]) parsed.uuid = uuid.text();
   if (url || parsed.uuid.empty()) parsed.content = url.text();
   return parsed;

@@ -24,6 +24,8 @@ struct Part {
   std::string field;         // Of media: where the request has it.
   const DecodedMedia* decoded = nullptr;
   std::string_view uuid;  // The caller's name for the media, if not empty.
+  /// The part as sent, if it came as a JSON object. Media settings may be written on it.
+  const Json* source = nullptr;
 
   bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
 };

@@ -35,6 +35,7 @@ struct PromptRequest {
   std::optional<int> truncate_prompt_tokens;  // How many to keep, or kToFit.
   bool truncate_right = false;                // Drop the end instead of the start.
   std::string cache_salt;
+  std::string caller;      // Tells apart the holders of API keys; empty where none is needed.
   bool keep_text = false;  // Fill PreparedPrompt::text.
 
   /// Keeps alive what the views and pointers above refer to.

@@ -14,6 +14,7 @@ namespace foveal {
 struct MediaAccess {
   std::optional<std::filesystem::path> local_folder;  // --allowed-local-media-path
   std::vector<std::string> domains;                   // --allowed-media-domains; empty allows all.
+  bool allow_private_hosts = true;  // Loopback and private addresses. A server turns this off.
   bool follow_redirects = true;
   std::chrono::milliseconds timeout{5000};  // For one try.
   int tries = 3;                            // Only time-outs, lost connections and 5xx are retried.
