@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-std::string Decoder::bytes_of(std::string_view spelling, bool is_first_token) const {
+std::string TokenDecoder::bytes_of(std::string_view spelling, bool is_first_token) const {
   if (const auto byte = fallback_byte(spelling)) return {*byte};
   std::string text(spelling);
   for (const Replacement& step : replacements) {
@@ -17,7 +17,7 @@ std::string Decoder::bytes_of(std::string_view spelling, bool is_first_token) co
   return byte_level ? pipeline::read_spelled_bytes(text) : text;
 }
 
-std::optional<char> Decoder::fallback_byte(std::string_view spelling) const {
+std::optional<char> TokenDecoder::fallback_byte(std::string_view spelling) const {
   if (!byte_fallback || spelling.size() != 6 || !spelling.starts_with("<0x") ||
       !spelling.ends_with('>')) {
     return std::nullopt;
@@ -28,7 +28,7 @@ std::optional<char> Decoder::fallback_byte(std::string_view spelling) const {
   return static_cast<char>(byte);
 }
 
-void Decoder::strip_start(std::string& text) const {
+void TokenDecoder::strip_start(std::string& text) const {
   size_t size = 0;
   for (size_t i = 0; i < strip_count && std::string_view(text).substr(size).starts_with(stripped);
        ++i) {

@@ -12,7 +12,7 @@ namespace foveal {
 
 /// The decoders of `tokenizer.json`, reduced to what each token adds to a text, so that a reply can
 /// be decoded a token at a time. The members apply in order.
-struct Decoder {
+struct TokenDecoder {
   struct Replacement {
     Pattern pattern;
     std::string content;

@@ -105,7 +105,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
-  const Decoder& decoder = parts_->file.decoder;
+  const TokenDecoder& decoder = parts_->file.decoder;
   const auto is_shown = [&](TokenId id) {
     return !spelling(id).empty() && !(skip_special_tokens && is_special(id));
   };

@@ -241,7 +241,7 @@ void add_post_processor(const Value& part, TokenizerFile& file) {
   file.prefix.insert(file.prefix.begin(), prefix.begin(), prefix.end());
 }
 
-Decoder::Replacement read_replacement(const Value& part) {
+TokenDecoder::Replacement read_replacement(const Value& part) {
   if (part.type() == "Metaspace") {
     return {Pattern::literal(part["replacement"].text()), " ",
             read_prepend_scheme(part) ? "" : " "};
@@ -249,8 +249,8 @@ Decoder::Replacement read_replacement(const Value& part) {
   return {read_pattern(part), part["content"].string(), part["content"].string()};
 }
 
-Decoder read_decoder(const Value& stage) {
-  Decoder decoder;
+TokenDecoder read_decoder(const Value& stage) {
+  TokenDecoder decoder;
   bool fused = false;
   for (const Value& part : parts_of(stage, "decoders")) {
     const std::string_view type = part.type();

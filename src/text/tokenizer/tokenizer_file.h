@@ -20,7 +20,7 @@ struct TokenizerFile {
   pipeline::Steps pre_tokenizer;
   std::vector<TokenId> prefix;  // What the post-processor puts around a text.
   std::vector<TokenId> suffix;
-  Decoder decoder;
+  TokenDecoder decoder;
   std::vector<AddedToken> added_tokens;  // Each once, in the order in which they get their ids.
   std::optional<std::string> end_token;
 };
