@@ -74,7 +74,7 @@ PassLimits Capacity::limits(int model_context) const {
 uint64_t Capacity::usable_bytes() const {
   if (!is_gpu_) return at_start_.free_bytes;
   const uint64_t context = std::min(at_start_.total_bytes - at_start_.free_bytes, kGpuContextBytes);
-  const auto share = static_cast<uint64_t>(at_start_.total_bytes * options_.gpu_memory_utilization);
+  const auto share = static_cast<uint64_t>(at_start_.total_bytes * options_.gpu_memory_share());
   const uint64_t allowed =
       options_.kv_cache_memory_bytes ? at_start_.free_bytes : minus(share, context);
   return minus(std::min(allowed, at_start_.free_bytes), kGpuLateBytes);

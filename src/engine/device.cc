@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "engine/device_choice.h"
 
 #ifdef FOVEAL_WITH_CUDA
 #include "backends/cuda/cards.h"
@@ -29,28 +30,6 @@ DType stored_type(const Config& config) {
     level.refuse(key, "pass --dtype bfloat16, float16 or float32");
   }
   return DType::kBFloat16;
-}
-
-/// Why the model cannot run on a GPU, if it cannot.
-std::optional<std::string> why_no_gpu([[maybe_unused]] const EngineOptions& options) {
-#ifdef FOVEAL_WITH_CUDA
-  if (std::optional<std::string> reason = why_no_cuda()) return reason;
-  if (options.dtype == DType::kFloat32) return "--dtype float32 runs only on the CPU";
-  return std::nullopt;
-#else
-  return "this program was built without CUDA; run `make` on a machine with a GPU";
-#endif
-}
-
-bool takes_gpus(const EngineOptions& options) {
-  if (options.device == Device::kCpu) return false;
-  const std::optional<std::string> obstacle = why_no_gpu(options);
-  if (!obstacle) return true;
-  if (options.device == Device::kCuda) {
-    throw LoadError("--device cuda cannot be used: {}; or pass --device cpu", *obstacle);
-  }
-  log::info("Using the CPU: {}", *obstacle);
-  return false;
 }
 
 /// How to open the back ends of one kind of device, and to join those of a replica.
@@ -123,7 +102,9 @@ std::vector<std::vector<OpenDevice>> open_devices(const EngineOptions& options,
   const DType dtype = model_type_of(options, config);
   const int ranks = options.tensor_parallel_size;
   const int count = ranks * options.data_parallel_size;
-  const DeviceKind kind = (takes_gpus(options) ? gpus : cpus)(options, dtype, count);
+  const auto obstacle = options.device == Device::kCpu ? std::nullopt : find_gpu_obstacle();
+  const DeviceKind kind = (takes_gpus(options, obstacle) ? gpus : cpus)(options, dtype, count);
+  if (obstacle) log::info("Using the CPU: {}", obstacle->cause);
 
   std::vector<std::vector<OpenDevice>> replicas(options.data_parallel_size);
   for (std::vector<OpenDevice>& devices : replicas) devices.resize(ranks);

@@ -1,16 +1,25 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace foveal {
 
-struct GpuInventory {
-  std::vector<std::string> parts;  // The driver, the cards and the libraries that were found.
-  std::string obstacle;            // Why no GPU can be used; empty if one can.
-  bool has_driver = false;
+/// Why this program cannot run on a GPU here.
+struct GpuObstacle {
+  std::string cause;      // With its remedy.
+  bool has_card = false;  // The machine has an NVIDIA card, which the user has not hidden.
 };
 
-GpuInventory take_gpu_inventory();
+/// Unset if a GPU can be used.
+std::optional<GpuObstacle> find_gpu_obstacle();
+
+/// Whether the kernel shows an NVIDIA card in /sys or /dev under `root`. It needs no driver.
+bool kernel_shows_nvidia_card(const std::filesystem::path& root = "/");
+
+/// The driver, the cards and the libraries that were found, one to a line.
+std::vector<std::string> describe_gpus();
 
 }  // namespace foveal

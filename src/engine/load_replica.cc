@@ -42,7 +42,7 @@ std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOpti
   return {{"block_size", std::to_string(config.layout.block_tokens)},
           {"cache_dtype", options.fp8_cache ? "fp8" : "auto"},
           {"enable_prefix_caching", config.prefix_caching ? "True" : "False"},
-          {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
+          {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_share())},
           {"kv_cache_memory_bytes", bytes ? std::to_string(*bytes) : "None"},
           {"num_gpu_blocks", std::to_string(config.pages)},
           {"prefix_caching_hash_algo", "sha256"}};

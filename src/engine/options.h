@@ -51,7 +51,7 @@ struct EngineOptions {
 
   std::optional<int> max_model_len;  // If unset, the model's.
   bool allow_long_max_model_len = false;
-  double gpu_memory_utilization = 0.92;
+  std::optional<double> gpu_memory_utilization;  // To give it is to ask for a GPU.
   std::optional<int64_t> kv_cache_memory_bytes;
   bool fp8_cache = false;           // --kv-cache-dtype fp8
   std::optional<int> max_num_seqs;  // These two are chosen by the device if unset.
@@ -70,6 +70,8 @@ struct EngineOptions {
   std::string generation_config = "auto";  // Or "vllm" for neutral defaults, or a folder.
   std::string override_generation_config = "{}";
   ProcessorOptions mm_processor_kwargs;
+
+  double gpu_memory_share() const { return gpu_memory_utilization.value_or(0.92); }
 };
 
 }  // namespace foveal

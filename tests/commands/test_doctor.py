@@ -156,5 +156,5 @@ def test_a_gpu_that_is_asked_for_and_missing(foveal, checkpoint):
         "doctor", checkpoint("llama"), "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}
     )
     (problem,) = marked("FAILED", done.stdout)
-    assert done.returncode == 1 and "No GPU can be used" in problem and "--device cpu" in problem
+    assert done.returncode == 1 and "hides every GPU" in problem and "--device cpu" in problem
     assert "only finite values" in done.stdout

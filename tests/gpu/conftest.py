@@ -10,6 +10,6 @@ def card(serve, checkpoint):
         with serve(checkpoint("llama"), "--device", "cuda", "--kv-cache-memory-bytes", "64M"):
             pass
     except StartError as error:
-        if "--device cuda cannot be used" not in str(error):
+        if "--device cuda asks for a GPU, but" not in str(error):
             raise
-        pytest.skip(str(error).strip().splitlines()[-1].partition("--device cuda ")[2])
+        pytest.skip(str(error).strip().splitlines()[-1].partition(", but ")[2])

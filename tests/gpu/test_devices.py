@@ -22,3 +22,15 @@ def test_a_missing_nccl_is_named(serve, checkpoint, tmp_path):
         serve(checkpoint("qwen3_vl"), "--device", "cuda", env=env),
     ):
         pass
+
+
+def test_a_card_that_cannot_be_used_stops_the_start(serve, checkpoint):
+    for flags, env, cause in [
+        ([], {"CUDA_VISIBLE_DEVICES": "99"}, "an NVIDIA card that cannot be used"),
+        (["--dtype", "float32"], {}, "float32 runs only on the CPU"),
+    ]:
+        with (
+            pytest.raises(StartError, match=f"{cause}.*--device cpu"),
+            serve(checkpoint("llama"), "--device", "auto", *flags, env=env),
+        ):
+            pass

@@ -185,7 +185,8 @@ class CudaBackend final : public Backend {
 std::optional<std::string> why_no_card() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  if (driver == 0) return "no NVIDIA driver is installed";
+  if (driver == 0)
+    return "no NVIDIA driver is installed; install one, or start the container with `--gpus all`";
   if (driver / 1000 < CUDART_VERSION / 1000) {
     return fmt::format("the NVIDIA driver supports CUDA {}.{} but this build needs {}; update it",
                        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
@@ -193,7 +194,8 @@ std::optional<std::string> why_no_card() {
   int major = 0;
   const cudaError_t status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
   if (status != cudaSuccess) {
-    return fmt::format("CUDA finds no usable GPU ({})", cudaGetErrorString(status));
+    return fmt::format("CUDA finds no usable GPU ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES",
+                       cudaGetErrorString(status));
   }
   if (major < 8) {
     return fmt::format("the GPU has compute capability {}.x, and foveal needs 8.0 (A100) or later",

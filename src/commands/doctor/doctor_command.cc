@@ -12,7 +12,7 @@
 #include "commands/doctor/checkpoint_checks.h"
 #include "commands/doctor/sample_requests.h"
 #include "engine/device.h"
-#include "engine/gpu_inventory.h"
+#include "engine/device_choice.h"
 #include "engine/load_observer.h"
 
 namespace foveal::cli {
@@ -115,20 +115,13 @@ class Doctor {
     report_.pass(fmt::format("foveal " FOVEAL_VERSION " on {} cores, with {} of {} free",
                              usable_cores(), format_bytes(memory.free_bytes),
                              format_bytes(memory.total_bytes)));
-    const Device device = options_.engine.device;
-    if (device == Device::kCpu) return true;
-    const GpuInventory gpus = take_gpu_inventory();
-    for (const std::string& part : gpus.parts) report_.pass(part);
-    if (gpus.obstacle.empty()) return true;
-    // Whoever has a driver, and has not hidden the cards, means to use one.
-    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-    const bool hidden = visible && (*visible == '\0' || *visible == '-');
-    if (device == Device::kCuda || (gpus.has_driver && !hidden)) {
-      report_.fail(fmt::format("No GPU can be used: {}; or pass --device cpu", gpus.obstacle));
-    } else {
-      report_.warn(fmt::format("The model will run on the CPU: {}", gpus.obstacle));
-    }
-    return device != Device::kCuda;
+    if (options_.engine.device == Device::kCpu) return true;
+    for (const std::string& line : describe_gpus()) report_.pass(line);
+    const std::optional<GpuObstacle> obstacle = find_gpu_obstacle();
+    return report_.attempt([&] {
+      if (takes_gpus(options_.engine, obstacle)) return;
+      report_.warn(fmt::format("The model will run on the CPU: {}", obstacle->cause));
+    });
   }
 
   /// False if a load would only repeat an error.
