@@ -13,7 +13,8 @@ COPY . .
 ARG CUDA_ARCHITECTURES="80-real;89-real;90a-real;100"
 RUN make image-files CUDA=1 CUDA_ARCHITECTURES="${CUDA_ARCHITECTURES}"
 
-# The files need only glibc. The container runtime brings the GPU's driver.
+# The files need only glibc. The container runtime brings the GPU's driver. A published port
+# reaches no server on the container's loopback, so FOVEAL_HOST names every interface.
 FROM ${BASE}
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates \
@@ -22,6 +23,7 @@ RUN apt-get update \
  && install --directory --owner foveal --group foveal /cache
 COPY --from=build /src/build/image /opt/foveal
 ENV PATH=/opt/foveal/bin:${PATH} \
+    FOVEAL_HOST=:: \
     HOME=/cache \
     HF_HOME=/cache/huggingface \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -34,6 +34,7 @@ spec:
           args:
             - serve
             - Qwen/Qwen3-VL-8B-Instruct
+            - "--host=::" # Every interface, IPv4 and IPv6.
             - --port=8000
             - --shutdown-timeout=60
           env:

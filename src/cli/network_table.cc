@@ -34,7 +34,9 @@ void set_unlogged_paths(ServeOptions& options, const FlagValue& value) {
 }
 
 constexpr Flag kServer[] = {
-    {"--host", kValue, kHonour, "", "The address to listen on. By default, every interface.",
+    {"--host", kValue, kHonour, "",
+     "The address to listen on; 0.0.0.0 for every IPv4 interface, and :: for IPv6 too. By default "
+     "loopback, or every interface if there is an API key.",
      [](ServeOptions& to, const FlagValue& value) {
        to.http.host = value.optional_text().value_or("");
      }},

@@ -85,6 +85,11 @@ int serve(const ServeOptions& options) {
   // Declared first, since the server's handler must go before the engine does.
   std::unique_ptr<Engine> engine;
   http::Server server(options.http);
+  if (options.http.host.empty() && options.http.unix_socket.empty()) {
+    log::info(
+        "Listening on loopback only; to serve other machines, pass --api-key KEY, or --host "
+        "0.0.0.0 to let in anyone");
+  }
   engine = load_engine(options);
   server.start(make_api(*engine, options.chat, options.api));
 

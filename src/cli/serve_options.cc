@@ -75,6 +75,9 @@ ServeOptions parse_serve_options(std::span<const std::string> words,
     engine.max_num_queued_reqs = std::max(kServerQueuedRequests, options.chat.max_n);
   }
   if (!engine.max_num_queued_tokens) engine.max_num_queued_tokens = kServerQueuedTokens;
+  // With no key to keep strangers out, the default is loopback.
+  if (options.http.host.empty() && !options.api.api_keys.empty())
+    options.http.host = http::kEveryInterface;
   // A server's clients must not reach through it into the network that it stands in.
   options.chat.media_access.allow_private_hosts = false;
   return options;

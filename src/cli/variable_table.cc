@@ -13,6 +13,8 @@ namespace {
 constexpr Flag kVariables[] = {
     {"VLLM_API_KEY", kValue, kHonour, "", "The API key, unless --api-key is given.",
      [](ServeOptions& to, const FlagValue& value) { to.api.api_keys = value.texts(); }},
+    {"FOVEAL_HOST", kValue, kHonour, "", "The address to listen on, unless --host is given.",
+     [](ServeOptions& to, const FlagValue& value) { to.http.host = value.text(); }},
     {"VLLM_LOGGING_LEVEL", kValue, kHonour, "info", "The same as --log-level.", set_log_level},
     {"VLLM_LOG_STATS_INTERVAL", kNumber, kHonour, "10", "Seconds between the periodic log lines.",
      [](ServeOptions& to, const FlagValue& value) {

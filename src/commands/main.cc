@@ -127,6 +127,8 @@ int run(Words words) {
 int main(int count, char** words) {
   using namespace foveal::cli;
   fill_closed_streams();
+  // All ranks are in this process, so the sockets that NCCL opens need no other interface.
+  setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
   try {
     return run(std::vector<std::string>(words + 1, words + count));
   } catch (const UsageError& error) {

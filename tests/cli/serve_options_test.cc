@@ -78,6 +78,15 @@ TEST(Syntax, TheLastOfARepeatedFlagWinsWithAWarning) {
   EXPECT_THAT(options.warnings, ElementsAre(HasSubstr("--port")));
 }
 
+TEST(Defaults, OnlyAKeyOrAHostOpensTheServerToOtherMachines) {
+  EXPECT_EQ(parse({}).http.host, "");
+  EXPECT_EQ(parse({}, {"VLLM_API_KEY="}).http.host, "");
+  EXPECT_EQ(parse({"--api-key", "k"}).http.host, http::kEveryInterface);
+  EXPECT_EQ(parse({}, {"VLLM_API_KEY=k"}).http.host, http::kEveryInterface);
+  EXPECT_EQ(parse({}, {"FOVEAL_HOST=::"}).http.host, http::kEveryInterface);
+  EXPECT_EQ(parse({"--host", "::1", "--api-key", "k"}, {"FOVEAL_HOST=::"}).http.host, "::1");
+}
+
 TEST(Syntax, SwitchesHaveTwinsAndTakeTrueOrFalse) {
   EXPECT_FALSE(parse({"--no-enable-prefix-caching"}).engine.enable_prefix_caching);
   EXPECT_FALSE(parse({"--enable_chunked_prefill=False"}).engine.enable_chunked_prefill);

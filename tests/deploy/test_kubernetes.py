@@ -37,7 +37,7 @@ def service_links(name):
 def pod(serve, checkpoint):
     secrets = {each["name"]: "secret" for each in CONTAINER["env"]}
     links = service_links(SERVICE["metadata"]["name"]) | service_links("vllm")
-    flags = [word for word in WORDS if not word.startswith("--port=")]
+    flags = [word for word in WORDS if not word.startswith(("--host=", "--port="))]
     assert COMMAND == "serve"
     with serve(checkpoint("qwen3_vl"), *flags, env=secrets | links) as server:
         yield server
@@ -62,6 +62,11 @@ def test_the_service_and_the_probes_reach_the_port():
     assert {ports[name] for name in targets} == {int(FLAGS["--port"])}
     for selector in (SERVICE["spec"]["selector"], DEPLOYMENT["spec"]["selector"]["matchLabels"]):
         assert selector.items() <= TEMPLATE["metadata"]["labels"].items()
+
+
+def test_the_pod_and_the_image_listen_on_every_interface():
+    assert FLAGS["--host"] == "::"
+    assert re.search(r"FOVEAL_HOST=(\S+)", (ROOT / "Dockerfile").read_text())[1] == "::"
 
 
 def test_the_grace_period_covers_the_pause_and_the_drain():

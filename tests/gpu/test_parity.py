@@ -102,7 +102,7 @@ def test_published_widths_through_nccl(wide_model, ranks, check):
     """Inside the graphs. With too few cards, ranks share one where NCCL allows that."""
     if wide_model[0] not in ("qwen3_vl_8b_widths", "qwen3_5_122b_fp8_widths"):
         pytest.skip("two families stand for all, since the exchanges are the same")
-    env = {"FOVEAL_TEST_FORCE_NCCL": "1", "NCCL_SOCKET_IFNAME": "lo"}
+    env = {"FOVEAL_TEST_FORCE_NCCL": "1"}
     if ranks > torch.cuda.device_count():
         if nccl_version() < 23000:
             pytest.skip(f"{ranks} ranks need as many GPUs, or NCCL 2.30 in VLLM_NCCL_SO_PATH")

@@ -31,11 +31,17 @@ def open_stream(server, request):
         yield response.iter_lines()
 
 
-def read_samples(server):
+def read_samples(server, http=False):
+    """The engine's series, or else the transport's."""
     response = server.http.get("/metrics")
     assert response.headers["content-type"].startswith("text/plain")
     families = text_string_to_metric_families(response.text)
-    return [sample for family in families for sample in family.samples]
+    return [
+        sample
+        for family in families
+        if family.name.startswith("http_") == http
+        for sample in family.samples
+    ]
 
 
 def read_metrics(server):

@@ -5,15 +5,17 @@
 #include <charconv>
 #include <ctime>
 #include <functional>
+#include <span>
 #include <utility>
 
 #include "base/limits.h"
 #include "chat/chat_service.h"
 #include "chat/sampling.h"
+#include "server/api/access.h"
 #include "server/api/anthropic/anthropic.h"
-#include "server/api/api_keys.h"
 #include "server/api/body_text.h"
 #include "server/api/exchange.h"
+#include "server/api/http_metrics.h"
 #include "server/api/missing_routes.h"
 #include "server/api/new_id.h"
 #include "server/api/requests.h"
@@ -24,15 +26,10 @@ namespace {
 
 constexpr const char* kRequestIdHeader = "X-Request-Id";
 constexpr const char* kRankHeader = "X-data-parallel-rank";
-constexpr std::pair kChallenge = {"WWW-Authenticate", "Bearer"};
-
-/// Probes and scrapers reach these without a key.
-constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
-
 constexpr std::string_view kStoredResponses = "/v1/responses/";
 
-ErrorShape error_shape_of(std::string_view path) {
-  return is_under(path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+std::string_view without_final_slash(std::string_view path) {
+  return path.size() > 1 && path.ends_with('/') ? path.substr(0, path.size() - 1) : path;
 }
 
 std::optional<int> pinned_rank(const http::Request& request) {
@@ -72,23 +69,19 @@ class Api {
     Call call{std::move(request), {std::move(responder), std::move(headers), shape}, std::move(id)};
 
     if (std::optional<http::Response> refusal = screen(call.request)) {
-      return call.exchange.send_json(refusal->status, std::move(refusal->body), {kChallenge});
+      return call.exchange.send(std::move(*refusal));
     }
     route(std::move(call));
   }
 
-  /// The refusal of a request that lacks a key.
   std::optional<http::Response> screen(const http::Request& request) const {
-    const bool is_open = request.method == "OPTIONS" ||
-                         std::ranges::find(kOpenPaths, request.path) != std::end(kOpenPaths);
-    if (is_open || keys_.admit(request)) return std::nullopt;
-    const ErrorShape shape = error_shape_of(request.path);
-    const ApiError refusal{.status = 401,
-                           .message = "x-api-key must hold a key that was given to --api-key"};
-    return http::Response{
-        401,
-        {kChallenge, {"Content-Type", "application/json"}},
-        shape == ErrorShape::kAnthropic ? refusal.json(shape) : R"({"error":"Unauthorized"})"};
+    return refuse_access(request, keys_);
+  }
+
+  void observe(const http::AnsweredRequest& request) {
+    const std::span<const Route> all = routes();
+    const auto route = std::ranges::find(all, without_final_slash(request.path), &Route::path);
+    http_metrics_.count(request, route == all.end() ? "" : route->path);
   }
 
  private:
@@ -101,7 +94,7 @@ class Api {
     bool needs_dev_mode = false;
   };
 
-  void route(Call call) {
+  static std::span<const Route> routes() {
     static constexpr Route kRoutes[] = {
         {.method = "POST", .path = "/v1/chat/completions", .work = &Api::chat_completions},
         {.method = "POST", .path = "/v1/completions", .work = &Api::completions},
@@ -122,11 +115,13 @@ class Api {
         {"POST", "/reset_encoder_cache", &Api::reset_prefix_cache, nullptr, true},
         {"POST", "/reset_mm_cache", &Api::reset_mm_cache, nullptr, true},
         {"GET", "/server_info", &Api::server_info, nullptr, true}};
+    return kRoutes;
+  }
 
-    std::string_view path = call.request.path;
-    if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  void route(Call call) {
+    const std::string_view path = without_final_slash(call.request.path);
     std::string allowed;
-    for (const Route& route : kRoutes) {
+    for (const Route& route : routes()) {
       if (route.path != path) continue;
       if (route.needs_dev_mode && !options_.dev_mode) {
         return call.exchange.send_error(
@@ -221,6 +216,7 @@ class Api {
     }
     generation.params.request_id = reply.request_id;
     generation.params.data_parallel_rank = pinned_rank(call.request);
+    generation.prompts.caller = caller_of(call);
     const bool stream = reply.stream;
     auto writer = make_writer(std::move(reply));
     chat_.generate(std::move(generation.prompts), std::move(generation.params), call.cancellation,
@@ -245,6 +241,7 @@ class Api {
 
   void send_tokens(const Call& call, PromptRequest request,
                    std::function<std::string(const std::vector<TokenId>&)> describe) {
+    request.caller = caller_of(call);
     const Exchange& exchange = call.exchange;
     chat_.tokenize(
         std::move(request), call.cancellation,
@@ -304,11 +301,12 @@ class Api {
     call.exchange.send_json(200, std::move(out));
   }
 
-  void health(const Call& call) { call.exchange.send_empty(engine_->failure() ? 503 : 200); }
+  void health(const Call& call) { call.exchange.send({engine_->failure() ? 503 : 200}); }
 
   void metrics(const Call& call) {
-    call.exchange.send(200, "text/plain; version=0.0.4; charset=utf-8",
-                       chat_.metrics(options_.served_model_names.front()));
+    call.exchange.send({200,
+                        {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+                        chat_.metrics(options_.served_model_names.front()) + http_metrics_.text()});
   }
 
   void load(const Call& call) {
@@ -328,7 +326,7 @@ class Api {
 
   void reset_mm_cache(const Call& call) {
     chat_.reset_media_cache();
-    call.exchange.send_empty(200);
+    call.exchange.send({200});
   }
 
   void server_info(const Call& call) {
@@ -343,12 +341,18 @@ class Api {
     call.exchange.send_json(200, std::move(out));
   }
 
+  std::string caller_of(const Call& call) const {
+    const std::optional<size_t> key = keys_.find(call.request);
+    return key ? std::to_string(*key) : "";
+  }
+
   const ModelInfo& model() const { return engine_->info(); }
 
   Engine* engine_;
   ApiOptions options_;
   std::time_t started_ = std::time(nullptr);
   ApiKeys keys_;
+  HttpMetrics http_metrics_;
   RequestReader reader_;
   std::atomic<int> load_ = 0;
   ChatService chat_;  // Last, so that its tasks end before what they use.
@@ -369,7 +373,8 @@ http::Handler make_api(Engine& engine, const ChatOptions& chat, const ApiOptions
                                       {{"Content-Type", "application/json"}},
                                       error.json(error_shape_of(path))};
               },
-          .screen = [api](const http::Request& request) { return api->screen(request); }};
+          .screen = [api](const http::Request& request) { return api->screen(request); },
+          .observe = [api](const http::AnsweredRequest& request) { api->observe(request); }};
 }
 
 }  // namespace foveal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,11 +14,13 @@ class ApiKeys {
  public:
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  /// Whether `Authorization: Bearer` or `x-api-key` has a valid key, or none is needed.
-  bool admit(const http::Request& request) const;
+  bool empty() const { return digests_.empty(); }
+
+  /// Which key `Authorization: Bearer` or `x-api-key` holds, as its index, if either holds one.
+  std::optional<size_t> find(const http::Request& request) const;
 
  private:
-  bool matches(std::string_view key) const;
+  std::optional<size_t> index_of(std::string_view key) const;
 
   std::vector<Digest> digests_;
 };

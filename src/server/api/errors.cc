@@ -25,6 +25,8 @@ int status_of(RequestError::Kind kind) {
 
 std::string_view usual_type(int status) {
   switch (status) {
+    case 403:
+      return "PermissionDeniedError";
     case 404:
       return "NotFoundError";
     case 405:
@@ -44,6 +46,8 @@ std::string_view anthropic_type(int status) {
   switch (status) {
     case 401:
       return "authentication_error";
+    case 403:
+      return "permission_error";
     case 404:
       return "not_found_error";
     case 413:
@@ -56,6 +60,11 @@ std::string_view anthropic_type(int status) {
 }
 
 }  // namespace
+
+ErrorShape error_shape_of(std::string_view path) {
+  const bool is_messages = path == "/v1/messages" || path.starts_with("/v1/messages/");
+  return is_messages ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+}
 
 ApiError ApiError::from(const std::exception_ptr& error) {
   try {
@@ -93,6 +102,11 @@ std::string ApiError::json(ErrorShape shape) const {
   param.empty() ? json.key("param").null() : json.key("param").text(param);
   json.key("code").integer(status).end_object().end_object();
   return out;
+}
+
+std::string ApiError::reason() const {
+  const size_t excerpt = message.find("the string \"");  // As Field::mismatch words it.
+  return excerpt == std::string::npos ? message : message.substr(0, excerpt) + "a string";
 }
 
 void FieldOrigins::add(std::string path, std::string origin) {

@@ -4,10 +4,14 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace foveal {
 
 enum class ErrorShape { kOpenAi, kAnthropic };
+
+/// The shape that clients of the route at `path` expect.
+ErrorShape error_shape_of(std::string_view path);
 
 /// An error as a client is told of it.
 struct ApiError {
@@ -20,6 +24,10 @@ struct ApiError {
   static ApiError from(const std::exception_ptr& error);
 
   std::string json(ErrorShape shape = ErrorShape::kOpenAi) const;
+
+  /// The message as the access log gives it: without the start of a misplaced string, which may
+  /// be a prompt.
+  std::string reason() const;
 };
 
 /// Where the fields of a translated request are in the caller's own.

@@ -87,23 +87,19 @@ Exchange::Exchange(std::shared_ptr<http::Responder> responder, http::Headers hea
                    ErrorShape error_shape)
     : responder_(std::move(responder)), headers_(std::move(headers)), error_shape_(error_shape) {}
 
-void Exchange::send_empty(int status) const {
-  responder_->send({.status = status, .headers = headers_});
+void Exchange::send_json(int status, std::string body) const {
+  send({status, {{"Content-Type", "application/json"}}, std::move(body)});
 }
 
-void Exchange::send_json(int status, std::string body, http::Headers headers) const {
-  send(status, "application/json", std::move(body), std::move(headers));
-}
-
-void Exchange::send(int status, const char* content_type, std::string body,
-                    http::Headers headers) const {
-  headers.emplace_back("Content-Type", content_type);
-  responder_->send(
-      {.status = status, .headers = with(std::move(headers)), .body = std::move(body)});
+void Exchange::send(http::Response response) const {
+  response.headers = with(std::move(response.headers));
+  responder_->send(std::move(response));
 }
 
 void Exchange::send_error(const ApiError& error, http::Headers headers) const {
-  send_json(error.status, restated(error).json(error_shape_), std::move(headers));
+  const ApiError told = restated(error);
+  headers.emplace_back("Content-Type", "application/json");
+  send({told.status, std::move(headers), told.json(error_shape_), told.reason()});
 }
 
 std::shared_ptr<Cancellation> Exchange::watch_client() const {

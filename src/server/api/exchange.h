@@ -23,10 +23,8 @@ class Exchange {
     origins_ = std::move(origins);
   }
 
-  void send_empty(int status) const;
-  void send(int status, const char* content_type, std::string body,
-            http::Headers headers = {}) const;
-  void send_json(int status, std::string body, http::Headers headers = {}) const;
+  void send(http::Response response) const;
+  void send_json(int status, std::string body) const;
   void send_error(const ApiError& error, http::Headers headers = {}) const;
 
   /// Cancelled when the client leaves. Call it once.

@@ -22,6 +22,8 @@ constexpr size_t kMaxReadBytes = 256 << 10;
 // How far a client may send ahead of the request being answered before it is made to wait.
 constexpr size_t kMaxPipelinedBytes = 1 << 20;
 
+constexpr int kMostLoggedReason = 600;  // In characters.
+
 constexpr size_t kSlowestBytesPerSecond = 4 << 10;
 constexpr std::chrono::seconds kPatienceWhenShort{2};
 
@@ -189,6 +191,8 @@ void Connection::parse() {
 bool Connection::admit() {
   Request& request = parser_->request();
   strip_root(request.path, service_.options.root_path);
+  request.peer = peer_;
+  request.has_foreign_origin = has_foreign_origin(service_.options.cors, request, service_.port);
   surplus_ &= service_.is_crowded();
   if (surplus_ && request.method != "GET") {
     refuse(503, fmt::format("the server has all the {} connections that it takes; try again "
@@ -208,7 +212,6 @@ void Connection::dispatch() {
   if (service_.options.keep_alive.count() == 0 || surplus_) framing.keep_alive = false;
   open_reply(framing);
   Request request = std::move(parser_->request());
-  request.peer = peer_;
   parser_.reset();
   read_bytes_ = kMinReadBytes;
 
@@ -242,16 +245,21 @@ void Connection::refuse(Response response) {
 }
 
 Response Connection::refusal(int status, std::string_view message, std::string_view path) const {
+  Response response;
   try {
-    return service_.handler.refuse(status, message, path);
+    response = service_.handler.refuse(status, message, path);
   } catch (const std::exception&) {
-    return {status, {{"Content-Type", "text/plain; charset=utf-8"}}, std::string(message)};
+    response = {status, {{"Content-Type", "text/plain; charset=utf-8"}}, std::string(message)};
   }
+  response.reason = message;
+  return response;
 }
 
 void Connection::open_reply(Framing framing) {
   const Request& request = parser_->request();
   request_line_ = quote(request.method.empty() ? "-" : request.method + " " + request.path, 200);
+  answered_ = {
+      .method = request.method, .path = request.path, .request_bytes = request.body.size()};
   const ServerOptions& options = service_.options;
   logged_ = options.access_log && std::ranges::count(options.unlogged_paths, request.path) == 0;
   read_deadline_ = kNever;
@@ -311,13 +319,20 @@ void Connection::on_write(const error_code& error, size_t bytes) {
 void Connection::close_reply(std::string_view mishap) {
   const std::shared_ptr<Reply> reply = std::exchange(reply_, nullptr);
   --service_.open_replies;
+  const Reply::Progress progress = reply->progress();
+  answered_.status = progress.status;
+  answered_.response_bytes = progress.body_bytes;
+  answered_.seconds = std::chrono::duration<double>(Clock::now() - request_start_).count();
   if (logged_) {
-    const int status = reply->progress().status;
-    const std::chrono::duration<double, std::milli> taken = Clock::now() - request_start_;
-    log::info("{} {} {} {:.1f} ms{}{}", peer_, request_line_,
-              status == 0 ? "-" : std::to_string(status), taken.count(), mishap.empty() ? "" : ": ",
-              mishap);
+    std::string line = fmt::format("{} {} {} {:.1f} ms", peer_, request_line_,
+                                   progress.status == 0 ? "-" : std::to_string(progress.status),
+                                   1000 * answered_.seconds);
+    for (const std::string& remark : {reply->reason(), std::string(mishap)}) {
+      if (!remark.empty()) line += fmt::format(": {:.{}}", remark, kMostLoggedReason);
+    }
+    log::info("{}", line);
   }
+  if (progress.status != 0 && service_.handler.observe) service_.handler.observe(answered_);
   reply->detach();
 }
 

@@ -25,6 +25,7 @@ class Connection;
 /// What all the connections of a server share.
 struct Service {
   ServerOptions options;
+  int port = 0;  // The one taken, where `options` ask for any.
   TlsContext tls;
   std::shared_ptr<BodyBudget> bodies;
   Handler handler;
@@ -105,7 +106,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<RequestParser> parser_;
   std::shared_ptr<Reply> reply_;
   std::string request_line_;
-  bool logged_ = false;  // Whether the request gets a line in the access log.
+  AnsweredRequest answered_;  // Completed when the reply closes.
+  bool logged_ = false;       // Whether the request gets a line in the access log.
   Clock::time_point request_start_;
 
   std::string output_;  // Not empty while a write is pending.

@@ -1,5 +1,6 @@
 #include "server/http/cors.h"
 
+#include <arpa/inet.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -39,7 +40,38 @@ bool allows_all(const std::set<std::string>& allowed, std::string_view asked) {
   return true;
 }
 
+/// The host of "host" or "host:port". An IPv6 address keeps its brackets.
+std::string_view host_of(std::string_view authority) {
+  return authority.ends_with(']') ? authority : authority.substr(0, authority.rfind(':'));
+}
+
+bool is_loopback_host(std::string_view host) {
+  in_addr address{};
+  if (inet_pton(AF_INET, std::string(host).c_str(), &address) == 1) {
+    return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return host == "[::1]" || equal_ignoring_case(host, "localhost");
+}
+
+bool is_own_origin(std::string_view origin, const Request& request, int port) {
+  // Either scheme will do, since a proxy in front may be the one that speaks TLS.
+  const bool is_https = origin.starts_with("https://");
+  if (!is_https && !origin.starts_with("http://")) return false;
+  const std::string_view authority = origin.substr(origin.find("//") + 2);
+  const bool matches_host = equal_ignoring_case(authority, request.header("Host").value_or("/"));
+  if (!is_loopback_host(host_of(request.peer))) return matches_host;
+  const std::string_view host = host_of(authority);
+  const bool matches_port = authority == host ? port == (is_https ? 443 : 80)
+                                              : authority == fmt::format("{}:{}", host, port);
+  return is_loopback_host(host) && (matches_port || matches_host);
+}
+
 }  // namespace
+
+bool has_foreign_origin(const CorsOptions& cors, const Request& request, int port) {
+  const std::optional<std::string_view> origin = request.header("Origin");
+  return origin && !granted_origin(cors, *origin) && !is_own_origin(*origin, request, port);
+}
 
 std::optional<Response> answer_preflight(const CorsOptions& cors, const Request& request) {
   if (!is_preflight(request)) return std::nullopt;
@@ -76,8 +108,8 @@ std::optional<Response> answer_preflight(const CorsOptions& cors, const Request&
     refused.emplace_back("private-network");
   }
   if (refused.empty()) return Response{200, std::move(headers), "OK"};
-  return Response{400, std::move(headers),
-                  fmt::format("Disallowed CORS {}", fmt::join(refused, ", "))};
+  const std::string reason = fmt::format("Disallowed CORS {}", fmt::join(refused, ", "));
+  return Response{400, std::move(headers), reason, reason};
 }
 
 Headers cors_headers(const CorsOptions& cors, const Request& request) {

@@ -64,6 +64,7 @@ struct Server::State {
   explicit State(const ServerOptions& options)
       : bound(bind_unless_unix(options)),
         service{.options = options,
+                .port = bound.port,
                 .tls = load_tls_context(options.tls),
                 .bodies = std::make_shared<BodyBudget>(options.max_pending_body_bytes)} {
     share_out_files(raise_open_file_limit());
@@ -195,7 +196,8 @@ int Server::port() const { return state_->bound.port; }
 std::string Server::address() const {
   const ServerOptions& options = state_->service.options;
   if (!options.unix_socket.empty()) return "unix:" + options.unix_socket;
-  std::string host = options.host.empty() ? "0.0.0.0" : options.host;
+  std::string host = options.host.empty() ? "127.0.0.1" : options.host;
+  if (host == kEveryInterface) host = "0.0.0.0";
   if (host.find(':') != std::string::npos && !host.starts_with('[')) host = "[" + host + "]";
   return fmt::format("{}://{}:{}", state_->service.tls ? "https" : "http", host, port());
 }

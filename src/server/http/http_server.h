@@ -21,6 +21,8 @@ struct Request {
   Headers headers;
   std::string body;
   std::string peer;  // The client's address and port.
+  /// Its `Origin` is neither the server's own nor allowed: another site's web page sent it.
+  bool has_foreign_origin = false;
   /// The body counts against `max_pending_body_bytes` until this is released. Null without one.
   std::shared_ptr<const void> share;
 
@@ -32,6 +34,17 @@ struct Response {
   int status = 200;
   Headers headers;  // Framing (Content-Length and the like) is the server's business.
   std::string body;
+  std::string reason;  // Of a refusal, for the access log. It is not sent.
+};
+
+/// A request whose reply has ended, in full or not.
+struct AnsweredRequest {
+  std::string method;  // Empty, like the path, if the request could not be read that far.
+  std::string path;
+  int status = 0;
+  uint64_t request_bytes = 0;  // These two count bodies alone.
+  uint64_t response_bytes = 0;
+  double seconds = 0;
 };
 
 /// The way back to one client. Any thread may call it, none of its calls blocks, and all are
@@ -61,6 +74,8 @@ struct Handler {
   std::function<Response(int status, std::string_view message, std::string_view path)> refuse;
   /// Optional. Sees a request whose body is still to come, and may refuse it unread.
   std::function<std::optional<Response>(const Request&)> screen;
+  /// Optional. Sees every request that got a status, also those that `handle` never saw.
+  std::function<void(const AnsweredRequest&)> observe;
 };
 
 /// Paths of PEM files. Without a certificate the server speaks plain HTTP.
@@ -82,8 +97,11 @@ struct CorsOptions {
   bool credentials = false;
 };
 
+/// As a host: every interface, over IPv4 and, where the machine has it, IPv6.
+inline constexpr std::string_view kEveryInterface = "::";
+
 struct ServerOptions {
-  std::string host;         // Empty: every interface, IPv4 and IPv6.
+  std::string host;         // Empty: loopback, IPv4 and IPv6.
   int port = 8000;          // 0: any free port.
   std::string unix_socket;  // If set, the path to listen at instead.
   std::string root_path;    // Taken off the paths that start with it. It has no final slash.

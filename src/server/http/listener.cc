@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "server/http/http_server.h"
 
 namespace foveal::http {
 namespace {
@@ -112,10 +113,12 @@ Descriptor::~Descriptor() {
 BoundPort bind_port(const std::string& host, int port) {
   if (port < 0 || port > 65535) throw LoadError("--port must be from 0 to 65535, not {}", port);
   BoundPort bound{.port = port};
-  for (const Address& address : resolve(host.empty() ? "::" : host)) try_bind(address, bound);
-  if (host.empty() && bound.sockets.empty()) try_bind(resolve("0.0.0.0").front(), bound);
+  for (const Address& address : resolve(host.empty() ? "127.0.0.1" : host))
+    try_bind(address, bound);
+  if (host.empty()) try_bind(resolve("::1").front(), bound);
+  if (host == kEveryInterface && bound.sockets.empty()) try_bind(resolve("0.0.0.0").front(), bound);
   if (bound.sockets.empty()) {
-    throw LoadError("--host {} is not an address of this machine; leave it out to listen on all",
+    throw LoadError("--host {} is not an address of this machine; 0.0.0.0 stands for all of them",
                     quote(host));
   }
   return bound;

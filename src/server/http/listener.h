@@ -28,8 +28,8 @@ struct BoundPort {
   int port = 0;
 };
 
-/// Takes a port, which refuses connections until `start_listening`. An empty host is every
-/// interface, and port 0 is any free one. Throws LoadError.
+/// Takes a port, which refuses connections until `start_listening`. An empty host is
+/// loopback, and port 0 is any free one. Throws LoadError.
 BoundPort bind_port(const std::string& host, int port);
 
 /// Throws LoadError.

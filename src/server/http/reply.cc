@@ -60,6 +60,7 @@ void Reply::write(std::string chunk) {
   if (stage_ != Stage::kStreaming) return;
   if (unsent_.size() <= max_unsent_bytes_) {
     append_chunk(unsent_, chunk, framing_);
+    body_bytes_ += chunk.size();
   } else {
     // The callback waits for `detach`: the caller may hold a lock that the callback takes.
     stage_ = Stage::kOverrun;
@@ -92,12 +93,17 @@ Reply::Progress Reply::take(std::string& out) {
   const std::lock_guard lock(mutex_);
   out = std::exchange(unsent_, {});
   woken_ = false;
-  return {stage_, status_, framing_.keep_alive};
+  return {stage_, status_, framing_.keep_alive, body_bytes_};
 }
 
 Reply::Progress Reply::progress() {
   const std::lock_guard lock(mutex_);
-  return {stage_, status_, framing_.keep_alive};
+  return {stage_, status_, framing_.keep_alive, body_bytes_};
+}
+
+std::string Reply::reason() {
+  const std::lock_guard lock(mutex_);
+  return reason_;
 }
 
 void Reply::make_last() {
@@ -156,6 +162,8 @@ std::function<void()> Reply::answer(Response response) {
   response.headers.insert(response.headers.end(), extra_headers_.begin(), extra_headers_.end());
   unsent_ = format_response(response, framing_);
   status_ = response.status;
+  body_bytes_ = response.body.size();
+  reason_ = std::move(response.reason);
   return finish(Stage::kComplete);
 }
 

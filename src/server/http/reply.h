@@ -28,6 +28,7 @@ class Reply final : public Responder {
     Stage stage = Stage::kWaiting;
     int status = 0;  // 0 until the reply begins.
     bool keep_alive = false;
+    uint64_t body_bytes = 0;
   };
 
   /// `wake` asks the network thread to call `take`. It runs under the reply's lock, at most once
@@ -48,6 +49,9 @@ class Reply final : public Responder {
   Progress take(std::string& out);
 
   Progress progress();
+
+  /// Why the request was refused; empty if it was not.
+  std::string reason();
 
   /// The connection will close after this reply.
   void make_last();
@@ -80,6 +84,8 @@ class Reply final : public Responder {
   std::string unsent_;
   Stage stage_ = Stage::kWaiting;
   int status_ = 0;
+  uint64_t body_bytes_ = 0;
+  std::string reason_;
   bool has_events_ = false;
   bool woken_ = false;
   bool cancelled_ = false;  // Whether the application is owed the disconnect callback.

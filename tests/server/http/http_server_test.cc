@@ -513,7 +513,7 @@ TEST_F(HttpServer, HostNamesResolveAndABadPortIsNamed) {
   EXPECT_THAT([&] { const Server bad(options_); }, ThrowsMessage<LoadError>(HasSubstr("--port")));
 }
 
-TEST_F(HttpServer, Ipv6IsServedAndAnEmptyHostIsDualStack) {
+TEST_F(HttpServer, Ipv6IsServedAndEveryInterfaceIsDualStack) {
   options_.host = "[::1]";
   try {
     start();
@@ -526,7 +526,7 @@ TEST_F(HttpServer, Ipv6IsServedAndAnEmptyHostIsDualStack) {
   EXPECT_THAT(held_.take().request.peer, StartsWith("[::1]:"));
 
   // Bound but never listening, so that the test is not reachable from outside.
-  const BoundPort everywhere = bind_port("", 0);
+  const BoundPort everywhere = bind_port(std::string(kEveryInterface), 0);
   int only_ipv6 = 1;
   socklen_t size = sizeof only_ipv6;
   getsockopt(everywhere.sockets.at(0).get(), IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, &size);

@@ -67,7 +67,8 @@ def test_only_an_allowed_page_may_read_a_reply(proxied, request_body, headers, s
     for origin, granted in [(PAGE, PAGE), ("https://other.example", None)]:
         sent = {"Origin": origin, **headers}
         reply = proxied.http.post(COMPLETIONS, json=request_body, headers=sent)
-        assert (reply.status_code, reply.headers["vary"]) == (status, "Origin")
+        expected = 403 if status == 401 and not granted else status
+        assert (reply.status_code, reply.headers["vary"]) == (expected, "Origin")
         assert grants(reply).get("origin") == granted
 
 
