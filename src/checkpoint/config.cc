@@ -33,12 +33,18 @@ Config Config::merged(const Config& overrides) const {
   return {std::move(object), fmt::format("{} with {}", origin_, overrides.origin_), prefix_};
 }
 
+Config Config::with_content(Json object) const {
+  return {std::make_shared<const Json>(std::move(object)), origin_, prefix_};
+}
+
 const Json* Config::find(const char* key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
 bool Config::has(const char* key) const { return find(key) != nullptr; }
+
+bool Config::is_null(const char* key) const { return object_->contains(key) && !has(key); }
 
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
@@ -129,6 +135,12 @@ void Config::refuse(const char* key, std::string_view problem) const {
   const std::string shown = value == nullptr ? "missing" : value->dump(-1, ' ', true);
   throw LoadError("{}: {}{} is {}{}; {}", origin_, prefix_, key, shown.substr(0, kLongestShown),
                   shown.size() > kLongestShown ? "..." : "", problem);
+}
+
+void Config::require(const char* key, std::string_view value, std::string_view reason) const {
+  const Json* found = find(key);
+  if (found == nullptr || found->empty() || *found == Json::parse(value)) return;
+  refuse(key, fmt::format("it must be {}, since {}", value, reason));
 }
 
 }  // namespace foveal

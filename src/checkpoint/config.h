@@ -28,7 +28,14 @@ class Config {
   /// `overrides` laid over this object and the objects inside it; a null removes its key.
   Config merged(const Config& overrides) const;
 
+  /// Other content under the same name in messages.
+  Config with_content(Json object) const;
+  const Json& content() const { return *object_; }
+
   bool has(const char* key) const;
+
+  /// Whether the key is written as null, for the few that have another default.
+  bool is_null(const char* key) const;
   std::vector<std::string> keys() const;
 
   /// An empty object if absent.
@@ -49,6 +56,10 @@ class Config {
 
   /// Throws a LoadError that shows the key and its value, followed by `problem`.
   [[noreturn]] void refuse(const char* key, std::string_view problem) const;
+
+  /// For a setting of which foveal has one value: refuses the key, because of `reason`, unless it
+  /// is absent, empty or equal to the JSON text `value`.
+  void require(const char* key, std::string_view value, std::string_view reason) const;
 
   static constexpr int kLargestSize = 1 << 24;
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/config_overrides.h"
 
 namespace foveal {
 namespace {
@@ -25,8 +26,8 @@ Config read_model_config(const EngineOptions& options, fs::path folder) {
     throw LoadError("{} has no config.json; give the folder or hub id of a Hugging Face checkpoint",
                     folder.string());
   }
-  return Config::read(folder / "config.json")
-      .merged(Config::parse(options.hf_overrides, "--hf-overrides"));
+  return apply_overrides(Config::read(folder / "config.json"),
+                         Config::parse(options.hf_overrides, "--hf-overrides"));
 }
 
 fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {

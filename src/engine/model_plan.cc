@@ -15,14 +15,13 @@ namespace {
 /// More GPUs than this are not found in one machine.
 constexpr int kLargestSuggestedSize = 16;
 
-void require_matching_tokenizer(const ModelInfo& info) {
-  if (!info.media) return;
-  const std::string marker = info.media->image_marker();
-  if (info.tokenizer->find(marker) != info.media->image_token()) {
+void require_matching_tokenizer(const Family& family, const Tokenizer& tokenizer) {
+  for (const MediaToken& token : family.media_tokens()) {
+    if (tokenizer.find(token.spelling) == token.id) continue;
     throw LoadError(
-        "config.json gives images the token id {}, which is not the tokenizer's id for "
+        "config.json gives images the token id {} in {}, which is not the tokenizer's id for "
         "{}; check that both belong to one model",
-        info.media->image_token(), marker);
+        token.id, token.key, token.spelling);
   }
 }
 
@@ -97,7 +96,7 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
 
   plan.info.tokenizer = tokenizer.get();
   plan.info.tokenizer_folder = files.text_folder;
-  require_matching_tokenizer(plan.info);
+  if (plan.info.media) require_matching_tokenizer(family, *plan.info.tokenizer);
   read_generation_config(options, files.config, files.folder, plan.info);
   plan.info.grammars =
       GrammarCompiler::create(*plan.info.tokenizer, plan.info.vocabulary, plan.info.end_tokens);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <string>
+#include <utility>
 
 namespace foveal {
 namespace {
@@ -30,7 +31,37 @@ const char* kind_key(const Config& settings) {
   return settings.has("rope_type") ? "rope_type" : "type";
 }
 
-std::string kind_of(const Config& settings) { return settings.text(kind_key(settings), "default"); }
+bool is_unscaled(const std::string& kind) { return kind == "default" || kind == "mrope"; }
+
+std::string kind_of(const Config& settings) {
+  std::string kind = settings.text(kind_key(settings), "default");
+  if (const std::string older = settings.text("type", kind); older != kind && !is_unscaled(older)) {
+    settings.refuse("type", "rope_type names another kind; keep one of the two");
+  }
+  return kind;
+}
+
+/// The level of `config` that gives `key`: its rope settings, or else itself.
+Config rope_source(const Config& config, const char* key) {
+  Config settings = rope_settings(config);
+  if (settings.has(key)) return settings;
+  return config;
+}
+
+/// `used` is what `key` comes to without `rope_parameters`, if `rope_scaling` hides those.
+void require_not_hidden(const Config& config, const char* key, const std::vector<double>& used) {
+  const Config parameters = config.child("rope_parameters");
+  if (rope_settings(config).has(key) || parameters.numbers(key, used) == used) return;
+  parameters.refuse(key,
+                    "rope_scaling takes the place of rope_parameters, as in transformers, and "
+                    "would lose this; copy it there, or move the scaling into rope_parameters");
+}
+
+double read_rope_number(const Config& config, const char* key, double fallback) {
+  const double value = positive(rope_source(config, key), key, fallback);
+  require_not_hidden(config, key, {value});
+  return value;
+}
 
 /// Slows a frequency by `factor` as far as `amount`, from 0 to 1, says.
 void slow(float& frequency, double factor, double amount) {
@@ -40,6 +71,7 @@ void slow(float& frequency, double factor, double amount) {
 
 int trained_length(const Config& settings, const Config& decoder) {
   constexpr const char* kKey = "original_max_position_embeddings";
+  if (decoder.has(kKey)) return decoder.size(kKey);
   return settings.has(kKey) ? settings.size(kKey) : decoder.size("max_position_embeddings");
 }
 
@@ -91,17 +123,51 @@ void scale_as_yarn(Rope& rope, const Config& settings, const Config& decoder, do
 
 }  // namespace
 
-Config rope_settings(const Config& decoder) {
-  // A config can hold both, where --hf-overrides uses the spelling that the file does not.
-  return decoder.child("rope_scaling").merged(decoder.child("rope_parameters"));
+Config rope_settings(const Config& config) {
+  Config scaling = config.child("rope_scaling");
+  if (scaling.keys().empty()) return config.child("rope_parameters");
+  return scaling;
+}
+
+double read_rope_theta(const Config& config, double fallback) {
+  return read_rope_number(config, "rope_theta", fallback);
+}
+
+int read_rotated_channels(const Config& decoder, int head_size, double default_share) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  const double share = read_rope_number(decoder, kKey, default_share);
+  if (share > 1) rope_source(decoder, kKey).refuse(kKey, "it must be at most 1");
+  return static_cast<int>(head_size * share);
+}
+
+std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fallback,
+                                     bool interleaved) {
+  constexpr const char* kKey = "mrope_section";
+  const Config settings = rope_settings(decoder);
+  settings.require("mrope_interleaved", interleaved ? "true" : "false",
+                   "this family has one order of the three axes");
+  std::vector<int> sections = settings.integers(kKey, std::move(fallback));
+  require_not_hidden(decoder, kKey, std::vector<double>(sections.begin(), sections.end()));
+  if (sections.size() != 3) settings.refuse(kKey, "it must have three entries");
+  return sections;
+}
+
+double read_axial_theta(const Config& vision) {
+  const Config settings = rope_settings(vision);
+  if (const std::string kind = kind_of(settings); kind != "default" && kind != "axial") {
+    settings.refuse(kind_key(settings), "a vision tower's rope is axial, without scaling");
+  }
+  return read_rope_theta(vision, 10'000);
 }
 
 Rope read_rope(const Config& decoder, int head_size, double default_theta) {
   return make_rope(rope_settings(decoder), decoder, head_size,
-                   positive(decoder, "rope_theta", default_theta));
+                   read_rope_theta(decoder, default_theta));
 }
 
 Rope make_rope(const Config& settings, const Config& decoder, int head_size, double default_theta) {
+  settings.require("rope_dim", "null", "the model's family decides how many channels rotate");
+  settings.require("use_fope", "false", "foveal has no Fourier position embedding");
   const double theta = positive(settings, "rope_theta", default_theta);
   Rope rope{.frequencies = base_frequencies(head_size, theta)};
   rope.axes.resize(rope.frequencies.size());
@@ -113,7 +179,7 @@ Rope make_rope(const Config& settings, const Config& decoder, int head_size, dou
     scale_as_llama3(rope, settings, trained_length(settings, decoder));
   } else if (kind == "yarn") {
     scale_as_yarn(rope, settings, decoder, theta);
-  } else if (kind != "default" && kind != "mrope") {
+  } else if (!is_unscaled(kind)) {
     settings.refuse(kind_key(settings), "foveal has default, linear, llama3 and yarn");
   }
   return rope;

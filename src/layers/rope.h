@@ -1,15 +1,32 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "ops/attention.h"
 
 namespace foveal {
 
-/// A decoder config's rope settings as one object, from either spelling: `rope_parameters`, or
-/// `rope_scaling` beside `rope_theta`.
-Config rope_settings(const Config& decoder);
+/// A config's rope settings, in either spelling. As in transformers, `rope_scaling` takes the place
+/// of `rope_parameters` where a config has both.
+Config rope_settings(const Config& config);
+
+// The next four throw LoadError if `rope_scaling` hides a value in `rope_parameters` without giving
+// one itself, since the model would then run on a default that it was not trained with.
+
+double read_rope_theta(const Config& config, double fallback);
+
+/// How many channels of a head rotate, by `partial_rotary_factor`.
+int read_rotated_channels(const Config& decoder, int head_size, double default_share);
+
+/// `mrope_section`: how many pairs follow time, height and width. `interleaved` is the order in
+/// which the family deals them.
+std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fallback,
+                                     bool interleaved);
+
+/// A vision tower's `rope_theta`. Throws LoadError for any kind of scaling.
+double read_axial_theta(const Config& vision);
 
 /// The rope of a decoder that rotates `head_size` channels of a head, all on the time axis. It
 /// covers the default, linear, llama3 and yarn kinds, and refuses others by name.

@@ -1,5 +1,6 @@
 #include "models/decoder_config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -28,6 +29,35 @@ Heads read_heads(const Config& config, int channels, std::optional<int> default_
     config.refuse("num_attention_heads", "that is too many");
   }
   return heads;
+}
+
+/// Refuses the keys with which transformers or vLLM make a different decoder of any family.
+void refuse_other_decoders(const Config& config) {
+  config.require("attention_chunk_size", "null", "foveal has no chunked attention");
+  for (const char* key : {"rotary_emb_base", "rotary_pct", "rotary_emb_fraction"}) {
+    config.require(key, "null", "foveal reads rope_theta and partial_rotary_factor instead");
+  }
+}
+
+/// For a family without windows, whose cache transformers and vLLM would still cut to one.
+void refuse_windows(const Config& config, int context_length) {
+  const int64_t window = config.integer("sliding_window", 0);
+  if (config.flag("use_sliding_window", true) && window > 0 && window < context_length) {
+    config.refuse("sliding_window", "this family has no sliding layers, so it must be null");
+  }
+  if (std::ranges::count(config.texts("layer_types"), "sliding_attention") > 0) {
+    config.refuse("layer_types", "this family has no sliding layers");
+  }
+}
+
+Rope read_decoder_rope(const Config& config, int head_size,
+                       const DecoderConfig::Defaults& defaults) {
+  if (!defaults.rotated_share) {
+    for (const Config& level : {config, rope_settings(config)}) require_whole_rotation(level);
+  }
+  return read_rope(config,
+                   read_rotated_channels(config, head_size, defaults.rotated_share.value_or(1)),
+                   defaults.rope_theta);
 }
 
 DecoderLayer load_usual_layer(const DecoderConfig& config, const Loader& in, int index) {
@@ -79,13 +109,15 @@ DecoderConfig::DecoderConfig(const Config& config, const Defaults& defaults)
       mlp{.channels = vocabulary.channels,
           .width = config.size("intermediate_size", defaults.mlp_width),
           .activation = read_activation(config, "hidden_act", "silu")} {
+  refuse_other_decoders(config);
+  if (!defaults.slides) refuse_windows(config, context_length);
   const int layers = config.size_up_to("num_hidden_layers", {}, kMostLayers);
   const Heads heads = read_heads(config, vocabulary.channels, defaults.head_size);
   const bool bias = config.flag("attention_bias", false);
   attention.assign(layers, {.channels = vocabulary.channels,
                             .heads = heads,
                             .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
-                            .rope = read_rope(config, heads.size, defaults.rope_theta),
+                            .rope = read_decoder_rope(config, heads.size, defaults),
                             .input_bias = bias,
                             .output_bias = bias});
 }
@@ -121,6 +153,10 @@ std::vector<std::string> read_layer_types(const Config& config, std::string_view
     }
   }
   return types;
+}
+
+void require_whole_rotation(const Config& settings) {
+  settings.require("partial_rotary_factor", "1", "this family rotates all of a head");
 }
 
 Activation read_activation(const Config& config, const char* key, const char* fallback) {

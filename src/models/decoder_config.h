@@ -24,6 +24,8 @@ struct DecoderConfig {
     double rope_theta = 10'000;
     int context_length = 0;
     std::optional<int> mlp_width;
+    std::optional<double> rotated_share;  // Of a head. If unset, the family rotates all of it.
+    bool slides = false;                  // Whether the family reads the keys of sliding windows.
   };
 
   DecoderConfig(const Config& config, const Defaults& defaults);
@@ -55,6 +57,9 @@ inline constexpr TensorNames::Skip kSkipRopeBuffers{".inv_freq",
 
 /// `layer_types`: none, or one for each layer, which is "full_attention" or `other`.
 std::vector<std::string> read_layer_types(const Config& config, std::string_view other);
+
+/// Refuses a `partial_rotary_factor` in `settings`, for a family that has none.
+void require_whole_rotation(const Config& settings);
 
 /// Reads a name such as "silu" or "gelu_pytorch_tanh".
 Activation read_activation(const Config& config, const char* key, const char* fallback);

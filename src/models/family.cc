@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "models/gemma3/gemma3.h"
 #include "models/glm4v/glm4v.h"
 #include "models/llama/llama.h"
@@ -35,6 +36,37 @@ constexpr Registration kFamilies[] = {
     {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", open_qwen3_5_moe},
 };
 
+/// transformers chooses a model by `model_type` and vLLM by `architectures`, so they must agree.
+void require_matching_type(const Config& config, const Registration& chosen) {
+  const std::string type = config.text("model_type", std::string(chosen.model_type));
+  const bool agrees = std::ranges::any_of(kFamilies, [&](const Registration& family) {
+    return family.model_type == type && family.open == chosen.open;
+  });
+  if (agrees) return;
+  config.refuse("model_type",
+                fmt::format("that of {} is {}; if the model is one, say so with --hf-overrides",
+                            chosen.architecture, chosen.model_type));
+}
+
+/// Refuses the keys with which transformers or vLLM make another model of any architecture.
+void refuse_other_models(const Config& config) {
+  for (const char* loader :
+       {"AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForVision2Seq"}) {
+    config.child("auto_map")
+        .require(loader, "null",
+                 "foveal runs no code from a checkpoint; if that code changes nothing, pass "
+                 R"(--hf-overrides '{"auto_map": null}')");
+  }
+  for (const Config& level : {config, config.child("text_config"), config.child("vision_config")}) {
+    level.require("per_layer_config", "null", "foveal takes no settings for single layers");
+  }
+  for (const Config& level : {config, config.child("text_config")}) {
+    level.require("is_causal", "true", "a model that attends both ways cannot generate");
+    level.require("is_encoder_decoder", "false", "foveal serves decoders");
+    level.require("logit_scale", "1", "foveal does not scale logits");
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder) {
@@ -50,6 +82,8 @@ std::unique_ptr<Family> open_family(const Config& config, const std::filesystem:
     }
     config.refuse(architectures.empty() ? "model_type" : "architectures", supported);
   }
+  require_matching_type(config, *found);
+  refuse_other_models(config);
   return found->open(config, folder);
 }
 
@@ -63,6 +97,7 @@ Quantization read_quantization(const Config& config) {
   if (scheme.integers("weight_block_size") != std::vector{kScaleBlock, kScaleBlock}) {
     scheme.refuse("weight_block_size", kRemedy);
   }
+  scheme.require("activation_scheme", R"("dynamic")", "foveal reads no scales for activations");
   return Quantization::kBlockFp8;
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "layers/loader.h"
@@ -9,6 +10,13 @@
 #include "prompt/media_processor.h"
 
 namespace foveal {
+
+/// A token that stands for media, and the id that a key of config.json gives it.
+struct MediaToken {
+  const char* key;
+  const char* spelling;
+  TokenId id;
+};
 
 /// A checkpoint's configs, read and checked by the code of its model family.
 class Family {
@@ -27,11 +35,14 @@ class Family {
     return nullptr;
   }
 
+  /// The tokenizer must have these ids for them.
+  virtual std::vector<MediaToken> media_tokens() const { return {}; }
+
   virtual Model load(const Loader& root) const = 0;
 };
 
 /// Chooses the family by `config`, the config.json of `folder`. Throws LoadError for an unknown
-/// architecture.
+/// architecture, and for a setting that is not built.
 std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder);
 
 /// Throws LoadError for a quantization that is not built.

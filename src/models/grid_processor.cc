@@ -7,39 +7,28 @@
 namespace foveal {
 namespace {
 
-Config find_video_settings(const std::filesystem::path& folder, const Config& fallback) {
-  const Config processor = Config::read_if_present(folder / "processor_config.json");
-  if (processor.has("video_processor")) return processor.child("video_processor");
-  const std::filesystem::path path = folder / "video_preprocessor_config.json";
-  return std::filesystem::exists(path) ? Config::read(path) : fallback;
-}
-
-int64_t read_pixel_bound(const Config& settings, const char* key, const char* size_key,
-                         int64_t fallback) {
-  const int64_t pixels = settings.integer(key, settings.child("size").integer(size_key, fallback));
-  if (pixels < 1) settings.refuse(settings.has(key) ? key : "size", "pixel counts must be above 0");
+int64_t read_pixel_bound(const Config& settings, const char* key, int64_t fallback) {
+  const int64_t pixels = settings.integer(key, fallback);
+  if (pixels < 1) settings.refuse(key, "pixel counts must be above 0");
   return pixels;
 }
 
 }  // namespace
 
-ImageSettings read_grid_image_settings(const std::filesystem::path& folder) {
-  // The processor classes fall back on the normalization of OpenAI's CLIP.
-  return {folder,
-          Resampling::kBicubic,
-          {{0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}}};
+ImageSettings read_grid_image_settings(Config settings) {
+  return {std::move(settings), Resampling::kBicubic, kOpenAiClipNormalization};
 }
 
-Config read_video_settings(const std::filesystem::path& folder, const ImageSettings& images) {
-  Config clips = find_video_settings(folder, images.config);
-  for (const auto& [key, colours] : {std::pair{"image_mean", images.normalization.mean},
-                                     {"image_std", images.normalization.deviation}}) {
-    const std::vector<double> values = clips.numbers(key);
-    for (size_t i = 0; i < colours.size() && !values.empty(); ++i) {
-      if (static_cast<float>(values[i % values.size()]) != colours[i]) {
-        clips.refuse(key, "foveal normalizes clips as it does images, so the two must agree");
-      }
-    }
+ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
+                                  const ImageSettings& images) {
+  ImageSettings clips(std::move(settings), Resampling::kBicubic, fallback);
+  constexpr const char* kProblem =
+      "foveal normalizes clips as it does images, so the two must agree";
+  if (clips.normalization.mean != images.normalization.mean) {
+    clips.config.refuse("image_mean", kProblem);
+  }
+  if (clips.normalization.deviation != images.normalization.deviation) {
+    clips.config.refuse("image_std", kProblem);
   }
   return clips;
 }
@@ -57,9 +46,16 @@ PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, i
       settings.refuse(key, fmt::format("the vision_config of config.json has {}", value));
     }
   }
+  const Config size = read_size_setting(settings, "size", {"shortest_edge", "longest_edge"});
   return {.token_side = shape.token_side(),
-          .min_pixels = read_pixel_bound(settings, "min_pixels", "shortest_edge", min_pixels),
-          .max_pixels = read_pixel_bound(settings, "max_pixels", "longest_edge", max_pixels)};
+          .min_pixels = read_pixel_bound(size, "shortest_edge", min_pixels),
+          .max_pixels = read_pixel_bound(size, "longest_edge", max_pixels)};
+}
+
+PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings) {
+  return {.token_side = budget.token_side,
+          .min_pixels = read_pixel_bound(settings, "min_pixels", budget.min_pixels),
+          .max_pixels = read_pixel_bound(settings, "max_pixels", budget.max_pixels)};
 }
 
 MediaPlan plan_grid(const PatchShape& shape, ImageSize size, int frames, TokenId placeholder,

@@ -15,9 +15,10 @@ GridTowerConfig::GridTowerConfig(const Config& config, const Defaults& defaults,
                  .merge_size = config.size_up_to("spatial_merge_size", 2, 8)},
       depth(config.size_up_to("depth", defaults.depth, 1024)),
       channels(config.size_up_to("hidden_size", defaults.channels, 1 << 16)),
-      heads(config.size("num_heads", defaults.heads)),
+      heads(config.size("num_attention_heads", config.size("num_heads", defaults.heads))),
       out_channels(config.size("out_hidden_size", decoder_channels)),
-      rope_theta(config.child("rope_parameters").number("rope_theta", 10'000)) {
+      rope_theta(read_axial_theta(config)) {
+  config.require("in_channels", "3", "pictures are RGB");
   if (channels % (4 * heads) != 0 || channels / heads > kMaxHeadSize) {
     config.refuse("num_heads", fmt::format("it must cut hidden_size into heads whose size is a "
                                            "multiple of 4, up to {}",

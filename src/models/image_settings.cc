@@ -1,26 +1,15 @@
 #include "models/image_settings.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 
 namespace foveal {
 namespace {
-
-/// Newer versions of transformers nest the settings in processor_config.json.
-Config find_image_settings(const std::filesystem::path& folder) {
-  const Config processor = Config::read_if_present(folder / "processor_config.json");
-  if (processor.has("image_processor")) return processor.child("image_processor");
-  const std::filesystem::path path = folder / "preprocessor_config.json";
-  if (!std::filesystem::exists(path)) {
-    throw LoadError(
-        "{} is missing; copy it from the model's repository, or pass "
-        "--language-model-only to serve text alone",
-        path.string());
-  }
-  return Config::read(path);
-}
 
 /// The numbers are Pillow's.
 Resampling read_resample_setting(const Config& config, Resampling fallback) {
@@ -43,9 +32,9 @@ std::array<float, 3> read_colour_setting(const Config& config, const char* key,
 
 }  // namespace
 
-ImageSettings::ImageSettings(const std::filesystem::path& folder, Resampling fallback_resampling,
+ImageSettings::ImageSettings(Config settings, Resampling fallback_resampling,
                              const PixelNormalization& fallback_normalization)
-    : config(find_image_settings(folder)),
+    : config(std::move(settings)),
       resampling(read_resample_setting(config, fallback_resampling)),
       normalization{read_colour_setting(config, "image_mean", fallback_normalization.mean),
                     read_colour_setting(config, "image_std", fallback_normalization.deviation)} {
@@ -58,6 +47,19 @@ ImageSettings::ImageSettings(const std::filesystem::path& folder, Resampling fal
   if (std::ranges::min(normalization.deviation) <= 0) {
     config.refuse("image_std", "its entries must be above 0");
   }
+}
+
+Config read_size_setting(const Config& settings, const char* key,
+                         std::initializer_list<std::string_view> known) {
+  Config size = settings.child(key);
+  for (const std::string& name : size.keys()) {
+    // Older files repeat min_pixels and max_pixels there.
+    const bool repeats = name.ends_with("_pixels") && settings.has(name.c_str());
+    if (size.has(name.c_str()) && !repeats && std::ranges::count(known, name) == 0) {
+      settings.refuse(key, fmt::format("this processor takes only {}", fmt::join(known, " and ")));
+    }
+  }
+  return size;
 }
 
 void refuse_other_image_options(const ProcessorOptions& options,

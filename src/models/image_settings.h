@@ -1,25 +1,30 @@
 #pragma once
 
-#include <filesystem>
 #include <initializer_list>
+#include <string_view>
 
 #include "checkpoint/config.h"
 #include "layers/patch_embedding.h"
+#include "models/processor_files.h"
 #include "prompt/media_processor.h"
 
 namespace foveal {
 
-/// What a checkpoint says of its image processor, as far as all families say it alike.
+/// What a checkpoint says of its image or video processor, as far as all families say it alike.
 struct ImageSettings {
-  /// The fallbacks are those of the family's processor class. Throws LoadError if the folder has no
-  /// settings, or if they leave out a step that foveal always takes.
-  ImageSettings(const std::filesystem::path& folder, Resampling fallback_resampling,
+  /// The fallbacks are those of the family's processor class. Throws LoadError if the settings
+  /// leave out a step that foveal always takes.
+  ImageSettings(Config settings, Resampling fallback_resampling,
                 const PixelNormalization& fallback_normalization);
 
   Config config;  // For the keys that are particular to a family.
   Resampling resampling;
   PixelNormalization normalization;
 };
+
+/// The object of lengths under `key`. Throws LoadError if it has others than the `known` ones.
+Config read_size_setting(const Config& settings, const char* key,
+                         std::initializer_list<std::string_view> known);
 
 /// The parts of ProcessorOptions that concern pictures.
 enum class ImageOption { kMinPixels, kMaxPixels, kPanAndScan, kSplitting };

@@ -58,9 +58,6 @@ class MediaProcessor {
   /// The marker with its surroundings, for a template that takes content as a string.
   virtual std::string image_text() const = 0;
 
-  /// The id that the model's config gives the marker.
-  virtual TokenId image_token() const = 0;
-
   /// `request` is laid over the server's options. Throws RequestError, without a field, for a
   /// picture that the model cannot take or that would exceed `max_rows`.
   virtual MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const = 0;

@@ -62,6 +62,8 @@ Json default_sampling_of(const ModelInfo& model) {
           {"top_k", sampling.top_k},
           {"min_p", as_written(sampling.min_p)},
           {"repetition_penalty", as_written(sampling.repetition_penalty)},
+          {"presence_penalty", as_written(sampling.presence_penalty)},
+          {"frequency_penalty", as_written(sampling.frequency_penalty)},
           {"max_tokens", model.default_max_tokens ? Json(*model.default_max_tokens) : Json()}};
 }
 

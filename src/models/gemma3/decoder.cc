@@ -39,13 +39,13 @@ std::vector<bool> read_gemma3_local_layers(const Config& config, size_t layers) 
 /// Rope settings that name no type of layer are those of the global layers.
 Rope read_gemma3_rope(const Config& config, int head_size, bool local) {
   const Config parameters = config.child("rope_parameters");
-  if (local) {
-    return make_rope(parameters.child("sliding_attention"), config, head_size,
-                     config.number("rope_local_base_freq", 10'000));
-  }
-  const Config settings =
-      parameters.merged(parameters.child("full_attention")).merged(config.child("rope_scaling"));
-  return make_rope(settings, config, head_size, config.number("rope_theta", 1'000'000));
+  const Config settings = local ? parameters.child("sliding_attention")
+                                : parameters.merged(parameters.child("full_attention"))
+                                      .merged(config.child("rope_scaling"));
+  require_whole_rotation(settings);
+  return make_rope(settings, config, head_size,
+                   local ? config.number("rope_local_base_freq", 10'000)
+                         : config.number("rope_theta", 1'000'000));
 }
 
 void adjust_gemma3_attention(const Config& config, DecoderConfig& decoder) {
@@ -72,9 +72,10 @@ DecoderConfig read_gemma3_decoder(const Config& text) {
   if (text.flag("use_bidirectional_attention", false)) {
     text.refuse("use_bidirectional_attention", "that is an embedding model, which cannot generate");
   }
+  text.require("original_max_position_embeddings", "null", "it belongs in the rope's own settings");
   const Config config = Config::parse(kGemma3Defaults, "Gemma 3's defaults").merged(text);
   const int context_length = config.size("max_position_embeddings");
-  DecoderConfig decoder(config, {.context_length = context_length});
+  DecoderConfig decoder(config, {.context_length = context_length, .slides = true});
   decoder.context_length = context_length;  // It already includes what rope scaling adds.
   decoder.norm_offset = 1;
   decoder.mlp.activation = read_activation(text, "hidden_activation", "gelu_pytorch_tanh");

@@ -65,7 +65,8 @@ Gemma3ImageConfig read_gemma3_images(const Config& config) {
 class Gemma3 : public Family {
  public:
   Gemma3(const Config& config, std::filesystem::path folder)
-      : folder_(std::move(folder)),
+      : config_(config),
+        folder_(std::move(folder)),
         decoder_(
             read_gemma3_decoder(config.has("text_config") ? config.child("text_config") : config)) {
     decoder_.vocabulary.tied = config.flag("tie_word_embeddings", decoder_.vocabulary.tied);
@@ -105,7 +106,14 @@ class Gemma3 : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    return images_ ? make_gemma3_processor(*images_, image_settings(), options, max_rows) : nullptr;
+    if (!images_) return nullptr;
+    return make_gemma3_processor(*images_, ProcessorFiles(config_, folder_), options, max_rows);
+  }
+
+  std::vector<MediaToken> media_tokens() const override {
+    if (!images_) return {};
+    return {{"boi_token_index", "<start_of_image>", images_->start_token},
+            {"image_token_index", "<image_soft_token>", images_->placeholder}};
   }
 
   Model load(const Loader& root) const override {
@@ -122,8 +130,11 @@ class Gemma3 : public Family {
   }
 
  private:
-  ImageSettings image_settings() const { return {folder_, Resampling::kBilinear, {}}; }
+  ImageSettings image_settings() const {
+    return read_gemma3_image_settings(find_image_settings(folder_));
+  }
 
+  Config config_;
   std::filesystem::path folder_;
   DecoderConfig decoder_;
   std::optional<Gemma3ImageConfig> images_;

@@ -55,7 +55,6 @@ class Gemma3Processor : public MediaProcessor {
 
   std::string image_marker() const override { return "<start_of_image>"; }
   std::string image_text() const override { return image_marker(); }
-  TokenId image_token() const override { return config_.start_token; }
   int max_rows() const override { return max_rows_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
@@ -110,11 +109,31 @@ class Gemma3Processor : public MediaProcessor {
 
 }  // namespace
 
+ImageSettings read_gemma3_image_settings(Config settings) {
+  return {std::move(settings), Resampling::kBilinear, {}};
+}
+
 std::unique_ptr<MediaProcessor> make_gemma3_processor(const Gemma3ImageConfig& config,
-                                                      const ImageSettings& settings,
+                                                      const ProcessorFiles& files,
                                                       const ProcessorOptions& options,
                                                       int max_rows) {
-  const Config size = settings.config.child("size");
+  files.processor_class({"Gemma3Processor"});
+  files.require_frame_tokens("image_seq_length", config.tower.tokens_per_frame());
+  files.require_token("boi_token", "<start_of_image>");
+  files.require_token("eoi_token", "<end_of_image>");
+  files.require_token("image_token", "<image_soft_token>");
+
+  // Gemma3Processor lays its own pan-and-scan defaults over the image processor's settings, so only
+  // those in the tokenizer's file have an effect in transformers.
+  for (const auto& [key, usual] : {std::pair{"do_pan_and_scan", "false"},
+                                   {"pan_and_scan_min_crop_size", "256"},
+                                   {"pan_and_scan_max_num_crops", "4"},
+                                   {"pan_and_scan_min_ratio_to_activate", "1.2"}}) {
+    files.tokenizer().require(key, usual, "foveal takes it only from --mm-processor-kwargs");
+  }
+
+  const ImageSettings settings = read_gemma3_image_settings(files.images({"Gemma3ImageProcessor"}));
+  const Config size = read_size_setting(settings.config, "size", {"height", "width"});
   const int side = config.tower.image_side;
   if (size.size("height", side) != side || size.size("width", side) != side) {
     settings.config.refuse(

@@ -12,8 +12,10 @@ struct Gemma3ImageConfig {
   TokenId placeholder;
 };
 
+ImageSettings read_gemma3_image_settings(Config settings);
+
 std::unique_ptr<MediaProcessor> make_gemma3_processor(const Gemma3ImageConfig& config,
-                                                      const ImageSettings& settings,
+                                                      const ProcessorFiles& files,
                                                       const ProcessorOptions& options,
                                                       int max_rows);
 

@@ -14,25 +14,17 @@
 namespace foveal {
 namespace {
 
-constexpr double kGlm4vRopeTheta = 10'000;
-
-/// It turns adjacent channels in the first part of a head. Its pairs follow time, height and width
-/// in three runs.
-Rope read_glm4v_rope(const Config& text, int head_size) {
-  constexpr const char* kPartKey = "partial_rotary_factor";
-  const Config settings = rope_settings(text);
-  const Config& part_source = settings.has(kPartKey) ? settings : text;
-  const double part = part_source.number(kPartKey, 1);
-  if (part <= 0 || part > 1) part_source.refuse(kPartKey, "it must be above 0 and at most 1");
-  Rope rope = read_rope(text, static_cast<int>(head_size * part), kGlm4vRopeTheta);
+/// GLM's rope turns adjacent channels in the first part of a head. Its pairs follow time, height
+/// and width in three runs.
+Rope with_glm4v_axes(Rope rope, const Config& text) {
   rope.pairing = Rope::Pairing::kAdjacent;
-
-  const std::vector<int> runs = settings.integers("mrope_section", {8, 12, 12});
-  if (runs.size() != 3 || std::ranges::min(runs) < 0 ||
+  const std::vector<int> runs = read_mrope_sections(text, {8, 12, 12}, /*interleaved=*/false);
+  if (std::ranges::min(runs) < 0 ||
       std::accumulate(runs.begin(), runs.end(), int64_t{0}) != std::ssize(rope.axes)) {
-    settings.refuse("mrope_section",
-                    fmt::format("it must have three entries that add up to the {} rotated pairs",
-                                rope.axes.size()));
+    rope_settings(text).refuse(
+        "mrope_section",
+        fmt::format("it must have three entries that add up to the {} rotated pairs",
+                    rope.axes.size()));
   }
   rope.axes.clear();
   for (uint8_t axis = 0; axis < 3; ++axis) rope.axes.insert(rope.axes.end(), runs[axis], axis);
@@ -41,12 +33,12 @@ Rope read_glm4v_rope(const Config& text, int head_size) {
 
 DecoderConfig read_glm4v_decoder(const Config& config) {
   const Config text = config.has("text_config") ? config.child("text_config") : config;
-  DecoderConfig decoder(text, {.rope_theta = kGlm4vRopeTheta, .context_length = 32'768});
+  DecoderConfig decoder(text, {.context_length = 32'768, .rotated_share = 1});
   decoder.vocabulary.tied = decoder.vocabulary.tied || config.flag("tie_word_embeddings", false);
   decoder.norm_epsilon = static_cast<float>(text.number("rms_norm_eps", 1e-5));
   decoder.mlp.fused = true;
 
-  const Rope rope = read_glm4v_rope(text, decoder.attention.front().heads.size);
+  const Rope rope = with_glm4v_axes(decoder.attention.front().rope, text);
   for (Attention::Config& layer : decoder.attention) {
     layer.rope = rope;
     layer.input_bias = true;  // Whatever `attention_bias` says.
@@ -58,7 +50,8 @@ DecoderConfig read_glm4v_decoder(const Config& config) {
 class Glm4v : public Family {
  public:
   Glm4v(const Config& config, std::filesystem::path folder)
-      : folder_(std::move(folder)),
+      : config_(config),
+        folder_(std::move(folder)),
         image_token_(static_cast<TokenId>(config.integer("image_token_id", 151'343))),
         decoder_(read_glm4v_decoder(config)),
         vision_(config.child("vision_config"), decoder_.vocabulary.channels) {}
@@ -72,7 +65,12 @@ class Glm4v : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    return make_glm4v_processor(folder_, vision_, image_token_, options, max_rows);
+    return make_glm4v_processor(ProcessorFiles(config_, folder_), vision_, image_token_, options,
+                                max_rows);
+  }
+
+  std::vector<MediaToken> media_tokens() const override {
+    return {{"image_token_id", "<|image|>", image_token_}};
   }
 
   Model load(const Loader& root) const override {
@@ -80,8 +78,9 @@ class Glm4v : public Family {
                     root / "model.language_model", root / "lm_head",
                     [this](const Loader& in, int index) { return load_layer(in, index); })};
     if (root.limits().encoder_rows > 0) {
-      model.encoder = load_glm4v_vision(root / "model.visual", vision_,
-                                        read_grid_image_settings(folder_).normalization);
+      model.encoder =
+          load_glm4v_vision(root / "model.visual", vision_,
+                            read_grid_image_settings(find_image_settings(folder_)).normalization);
     }
     return model;
   }
@@ -96,6 +95,7 @@ class Glm4v : public Family {
             .after_feed_forward = decoder_.load_norm(in / "post_mlp_layernorm")};
   }
 
+  Config config_;
   std::filesystem::path folder_;
   TokenId image_token_;
   DecoderConfig decoder_;

@@ -6,58 +6,45 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/glm4v/frames.h"
 #include "models/grid_processor.h"
 #include "prompt/clip_rules.h"
 
 namespace foveal {
 namespace {
 
-/// The first frame at or after each of `count` places, once each. `place(i)` counts frames, and
-/// never falls as i grows.
-template <class Place>
-FrameIndices frames_at_places(const ClipInfo& clip, double count, const Place& place) {
-  FrameIndices frames;
-  for (int64_t i = 0; i < count; ++i) {
-    const int frame = static_cast<int>(std::min(clip.frames - 1.0, std::ceil(place(i))));
-    if (frames.empty() || frames.back() != frame) frames.push_back(frame);
-  }
-  return frames;
-}
-
-// The order of the operations in these two is transformers', since it decides close roundings.
-
-FrameIndices frames_at_rate(const ClipInfo& clip, double rate) {
-  const double count = std::max(std::floor(clip.seconds * rate), 1.0);
-  const auto place = [&](double sample) { return sample * clip.fps / rate; };
-  if (rate <= 2 * clip.fps) return frames_at_places(clip, count, place);
-  // Such a rate misses no frame, and the work must not grow with it.
-  const double reached = std::min<double>(clip.frames, std::ceil(place(count - 1)) + 1);
-  return frames_at_places(clip, reached, [](double frame) { return frame; });
-}
-
-FrameIndices frames_over_whole_clip(const ClipInfo& clip, double count) {
-  if (count >= clip.frames) return evenly_spaced_frames(clip.frames, clip.frames);
-  const double step = clip.seconds / std::max(count - 1, 1.0);
-  return frames_at_places(clip, count, [&](double sample) { return sample * step * clip.fps; });
-}
+/// Where GLM-4.6V's processor classes, which some checkpoints of this architecture name, differ.
+struct Glm46vRules {
+  bool frames = false;      // Its video processor's rate falls with a clip's length.
+  bool timestamps = false;  // Its processor writes "1.5 seconds" for "1".
+};
 
 class Glm4vProcessor : public MediaProcessor {
  public:
   /// The fallbacks are those of transformers' processor classes.
-  Glm4vProcessor(const ImageSettings& images, const Config& clips, const PatchShape& shape,
-                 TokenId image_token, const ProcessorOptions& options, int max_rows)
+  Glm4vProcessor(const ImageSettings& images, const ImageSettings& clips, Glm46vRules rules,
+                 const PatchShape& shape, TokenId image_token, const ProcessorOptions& options,
+                 int max_rows)
       : shape_(shape),
         image_token_(image_token),
+        rules_(rules),
+        options_(options),
         resampling_(images.resampling),
+        clip_resampling_(clips.resampling),
         image_budget_(
             read_pixel_budget(images.config, shape, 112 * 112, 28 * 28 * 15'000).with(options)),
-        clip_budget_(
-            clip_budget(read_pixel_budget(clips, shape, 112 * 112, 28 * 28 * 60'000), options)),
-        fps_(options.fps.value_or(clips.number("fps", 2))),
-        max_seconds_(clips.size("max_duration", 300)),
-        samples_frames_(options.do_sample_frames.value_or(clips.flag("do_sample_frames", true))),
+        clip_budget_(clip_budget(
+            read_pixel_budget(clips.config, shape, 112 * 112, 28 * 28 * 60'000), options)),
+        fps_(clips.config.number("fps", 2)),
+        max_seconds_(clips.config.size("max_duration", 300)),
+        samples_frames_(clips.config.flag("do_sample_frames", true)),
         max_rows_(static_cast<int>(std::min<int64_t>(max_rows, most_tokens()))) {
-    if (fps_ <= 0) clips.refuse("fps", "it must be above 0");
+    if (fps_ <= 0) clips.config.refuse("fps", "it must be above 0");
+    // transformers saves these two defaults, and then samples without them.
+    constexpr const char* kUnused =
+        "this processor does not sample by it; give it in --mm-processor-kwargs instead";
+    clips.config.require("num_frames", "16", kUnused);
+    if (rules.frames) clips.config.require("fps", "2", kUnused);
     refuse_all_but_pixel_bounds(options);
   }
 
@@ -65,7 +52,6 @@ class Glm4vProcessor : public MediaProcessor {
   std::string image_text() const override { return "<|begin_of_image|><|image|><|end_of_image|>"; }
   std::string video_marker() const override { return "<|video|>"; }
   std::string video_text() const override { return "<|begin_of_video|><|video|><|end_of_video|>"; }
-  TokenId image_token() const override { return image_token_; }
   int max_rows() const override { return max_rows_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
@@ -74,28 +60,33 @@ class Glm4vProcessor : public MediaProcessor {
   }
 
   std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
-    return resize(std::move(image), plan.size, resampling_).pixels;
+    return resize(std::move(image), plan.size, is_clip_plan(plan) ? clip_resampling_ : resampling_)
+        .pixels;
   }
 
-  /// As in transformers, `num_frames` has no say.
+  /// A count or a rate that is asked for is followed, even where transformers' class has no use for
+  /// it.
   FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const override {
-    if (!request.do_sample_frames.value_or(samples_frames_)) {
+    const ProcessorOptions options = options_.with(request);
+    if (!options.do_sample_frames.value_or(samples_frames_)) {
       return evenly_spaced_frames(clip.frames, clip.frames);
     }
-    const double rate = request.fps.value_or(fps_);
-    if (clip.seconds <= max_seconds_) return frames_at_rate(clip, rate);
-    return frames_over_whole_clip(clip, std::max(std::floor(max_seconds_ * rate), 1.0));
+    if (options.num_frames) return evenly_spaced_frames(clip.frames, *options.num_frames);
+    if (rules_.frames && !options.fps) return sample_glm46v_frames(clip, shape_.temporal_size);
+    return sample_glm41v_frames(clip, options.fps.value_or(fps_), max_seconds_);
   }
 
-  /// Each patch of frames is written as an image, and then the whole seconds of its first frame.
+  /// Each patch of frames is written as an image, and then the time of its first frame.
   MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                        const ProcessorOptions& request) const override {
     MediaPlan video =
         plan(clip_budget(clip_budget_, request), clip.size, static_cast<int>(frames.size()));
     for (size_t i = 0; i < video.blocks.size(); ++i) {
       video.blocks[i].text_before = video.text_after + "<|begin_of_image|>";
-      const double seconds = std::floor(frames[i * shape_.temporal_size] / clip.fps);
-      video.text_after = fmt::format("<|end_of_image|>{:.0f}", seconds);
+      const double seconds = frames[i * shape_.temporal_size] / clip.fps;
+      video.text_after = rules_.timestamps
+                             ? fmt::format("<|end_of_image|>{:.1f} seconds", seconds)
+                             : fmt::format("<|end_of_image|>{:.0f}", std::floor(seconds));
     }
     return video;
   }
@@ -114,14 +105,20 @@ class Glm4vProcessor : public MediaProcessor {
     const PixelBudget picture{image_budget_.token_side,
                               (image_budget_.min_pixels + depth - 1) / depth,
                               (image_budget_.max_pixels + depth - 1) / depth};
-    const double frames = std::clamp(max_seconds_ * fps_, 1.0, kMostReservedFrames) + depth - 1;
+    const double sampled = std::max<double>({max_seconds_ * options_.fps.value_or(fps_),
+                                             static_cast<double>(options_.num_frames.value_or(0)),
+                                             rules_.frames ? kMostGlm46vFrames : 0.0});
+    const double frames = std::clamp(sampled, 1.0, kMostReservedFrames) + depth - 1;
     return std::max(picture.most_tokens(),
                     most_clip_tokens(clip_budget_, static_cast<int>(frames), depth));
   }
 
   PatchShape shape_;
   TokenId image_token_;
+  Glm46vRules rules_;
+  ProcessorOptions options_;
   Resampling resampling_;
+  Resampling clip_resampling_;
   PixelBudget image_budget_;
   PixelBudget clip_budget_;
   double fps_;
@@ -132,13 +129,27 @@ class Glm4vProcessor : public MediaProcessor {
 
 }  // namespace
 
-std::unique_ptr<MediaProcessor> make_glm4v_processor(const std::filesystem::path& folder,
+std::unique_ptr<MediaProcessor> make_glm4v_processor(const ProcessorFiles& files,
                                                      const PatchShape& shape, TokenId image_token,
                                                      const ProcessorOptions& options,
                                                      int max_rows) {
-  const ImageSettings images = read_grid_image_settings(folder);
-  return std::make_unique<Glm4vProcessor>(images, read_video_settings(folder, images), shape,
-                                          image_token, options, max_rows);
+  files.require_token("image_token", "<|image|>");
+  files.require_token("video_token", "<|video|>");
+  const ImageSettings images =
+      read_grid_image_settings(files.images({"Glm4vImageProcessor", "Glm46VImageProcessor"}));
+  const ImageSettings clips = read_video_settings(files.clips(), kOpenAiClipNormalization, images);
+
+  // Without a video processor's name, transformers derives it from the image processor's.
+  const std::string sampler = clips.config.has("video_processor_type")
+                                  ? read_class(clips.config, "video_processor_type",
+                                               {"Glm4vVideoProcessor", "Glm46VVideoProcessor"})
+                                  : clips.config.text("image_processor_type", "");
+  const Glm46vRules rules{
+      .frames = sampler.starts_with("Glm46V"),
+      .timestamps =
+          files.processor_class({"Glm4vProcessor", "Glm46VProcessor"}) == "Glm46VProcessor"};
+  return std::make_unique<Glm4vProcessor>(images, clips, rules, shape, image_token, options,
+                                          max_rows);
 }
 
 }  // namespace foveal

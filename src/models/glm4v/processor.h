@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 
 #include "layers/patch_embedding.h"
@@ -9,7 +8,7 @@
 
 namespace foveal {
 
-std::unique_ptr<MediaProcessor> make_glm4v_processor(const std::filesystem::path& folder,
+std::unique_ptr<MediaProcessor> make_glm4v_processor(const ProcessorFiles& files,
                                                      const PatchShape& shape, TokenId image_token,
                                                      const ProcessorOptions& options, int max_rows);
 

@@ -9,8 +9,8 @@ namespace {
 
 /// No published checkpoint slides, but the configs allow it. 0 if this one does not.
 int read_qwen3_window(const Config& config) {
-  const bool slides = config.flag("use_sliding_window", false) && config.has("sliding_window");
-  return slides ? config.size("sliding_window") : 0;
+  const bool slides = config.flag("use_sliding_window", false) && !config.is_null("sliding_window");
+  return slides ? config.size("sliding_window", 4096) : 0;
 }
 
 /// The layers that `layer_types` names slide; or else those from `max_window_layers` on.
@@ -30,6 +30,7 @@ void read_qwen3_windows(const Config& config, std::vector<Attention::Config>& la
 }  // namespace
 
 DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defaults& defaults) {
+  config.require("qk_norm", "true", "this family always normalizes queries and keys");
   DecoderConfig decoder(config, defaults);
   for (Attention::Config& layer : decoder.attention) layer.head_norm_epsilon = decoder.norm_epsilon;
   return decoder;
@@ -46,6 +47,10 @@ MixtureOfExperts::Config read_experts(const Config& config, const DecoderConfig&
           .activation = decoder.mlp.activation};
 }
 
+void require_renormalized_experts(const Config& config) {
+  config.require("norm_topk_prob", "true", "this family always renormalizes its experts' weights");
+}
+
 void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& decoder) {
   MixtureOfExperts::Config experts = read_experts(config, decoder);
   experts.renormalize = renormalize;
@@ -57,16 +62,23 @@ void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& d
 }
 
 std::unique_ptr<Family> open_qwen3(const Config& config, const std::filesystem::path& /*folder*/) {
-  DecoderConfig decoder = read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768});
+  DecoderConfig decoder =
+      read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768, .slides = true});
   read_qwen3_windows(config, decoder.attention);
   return make_text_family(std::move(decoder));
 }
 
 std::unique_ptr<Family> open_qwen3_moe(const Config& config,
                                        const std::filesystem::path& /*folder*/) {
-  DecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768});
-  for (Attention::Config& layer : decoder.attention)
-    layer.window_tokens = read_qwen3_window(config);
+  DecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768, .slides = true});
+  const int window = read_qwen3_window(config);
+  for (const std::string& type : read_layer_types(config, "sliding_attention")) {
+    if ((type == "sliding_attention") != (window > 0)) {
+      config.refuse("layer_types",
+                    "all layers of this family slide or none, by use_sliding_window");
+    }
+  }
+  for (Attention::Config& layer : decoder.attention) layer.window_tokens = window;
   read_sparse_layers(config, config.flag("norm_topk_prob", false), decoder);
   return make_text_family(std::move(decoder));
 }

@@ -11,6 +11,9 @@ DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defa
 /// Routed experts, renormalized, as every Qwen config spells them.
 MixtureOfExperts::Config read_experts(const Config& config, const DecoderConfig& decoder);
 
+/// For the families in which transformers passes over `norm_topk_prob`, while vLLM follows it.
+void require_renormalized_experts(const Config& config);
+
 /// Puts experts in every `decoder_sparse_step`-th layer, apart from `mlp_only_layers`.
 void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& decoder);
 

@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "layers/rope.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/qwen3_vl.h"
 
@@ -26,6 +25,10 @@ DeltaNet::Config read_delta_net(const Config& text, const DecoderConfig& decoder
     text.refuse("linear_num_key_heads", "it must divide linear_num_value_heads");
   }
   if (decoder.mlp.activation != Activation::kSilu) text.refuse("hidden_act", "DeltaNet needs silu");
+  if (text.text("output_gate_type", "silu") != "silu") {
+    text.require("output_gate_type", R"("swish")", "foveal gates DeltaNet's output only by SiLU");
+  }
+  text.require("linear_allow_neg_eigval", "false", "foveal keeps DeltaNet's beta from 0 to 1");
   return net;
 }
 
@@ -40,20 +43,15 @@ void read_recurrent_layers(const Config& text, DecoderConfig& decoder) {
   }
 }
 
-Rope read_partial_rope(const Config& text, int head_size) {
-  constexpr const char* kKey = "partial_rotary_factor";
-  const Config settings = rope_settings(text);
-  const double share = settings.number(kKey, text.number(kKey, 0.25));
-  if (share <= 0 || share > 1) settings.refuse(kKey, "it must be above 0 and at most 1");
-  const int rotated = static_cast<int>(head_size * share);
-  return with_three_axes(read_rope(text, rotated, 1e4), text, {11, 11, 10});
-}
-
 DecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default_mlp_width) {
-  DecoderConfig decoder = read_qwen3_decoder(
-      text, {.head_size = 256, .context_length = 32'768, .mlp_width = default_mlp_width});
+  DecoderConfig decoder = read_qwen3_decoder(text, {.head_size = 256,
+                                                    .context_length = 32'768,
+                                                    .mlp_width = default_mlp_width,
+                                                    .rotated_share = 0.25});
+  text.require("attn_output_gate", "true", "this family always gates its attention");
+  text.require("layer_scale", "false", "this family does not scale its branches");
   decoder.norm_offset = 1;
-  const Rope rope = read_partial_rope(text, decoder.attention.front().heads.size);
+  const Rope rope = with_three_axes(decoder.attention.front().rope, text, {11, 11, 10});
   for (Attention::Config& layer : decoder.attention) {
     layer.rope = rope;
     layer.head_norm_offset = 1;
@@ -84,6 +82,7 @@ std::unique_ptr<Family> open_qwen3_5_moe(const Config& config,
   const int shared_width = text.size("shared_expert_intermediate_size");
   DecoderConfig decoder = read_hybrid_decoder(text, shared_width);
   MixtureOfExperts::Config experts = read_experts(text, decoder);
+  require_renormalized_experts(text);
   experts.shared_width = shared_width;
   for (int i = 0; i < std::ssize(decoder.attention); ++i) decoder.sparse[i] = experts;
   return make_qwen3_5_family(config, folder, std::move(decoder));

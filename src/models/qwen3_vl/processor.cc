@@ -1,6 +1,7 @@
 #include "models/qwen3_vl/processor.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -10,14 +11,31 @@
 namespace foveal {
 namespace {
 
+std::optional<int> read_frame_count(const Config& config) {
+  constexpr int kMostFrames = 1 << 16;
+  if (!config.has("num_frames")) return std::nullopt;
+  config.require("fps", "null", "num_frames also says how many frames to take");
+  return config.size_up_to("num_frames", {}, kMostFrames);
+}
+
+TokenId read_qwen_image_token(const Config& config) {
+  return static_cast<TokenId>(config.integer("image_token_id", 151'655));
+}
+
+TokenId read_qwen_video_token(const Config& config) {
+  return static_cast<TokenId>(config.integer("video_token_id", 151'656));
+}
+
 /// The video processor's settings. The fallbacks are those of its class.
 struct Qwen3VlVideoConfig {
   Qwen3VlVideoConfig(const Config& config, const PatchShape& shape)
       : budget(read_pixel_budget(config, shape, 128 * 32 * 32, 768 * 32 * 32)),
         fps(config.number("fps", 2)),
+        num_frames(read_frame_count(config)),
         min_frames(config.size("min_frames", 4)),
         max_frames(config.size("max_frames", 768)),
         do_sample_frames(config.flag("do_sample_frames", true)) {
+    if (fps <= 0) config.refuse("fps", "it must be above 0");
     if (config.flag("cap_pixels_per_frame", false)) {
       config.refuse("cap_pixels_per_frame", "foveal applies only the whole clip's budget");
     }
@@ -25,6 +43,7 @@ struct Qwen3VlVideoConfig {
 
   PixelBudget budget;  // For all frames together.
   double fps;
+  std::optional<int> num_frames;  // If set, `fps` is not used.
   int min_frames;
   int max_frames;
   bool do_sample_frames;
@@ -33,16 +52,19 @@ struct Qwen3VlVideoConfig {
 class Qwen3VlProcessor : public MediaProcessor {
  public:
   Qwen3VlProcessor(const Config& config, const PatchShape& shape, const ImageSettings& images,
-                   const Config& clips, const ProcessorOptions& options, int max_rows)
+                   const ImageSettings& clips, const ProcessorOptions& options, int max_rows)
       : shape_(shape),
         resampling_(images.resampling),
-        budget_(read_pixel_budget(images.config, shape, 56 * 56, 28 * 28 * 1280).with(options)),
-        video_(clips, shape),
-        options_(options),
-        image_token_(static_cast<TokenId>(config.integer("image_token_id", 151'655))),
-        video_token_(static_cast<TokenId>(config.integer("video_token_id", 151'656))) {
+        clip_resampling_(clips.resampling),
+        budget_(with_pixel_keys(read_pixel_budget(images.config, shape, 56 * 56, 28 * 28 * 1280),
+                                images.config)
+                    .with(options)),
+        video_(clips.config, shape),
+        options_(ProcessorOptions{.num_frames = video_.num_frames}.with(options)),
+        image_token_(read_qwen_image_token(config)),
+        video_token_(read_qwen_video_token(config)) {
     refuse_all_but_pixel_bounds(options);
-    const int frames = std::max(video_.max_frames, options.num_frames.value_or(0));
+    const int frames = std::max(video_.max_frames, options_.num_frames.value_or(0));
     const int64_t clip_rows =
         most_clip_tokens(clip_budget(video_.budget, options), frames, shape.temporal_size);
     max_rows_ =
@@ -53,7 +75,6 @@ class Qwen3VlProcessor : public MediaProcessor {
   std::string image_text() const override { return "<|vision_start|><|image_pad|><|vision_end|>"; }
   std::string video_marker() const override { return "<|video_pad|>"; }
   std::string video_text() const override { return "<|vision_start|><|video_pad|><|vision_end|>"; }
-  TokenId image_token() const override { return image_token_; }
   int max_rows() const override { return max_rows_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
@@ -62,7 +83,8 @@ class Qwen3VlProcessor : public MediaProcessor {
   }
 
   std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
-    return resize(std::move(image), plan.size, resampling_).pixels;
+    return resize(std::move(image), plan.size, is_clip_plan(plan) ? clip_resampling_ : resampling_)
+        .pixels;
   }
 
   FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const override {
@@ -98,6 +120,7 @@ class Qwen3VlProcessor : public MediaProcessor {
  private:
   PatchShape shape_;
   Resampling resampling_;
+  Resampling clip_resampling_;
   PixelBudget budget_;
   Qwen3VlVideoConfig video_;
   ProcessorOptions options_;
@@ -113,9 +136,22 @@ std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
                                                         const PatchShape& shape,
                                                         const ProcessorOptions& options,
                                                         int max_rows) {
-  const ImageSettings images = read_grid_image_settings(folder);
-  return std::make_unique<Qwen3VlProcessor>(config, shape, images,
-                                            read_video_settings(folder, images), options, max_rows);
+  const ProcessorFiles files(config, folder);
+  files.processor_class({"Qwen3VLProcessor"});
+  files.require_token("image_token", "<|image_pad|>");
+  files.require_token("video_token", "<|video_pad|>");
+  files.require_token("vision_start_token", "<|vision_start|>");
+  files.require_token("vision_end_token", "<|vision_end|>");
+  const ImageSettings images = read_grid_image_settings(files.images({"Qwen2VLImageProcessor"}));
+  const Config clips = files.clips();
+  read_class(clips, "video_processor_type", {"Qwen3VLVideoProcessor"});
+  return std::make_unique<Qwen3VlProcessor>(
+      config, shape, images, read_video_settings(clips, {}, images), options, max_rows);
+}
+
+std::vector<MediaToken> qwen3_vl_tokens(const Config& config) {
+  return {{"image_token_id", "<|image_pad|>", read_qwen_image_token(config)},
+          {"video_token_id", "<|video_pad|>", read_qwen_video_token(config)}};
 }
 
 }  // namespace foveal

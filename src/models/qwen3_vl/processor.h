@@ -2,10 +2,11 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "checkpoint/config.h"
 #include "layers/patch_embedding.h"
-#include "prompt/media_processor.h"
+#include "models/family.h"
 
 namespace foveal {
 
@@ -14,5 +15,7 @@ std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
                                                         const PatchShape& shape,
                                                         const ProcessorOptions& options,
                                                         int max_rows);
+
+std::vector<MediaToken> qwen3_vl_tokens(const Config& config);
 
 }  // namespace foveal

@@ -46,11 +46,14 @@ class QwenVisionFamily : public Family {
     return make_qwen3_vl_processor(config_, folder_, vision_, options, max_rows);
   }
 
+  std::vector<MediaToken> media_tokens() const override { return qwen3_vl_tokens(config_); }
+
   Model load(const Loader& root) const override {
     Model model{.decoder = decoder_.load(root / "model.language_model", root / "lm_head")};
     if (root.limits().encoder_rows > 0) {
-      model.encoder = load_qwen3_vl_vision(root / "model.visual", vision_,
-                                           read_grid_image_settings(folder_).normalization);
+      model.encoder = load_qwen3_vl_vision(
+          root / "model.visual", vision_,
+          read_grid_image_settings(find_image_settings(folder_)).normalization);
     }
     return model;
   }
@@ -66,9 +69,8 @@ class QwenVisionFamily : public Family {
 }  // namespace
 
 Rope with_three_axes(Rope rope, const Config& text, std::vector<int> default_sections) {
-  const Config settings = rope_settings(text);
-  const std::vector<int> sections = settings.integers("mrope_section", std::move(default_sections));
-  if (sections.size() != 3) settings.refuse("mrope_section", "it must have three entries");
+  const std::vector<int> sections =
+      read_mrope_sections(text, std::move(default_sections), /*interleaved=*/true);
   interleave_axes(rope, std::span(sections).first<3>());
   return rope;
 }
@@ -89,6 +91,7 @@ std::unique_ptr<Family> open_qwen3_vl_moe(const Config& config,
                                           const std::filesystem::path& folder) {
   const Config text = config.child("text_config");
   DecoderConfig decoder = read_qwen3_vl_decoder(text, {});
+  require_renormalized_experts(text);
   read_sparse_layers(text, /*renormalize=*/true, decoder);
   return make_qwen_vision_family(config, folder, std::move(decoder));
 }

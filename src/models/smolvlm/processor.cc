@@ -70,7 +70,6 @@ class SmolVlmProcessor : public MediaProcessor {
 
   std::string image_marker() const override { return "<image>"; }
   std::string image_text() const override { return image_marker(); }
-  TokenId image_token() const override { return image_token_; }
   int max_rows() const override { return max_rows_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
@@ -136,18 +135,29 @@ class SmolVlmProcessor : public MediaProcessor {
 
 }  // namespace
 
+ImageSettings read_smolvlm_image_settings(Config settings) {
+  return {std::move(settings), Resampling::kLanczos, {}};
+}
+
 std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower,
                                                        TokenId image_token,
-                                                       const ImageSettings& settings,
+                                                       const ProcessorFiles& files,
                                                        const ProcessorOptions& options,
                                                        int max_rows) {
+  // SmolVLM's own classes lay out a picture as Idefics3's do.
+  files.processor_class({"Idefics3Processor", "SmolVLMProcessor"});
+  files.require_frame_tokens("image_seq_len", tower.tokens_per_frame());
+  const ImageSettings settings = read_smolvlm_image_settings(
+      files.images({"Idefics3ImageProcessor", "SmolVLMImageProcessor"}));
   const Config& config = settings.config;
-  if (config.child("max_image_size").size("longest_edge", tower.image_side) != tower.image_side) {
+  if (read_size_setting(config, "max_image_size", {"longest_edge"})
+          .size("longest_edge", tower.image_side) != tower.image_side) {
     config.refuse(
         "max_image_size",
         fmt::format("the vision_config of config.json has an image_size of {}", tower.image_side));
   }
-  const int longest_edge = config.child("size").size("longest_edge", 4 * 364);
+  const int longest_edge =
+      read_size_setting(config, "size", {"longest_edge"}).size("longest_edge", 4 * 364);
   const ProcessorOptions stored{.max_pixels = std::min(longest_edge, kLongestTiledEdge),
                                 .do_image_splitting = config.flag("do_image_splitting", true)};
   check_smolvlm_options(options);

@@ -6,9 +6,11 @@
 
 namespace foveal {
 
+ImageSettings read_smolvlm_image_settings(Config settings);
+
 std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower,
                                                        TokenId image_token,
-                                                       const ImageSettings& settings,
+                                                       const ProcessorFiles& files,
                                                        const ProcessorOptions& options,
                                                        int max_rows);
 

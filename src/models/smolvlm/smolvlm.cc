@@ -54,7 +54,8 @@ SiglipConfig read_smolvlm_tower(const Config& config) {
 class SmolVlm : public Family {
  public:
   SmolVlm(const Config& config, std::filesystem::path folder)
-      : folder_(std::move(folder)),
+      : config_(config),
+        folder_(std::move(folder)),
         decoder_(read_smolvlm_decoder(config)),
         tower_(read_smolvlm_tower(config)),
         image_token_(config.size("image_token_id", 128'257)) {}
@@ -76,7 +77,12 @@ class SmolVlm : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    return make_smolvlm_processor(tower_, image_token_, image_settings(), options, max_rows);
+    return make_smolvlm_processor(tower_, image_token_, ProcessorFiles(config_, folder_), options,
+                                  max_rows);
+  }
+
+  std::vector<MediaToken> media_tokens() const override {
+    return {{"image_token_id", "<image>", image_token_}};
   }
 
   Model load(const Loader& root) const override {
@@ -92,8 +98,11 @@ class SmolVlm : public Family {
   }
 
  private:
-  ImageSettings image_settings() const { return {folder_, Resampling::kLanczos, {}}; }
+  ImageSettings image_settings() const {
+    return read_smolvlm_image_settings(find_image_settings(folder_));
+  }
 
+  Config config_;
   std::filesystem::path folder_;
   DecoderConfig decoder_;
   SiglipConfig tower_;

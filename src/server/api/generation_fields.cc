@@ -30,8 +30,8 @@ void read_sampling(Body& body, SamplingParams& sampling) {
   sampling.top_k = body["top_k"].integer_or(sampling.top_k);
   sampling.min_p = body["min_p"].number_or(sampling.min_p);
   sampling.repetition_penalty = body["repetition_penalty"].number_or(sampling.repetition_penalty);
-  sampling.frequency_penalty = body["frequency_penalty"].number_or(0);
-  sampling.presence_penalty = body["presence_penalty"].number_or(0);
+  sampling.frequency_penalty = body["frequency_penalty"].number_or(sampling.frequency_penalty);
+  sampling.presence_penalty = body["presence_penalty"].number_or(sampling.presence_penalty);
   sampling.min_tokens = body["min_tokens"].integer_or(0);
   sampling.ignore_eos = body["ignore_eos"].boolean_or(false);
   sampling.logit_bias = read_logit_bias(body["logit_bias"]);

@@ -331,6 +331,32 @@ TokenizerFile read_pipeline(const Value& root, AddedTokenList& added) {
   return file;
 }
 
+/// Whether the pipeline of `tokenizer.json` puts a space before a text.
+bool prefixes_space(const Value& root) {
+  const auto prefixes = [](const Value& part) {
+    const std::string_view type = part.type();
+    return type == "Prepend" || (type == "Metaspace" && read_prepend_scheme(part)) ||
+           (type == "ByteLevel" && part.flag("add_prefix_space", true));
+  };
+  return std::ranges::any_of(parts_of(root.find("normalizer"), "normalizers"), prefixes) ||
+         std::ranges::any_of(parts_of(root.find("pre_tokenizer"), "pretokenizers"), prefixes);
+}
+
+/// Refuses the keys of `tokenizer_config.json` with which transformers departs from the pipeline.
+void refuse_other_pipelines(const Value& config, bool has_prefix_space) {
+  if (config.flag("split_special_tokens", false)) config["split_special_tokens"].refuse("true");
+
+  // These classes build their pipeline anew, from their own settings.
+  const auto name = config.find("tokenizer_class");
+  const auto is_named = [&](std::string_view family) {
+    return name && name->text().starts_with(family);
+  };
+  if ((is_named("Qwen") || is_named("GPT2") || is_named("Llama")) &&
+      config.flag("add_prefix_space", has_prefix_space) != has_prefix_space) {
+    config["add_prefix_space"].refuse("a value that differs from tokenizer.json's");
+  }
+}
+
 /// Adds the tokens that `tokenizer_config.json` lists or names, and returns its `eos_token`.
 std::optional<std::string> read_config(const Value& config, AddedTokenList& added) {
   if (const auto entries = config.find("added_tokens_decoder")) {
@@ -381,10 +407,16 @@ TokenizerFile read_tokenizer_file(const std::filesystem::path& folder) {
         folder.string());
   }
   AddedTokenList added;
-  TokenizerFile file = read_json(folder / "tokenizer.json",
-                                 [&](const Value& root) { return read_pipeline(root, added); });
+  bool has_prefix_space = false;
+  TokenizerFile file = read_json(folder / "tokenizer.json", [&](const Value& root) {
+    has_prefix_space = prefixes_space(root);
+    return read_pipeline(root, added);
+  });
   if (const auto config = folder / "tokenizer_config.json"; is_present(config)) {
-    file.end_token = read_json(config, [&](const Value& root) { return read_config(root, added); });
+    file.end_token = read_json(config, [&](const Value& root) {
+      refuse_other_pipelines(root, has_prefix_space);
+      return read_config(root, added);
+    });
   }
   file.added_tokens = added.take();
   return file;
