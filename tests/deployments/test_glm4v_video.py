@@ -120,7 +120,6 @@ def test_images_and_clips_in_one_prompt_chunked_and_cached(serve, checkpoint):
         (50, 12.5, {"fps": 0.1}),
         (50, 12.5, {"fps": 3.3}),
         (9, 3, {"fps": 7}),
-        (9, 3, {"num_frames": 2}),  # transformers' processor pays it no heed.
         (9, 30, {"do_sample_frames": False}),
         (75, 0.25, {"fps": 0.05}),  # Exactly 300 seconds.
         (80, 0.25, {"fps": 0.05}),
@@ -132,6 +131,13 @@ def test_frames_are_sampled_as_its_processor_does(count, rate, options, server, 
     conversation = about(clip(*SIZE, count, seed=5, fps=rate))
     answer = ask(server, conversation, mm_processor_kwargs=options)
     assert reference.error(conversation, answer, **options) < TOLERANCE
+
+
+def test_a_count_of_frames_is_spread_over_the_clip(server, reference):
+    pixels = frames(*SIZE, 9, seed=5)
+    answer = ask(server, about(Clip(pixels, fps=1)), mm_processor_kwargs={"num_frames": 3})
+    every_fourth = about(Clip(pixels[::4], fps=0.25))
+    assert reference.error(every_fourth, answer, do_sample_frames=False) < TOLERANCE
 
 
 def test_a_huge_rate_takes_each_frame_once(server, reference):
