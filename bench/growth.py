@@ -3,6 +3,7 @@
 The models are tiny and run on one CPU thread, so that what grows is the machinery around them.
 Attention over a whole prompt is quadratic by nature. So only the row that says so has any: the
 other rows use recurrent layers or a sliding window, and must grow in step with the job.
+A second table, from bench/grammar_costs.py, sets bounded strings against free ones.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from bench import grammar_costs
 from bench.job_cost import Cost, Job, cost_of
 from bench.soak import media, streams, vitals
 from bench.soak.wire import CHAT, COMPLETIONS, Json
@@ -33,6 +35,7 @@ FLOOR_MIB = 2
 FLAGS = ("--device", "cpu", "--cpu-threads", "1", "--load-format", "dummy")
 # A small pool, since a page that was used once stays resident as prefix cache.
 ROOMY = ("--max-model-len", "1100000", "--kv-cache-memory-bytes", "32M")
+XML_CALLS = ("--tool-call-parser", "qwen3_coder")
 # The recipe and the one layer of each model.
 MODELS = {
     "recurrent": ("qwen3_5_moe", "linear_attention"),
@@ -103,6 +106,36 @@ def unbroken(path: str, letters: str, size_bytes: int) -> Job:
     return asking(path, messages=[{"role": "user", "content": text}])
 
 
+def held_to(schema: Json) -> Job:
+    """A few tokens, so that masks past the opening brace count too."""
+    return asking(COMPLETIONS, prompt="Go", max_tokens=8, structured_outputs={"json": schema})
+
+
+def optional_properties(count: int) -> Job:
+    return held_to({"properties": {f"field_{i}": {"type": "string"} for i in range(count)}})
+
+
+def enum_values(count: int) -> Job:
+    rng = random.Random(count)
+    return held_to({"enum": [random_words(rng, 3) for _ in range(count)]})
+
+
+def array_items(count: int) -> Job:
+    return held_to({"items": {"type": "integer"}, "minItems": count, "maxItems": 2 * count})
+
+
+def pattern_repeats(count: int) -> Job:
+    return held_to({"pattern": rf"^\w{{1,{count}}}@[a-z.]{{1,{count}}}$"})
+
+
+def forced_tools(count: int) -> Job:
+    parameters = {"properties": {"text": {"maxLength": 2000}, "size": {"minimum": 0}}}
+    functions = ({"name": f"tool_{i}", "parameters": parameters} for i in range(count))
+    tools = [{"type": "function", "function": function} for function in functions]
+    messages = [{"role": "user", "content": "Go"}]
+    return asking(CHAT, messages=messages, tools=tools, tool_choice="required")
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
@@ -131,6 +164,11 @@ ROWS = [
     Row("frame-list", "recurrent", "frames", 32, frames),
     # One stream runs and the rest wait, so that generating does not drown the cost of holding them.
     Row("connections", "window", "streams", 500, connections, (*ROOMY, "--max-num-seqs", "1")),
+    Row("schema-properties", "window", "optional", 200, optional_properties),
+    Row("schema-enum", "window", "values", 2_000, enum_values),
+    Row("schema-items", "window", "items", 10_000, array_items),
+    Row("schema-pattern", "window", "repeats", 200, pattern_repeats),
+    Row("tools", "recurrent", "forced", 30, forced_tools, (*ROOMY, *XML_CALLS)),
     spaceless("no-space", "window", CHAT, LETTERS),
     # These only tokenize. The recurrent model's BPE works on bytes, and the other's on characters.
     spaceless("no-space-bytes", "recurrent", "/tokenize", LETTERS),
@@ -169,7 +207,7 @@ def measure(program: Path, model: Path, row: Row, size: int, repeats: int) -> Co
 
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.growth", description=__doc__)
-    names = [row.name for row in ROWS]
+    names = [*(row.name for row in ROWS), "bounded-strings"]
     add = parser.add_argument
     add("--bin", type=Path, default=Path("build/bin"), help="the built programs")
     add("--only", nargs="+", default=names, choices=names, metavar="ROW", help=", ".join(names))
@@ -196,6 +234,9 @@ def main(words: Sequence[str] | None = None) -> int:
             job = f"{row.usual:,} {row.unit}"
             line = f"{row.name:<20}{job:<20}{usual}  {tenfold}  {cpu:6.1f} {memory:6.1f}  {note}"
             print(line.rstrip(), flush=True)
+        if "bounded-strings" in args.only:
+            print()
+            failed |= not grammar_costs.report(args.bin / "foveal", Path(scratch), FLAGS)
     return int(failed)
 
 

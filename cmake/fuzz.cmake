@@ -37,6 +37,7 @@ endfunction()
 
 foveal_fuzzer(safetensors JSON USES checkpoint)
 foveal_fuzzer(tokenizer JSON USES text/tokenizer)
+foveal_fuzzer(schema JSON USES text/grammar)
 foveal_fuzzer(bmp_exif USES media/image)
 foveal_fuzzer(image USES media/image)
 foveal_fuzzer(tool_calls USES chat)

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/log.h"
 #include "base/system.h"
 #include "chat/grammar_queue.h"
 #include "chat/output/call_planner.h"
 #include "chat/output/parser_names.h"
 #include "text/grammar/budget.h"
+#include "text/grammar/joint_grammar.h"
 
 namespace foveal {
 namespace {
@@ -20,7 +20,7 @@ int grammar_threads() { return std::clamp(usable_cores(), kMinGrammarThreads, kM
 
 size_t hash_of(const GrammarSpec& spec) {
   const std::hash<std::string> hash;
-  size_t sum = hash(spec.text) + static_cast<size_t>(spec.kind);
+  size_t sum = hash(spec.text) + hash(spec.owner) + static_cast<size_t>(spec.kind);
   for (const std::string& choice : spec.choices) sum = sum * 31 + hash(choice);
   return sum;
 }
@@ -48,15 +48,18 @@ std::shared_ptr<const Grammar> compile_request(const GrammarAttempt& attempt,
   const std::string& field = params.names.structured_output;
   if (!plan.call_grammars) return attempt.compile(*params.structured_output, field);
 
-  const auto& [fallback, answer] = *plan.call_grammars;
-  if (answer) attempt.compile(*answer, field);  // So that a fault in it gets its own name.
+  const auto& [answer, answer_binds_calls, holds_lax_tools] = *plan.call_grammars;
+  // It is compiled alone in any case, so that a fault in it gets its own name.
+  const auto own = answer ? attempt.compile(*answer, field) : nullptr;
   try {
-    return attempt.compile(*params.structured_output, "tools");
+    auto calls = attempt.compile(*params.structured_output, "tools");
+    return answer_binds_calls ? joint_grammar(own, std::move(calls)) : calls;
   } catch (const RequestError& error) {
-    if (!fallback) throw;
-    log::debug("arguments are not held to the schemas of tools that are not strict: {}",
-               error.what());
-    return attempt.compile(*fallback, "tools");
+    if (!holds_lax_tools || error.kind() != RequestError::Kind::kBadValue) throw;
+    const std::string_view why = std::string_view(error.what()).substr(error.field().size() + 2);
+    throw bad_value(error.field(),
+                    "{} (a forced call is held to its schema, unless its tool says strict: false)",
+                    why);
   }
 }
 
@@ -106,7 +109,10 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   const OutputOptions& options = *parts_->options;
   parts_->check_reasoning_flags(params);
   std::optional<GrammarSpec>& spec = params.structured_output;
+  const std::string owner =
+      fmt::format("{}:{}{}", request.caller.size(), request.caller, request.cache_salt);
   if (spec) {
+    spec->owner = owner;
     spec->disable_any_whitespace |= options.disable_any_whitespace;
     spec->disable_additional_properties |= options.disable_additional_properties;
   }
@@ -119,6 +125,7 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   syntax.verbatim_answer = spec && !options.enable_in_reasoning;
   if (params.tool_choice.mode != ToolChoice::Mode::kNone) {
     parts_->calls.plan(params, request, *plan);
+    if (spec) spec->owner = owner;
   }
   params.sampling.grammar_binds_reasoning = spec && options.enable_in_reasoning;
 
@@ -129,7 +136,8 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
     syntax.call_ends_reasoning = parts_->reasoning_format->call_ends_reasoning && may_open_with_tag;
     syntax.answer_tags = parts_->reasoning_format->answer_tags;
   }
-  const bool reasoning_matters = syntax.reasoning || spec || params.thinking_token_budget;
+  const bool reasoning_matters =
+      syntax.reasoning || spec || params.thinking_token_budget || !params.stop.empty();
   if (parts_->reasoning_tags && reasoning_matters && !is_all_answer) {
     plan->reasoning_tags = &*parts_->reasoning_tags;
   }

@@ -57,7 +57,7 @@ Constraint::Constraint(const Request& request, const Vocabulary& vocabulary)
   // Some tokenizers put a space before a text.
   if (closer.size() > 1 && closer.starts_with(' ')) closer.erase(0, 1);
   for (const TokenId token : own.reasoning->answer_openers) {
-    tags_.push_back(vocabulary.texts[token]);
+    tags_.push_back("\n" + vocabulary.texts[token]);
     if (own.grammar && !own.grammar->start()->accept(token)) false_openers_.push_back(token);
   }
   for (const std::string& tag : tags_) longest_tag_ = std::max(longest_tag_, tag.size());
@@ -70,7 +70,8 @@ bool Constraint::grammar_applies() const {
 void Constraint::take(TokenId token) {
   ++taken_;
   if (stage_ == Stage::kEnded) return;
-  if (stage_ == Stage::kReasoning && is_listed(params().reasoning->answer_openers, token)) {
+  if (stage_ == Stage::kReasoning && recent_.ends_with('\n') &&
+      is_listed(params().reasoning->answer_openers, token)) {
     stage_ = Stage::kAnswer;
   }
   if (grammar_applies()) feed_grammar(token);
@@ -116,7 +117,7 @@ void Constraint::read_reasoning(std::string_view text) {
     const size_t found = recent_.find(tags_[i]);
     if (found == std::string::npos) continue;
     // Text of the answer that the grammar has not seen must fail the request rather than pass.
-    const std::string answer = recent_.substr(i == 0 ? found + tags_[i].size() : found);
+    const std::string answer = recent_.substr(found + (i == 0 ? tags_[i].size() : 1));
     if (!grammar_applies() && !is_blank_lines(answer)) off_grammar_ = true;
     stage_ = Stage::kAnswer;
     return;
@@ -127,10 +128,11 @@ void Constraint::read_reasoning(std::string_view text) {
 /// Those that would end the reasoning and start the answer too, in a way that the grammar does not
 /// allow or would not see. The vocabulary is searched only while a tag is partly spelled.
 std::vector<TokenId> Constraint::tokens_that_evade_the_grammar() const {
-  std::vector<TokenId> tokens = false_openers_;
+  std::vector<TokenId> tokens;
+  if (recent_.ends_with('\n')) tokens = false_openers_;
   for (size_t i = 0; i < tags_.size(); ++i) {
     const std::string_view tag = tags_[i];
-    for (size_t spelled = 1; spelled < tag.size(); ++spelled) {
+    for (size_t spelled = i == 0 ? 1 : 2; spelled < tag.size(); ++spelled) {
       if (!recent_.ends_with(tag.substr(0, spelled))) continue;
       const std::string_view rest = tag.substr(spelled);
       for (TokenId token = 0; token < vocabulary_.size; ++token) {

@@ -70,10 +70,11 @@ class Constraint {
   int reasoned_ = 0;
   size_t forced_ = 0;
   /// What ends the reasoning, as text, since the reply is parsed as text: the closer comes first,
-  /// then the answer openers.
+  /// then the answer openers, each after a line break. Within a line they are only quoted.
   std::vector<std::string> tags_;
   size_t longest_tag_ = 0;
-  std::string recent_;  // The end of the reasoning, no longer than the longest tag.
+  /// The end of the reasoning, no longer than the longest tag. Its start counts as a line's.
+  std::string recent_ = "\n";
 };
 
 }  // namespace foveal

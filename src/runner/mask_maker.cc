@@ -52,7 +52,7 @@ struct MaskMaker::Row {
 
 void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId> tokens) {
   mask.applies = false;
-  // Or else each sequence with this grammar would hold up a step in its turn.
+  // Or else each choice of this request would hold up a step in its turn.
   if (grammar && grammar->is_barred()) {
     mask.dead_end = slow_grammar();
     return;

@@ -29,7 +29,7 @@ class MaskMaker {
 
   /// Makes the masks of sequences that need a Constraint and sample in this step. It waits for the
   /// step before if one of them has a pending token. A mask that takes too long is given up: its
-  /// sequence is at a dead end, and its grammar is barred.
+  /// sequence is at a dead end, and its request's grammar is barred.
   void make(std::span<const SequenceStep* const> sequences);
 
   /// Only for a sequence that was given to `make` in this step.

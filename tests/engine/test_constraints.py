@@ -134,24 +134,38 @@ def test_the_constraint_follows_reasoning_that_the_budget_ends(server):
 
 
 def test_a_schema_that_cannot_be_enforced_is_refused(server):
-    schema = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
-    with pytest.raises(openai.BadRequestError, match=r"properties/tags.*uniqueItems"):
+    schema = {"properties": {"tags": {"type": "array", "contains": {}}}}
+    with pytest.raises(openai.BadRequestError, match=r"properties/tags.*contains"):
         ask(
             server,
             response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
         )
 
 
-def test_a_grammar_that_is_too_slow_fails_alone_and_is_then_refused(server):
+def test_a_grammar_that_is_too_slow_fails_alone(server):
     ambiguous = {"grammar": "root ::= part\npart ::= [a-z ] | part part | part part part"}
     with ThreadPoolExecutor(1) as pool:
         beside = pool.submit(answer, server, {"regex": PATTERN})
         with pytest.raises(openai.BadRequestError, match="takes too long to follow"):
             ask(server, ambiguous, max_tokens=2000, min_tokens=2000)
         assert re.fullmatch(PATTERN, beside.result())
-    with pytest.raises(openai.BadRequestError, match="in an earlier request"):
-        ask(server, ambiguous)
+    assert re.fullmatch("[a-z ]+", answer(server, ambiguous, max_tokens=2))
     assert answer(server, {"choice": CHOICES}) in CHOICES
+
+
+def test_a_model_that_favours_white_space_still_ends(server):
+    schema = {"properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+    for blank in "\n \t":
+        bias = {tokens_of(server, blank)[0]: 100}
+        [choice] = ask(server, {"json": schema}, logit_bias=bias, max_tokens=400).choices
+        assert choice.finish_reason == "stop"
+        jsonschema.validate(json.loads(choice.message.content), schema)
+
+
+def test_a_bounded_string_may_hold_escapes(server):
+    bias = {tokens_of(server, "\\")[0]: 100}
+    for limit in ({"maxLength": 3}, {"pattern": "^.{3}$"}):
+        assert json.loads(answer(server, {"json": limit}, logit_bias=bias)) == "\\" * 3
 
 
 def test_a_priority_needs_the_priority_policy(server):

@@ -186,9 +186,29 @@ def urls():
     yield "data:,%89PNG%0"
 
 
+def schemas():
+    properties = {
+        "a": {"type": "string", "minLength": 1, "maxLength": 4, "pattern": "^[^é]+$"},
+        "b": {"type": "number", "exclusiveMinimum": -1.5, "maximum": 20, "multipleOf": 0.25},
+        "c": {"prefixItems": [{"format": "date"}], "items": {"$ref": "#"}, "maxItems": 2},
+        "d": {"oneOf": [{"enum": ["1", 2]}, {"allOf": [{"type": ["boolean", "null"]}]}]},
+    }
+    whole = {"properties": properties, "required": ["a"], "minProperties": 2, "maxProperties": 3}
+    yield from properties.values()
+    yield whole | {"patternProperties": {"^x": True}, "propertyNames": {"maxLength": 2}}
+    for style in ("json", "qwen_xml"):
+        content = {"type": "json_schema", "json_schema": whole, "style": style}
+        tags = [{"begin": "<f>", "content": content, "end": "</f>"}]
+        yield {"format": {"type": "triggered_tags", "triggers": ["<f"], "tags": tags}}
+        yield {"format": {"type": "tags_with_separator", "separator": ";", "tags": tags}}
+    yield r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|(?=[\d.]{1,6}0*$)\d*\.\w{,2}?)$"
+    yield r"(?<n>\x41|\u{1F600}|\ud83d\ude00)[^\s\\-\]]{2,}|^.$"
+
+
 TARGETS = {
     "safetensors": Target(safetensors_headers, ["checkpoint/safetensors.*"], 1024),
     "tokenizer": Target(tokenizer_inputs, ["text/tokenizer/*"], 2048, tokenizers),
+    "schema": Target(schemas, ["text/grammar/schema.cc", "text/grammar/*/*"], 1024),
     "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),
     "image": Target(images, ["media/image/*"], 8192),
     "tool_calls": Target(replies, ["chat/output/*"], 512),

@@ -144,9 +144,10 @@ TEST_F(ConstraintTest, TagsCountAsTextHoweverTheyAreSpelled) {
   const auto allows = [&](std::string_view output, char token) {
     return after(output).find(token) != std::string::npos;
   };
-  EXPECT_TRUE(allows("q</t", '>') && allows("q</t", '\3') && allows("q<c", 'q'));
+  EXPECT_TRUE(allows("q</t", '>') && allows("q</t", '\3') && allows("q\n<c", 'q'));
   EXPECT_FALSE(allows("q</t", '\4'));
-  EXPECT_FALSE(allows("q<c", '>'));
+  EXPECT_FALSE(allows("q\n<c", '>'));
+  EXPECT_EQ(after("q<c>"), "free");
   EXPECT_EQ(after("q\5"), "dead");
 
   params_.grammar = nullptr;
@@ -159,9 +160,12 @@ TEST_F(ConstraintTest, TagsCountAsTextHoweverTheyAreSpelled) {
 
 TEST_F(ConstraintTest, AnAnswerOpenerEndsReasoningOnlyIfTheGrammarStartsWithIt) {
   params_.reasoning = {.closer = {'>'}, .answer_openers = ids_of("aT")};
-  EXPECT_EQ(after("qq").size(), kCharacters.size - 1);
-  EXPECT_EQ(after("qq").find('T'), std::string::npos);
-  EXPECT_EQ(after("qqa"), "b");
+  EXPECT_EQ(after("q\n").size(), kCharacters.size - 1);
+  EXPECT_EQ(after("q\n").find('T'), std::string::npos);
+  EXPECT_EQ(after("q\na"), "b");
+  EXPECT_EQ(after("a"), "b");
+  EXPECT_EQ(after("qq"), "free");
+  EXPECT_EQ(after("qqa"), "free");  // Within a line it is only quoted.
 }
 
 TEST_F(ConstraintTest, UnopenedReasoningMayOpenOnlyAtTheStart) {

@@ -35,9 +35,19 @@ CallMarkup markup_of(CallFormat format) {
 
 /// Models write arguments on one line, so one space at a time is all that they need, and a weak one
 /// cannot lose itself in white space.
-std::string schema_format(std::string_view schema, std::string_view style, bool compact) {
-  return fmt::format(R"({{"type":"json_schema","json_schema":{},"style":"{}"{}}})", schema, style,
-                     compact ? R"(,"max_whitespace_cnt":1)" : "");
+std::string arguments_format(std::string_view schema, std::string_view style) {
+  return fmt::format(
+      R"({{"type":"json_schema","json_schema":{},"style":"{}","max_whitespace_cnt":1}})", schema,
+      style);
+}
+
+std::string answer_format(const GrammarSpec& spec) {
+  const bool has_schema = spec.kind == GrammarSpec::Kind::kJsonSchema;
+  std::optional<std::string> whitespace = spec.whitespace_pattern;
+  if (!whitespace && spec.disable_any_whitespace) whitespace = "";
+  return fmt::format(R"({{"type":"json_schema","json_schema":{}{}}})",
+                     has_schema ? std::string_view(spec.text) : kAnyObject,
+                     whitespace ? R"(,"whitespace_pattern":)" + json_quoted(*whitespace) : "");
 }
 
 std::string call_tag(const CallMarkup& markup, const CallGrammar::Function& function) {
@@ -46,7 +56,7 @@ std::string call_tag(const CallMarkup& markup, const CallGrammar::Function& func
       fmt::format("{}{}{}{}", markup.trigger, markup.before_name, name, markup.after_name);
   return fmt::format(
       R"({{"type":"tag","begin":{},"content":{},"end":{}}})", json_quoted(begin),
-      schema_format(function.schema ? *function.schema : kAnyObject, markup.style, true),
+      arguments_format(function.schema ? *function.schema : kAnyObject, markup.style),
       json_quoted(markup.end));
 }
 
@@ -70,15 +80,13 @@ GrammarSpec CallGrammar::spec() const {
   std::string answer = fmt::format(R"({{{},"stop_after_first":{},"tags":[{}]}})", layout, !parallel,
                                    fmt::join(tags, ","));
   if (alternative) {
-    const std::string_view schema =
-        alternative->kind == GrammarSpec::Kind::kJsonSchema ? alternative->text : kAnyObject;
-    answer = fmt::format(R"({{"type":"or","elements":[{},{}]}})", answer,
-                         schema_format(schema, "json", alternative->disable_any_whitespace));
+    answer =
+        fmt::format(R"({{"type":"or","elements":[{},{}]}})", answer, answer_format(*alternative));
   }
   if (!free_text) {  // A model leaves a blank line after its reasoning.
-    answer = fmt::format(
-        R"({{"type":"sequence","elements":[{{"type":"regex","pattern":"\\n{{0,2}}"}},{}]}})",
-        answer);
+    constexpr std::string_view kLineBreak =
+        R"({"type":"optional","content":{"type":"const_string","value":"\n"}})";
+    answer = fmt::format(R"({{"type":"sequence","elements":[{0},{0},{1}]}})", kLineBreak, answer);
   }
   return {.kind = GrammarSpec::Kind::kStructuralTag,
           .text = fmt::format(R"({{"type":"structural_tag","format":{}}})", answer)};

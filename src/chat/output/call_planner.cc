@@ -1,6 +1,7 @@
 #include "chat/output/call_planner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "chat/output/parser_names.h"
 
@@ -28,7 +29,27 @@ std::optional<std::string> schema_of(const Tool& tool) {
   if (!tool.parameters) return R"({"type":"object","properties":{},"additionalProperties":false})";
   if (const Field type = tool.parameters["type"]; type.is_text()) type.one_of({"object"});
   if (tool.parameters.equals("{}")) return std::nullopt;
-  return tool.parameters.dump();
+  std::string schema = tool.parameters.dump();
+  // Arguments are an object, even if the schema does not say so.
+  constexpr std::string_view kTypeSources[] = {"type", "$ref", "allOf", "anyOf", "oneOf"};
+  if (std::ranges::none_of(kTypeSources, [&](auto key) { return bool(tool.parameters[key]); })) {
+    schema.insert(schema.rfind('}'), R"(,"type":"object")");
+  }
+  return schema;
+}
+
+bool has_strict(const std::vector<Tool>& tools) {
+  return std::ranges::any_of(tools, [](const Tool& tool) { return tool.strict == true; });
+}
+
+/// A protocol's own format, such as `response_format`, is about the text of a reply, of which a
+/// forced call leaves none. vLLM's fields are about all that the model writes.
+void require_only_a_text_format(const std::string& field) {
+  if (!field.starts_with("structur") && !field.starts_with("guided_")) return;
+  throw bad_value(
+      field,
+      "cannot hold together with a tool_choice that forces a call; leave out one or the "
+      "other");
 }
 
 }  // namespace
@@ -57,29 +78,31 @@ void CallPlanner::plan(GenerationParams& params, const PromptRequest& request,
 
   std::optional<GrammarSpec>& spec = params.structured_output;
   CallGrammar grammar{.format = *format_, .parallel = plan.syntax.parallel_calls};
-  if (!choice.is_forced()) {
+  OutputPlan::CallGrammars parts{.answer = spec};
+  if (choice.is_forced()) {
+    if (spec) require_only_a_text_format(params.names.structured_output);
+  } else {
     const bool asks_for_grammar =
         options_->enforce_strict_tool_calling &&
-        (options_->tool_strict_level != OutputOptions::StrictLevel::kDefault ||
-         std::ranges::any_of(tools, [](const Tool& tool) { return tool.strict == true; }));
-    if (spec ? !describes_json(*spec) : !asks_for_grammar) return;
-    grammar.free_text = !spec;
-    grammar.alternative = spec;
+        (options_->tool_strict_level != OutputOptions::StrictLevel::kDefault || has_strict(tools));
+    if (spec && describes_json(*spec)) {
+      grammar.alternative = spec;
+    } else if (asks_for_grammar) {
+      grammar.free_text = true;
+      parts.answer_binds_calls = spec.has_value();
+    } else {
+      return;
+    }
   }
 
-  // A forced call is held to its schema even if the tool does not ask for that, where it can be.
-  CallGrammar fallback = grammar;
-  bool needs_fallback = false;
+  // A forced call is held to its schema unless the tool says `strict: false`.
   for (const Tool& tool : tools) {
     const bool strict = is_strict(tool);
     const bool held = strict || (choice.is_forced() && tool.strict != false);
-    const std::optional<std::string> schema = held ? schema_of(tool) : std::nullopt;
-    grammar.functions.push_back({std::string(tool.name), schema});
-    fallback.functions.push_back({std::string(tool.name), strict ? schema : std::nullopt});
-    needs_fallback |= held && !strict;
+    grammar.functions.push_back({std::string(tool.name), held ? schema_of(tool) : std::nullopt});
+    parts.holds_lax_tools |= held && !strict;
   }
-  plan.call_grammars = OutputPlan::CallGrammars{.answer = grammar.alternative};
-  if (needs_fallback) plan.call_grammars->fallback = fallback.spec();
+  plan.call_grammars = std::move(parts);
   spec = grammar.spec();
 }
 

@@ -15,8 +15,9 @@ namespace foveal {
 struct OutputPlan {
   /// Set if the grammar is that of tool calls.
   struct CallGrammars {
-    std::optional<GrammarSpec> fallback;  // For if that grammar does not compile.
-    std::optional<GrammarSpec> answer;    // The part of it that the caller wrote.
+    std::optional<GrammarSpec> answer;  // The constraint that the caller wrote.
+    bool answer_binds_calls = false;    // It holds for the whole answer, beside that grammar.
+    bool holds_lax_tools = false;       // Some schemas are held only because a call is forced.
   };
 
   ReplySyntax syntax;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "chat/json_parser.h"
+
 namespace foveal {
 namespace {
 
@@ -16,6 +18,15 @@ std::string json_text_of(const Field& field) {
   if (field.is_text()) return std::string(field.text());
   if (!field.is_object()) throw field.mismatch("an object, or a string that holds one");
   return field.dump();
+}
+
+bool is_same_schema(const Field& a, const Field& b) {
+  const auto value_of = [](const Field& field) {
+    return parse_json_object(json_text_of(field), field.path());
+  };
+  const auto first = value_of(a);
+  const auto second = value_of(b);
+  return Field(*first, "").dump() == Field(*second, "").dump();
 }
 
 GrammarSpec spec_of(const Constraint& constraint) {
@@ -63,12 +74,12 @@ std::vector<Constraint> read_constraints(Body& body, const Field& outputs) {
   if (const Field any_object = outputs["json_object"]; any_object.boolean_or(false)) {
     constraints.push_back({Kind::kJsonObject, any_object});
   }
-  // Clients send a JSON format beside a schema of vLLM's own. The more exact one, or else the
-  // format, counts.
+  // Clients send a JSON format beside a schema of vLLM's own. That is one constraint if the format
+  // is any object, or the same schema.
   if (const auto format = read_response_format(body["response_format"])) {
     const bool has_schema = constraints.size() == 1 && constraints[0].kind == Kind::kJsonSchema;
     if (has_schema && format->kind == Kind::kJsonObject) return constraints;
-    if (has_schema) constraints.clear();
+    if (has_schema && is_same_schema(constraints[0].field, format->field)) constraints.clear();
     constraints.push_back(*format);
   }
   return constraints;

@@ -10,10 +10,8 @@ class TokenizerInfo;
 
 namespace foveal {
 
-/// Throws RequestError if the spec is past a limit on its text. It takes one pass.
-void check_size(const GrammarSpec& spec);
-
-/// Any kind of spec as a grammar in xgrammar's EBNF. Call it through `run_xgrammar`.
+/// A spec that `to_network` does not take, as a grammar in xgrammar's EBNF. Call it through
+/// `run_xgrammar`.
 std::string to_ebnf(const GrammarSpec& spec, const xgrammar::TokenizerInfo& vocabulary);
 
 /// Whether the text of a kEbnf spec is in Lark's syntax instead.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,7 +26,7 @@ class GrammarMatcher {
   virtual bool is_complete() const = 0;
 };
 
-/// A GrammarSpec compiled for one vocabulary. Requests share it.
+/// A GrammarSpec compiled for one vocabulary. The choices of a request share it.
 class Grammar {
  public:
   virtual ~Grammar() = default;
@@ -36,15 +35,13 @@ class Grammar {
   virtual std::unique_ptr<GrammarMatcher> start() const = 0;
   virtual size_t memory_bytes() const = 0;
 
-  /// Bars a grammar that held up a step. The bar lapses, since one odd output must not cost an
-  /// application its schema for good. Any thread may call these.
-  virtual void bar() const;
-  bool is_barred() const;
-
-  static constexpr std::chrono::seconds kBarTime{60};
+  /// Bars a grammar that held up a step, so that the other choices of its request fail at once.
+  /// Any thread may call these.
+  void bar() const { barred_ = true; }
+  bool is_barred() const { return barred_; }
 
  private:
-  mutable std::atomic<std::chrono::steady_clock::time_point> barred_until_;
+  mutable std::atomic<bool> barred_ = false;
 };
 
 /// Compiles grammars and keeps the recent ones. Any thread may call it.
@@ -56,7 +53,7 @@ class GrammarCompiler {
   virtual ~GrammarCompiler() = default;
 
   /// Blocks while it compiles. Throws RequestError, without a field, for a spec that is malformed,
-  /// too large, barred, or asks for what cannot be enforced.
+  /// too large, or asks for what cannot be enforced. Each result is barred apart from the others.
   virtual std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const = 0;
 };
 

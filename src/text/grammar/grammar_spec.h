@@ -23,6 +23,9 @@ struct GrammarSpec {
   bool disable_any_whitespace = false;
   bool disable_additional_properties = false;
   std::optional<std::string> whitespace_pattern;
+  /// Only specs of one owner share a compiled grammar, since a quick start would show that someone
+  /// else had sent the same.
+  std::string owner;
 };
 
 }  // namespace foveal

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// Runs a task that hands a request's text to xgrammar. Its parsers recurse, so the task gets a
+/// Runs a task that compiles a request's text. xgrammar's parsers and ours recurse, so it gets a
 /// stack that no text within our limits can fill. xgrammar's errors become RequestErrors, and so do
 /// its warnings that a part of the text is ignored. The task counts against the caller's budget.
 void run_xgrammar(const std::function<void()>& task);

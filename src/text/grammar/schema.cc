@@ -1,12 +1,11 @@
 #include "text/grammar/schema.h"
 
-#include <xgrammar/grammar.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +14,8 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "text/grammar/budget.h"
+#include "text/grammar/regular/formats.h"
+#include "text/grammar/regular/regex.h"
 
 namespace foveal {
 namespace {
@@ -27,22 +28,17 @@ const Names kUnenforced = {"not",          "if",          "contains",      "depe
                            "dependencies", "$dynamicRef", "$recursiveRef", "dependentSchemas"};
 const Names kGeneral = {"$ref", "allOf", "anyOf", "oneOf", "const", "enum", "type"};
 const Names kNumeric = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"};
+const Names kTextual = {"pattern", "format", "minLength", "maxLength"};
+const Names kTypes = {"null", "boolean", "integer", "number", "string", "array", "object"};
 const std::array<std::pair<std::string_view, Names>, 5> kKeywordsByType = {{
     {"object",
      {"properties", "required", "additionalProperties", "unevaluatedProperties",
       "patternProperties", "propertyNames", "minProperties", "maxProperties"}},
-    {"array", {"items", "prefixItems", "unevaluatedItems", "minItems", "maxItems", "uniqueItems"}},
-    {"string", {"pattern", "format", "minLength", "maxLength"}},
+    {"array", {"items", "prefixItems", "unevaluatedItems", "minItems", "maxItems"}},
+    {"string", kTextual},
     {"number", kNumeric},
     {"integer", kNumeric},
 }};
-const Names kFormats = {"date",         "time",
-                        "date-time",    "duration",
-                        "email",        "hostname",
-                        "ipv4",         "ipv6",
-                        "uuid",         "uri-reference",
-                        "uri-template", "uri",
-                        "json-pointer", "relative-json-pointer"};
 
 bool is_among(std::string_view name, const Names& names) {
   return std::ranges::find(names, name) != names.end();
@@ -77,7 +73,8 @@ void charge_for(const Json& value) {
 }
 
 /// Without titles, descriptions and unknown keywords, none of which limits a value. Nor does null,
-/// which some clients write for every keyword that is not set.
+/// which some clients write for every keyword that is not set. `uniqueItems` goes too: no grammar
+/// can enforce it, and pydantic writes it for every set.
 Json assertions_of(const Json& schema, const std::string& path) {
   if (schema == true) return Json::object();
   if (schema == false) throw bad_value("", "the schema at {} allows no value", quote(path));
@@ -134,33 +131,13 @@ void merge(Json& schema, const Json& other, const std::string& path) {
       }
     } else if (key == "type" && (lists(own, value) || lists(value, own))) {
       if (own.is_array()) own = value;
+    } else if (key != "multipleOf" && key != "const" && own.is_number() && value.is_number()) {
+      const bool is_lower_bound = key.starts_with("min") || key == "exclusiveMinimum";
+      if (is_lower_bound == (own < value)) own = value;
     } else {
       refuse(path, fmt::format("parts that each set {}", key));
     }
   }
-}
-
-/// xgrammar keeps quotes and backslashes out of a string only if it makes an automaton of the
-/// pattern, which for that must be printable ASCII and not too large.
-std::string string_pattern(std::string_view pattern, const std::string& path) {
-  std::string ascii;
-  for (size_t i = 0; i < pattern.size();) {
-    const auto lead = static_cast<unsigned char>(pattern[i++]);
-    const int following = lead < 0x80 ? 0 : lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
-    uint32_t code = following == 0 ? lead : lead & (0x3F >> following);
-    for (int n = 0; n < following; ++n) code = code << 6 | (pattern[i++] & 0x3F);
-    if (code >= 0x20 && code < 0x7F) {
-      ascii += static_cast<char>(code);
-    } else {
-      ascii += code > 0xFFFF ? fmt::format("\\u{{{:x}}}", code) : fmt::format("\\u{:04x}", code);
-    }
-  }
-  const Json alone = {{"type", "string"}, {"pattern", ascii}};
-  if (xgrammar::Grammar::FromJSONSchema(alone.dump()).ToString().find("Regex(") ==
-      std::string::npos) {
-    refuse(path, "a pattern that is too large or matches no JSON string");
-  }
-  return ascii;
 }
 
 class SchemaRewriter {
@@ -258,6 +235,8 @@ class SchemaRewriter {
     require_shape(options.is_array() && !options.empty(), path, key, "an array of schemas");
     Json result = {{key, Json::array()}, {"$comment", path}};
     for (const Json& option : options) {
+      // zod writes `{"not": {}}` for a value that may be missing.
+      if (option == false || member(option, "not") == Json::object()) continue;
       const Json whole = schema.empty() ? option : Json{{"allOf", Json::array({schema, option})}};
       const std::string place = fmt::format("{}/{}/{}", path, key, result[key].size());
       Json rewritten = rewrite(whole, place, depth + 1);
@@ -267,9 +246,15 @@ class SchemaRewriter {
   }
 
   Json rewrite_values(const Json& schema, const std::string& path) {
+    Json result = {{kSerial, subschemas_}};
     for (const auto& [key, value] : schema.items()) {
-      if (!is_among(key, kGeneral) && key != "format") refuse(path, key + " beside enum or const");
+      if (is_among(key, kGeneral)) continue;
+      if (!is_among(key, kTextual) && !is_among(key, kNumeric)) {
+        refuse(path, key + " beside enum or const");
+      }
+      result[key] = value;
     }
+    require_string_shapes(result, path);
     const Json listed = schema.contains("enum") ? schema["enum"] : Json::array({schema["const"]});
     require_shape(listed.is_array(), path, "enum", "an array");
     Json values = Json::array();
@@ -278,11 +263,13 @@ class SchemaRewriter {
       if (fits && has_type(value, member(schema, "type"))) values.push_back(value);
     }
     if (values.empty()) throw bad_value("", "the schema at {} allows no value", quote(path));
-    return {{"enum", std::move(values)}, {kSerial, subschemas_}};
+    result["enum"] = std::move(values);
+    return result;
   }
 
   Json rewrite_typed(const Json& schema, const Json& type, const std::string& path, int depth) {
-    require_shape(type.is_string(), path, "type", "a string or an array of strings");
+    require_shape(type.is_string() && is_among(type.get<std::string>(), kTypes), path, "type",
+                  "among null, boolean, integer, number, string, array and object");
     Json result = {{"type", type}};
     for (const auto& [name, keywords] : kKeywordsByType) {
       for (const std::string_view keyword : keywords) {
@@ -291,23 +278,22 @@ class SchemaRewriter {
     }
     if (type == "object") rewrite_object(result, path, depth + 1);
     if (type == "array") rewrite_array(result, path, depth + 1);
-    if (type == "string") rewrite_string(result, path);
-    if (type == "number" && result.contains("multipleOf")) refuse(path, "multipleOf on a number");
+    if (type == "string") check_string(result, path);
     return result;
   }
 
-  static void rewrite_string(Json& schema, const std::string& path) {
+  static void require_string_shapes(const Json& schema, const std::string& path) {
     for (const char* key : {"format", "pattern"}) {
-      if (!schema.contains(key)) continue;
-      require_shape(schema[key].is_string(), path, key, "a string");
-      if (schema.size() > 2) refuse(path, fmt::format("{} beside another limit on a string", key));
+      require_shape(!schema.contains(key) || schema[key].is_string(), path, key, "a string");
     }
-    if (schema.contains("format") && !is_among(schema["format"].get<std::string>(), kFormats)) {
-      refuse(path, "the format " + quote(schema["format"].get<std::string>()));
-    }
-    if (schema.contains("pattern")) {
-      schema["pattern"] = string_pattern(schema["pattern"].get<std::string>(), path);
-    }
+  }
+
+  /// zod names formats of its own, and says with a pattern what they are.
+  static void check_string(const Json& schema, const std::string& path) {
+    require_string_shapes(schema, path);
+    if (!schema.contains("format") || schema.contains("pattern")) return;
+    const std::string format = schema["format"];
+    if (!format_pattern(format)) refuse(path, "the format " + quote(format));
   }
 
   void rewrite_member(Json& schema, const char* key, const std::string& path, int depth) {
@@ -317,7 +303,6 @@ class SchemaRewriter {
   }
 
   void rewrite_array(Json& schema, const std::string& path, int depth) {
-    if (member(schema, "uniqueItems") == true) refuse(path, "uniqueItems");
     if (schema.contains("prefixItems")) {
       require_shape(schema["prefixItems"].is_array(), path, "prefixItems", "an array");
       for (Json& item : schema["prefixItems"]) item = rewrite(item, path + "/prefixItems", depth);
@@ -341,8 +326,13 @@ class SchemaRewriter {
     }
     const Json required = schema.value("required", Json::array());
     require_shape(required.is_array(), path, "required", "an array of names");
+    std::set<std::string> named;
+    for (const auto& property : member(schema, "properties").items()) named.insert(property.key());
+    std::set<std::string> distinct;
     for (const Json& name : required) {
       require_shape(name.is_string(), path, "required", "an array of names");
+      distinct.insert(name.get<std::string>());
+      if (named.contains(name.get<std::string>())) continue;
       Json unnamed = schema.value("additionalProperties", Json(true));
       charge_for(unnamed);
       schema["properties"].emplace(name.get<std::string>(), std::move(unnamed));
@@ -351,28 +341,18 @@ class SchemaRewriter {
     const bool may_repeat_names = schema.value("additionalProperties", Json(false)) != false ||
                                   schema.contains("patternProperties");
     if (const Json& least = member(schema, "minProperties");
-        may_repeat_names && least.is_number() && least.get<double>() > required.size() + 1) {
+        may_repeat_names && least.is_number() && least.get<double>() > distinct.size() + 1) {
       refuse(path, "a minProperties that one free name, repeated, would meet");
     }
-    const bool has_names = !member(schema, "properties").empty();
-    if (has_names) rewrite_properties(schema["properties"], required, path, depth);
-    rewrite_member(schema, "additionalProperties", path, depth);
-
     if (schema.contains("patternProperties")) {
-      const Json patterns = schema["patternProperties"];
-      require_shape(patterns.is_object(), path, "patternProperties", "an object");
-      if (has_names || patterns.size() > 1 || schema.contains("propertyNames")) {
-        refuse(path, "patternProperties beside other rules for names");
-      }
-      schema["patternProperties"] = Json::object();
-      for (const auto& [pattern, value] : patterns.items()) {
-        schema["patternProperties"][string_pattern(pattern, path)] =
-            rewrite(value, path + "/patternProperties", depth);
-      }
-    } else if (schema.contains("propertyNames")) {
-      if (has_names || member(schema, "additionalProperties") == false) {
-        refuse(path, "propertyNames beside other rules for names");
-      }
+      add_pattern_rules(schema, path);
+      rewrite_properties(schema["patternProperties"], path + "/patternProperties/", depth);
+    }
+    if (schema.contains("properties")) {
+      rewrite_properties(schema["properties"], path + "/properties/", depth);
+    }
+    rewrite_member(schema, "additionalProperties", path, depth);
+    if (schema.contains("propertyNames")) {
       const Json text = {{"type", "string"}};
       schema["propertyNames"] = {{"allOf", Json::array({schema["propertyNames"], text})}};
       rewrite_member(schema, "propertyNames", path, depth);
@@ -380,19 +360,32 @@ class SchemaRewriter {
     schema[kSerial] = ++subschemas_;
   }
 
-  void rewrite_properties(Json& properties, const Json& required, const std::string& path,
-                          int depth) {
-    for (auto property = properties.begin(); property != properties.end();) {
-      if (*property == false && !lists(required, property.key())) {
-        property = properties.erase(property);
-      } else {
-        *property = rewrite(*property, path + "/properties/" + property.key(), depth);
-        ++property;
+  /// A named property must also fit the schema of each pattern that its name matches.
+  static void add_pattern_rules(Json& schema, const std::string& path) {
+    const Json& patterns = member(schema, "patternProperties");
+    require_shape(patterns.is_object(), path, "patternProperties", "an object");
+    if (!schema.contains("properties")) return;
+    Terms terms;
+    for (const auto& [pattern, rule] : patterns.items()) {
+      const Language matching = regex_language(pattern, RegexScope::kAnywhere, terms);
+      const Dfa names = terms.automaton(term_of(matching, terms));
+      for (auto& [name, property] : schema["properties"].items()) {
+        GrammarBudget::checkpoint(0);
+        if (!names.matches(name)) continue;
+        charge_for(rule);
+        property = {{"allOf", Json::array({property, rule})}};
       }
     }
   }
 
-  /// xgrammar reads oneOf as anyOf, which is right only if no output could fit two options.
+  /// A property that is `false` stays, so that it cannot come back as an additional one.
+  void rewrite_properties(Json& properties, const std::string& path, int depth) {
+    for (auto& [name, property] : properties.items()) {
+      if (property != false) property = rewrite(property, path + name, depth);
+    }
+  }
+
+  /// A grammar reads oneOf as anyOf, which is right only if no output could fit two options.
   void settle_unions(Json& schema, Json& root) {
     if (!schema.is_structured()) return;
     if (schema.is_object() && member(schema, "enum").is_array()) return;
@@ -418,6 +411,7 @@ class SchemaRewriter {
   bool keep_apart(Json& own, Json& other, Json& root, int depth) {
     GrammarBudget::checkpoint(0);
     if (depth > 8 || ++comparisons_ > 100 * kMostSubschemas) return false;
+    if (own == false || other == false) return false;
     const auto apart = [&](Json& a, Json& b) { return keep_apart(a, b, root, depth + 1); };
     const auto target = [&](const Json& schema) -> Json& {
       return root.at(Json::json_pointer(schema["$ref"].get<std::string>().substr(1)));
@@ -448,6 +442,7 @@ class SchemaRewriter {
 
     for (const Json& name : member(other, "required")) {
       if (own.value("additionalProperties", Json(false)) == false &&
+          !own.contains("patternProperties") &&
           !own["properties"].contains(name.get<std::string>())) {
         return true;
       }

@@ -1,110 +1,12 @@
-#include "text/grammar/grammar.h"
-
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <atomic>
-#include <filesystem>
-#include <fstream>
 
-#include "base/error.h"
 #include "base/limits.h"
+#include "grammar_fixture.h"
 #include "text/grammar/budget.h"
 #include "text/grammar/grammar_cache.h"
-#include "text/tokenizer/tokenizer.h"
 
-namespace foveal {
+namespace foveal::grammar_test {
 namespace {
-
-using testing::HasSubstr;
-using testing::ThrowsMessage;
-using Kind = GrammarSpec::Kind;
-using Texts = std::vector<std::string>;
-
-// In both vocabularies, token b is the byte b.
-constexpr TokenId kSpacedWord = 256;  // " yes"
-constexpr TokenId kEnd = 257;
-constexpr TokenId kCall = 258;
-constexpr TokenId kPad = 259;
-constexpr int kLogits = 300;
-
-std::string byte_level_spelling(int byte) {
-  const auto is_shown = [](int b) { return (b > 32 && b < 127) || (b > 160 && b != 173); };
-  int hidden = 0;
-  for (int earlier = 0; earlier < byte; ++earlier) hidden += !is_shown(earlier);
-  return fmt::format("\\u{:04x}", is_shown(byte) ? byte : 256 + hidden);
-}
-
-Tokenizer make_tokenizer(bool byte_level) {
-  std::string vocab = byte_level ? R"("\u0120yes": 256)" : R"("\u2581yes": 256)";
-  for (int b = 0; b < 256; ++b) {
-    vocab += fmt::format(R"(, "{}": {})",
-                         byte_level ? byte_level_spelling(b) : fmt::format("<0x{:02X}>", b), b);
-  }
-  const char* decoder =
-      byte_level ? R"({"type": "ByteLevel"})" : R"({"type": "Sequence", "decoders":
-      [{"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "},
-       {"type": "ByteFallback"}, {"type": "Fuse"}]})";
-  std::string folder = testing::TempDir() + "grammar-XXXXXX";
-  FOVEAL_CHECK(mkdtemp(folder.data()) != nullptr);
-  std::ofstream(folder + "/tokenizer.json") << fmt::format(
-      R"({{"model": {{"type": "BPE", "byte_fallback": {}, "merges": [], "vocab": {{{}}}}},
-          "decoder": {}, "added_tokens": [{{"id": 257, "content": "<end>", "special": true}},
-                                          {{"id": 258, "content": "<call>", "special": true}},
-                                          {{"id": 259, "content": "<pad>", "special": true}}]}})",
-      !byte_level, vocab, decoder);
-  const std::shared_ptr<void> cleanup(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
-  return Tokenizer(folder);
-}
-
-GrammarSpec schema(std::string text) {
-  return {.kind = Kind::kJsonSchema, .text = std::move(text)};
-}
-
-std::string repeated(std::string_view text, int count) {
-  std::string result;
-  for (int i = 0; i < count; ++i) result += text;
-  return result;
-}
-
-bool in_mask(GrammarMatcher& matcher, TokenId token) {
-  std::vector<uint32_t> mask(ceil_div(kLogits, 32), ~0u);
-  matcher.fill(mask);
-  return (mask[token / 32] >> (token % 32) & 1) != 0;
-}
-
-/// Follows the text byte by byte, and checks that masks and matching agree.
-bool follow(GrammarMatcher& matcher, std::string_view text) {
-  for (const unsigned char byte : text) {
-    const bool allowed = in_mask(matcher, byte);
-    EXPECT_EQ(matcher.accept(byte), allowed) << text;
-    if (!allowed) return false;
-  }
-  return true;
-}
-
-class GrammarTest : public testing::Test {
- protected:
-  void expect_language(const GrammarSpec& spec, const Texts& inside, const Texts& outside) {
-    SCOPED_TRACE(spec.text);
-    const auto grammar = compiler_->compile(spec);
-    const auto matches = [&](const std::string& text) {
-      const auto matcher = grammar->start();
-      return follow(*matcher, text) && matcher->is_complete();
-    };
-    for (const std::string& text : inside) EXPECT_TRUE(matches(text)) << text;
-    for (const std::string& text : outside) EXPECT_FALSE(matches(text)) << text;
-  }
-
-  void expect_refusal(const GrammarSpec& spec, const std::string& words) {
-    EXPECT_THAT([&] { compiler_->compile(spec); }, ThrowsMessage<RequestError>(HasSubstr(words)))
-        << spec.text.substr(0, 200);
-  }
-
-  Tokenizer tokenizer_ = make_tokenizer(true);
-  std::unique_ptr<GrammarCompiler> compiler_ =
-      GrammarCompiler::create(tokenizer_, kLogits, {&kEnd, 1});
-};
 
 TEST_F(GrammarTest, EveryKindOfSpecDescribesItsLanguage) {
   expect_language({}, {"{}", R"({"a": [1, {"b": null}]})"}, {"[]", "{", "3"});
@@ -137,7 +39,7 @@ TEST_F(GrammarTest, WhiteSpaceFollowsTheOptions) {
 TEST_F(GrammarTest, SchemasThatTheLibraryWouldMisreadAreEnforced) {
   expect_language(schema(R"({"type": "string", "maxLength": 2})"), {"\"é.\""},
                   {"\"\t\"", "\"\x01\"", "\"abc\""});
-  expect_language(schema(R"({"pattern": "[^é😀]+"})"), {"\"aè\""},
+  expect_language(schema(R"({"pattern": "^[^é😀]+$"})"), {"\"aè\""},
                   {"\"é\"", "\"😀\"", "\"a\"b\"", "\"\n\"", "1"});
   expect_language(schema(R"({"type": "object", "required": ["a"]})"), {R"({"a": 1})"}, {"{}"});
   expect_language(schema(R"({"type": "array", "minItems": 1})"), {"[null]"}, {"[]"});
@@ -169,17 +71,17 @@ TEST_F(GrammarTest, SchemasMayRecurAndChooseOneOfDistinctOptions) {
 TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
   testing::internal::CaptureStderr();
   for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"properties": {"a": {"uniqueItems": true}}})", "properties/a"},
+           {R"({"properties": {"a": {"contains": {}}}})", "properties/a"},
            {R"({"not": {"type": "null"}})", "has not"},
-           {R"({"type": "number", "multipleOf": 0.5})", "multipleOf"},
-           {R"({"type": "integer", "multipleOf": 2, "minimum": 1})", "multipleOf"},
+           {R"({"type": "integer", "multipleOf": 1000003})", "multipleOf"},
            {R"({"format": "colour"})", "colour"},
-           {R"({"pattern": "a+", "maxLength": 3})", "pattern beside"},
-           {R"({"pattern": "(?=a)b"})", "Lookahead"},
-           {R"({"enum": ["ab"], "maxLength": 1})", "maxLength beside"},
+           {R"({"pattern": "(?<=a)b"})", "lookbehind"},
+           {R"({"pattern": "(a)\\1"})", "backreference"},
+           {R"({"pattern": "((?!a).)*"})", "inside a repeat"},
+           {R"({"enum": ["ab"], "maxLength": 1})", "allows no value"},
+           {R"({"enum": [[]], "minItems": 1})", "minItems beside"},
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "use anyOf"},
-           {R"({"allOf": [{"minimum": 1}, {"minimum": 2}]})", "each set minimum"},
-           {R"({"patternProperties": {"a": true}, "required": ["b"]})", "patternProperties"},
+           {R"({"allOf": [{"pattern": "a"}, {"pattern": "b"}]})", "each set pattern"},
            {R"({"minProperties": 2})", "minProperties"},
            {R"({"$ref": "other.json"})", "other.json"}}) {
     expect_refusal(schema(text), words);
@@ -236,7 +138,7 @@ TEST_F(GrammarTest, SpecsPastALimitAreRefused) {
   expect_refusal({Kind::kRegex, repeated("(", 19000) + repeated(")", 19000)}, "");
   expect_refusal({Kind::kEbnf, "start: " + repeated("(", 19000)}, "");
   expect_refusal({Kind::kRegex, repeated("[^a]{1,100}", 200)}, "too large");
-  expect_refusal(schema(R"({"pattern": "(([^a]{1,30}){1,30}){1,30}"})"), "too large");
+  expect_refusal(schema(R"({"pattern": "^[ab]*a[ab]{30}$"})"), "too large");
 
   std::string doubling = R"({"$ref": "#/0", "type": "null", "40": {})";
   for (int i = 0; i < 40; ++i) {
@@ -260,15 +162,13 @@ TEST_F(GrammarTest, SpecialTokensServeOnlyTagsThatSpellThem) {
   EXPECT_TRUE(follow(*matcher, "null.") && matcher->is_complete());
 }
 
-TEST_F(GrammarTest, ABarredGrammarIsRefusedUnlessItIsBuiltIn) {
-  const Tokenizer tokenizer = make_tokenizer(true);
-  const auto compiler = GrammarCompiler::create(tokenizer, kLogits, {&kEnd, 1});
-  const GrammarSpec own{.kind = Kind::kRegex, .text = "a+"};
-  compiler->compile(own)->bar();
-  EXPECT_THROW(compiler->compile(own), RequestError);
-  EXPECT_FALSE(compiler->compile({.kind = Kind::kRegex, .text = "b+"})->is_barred());
-  compiler->compile({.kind = Kind::kJsonObject})->bar();
-  EXPECT_FALSE(compiler->compile({.kind = Kind::kJsonObject})->is_barred());
+TEST_F(GrammarTest, BarringAGrammarLeavesOtherRequestsAlone) {
+  const GrammarSpec spec{.kind = Kind::kRegex, .text = "a+"};
+  const auto earlier = compiler_->compile(spec);
+  const auto slow = compiler_->compile(spec);
+  slow->bar();
+  EXPECT_TRUE(slow->is_barred());
+  EXPECT_FALSE(earlier->is_barred() || compiler_->compile(spec)->is_barred());
 }
 
 TEST_F(GrammarTest, TokensMatchByTheirBytesInBothKindsOfVocabulary) {
@@ -283,10 +183,16 @@ TEST_F(GrammarTest, TokensMatchByTheirBytesInBothKindsOfVocabulary) {
   }
 }
 
-TEST_F(GrammarTest, OnlyEqualSpecsShareAGrammar) {
-  const auto first = compiler_->compile({.kind = Kind::kChoice, .choices = {"a", "b"}});
-  EXPECT_EQ(compiler_->compile({.kind = Kind::kChoice, .choices = {"a", "b"}}), first);
-  EXPECT_NE(compiler_->compile({.kind = Kind::kChoice, .choices = {"ab"}}), first);
+TEST_F(GrammarTest, OnlyEqualSpecsOfOneOwnerShareAGrammar) {
+  const GrammarSpec first{.kind = Kind::kChoice, .choices = {"a", "b"}, .owner = "x"};
+  compiler_->compile(first);
+  GrammarBudget none(std::chrono::milliseconds(0), nullptr);
+  const GrammarBudget::Scope scope(&none);
+  EXPECT_TRUE(compiler_->compile(first));
+  EXPECT_THROW(compiler_->compile({.kind = Kind::kChoice, .choices = {"ab"}, .owner = "x"}),
+               TrialExpired);
+  EXPECT_THROW(compiler_->compile({.kind = Kind::kChoice, .choices = {"a", "b"}, .owner = "y"}),
+               TrialExpired);
 }
 
 struct Megabyte : Grammar {
@@ -311,24 +217,6 @@ TEST_F(GrammarTest, NullKeywordsAreUnset) {
   expect_language(schema(R"({"properties": {"a": {"type": "integer", "enum": null, "not": null},
                                             "b": {"const": null}}, "required": null})"),
                   {R"({"a":1})", R"({"b":null})"}, {R"({"a":"x"})", R"({"b":1})"});
-}
-
-TEST_F(GrammarTest, AClosingTagEndsAnyStringOfAnXmlCall) {
-  const auto call = [](const std::string& a, const std::string& rest) {
-    return "<parameter=a>" + a + "</parameter>" + rest;
-  };
-  const std::string b = "<parameter=b>1</parameter>";
-  for (const char* limit : {R"("minLength": 3)", R"("minLength": 3, "maxLength": 99)",
-                            R"("pattern": "^.{3,}$")", R"("pattern": "^[^x]{3,}$")"}) {
-    const std::string tag = fmt::format(
-        R"({{"type": "structural_tag", "format": {{"type": "json_schema", "style": "qwen_xml",
-            "json_schema": {{"required": ["a", "b"], "properties": {{
-                "a": {{"type": "string", {}}}, "b": {{"type": "integer"}}}}}}}}}})",
-        limit);
-    expect_language({Kind::kStructuralTag, tag}, {call("abc", b), call("<p></p></param", b)},
-                    {call("a</parameter>c", b), call("abc", "<parameter=c>1</parameter>" + b),
-                     call("abc", "\x01" + b), call("abc", "")});
-  }
 }
 
 TEST_F(GrammarTest, ACompilationStopsWhenItIsUnwantedOrOutOfTime) {
@@ -369,4 +257,4 @@ TEST_F(GrammarTest, CopiesOfAReferredSchemaCountAsMemory) {
 }
 
 }  // namespace
-}  // namespace foveal
+}  // namespace foveal::grammar_test

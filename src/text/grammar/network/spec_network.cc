@@ -1,0 +1,69 @@
+#include "text/grammar/network/spec_network.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "text/grammar/network/json_builder.h"
+#include "text/grammar/network/tag_network.h"
+#include "text/grammar/schema.h"
+#include "text/grammar/spec_text.h"
+#include "text/grammar/whitespace.h"
+#include "text/tokenizer/unicode.h"
+
+namespace foveal {
+namespace {
+
+constexpr int32_t kShortRepeat = 16;
+
+Network schema_network(const Json& schema, const GrammarSpec& spec) {
+  const Json root = enforceable_schema(schema);
+  NetworkBuilder network;
+  JsonBuilder json(network, whitespace_of(spec));
+  json.set_root(root);
+  const Network::NodeId start = json.value(root, Network::kEnd);
+  if (start == Network::kDead) throw bad_value("", "the schema allows no value; check its bounds");
+  return std::move(network).finish(start);
+}
+
+/// xgrammar would unroll a pattern such as `.{1,2000}`, and try the vocabulary at every position.
+std::optional<Network> repeat_network(const std::string& pattern) {
+  if (unicode::valid_prefix(pattern) != pattern.size()) return std::nullopt;
+  NetworkBuilder network;
+  Language language;
+  try {
+    language = regex_language(pattern, RegexScope::kWhole, network.terms());
+  } catch (const RequestError&) {
+    return std::nullopt;  // Its syntax may be xgrammar's own.
+  }
+  if ((language.most == kUnbounded ? language.least : language.most) <= kShortRepeat) {
+    return std::nullopt;
+  }
+  const auto start = network.text(language, TextRule::Spelling::kBare, "", Network::kEnd);
+  return std::move(network).finish(start);
+}
+
+}  // namespace
+
+std::optional<Network> to_network(const GrammarSpec& spec) {
+  switch (spec.kind) {
+    case GrammarSpec::Kind::kJsonSchema:
+      return schema_network(parse_spec(spec.text), spec);
+    case GrammarSpec::Kind::kJsonObject:
+      return schema_network({{"type", "object"}}, spec);
+    case GrammarSpec::Kind::kRegex:
+      return repeat_network(spec.text);
+    case GrammarSpec::Kind::kStructuralTag: {
+      const Json tag = parse_structural_tag(spec.text);
+      if (!tag.contains("format") ||
+          tag.value("type", Json("structural_tag")) != "structural_tag") {
+        return std::nullopt;
+      }
+      return tag_network(tag["format"], whitespace_of(spec));
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace foveal
