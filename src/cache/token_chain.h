@@ -2,7 +2,7 @@
 
 #include <compare>
 #include <cstdint>
-#include <span>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -43,16 +43,24 @@ struct PrefixKey {
 };
 
 /// A sequence's tokens, with a chain of SHA-256 digests over its blocks that starts from the salt.
-/// Each block is hashed once, when first needed.
+/// Each block is hashed once, when first needed. The tokens that it was made with are its prompt,
+/// which it may share with other chains of the same thread.
 class TokenChain {
  public:
   /// `runs` are in order, without overlap.
   TokenChain(std::vector<TokenId> tokens, std::vector<MediaRun> runs, std::string_view salt,
              int block_tokens);
 
-  int size() const { return static_cast<int>(tokens_.size()); }
-  std::span<const TokenId> tokens() const { return tokens_; }
-  void push_back(TokenId token) { tokens_.push_back(token); }
+  /// A chain that shares this one's prompt and its digests, without what was pushed since.
+  TokenChain fork() const { return TokenChain(prompt_); }
+
+  int size() const { return prompt_tokens_ + static_cast<int>(output_.size()); }
+  TokenId operator[](int index) const {
+    return index < prompt_tokens_ ? prompt_->tokens[index] : output_[index - prompt_tokens_];
+  }
+  /// What was pushed after the prompt.
+  const std::vector<TokenId>& output() const { return output_; }
+  void push_back(TokenId token) { output_.push_back(token); }
 
   /// Of the first `length` tokens, of which there is at least one.
   PrefixKey key(int length) const;
@@ -62,14 +70,24 @@ class TokenChain {
   int last_cut(int length) const;
 
  private:
+  struct SharedPrompt {
+    std::vector<TokenId> tokens;
+    std::vector<MediaRun> runs;
+    int block_tokens = 0;
+    std::vector<Digest> digests;  // Entry i covers the first i blocks, all within the prompt.
+  };
+
+  explicit TokenChain(std::shared_ptr<SharedPrompt> prompt);
+
   const Digest& digest_of_blocks(int blocks) const;
   std::vector<Symbol> symbols(int start, int end) const;
   std::vector<MediaRun>::const_iterator first_run_past(int index) const;
 
-  std::vector<TokenId> tokens_;
-  std::vector<MediaRun> runs_;
+  std::shared_ptr<SharedPrompt> prompt_;
+  int prompt_tokens_;
   int block_tokens_;
-  mutable std::vector<Digest> digests_;  // Entry i covers the first i blocks.
+  std::vector<TokenId> output_;
+  mutable std::vector<Digest> output_digests_;  // They follow the prompt's.
 };
 
 }  // namespace foveal

@@ -80,6 +80,7 @@ class BudgetScheduler final : public Scheduler {
   std::vector<int> free_rows_;
   std::deque<std::vector<Share>> in_flight_;
   uint64_t arrivals_ = 0;
+  RequestId last_added_ = 0;
   /// Pages were too short to admit, and no request has since ended or finished its prompt.
   bool admission_paused_ = false;
   SchedulerStats totals_;
@@ -98,9 +99,16 @@ BudgetScheduler::BudgetScheduler(const SchedulerConfig& config)
 void BudgetScheduler::add(std::shared_ptr<const Request> request) {
   check_can_finish(config_, *request->prompt, request->params.max_tokens);
   const RequestId id = request->id;
+  // The choices of a prompt arrive in a row, and share its tokens and digests.
+  const auto previous = sequences_.find(last_added_);
+  TokenChain chain =
+      previous != sequences_.end() && previous->second.request().prompt == request->prompt
+          ? previous->second.chain().fork()
+          : chain_of(*request->prompt, config_.layout.block_tokens);
   const auto [place, added] =
-      sequences_.try_emplace(id, std::move(request), arrivals_++, config_.layout.block_tokens);
+      sequences_.try_emplace(id, std::move(request), arrivals_++, std::move(chain));
   FOVEAL_CHECK(added);
+  last_added_ = id;
   waiting_.add(place->second);
   if (waiting_.front() == &place->second) admission_paused_ = false;
 }

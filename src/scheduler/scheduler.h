@@ -58,7 +58,8 @@ class Scheduler {
   static std::unique_ptr<Scheduler> create(const SchedulerConfig& config);
   virtual ~Scheduler() = default;
 
-  /// Throws, with nothing changed, unless the request passes `check_can_finish`.
+  /// Throws, with nothing changed, unless the request passes `check_can_finish`. Requests that are
+  /// added in a row with one `Prompt` object share the memory that it takes.
   virtual void add(std::shared_ptr<const Request> request) = 0;
 
   /// Ends a request at any stage; it gets no further update. False if it has already ended.

@@ -40,8 +40,8 @@ TokenChain chain_of(const Prompt& prompt, int block_tokens) {
   return {prompt.tokens, media_runs(prompt), prompt.cache_salt, block_tokens};
 }
 
-Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, int block_tokens)
-    : request_(std::move(request)), arrival_(arrival), chain_(chain_of(prompt(), block_tokens)) {}
+Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain)
+    : request_(std::move(request)), arrival_(arrival), chain_(std::move(chain)) {}
 
 int Sequence::ready_tokens() const {
   return std::min(chain_.size() + (run ? run->samples_in_flight : 0), final_tokens());
@@ -59,18 +59,18 @@ bool Sequence::note_cached_tokens(int tokens) {
 
 SequenceStep Sequence::plan_step(int end) {
   const int start = run->pages->length();
-  const std::span<const TokenId> tokens = chain_.tokens();
   run->pages->grow(end);
   SequenceStep step{.request = request_,
                     .row = run->row,
                     .start = start,
                     .pages = run->pages->tables(),
                     .samples = end == ready_tokens() && request_->params.max_tokens > 0};
-  step.tokens.assign(tokens.begin() + start, tokens.begin() + std::min(end, chain_.size()));
   step.tokens.resize(end - start, kPendingToken);
+  const int known = std::min(end, chain_.size());
+  for (int index = start; index < known; ++index) step.tokens[index - start] = chain_[index];
 
   if (step.samples && !std::exchange(run->has_sampled, true)) {
-    step.restored_output.emplace(tokens.begin() + prompt().size(), tokens.end());
+    step.restored_output = chain_.output();
   }
   const int first_scorer = std::max(start, scored_tokens_);
   const int scorers = std::min(end, scored_tokens_ + unscored_tokens()) - first_scorer;

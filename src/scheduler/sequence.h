@@ -39,7 +39,8 @@ class Sequence {
     bool vouched = false;  // It has had finite logits for all that it was admitted with.
   };
 
-  Sequence(std::shared_ptr<const Request> request, uint64_t arrival, int block_tokens);
+  /// `chain` is that of the request's prompt.
+  Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain);
 
   const Request& request() const { return *request_; }
   const Prompt& prompt() const { return *request_->prompt; }

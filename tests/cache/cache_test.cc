@@ -19,6 +19,25 @@ TokenChain counting_chain(int length, std::vector<MediaRun> runs = {}) {
   return {std::move(tokens), std::move(runs), "", kBlockTokens};
 }
 
+TEST(TokenChainTest, ForksOfAPromptGoOnAsSeparateChainsWould) {
+  const MediaRun run{.start = 1, .length = 2, .key = key_of(1)};
+  for (int prompt = 3; prompt <= 2 * kBlockTokens + 1; ++prompt) {
+    TokenChain first = counting_chain(prompt, {run});
+    for (int i = 0; i < 9; ++i) first.push_back(100);
+    const Digest before = first.digest(first.size());
+
+    TokenChain second = first.fork();
+    ASSERT_EQ(second.size(), prompt);
+    for (int i = 0; i < 9; ++i) second.push_back(prompt + i);
+    const TokenChain whole = counting_chain(prompt + 9, {run});
+    for (int length = whole.size(); length > 0; --length) {
+      EXPECT_EQ(second.digest(length), whole.digest(length));
+      EXPECT_EQ(first.digest(length) == whole.digest(length), length <= prompt);
+    }
+    EXPECT_EQ(first.digest(first.size()), before);
+  }
+}
+
 TEST(TokenChainTest, DigestsTellPicturesAndTheirRowsApartFromThereOn) {
   const MediaRun run{.start = 5, .length = 2, .key = key_of(1)};
   MediaRun other_picture = run;

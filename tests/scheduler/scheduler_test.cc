@@ -59,6 +59,16 @@ INSTANTIATE_TEST_SUITE_P(Depth, SchedulerTest, testing::Values(1, 2));
 
 // Priorities and limits
 
+TEST_P(SchedulerTest, ChoicesThatShareAPromptGoTheirOwnWaysAndOutliveTheFirst) {
+  const auto prompt = text(21).build();
+  const RequestId first = engine().add(prompt, {.max_tokens = 40, .seed = 0});
+  run_until_output(first, 12);
+  for (uint64_t seed = 1; seed < 12; ++seed) engine().add(prompt, {.max_tokens = 20, .seed = seed});
+  engine().cancel(first);
+  engine().drain();
+  EXPECT_NE(received(2).tokens, received(3).tokens);
+}
+
 TEST_P(SchedulerTest, WaitingRequestsRunByPriorityAndThenByArrival) {
   config_.max_sequences = 1;
   for (const int priority : {1, 0, -5, 0})

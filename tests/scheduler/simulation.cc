@@ -83,11 +83,11 @@ Simulation::Simulation(const SchedulerConfig& config, int depth)
       scheduler_(Scheduler::create(config)),
       runner_(config) {}
 
-RequestId Simulation::add(const PromptBuilder& prompt, SamplingParams params,
+RequestId Simulation::add(std::shared_ptr<const Prompt> prompt, SamplingParams params,
                           std::vector<TokenId> end_tokens) {
   const RequestId id = records_.size() + 1;
   const auto request = std::make_shared<const Request>(
-      Request{id, prompt.build(), std::move(params), std::move(end_tokens)});
+      Request{id, std::move(prompt), std::move(params), std::move(end_tokens)});
   scheduler_->add(request);
   records_[id] = {.expected = FakeRunner::run_alone(layout_, *request), .request = request};
   return id;

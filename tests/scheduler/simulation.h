@@ -53,6 +53,10 @@ class Simulation {
   Simulation(const SchedulerConfig& config, int depth);
 
   RequestId add(const PromptBuilder& prompt, SamplingParams params = {.max_tokens = 4},
+                std::vector<TokenId> end_tokens = {}) {
+    return add(prompt.build(), std::move(params), std::move(end_tokens));
+  }
+  RequestId add(std::shared_ptr<const Prompt> prompt, SamplingParams params,
                 std::vector<TokenId> end_tokens = {});
   bool cancel(RequestId id);
   /// Makes the request's grammar allow no token after this many.
