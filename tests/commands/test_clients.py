@@ -94,6 +94,17 @@ def test_history_is_kept_without_reasoning_until_it_is_cleared(foveal, web):
     assert web.requests[-1].json["model"] == "mine"
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_in_another_encoding_is_refused_and_not_sent_changed(foveal, web, encoding):
+    for command in ("chat", "complete"):
+        run = foveal(command, "--url", web.url, input="café\n".encode(encoding))
+        assert run.returncode == 1 and "the input is not UTF-8" in run.stderr
+    for words in (["-q", "caf\udce9"], ["--system-prompt", "caf\udce9", "-q", "hi"]):
+        run = foveal("chat", "--url", web.url, *words)
+        assert run.returncode == 1 and "is not UTF-8" in run.stderr
+    assert {each.command for each in web.requests} == {"GET"}
+
+
 def test_a_picture_is_found_however_its_path_is_written(foveal, web, tmp_path):
     picture = tmp_path / "Bob's cat.png"
     picture.write_bytes(png(1))

@@ -47,6 +47,7 @@ class Chat {
  public:
   explicit Chat(const Settings& settings) {
     if (const FlagValue* system = settings.find("--system-prompt")) {
+      require_utf8(system->words().front(), "--system-prompt");
       messages_.push_back(message("system", system->words().front()));
     }
     opening_messages_ = messages_.size();

@@ -121,6 +121,7 @@ std::optional<std::string> ClientSession::ask(std::string_view route, std::strin
 int ClientSession::run(std::string_view greeting,
                        const std::function<bool(const std::string&)>& on_line) {
   if (const FlagValue* quick = settings_->find("--quick")) {
+    require_utf8(quick->text(), "--quick");
     on_line(quick->text());
     return signal_status_;
   }
@@ -128,7 +129,9 @@ int ClientSession::run(std::string_view greeting,
   while (signal_status_ == 0) {
     const std::optional<std::string> line = read_input_line();
     try {
-      if (!line || !on_line(*line)) break;
+      if (!line) break;
+      require_utf8(*line, "the input");
+      if (!on_line(*line)) break;
     } catch (const Error& error) {
       if (!is_interactive()) throw;
       fmt::print(stderr, "foveal: {}\n", harmless(error.what()));

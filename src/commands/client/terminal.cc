@@ -1,5 +1,6 @@
 #include "commands/client/terminal.h"
 
+#include <simdjson.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -28,6 +29,13 @@ std::string harmless(std::string_view text) {
     }
   }
   return out;
+}
+
+void require_utf8(std::string_view text, std::string_view what) {
+  if (!simdjson::validate_utf8(text)) {
+    throw Error("{} is not UTF-8: {}; save it in that encoding, or convert it with iconv", what,
+                quote(text));
+  }
 }
 
 bool is_interactive() { return isatty(STDIN_FILENO) != 0; }

@@ -10,6 +10,9 @@ namespace foveal::cli {
 /// go, and other control characters are spelled out.
 std::string harmless(std::string_view text);
 
+/// Throws Error, naming `what`, unless `text` is UTF-8. JSON could not carry it unchanged.
+void require_utf8(std::string_view text, std::string_view what);
+
 /// Whether a person is typing the input.
 bool is_interactive();
 

@@ -1,0 +1,84 @@
+#include "cli/yaml_document.h"
+
+#include <yaml-cpp/eventhandler.h>
+
+#include <sstream>
+
+#include "cli/usage_error.h"
+#include "text/tokenizer/unicode.h"
+
+namespace foveal::cli {
+namespace {
+
+/// Sees each value once as it is parsed, however often aliases repeat it.
+class YamlChecker final : public YAML::EventHandler {
+ public:
+  using Mark = YAML::Mark;
+  using Anchor = YAML::anchor_t;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(const Mark& mark) override {
+    // yaml-cpp takes a stray comma for an endless row of empty documents.
+    if (++documents_ > 1 && mark.pos == start_.pos) {
+      throw YAML::ParserException(mark, "unexpected character");
+    }
+    start_ = mark;
+  }
+
+  void OnScalar(const Mark& mark, const std::string&, Anchor, const std::string& text) override {
+    require_first_document();
+    if (unicode::valid_prefix(text) < text.size()) {
+      throw UsageError("line {} is not UTF-8; save the file in that encoding", mark.line + 1);
+    }
+  }
+
+  void OnSequenceStart(const Mark&, const std::string&, Anchor, Style) override {
+    require_first_document();
+  }
+
+  void OnMapStart(const Mark&, const std::string&, Anchor, Style) override {
+    require_first_document();
+  }
+
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark&, Anchor) override {}
+  void OnAlias(const Mark&, Anchor) override {}
+  void OnSequenceEnd() override {}
+  void OnMapEnd() override {}
+
+ private:
+  void require_first_document() const {
+    if (documents_ == 1) return;
+    throw UsageError(
+        "line {} starts a second YAML document, but the file may hold only one; remove the `---` "
+        "or `...` between them, or indent all settings alike",
+        start_.line + 1);
+  }
+
+  int documents_ = 0;
+  Mark start_;
+};
+
+/// yaml-cpp notices an open quote only if no line break ends the text. Otherwise all the later
+/// lines become part of that value.
+void refuse_open_quote(const std::string& text) {
+  try {
+    YAML::Load(text.substr(0, text.find_last_not_of(" \t\r\n") + 1));
+  } catch (const YAML::ParserException& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+      throw UsageError("a quote is still open at the end of the file; close it");
+    }
+  }
+}
+
+}  // namespace
+
+YAML::Node load_yaml_document(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (YamlChecker checker; parser.HandleNextDocument(checker);) continue;
+  refuse_open_quote(text);
+  return YAML::Load(text);
+}
+
+}  // namespace foveal::cli
