@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import queue
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -59,6 +60,17 @@ def _naming(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from None
 
 
+def attach_outputs(error: BaseException, outputs: list[RequestOutput | None]) -> None:
+    """Gives `error` the attribute `outputs`, so that a call that raises loses no finished work."""
+    vars(error)["outputs"] = outputs
+    finished = sum(output is not None for output in outputs)
+    if finished and sys.version_info >= (3, 11):
+        error.add_note(
+            f"{finished} of {len(outputs)} prompts had finished; this exception's `outputs` has "
+            "them, with None for the others"
+        )
+
+
 class Batch(contextlib.AbstractContextManager["Batch"]):
     """A prompt that is refused raises. That, or Ctrl-C, cancels them all on leaving the context."""
 
@@ -105,6 +117,16 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
     def cancel(self) -> None:
         for number in reversed(self._transcripts):  # So that none starts in another's place.
             self._model.forget(number)
+
+    def finished_outputs(self) -> list[RequestOutput | None]:
+        """After `cancel`: each prompt's output, or None if it had not finished."""
+        while not self._events.empty():
+            event = self._events.get()
+            transcript = self._transcripts[event["id"]]
+            # Ctrl-C may have struck while the event that starts it was being read.
+            if transcript.started or "prompt_tokens" in event:
+                transcript.add(event)
+        return [each.so_far() if each.finished else None for each in self._transcripts.values()]
 
     def __exit__(self, kind: object, *_details: object) -> None:
         if kind is not None:

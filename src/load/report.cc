@@ -10,10 +10,26 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/log.h"
+
 namespace foveal::load {
 namespace {
 
 namespace fs = std::filesystem;
+
+bool holds_data(const fs::path& path) {
+  std::error_code not_a_file;
+  return fs::file_size(path, not_a_file) > 0 && !not_a_file;
+}
+
+/// Copies the file to the first free name of NAME.~1~, NAME.~2~ and so on, as `cp --backup` does.
+void back_up(const fs::path& path) {
+  const std::string name = fs::canonical(path).string();
+  std::string backup;
+  for (int number = 1; fs::exists(backup = fmt::format("{}.~{}~", name, number));) ++number;
+  fs::copy_file(path, backup);
+  log::info("Kept the earlier result as {}", quote(backup, 400));
+}
 
 std::string local_date() {
   const std::time_t now = std::time(nullptr);
@@ -144,6 +160,13 @@ ResultFile::ResultFile(const BenchOptions& options, std::string model,
     throw LoadError("cannot write {}: {}; change --result-dir or --result-filename",
                     quote(path_.string(), 400), error.message());
   }
+  if (!report.append && holds_data(path_) &&
+      ::access(fs::canonical(path_).parent_path().c_str(), W_OK) != 0) {
+    throw LoadError(
+        "{} is not empty, and its folder cannot take a backup; pass --append-result, or change "
+        "--result-filename",
+        quote(path_.string(), 400));
+  }
 }
 
 void ResultFile::write(const Run& run, const Figures& figures) const {
@@ -163,8 +186,8 @@ void ResultFile::write(const Run& run, const Figures& figures) const {
   add_requests(run.records, report.detailed, result);
 
   // Lines are parted, not ended, by newlines, so that vLLM's client can append to the same file.
-  std::error_code absent;
-  const bool follows = report.append && fs::file_size(path_, absent) > 0 && !absent;
+  const bool follows = report.append && holds_data(path_);
+  if (!report.append && holds_data(path_)) back_up(path_);
   std::ofstream file(path_, report.append ? std::ios::app : std::ios::trunc);
   file << (follows ? "\n" : "") << result.dump(-1, ' ', false, Json::error_handler_t::replace);
   file.close();

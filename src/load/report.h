@@ -23,6 +23,7 @@ class ResultFile {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// What the file held is kept: in it with --append-result, and otherwise in a numbered backup.
   void write(const Run& run, const Figures& figures) const;
 
  private:

@@ -216,6 +216,13 @@ def test_sharegpt_keeps_exchanges_of_a_usual_length(mocked, tmp_path):
     assert [(body["prompt"], body["max_tokens"]) for body in done.bodies] == [("12345", 6)]
 
 
+def test_a_result_that_is_replaced_is_kept_as_a_backup(mocked, tmp_path):
+    for count in (1, 2, 3):
+        mocked("--num-prompts", count)
+    names = ["result.json.~1~", "result.json.~2~", "result.json"]
+    assert [json.loads((tmp_path / name).read_text())["completed"] for name in names] == [1, 2, 3]
+
+
 def test_results_are_appended_as_lines(mocked, tmp_path):
     for count in (1, 2):
         mocked("--num-prompts", count, "--append-result")

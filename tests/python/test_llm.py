@@ -155,6 +155,42 @@ def test_a_bad_prompt_cancels_its_call_and_leaves_the_model_usable(prompt, setti
     wait_until(lambda: total(llm, "num_requests_running") == 0)
 
 
+def test_a_call_that_raises_hands_over_what_had_finished(llm):
+    expected = generate(llm, "Hello")
+
+    class Interrupting:
+        """A progress bar on which Ctrl-C lands as the first output is counted."""
+
+        def __init__(self, **_):
+            self.close = lambda: None
+
+        def update(self, _):
+            raise KeyboardInterrupt
+
+    def enqueued(*arguments, use_tqdm):
+        llm.enqueue(*arguments)
+        llm.wait_for_completion(use_tqdm=use_tqdm)
+
+    for call in (llm.generate, enqueued):
+        with pytest.raises(KeyboardInterrupt) as raised:
+            call(["Go on", "Hello"], [ENDLESS, GREEDY], use_tqdm=Interrupting)
+        endless, done = raised.value.outputs
+        assert endless is None and same(done, expected)
+
+    class Late(dict):
+        """A bad prompt that is read only once the one before it has finished."""
+
+        def items(self):
+            generate(llm, "Hello")
+            generate(llm, "Hello")
+            raise ValueError("bad")
+
+    with pytest.raises(ValueError, match=r"^prompts\[1\]: bad") as raised:
+        llm.generate(["Hello", Late(prompt="a"), "Never sent"], GREEDY, use_tqdm=False)
+    done, *rest = raised.value.outputs
+    assert same(done, expected) and rest == [None, None]
+
+
 def test_what_is_not_built_is_refused_by_name(llm):
     with pytest.raises(NotImplementedError, match="beam_search"):
         llm.beam_search(["a"])

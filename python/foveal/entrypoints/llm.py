@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from foveal._batch import Batch, Progress, UseTqdm
+from foveal._batch import Batch, Progress, UseTqdm, attach_outputs
 from foveal._keywords import Keywords
 from foveal._model import Model, refusal
 from foveal._requests import Request, add_conversation, add_prompt, new_request, template_settings
@@ -70,7 +70,8 @@ class LLM:
     """A loaded model. Every flag of `foveal serve` that is not about HTTP is a keyword.
 
     A bad setting or prompt raises ValueError. That and Ctrl-C cancel the requests of the one call,
-    and leave the model usable. Any thread may call it.
+    and leave the model usable. The exception's `outputs` has those that had finished. Any thread
+    may call it.
     """
 
     def __init__(self, model: str | os.PathLike[str], **keywords: Unpack[Keywords]) -> None:
@@ -161,9 +162,10 @@ class LLM:
         try:
             with Progress(sum(len(batch.request_ids) for batch in batches), use_tqdm) as progress:
                 return [output for batch in batches for output in batch.wait(progress)]
-        except BaseException:
+        except BaseException as error:
             for batch in reversed(batches):
                 batch.cancel()
+            attach_outputs(error, [each for batch in batches for each in batch.finished_outputs()])
             raise
 
     def get_tokenizer(self) -> Tokenizer:
@@ -202,9 +204,15 @@ class LLM:
     wake_up = refusal("wake_up")
 
     def _run(self, work: _Work, use_tqdm: UseTqdm) -> list[RequestOutput]:
-        with Batch(self._model) as batch, Progress(len(work.items), use_tqdm) as progress:
-            self._submit(work, batch, lambda: batch.report(progress))
-            return batch.wait(progress)
+        batch = Batch(self._model)
+        try:
+            with batch, Progress(len(work.items), use_tqdm) as progress:
+                self._submit(work, batch, lambda: batch.report(progress))
+                return batch.wait(progress)
+        except BaseException as error:
+            outputs = batch.finished_outputs()
+            attach_outputs(error, outputs + [None] * (len(work.items) - len(outputs)))
+            raise
 
     def _enqueue(self, work: _Work) -> list[str]:
         with Batch(self._model) as batch:
