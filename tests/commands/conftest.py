@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from tests.commands.batch_files import lines, request
 from tests.net.mock_server import clean_environment
 
 
@@ -33,3 +34,17 @@ def foveal(start):
         )
 
     return run
+
+
+@pytest.fixture
+def batch(checkpoint):
+    """The words before -i and -o."""
+    return ["run-batch", checkpoint("qwen3_vl"), "--device", "cpu", "--max-model-len", 1024]
+
+
+@pytest.fixture
+def files(tmp_path):
+    """An input of three requests, and the path for an output."""
+    source, output = tmp_path / "in put.jsonl", tmp_path / "out.jsonl"
+    source.write_bytes(lines(*map(request, range(3))))
+    return source, output

@@ -4,56 +4,21 @@ import json
 import re
 import resource
 import signal
-import time
 
 import httpx
-import pytest
 
+from tests.commands.batch_files import ids, lines, request, results
 from tests.commands.terminal import Terminal
 from tests.net.mock_server import MockServer
-from tests.server.api.helpers import CHAT, COMPLETIONS, HELLO, data_url, png, showing
+from tests.server.api.helpers import COMPLETIONS, HELLO, data_url, png, showing
 
 OLD = b"the results of an earlier run\n"
 
 
-def request(custom_id, url=CHAT, **body):
-    prompt = {"messages": HELLO} if url == CHAT else {}
-    body = {**prompt, "max_tokens": 4, "seed": 1, "ignore_eos": True, **body}
-    return {"custom_id": str(custom_id), "method": "POST", "url": url, "body": body}
-
-
-def lines(*requests):
-    return b"".join(json.dumps(each).encode() + b"\n" for each in requests)
-
-
-def results(text):
-    text = text if isinstance(text, str) else text.decode()
-    assert text.endswith("\n")
-    return [json.loads(line) for line in text.splitlines()]
-
-
-def ids(text):
-    return [result["custom_id"] for result in results(text)]
-
-
-@pytest.fixture
-def batch(checkpoint):
-    """The words before -i and -o."""
-    return ["run-batch", checkpoint("qwen3_vl"), "--device", "cpu", "--max-model-len", 1024]
-
-
-@pytest.fixture
-def files(tmp_path):
-    """An input of three requests, and an output that is already there."""
-    source, output = tmp_path / "in put.jsonl", tmp_path / "out.jsonl"
-    source.write_bytes(lines(*map(request, range(3))))
-    output.write_bytes(OLD)
-    return source, output
-
-
 def test_the_limits_on_a_request_hold_for_a_line(foveal, batch, files):
     source, output = files
-    words = [*batch, "-i", source, "-o", output]
+    output.write_bytes(OLD)
+    words = [*batch, "-i", source, "-o", output, "--overwrite"]
     for name in ("VLLM_HTTP_MAX_REQUEST_BODY_SIZE", "FOVEAL_MAX_JSON_VALUES"):
         run = foveal(*words, env={name: "50"})
         assert run.returncode == 1 and name in run.stderr and output.read_bytes() == OLD
@@ -113,6 +78,7 @@ def test_a_file_as_windows_saves_it_reads_as_a_clean_one_even_from_a_pipe(foveal
 
 def test_malformed_lines_are_listed_by_number_before_the_model_is_read(foveal, files):
     source, output = files
+    output.write_bytes(OLD)
     good = request(1)
     source.write_bytes(
         lines(good)
@@ -131,11 +97,13 @@ def test_malformed_lines_are_listed_by_number_before_the_model_is_read(foveal, f
 
 def test_neither_file_is_harmed_by_a_run_that_cannot_start(foveal, batch, files, tmp_path):
     source, output = files
+    output.write_bytes(OLD)
     sent = source.read_bytes()
+    no_model = ["run-batch", tmp_path, "-i", source]
     (tmp_path / "soft").symlink_to(source)
     (tmp_path / "hard").hardlink_to(source)
     for words, message in [
-        ([*batch, "-i", source, "-o", source], "would overwrite the input"),
+        ([*batch, "-i", source, "-o", source, "--overwrite"], "would overwrite the input"),
         ([*batch, "-i", source, "-o", tmp_path / "soft"], "would overwrite the input"),
         ([*batch, "-i", source, "-o", tmp_path / "hard"], "would overwrite the input"),
         ([*batch, "-i", source, "-o", tmp_path], "is a folder"),
@@ -145,7 +113,11 @@ def test_neither_file_is_harmed_by_a_run_that_cannot_start(foveal, batch, files,
         ([*batch, "-i", tmp_path, "-o", output], "Is a directory"),
         ([*batch, "-i", output, "-o", source], "malformed"),
         ([*batch, "-i", source, "-o", output, "--max-inflight", 0], "--max-inflight"),
-        (["run-batch", tmp_path, "-i", source, "-o", output], "config.json"),
+        ([*no_model, "-o", output, "--overwrite"], "config.json"),
+        ([*no_model, "-o", output], "is not empty; pass --resume"),
+        ([*no_model, "-o", output, "--resume"], "line 1 is not the result of a batch"),
+        ([*no_model, "-o", output, "--resume", "--overwrite"], "give only one"),
+        ([*no_model, "-o", "-", "--resume"], "from a pipe or a URL"),
     ]:
         run = foveal(*words)
         assert run.returncode in (1, 2) and message in run.stderr, words
@@ -175,22 +147,42 @@ def test_urls_are_read_by_get_and_written_by_put(foveal, batch, files, tmp_path)
     assert ids(kept.read_bytes()) == ["0", "1", "2"]
 
 
+def test_an_upload_replaces_nothing_unasked(foveal, batch, files, tmp_path):
+    def answer(call):
+        is_conditional = call.headers["If-None-Match"] == "*"
+        call.reply(200 if not is_conditional else 412 if call.path == "/taken" else 501)
+
+    words = [*batch, "-i", files[0], "--output-tmp-dir", tmp_path, "-o"]
+    with MockServer(answer) as web:
+        run = foveal(*words, f"{web.url}/taken")
+        assert run.returncode == 1 and "--overwrite" in run.stderr and len(web.requests) == 1
+        (kept,) = tmp_path.glob("foveal-batch-*")
+        assert ids(kept.read_bytes()) == ["0", "1", "2"]
+        assert foveal(*words, f"{web.url}/taken", "--overwrite").returncode == 0
+        assert foveal(*words, f"{web.url}/no-conditions").returncode == 0
+
+
+def test_a_batch_in_which_every_request_fails_exits_with_1(foveal, batch, files):
+    source, output = files
+    source.write_bytes(lines(*(request(i, temperature=-1) for i in range(2))))
+    run = foveal(*batch, "-i", source, "-o", output)
+    assert run.returncode == 1 and "2 of 2 requests failed" in run.stderr
+    assert ids(output.read_bytes()) == ["0", "1"]
+
+
 def test_it_writes_as_it_goes_shows_progress_and_stops_on_ctrl_c(start, batch, files):
     source, output = files
-    output.unlink()
     with MockServer(lambda call: call.hang()) as web, Terminal() as terminal:
         stuck = request("stuck", messages=showing(f"{web.url}/picture"))
         source.write_bytes(lines(request(0), request(1), stuck, request(3)))
-        flags = ["--enable-metrics", "--host", "127.0.0.1", "--port", 0]
+        flags = ["--enable-metrics", "--port", 0]
         env = {"VLLM_IMAGE_FETCH_TIMEOUT": 100}
         words = [*batch, "-i", source, "-o", output, *flags]
         with start(*words, stderr=terminal.device, env=env) as process:
             try:
-                terminal.expect("/metrics on port ")
-                url = f"http://127.0.0.1:{int(terminal.expect(chr(13)))}"
+                terminal.expect("Serving http://127.0.0.1:")
+                url = f"http://127.0.0.1:{int(terminal.expect('/metrics'))}"
                 terminal.expect("3/4 requests (75%)")
-                while output.read_bytes().count(b"\n") < 2:
-                    time.sleep(0.01)
                 metrics = httpx.get(f"{url}/metrics", trust_env=False).text
                 assert re.search(r"vllm:generation_tokens_total\S* 12\b", metrics)
                 assert "vllm:" in httpx.get(f"{url}/v1/models", trust_env=False).text
@@ -198,8 +190,8 @@ def test_it_writes_as_it_goes_shows_progress_and_stops_on_ctrl_c(start, batch, f
                 assert process.wait(60) == 130
             finally:
                 process.kill()
-        terminal.expect("holds the first 2 of 4 results, and the input goes on at line 3")
-    assert ids(output.read_bytes()) == ["0", "1"]
+        terminal.expect("holds 3 of 4 results; to go on, run the command with --resume")
+    assert sorted(ids(output.read_bytes())) == ["0", "1", "3"]
 
 
 def test_a_full_disk_leaves_whole_lines(foveal, batch, files):
@@ -211,10 +203,12 @@ def test_a_full_disk_leaves_whole_lines(foveal, batch, files):
 
     run = foveal(*batch, "-i", source, "-o", output, preexec_fn=limit_files)
     kept = ids(output.read_bytes())
-    assert kept == [str(i) for i in range(len(kept))]
     assert run.returncode == 1
     assert f'cannot write "{output}"' in run.stderr
-    assert f"the first {len(kept)} of 20 results" in run.stderr
+    assert f"holds {len(kept)} of 20 results" in run.stderr
+
+    assert foveal(*batch, "-i", source, "-o", output, "--resume").returncode == 0
+    assert ids(output.read_bytes()) == [str(i) for i in range(20)]
 
 
 def test_replicas_give_the_results_of_one_engine(foveal, batch, files):
@@ -222,7 +216,8 @@ def test_replicas_give_the_results_of_one_engine(foveal, batch, files):
     source.write_bytes(lines(*(request(i, seed=i) for i in range(12))))
 
     def choices(*flags):
-        run = foveal(*batch, "-i", source, "-o", output, "--dtype", "float32", *flags)
+        words = ["-i", source, "-o", output, "--overwrite", "--dtype", "float32"]
+        run = foveal(*batch, *words, *flags)
         assert run.returncode == 0, run.stderr
         return [each["response"]["body"]["choices"] for each in results(output.read_bytes())]
 

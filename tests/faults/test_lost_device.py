@@ -101,7 +101,7 @@ def test_a_batch(loss, dummy_model, launch, orders, tmp_path):
     # The first result is lost with the others only if the device was lost before it was written.
     written = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [line["error"] for line in written] in ([], [None])
-    assert f"goes on at line {len(written) + 1}" in log
+    assert f"holds {len(written)} of 3 results" in log and "--resume" in log
 
 
 SCRIPT = """

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <utility>
 
 #include "base/system.h"
@@ -21,6 +22,7 @@ constexpr std::string_view kBatchUsage = R"(Usage: foveal run-batch MODEL -i INP
 
 Runs a file of requests in OpenAI's batch format, and writes one line for each,
 in the same order. A request that fails gets an error line, and the rest go on.
+Each result is saved as it finishes, so --resume can go on with a stopped run.
 --help=WORD shows one group or flag.
 )";
 
@@ -29,12 +31,16 @@ constexpr Flag kBatchFlags[] = {
      "The requests: a path, a URL to GET, or - for standard input."},
     {"--output-file -o", kValue, kHonour, "",
      "The results: a path, a URL to PUT, or - for standard output."},
+    {"--resume", kSwitch, kHonour, "false",
+     "Keep the results that succeeded in the output file, and run the other requests."},
+    {"--overwrite", kSwitch, kHonour, "false", "Replace an output that is not empty."},
     {"--output-tmp-dir", kValue, kHonour, "",
-     "The folder for copies of a piped input or of a URL. By default, TMPDIR."},
+     "The folder for the local copy of a pipe or a URL. By default, TMPDIR."},
     {"--max-inflight", kInteger, kHonour, "",
      "The most requests open at once. By default, 256 more than the engine runs."},
     {"--enable-metrics", kSwitch, kHonour, "false", "Serve /metrics while the batch runs."},
-    {"--host --url", kValue, kHonour, "", "The address for /metrics. By default, every interface."},
+    {"--host --url", kValue, kHonour, "",
+     "The address for /metrics. By default, FOVEAL_HOST or else loopback."},
     {"--port", kInteger, kHonour, "8000", "The port for /metrics; 0 for any free one."},
 };
 
@@ -65,11 +71,23 @@ void refuse_one_place_for_both(const BatchPlace& input, const BatchPlace& output
   if (same) throw UsageError("-o would overwrite the input; give it another name");
 }
 
-std::unique_ptr<http::Server> bind_metrics(const Settings& settings) {
-  http::ServerOptions options{.port = static_cast<int>(settings["--port"].integer(0, 65535)),
-                              .max_body_bytes = 1,
-                              .access_log = false};
-  if (const FlagValue* host = settings.find("--host")) options.host = host->text();
+BatchOutput::Existing read_existing(const Settings& settings) {
+  const bool resumes = settings["--resume"].is_on();
+  const bool overwrites = settings["--overwrite"].is_on();
+  if (resumes && overwrites) {
+    throw UsageError("--resume keeps earlier results and --overwrite drops them; give only one");
+  }
+  if (resumes) return BatchOutput::Existing::kResume;
+  return overwrites ? BatchOutput::Existing::kOverwrite : BatchOutput::Existing::kRefuse;
+}
+
+std::unique_ptr<http::Server> bind_metrics(const Settings& settings,
+                                           const std::string& usual_host) {
+  const FlagValue* host = settings.find("--host");
+  const http::ServerOptions options{.host = host ? host->text() : usual_host,
+                                    .port = static_cast<int>(settings["--port"].integer(0, 65535)),
+                                    .max_body_bytes = 1,
+                                    .access_log = false};
   return settings["--enable-metrics"].is_on() ? std::make_unique<http::Server>(options) : nullptr;
 }
 
@@ -92,43 +110,35 @@ ServeOptions batch_options(const Settings& settings) {
   return options;
 }
 
-std::string what_was_saved(const BatchRunner& runner, const BatchInput& input,
-                           const BatchOutput& output) {
-  if (runner.written() == input.size()) {
-    return fmt::format("all {} results were written to {}", input.size(), output.name());
-  }
-  return fmt::format("{} holds the first {} of {} results, and the input goes on at line {}",
-                     output.name(), runner.written(), input.size(), runner.next_line());
-}
-
-int complete_batch(BatchRunner& runner, BatchInput& input, const BatchPlace& destination) {
+/// `run` fills the output. Returns the exit status.
+int complete_batch(BatchOutput& output, const std::function<void(const StopSignals&)>& run) {
   const auto start = std::chrono::steady_clock::now();
-  BatchOutput output(destination);
+  output.start();
   int status = EXIT_FAILURE;
   try {
     {
       const StopSignals signals;
-      BatchProgress progress(input.size(),
-                             !destination.is_standard_stream || !isatty(STDOUT_FILENO));
       try {
-        runner.run(input, output, progress, signals);
+        run(signals);
       } catch (const Error&) {
         if (signals.received()) status = signals.exit_status();
         throw;
       }
+      output.sort();
     }
-    output.finish();
+    output.deliver();
   } catch (const std::exception& error) {
-    fmt::print(stderr, "foveal: {}; {}\n", error.what(), what_was_saved(runner, input, output));
+    fmt::print(stderr, "foveal: {}; {}\n", error.what(), output.abandon());
     return status;
   }
-  log::info("Wrote {} results to {} in {:.1f} s", input.size(),
-            destination.url ? destination.url->shown() : output.name(),
+  const int64_t total = output.succeeded() + output.failed();
+  log::info("Wrote {} results to {} in {:.1f} s", total, output.name(),
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  if (runner.failed() > 0) {
-    log::warning("{} of {} requests failed; their lines say why under \"error\"", runner.failed(),
-                 input.size());
-  }
+  if (output.failed() == 0) return EXIT_SUCCESS;
+  const std::string failures = fmt::format(
+      "{} of {} requests failed; their lines say why under \"error\"", output.failed(), total);
+  if (output.succeeded() == 0) throw Error("{}", failures);
+  log::warning("{}", failures);
   return EXIT_SUCCESS;
 }
 
@@ -144,6 +154,7 @@ int run_batch(std::span<const std::string> words) {
   const BatchPlace source = read_place(settings, "--input-file", "/dev/stdin");
   const BatchPlace destination = read_place(settings, "--output-file", "/dev/stdout");
   refuse_one_place_for_both(source, destination);
+  const BatchOutput::Existing existing = read_existing(settings);
   const ServeOptions options = batch_options(settings);
   std::optional<int> max_inflight;
   if (const FlagValue* given = settings.find("--max-inflight")) max_inflight = given->integer(1);
@@ -154,19 +165,26 @@ int run_batch(std::span<const std::string> words) {
 
   // Declared first, since every copy of the handler must go before the engine does.
   std::unique_ptr<Engine> engine;
-  const std::unique_ptr<http::Server> metrics = bind_metrics(settings);
-  BatchOutput::check(destination);
+  const std::unique_ptr<http::Server> metrics = bind_metrics(settings, options.http.host);
   set_request_limits(options.limits);
   BatchInput input(source, options.http.max_body_bytes);
+  BatchOutput output(destination, existing, input.keys());
+  if (existing == BatchOutput::Existing::kResume && output.missing() == 0) {
+    return complete_batch(output, [](const StopSignals&) {});
+  }
   engine = load_engine(options);
   const http::Handler api = make_api(*engine, options.chat, options.api);
   if (metrics) {
     metrics->start(only_metrics(api));
-    log::info("Serving /metrics on port {}", metrics->port());
+    log::info("Serving {}/metrics", metrics->address());
   }
-  log::info("Running {} requests", input.size());
   BatchRunner runner(*engine, api, max_inflight);
-  return complete_batch(runner, input, destination);
+  return complete_batch(output, [&](const StopSignals& signals) {
+    log::info("Running {} requests", output.missing());
+    BatchProgress progress(output.missing(),
+                           !destination.is_standard_stream || !isatty(STDOUT_FILENO));
+    runner.run(input, output, progress, signals);
+  });
 }
 
 }  // namespace foveal::cli

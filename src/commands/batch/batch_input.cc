@@ -15,7 +15,6 @@ namespace foveal::cli {
 namespace {
 
 constexpr int kMaxListedFaults = 10;
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 Descriptor unnamed_file(const std::filesystem::path& folder) {
   auto [file, path] = Descriptor::create_in(folder);
@@ -95,27 +94,29 @@ std::string describe_fault(int64_t line, const RequestError& error) {
 BatchInput::BatchInput(const BatchPlace& place, uint64_t max_line_bytes)
     : name_(place.url ? place.url->shown() : shown_path(place.path)),
       file_(open_batch(place, name_)),
-      start_(lseek(file_.number(), 0, SEEK_CUR)),
-      max_line_bytes_(max_line_bytes) {
+      reader_(file_, max_line_bytes) {
+  const off_t start = lseek(file_.number(), 0, SEEK_CUR);
   check();
-  rewind();
+  if (lseek(file_.number(), start, SEEK_SET) < 0) file_.fail("read");
+  reader_ = LineReader(file_, max_line_bytes);
 }
 
 void BatchInput::check() {
   std::string faults;
   int count = 0;
-  for (std::string line; next_line(line); ++size_) {
-    if (line_number_ == 1 && (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))) {
+  for (std::string line; reader_.next(line);) {
+    if (reader_.number() == 1 && (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))) {
       throw Error("{} is in UTF-16; save it as UTF-8", name_);
     }
     try {
-      read_envelope(std::move(line));
+      const uint64_t fingerprint = fingerprint_of(trimmed(line));
+      keys_.push_back({digest_of_text(read_envelope(std::move(line)).custom_id), fingerprint});
     } catch (const RequestError& error) {
       if (++count > kMaxListedFaults) {
         faults += "\n  and more";
         break;
       }
-      faults += "\n  " + describe_fault(line_number_, error);
+      faults += "\n  " + describe_fault(reader_.number(), error);
     }
   }
   if (count == 0) return;
@@ -125,50 +126,20 @@ void BatchInput::check() {
       name_, faults);
 }
 
-void BatchInput::rewind() {
-  if (lseek(file_.number(), start_, SEEK_SET) < 0) file_.fail("read");
-  unread_ = {};
-  line_number_ = 0;
-}
-
-std::optional<BatchRequest> BatchInput::next() {
-  if (taken_ == size_) return std::nullopt;
-  ++taken_;
+BatchRequest BatchInput::read(int64_t index) {
   std::string line;
-  if (!next_line(line)) throw Error("{} has become shorter since it was checked", name_);
-  try {
-    BatchRequest request = read_envelope(line);
-    request.line = line_number_;
-    request.body = body_text(line);
-    return request;
-  } catch (const RequestError& error) {
-    throw Error("{} has changed since it was checked: {}", name_,
-                describe_fault(line_number_, error));
+  for (; taken_ <= index; ++taken_) {
+    if (!reader_.next(line)) throw Error("{} has become shorter since it was checked", name_);
   }
-}
-
-bool BatchInput::next_line(std::string& line) {
-  for (bool at_end = false; !at_end;) {
-    line.clear();
-    ++line_number_;
-    for (size_t newline = std::string_view::npos; newline == std::string_view::npos && !at_end;) {
-      if (unread_.empty()) unread_ = file_.read(buffer_);
-      at_end = unread_.empty();
-      newline = unread_.find('\n');
-      line += unread_.substr(0, newline);
-      unread_.remove_prefix(newline == std::string_view::npos ? unread_.size() : newline + 1);
-      if (max_line_bytes_ > 0 && line.size() > max_line_bytes_) {
-        throw Error(
-            "line {} of {} is longer than {}; send its media by URL, or raise "
-            "VLLM_HTTP_MAX_REQUEST_BODY_SIZE",
-            line_number_, name_, format_bytes(max_line_bytes_));
-      }
-    }
-    // Files that were joined have a mark wherever one of them began.
-    while (line.starts_with(kUtf8Mark)) line.erase(0, kUtf8Mark.size());
-    if (!trimmed(line).empty()) return true;
+  const uint64_t fingerprint = fingerprint_of(trimmed(line));
+  if (fingerprint != keys_[index].fingerprint) {
+    throw Error("line {} of {} has changed since it was checked", reader_.number(), name_);
   }
-  return false;
+  BatchRequest request = read_envelope(line);
+  request.index = index;
+  request.fingerprint = fingerprint;
+  request.body = body_text(line);
+  return request;
 }
 
 }  // namespace foveal::cli

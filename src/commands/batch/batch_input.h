@@ -1,18 +1,21 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "commands/batch/descriptor.h"
+#include "commands/batch/line_reader.h"
 #include "commands/batch/place.h"
+#include "commands/batch/request_key.h"
 
 namespace foveal::cli {
 
 /// One line of an OpenAI batch file.
 struct BatchRequest {
-  int64_t line = 0;
+  int64_t index = 0;  // Among the requests, from 0.
+  uint64_t fingerprint = 0;
   std::string custom_id;
   std::string url;
   std::string body;  // JSON text.
@@ -25,26 +28,23 @@ class BatchInput {
   /// Reads it through once. Throws Error if it cannot be read, or lists its malformed lines.
   /// A `max_line_bytes` of 0 is no limit.
   BatchInput(const BatchPlace& place, uint64_t max_line_bytes);
+  BatchInput(const BatchInput&) = delete;
+  BatchInput& operator=(const BatchInput&) = delete;
 
-  int64_t size() const { return size_; }
+  int64_t size() const { return std::ssize(keys_); }
+  std::span<const RequestKey> keys() const { return keys_; }
 
-  /// Nothing after the last. Throws Error if the file has changed since it was checked.
-  std::optional<BatchRequest> next();
+  /// The request at `index`, which must rise from call to call. Throws Error if the file has
+  /// changed since it was checked.
+  BatchRequest read(int64_t index);
 
  private:
   void check();
-  void rewind();
-  /// Skips blank lines, and returns false at the end.
-  bool next_line(std::string& line);
 
   std::string name_;
   Descriptor file_;
-  int64_t start_ = 0;
-  uint64_t max_line_bytes_;
-  std::string buffer_;
-  std::string_view unread_;
-  int64_t line_number_ = 0;
-  int64_t size_ = 0;
+  LineReader reader_;
+  std::vector<RequestKey> keys_;
   int64_t taken_ = 0;
 };
 

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "commands/batch/result_line.h"
 #include "server/api/errors.h"
-#include "server/api/json_writer.h"
-#include "server/api/new_id.h"
 
 namespace foveal::cli {
 namespace {
@@ -20,7 +19,7 @@ namespace {
 constexpr std::string_view kBatchUrls[] = {"/v1/chat/completions", "/v1/completions",
                                            "/v1/responses", "/v1/messages"};
 constexpr int kReadyRequests = 256;
-constexpr size_t kMaxHeldBytes = size_t{1} << 30;  // Of open requests and unwritten results.
+constexpr size_t kMaxHeldBytes = size_t{1} << 30;  // Of open requests and unsaved results.
 constexpr std::chrono::milliseconds kBatchPollInterval{20};
 
 http::Response error_response(int status, std::string param, std::string message) {
@@ -28,69 +27,48 @@ http::Response error_response(int status, std::string param, std::string message
   return {.status = status, .body = error.json()};
 }
 
-std::string result_line(std::string_view custom_id, const http::Response& response) {
-  const auto header =
-      std::ranges::find(response.headers, "X-Request-Id", &http::Headers::value_type::first);
-  const std::string id = header == response.headers.end() ? new_id() : header->second;
-  const bool ok = response.status == 200;
-  std::string line;
-  JsonWriter json(line);
-  json.begin_object().key("id").text("batch_req_" + id).key("custom_id").text(custom_id);
-  json.key("response").begin_object().key("status_code").integer(response.status);
-  json.key("request_id").text(id).key("body");
-  ok ? json.raw(response.body) : json.null();
-  json.end_object().key("error");
-  ok ? json.null() : json.raw(response.body);
-  json.end_object();
-  // JSON has a raw line break only between values, as in arguments that a model wrote.
-  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-  return line + '\n';
-}
-
 }  // namespace
 
-/// The requests from the first unwritten one to the last submitted.
+/// The requests that were submitted and are not yet saved.
 struct BatchRunner::Window {
-  struct Slot {
-    int64_t line = 0;
-    std::string result;  // Empty until it has come.
+  struct Result {
+    int64_t index = 0;
+    std::string line;
+    bool succeeded = false;
   };
-
-  bool has_result() const { return !slots.empty() && !slots.front().result.empty(); }
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::deque<Slot> slots;
+  std::vector<Result> finished;
   int open = 0;
   size_t held_bytes = 0;
-  int64_t answered = 0;
-  int64_t failed = 0;
 };
 
 /// Stands in for a client's connection.
 class BatchRunner::Answer final : public http::Responder {
  public:
   Answer(std::shared_ptr<Window> window, const BatchRequest& request)
-      : window_(std::move(window)), custom_id_(request.custom_id), bytes_(request.body.size()) {
+      : window_(std::move(window)),
+        index_(request.index),
+        fingerprint_(request.fingerprint),
+        custom_id_(request.custom_id),
+        bytes_(request.body.size()) {
     const std::lock_guard lock(window_->mutex);
-    slot_ = &window_->slots.emplace_back(Window::Slot{.line = request.line});
     ++window_->open;
     window_->held_bytes += bytes_;
   }
 
   ~Answer() override {
-    if (slot_) send(error_response(500, "", "the request ended without a reply"));
+    if (!answered_) send(error_response(500, "", "the request ended without a reply"));
   }
 
   void send(http::Response response) override {
-    std::string result = result_line(custom_id_, response);
+    std::string line = write_result_line(custom_id_, fingerprint_, response);
     const std::lock_guard lock(window_->mutex);
-    if (!slot_) return;
-    window_->held_bytes = window_->held_bytes - bytes_ + result.size();
-    std::exchange(slot_, nullptr)->result = std::move(result);
+    if (std::exchange(answered_, true)) return;
+    window_->held_bytes = window_->held_bytes - bytes_ + line.size();
+    window_->finished.push_back({index_, std::move(line), response.status == 200});
     --window_->open;
-    ++window_->answered;
-    if (response.status != 200) ++window_->failed;
     window_->changed.notify_one();
   }
 
@@ -102,9 +80,11 @@ class BatchRunner::Answer final : public http::Responder {
 
  private:
   std::shared_ptr<Window> window_;
+  int64_t index_;
+  uint64_t fingerprint_;
   std::string custom_id_;
   size_t bytes_;
-  Window::Slot* slot_;  // Null once answered.
+  bool answered_ = false;
 };
 
 BatchRunner::BatchRunner(const Engine& engine, const http::Handler& api,
@@ -116,39 +96,39 @@ BatchRunner::BatchRunner(const Engine& engine, const http::Handler& api,
 
 void BatchRunner::run(BatchInput& input, BatchOutput& output, BatchProgress& progress,
                       const StopSignals& signals) {
-  for (int64_t submitted = 0; written_ < input.size();) {
-    const bool submits = submitted < input.size() && has_room();
-    if (submits) {
-      submit(*input.next());
-      ++submitted;
+  const int64_t skipped = output.succeeded();
+  for (int64_t next = 0; output.missing() > 0;) {
+    while (next < input.size() && output.has(next)) ++next;
+    if (next < input.size() && has_room()) {
+      submit(input.read(next++));
+    } else {
+      std::unique_lock lock(window_->mutex);
+      window_->changed.wait_for(lock, kBatchPollInterval,
+                                [&] { return !window_->finished.empty(); });
     }
-
-    std::unique_lock lock(window_->mutex);
-    if (!submits && !window_->has_result()) window_->changed.wait_for(lock, kBatchPollInterval);
-    std::optional<Window::Slot> done;
-    if (window_->has_result()) {
-      done = std::move(window_->slots.front());
-      window_->slots.pop_front();
-      window_->held_bytes -= done->result.size();
-    }
-    const auto [answered, failed] = std::pair(window_->answered, window_->failed);
-    lock.unlock();
-
-    // Either one may be why a request failed, which then does not count as its result.
-    if (signals.received()) throw Error("interrupted");
-    if (const auto failure = engine_->failure()) throw Error("the engine stopped: {}", *failure);
-    if (done) {
-      output.write_line(done->result);
-      ++written_;
-      last_written_line_ = done->line;
-    }
-    progress.update(answered, failed);
+    save_finished(output, signals);
+    output.flush();
+    progress.update(output.succeeded() - skipped + output.failed(), output.failed());
   }
 }
 
-int64_t BatchRunner::failed() const {
-  const std::lock_guard lock(window_->mutex);
-  return window_->failed;
+void BatchRunner::save_finished(BatchOutput& output, const StopSignals& signals) {
+  std::vector<Window::Result> results;
+  {
+    const std::lock_guard lock(window_->mutex);
+    results.swap(window_->finished);
+    for (const Window::Result& result : results) window_->held_bytes -= result.line.size();
+  }
+  // Either one may be why a request failed, which then does not count as its result.
+  const bool interrupted = signals.received() != 0;
+  const std::optional<std::string> failure = engine_->failure();
+  for (const Window::Result& result : results) {
+    if (result.succeeded || !(interrupted || failure)) {
+      output.save(result.index, result.line, result.succeeded);
+    }
+  }
+  if (interrupted) throw Error("interrupted");
+  if (failure) throw Error("the engine stopped: {}", *failure);
 }
 
 bool BatchRunner::has_room() const {

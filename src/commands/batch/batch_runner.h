@@ -13,23 +13,18 @@
 
 namespace foveal::cli {
 
-/// Hands a batch's requests to the server's routes, and writes their results in input order. What
-/// it holds at once is bounded in bytes.
+/// Hands a batch's requests to the server's routes, and saves each result as it comes. What it
+/// holds at once is bounded in bytes.
 class BatchRunner {
  public:
   /// Without `max_inflight`, it keeps a fixed number of requests ready beyond those that run.
   /// `engine` and `api` must outlive it.
   BatchRunner(const Engine& engine, const http::Handler& api, std::optional<int> max_inflight);
 
-  /// Throws Error on a signal, or if the engine, the input or the output fails.
+  /// Runs the requests that `output` lacks. Throws Error on a signal, or if the engine, the input
+  /// or the output fails.
   void run(BatchInput& input, BatchOutput& output, BatchProgress& progress,
            const StopSignals& signals);
-
-  int64_t written() const { return written_; }
-  int64_t failed() const;
-
-  /// The input's first line without a result.
-  int64_t next_line() const { return last_written_line_ + 1; }
 
  private:
   struct Window;
@@ -37,13 +32,12 @@ class BatchRunner {
 
   bool has_room() const;
   void submit(BatchRequest request);
+  void save_finished(BatchOutput& output, const StopSignals& signals);
 
   const Engine* engine_;
   const http::Handler* api_;
   std::optional<int> max_inflight_;
   std::shared_ptr<Window> window_;
-  int64_t written_ = 0;
-  int64_t last_written_line_ = 0;
 };
 
 }  // namespace foveal::cli

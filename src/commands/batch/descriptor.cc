@@ -55,12 +55,28 @@ std::string_view Descriptor::read(std::string& buffer) const {
   }
 }
 
+void Descriptor::read_at(int64_t offset, std::span<char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t size = pread(number_, bytes.data(), bytes.size(), offset);
+    if (size == 0) throw Error("{} was cut short by another program", name_);
+    if (size < 0 && errno == EINTR) continue;
+    if (size < 0) fail("read");
+    bytes = bytes.subspan(size);
+    offset += size;
+  }
+}
+
 void Descriptor::write(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t size = ::write(number_, bytes.data(), bytes.size());
     if (size < 0 && errno != EINTR) fail("write");
     if (size > 0) bytes.remove_prefix(size);
   }
+}
+
+void Descriptor::sync() const {
+  // Network file systems may report a full disk only here.
+  if (is_regular_file() && fdatasync(number_) != 0 && errno != EINVAL) fail("write");
 }
 
 void Descriptor::fail(std::string_view action) const {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,7 +29,11 @@ class Descriptor {
 
   /// The next bytes, in `buffer`; empty at the end.
   std::string_view read(std::string& buffer) const;
+  /// Fills `bytes` from this offset of a regular file.
+  void read_at(int64_t offset, std::span<char> bytes) const;
   void write(std::string_view bytes) const;
+  /// Makes what was written to a regular file outlast a crash of the machine.
+  void sync() const;
 
   /// Throws "cannot <action> <name>", with the reason in errno.
   [[noreturn]] void fail(std::string_view action) const;
