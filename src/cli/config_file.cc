@@ -1,5 +1,7 @@
 #include "cli/config_file.h"
 
+#include <strings.h>
+
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -162,17 +164,14 @@ std::vector<Setting> read_settings(const Command& command, const std::filesystem
 }  // namespace
 
 std::vector<Setting> read_config_file(const Command& command, const std::filesystem::path& path) {
-  if (path.extension() != ".yaml" && path.extension() != ".yml") {
+  const std::string extension = path.extension();
+  if (strcasecmp(extension.c_str(), ".yaml") != 0 && strcasecmp(extension.c_str(), ".yml") != 0) {
     FlagValue("--config", {path}).reject("a .yaml or .yml file");
   }
   try {
     return read_settings(command, path);
   } catch (const Error& error) {
     throw UsageError("--config {}: {}", quote(path.string()), error.what());
-  } catch (const YAML::Exception& error) {
-    // What follows a colon is the file's own text, which may be a key.
-    throw UsageError("--config {}: line {} is not valid YAML ({})", quote(path.string()),
-                     error.mark.line + 1, error.msg.substr(0, error.msg.find(':')));
   }
 }
 

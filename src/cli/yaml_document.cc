@@ -71,12 +71,36 @@ void refuse_open_quote(const std::string& text) {
   }
 }
 
+/// Names a character near that line, counted from 0, that breaks YAML and that editors do not show.
+std::string_view unseen_cause(const std::string& text, int number) {
+  std::istringstream lines(text);
+  std::string previous;
+  std::string line;
+  for (int i = 0; i <= number; ++i) {
+    previous.swap(line);
+    if (!std::getline(lines, line)) return "";
+  }
+  if (line.ends_with('\r')) line.pop_back();
+  if (line.find('\r') != std::string::npos) return "; end its lines with LF or CRLF, not CR alone";
+  if (line.find('\t') < line.find_first_not_of(" \t")) return "; indent with spaces, not tabs";
+  if ((previous + line).find("\u00a0") != std::string::npos) {
+    return "; replace the no-break space in it, or in the line before, with a space";
+  }
+  return "";
+}
+
 }  // namespace
 
 YAML::Node load_yaml_document(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  for (YamlChecker checker; parser.HandleNextDocument(checker);) continue;
+  try {
+    for (YamlChecker checker; parser.HandleNextDocument(checker);) continue;
+  } catch (const YAML::Exception& error) {
+    // What follows a colon is the file's own text, which may be a key.
+    throw UsageError("line {} is not valid YAML ({}){}", error.mark.line + 1,
+                     error.msg.substr(0, error.msg.find(':')), unseen_cause(text, error.mark.line));
+  }
   refuse_open_quote(text);
   return YAML::Load(text);
 }

@@ -7,8 +7,8 @@
 namespace foveal::cli {
 
 /// The one YAML document in `text`. Throws UsageError, with a line's number but never its text, for
-/// what yaml-cpp would misread or drop without a word: values that are not UTF-8, a second
-/// document, and a quote that is never closed. Throws YAML::Exception for other faults.
+/// bad YAML and for what yaml-cpp would misread or drop without a word: values that are not UTF-8,
+/// a second document, and a quote that is never closed.
 YAML::Node load_yaml_document(const std::string& text);
 
 }  // namespace foveal::cli

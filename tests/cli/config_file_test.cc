@@ -20,7 +20,7 @@ class ConfigFile : public testing::Test {
     return parse_serve_options(std::vector<std::string>{"org/model", "--config", path_}, {});
   }
 
-  std::string path_ = testing::TempDir() + "foveal-" + std::to_string(getpid()) + ".yaml";
+  std::string path_ = testing::TempDir() + "foveal-" + std::to_string(getpid()) + ".YAML";
 };
 
 TEST_F(ConfigFile, WhatWouldBeMisreadOrDroppedIsRefusedByLine) {
@@ -34,6 +34,9 @@ TEST_F(ConfigFile, WhatWouldBeMisreadOrDroppedIsRefusedByLine) {
       {"host: \"a\napi-key: b\n", "a quote is still open"},
       {"host: 'a\r\napi-key: b\r\n\r\n", "a quote is still open"},
       {",\napi-key: a\n", "is not valid YAML"},
+      {"port: 1\rapi-key: a\r", "not CR alone"},
+      {"hf-overrides:\r\n\ta: 1\r\n", "spaces, not tabs"},
+      {"port: 1\nhost:\u00a0h\napi-key: a\n", "no-break space"},
       {"api-key: a\nport: 1\napi-key: b\n", "line 3 sets again what line 1"},
       {"api-key: [a]\napi_key: [b]\n", "line 2 sets again what line 1"},
       {"enable-prefix-caching: true\nno-enable-prefix-caching: true\n", "line 2 sets again"},

@@ -90,8 +90,14 @@ def test_malformed_lines_are_listed_by_number_before_the_model_is_read(foveal, f
     faults = dict(re.findall(r"  line (\d+): (\w+)", run.stderr))
     assert faults == {"3": "is", "4": "custom_id", "5": "method", "6": "body", "7": "must"}
 
-    source.write_bytes(json.dumps(good).encode("utf-16"))
-    assert "UTF-16" in foveal("run-batch", source.parent, "-i", source, "-o", output).stderr
+    accented = json.dumps({**good, "custom_id": "café"}, ensure_ascii=False)
+    for saved, cause in [
+        (accented.encode("utf-16"), "UTF-16"),
+        (accented.encode("cp1252"), "line 1: is not valid UTF-8"),
+        (lines(good, good).replace(b"\n", b"\r"), "not CR alone"),
+    ]:
+        source.write_bytes(saved)
+        assert cause in foveal("run-batch", source.parent, "-i", source, "-o", output).stderr
     assert output.read_bytes() == OLD
 
 

@@ -108,6 +108,7 @@ void BatchInput::check() {
     if (reader_.number() == 1 && (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))) {
       throw Error("{} is in UTF-16; save it as UTF-8", name_);
     }
+    const bool has_bare_return = trimmed(line).find('\r') != std::string_view::npos;
     try {
       const uint64_t fingerprint = fingerprint_of(trimmed(line));
       keys_.push_back({digest_of_text(read_envelope(std::move(line)).custom_id), fingerprint});
@@ -117,6 +118,7 @@ void BatchInput::check() {
         break;
       }
       faults += "\n  " + describe_fault(reader_.number(), error);
+      if (has_bare_return) faults += "; end lines with LF or CRLF, not CR alone";
     }
   }
   if (count == 0) return;
