@@ -9,11 +9,22 @@
 namespace foveal {
 namespace {
 
-/// A dummy product keeps the variance of its input, so values stay finite and never zero.
+constexpr float kDummyVectorSpread = 0.02f;
+
+/// A dummy GEMM keeps the variance of its input, so values stay finite and never zero.
 float dummy_spread(double inputs) { return static_cast<float>(std::sqrt(3 / inputs)); }
 
 double inputs_of(const Shape& shape) {
   return std::reduce(shape.begin() + 1, shape.end(), 1.0, std::multiplies());
+}
+
+/// The factor on a projection's dummy values. Attention and DeltaNet average over the context, so
+/// with random weights they give every token nearly the same output. At full size that would swamp
+/// the embeddings, whose deviation is 1 / sqrt(channels), and an MoE router would send all tokens
+/// to the same few experts. So their output projections give a quarter of an embedding at most.
+float dummy_gain(std::string_view prefix, int outputs) {
+  const bool ends_mixer = prefix.ends_with(".o_proj.") || prefix.ends_with(".out_proj.");
+  return ends_mixer ? 0.25f / std::sqrt(static_cast<float>(outputs)) : 1;
 }
 
 void require_whole_blocks(const Weight& weight, Share share) {
@@ -93,7 +104,7 @@ Weight Loader::weight(const Shape& shape) const {
 }
 
 Weight Loader::vector(std::string_view name, int size) const {
-  return shared_->tensors.take(prefix_ + std::string(name), {size}, {.spread = 0.02f});
+  return shared_->tensors.take(prefix_ + std::string(name), {size}, {.spread = kDummyVectorSpread});
 }
 
 std::vector<Weight> Loader::matrices(std::string_view name, int count, int outputs, int inputs,
@@ -112,12 +123,16 @@ std::vector<Weight> Loader::matrices(std::string_view name, int count, int outpu
 }
 
 Projection Loader::projection(const Shape& shape, bool has_bias) const {
-  Projection projection{.weight = shared_->tensors.take(prefix_ + "weight", shape,
-                                                        {.spread = dummy_spread(inputs_of(shape)),
-                                                         .may_be_fp8 = quantizable_})};
+  const int outputs = static_cast<int>(shape.front());
+  const float gain = dummy_gain(prefix_, outputs);
+  Projection projection{
+      .weight = shared_->tensors.take(
+          prefix_ + "weight", shape,
+          {.spread = gain * dummy_spread(inputs_of(shape)), .may_be_fp8 = quantizable_})};
   if (has_bias) {
-    const int outputs = static_cast<int>(shape.front());
-    projection.bias = Weight(vector("bias", outputs).parts().front().values, outputs, 1);
+    const Weight bias =
+        shared_->tensors.take(prefix_ + "bias", {outputs}, {.spread = gain * kDummyVectorSpread});
+    projection.bias = Weight(bias.parts().front().values, outputs, 1);
   }
   return projection;
 }
