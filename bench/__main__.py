@@ -75,9 +75,11 @@ def measure(rig: Rig, model: Model, row: Row) -> Result:
 def run_rows(session: Session, plan: Plan, tiny: bool) -> Iterator[Result]:
     """The plan's models are on one device. Their inputs are all begun at once."""
     with contextlib.ExitStack() as stack:
-        rigs = [Rig(session, model.tiny() if tiny else model) for model, _ in plan]
-        for rig in rigs:
-            stack.callback(rig.close)
+        rigs = []
+        for model, rows in plan:
+            loads = [row.load(session.sizes) for row in rows if row.load]
+            rigs.append(Rig(session, model.tiny() if tiny else model, loads))
+            stack.callback(rigs[-1].close)
         rigs[0].folder()
         try:
             session.ceilings(rigs[0].model.device)
@@ -98,7 +100,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if args.list:
         for model, rows in plan:
             for row in rows:
-                print(f"{name_of(model, row):<31}{row.engine:<14}{model.name}, {row.work}")
+                print(f"{name_of(model, row):<34}{row.engine:<14}{model.name}, {row.work}")
         return 0
     if args.json:
         results.save(args.json, [], [])

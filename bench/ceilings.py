@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from bench.costs import Flops
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -25,14 +27,21 @@ class Ceilings:
     device: str
     threads: int  # Of the host.
     bytes_per_second: float
-    flops: float  # In a burst.
-    sustained_flops: float
+    burst: Flops  # Each second, as is `sustained`.
+    sustained: Flops
+
+    def seconds(self, work: Flops, sustained: bool = False) -> float:
+        rate = self.sustained if sustained else self.burst
+        return work.bf16 / rate.bf16 + work.fp8 / rate.fp8
 
     def __str__(self) -> str:
-        return (
-            f"{self.device}: reads {self.bytes_per_second / 1e9:,.1f} GB/s; multiplies at "
-            f"{self.flops / 1e12:.3g} TFLOP/s, and {self.sustained_flops / 1e12:.3g} sustained"
-        )
+        def tflops(burst: float, sustained: float) -> str:
+            return f"{burst / 1e12:.4g} TFLOP/s ({sustained / 1e12:.4g} sustained)"
+
+        rates = tflops(self.burst.bf16, self.sustained.bf16)
+        if self.burst.fp8 != self.burst.bf16:
+            rates += f", in FP8 {tflops(self.burst.fp8, self.sustained.fp8)}"
+        return f"{self.device}: reads {self.bytes_per_second / 1e9:,.1f} GB/s; GEMMs reach {rates}"
 
 
 def json_of(*command: object, env: dict[str, str] | None = None) -> Any:
@@ -58,21 +67,25 @@ def measure(device: str, programs: Path) -> Ceilings:
         threads = found["threads"]
         flops = json_of(sys.executable, "-m", "bench.ceilings", env=thread_variables(threads))
         flops = max(flops, found["gflops"] * 1e9)
-        name = f"{found['device']}, {threads} threads"
-        return Ceilings(name, threads, found["read_gb_per_s"] * 1e9, flops, flops)
+        rate = Flops(bf16=flops, fp8=flops)  # The CPU multiplies every format in float32.
+        return Ceilings(found["device"], threads, found["read_gb_per_s"] * 1e9, rate, rate)
     try:
         found = json_of(programs / "cuda_ceilings")
     except RuntimeError as error:
         raise Unavailable(error) from error
-    rates = [found[key] * 1e12 for key in ("bf16_tflops", "sustained_bf16_tflops")]
+    rates = []
+    for kind in ("", "sustained_"):
+        bf16 = found[f"{kind}bf16_tflops"]
+        fp8 = found.get(f"{kind}fp8_tflops", bf16)  # Not every GPU has FP8 tensor cores.
+        rates.append(Flops(1e12 * bf16, 1e12 * fp8))
     threads = len(os.sched_getaffinity(0))
     return Ceilings(found["device"], threads, found["read_gb_per_s"] * 1e9, *rates)
 
 
-def float32_product_flops(size: int = 3072) -> float:
+def float32_gemm_flops(size: int = 3072) -> float:
     left, right, out = np.random.default_rng(0).random((3, size, size), np.float32)
     return 2 * size**3 / min(timeit.repeat(lambda: np.matmul(left, right, out), number=1, repeat=4))
 
 
 if __name__ == "__main__":
-    print(float32_product_flops())
+    print(float32_gemm_flops())

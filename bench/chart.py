@@ -45,8 +45,8 @@ def _peer(x: float, y: float) -> str:
 def _frame(height: int) -> Iterator[str]:
     yield _text(LABEL_WIDTH - 8, 14, "Share of the ceiling measured in the same run", "end")
     yield _bar(_x(0), _x(0.05), 14) + _text(_x(0.07), 14, "foveal")
-    yield _target(_x(0.25), 14) + _text(_x(0.27), 14, "target")
-    yield _peer(_x(0.45), 14) + _text(_x(0.48), 14, "best peer in that run")
+    yield _target(_x(0.25), 14) + _text(_x(0.27), 14, "target on an H100")
+    yield _peer(_x(0.6), 14) + _text(_x(0.63), 14, "best peer in that run")
     for share in (0, 0.25, 0.5, 0.75, 1):
         yield f'<path class="grid" d="M{_x(share)} {TOP - 6}V{height - 6}"/>'
         yield _text(_x(share), TOP - 16, f"{share:.0%}", "middle")

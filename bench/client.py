@@ -28,10 +28,13 @@ class Call:
     message: bytes
     tokens: int
     at: float = 0  # Seconds after the start, at the earliest.
+    pause: float = 0  # Seconds after the start or the latest end of a reply, at the earliest.
     background: bool = False  # Dropped once the other calls have ended.
 
 
-def call(fields: dict[str, Any], tokens: int, at: float = 0, background: bool = False) -> Call:
+def call(
+    fields: dict[str, Any], tokens: int, at: float = 0, pause: float = 0, background: bool = False
+) -> Call:
     """A chat if `fields` has messages, and else a completion. It shares no cache with another."""
     settings = {
         "max_tokens": tokens,
@@ -47,7 +50,7 @@ def call(fields: dict[str, Any], tokens: int, at: float = 0, background: bool = 
         "Host: localhost\r\nConnection: close\r\nContent-Type: application/json\r\n"
         f"Content-Length: {len(body)}\r\n\r\n"
     )
-    return Call(head.encode() + body, tokens, at, background)
+    return Call(head.encode() + body, tokens, at, pause, background)
 
 
 @dataclass(frozen=True)
@@ -149,12 +152,13 @@ def play(url: str, calls: Sequence[Call], most_open: int = 1024, seconds: float 
     awaited = sum(not each.background for each in calls)
     with selectors.DefaultSelector() as selector:
         try:
-            start = heard = time.perf_counter()
+            start = heard = ended = time.perf_counter()
             while (now := time.perf_counter()) < start + seconds or awaited:
                 if now > heard + SILENCE_SECONDS:
                     raise RuntimeError(f"the server was silent for {SILENCE_SECONDS} s")
-                has_room = waiting and len(selector.get_map()) < most_open
-                patience = start + waiting[0].call.at - now if has_room else 0.05
+                patience = 0.05
+                if waiting and len(selector.get_map()) < most_open:
+                    patience = max(start + waiting[0].call.at, ended + waiting[0].call.pause) - now
                 if patience <= 0:
                     waiting[0].sent = now
                     connection = socket.create_connection(address, SILENCE_SECONDS)
@@ -163,7 +167,9 @@ def play(url: str, calls: Sequence[Call], most_open: int = 1024, seconds: float 
                     selector.register(connection, selectors.EVENT_WRITE, waiting.popleft())
                 for key, _ in selector.select(min(patience, 0.05)):
                     heard = time.perf_counter()
-                    awaited -= _move_bytes(selector, key) and not key.data.call.background
+                    if _move_bytes(selector, key):
+                        ended = heard
+                        awaited -= not key.data.call.background
         finally:
             for key in selector.get_map().values():
                 assert isinstance(key.fileobj, socket.socket)

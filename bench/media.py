@@ -1,4 +1,4 @@
-"""Chats about pictures and clips that no cache has seen, made quickly."""
+"""Chats about images and videos that no cache has seen, made quickly."""
 
 from __future__ import annotations
 

@@ -88,11 +88,13 @@ def _gemma_4b() -> Config:
 FP8 = {"quantization_config": FP8_CONFIG}
 
 VL_8B = Model(
-    "8b", "Qwen3-VL-8B", "qwen3_vl", recipes()["Qwen3-VL-8B"].config, varied_vocabulary=True
+    "8b-bf16", "Qwen3-VL-8B", "qwen3_vl", recipes()["Qwen3-VL-8B"].config, varied_vocabulary=True
 )
+VL_8B_FP8 = Model("8b-fp8", "Qwen3-VL-8B-FP8", "qwen3_vl", VL_8B.config | FP8)
 VL_30B = Model("30b-bf16", "Qwen3-VL-30B-A3B", "qwen3_vl_moe", _qwen3_vl_30b())
 VL_30B_FP8 = Model("30b-fp8", "Qwen3-VL-30B-A3B-FP8", "qwen3_vl_moe_fp8", _qwen3_vl_30b() | FP8)
-HYBRID_35B = Model("35b", "Qwen3.5-35B-A3B", "qwen3_5_moe", _qwen3_5(40, 2048, 16, 512, 32))
+HYBRID_35B = Model("35b-bf16", "Qwen3.5-35B-A3B", "qwen3_5_moe", _qwen3_5(40, 2048, 16, 512, 32))
+HYBRID_35B_FP8 = Model("35b-fp8", "Qwen3.5-35B-A3B-FP8", "qwen3_5_moe_fp8", HYBRID_35B.config | FP8)
 HYBRID_122B = Model(
     "122b-fp8",
     "Qwen3.5-122B-A10B-FP8",

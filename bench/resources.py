@@ -1,4 +1,4 @@
-"""What foveal does with the card and the host: under pictures, at its limits, and at launch."""
+"""What foveal does with the card and the host: under images, at its limits, and at launch."""
 
 from __future__ import annotations
 
@@ -6,41 +6,74 @@ import itertools
 import re
 import statistics
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
 from bench import monitor, weights
-from bench.client import call, play
+from bench.client import Call, call, play
+from bench.loads import Load, random_prompt
+from bench.media import Chat
 from bench.results import Figure
 from bench.rig import Rig
-from bench.speed import random_prompt, text_calls
+from bench.routing import experts_touched
+from bench.speed import step_seconds, text_calls
 
 MIXED_STREAMS = 32
-OPEN_PICTURES = 32
+ENDLESS_TOKENS = 3000
+FIRST_IMAGE_SECONDS = 0.3
+PAUSE_INTERVALS = 0.3
+OPEN_IMAGES = 32
 LAUNCH_PROMPT = "Hello"
 LAUNCH_SHARE_OF_PEER = 0.2
 
 
-def _mixed_gaps(rig: Rig) -> list[float]:
-    """In milliseconds, from the first picture until an interval after the last."""
-    url, interval = rig.server().url, rig.sizes.photo_interval_seconds
-    warm_up, *photos = rig.large_photos().result()
-    rig.session.settle()
-    play(url, [call(warm_up, 1)])
-    prompts = [random_prompt(rig, rig.sizes.short_prompt) for _ in range(MIXED_STREAMS)]
-    calls = [call(prompt, 3000, background=True) for prompt in prompts]
-    calls += [call(chat, 16, at=0.3 + i * interval) for i, chat in enumerate(photos)]
-    replies = play(url, calls, seconds=calls[-1].at + interval)
-    streams, pictured = replies[:MIXED_STREAMS], replies[MIXED_STREAMS:]
-    if any(len(stream.arrivals) == calls[0].tokens for stream in streams):
-        raise RuntimeError("a text stream ended before the pictures did")
+def _gaps_under_images(
+    rig: Rig, load: Load, images: Sequence[Call], most_open: int = 1024, seconds: float = 0
+) -> list[float]:
+    """Milliseconds between the tokens of text streams, from the first image on."""
+    prompts = [random_prompt(rig.model.config, load.prompt_tokens) for _ in range(load.streams)]
+    calls = [call(prompt, ENDLESS_TOKENS, background=True) for prompt in prompts]
+    replies = play(rig.server().url, [*calls, *images], most_open, seconds)
+    streams, first_image = replies[: load.streams], replies[load.streams]
+    if any(len(stream.arrivals) == ENDLESS_TOKENS for stream in streams):
+        raise RuntimeError("a text stream ended before the images did")
     pairs = (pair for stream in streams for pair in itertools.pairwise(stream.arrivals))
-    return [1000 * (later - earlier) for earlier, later in pairs if later > pictured[0].sent]
+    return [1000 * (later - earlier) for earlier, later in pairs if later > first_image.sent]
+
+
+def _warmed_up_by_first(rig: Rig, chats: Sequence[Chat]) -> Sequence[Chat]:
+    rig.session.settle()
+    play(rig.server().url, [call(chats[0], 1)])
+    return chats[1:]
+
+
+def longest_gap(rig: Rig, load: Load) -> Figure:
+    """Each large image is sent a pause after the one before it is answered.
+
+    The ceiling is one decode step, as if no stream ever waited for an image.
+    """
+    touched = experts_touched(rig, load)
+    chats = _warmed_up_by_first(rig, rig.other_large_photos().result())
+    pause = PAUSE_INTERVALS * rig.sizes.photo_interval_seconds
+    images = [call(chat, 1, at=FIRST_IMAGE_SECONDS, pause=pause) for chat in chats]
+    gaps = _gaps_under_images(rig, load, images, most_open=load.streams + 1)
+    ceiling = step_seconds(rig, load.mean_context, load.streams, touched)
+    return Figure([max(gaps)], 1000 * ceiling, experts_touched=touched)
+
+
+def _mixed_gaps(rig: Rig) -> list[float]:
+    """A large image comes at each interval, and the streams go on for one more."""
+    interval = rig.sizes.photo_interval_seconds
+    chats = _warmed_up_by_first(rig, rig.large_photos().result())
+    images = [call(chat, 16, FIRST_IMAGE_SECONDS + i * interval) for i, chat in enumerate(chats)]
+    load = Load(MIXED_STREAMS, rig.sizes.short_prompt, ENDLESS_TOKENS)
+    return _gaps_under_images(rig, load, images, seconds=images[-1].at + interval)
 
 
 def mixed_gap(rig: Rig, percentile: float) -> Figure:
     gaps = rig.once(_mixed_gaps)
-    note = f"of {len(gaps):,} gaps; the longest {max(gaps):.0f} ms"
+    note = f"of {len(gaps):,} gaps"
     return Figure([float(np.percentile(gaps, percentile))], note=note)
 
 
@@ -48,11 +81,11 @@ def busy(rig: Rig) -> Figure:
     url, calls = rig.server().url, [call(chat, 8) for chat in rig.many_photos().result()]
     rig.session.settle()
     with monitor.sampling(monitor.Card().busy_percent) as samples:
-        replies = play(url, calls, most_open=OPEN_PICTURES)
+        replies = play(url, calls, most_open=OPEN_IMAGES)
     # A reading looks back by up to a second, so the load's first third is left out.
     start, end = replies[0].sent, max(reply.arrivals[0] for reply in replies)
     inside = [value for when, value in samples if start + (end - start) / 3 <= when <= end]
-    note = f"{len(replies) / (end - start):.1f} pictures a second"
+    note = f"{len(replies) / (end - start):.1f} images a second"
     return Figure([statistics.fmean(inside or [samples[-1][1]])], note=note)
 
 
@@ -64,7 +97,7 @@ def _peaks(rig: Rig) -> tuple[Figure, Figure]:
         monitor.sampling(lambda: monitor.resident_gib(server.process.pid)) as host,
     ):
         picture, clip = play(server.url, calls)
-    note = f"a picture of {picture.prompt_tokens:,} tokens and a clip of {clip.prompt_tokens:,}"
+    note = f"an image of {picture.prompt_tokens:,} tokens and a video of {clip.prompt_tokens:,}"
     limit = 100 * rig.model.memory_share
     return (
         Figure([max(value for _, value in card)], target=limit, note=note),

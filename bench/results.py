@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 HEADER = (
-    f"  {'Row':<31}{'Engine':<13}{'Median':>9} {'':<7}{'Range':>15}"
-    f"{'Target':>9} {'':<6}{'Ceiling':>9}{'Share':>7}"
+    f"  {'Row':<34}{'Engine':<13}{'Median':>9} {'':<7}{'Range':>15}"
+    f"{'Target':>9} {'':<6}{'Ceiling':>9}{'Share':>7}{'Experts':>9}"
 )
 
 
@@ -20,6 +20,7 @@ class Figure:
     ceiling: float | None = None
     target: float | None = None  # Where it depends on this run.
     note: str = ""
+    experts_touched: float | None = None  # The share of a layer's experts, in one step.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Result:
     samples: list[float] = field(default_factory=list)
     ceiling: float | None = None
     note: str = ""
+    experts_touched: float | None = None
     error: str = ""
     skipped: str = ""
 
@@ -50,7 +52,7 @@ class Result:
         return self.ceiling / value if self.lower_is_better else value / self.ceiling
 
     def __str__(self) -> str:
-        start = f"  {self.row:<31}{self.engine:<13}"
+        start = f"  {self.row:<34}{self.engine:<13}"
         if not self.samples:
             return start + (f"skipped: {self.skipped}" if self.skipped else f"FAILED: {self.error}")
         spread = "-".join(map(digits, sorted({min(self.samples), max(self.samples)})))
@@ -59,10 +61,11 @@ class Result:
             met = self.median <= self.target if self.lower_is_better else self.median >= self.target
             verdict = "met" if met else "short"
         share = f"{self.share:.0%}" if self.ceiling else ""
+        experts = f"{self.experts_touched:.0%}" if self.experts_touched else ""
         return (
             f"{start}{digits(self.median):>9} {self.unit:<7}"
             f"{spread if len(self.samples) > 1 else '':>15}{digits(self.target):>9} {verdict:<6}"
-            f"{digits(self.ceiling):>9}{share:>7}  {self.note}"
+            f"{digits(self.ceiling):>9}{share:>7}{experts:>9}  {self.note}"
         ).rstrip()
 
 

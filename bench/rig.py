@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from bench import ceilings, media, weights
 from bench.ceilings import Ceilings, Unavailable
+from bench.loads import Load
 from bench.models import Model
 from bench.peer import Peer
 from tools.server import Server, StartError, serve
@@ -27,9 +28,11 @@ class Sizes:
     short_prompt: int = 128
     prompt: int = 1024
     long_prompt: int = 2048
+    longest_prompt: int = 16_384
     cpu_prompt: int = 256
     long_context: int = 32_768
     reply: int = 128
+    long_reply: int = 256
     requests: int = 256  # Of a saturating load.
     photo_side: int = 1024
     large_photo_side: int = 2048
@@ -38,7 +41,7 @@ class Sizes:
     photo_interval_seconds: float = 1
 
 
-TINY_SIZES = Sizes(8, 96, 64, 32, 200, 128, 16, 64, 96, 128, (64, 64, 4), 0.02)
+TINY_SIZES = Sizes(8, 96, 64, 80, 32, 200, 128, 12, 16, 64, 96, 128, (64, 64, 4), 0.02)
 
 
 class Session:
@@ -81,9 +84,10 @@ class Session:
 class Rig:
     """The server and the peer never hold the device together: asking for one ends the other."""
 
-    def __init__(self, session: Session, model: Model) -> None:
+    def __init__(self, session: Session, model: Model, loads: Sequence[Load] = ()) -> None:
         self.session = session
         self.model = model
+        self.loads = loads  # Those whose routing its rows will ask for.
         self.sizes = session.sizes
         self.peer_seconds_to_launch: float | None = None
         self._running = contextlib.ExitStack()
@@ -128,30 +132,40 @@ class Rig:
         side = self.sizes.large_photo_side
         return self.session.job("large photos", media.photo_chats, side, range(6))
 
+    def other_large_photos(self) -> Future[list[media.Chat]]:
+        side = self.sizes.large_photo_side
+        return self.session.job("other large photos", media.photo_chats, side, range(20, 24))
+
     def huge_picture(self) -> Future[media.Chat]:
         return self.session.job("huge picture", media.huge_picture_chat, self.sizes.huge_side)
 
     def clip(self) -> Future[media.Chat]:
         return self.session.job("clip", media.clip_chat, *self.sizes.clip)
 
-    def server(self, *flags: object, folder: Path | None = None) -> Server:
+    def server(
+        self,
+        *flags: object,
+        folder: Path | None = None,
+        program: str = "foveal",
+        env: Mapping[str, str] | None = None,
+    ) -> Server:
         """With random weights, unless `folder` is a checkpoint."""
         if folder is None:
             folder, flags = self.folder().result(), (*flags, "--load-format", "dummy")
-        if self._server and self._server_words == (folder, *flags):
+        if self._server and self._server_words == (program, folder, *flags):
             return self._server
         self.release()
         device = ["--device", self.model.device]
         if self.model.device == "cuda":
             device += ["--gpu-memory-utilization", str(self.model.memory_share)]
         try:
-            started = serve(self.session.programs / "foveal", folder, *flags, *device)
+            started = serve(self.session.programs / program, folder, *flags, *device, env=env)
             self._server = self._running.enter_context(started)
         except StartError as error:
             if too_large := re.search(r"the model needs .* is available", str(error)):
                 raise Unavailable(too_large[0]) from error
             raise
-        self._server_words = (folder, *flags)
+        self._server_words = (program, folder, *flags)
         return self._server
 
     def idle_peer(self) -> Peer:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bench import costs
 from bench.ceilings import json_of
 from bench.client import Call, Reply, call, play, rate_of
+from bench.loads import Load, random_prompt
 from bench.results import Figure
 from bench.rig import Rig
+from bench.routing import experts_touched
 
 CONSTRAINED_STREAMS = 32
 # No reply of a few hundred tokens can complete it.
@@ -30,31 +32,46 @@ LONG_SCHEMA = {
     },
 }
 
-_rng = random.Random(0)
-
-
-def random_prompt(rig: Rig, tokens: int) -> dict[str, Any]:
-    ordinary = costs.text_config(rig.model.config)["vocab_size"] * 3 // 4
-    return {"prompt": _rng.choices(range(ordinary // 8, ordinary), k=tokens)}
-
 
 def text_calls(rig: Rig, count: int, prompt_tokens: int, tokens: int) -> list[Call]:
-    return [call(random_prompt(rig, prompt_tokens), tokens) for _ in range(count)]
+    return Load(count, prompt_tokens, tokens).calls(rig.model.config)
 
 
-def step_seconds(rig: Rig, context: int, streams: int = 1, cache_value_bytes: int = 2) -> float:
-    """The ceiling of a decode step."""
+def step_seconds(
+    rig: Rig,
+    context: int,
+    streams: int = 1,
+    touched: float | None = None,
+    cache_value_bytes: int = 2,
+) -> float:
+    """The ceiling of a decode step that touches that share of the experts."""
     config = rig.model.config
     cache = streams * costs.cache_bytes(config, context, cache_value_bytes)
-    return (costs.weight_bytes(config, streams) + cache) / rig.ceilings.bytes_per_second
+    return (costs.weight_bytes(config, touched) + cache) / rig.ceilings.bytes_per_second
 
 
-def prefill_seconds(rig: Rig, tokens: int) -> float:
-    return costs.prefill_flops(rig.model.config, tokens) / rig.ceilings.flops
+def load_seconds(rig: Rig, load: Load, touched: float | None, sustained: bool) -> float:
+    """The ceiling of a whole load.
+
+    Its GEMMs take their FLOPs, or one read of the weights for each token of a reply, whichever is
+    longer. Attention adds its FLOPs for the prompts, and its cache traffic for the replies.
+    """
+    config, ceilings = rig.model.config, rig.ceilings
+    decoded = load.reply_tokens - 1
+    flops = costs.gemm_flops(config, load.prompt_tokens + decoded, load.reply_tokens)
+    reads = load.reply_tokens * costs.weight_bytes(config, touched) / ceilings.bytes_per_second
+    gemms = max(load.streams * ceilings.seconds(flops, sustained), reads)
+    attention = ceilings.seconds(costs.attention_flops(config, load.prompt_tokens), sustained)
+    attention += decoded * costs.cache_bytes(config, load.mean_context) / ceilings.bytes_per_second
+    return gemms + load.streams * attention
+
+
+def prefill_seconds(rig: Rig, tokens: int, touched: float | None = None) -> float:
+    return load_seconds(rig, Load(1, tokens, 1), touched, sustained=False)
 
 
 def tower_seconds(rig: Rig) -> float:
-    return costs.vision_flops(rig.model.config, rig.sizes.photo_side) / rig.ceilings.flops
+    return rig.ceilings.seconds(costs.vision_flops(rig.model.config, rig.sizes.photo_side))
 
 
 def _one_stream(rig: Rig, prompt_tokens: int, runs: int, fp8_cache: bool = False) -> Figure:
@@ -81,10 +98,11 @@ def _latencies(rig: Rig, calls: Sequence[Call]) -> list[float]:
     return [reply.first_token_seconds for reply in play(server.url, calls, most_open=1)[2:]]
 
 
-def prefill(rig: Rig) -> Figure:
-    tokens = rig.sizes.long_prompt
-    seconds = _latencies(rig, text_calls(rig, 11, tokens, 1))
-    return Figure([1000 * each for each in seconds], 1000 * prefill_seconds(rig, tokens))
+def prefill(rig: Rig, load: Load, runs: int) -> Figure:
+    touched = experts_touched(rig, load)
+    seconds = _latencies(rig, load.calls(rig.model.config, rounds=2 + runs))
+    ceiling = prefill_seconds(rig, load.prompt_tokens, touched)
+    return Figure([1000 * each for each in seconds], 1000 * ceiling, experts_touched=touched)
 
 
 def prefill_rate(rig: Rig) -> Figure:
@@ -115,21 +133,25 @@ def steady_rates(replies: Sequence[Reply]) -> list[float]:
     return [rate_of([t for t in reply.arrivals if begin <= t <= end]) for reply in replies]
 
 
-def step(rig: Rig, streams: int) -> Figure:
-    tokens, context = rig.sizes.reply, rig.sizes.prompt
-    replies = play(rig.server().url, text_calls(rig, streams, context - tokens // 2, tokens))
+def step(rig: Rig, load: Load) -> Figure:
+    touched = experts_touched(rig, load)
+    replies = play(rig.server().url, load.calls(rig.model.config))
     milliseconds = [1000 / rate for rate in steady_rates(replies)]
-    return Figure(milliseconds, 1000 * step_seconds(rig, context, streams))
+    ceiling = step_seconds(rig, load.mean_context, load.streams, touched)
+    return Figure(milliseconds, 1000 * ceiling, experts_touched=touched)
 
 
-def saturated(rig: Rig) -> Figure:
-    config, prompt, tokens = rig.model.config, rig.sizes.prompt, rig.sizes.reply
-    replies = play(rig.server().url, text_calls(rig, rig.sizes.requests, prompt, tokens))
+def throughput(rig: Rig, load: Load, with_prompts: bool = False) -> Figure:
+    """Tokens a second, from sending the first request to the last token."""
+    touched = experts_touched(rig, load)
+    config, url = rig.model.config, rig.server().url
+    rig.session.settle()
+    play(url, replace(load, prompt_tokens=rig.sizes.short_prompt, reply_tokens=4).calls(config))
+    replies = play(url, load.calls(config))
     seconds = max(reply.arrivals[-1] for reply in replies) - replies[0].sent
-    flops = costs.prefill_flops(config, prompt) + tokens * costs.decode_flops(config)
-    reads = tokens * costs.cache_bytes(config, prompt + tokens // 2)
-    each = flops / rig.ceilings.sustained_flops + reads / rig.ceilings.bytes_per_second
-    return Figure([len(replies) * (prompt + tokens) / seconds], (prompt + tokens) / each)
+    tokens = load.streams * (load.reply_tokens + with_prompts * load.prompt_tokens)
+    ceiling = tokens / load_seconds(rig, load, touched, sustained=True)
+    return Figure([tokens / seconds], ceiling, experts_touched=touched)
 
 
 def constrained(rig: Rig) -> Figure:
@@ -139,11 +161,11 @@ def constrained(rig: Rig) -> Figure:
     url = rig.server().url
 
     def rate(fields: dict[str, Any], streams: int, tokens: int) -> float:
-        prompts = [random_prompt(rig, rig.sizes.short_prompt) for _ in range(streams)]
+        prompts = [random_prompt(rig.model.config, rig.sizes.short_prompt) for _ in range(streams)]
         replies = play(url, [call(prompt | fields, tokens) for prompt in prompts])
         return sum(steady_rates(replies))
 
-    play(url, [call(random_prompt(rig, 8) | held, 4)])  # Compiles the grammar.
+    play(url, [call(random_prompt(rig.model.config, 8) | held, 4)])  # Compiles the grammar.
     rig.session.settle()
     free, bound = (rate(each, CONSTRAINED_STREAMS, 2 * rig.sizes.reply) for each in ({}, held))
     return Figure([100 * bound / free], note=f"{bound:,.0f} against {free:,.0f} tok/s")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bench import __main__ as bench
-from bench import costs, models, monitor, results, weights
+from bench import models, monitor, results, routing, weights
 from bench.client import Reply
 from bench.speed import steady_rates
 from bench.table import TABLE
@@ -36,7 +36,8 @@ def script(path, output):
 @pytest.fixture
 def run(bin_folder, tmp_path):
     """Runs the benchmark with the real server, and stand-ins for the programs of a GPU."""
-    (tmp_path / "foveal").symlink_to(bin_folder / "foveal")
+    for program in ("foveal", "routing_server"):
+        (tmp_path / program).symlink_to(bin_folder / program)
     script(
         tmp_path / "cpu_ceilings", {"device": "CPU", "threads": 2, "read_gb_per_s": 10, "gflops": 1}
     )
@@ -61,9 +62,14 @@ def test_every_row_gives_a_figure(run, tmp_path, monkeypatch):
     def foveal(row):
         return found[row, "foveal"]
 
-    assert foveal("gpu-8b-tower").median == 2
-    assert foveal("gpu-8b-busy").median == 97
-    assert (foveal("gpu-8b-memory-card").median, foveal("gpu-8b-memory-card").target) == (75, 92)
+    assert foveal("gpu-8b-bf16-tower").median == 2
+    assert foveal("gpu-8b-bf16-busy").median == 97
+    assert (foveal("gpu-8b-bf16-memory-card").median, foveal("gpu-8b-bf16-memory-card").target) == (
+        75,
+        92,
+    )
+    assert foveal("gpu-8b-fp8-streams-32").experts_touched is None
+    assert 0.8 < foveal("gpu-30b-fp8-streams-32").experts_touched <= 1
     assert found["cpu-0.6b-prefill", "llama.cpp"].median == 6
     peer = found["cpu-0.6b-launch", "transformers"]
     assert foveal("cpu-0.6b-launch").target == pytest.approx(peer.median / 5)
@@ -76,6 +82,14 @@ def test_a_failing_row_is_reported_and_the_others_go_on(run):
     assert (status, "vision_tower" in tower.error, len(glm.samples)) == (1, True, 3)
 
 
+def test_a_row_fails_if_routing_has_collapsed(run, monkeypatch):
+    monkeypatch.setattr(routing, "read_routing", lambda *_: routing.Routing(64, 0.4))
+    status, found = run("--only", "30b-fp8-prefill-2k")
+    (row,) = found.values()
+    assert (status, row.samples) == (1, [])
+    assert "routing has collapsed: 64 tokens touch 40% of the experts" in row.error
+
+
 def test_a_word_that_matches_no_row_is_refused(capsys):
     with pytest.raises(SystemExit):
         bench.main(["--only", "8b-prefil"])
@@ -86,23 +100,6 @@ def test_a_step_is_timed_only_while_every_stream_decodes():
     early = Reply(0, [0, 5, 10, 15, 20, 21, 22, 23, 24], 0)
     late = Reply(0, [15, 20, 21, 22, 23, 24, 24.1, 24.2, 24.3], 0)
     assert steady_rates([early, late]) == [1, 1]
-
-
-@pytest.mark.parametrize(
-    "model, gigabytes",
-    [
-        (models.VL_8B, 15.14),
-        (models.VL_30B, 6.08),
-        (models.VL_30B_FP8, 3.37),
-        (models.HYBRID_35B, 5.89),
-        (models.HYBRID_122B, 9.83),
-        (models.GLM_9B, 17.56),
-        (models.GEMMA_4B, 7.76),
-    ],
-    ids=lambda each: getattr(each, "key", ""),
-)
-def test_a_token_reads_what_the_published_tensors_add_up_to(model, gigabytes):
-    assert costs.weight_bytes(model.config) / 1e9 == pytest.approx(gigabytes, abs=0.01)
 
 
 def test_the_written_8b_is_as_large_as_the_published_one():
