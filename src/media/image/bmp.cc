@@ -89,7 +89,7 @@ class BmpDecoder final : public Decoder {
     const uint32_t header_bytes = little(bytes_, kFileHeaderBytes, 4);
     if (bytes_.size() < kFileHeaderBytes + kCoreHeaderBytes) throw DecodeError("{}", kCutOff);
     if (std::ranges::count(kHeaderSizes, header_bytes) == 0) {
-      throw DecodeError("a header of {} bytes is of no known version", header_bytes);
+      throw DecodeError("its header is of no known version");
     }
     info_ = slice(bytes_, kFileHeaderBytes, header_bytes);
     if (info_.size() < header_bytes) throw DecodeError("{}", kCutOff);
@@ -142,8 +142,7 @@ class BmpDecoder final : public Decoder {
         (compression_ == Compression::kRle4 && bits_ == 4)) {
       return;
     }
-    throw DecodeError("compression {} at {} bits a pixel is not supported",
-                      static_cast<uint32_t>(compression_), bits_);
+    throw DecodeError("its compression and colour depth are not supported");
   }
 
   size_t mask_count() const {

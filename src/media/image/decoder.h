@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <csetjmp>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "base/error.h"
@@ -12,13 +14,25 @@
 
 namespace foveal::image {
 
-/// Why a file of a known format cannot be decoded. The message does not name the format.
+/// Why a file of a known format cannot be decoded. The message does not name the format, and holds
+/// none of the file's bytes, which the sender of a URL may have no right to read.
 class DecodeError : public Error {
  public:
   using Error::Error;
 };
 
 inline constexpr const char* kCutOff = "the file is cut off";
+
+/// A library's printf format as a message, with "?" in the place of each value.
+inline void write_without_values(std::string_view format, std::span<char> to) {
+  size_t length = 0;
+  for (size_t at = 0; at < format.size() && length + 1 < to.size(); ++at) {
+    const bool is_value = format[at] == '%';
+    to[length++] = is_value ? '?' : format[at];
+    if (is_value) at = std::min(format.find_first_of("%cdefgiopsuxX", at + 1), format.size());
+  }
+  to[length] = '\0';
+}
 
 /// What a file claims, before any check.
 struct Header {

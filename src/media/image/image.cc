@@ -58,6 +58,7 @@ constexpr Signature kSignatures[] = {
     {0, "iVBORw0KGgo", "base64 text of a PNG image (encoded once too often)"},
 };
 
+/// It never quotes the bytes, which the sender of a URL may have no right to read.
 /// Markup has no fixed signature: a byte order mark, a declaration or comments may come first.
 std::string describe_unknown(std::string_view bytes) {
   if (bytes.empty()) return "empty";
@@ -67,7 +68,7 @@ std::string describe_unknown(std::string_view bytes) {
     return "an HTML page (perhaps an error or a sign-in page)";
   }
   if (start.find("<svg") != std::string::npos) return "an SVG drawing";
-  return fmt::format("in no known image format (it starts with {})", quote(bytes, 40));
+  return "in no known image format";
 }
 
 const Signature& identify(std::string_view bytes) {

@@ -18,9 +18,16 @@ using namespace std::string_view_literals;
 // A scan costs a pass over the whole picture and as little as a dozen bytes. Encoders write ten.
 constexpr int kMaxScans = 100;
 
+/// A download that broke off may leave zeros in the place of the rest, and zeros decode as pixels.
+std::string_view without_zero_fill(std::string_view bytes) {
+  constexpr size_t kShortestFill = 16;
+  const size_t content = bytes.find_last_not_of('\0') + 1;
+  return bytes.size() - content < kShortestFill ? bytes : bytes.substr(0, content);
+}
+
 class JpegDecoder final : public Decoder {
  public:
-  explicit JpegDecoder(std::string_view bytes) : bytes_(bytes) {
+  explicit JpegDecoder(std::string_view bytes) : bytes_(without_zero_fill(bytes)) {
     jpeg_.err = jpeg_std_error(&errors_);
     jpeg_.client_data = this;
     errors_.error_exit = on_error;
@@ -71,7 +78,7 @@ class JpegDecoder final : public Decoder {
 
   [[noreturn]] static void on_error(j_common_ptr jpeg) {
     char message[JMSG_LENGTH_MAX];
-    jpeg->err->format_message(jpeg, message);
+    write_without_values(jpeg->err->jpeg_message_table[jpeg->err->msg_code], message);
     JpegDecoder& self = owner(jpeg->client_data);
     self.trap_.fail(self.past_end_ ? kCutOff : message);
   }

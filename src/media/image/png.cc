@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <string>
 
 #include "media/image/bytes.h"
@@ -133,7 +134,9 @@ class PngDecoder final : public Decoder {
   }
 
  private:
+  /// libpng starts some messages with the name of a chunk, which is four of the file's bytes.
   static void on_error(png_structp png, const char* message) {
+    if (const char* colon = std::strstr(message, ": ")) message = colon + 2;
     static_cast<ErrorTrap*>(png_get_error_ptr(png))->fail(message);
   }
 

@@ -210,6 +210,7 @@ class TiffDecoder final : public Decoder {
                                       capacity)
                 : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, top, plane), block, capacity);
         if (read < static_cast<tmsize_t>(rows * blocks.row_bytes)) file_.fail();
+        file_.require_whole();
         const size_t count = std::min(blocks.width, width - left) * blocks.samples;
         for (size_t y = 0; y < rows; ++y) {
           unpack(block + y * blocks.row_bytes, count, band + (y * width + left) * samples_ + plane,
@@ -265,7 +266,7 @@ class TiffDecoder final : public Decoder {
     char message[1024] = "";
     TIFFRGBAImage reader{};
     if (!TIFFRGBAImageBegin(&reader, file_.get(), /*stop on errors*/ 1, message)) {
-      throw DecodeError("its colour space is not supported (libtiff says {})", quote(message));
+      throw DecodeError("its colour space is not supported");
     }
     const std::unique_ptr<TIFFRGBAImage, void (*)(TIFFRGBAImage*)> owner(&reader, TIFFRGBAImageEnd);
     reader.req_orientation = reader.orientation;  // That is, no flips.
@@ -278,6 +279,7 @@ class TiffDecoder final : public Decoder {
       const size_t rows = std::min(blocks.height, height - top);
       reader.row_offset = top;
       if (!TIFFRGBAImageGet(&reader, pixels, width, rows)) file_.fail();
+      file_.require_whole();
       uint8_t* to = canvas.add_rgb_rows(rows);
       for (size_t i = 0; i < rows * width; ++i) {
         *to++ = TIFFGetR(pixels[i]);

@@ -57,7 +57,7 @@ void TiffFile::reopen(uint64_t working_bytes) {
                             options);
   TIFFOpenOptionsFree(options);
   if (tiff_ == nullptr) fail();
-  if (lost_tag_) {
+  if (lost_data_) {
     TIFFClose(std::exchange(tiff_, nullptr));
     throw DecodeError("{}", kCutOff);
   }
@@ -72,15 +72,24 @@ void TiffFile::fail() const {
   throw DecodeError("it is damaged, cut off or of a rare kind (libtiff says {})", quote(error_));
 }
 
-int TiffFile::on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments) {
-  std::vsnprintf(owner(handle).error_, sizeof error_, format, arguments);
+void TiffFile::require_whole() const {
+  if (lost_data_) throw DecodeError("part of its pixel data is missing");
+}
+
+int TiffFile::on_error(TIFF*, void* handle, const char*, const char* format, va_list) {
+  write_without_values(format, owner(handle).error_);
   return 1;
 }
 
 /// libtiff only warns of a tag whose value lies past the end of the file, and goes on without it:
-/// with grey in place of a palette, for one.
-int TiffFile::on_warning(TIFF*, void* handle, const char*, const char* format, va_list) {
-  if (std::string_view(format).starts_with("IO error")) owner(handle).lost_tag_ = true;
+/// with grey in place of a palette, for one. So do its fax and JPEG codecs of data that ends early.
+int TiffFile::on_warning(TIFF*, void* handle, const char*, const char* format, va_list arguments) {
+  char message[200];
+  std::vsnprintf(message, sizeof message, format, arguments);
+  for (const std::string_view start :
+       {"IO error", "Premature EOF", "Premature end of JPEG", "Corrupt JPEG data: premature end"}) {
+    if (std::string_view(message).starts_with(start)) owner(handle).lost_data_ = true;
+  }
   return 1;
 }
 

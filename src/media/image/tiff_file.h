@@ -33,16 +33,19 @@ class TiffFile {
   /// Throws DecodeError with what libtiff reported last.
   [[noreturn]] void fail() const;
 
+  /// Throws DecodeError if libtiff has run out of data and gone on without it.
+  void require_whole() const;
+
  private:
   static TiffFile& owner(void* handle) { return *static_cast<TiffFile*>(handle); }
-  static int on_error(TIFF*, void* handle, const char*, const char* format, va_list arguments);
-  static int on_warning(TIFF*, void* handle, const char*, const char* format, va_list);
+  static int on_error(TIFF*, void* handle, const char*, const char* format, va_list);
+  static int on_warning(TIFF*, void* handle, const char*, const char* format, va_list arguments);
   static tmsize_t on_read(thandle_t handle, void* to, tmsize_t size);
   static toff_t on_seek(thandle_t handle, toff_t offset, int whence);
 
   std::string_view bytes_;
   uint64_t position_ = 0;
-  bool lost_tag_ = false;
+  bool lost_data_ = false;
   char error_[200] = "";
   TIFF* tiff_ = nullptr;
 };

@@ -47,11 +47,11 @@ struct VideoLimits {
 
 /// Measures an MP4, MOV, WebM or MKV file, known by content, from the packets that it really holds.
 /// That takes a fraction of its `decoding_bytes`; if even that is too much, it throws
-/// VideoTooLarge.
+/// VideoTooLarge. A file that has lost much of its clip is refused.
 VideoInfo probe_video(std::string_view bytes, const VideoLimits& limits);
 
 /// Gives `on_frame` each of `frames`, which must not descend, in turn. A frame that does not decode
-/// is replaced by the nearest one decoded.
+/// is replaced by the nearest one decoded, unless there are many such.
 void decode_video(std::string_view bytes, std::span<const int> frames, const VideoLimits& limits,
                   const std::function<void(Image)>& on_frame);
 

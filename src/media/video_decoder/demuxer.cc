@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <atomic>
+#include <cstdarg>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -10,6 +12,14 @@ namespace foveal {
 namespace {
 
 constexpr int kInputBufferBytes = 1 << 16;
+
+std::atomic<int> container_errors = 0;
+
+/// It prints nothing, since libav's messages may quote the file.
+void count_container_errors(void* source, int level, const char* /*format*/, va_list /*values*/) {
+  const bool is_container = source && *static_cast<const AVClass**>(source) == avformat_get_class();
+  if (is_container && level <= AV_LOG_ERROR) ++container_errors;
+}
 
 Libav<AVFormatContext> open_container(AVIOContext* input) {
   AVFormatContext* format = own(avformat_alloc_context()).release();
@@ -56,6 +66,7 @@ AVStream* choose_track(std::span<AVStream*> tracks) {
 }  // namespace
 
 Demuxer::Demuxer(int descriptor) : descriptor_(descriptor) {
+  av_log_set_callback(count_container_errors);
   auto* const buffer = static_cast<uint8_t*>(av_malloc(kInputBufferBytes));
   if (!buffer) throw std::bad_alloc();
   input_ = own(avio_alloc_context(buffer, kInputBufferBytes, 0, this, read, nullptr, seek));
@@ -63,6 +74,8 @@ Demuxer::Demuxer(int descriptor) : descriptor_(descriptor) {
   refuse_still_picture(*format_);
   track_ = choose_track({format_->streams, format_->nb_streams});
 }
+
+int Demuxer::damage_reports() { return container_errors; }
 
 AVPacket* Demuxer::next() {
   do {

@@ -16,6 +16,12 @@ class Demuxer {
 
   const AVStream& track() const { return *track_; }
 
+  const AVFormatContext& container() const { return *format_; }
+
+  /// How often libav has met damage in a container, in this process. It skips to the next sound
+  /// part, and says so only in its log.
+  static int damage_reports();
+
   /// Valid until the next call. Null at the end, or where the file breaks off.
   AVPacket* next();
 

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <new>
 #include <stdexcept>
 #include <vector>
 
@@ -96,6 +97,10 @@ int main() {
     foveal::confine();
     foveal::decode_clip();
     return EXIT_SUCCESS;
+  } catch (const std::bad_alloc&) {  // Some decoders also report damage so.
+    std::fputs("it is damaged, or too large for the memory; send the whole file, or a smaller one",
+               stderr);
+    return EXIT_FAILURE;
   } catch (const std::exception& error) {
     std::fputs(error.what(), stderr);
     return EXIT_FAILURE;

@@ -10,6 +10,8 @@ extern "C" {
 #include <string>
 #include <utility>
 
+#include "media/video_decoder/losses.h"
+
 namespace foveal {
 namespace {
 
@@ -88,7 +90,8 @@ Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wa
     : timeline_(&timeline),
       wanted_(timeline.packets().size()),
       demuxer_(descriptor),
-      codec_(open_codec(demuxer_.track(), max_pixels, wanted.empty() ? 1 : decoding_threads())) {
+      codec_(open_codec(demuxer_.track(), max_pixels, wanted.empty() ? 1 : decoding_threads())),
+      frames_per_sample_(timeline.frames() / std::max<double>(wanted.size(), 1)) {
   wanted_[timeline.packet_at(0)] = true;
   for (const int packet : wanted) wanted_[packet] = true;
   picture_ = decode_next();
@@ -96,7 +99,22 @@ Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wa
   require_within(max_pixels, picture_->width, picture_->height);
 }
 
+// Only the wanted frames are decoded, so the damage is estimated from them. A stream may also
+// leave pictures out on purpose, where nothing moves; its decoder then reports no error.
 void Player::advance_to(int packet) {
+  constexpr double kNearSeconds = 0.25;
+  move_to(packet);
+  const double tolerated = tolerated_frames(timeline_->frames(), timeline_->fps());
+  const double near = std::clamp(kNearSeconds * timeline_->fps(), 1.0, tolerated);
+  if (timeline_->frames_between(picture_->pts, timeline_->packets()[packet].time) > near) {
+    lost_frames_ += frames_per_sample_;
+  }
+  if (met_damage_ && lost_frames_ > tolerated) {
+    throw std::runtime_error("it is damaged: many frames cannot be decoded; send the whole file");
+  }
+}
+
+void Player::move_to(int packet) {
   const auto [time, start] = timeline_->packets()[packet];
   if (start > next_packet_) skip_to(start);
   while (picture_->pts < time) {
@@ -122,9 +140,14 @@ void Player::send_packet() {
     const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_];
     codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
     ++next_packet_;
+    // AV1's decoder passes over zeros without a word.
+    const auto is_zero = [](uint8_t byte) { return byte == 0; };
+    if (std::all_of(packet->data, packet->data + packet->size, is_zero)) met_damage_ = true;
   }
   // A damaged packet costs only its own picture.
-  if (avcodec_send_packet(codec_.get(), packet) == AVERROR(ENOMEM)) throw std::bad_alloc();
+  const int result = avcodec_send_packet(codec_.get(), packet);
+  if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
+  if (result < 0 && result != AVERROR_EOF) met_damage_ = true;
 }
 
 Libav<AVFrame> Player::decode_next() {
@@ -134,7 +157,11 @@ Libav<AVFrame> Player::decode_next() {
     if (result == 0) return frame;
     if (result == AVERROR_EOF) return nullptr;
     if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
-    if (result == AVERROR(EAGAIN)) send_packet();
+    if (result == AVERROR(EAGAIN)) {
+      send_packet();
+    } else {
+      met_damage_ = true;
+    }
   }
 }
 

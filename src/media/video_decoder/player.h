@@ -26,9 +26,11 @@ class Player {
   const AVFrame& picture() const { return *picture_; }
 
   /// Moves to the picture of `packet`; if that does not decode, to the nearest one that has.
+  /// Throws std::runtime_error once the stand-ins show that much of the clip is damaged.
   void advance_to(int packet);
 
  private:
+  void move_to(int packet);
   void skip_to(int packet);
   void send_packet();
 
@@ -40,6 +42,9 @@ class Player {
   Demuxer demuxer_;
   Libav<AVCodecContext> codec_;
   int next_packet_ = 0;
+  double frames_per_sample_;  // How many of the clip's frames each wanted one stands for.
+  double lost_frames_ = 0;    // Those of the wanted frames that had no picture near them.
+  bool met_damage_ = false;
   Libav<AVFrame> picture_;
   Libav<AVFrame> upcoming_;  // Decoded, but not yet due.
 };

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "media/video_decoder/demuxer.h"
+#include "media/video_decoder/losses.h"
 
 namespace foveal {
 namespace {
@@ -26,6 +28,7 @@ Timeline::Timeline(int descriptor, int64_t max_frames) {
   require_few_frames(avformat_index_get_entries_count(&demuxer.track()), max_frames);
   if (avcodec_parameters_copy(stated_.get(), demuxer.track().codecpar) < 0) throw std::bad_alloc();
   tick_seconds_ = av_q2d(demuxer.track().time_base);
+  Losses losses(demuxer, descriptor);
   int key = 0;
   int earlier_key = 0;
   int64_t following = 0;
@@ -40,6 +43,7 @@ Timeline::Timeline(int descriptor, int64_t max_frames) {
     // A picture that is stored after a key frame but shown before it leans on the group before.
     const bool leads = key < index && time < packets_[key].time;
     packets_.push_back({time, leads ? earlier_key : key});
+    losses.add(*packet, time);
     if (packet->flags & (AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT)) continue;
     shown_.push_back(index);
     if (time >= last_time) {
@@ -48,6 +52,7 @@ Timeline::Timeline(int descriptor, int64_t max_frames) {
     }
   }
   if (shown_.empty()) throw std::runtime_error("its video track holds no frames");
+  losses.require_few();
   std::ranges::stable_sort(shown_, {}, [&](int index) { return packets_[index].time; });
   fps_ = measure_fps(av_q2d(demuxer.track().avg_frame_rate), last_ticks * tick_seconds_);
 }
@@ -71,6 +76,14 @@ double Timeline::measure_fps(double stated_fps, double last_seconds) const {
   }
   if (last_seconds > 0) return frames() / (span + last_seconds);
   return span > 0 ? gaps / span : kFallbackFps;
+}
+
+int Timeline::frames_between(int64_t time, int64_t other_time) const {
+  const auto place = [&](int64_t sought) {
+    return std::ranges::lower_bound(shown_, sought, {},
+                                    [&](int packet) { return packets_[packet].time; });
+  };
+  return static_cast<int>(std::abs(place(time) - place(other_time)));
 }
 
 int Timeline::packet_at(int frame) const {

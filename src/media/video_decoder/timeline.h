@@ -8,7 +8,7 @@
 namespace foveal {
 
 /// When each of a clip's pictures is shown, from one pass over its packets. Headers may be silent
-/// about length and rate, as a browser's recording is, or wrong, as a cut-off download's is.
+/// about length and rate, as a browser's recording is.
 class Timeline {
  public:
   struct Packet {
@@ -16,7 +16,8 @@ class Timeline {
     int start = 0;     // The packet from which decoding can reach this one.
   };
 
-  /// Throws std::runtime_error for a clip without pictures, or with over `max_frames`.
+  /// Throws std::runtime_error for a clip without pictures, with over `max_frames`, or of which
+  /// much is missing.
   Timeline(int descriptor, int64_t max_frames);
 
   int frames() const { return static_cast<int>(shown_.size()); }
@@ -30,6 +31,9 @@ class Timeline {
 
   /// The packet whose picture is on screen `frame` / fps seconds after the first.
   int packet_at(int frame) const;
+
+  /// How many pictures are shown from the earlier of two times up to the later.
+  int frames_between(int64_t time, int64_t other_time) const;
 
  private:
   double seconds_to(int packet) const;

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import random
 import struct
@@ -31,7 +32,7 @@ def test_other_content_is_named(decode):
         (save(picture(), "ICO"), "icon"),
         (gzip.compress(b"picture"), "gzip"),
         (b"/9j/4AAQSkZJRg", "base64"),
-        (b'{"error": "denied"}\n\xff', "denied"),
+        (b'{"error": "denied"}\n\xff', "no known image format"),
     ]:
         with pytest.raises(Refused, match=f"{name}.*{ACCEPTED}"):
             decode(content)
@@ -59,6 +60,24 @@ def test_a_progressive_jpeg_cut_between_scans_is_refused(decode):
 def test_a_jpeg_that_was_closed_early_is_refused(decode):
     with pytest.raises(Refused, match="premature end"):
         decode(save(picture(), "JPEG")[:-100] + b"\xff\xd9")
+
+
+def test_a_jpeg_whose_second_half_is_zeros_is_refused(decode):
+    file = save(picture(), "JPEG")
+    assert_array_equal(decode(file + bytes(1000)), decode(file))
+    middle = (file.index(b"\xff\xda") + len(file)) // 2
+    with pytest.raises(Refused, match="cut off"):
+        decode(file[:middle].ljust(4 * len(file), b"\0"))
+
+
+@pytest.mark.parametrize(("mode", "compression"), [("RGB", "jpeg"), ("1", "group4")])
+def test_a_tiff_whose_strip_ends_early_is_refused(decode, mode, compression):
+    file = save(picture(mode), "TIFF", compression=compression)
+    (length,) = Image.open(io.BytesIO(file)).tag_v2[279]
+    entry = struct.pack("<HHI", 279, 4, 1)
+    decode(patched(file, entry, 8, struct.pack("<I", length)))
+    with pytest.raises(Refused, match="missing|cut off"):
+        decode(patched(file, entry, 8, struct.pack("<I", length // 2)))
 
 
 @pytest.mark.parametrize("format", files.VARIANTS)

@@ -51,7 +51,8 @@ class ClipPlans : public testing::TestWithParam<VideoFamily> {
          {std::pair{"preprocessor_config.json", GetParam().image_pixels},
           {"video_preprocessor_config.json", GetParam().clip_pixels}}) {
       std::ofstream(folder_ / file)
-          << R"({"size": {"shortest_edge": 4096, "longest_edge": )" << pixels << "}}";
+          << R"({"image_mean": 0.5, "image_std": 0.5, "size": {"shortest_edge": 4096, "longest_edge": )"
+          << pixels << "}}";
     }
     family_ = open_family(Config::parse(GetParam().config, "config.json"), folder_);
   }

@@ -149,22 +149,58 @@ def test_a_late_start_beside_a_sound_track(lossless, read):
     assert np.array_equal(read(file).frames, PIXELS)
 
 
-@pytest.mark.parametrize("container", ["mp4", "mkv"])
-def test_a_cut_off_file_has_the_frames_that_arrived(container, lossless, read):
-    file = lossless if container == "mp4" else clips.ffmpeg(lossless, "", "-c copy", container)
-    video = read(file[: len(file) // 2])
-    assert 6 <= video.count < COUNT and video.fps == 30
-    assert np.array_equal(video.frames, PIXELS[: video.count])
+@pytest.mark.parametrize(
+    ("codec", "container", "options"),
+    [
+        ("h264", "mp4", "-movflags +faststart"),
+        ("h264", "mp4", "-movflags frag_keyframe+empty_moov"),
+        ("h264", "mp4", "-movflags frag_keyframe"),
+        ("h264", "mkv", ""),
+        ("hevc", "mov", "-movflags +faststart"),
+        ("vp9", "mp4", "-movflags +faststart"),
+        ("vp9", "webm", ""),
+        ("vp8", "webm", "-live 1 -cluster_time_limit 30000 -cluster_size_limit 100000"),
+        ("av1", "mp4", "-movflags +faststart"),
+        ("mpeg4", "mp4", "-movflags +faststart"),
+        ("mjpeg", "mov", "-movflags +faststart"),
+    ],
+)
+def test_a_clip_is_refused_if_much_is_missing_but_not_for_its_last_frame(
+    codec, container, options, read
+):
+    """A minute, of which every fourth frame is wanted."""
+    file = clips.encode(clips.frames(64, 48, 120, seed=4), 2, codec, container, f"-g 50 {options}")
+    wanted = [*range(0, 119, 4), 118]
+    whole = read(file, wanted).frames
+    third = len(file) // 3
+    for broken in [
+        file[: len(file) // 2],
+        file[: len(file) // 2].ljust(len(file), b"\0"),
+        file[:third] + bytes(third) + file[2 * third :],
+    ]:
+        with pytest.raises(Refused, match="damaged.*send the whole file|holds no frames"):
+            read(broken, wanted)
+
+    with av.open(io.BytesIO(file)) as opened:
+        *_, last = (bytes(packet) for packet in opened.demux(video=0) if packet.size)
+    start = file.rindex(last)
+    end = start + len(last)
+    for scratched in [file[: end - 2], file[:start] + bytes(len(last)) + file[end:]]:
+        video = read(scratched, [*wanted[:-1], 119])
+        assert video.count >= 119 and np.array_equal(video.frames[:-1], whole[:-1])
+
+
+def test_sound_that_outlasts_the_pictures_is_no_loss(lossless, read):
+    file = clips.ffmpeg(lossless, "-f lavfi -i sine=d=9", "-c:v copy -c:a flac", "mkv")
+    assert np.array_equal(read(file[:-2000]).frames, PIXELS)
 
 
 def test_a_frame_that_does_not_decode_is_replaced_by_its_neighbour(read):
-    file = bytearray(clips.encode(PIXELS, options="-g 1"))
-    file[len(file) // 3 : len(file) // 2] = bytes(len(file) // 2 - len(file) // 3)
-    frames = read(file).frames
-    sources = [[np.array_equal(frame, each) for each in PIXELS] for frame in frames]
-    replaced = [i for i, matches in enumerate(sources) if any(matches) and not matches[i]]
-    assert len(frames) == COUNT and len(replaced) >= 2
-    assert np.array_equal(frames[:7], PIXELS[:7]) and np.array_equal(frames[16:], PIXELS[16:])
+    file = clips.encode(PIXELS, options="-g 1")
+    with av.open(io.BytesIO(file)) as opened:
+        packet = [bytes(packet) for packet in opened.demux(video=0)][10]
+    frames = read(file.replace(packet, bytes(len(packet)))).frames
+    assert np.array_equal(frames, PIXELS[[*range(10), 9, *range(11, COUNT)]])
 
 
 def test_random_damage_gives_frames_or_an_error(read):
