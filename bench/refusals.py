@@ -31,7 +31,16 @@ from tools.server import Server, serve
 MOST_SECONDS = 1.0
 MOST_MIB = 1024
 
-FLAGS = ("--device", "cpu", "--load-format", "dummy", "--kv-cache-memory-bytes", "2G")
+FLAGS = (
+    "--device",
+    "cpu",
+    "--load-format",
+    "dummy",
+    "--kv-cache-memory-bytes",
+    "2G",
+    "--allowed-media-domains",
+    "127.0.0.1",
+)
 CONTEXT = ("--max-model-len", "262144")
 ENVIRONMENT = {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1", "no_proxy": "127.0.0.1"}
 MILLION = 10**6

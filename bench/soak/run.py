@@ -74,6 +74,7 @@ class Subject:
         self, *flags: object, env: Mapping[str, str] | None = None
     ) -> contextlib.AbstractContextManager[Server]:
         words = ("--max-model-len", self.context, "-tp", self.ranks, *self._device_flags(), *flags)
+        words += ("--allowed-media-domains", "127.0.0.1")
         return serve(self.program, self.model, *words, env={**ENVIRONMENT, **(env or {})})
 
     def _device_flags(self) -> list[str]:

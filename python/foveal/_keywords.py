@@ -123,11 +123,13 @@ class Keywords(TypedDict, total=False):
     mm_processor_kwargs: Mapping[str, Any] | str | None
     #: How media is decoded, such as {"video": {"num_frames": 64}}.
     media_io_kwargs: Mapping[str, Any] | str | None
-    #: Let requests carry mm_processor_kwargs and media_io_kwargs. Default: true.
+    #: Let requests carry mm_processor_kwargs and media_io_kwargs, and such settings on parts.
+    #: Default: true.
     trust_request_mm_kwargs: bool | None
     #: The folder that file: URLs may read from. By default none.
     allowed_local_media_path: str | PathLike[str] | None
-    #: The hosts that media may be fetched from. By default any.
+    #: The hosts that media may be fetched from, at any address; * stands for every public host. By
+    #: default a server fetches only from public hosts.
     allowed_media_domains: str | Sequence[str] | None
     #: GiB of memory for prepared pictures and clips; 0 for none. Default: 4.
     mm_processor_cache_gb: float | None
@@ -169,8 +171,8 @@ class Keywords(TypedDict, total=False):
     async_scheduling: bool | None
     #: fcfs, or priority to run first the requests with the lowest priority field. Default: fcfs.
     scheduling_policy: str | PathLike[str] | None
-    #: The most requests waiting or running; further ones get 503. By default 65536 in a server,
-    #: and otherwise no limit.
+    #: The most requests being prepared, waiting or running; further ones get 503. By default 65536
+    #: in a server, and otherwise no limit.
     max_num_queued_reqs: int | None
     #: The most prompt tokens of requests that have no output yet; further requests get 503. By
     #: default 256M in a server, and otherwise no limit.

@@ -203,14 +203,15 @@ constexpr Flag kMedia[] = {
     {"--media-io-kwargs", kJson, kHonour, "",
      "How media is decoded, such as {\"video\": {\"num_frames\": 64}}.", set_media_io_kwargs},
     {"--trust-request-mm-kwargs", kSwitch, kHonour, "true",
-     "Let requests carry mm_processor_kwargs and media_io_kwargs.",
+     "Let requests carry mm_processor_kwargs and media_io_kwargs, and such settings on parts.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.trust_request_mm_kwargs = value.is_on();
      }},
     {"--allowed-local-media-path", kValue, kHonour, "",
      "The folder that file: URLs may read from. By default none.", set_local_media_path},
     {"--allowed-media-domains", kList, kHonour, "",
-     "The hosts that media may be fetched from. By default any.",
+     "The hosts that media may be fetched from, at any address; * stands for every public host. "
+     "By default a server fetches only from public hosts.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.domains = value.texts();
      }},
@@ -283,7 +284,8 @@ constexpr Flag kScheduling[] = {
        to.engine.priority_scheduling = value.choice({"fcfs", "priority"}) == 1;
      }},
     {"--max-num-queued-reqs", kInteger, kHonour, "",
-     "The most requests waiting or running; further ones get 503. By default 65536 in a server, "
+     "The most requests being prepared, waiting or running; further ones get 503. By default 65536 "
+     "in a server, "
      "and otherwise no limit.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.max_num_queued_reqs = value.integer(0);

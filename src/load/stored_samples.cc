@@ -30,7 +30,7 @@ std::string data_url_of(std::string_view bytes, PartKind kind) {
 std::string download(const Url& url) {
   try {
     net::Response response =
-        net::fetch({.url = url, .max_bytes = 1 << 28, .refuse_link_local = true});
+        net::fetch({.url = url, .max_bytes = 1 << 28, .reach = AddressClass::kPrivate});
     if (response.ok()) return std::move(response.body);
     throw LoadError("{} gave status {}", url.shown(), response.status);
   } catch (const net::Failure& failure) {

@@ -74,8 +74,7 @@ Exchange::Exchange(CURLM* multi, const Request& request, const Url& url)
     : multi_(multi), request_(&request) {
   easy_.reset(curl_easy_init());
   FOVEAL_CHECK(easy_ != nullptr);
-  // A proxy resolves the name itself, and then only a numeric host can be checked.
-  check_address(url.host());
+  if (classify_address(url.host())) check_address(url.host());
   describe_request(url);
   describe_connection(url);
   attach_callbacks();
@@ -86,6 +85,7 @@ Exchange::~Exchange() { curl_multi_remove_handle(multi_, easy_.get()); }
 
 Response Exchange::finish(CURLcode result) {
   if (error_) std::rethrow_exception(error_);
+  if (!response_.addresses.empty()) return std::move(response_);
   if (result != CURLE_OK && !body_is_unwanted_) throw failure_of(result);
   if (paused_) throw failure_of(CURLE_PARTIAL_FILE);
   return std::move(response_);
@@ -160,6 +160,18 @@ void Exchange::describe_connection(const Url& url) {
   set(CURLOPT_QUICK_EXIT, 1L);  // Giving up does not wait for a name lookup.
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 
+  if (request_->only_resolves) {
+    set(CURLOPT_NOPROXY, "*");
+    set(CURLOPT_FRESH_CONNECT, 1L);
+  }
+  if (const std::string& address = request_->connect_to; !address.empty()) {
+    const bool is_ipv6 = address.find(':') != address.npos;
+    const std::string rule = is_ipv6 ? "::[" + address + "]:" : "::" + address + ":";
+    connect_to_.reset(curl_slist_append(nullptr, rule.c_str()));
+    FOVEAL_CHECK(connect_to_ != nullptr);
+    set(CURLOPT_CONNECT_TO, connect_to_.get());
+  }
+
   const auto bundle = certificate_bundle();
   const auto folder = environment("SSL_CERT_DIR");
   set(CURLOPT_CAINFO, bundle ? bundle->c_str() : nullptr);
@@ -178,6 +190,8 @@ void Exchange::attach_callbacks() {
   set(CURLOPT_WRITEFUNCTION, &receive<&Exchange::take_body>);
   set(CURLOPT_OPENSOCKETDATA, this);
   set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
+  set(CURLOPT_PREREQDATA, this);
+  set(CURLOPT_PREREQFUNCTION, &before_request);
 }
 
 /// An exception must not unwind through libcurl, so it is kept for `finish`.
@@ -214,18 +228,39 @@ size_t Exchange::read_upload(char* to, size_t /*one*/, size_t room, void* exchan
 curl_socket_t Exchange::open_socket(void* exchange, curlsocktype /*purpose*/, curl_sockaddr* peer) {
   auto& self = *static_cast<Exchange*>(exchange);
   std::array<char, NI_MAXHOST> address{};
-  if (getnameinfo(&peer->addr, peer->addrlen, address.data(), address.size(), nullptr, 0,
-                  NI_NUMERICHOST) != 0 ||
-      !self.succeeds([&] { self.check_address(address.data()); })) {
-    return CURL_SOCKET_BAD;
-  }
+  // What has no numeric form stays empty, which is of no class.
+  getnameinfo(&peer->addr, peer->addrlen, address.data(), address.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  const bool only_resolves = self.request_->only_resolves;
+  const bool allowed = self.succeeds([&] {
+    self.check_peer(address.data());
+    if (only_resolves) self.response_.addresses.emplace_back(address.data());
+  });
+  if (!allowed || only_resolves) return CURL_SOCKET_BAD;  // libcurl goes on to the next address.
   return ::socket(peer->family, peer->socktype | SOCK_CLOEXEC, peer->protocol);
 }
 
+/// A connection that is used again opens no socket, and was judged for another request.
+int Exchange::before_request(void* exchange, char* peer, char* /*local*/, int /*peer_port*/,
+                             int /*local_port*/) {
+  auto& self = *static_cast<Exchange*>(exchange);
+  return self.succeeds([&] { self.check_peer(peer); }) ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT;
+}
+
+void Exchange::check_peer(std::string_view address) const {
+  long is_proxy = 0;
+  curl_easy_getinfo(easy_.get(), CURLINFO_USED_PROXY, &is_proxy);
+  if (is_proxy == 0) return check_address(address);
+  if (!request_->may_use_proxy) throw Failure(Kind::kProxied, "it would go through a proxy");
+}
+
+/// The message leaves the address out, since it would tell a stranger how names resolve here.
 void Exchange::check_address(std::string_view address) const {
-  if (request_->refuse_link_local && is_link_local(address)) {
-    throw Failure(Kind::kForbidden, "it leads to a link-local address, which is never allowed");
-  }
+  if (classify_address(address).value_or(AddressClass::kLinkLocal) <= request_->reach) return;
+  throw Failure(Kind::kGuardedAddress,
+                request_->reach == AddressClass::kPublic
+                    ? "it leads to a loopback, private or other non-public address"
+                    : "it leads to a link-local or cloud metadata address");
 }
 
 bool Exchange::has_room(size_t bytes) const {

@@ -51,7 +51,9 @@ class Exchange {
   static size_t receive(char* data, size_t one, size_t size, void* exchange);
   static size_t read_upload(char* to, size_t one, size_t room, void* exchange);
   static curl_socket_t open_socket(void* exchange, curlsocktype purpose, curl_sockaddr* peer);
+  static int before_request(void* exchange, char* peer, char* local, int peer_port, int local_port);
 
+  void check_peer(std::string_view address) const;
   void check_address(std::string_view address) const;
   bool has_room(size_t bytes) const;
   void take_header(std::string_view line);
@@ -67,6 +69,7 @@ class Exchange {
   bool paused_ = false;  // libcurl keeps the piece that found no room, and offers it again.
   std::exception_ptr error_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> connect_to_{nullptr, curl_slist_free_all};
   std::unique_ptr<CURL, void (*)(CURL*)> easy_{nullptr, curl_easy_cleanup};
 };
 

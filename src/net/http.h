@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "net/address.h"
 #include "net/url.h"
 
 // A blocking HTTP client. It honours the proxy variables, and trusts the certificates that
@@ -25,7 +26,9 @@ class Failure : public Error {
   enum class Kind {
     kTransient,  // A time-out or a lost connection, which another try may get past.
     kLasting,
-    kForbidden,  // A link-local address, or a redirect to another protocol.
+    kForbidden,       // A redirect that may not be followed.
+    kGuardedAddress,  // The host is of a class that the request may not reach.
+    kProxied,         // See `Request::may_use_proxy`.
     kTooLarge,
     kCancelled,
   };
@@ -42,6 +45,7 @@ struct Response {
   int status = 0;
   std::map<std::string, std::string> headers;  // Names are in lower case.
   std::string body;  // Kept if `ok` and nothing else took it; see `keep_error_body`.
+  std::vector<std::string> addresses;  // The host's, for `Request::only_resolves`.
 
   bool ok() const { return status / 100 == 2; }
   bool is_redirect() const { return status / 100 == 3 && headers.contains("location"); }
@@ -71,7 +75,14 @@ struct Request {
   uint64_t max_bytes = UINT64_MAX;
   std::chrono::milliseconds timeout{0};    // For everything, redirects included; 0 is none.
   std::chrono::seconds stall_timeout{30};  // For connecting, and for each silence; 0 is none.
-  bool refuse_link_local = false;
+
+  /// The most guarded class that the host may be in. Each address is judged once it is resolved,
+  /// before any connection to it. A proxy may be anywhere, and it resolves names itself, so through
+  /// one only a numeric host is judged; the next three let a caller judge a name.
+  AddressClass reach = AddressClass::kLinkLocal;
+  bool may_use_proxy = true;   // Otherwise, where a proxy applies, nothing is sent to it.
+  bool only_resolves = false;  // Judges and returns the host's addresses, and connects to none.
+  std::string connect_to;      // An address in place of the host's; a proxy tunnels to it.
 
   /// Asked before each redirect; on false, the redirect is the response. Unset follows all.
   std::function<bool(const Response& redirect, const Url& target)> should_follow;

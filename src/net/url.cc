@@ -1,10 +1,8 @@
 #include "net/url.h"
 
-#include <arpa/inet.h>
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstdint>
 #include <memory>
@@ -53,38 +51,11 @@ std::optional<Url> Url::resolve(const Url* base, std::string_view reference) {
   return url;
 }
 
-std::string Url::shown() const { return quote(origin_ + path_, 200); }
+std::string Url::shown() const { return quote(origin_ + path_.substr(0, path_.find(';')), 200); }
 
 std::string plain_host(std::string_view host) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   return ascii_lowercase(bracketed ? host.substr(1, host.size() - 2) : host);
-}
-
-bool is_link_local(std::string_view address) {
-  using namespace std::string_view_literals;
-  constexpr std::string_view kBeforeV4[] = {
-      "\0\0\0\0\0\0\0\0\0\0\xff\xff"sv,      // Mapped
-      "\0\0\0\0\0\0\0\0\0\0\0\0"sv,          // Compatible
-      "\0\0\0\0\0\0\0\0\xff\xff\0\0"sv,      // Translated
-      "\0\x64\xff\x9b\0\0\0\0\0\0\0\0"sv,    // NAT64
-      "\0\x64\xff\x9b\0\x01\0\0\0\0\0\0"sv,  // NAT64 for local use
-      "\x20\x02"sv};                         // 6to4
-  constexpr auto kLinkLocalV4 = "\xa9\xfe"sv;
-
-  if (address.ends_with('.')) address.remove_suffix(1);
-  const std::string without_zone(address.substr(0, address.find('%')));
-  // Unlike inet_pton, this reads octal, hexadecimal and fewer than four parts, as resolvers do.
-  if (in_addr v4{}; inet_aton(without_zone.c_str(), &v4) != 0) {
-    return std::string_view(reinterpret_cast<const char*>(&v4), sizeof v4)
-        .starts_with(kLinkLocalV4);
-  }
-  std::array<char, 16> storage{};
-  const std::string_view bytes(storage.data(), storage.size());
-  if (inet_pton(AF_INET6, without_zone.c_str(), storage.data()) != 1) return false;
-  for (const std::string_view before : kBeforeV4) {
-    if (bytes.starts_with(before)) return bytes.substr(before.size()).starts_with(kLinkLocalV4);
-  }
-  return bytes[0] == '\xfe' && (bytes[1] & 0xc0) == 0x80;
 }
 
 std::string ascii_lowercase(std::string_view text) {

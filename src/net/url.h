@@ -18,7 +18,7 @@ class Url {
   /// The whole URL. It may hold secrets, so messages use `shown`.
   const std::string& text() const { return text_; }
 
-  /// Quoted, and without user name, password or query.
+  /// Quoted, and without user name, password, path parameters or query.
   std::string shown() const;
 
   /// In lower case; an IPv6 address has no brackets.
@@ -38,10 +38,6 @@ class Url {
 
 /// A host name or address in the form that Url::host has.
 std::string plain_host(std::string_view host);
-
-/// Whether `address` is a numeric address in 169.254.0.0/16 or fe80::/10, where clouds serve a
-/// machine its credentials. IPv4 addresses embedded in IPv6 ones count.
-bool is_link_local(std::string_view address);
 
 std::string ascii_lowercase(std::string_view text);
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from tests.net.mock_server import LOOPBACK_MEDIA
 from tests.server.api.helpers import CHAT, error_of, png, showing
 from tests.support.traffic import COMPLETIONS, ENDLESS, open_stream, read_metrics, wait_for
 
@@ -20,7 +21,7 @@ def pool():
 def start(serve, checkpoint, seconds):
     flags = ["--shutdown-timeout", seconds, "--max-num-seqs", 1, "--max-model-len", 1024]
     env = {"VLLM_IMAGE_FETCH_TIMEOUT": "600", "no_proxy": "127.0.0.1"}
-    return serve(checkpoint("qwen3_vl"), *flags, env=env)
+    return serve(checkpoint("qwen3_vl"), *flags, *LOOPBACK_MEDIA, env=env)
 
 
 def ask_about_picture(server, pool, host):

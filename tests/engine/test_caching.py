@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from PIL import Image
 
+from tests.net.mock_server import LOOPBACK_MEDIA
 from tests.server.api.helpers import chat, complete, png, showing, tokens_of
 from tests.support.clips import FrameList, frames
 from tests.support.traffic import read_metrics, wait_for
@@ -86,7 +87,9 @@ def test_a_url_or_file_whose_content_changed_is_read_again(serve, checkpoint, tm
     handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), handler) as host,
-        serve(checkpoint("qwen3_vl"), "--allowed-local-media-path", tmp_path) as server,
+        serve(
+            checkpoint("qwen3_vl"), "--allowed-local-media-path", tmp_path, *LOOPBACK_MEDIA
+        ) as server,
     ):
         threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
         urls = [path.as_uri(), f"http://127.0.0.1:{host.server_port}/camera.png"]

@@ -26,7 +26,9 @@ void check(const Url& url) {
   if (const std::optional<Url> again = Url::parse(url.text())) {
     FOVEAL_CHECK(again->host() == url.host() && again->origin() == url.origin());
   }
-  FOVEAL_CHECK(is_link_local(url.host()) || !is_link_local("::ffff:" + url.host()));
+  if (const auto mapped = classify_address("::ffff:" + url.host())) {
+    FOVEAL_CHECK(classify_address(url.host()).value_or(*mapped) == *mapped);
+  }
 }
 
 /// The check against the allowed folder takes these for granted.

@@ -4,6 +4,9 @@ import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+# The flags with which a server may fetch media from a mock.
+LOOPBACK_MEDIA = ("--allowed-media-domains", "127.0.0.1")
+
 
 def clean_environment(**variables):
     """This process's environment without its proxy, certificate and hub settings."""
@@ -55,9 +58,14 @@ class MockServer(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer = answer
         self.requests = []
+        self.connections = 0
         self.closing = threading.Event()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def verify_request(self, *_):
+        self.connections += 1
+        return True
 
     def handle_error(self, *_):
         """Clients hang up on purpose."""

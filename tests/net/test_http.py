@@ -1,4 +1,4 @@
-"""Requests that carry a body."""
+"""Requests that carry a body, or are pinned to an address."""
 
 import subprocess
 
@@ -35,6 +35,26 @@ def test_a_body_follows_a_redirect_but_headers_stay_with_their_origin(send, meth
 def test_a_redirect_that_would_drop_the_body_is_the_response(send):
     with MockServer(lambda request: request.redirect("/elsewhere")) as server:
         assert send("POST", server.url) == "302 "
+
+
+def test_a_proxy_is_given_the_pinned_address_and_not_the_name(bin_folder):
+    lines = []
+
+    def tunnel(request):
+        lines.append(f"{request.command} {request.path}")
+        request.close_connection = request.command != "CONNECT"
+        request.reply(
+            body=b"" if request.command == "CONNECT" else request.headers["Host"].encode()
+        )
+
+    with MockServer(tunnel) as proxy:
+        port = proxy.server_port
+        command = [bin_folder / "http_probe", "GET", f"http://localhost:{port}/x", "127.0.0.1"]
+        output = subprocess.check_output(command, env=clean_environment(http_proxy=proxy.url))
+    assert (lines, output) == (
+        [f"CONNECT 127.0.0.1:{port}", "GET /x"],
+        f"200 localhost:{port}".encode(),
+    )
 
 
 def test_the_start_of_a_refusal_is_kept(send):

@@ -59,7 +59,7 @@ std::string decode_base64(std::string_view text) {
       const int32_t digit = digit_of(text[at]);
       if (digit == kInvalid) {
         throw bad_value("", "the data is not base64 from character {}: {}", at,
-                        quote(text.substr(at), 16));
+                        quote(text.substr(at, 1)));
       }
       if (digit != kSkipped) group |= digit << (18 - 6 * count++);
     }

@@ -24,19 +24,19 @@ using net::Failure;
 
 constexpr std::chrono::milliseconds kSweepInterval{50};
 
-void check_domain(const Url& url, const MediaAccess& access) {
-  const auto matches = [&](const std::string& domain) { return plain_host(domain) == url.host(); };
-  if (access.domains.empty() || std::ranges::any_of(access.domains, matches)) return;
-  throw bad_value("", "the host {} is not among --allowed-media-domains", quote(url.host()));
-}
-
 /// One URL, over all its tries and redirects.
 struct Download {
+  /// A proxy resolves names itself. So once a request turns out to need one, its host is resolved
+  /// and judged here, and then it is sent again.
+  enum class Leg { kDirect, kResolving, kProxied };
+
   Downloads::Order order;
   Url first;
   Url current = first;
   int failures = 0;
   int redirects = 0;
+  Leg leg = Leg::kDirect;
+  std::string address;  // What `current` was resolved to for a proxy, if it could be.
   std::optional<net::Transfers::Id> transfer;  // None between tries.
   Clock::time_point due;                       // The try's deadline, or the start of the next.
   std::string body;
@@ -51,7 +51,43 @@ struct Download {
                     "VLLM_MEDIA_URL_ALLOW_REDIRECTS");
     }
     current = net::redirect_target(current, redirect, redirects++);
-    check_domain(current, order.access);
+    leg = Leg::kDirect;
+  }
+
+  /// A host that a redirect leads to is not quoted, since it is part of what was fetched.
+  AddressClass reach() const {
+    if (const auto allowed = allowed_reach(order.access, current.host())) return *allowed;
+    throw Failure(Failure::Kind::kForbidden,
+                  "it redirects to a host that is not among --allowed-media-domains");
+  }
+
+  /// So that a name cannot give the proxy another answer than it gave here. With https, the
+  /// certificate sees to that.
+  bool is_pinned() const {
+    return leg == Leg::kProxied && reach() == AddressClass::kPublic &&
+           current.origin().starts_with("http:");
+  }
+
+  /// Moves to the next leg if `outcome` ends one that is not the last.
+  bool next_leg(const net::Transfers::Outcome& outcome) {
+    try {
+      if (outcome.error) std::rethrow_exception(outcome.error);
+      if (leg != Leg::kResolving) return false;
+      address = outcome.response.addresses.at(0);
+    } catch (const Failure& failure) {
+      if (failure.kind() == Failure::Kind::kProxied) {
+        leg = Leg::kResolving;
+        return true;
+      }
+      if (leg != Leg::kResolving || failure.kind() == Failure::Kind::kGuardedAddress) throw;
+      if (reach() == AddressClass::kPublic) {
+        throw Failure(Failure::Kind::kGuardedAddress,
+                      "it leads to a name that does not resolve on this machine, so the proxy "
+                      "might take it to a private address");
+      }
+    }
+    leg = Leg::kProxied;
+    return true;
   }
 
   void check(const net::Response& response) const {
@@ -72,14 +108,25 @@ struct Download {
   }
 
   RequestError explain(const Failure& failure) const {
-    const bool too_large = failure.kind() == Failure::Kind::kTooLarge;
-    const bool refused = too_large || failure.kind() == Failure::Kind::kForbidden;
+    using enum Failure::Kind;
+    const Failure::Kind kind = failure.kind();
+    std::string_view remedy;
+    if (kind == kTooLarge) {
+      remedy = "; send a smaller file, or raise VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB";
+    } else if (kind == kGuardedAddress) {
+      remedy = "; send the media as a data: URL, or name that host in --allowed-media-domains";
+    } else if (is_pinned()) {
+      remedy =
+          "; if the proxy allows no tunnel for plain http, use https, or name the host in "
+          "--allowed-media-domains";
+    }
+    const bool refused = kind == kTooLarge || kind == kForbidden || kind == kGuardedAddress;
     return {refused ? RequestError::Kind::kBadValue : RequestError::Kind::kUnusableUrl,
             "",
             "cannot fetch {}: {}{}",
             first.shown(),
             failure.what(),
-            too_large ? "; send a smaller file, or raise VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB" : ""};
+            remedy};
   }
 };
 
@@ -171,17 +218,24 @@ class Downloads::Loop {
   void begin_try(uint64_t id, Download& download) {
     download.current = download.first;
     download.redirects = 0;
+    download.leg = Download::Leg::kDirect;
     download.body.clear();
     download.due = Clock::now() + download.order.access.timeout;
     send(id, download);
   }
 
   void send(uint64_t id, Download& download) {
+    const AddressClass reach = download.reach();
+    const bool needs_no_lookup =
+        reach == AddressClass::kLinkLocal || classify_address(download.current.host());
     net::Request request{
         .url = download.current,
         .max_bytes = download.order.access.max_bytes,
         .stall_timeout = {},
-        .refuse_link_local = true,
+        .reach = reach,
+        .may_use_proxy = needs_no_lookup || download.leg == Download::Leg::kProxied,
+        .only_resolves = download.leg == Download::Leg::kResolving,
+        .connect_to = download.is_pinned() ? download.address : "",
         .on_body = [&download](const net::Response&,
                                std::string_view bytes) { download.body += bytes; },
         .has_room = [this, id, &download](size_t bytes) { return has_room(id, download, bytes); }};
@@ -193,7 +247,7 @@ class Downloads::Loop {
 
   void receive(uint64_t id, Download& download, const net::Transfers::Outcome& outcome) {
     download.transfer.reset();
-    if (outcome.error) std::rethrow_exception(outcome.error);
+    if (download.next_leg(outcome)) return send(id, download);
     if (outcome.response.is_redirect()) {
       download.follow(outcome.response);
       return send(id, download);
@@ -253,7 +307,9 @@ Downloads::~Downloads() = default;
 void Downloads::start(Order order) {
   std::optional<Url> url = Url::parse(trimmed(order.url));
   if (!url) throw bad_value("", "the URL is malformed; write it as https://host/path");
-  check_domain(*url, order.access);
+  if (!allowed_reach(order.access, url->host())) {
+    throw bad_value("", "the host {} is not among --allowed-media-domains", quote(url->host()));
+  }
   loop_->start({.order = std::move(order), .first = std::move(*url)});
 }
 

@@ -1,11 +1,26 @@
 #include "media/source/media_source.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/system.h"
 #include "media/source/base64.h"
 #include "net/url.h"
 
 namespace foveal {
+
+std::optional<AddressClass> allowed_reach(const MediaAccess& access, std::string_view host) {
+  const std::vector<std::string>& domains = access.domains;
+  if (domains.empty()) {
+    return access.allow_private_hosts ? AddressClass::kPrivate : AddressClass::kPublic;
+  }
+  const auto names_it = [&](const std::string& name) {
+    return name != "*" && plain_host(name) == host;
+  };
+  if (std::ranges::any_of(domains, names_it)) return AddressClass::kLinkLocal;
+  if (std::ranges::count(domains, "*") > 0) return AddressClass::kPublic;
+  return std::nullopt;
+}
 
 MediaScheme media_scheme(std::string_view url) {
   url = trimmed(url);
@@ -15,8 +30,10 @@ MediaScheme media_scheme(std::string_view url) {
   if (scheme == "data:") return MediaScheme::kData;
   if (scheme == "file:") return MediaScheme::kFile;
   if (scheme == "http:" || scheme == "https:") return MediaScheme::kHttp;
-  throw bad_value("", "a media URL must start with data:, http(s): or file:, not {}",
-                  quote(scheme.empty() ? url : scheme, kLongestScheme));
+  // Not quoted: it may start with a credential, or be a file's bytes.
+  throw bad_value("",
+                  "a media URL must start with data:, http(s): or file:; write base64 as "
+                  "data:image/png;base64,DATA, and a path as file:///folder/name.png");
 }
 
 std::string read_data_url(std::string_view url, const MediaAccess& access) {

@@ -8,18 +8,25 @@
 #include <string_view>
 #include <vector>
 
+#include "net/address.h"
+
 namespace foveal {
 
 /// Where media may come from.
 struct MediaAccess {
   std::optional<std::filesystem::path> local_folder;  // --allowed-local-media-path
-  std::vector<std::string> domains;                   // --allowed-media-domains; empty allows all.
-  bool allow_private_hosts = true;  // Loopback and private addresses. A server turns this off.
+  /// --allowed-media-domains. A host that it names may be at any address, and `*` stands for every
+  /// public one. If it is empty, every public host is allowed,
+  std::vector<std::string> domains;
+  bool allow_private_hosts = true;  // and so are loopback and private ones, but not in a server.
   bool follow_redirects = true;
   std::chrono::milliseconds timeout{5000};  // For one try.
   int tries = 3;                            // Only time-outs, lost connections and 5xx are retried.
   uint64_t max_bytes = uint64_t{256} << 20;
 };
+
+/// The most guarded class of address that `host` may have; nothing if it may not be asked at all.
+std::optional<AddressClass> allowed_reach(const MediaAccess& access, std::string_view host);
 
 enum class MediaScheme { kData, kFile, kHttp };
 

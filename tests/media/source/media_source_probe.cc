@@ -73,6 +73,8 @@ int main(int argc, char** argv) {
     const std::string value = argv[i + 1];
     if (name == "folder") access.local_folder = value;
     if (name == "domain") access.domains.push_back(value);
+    if (name == "also") access.domains.push_back(value);
+    if (name == "private") access.allow_private_hosts = value == "True";
     if (name == "redirects") access.follow_redirects = value == "True";
     if (name == "timeout_ms") access.timeout = std::chrono::milliseconds(std::stoi(value));
     if (name == "tries") access.tries = std::stoi(value);

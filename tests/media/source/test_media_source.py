@@ -273,6 +273,50 @@ def test_domains_match_exactly_and_on_every_redirect(read, refusal, serve):
     assert read(by_name, domain="LocalHost") == read(hop.url) == BYTES
 
 
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "localhost", "a.localhost", "127.1", "0x7f000001", "[::ffff:7f00:1]"]
+)
+def test_a_server_connects_to_no_loopback_host_that_is_not_named(read, refusal, serve, host):
+    target, proxy = serve(), serve()
+    url = f"http://{host}:{target.server_port}"
+    hop = serve(lambda request: request.redirect(url)).url.replace("127.0.0.1", "hop.localhost")
+    for env in ({}, {"http_proxy": proxy.url, "no_proxy": "hop.localhost"}):
+        for start, access in [
+            (url, {}),
+            (url, {"domain": "*"}),
+            (hop, {"domain": "hop.localhost", "also": "*"}),
+        ]:
+            message = refusal(start, env=env, private=False, **access)
+            assert message.startswith("bad value") and "--allowed-media-domains" in message
+    assert target.connections == proxy.connections == 0
+
+
+def test_a_named_host_and_a_librarys_caller_reach_loopback_through_a_proxy_too(read, serve):
+    target, proxy = serve(), serve(lambda request: request.reply(body=b"proxied"))
+    url = f"http://localhost:{target.server_port}"
+    for access in ({"private": False, "domain": "localhost", "also": "*"}, {"private": True}):
+        assert read(url, env={"http_proxy": proxy.url}, **access) == b"proxied"
+        assert read(url, **access) == BYTES
+    assert target.connections == proxy.connections == 2
+
+
+def test_a_kept_connection_to_a_proxy_carries_no_unjudged_host(refusal, serve):
+    def answer(request):
+        paths.append(request.path)
+        request.protocol_version = "HTTP/1.1"
+        request.close_connection = False
+        if len(paths) == 1:
+            request.reply(302, b"", {"Location": f"http://localhost:{proxy.server_port}/second"})
+        else:
+            request.reply(body=BYTES)
+
+    paths = []
+    proxy = serve(answer)
+    access = {"private": False, "domain": "127.0.0.1", "also": "*"}
+    assert "non-public" in refusal(proxy.url + "/first", env={"http_proxy": proxy.url}, **access)
+    assert paths == [proxy.url + "/first"]
+
+
 def test_redirects_end_and_stay_on_http(refusal, serve, folder):
     assert "more than 10 times" in refusal(serve(lambda request: request.redirect("/again")).url)
     other = serve()

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.net.mock_server import LOOPBACK_MEDIA
 from tests.server.api.helpers import CONTEXT
 from tests.server.api.outputs import THINKING_TEMPLATE, with_tag_tokens
 from tests.support.scripted import scripted_flags
@@ -21,7 +22,7 @@ MIRROR_TEMPLATE = (
 def server(serve, checkpoint):
     """A vision-language model with its own template."""
     flags = ["--max-model-len", str(CONTEXT), "--served-model-name", "tiny", "alias"]
-    with serve(checkpoint("qwen3_vl"), *flags) as running:
+    with serve(checkpoint("qwen3_vl"), *flags, *LOOPBACK_MEDIA) as running:
         yield running
 
 

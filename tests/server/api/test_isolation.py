@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.net.mock_server import LOOPBACK_MEDIA
 from tests.server.api.helpers import (
     CHAT,
     COMPLETIONS,
@@ -63,7 +64,9 @@ def host():
 @pytest.fixture(scope="module")
 def patient(serve, checkpoint):
     """A server that would wait on a stalled host for longer than the tests do."""
-    with serve(checkpoint("qwen3_vl"), env={"VLLM_IMAGE_FETCH_TIMEOUT": "600"}) as running:
+    with serve(
+        checkpoint("qwen3_vl"), *LOOPBACK_MEDIA, env={"VLLM_IMAGE_FETCH_TIMEOUT": "600"}
+    ) as running:
         yield running
 
 
@@ -113,7 +116,10 @@ def test_one_dead_url_fails_its_request_without_waiting_for_the_rest(patient, ho
 
 
 def test_the_server_stops_cleanly_with_work_at_every_stage(serve, checkpoint, host):
-    with contextlib.ExitStack() as clients, serve(checkpoint("qwen3_vl")) as server:
+    with (
+        contextlib.ExitStack() as clients,
+        serve(checkpoint("qwen3_vl"), *LOOPBACK_MEDIA) as server,
+    ):
         clients.enter_context(sent(server, CHAT, {"messages": showing(host.url + "/stall")}))
         assert host.next_event() == "arrived"
         stream = clients.enter_context(sent(server, COMPLETIONS, {**ENDLESS, "stream": True}))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.net.mock_server import MockServer
+from tests.net.mock_server import LOOPBACK_MEDIA, MockServer
 from tests.server.api.helpers import CHAT, HELLO, ask, chat, data_url, png, refusal, showing
 from tests.server.api.test_isolation import PATIENCE_SECONDS, sent
 from tests.support import clips
@@ -61,7 +61,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tight(serve, checkpoint, folder):
     flags = ["--allowed-local-media-path", folder, "--max-model-len", 4096, "--max-num-seqs", 2]
-    with serve(checkpoint("qwen3_vl"), *flags, "--enable-log-requests", env=LIMITS) as running:
+    with serve(
+        checkpoint("qwen3_vl"), *flags, *LOOPBACK_MEDIA, "--enable-log-requests", env=LIMITS
+    ) as running:
         running.http.timeout = 4 * PATIENCE_SECONDS
         yield running
 
