@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <unordered_set>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "chat/generator.h"
 #include "chat/media_loader.h"
 #include "chat/output_planner.h"
+#include "chat/pending_requests.h"
 #include "chat/placeholders.h"
 #include "chat/prompt_tokens.h"
 #include "chat/renderer.h"
@@ -66,6 +68,13 @@ struct Job {
   RenderedConversation rendered;
   std::shared_ptr<MediaLoad> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
+  std::optional<PendingRequests::Place> place;
+
+  /// Frees the place first, so that whoever has the error finds it free.
+  void fail(const std::exception_ptr& error) {
+    place.reset();
+    on_error(error);
+  }
 
   std::string prompt_field(size_t index) const {
     return request.conversation ? "messages" : request.plain_prompts[index].field;
@@ -94,7 +103,8 @@ class ChatService::Pipeline {
         options_(std::move(options)),
         renderer_(*model_, options_),
         planner_(*model_, options_.output),
-        metrics_(engine, options_),
+        pending_(engine),
+        metrics_(engine, pending_, options_),
         media_loader_(model_->media, options_, metrics_),
         generator_(engine, metrics_, options_),
         text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
@@ -104,6 +114,10 @@ class ChatService::Pipeline {
 
   std::shared_ptr<Job> open(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
                             OnError on_error) {
+    // The holders of different API keys share no cache, whatever salts they choose.
+    if (const std::string& caller = request.caller; !caller.empty()) {
+      request.cache_salt = fmt::format("{}:{}{}", caller.size(), caller, request.cache_salt);
+    }
     return std::make_shared<Job>(open_work_.track(std::move(cancellation)), std::move(request),
                                  std::move(on_error));
   }
@@ -113,7 +127,7 @@ class ChatService::Pipeline {
       normalize(admission->params, job->request, *engine_, options_);
       const int64_t prompts =
           job->request.conversation ? 1 : std::ssize(job->request.plain_prompts);
-      engine_->require_room(prompts * admission->params.n);  // Before any costly work.
+      job->place.emplace(pending_, prompts * admission->params.n);  // Before any costly work.
       job->limit = prompt_limit(admission->params, job->request, *model_);
       admission->output = planner_.plan(admission->params, job->request);
       const Step prepare = [=, this] { lay_out(job, [=, this] { admit(job, admission); }); };
@@ -148,15 +162,14 @@ class ChatService::Pipeline {
         job->cancellation->check();
         step();
       } catch (...) {
-        job->on_error(std::current_exception());
+        job->fail(std::current_exception());
       }
     });
   }
 
   MediaLoader::Done after_media(const std::shared_ptr<Job>& job, const Step& next) {
-    return [=, this](const std::exception_ptr& error) {
-      error ? job->on_error(error) : run(job, next);
-    };
+    return
+        [=, this](const std::exception_ptr& error) { error ? job->fail(error) : run(job, next); };
   }
 
   PromptTokenizer tokenizer_for(const Job& job) const {
@@ -237,6 +250,7 @@ class ChatService::Pipeline {
     }
     admission.prompts = std::move(job.prompts);
     admission.cancellation = job.cancellation;
+    job.place.reset();  // The engine counts it from here on.
     generator_.run(std::move(admission));
   }
 
@@ -246,6 +260,7 @@ class ChatService::Pipeline {
   OpenWork open_work_;
   Renderer renderer_;
   OutputPlanner planner_;
+  PendingRequests pending_;
   Metrics metrics_;
   MediaLoader media_loader_;
   Generator generator_;

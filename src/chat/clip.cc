@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -15,28 +15,40 @@ namespace foveal {
 namespace {
 
 constexpr int kAllFrames = VideoOptions::kAllFrames;
-constexpr int kDefaultListedFrames = 32;  // These three are vLLM's.
-constexpr double kDefaultListedFps = 1;
+constexpr double kDefaultListedFps = 1;  // These two are vLLM's.
 constexpr double kDefaultSamplingFps = 2;
+
+/// `count`, brought within the bounds of `media_io_kwargs`.
+int bounded_count(int count, const ClipInfo& clip, std::optional<double> sampling_fps,
+                  const VideoOptions& video) {
+  count = std::max(count, std::min(video.min_frames, clip.frames));
+  count = std::min({count, video.num_frames.value_or(kAllFrames), video.max_frames,
+                    video.server_num_frames.value_or(kAllFrames)});
+  if (!video.max_duration || clip.seconds <= *video.max_duration) return count;
+  const double most = *video.max_duration * sampling_fps.value_or(kDefaultSamplingFps);
+  return static_cast<int>(std::clamp<double>(most, 1, count));
+}
 
 /// The model's own choice, unless `media_io_kwargs` calls for another number of frames.
 FrameIndices choose_frames(const MediaProcessor& processor, const ClipInfo& clip,
                            ProcessorOptions processing, const VideoOptions& video) {
-  if (video.fps && !processing.fps && !processing.num_frames) {
+  const bool processor_has_say = processing.fps || processing.num_frames;
+  if (video.fps && !processor_has_say) {
     processing.fps = video.fps;
     processing.do_sample_frames = true;
+  }
+  if (!processing.do_sample_frames && !processor_has_say) {
+    processing.do_sample_frames = video.do_sample_frames;
   }
   FrameIndices frames = processor.sample_frames(clip, processing);
 
   int count = static_cast<int>(frames.size());
-  const int asked = video.num_frames.value_or(kAllFrames);
-  if (asked != kAllFrames && !processing.fps && !processing.num_frames) count = clip.frames;
-  count = std::max(count, std::min(video.min_frames, clip.frames));
-  count = std::min({count, asked, video.max_frames, video.server_num_frames.value_or(kAllFrames)});
-  if (video.max_duration && clip.seconds > *video.max_duration) {
-    const double most = *video.max_duration * processing.fps.value_or(kDefaultSamplingFps);
-    count = static_cast<int>(std::clamp<double>(most, 1, count));
+  const bool is_counted = video.num_frames.value_or(kAllFrames) != kAllFrames;
+  if (is_counted && !processing.fps && !processing.num_frames) count = clip.frames;
+  if (video.fps && processor_has_say && video.fps != processing.fps) {  // The lesser holds.
+    count = static_cast<int>(std::clamp<double>(clip.seconds * *video.fps, 1, count));
   }
+  count = bounded_count(count, clip, processing.fps, video);
   if (count == std::ssize(frames)) return frames;
   return evenly_spaced_frames(clip.frames, count);
 }
@@ -63,62 +75,94 @@ void require_few_frames(size_t frames, const VideoLimits& limits) {
                   limits.max_frames);
 }
 
-/// Places the first `kept` of `listed` frames in the clip that `source`, at `field`, describes.
-void place_frames(size_t listed, size_t kept, const VideoOptions& source, const std::string& field,
-                  SampledClip& clip) {
-  clip.frames = source.frames_indices;
-  if (!clip.frames.empty() && clip.frames.size() != listed && clip.frames.size() != kept) {
+/// Fills in the clip that `source`, at `field`, describes, and returns the number in it of each of
+/// `count` listed frames. If nothing else gives a rate, the list was sampled at `sampling_fps`.
+FrameIndices place_frames(int count, const VideoOptions& source, std::optional<double> sampling_fps,
+                          const std::string& field, ClipInfo& info) {
+  const int total = std::max(source.total_num_frames.value_or(count), count);
+  FrameIndices places =
+      source.frames_indices ? *source.frames_indices : evenly_spaced_frames(total, count);
+  if (std::ssize(places) != count) {
     throw bad_value(field + ".frames_indices", "has {} entries for {} frames; give one for each",
-                    clip.frames.size(), listed);
+                    places.size(), count);
   }
-  clip.picks.resize(kept);
-  std::iota(clip.picks.begin(), clip.picks.end(), 0);
-  if (clip.frames.empty()) clip.frames = clip.picks;
-  clip.frames.resize(kept);
-
-  ClipInfo& info = clip.info;
-  info.fps = source.fps.value_or(kDefaultListedFps);
-  info.frames = source.total_num_frames.value_or(clip.frames.back() + 1);
-  info.seconds = source.duration.value_or(info.frames / info.fps);
-  if (clip.frames.back() >= info.frames) {
+  info.frames = source.total_num_frames.value_or(places.back() + 1);
+  if (places.back() >= info.frames) {
     throw bad_value(field + ".total_num_frames", "is {}, but the list reaches frame {}",
-                    info.frames, clip.frames.back());
+                    info.frames, places.back());
   }
+  constexpr double kLeastFps = 1e-3;
+  constexpr double kMostFps = 1e6;
+  info.fps = source.fps.value_or(
+      source.duration ? info.frames / *source.duration
+                      : std::clamp(sampling_fps.value_or(kDefaultListedFps), kLeastFps, kMostFps));
+  info.seconds = source.duration.value_or(info.frames / info.fps);
+  return places;
 }
 
-/// Applies the model's rule to the placed frames, as if they were a whole clip.
-void sample_placed(const MediaProcessor& processor, ProcessorOptions sampling, SampledClip& clip) {
-  const int count = static_cast<int>(clip.picks.size());
+/// For each of `wanted`, the index of the nearest of `places`, once each.
+std::vector<int> nearest_listed(const FrameIndices& wanted, const FrameIndices& places) {
+  std::vector<int> picks;
+  for (const int frame : wanted) {
+    auto near = std::lower_bound(places.begin(), places.end() - 1, frame);
+    if (near != places.begin() && frame - *(near - 1) <= *near - frame) --near;
+    const auto pick = static_cast<int>(near - places.begin());
+    if (picks.empty() || picks.back() != pick) picks.push_back(pick);
+  }
+  return picks;
+}
+
+/// Places `count` listed frames in their clip, and picks among them. They count as already sampled,
+/// unless `do_sample_frames`, a count, or a lower rate than theirs asks for the model's rule.
+void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions processing,
+                 const VideoOptions& source, const std::string& field, SampledClip& clip) {
+  const FrameIndices places = place_frames(count, source, processing.fps, field, clip.info);
   const ClipInfo& info = clip.info;
-  sampling.do_sample_frames = true;
-  clip.frames = processor.sample_frames({info.size, count, info.fps, count / info.fps}, sampling);
-  clip.picks = clip.frames;
+  const bool asks_for_fewer =
+      processing.num_frames || (processing.fps && *processing.fps * info.seconds < count - 1);
+  std::vector<int> picks = evenly_spaced_frames(count, count);
+  const bool is_whole_clip = places == picks && info.frames == count;
+  if (processing.do_sample_frames.value_or(source.do_sample_frames.value_or(asks_for_fewer))) {
+    processing.do_sample_frames = true;
+    const FrameIndices wanted = processor.sample_frames(info, processing);
+    picks = is_whole_clip ? wanted : nearest_listed(wanted, places);
+  }
+  const int picked = static_cast<int>(picks.size());
+  const int kept =
+      std::min(bounded_count(picked, info, processing.fps, source), std::max(picked, count));
+  clip.picks = kept == picked ? std::move(picks) : evenly_spaced_frames(count, kept);
+  for (const int pick : clip.picks) clip.frames.push_back(places[pick]);
 }
 
-/// Fills the pictures, the first `most` of them, and the size. Returns how many the list has.
-size_t read_listed_pictures(std::string_view url, int most, const DecodeOptions& decoding,
-                            const VideoLimits& limits, SampledClip& clip) {
+/// Fills the pictures and the size.
+void read_listed_pictures(std::string_view url, const DecodeOptions& decoding,
+                          const VideoLimits& limits, SampledClip& clip) {
   url = url.substr(0, url.find_last_not_of(", \t\r\n") + 1);
   require_few_frames(std::ranges::count(url, ','), limits);
-  size_t listed = 0;
   for (size_t comma = url.find(','); comma != url.npos;) {
     const size_t start = comma + 1;
     comma = url.find(',', start);
     const std::string_view text = trimmed(url.substr(start, comma - start));
-    if (text.empty() || std::cmp_greater(++listed, most)) continue;
+    if (text.empty()) continue;
     if (limits.cancelled()) throw bad_value("", "the frames' reading was cancelled");
-    on_listed_frame(listed - 1, [&] {
+    on_listed_frame(clip.pictures.size(), [&] {
       const auto [size, decoding_bytes] =
           read_image_cost(clip.pictures.emplace_back(decode_base64(text)), decoding);
       clip.decoding_bytes = std::max(clip.decoding_bytes, decoding_bytes);
-      if (listed == 1) clip.info.size = size;
+      if (clip.pictures.size() == 1) clip.info.size = size;
       require_one_size(size, clip.info.size);
     });
   }
-  if (listed == 0) {
+  if (clip.pictures.empty()) {
     throw bad_value("", "the list has no frames; write it as data:video/jpeg;base64,FRAME,FRAME");
   }
-  return listed;
+}
+
+/// Makes a clip of stored frames stand for one of frames of the size `resized`.
+void resize_clip(std::optional<ImageSize> resized, SampledClip& clip) {
+  if (!resized) return;
+  clip.decoding_bytes += rgb_bytes(*resized) + resizing_bytes(clip.info.size, *resized);
+  clip.info.size = *resized;
 }
 
 }  // namespace
@@ -136,7 +180,7 @@ Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) co
   for (const int frame : frames) hash.add(frame);
   for (const int pick : picks) hash.add(pick);
   hash.add(std::bit_cast<uint64_t>(info.fps));  // The plan's timestamps follow from it.
-  return hash.add(plan.size).add(plan.frames).add(decoding.background).finish();
+  return hash.add(info.size).add(plan.size).add(plan.frames).add(decoding.background).finish();
 }
 
 bool is_frame_list(std::string_view url) {
@@ -147,26 +191,23 @@ bool is_frame_list(std::string_view url) {
 SampledClip ClipReader::sample_file(std::string& file) const {
   const VideoInfo found = probe_video(file, limits);
   const ClipInfo info{found.size, found.frames, found.fps, found.frames / found.fps};
-  FrameIndices frames = choose_frames(processor, info, processing, video);
+  FrameIndices frames = choose_frames(processor, info, settings.processing, settings.video);
   // The decoder has a copy of the file, and its frames are copied here.
   const uint64_t decoding_bytes = found.decoding_bytes + file.size() + rgb_bytes(info.size);
-  return {.info = info,
-          .frames = std::move(frames),
-          .file = std::move(file),
-          .decoding_bytes = decoding_bytes};
+  SampledClip clip{.info = info,
+                   .frames = std::move(frames),
+                   .file = std::move(file),
+                   .decoding_bytes = decoding_bytes};
+  resize_clip(settings.resized, clip);
+  return clip;
 }
 
 SampledClip ClipReader::read_frame_list(std::string_view url) const {
-  const int most =
-      std::min(video.num_frames.value_or(video.server_num_frames.value_or(kDefaultListedFrames)),
-               video.server_num_frames.value_or(kAllFrames));
   SampledClip clip;
-  const size_t listed = read_listed_pictures(url, most, decoding, limits, clip);
-  place_frames(listed, clip.pictures.size(), video, "media_io_kwargs.video", clip);
-  if (video.frames_indices.empty() &&
-      processing.do_sample_frames.value_or(video.do_sample_frames)) {
-    sample_placed(processor, processing, clip);
-  }
+  read_listed_pictures(url, settings.decoding, limits, clip);
+  pick_listed(static_cast<int>(clip.pictures.size()), processor, settings.processing,
+              settings.video, "media_io_kwargs.video", clip);
+  resize_clip(settings.resized, clip);
   return clip;
 }
 
@@ -177,28 +218,22 @@ SampledClip ClipReader::take_frames(const DecodedMedia& media, const std::string
   const int count = static_cast<int>(media.frames.size());
   for (int i = 0; i < count; ++i) {
     on_listed_frame(i, [&] {
-      media.frames[i].check(decoding);
+      media.frames[i].check(settings.decoding);
       require_one_size(media.frames[i].size, clip.info.size);
     });
   }
   clip.decoding_bytes = rgb_bytes(clip.info.size);
-  VideoOptions source = media.clip;
-  const int total = std::max(source.total_num_frames.value_or(count), count);
-  if (source.frames_indices.empty()) source.frames_indices = evenly_spaced_frames(total, count);
-  if (!source.fps && source.duration) {
-    source.fps = std::max(total, source.frames_indices.back() + 1) / *source.duration;
-  }
-  place_frames(count, count, source, field, clip);
-  if (clip.frames == clip.picks && processing.do_sample_frames.value_or(source.do_sample_frames)) {
-    sample_placed(processor, processing, clip);
-  }
+  pick_listed(count, processor, settings.processing, media.clip, field, clip);
+  resize_clip(settings.resized, clip);
   return clip;
 }
 
 std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPlan& plan) const {
   std::vector<uint8_t> pixels;
   pixels.reserve(plan.pixel_bytes());
+  const DecodeOptions& decoding = settings.decoding;
   const auto append = [&](Image frame) {
+    if (settings.resized) frame = resize(std::move(frame), *settings.resized, Resampling::kBicubic);
     const std::vector<uint8_t> prepared = processor.prepare(std::move(frame), plan);
     pixels.insert(pixels.end(), prepared.begin(), prepared.end());
   };

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "chat/decoded_media.h"
-#include "chat/options.h"
+#include "chat/media_settings.h"
 #include "media/video/video.h"
 #include "prompt/media_processor.h"
 
@@ -15,7 +15,7 @@ namespace foveal {
 
 /// A clip whose frames are chosen, but not yet decoded. Nothing samples them again.
 struct SampledClip {
-  ClipInfo info;
+  ClipInfo info;  // Its size is the one that the processor is given.
   FrameIndices frames;
   std::string file;                   // A video file; or else
   std::vector<std::string> pictures;  // image files
@@ -30,24 +30,21 @@ struct SampledClip {
 /// Whether `url` is a list of JPEG frames: `data:video/jpeg;base64,FRAME,FRAME`.
 bool is_frame_list(std::string_view url);
 
-/// Reads clips under one request's settings, which must outlive it. It blocks, and its errors are
+/// Reads clips under one part's settings, which must outlive it. It blocks, and its errors are
 /// RequestErrors without a field.
 struct ClipReader {
   const MediaProcessor& processor;
-  const ProcessorOptions& processing;
-  const VideoOptions& video;
-  const DecodeOptions& decoding;
+  const MediaSettings& settings;
   VideoLimits limits;
 
   /// Takes over `file`, unless it throws.
   SampledClip sample_file(std::string& file) const;
 
-  /// The frames count as already sampled, unless the request says otherwise and gives no indices.
+  /// All frames are taken, unless the settings call for fewer, which are then spread over the list.
   SampledClip read_frame_list(std::string_view url) const;
 
-  /// Likewise, but none is dropped, and they are sampled if asked wherever they are the whole clip.
-  /// `media` must outlive the result. Errors in its description of the clip are named under
-  /// `field`.
+  /// Likewise, with `media.clip` in the place of `media_io_kwargs`. `media` must outlive the
+  /// result. Errors in its description of the clip are named under `field`.
   SampledClip take_frames(const DecodedMedia& media, const std::string& field) const;
 
   /// The pixels of the clip's MediaItem. One frame at a time is held at its full size.

@@ -9,8 +9,10 @@
 #include "chat/budget.h"
 #include "chat/cancellation.h"
 #include "chat/clip.h"
+#include "chat/media_settings.h"
 #include "chat/messages.h"
 #include "chat/options.h"
+#include "chat/uuid_ledger.h"
 #include "prompt/media_processor.h"
 
 namespace foveal {
@@ -30,6 +32,7 @@ struct MediaBudgets {
 struct MediaLoad {
   struct Slot {
     const Part* part = nullptr;
+    std::shared_ptr<const MediaSettings> settings;
     std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
     std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
     std::string bytes;                      // An image's file, until then,
@@ -64,10 +67,8 @@ struct MediaLoad {
   std::shared_ptr<Kept> kept;
 
   std::vector<Slot> slots;
-  ProcessorOptions processing;
-  DecodeOptions decoding;
-  VideoOptions video;
-  Digest uuid_scope{};  // A uuid holds only under one cache salt and one set of media settings.
+  Digest scope{};  // Of the caller and the cache salt. Scopes share no item and no uuid.
+  UuidLedger* uuids = nullptr;  // The caller's.
 
   std::atomic<uint64_t> file_bytes = 0;  // Totals, for the limits on one request.
   std::atomic<uint64_t> decoded_bytes = 0;

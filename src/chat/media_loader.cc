@@ -38,43 +38,65 @@ void charge_decoded(MediaLoad& load, uint64_t bytes, const ChatOptions& options)
 
 bool is_video_file(const MediaLoad::Slot* slot) { return !slot->clip.file.empty(); }
 
-Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan, const DecodeOptions& decoding) {
+Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan) {
+  const MediaSettings& settings = *slot.settings;
   Sha256 hash;
   hash.add_bytes(slot.part->decoded ? "pixels" : "file").add_bytes(slot.bytes);
   if (slot.part->decoded) slot.part->decoded->frames.at(0).add_to(hash);
-  return hash.add(plan.size).add(plan.frames).add(plan.scaled).add(decoding.background).finish();
+  hash.add(settings.resized.value_or(ImageSize())).add(settings.decoding.background);
+  return hash.add(plan.size).add(plan.frames).add(plan.scaled).finish();
 }
 
-Digest uuid_key(const MediaLoad& load, const Part& part) {
-  return Sha256()
-      .add_bytes("uuid")
-      .add(load.uuid_scope)
-      .add(part.kind)
-      .add_bytes(part.uuid)
-      .finish();
+/// All that was sent for the slot, whatever the settings take of it.
+Digest content_of(const MediaLoad::Slot& slot) {
+  Sha256 hash;
+  hash.add_bytes(slot.bytes).add_bytes(slot.clip.file);
+  for (const std::string& picture : slot.clip.pictures) hash.add(picture.size()).add_bytes(picture);
+  if (const DecodedMedia* decoded = slot.part->decoded) {
+    for (const Pixels& frame : decoded->frames) frame.add_to(hash);
+  }
+  return hash.finish();
+}
+
+/// The part's uuid, as the ledger knows it.
+Digest scoped_uuid(const MediaLoad& load, const Part& part) {
+  return Sha256().add_bytes("uuid").add(load.scope).add(part.kind).add_bytes(part.uuid).finish();
+}
+
+/// The cache has an item for each set of settings.
+Digest uuid_key(const MediaLoad& load, const MediaLoad::Slot& slot) {
+  return Sha256().add(scoped_uuid(load, *slot.part)).add(slot.settings->digest).finish();
 }
 
 Image image_of(const MediaLoad& load, const MediaLoad::Slot& slot) {
-  if (const DecodedMedia* decoded = slot.part->decoded) {
-    return decoded->frames.at(0).to_image(load.decoding);
-  }
-  return decode_image(slot.bytes, load.decoding, [&] { return load.abandoned(); });
+  const MediaSettings& settings = *slot.settings;
+  const DecodedMedia* decoded = slot.part->decoded;
+  Image image = decoded
+                    ? decoded->frames.at(0).to_image(settings.decoding)
+                    : decode_image(slot.bytes, settings.decoding, [&] { return load.abandoned(); });
+  if (!settings.resized) return image;
+  return resize(std::move(image), *settings.resized, Resampling::kBicubic);
 }
 
 /// An item that a request holds twice is decoded once. One that it decodes is tied to its room.
 void settle_items(MediaLoad& load) {
+  std::vector<MediaLoad::Slot*> slots;
+  slots.reserve(load.slots.size());
+  for (MediaLoad::Slot& slot : load.slots) slots.push_back(&slot);
+  // A uuid alone may stand for an item that only a later slot can decode.
+  std::ranges::stable_partition(slots, [](auto* slot) { return !slot->part->has_only_uuid(); });
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
-  for (MediaLoad::Slot& slot : load.slots) {
-    const auto [first, is_new] = items.try_emplace(slot.item->key, slot.item);
+  for (MediaLoad::Slot* slot : slots) {
+    const auto [first, is_new] = items.try_emplace(slot->item->key, slot->item);
     if (!is_new) {
-      load.drop_source(slot);
-      slot.unfilled = nullptr;
-      slot.is_repeat = true;
-    } else if (slot.unfilled) {
-      load.kept->items.push_back(slot.unfilled);
-      first->second = std::shared_ptr<const MediaItem>(load.kept, slot.unfilled.get());
+      load.drop_source(*slot);
+      slot->unfilled = nullptr;
+      slot->is_repeat = true;
+    } else if (slot->unfilled) {
+      load.kept->items.push_back(slot->unfilled);
+      first->second = std::shared_ptr<const MediaItem>(load.kept, slot->unfilled.get());
     }
-    slot.item = first->second;
+    slot->item = first->second;
   }
 }
 
@@ -99,31 +121,18 @@ size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_thr
 
 std::shared_ptr<MediaLoad> MediaLoader::make_load(
     const PromptRequest& request, const std::vector<const Part*>& media,
-    const std::shared_ptr<Cancellation>& cancellation) const {
-  const std::optional<Conversation>& conversation = request.conversation;
-  const Json* processor_kwargs = conversation ? conversation->mm_processor_kwargs
-                                              : request.plain_prompts.at(0).mm_processor_kwargs;
-  const Json* io_kwargs = conversation ? conversation->media_io_kwargs : nullptr;
-  Sha256 scope;
-  scope.add(request.cache_salt.size()).add_bytes(request.cache_salt);
-  const auto is_given = [&](const Json* kwargs, const char* field) {
-    if (!kwargs || Field(*kwargs, field).members().empty()) return false;
-    scope.add_bytes(field).add_bytes(Field(*kwargs, field).dump());
-    if (options_->trust_request_mm_kwargs) return true;
-    throw bad_value(field, "is refused, since foveal runs with --no-trust-request-mm-kwargs");
-  };
+    const std::shared_ptr<Cancellation>& cancellation) {
+  auto settings = read_media_settings(request, media, *options_);
   auto load = std::make_shared<MediaLoad>(budgets_, cancellation);
-  load->decoding = options_->image_decoding;
-  load->video = options_->video;
-  if (const char* field = "mm_processor_kwargs"; is_given(processor_kwargs, field)) {
-    load->processing = parse_processor_options(*processor_kwargs, field);
-  }
-  if (const char* field = "media_io_kwargs"; is_given(io_kwargs, field)) {
-    apply_media_io_kwargs(*io_kwargs, field, load->decoding, load->video);
-  }
-  load->uuid_scope = scope.finish();
-  for (const Part* part : media) load->slots.push_back({.part = part});
   if (media.empty()) return load;
+  for (size_t i = 0; i < media.size(); ++i) {
+    load->slots.push_back({.part = media[i], .settings = std::move(settings[i])});
+  }
+  load->scope = Sha256().add_bytes(request.cache_salt).finish();
+  {
+    const std::lock_guard lock(ledgers_mutex_);
+    load->uuids = &ledgers_[request.caller];
+  }
   cancellation->on_cancel([weak = std::weak_ptr(load)] {
     if (const auto alive = weak.lock()) alive->stop_waiting();
   });
@@ -133,14 +142,21 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
 void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
   std::vector<MediaLoad::Slot*> slots;
   slots.reserve(load->slots.size());
-  for (MediaLoad::Slot& slot : load->slots) slots.push_back(&slot);
+  for (MediaLoad::Slot& slot : load->slots) {
+    if (!slot.part->has_only_uuid()) slots.push_back(&slot);
+  }
   const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
   std::make_shared<MediaStage>(
       load, std::move(slots),
       [this](Errand& errand) { errand.post(readers_, [this](Errand& same) { read(same); }); },
-      [load, done = std::move(done)](const std::exception_ptr& error) {
+      [this, load, done = std::move(done)](std::exception_ptr error) {
         load->connections.give_back();
-        if (!error) settle_items(*load);
+        try {
+          if (!error) settle_uuids(*load);
+          if (!error) settle_items(*load);
+        } catch (...) {
+          error = std::current_exception();
+        }
         done(error);
       })
       ->start(1 + load->connections.take_up_to(more));
@@ -163,7 +179,7 @@ void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
     load->kept->room.give_back(room.working_bytes);
     for (const MediaLoad::Slot& slot : load->slots) {
       if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
-      cache_.give_name(uuid_key(*load, *slot.part), slot.item->key);
+      cache_.give_name(uuid_key(*load, slot), slot.item->key);
     }
     done(error);
   };
@@ -179,18 +195,14 @@ void MediaLoader::read(Errand& errand) {
   MediaLoad& load = errand.load();
   MediaLoad::Slot& slot = errand.slot();
   const Part& part = *slot.part;
-  if (part.has_only_uuid()) {
-    slot.item = find_by_uuid(load, part);
-    return;
-  }
   if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(load, slot);
   if (part.decoded) {
-    slot.clip = clip_reader(load).take_frames(*part.decoded, part.field);
+    slot.clip = clip_reader(load, slot).take_frames(*part.decoded, part.field);
     return plan_clip(load, slot);
   }
   if (part.kind == Part::Kind::kVideo && is_frame_list(part.content)) {
     charge_file(load, part.content.size() / 4 * 3, *options_);
-    slot.clip = clip_reader(load).read_frame_list(part.content);
+    slot.clip = clip_reader(load, slot).read_frame_list(part.content);
     return plan_clip(load, slot);
   }
   const MediaScheme scheme = media_scheme(part.content);
@@ -204,7 +216,9 @@ void MediaLoader::read(Errand& errand) {
   charge_file(load, file.size(), *options_);
   slot.file_bytes = file.size();
   errand.post_with(load.files, file.size(), readers_, [this, file](Errand& same) {
+    const auto start = Metrics::Clock::now();
     same.slot().bytes = file.read();
+    metrics_->record_media_fetch(start);
     plan_file(same);
   });
 }
@@ -226,7 +240,9 @@ void MediaLoader::download(Errand& errand) {
     self->slot().file_bytes += bytes;
     return load.files.take(bytes, [self, granted = std::move(granted)] { granted(); });
   };
-  order.done = [this, self](std::string bytes, const std::exception_ptr& error) {
+  order.done = [this, self, start = Metrics::Clock::now()](std::string bytes,
+                                                           const std::exception_ptr& error) {
+    metrics_->record_media_fetch(start);
     if (error) return self->fail(error);
     self->slot().bytes = std::move(bytes);
     self->post(readers_, [this](Errand& same) { plan_file(same); });
@@ -251,7 +267,7 @@ void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_a
     MediaLoad& load = same.load();
     MediaLoad::Slot& slot = same.slot();
     try {
-      slot.clip = clip_reader(load, memory_bytes).sample_file(slot.bytes);
+      slot.clip = clip_reader(load, slot, memory_bytes).sample_file(slot.bytes);
     } catch (const VideoTooLarge& large) {
       if (!may_ask_again) throw;
       load.kept->room.give_back(room);
@@ -265,6 +281,8 @@ void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_a
 }
 
 void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned) {
+  if (!slot.part->uuid.empty()) load.uuids->bind(scoped_uuid(load, *slot.part), content_of(slot));
+  planned.key = Sha256().add(load.scope).add(planned.key).finish();
   slot.item = cache_.find(planned.key);
   metrics_->record_media_lookup(slot.item != nullptr);
   if (slot.item) return load.drop_source(slot);
@@ -272,50 +290,83 @@ void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem plan
   slot.item = slot.unfilled;
 }
 
-std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(MediaLoad& load, const Part& part) {
-  auto item = cache_.find(uuid_key(load, part));
-  metrics_->record_media_lookup(item != nullptr);
+/// It comes after the request's other media is planned, since that may rebind a uuid, or bring it.
+void MediaLoader::settle_uuids(MediaLoad& load) {
+  std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> brought;
+  for (const MediaLoad::Slot& slot : load.slots) {
+    if (!slot.item || slot.part->uuid.empty()) continue;
+    const auto first = brought.try_emplace(uuid_key(load, slot), slot.item).first;
+    if (first->second && first->second->key != slot.item->key) first->second = nullptr;
+  }
+  for (MediaLoad::Slot& slot : load.slots) {
+    if (!slot.part->has_only_uuid()) continue;
+    try {
+      slot.item = brought[uuid_key(load, slot)];
+      if (!slot.item) slot.item = find_by_uuid(load, slot);
+      charge_decoded(load, slot.item->plan.pixel_bytes(), *options_);
+    } catch (const RequestError& error) {
+      throw error.at(slot.part->field);
+    }
+  }
+}
+
+std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const MediaLoad& load,
+                                                           const MediaLoad::Slot& slot) {
+  auto item = cache_.find(uuid_key(load, slot));
+  // Asked second: whoever named the item that was found had told the ledger before.
+  const bool is_in_doubt = load.uuids->is_in_doubt(scoped_uuid(load, *slot.part));
+  metrics_->record_media_lookup(item && !is_in_doubt);
+  if (is_in_doubt) {
+    throw bad_value("",
+                    "the uuid {} has stood for different media, or is too old to tell; send the "
+                    "media itself as well, and use a new uuid or a cache_salt of your own",
+                    quote(slot.part->uuid));
+  }
   if (!item) {
     throw bad_value("",
-                    "nothing is cached under the uuid {} with this request's cache_salt and media "
-                    "settings; send the media itself as well",
-                    quote(part.uuid));
+                    "nothing is cached under the uuid {} with this request's API key, cache_salt "
+                    "and media settings; send the media itself as well",
+                    quote(slot.part->uuid));
   }
-  charge_decoded(load, item->plan.pixel_bytes(), *options_);
   return item;
 }
 
 void MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) {
+  const MediaSettings& settings = *slot.settings;
   ImageCost cost;
   if (const DecodedMedia* decoded = slot.part->decoded) {
     const Pixels& pixels = decoded->frames.at(0);
-    pixels.check(load.decoding);
+    pixels.check(settings.decoding);
     cost = {pixels.size, rgb_bytes(pixels.size)};
   } else {
-    cost = read_image_cost(slot.bytes, load.decoding);
+    cost = read_image_cost(slot.bytes, settings.decoding);
   }
   charge_decoded(load, rgb_bytes(cost.size), *options_);
-  MediaItem item{.plan = processor_->plan_image(cost.size, load.processing)};
-  item.key = key_of(slot, item.plan, load.decoding);
+  if (const std::optional<ImageSize>& size = settings.resized) {
+    charge_decoded(load, rgb_bytes(*size), *options_);
+    cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};
+  }
+  MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing)};
+  item.key = key_of(slot, item.plan);
   slot.working_bytes = image_working_bytes(cost, item.plan);
   look_up(load, slot, std::move(item));
 }
 
 void MediaLoader::plan_clip(MediaLoad& load, MediaLoad::Slot& slot) {
   const SampledClip& clip = slot.clip;
-  MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, load.processing)};
+  const MediaSettings& settings = *slot.settings;
+  MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, settings.processing)};
   charge_decoded(load, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
-  item.key = clip.key(item.plan, load.decoding);
+  item.key = clip.key(item.plan, settings.decoding);
   slot.working_bytes = clip.decoding_bytes + resizing_bytes(clip.info.size, item.plan.size);
   look_up(load, slot, std::move(item));
 }
 
-ClipReader MediaLoader::clip_reader(const MediaLoad& load, uint64_t memory_bytes) const {
+ClipReader MediaLoader::clip_reader(const MediaLoad& load, const MediaLoad::Slot& slot,
+                                    uint64_t memory_bytes) const {
   return {.processor = *processor_,
-          .processing = load.processing,
-          .video = load.video,
-          .decoding = load.decoding,
-          .limits = {.max_pixels = load.decoding.max_pixels,
+          .settings = *slot.settings,
+          .limits = {.max_pixels = slot.settings->decoding.max_pixels,
                      .max_frames = options_->max_video_frames,
                      .memory_bytes = memory_bytes,
                      .timeout = options_->video_decode_timeout,
@@ -327,9 +378,12 @@ void MediaLoader::decode_slot(MediaLoad& load, MediaLoad::Slot& slot) {
   if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
     item.pixels = cached->pixels;
   } else {
-    item.pixels = slot.part->kind == Part::Kind::kImage
-                      ? processor_->prepare(image_of(load, slot), item.plan)
-                      : clip_reader(load, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+    const auto start = Metrics::Clock::now();
+    item.pixels =
+        slot.part->kind == Part::Kind::kImage
+            ? processor_->prepare(image_of(load, slot), item.plan)
+            : clip_reader(load, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+    metrics_->record_media_decoding(start);
     cache_.insert(slot.unfilled);
   }
   load.drop_source(slot);

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/worker_pool.h"
@@ -27,11 +30,11 @@ class MediaLoader {
   MediaLoader(std::shared_ptr<const MediaProcessor> processor, const ChatOptions& options,
               Metrics& metrics);
 
-  /// Applies the request's media settings; throws RequestError for a bad one. It sets the function
+  /// Reads the media settings; throws RequestError for a bad one. It sets the function
   /// that `cancellation` calls, which its owner may replace once `decode` has ended.
   std::shared_ptr<MediaLoad> make_load(const PromptRequest& request,
                                        const std::vector<const Part*>& media,
-                                       const std::shared_ptr<Cancellation>& cancellation) const;
+                                       const std::shared_ptr<Cancellation>& cancellation);
 
   /// Reads each file and plans it from its header.
   void plan(const std::shared_ptr<MediaLoad>& load, Done done);
@@ -42,6 +45,7 @@ class MediaLoader {
   /// for as long as anything but the cache refers to them.
   void decode(const std::shared_ptr<MediaLoad>& load, Done done);
 
+  /// The uuids that were sent with two contents stay in doubt.
   void reset_cache() { cache_.clear(); }
 
  private:
@@ -52,8 +56,10 @@ class MediaLoader {
   void plan_image(MediaLoad& load, MediaLoad::Slot& slot);
   void plan_clip(MediaLoad& load, MediaLoad::Slot& slot);
   void look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned);
-  std::shared_ptr<const MediaItem> find_by_uuid(MediaLoad& load, const Part& part);
-  ClipReader clip_reader(const MediaLoad& load, uint64_t memory_bytes = 0) const;
+  void settle_uuids(MediaLoad& load);
+  std::shared_ptr<const MediaItem> find_by_uuid(const MediaLoad& load, const MediaLoad::Slot& slot);
+  ClipReader clip_reader(const MediaLoad& load, const MediaLoad::Slot& slot,
+                         uint64_t memory_bytes = 0) const;
   void decode_slot(MediaLoad& load, MediaLoad::Slot& slot);
   size_t most_at_a_time() const;
 
@@ -61,6 +67,8 @@ class MediaLoader {
   const ChatOptions* options_;
   Metrics* metrics_;
   MediaCache cache_;
+  std::mutex ledgers_mutex_;
+  std::map<std::string, UuidLedger> ledgers_;  // By caller, so that none can fill another's.
   MediaBudgets budgets_;
   std::optional<Downloads> downloads_;
   WorkerPool readers_;

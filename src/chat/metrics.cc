@@ -70,21 +70,32 @@ prometheus::MetricFamily readings(const char* name, const char* help, prometheus
   return family;
 }
 
-prometheus::MetricFamily step_sizes(const SchedulerStats& stats) {
-  const auto& bounds = SchedulerStats::kStepTokenBounds;
+/// A histogram that is kept elsewhere. `counts` has one more than `bounds`, for what is over all.
+prometheus::MetricFamily counted(const char* name, const char* help, const auto& bounds,
+                                 std::span<const int64_t> counts, double sum) {
   prometheus::ClientMetric metric;
   prometheus::ClientMetric::Histogram& histogram = metric.histogram;
-  histogram.sample_sum = static_cast<double>(stats.step_tokens);
-  for (size_t i = 0; i < stats.steps.size(); ++i) {
-    histogram.sample_count += stats.steps[i];
+  histogram.sample_sum = sum;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    histogram.sample_count += counts[i];
     histogram.bucket.push_back(
         {histogram.sample_count,
          i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity()});
   }
-  return {.name = "vllm:iteration_tokens_total",
-          .help = "Tokens in a step.",
-          .type = prometheus::MetricType::Histogram,
-          .metric = {metric}};
+  return {
+      .name = name, .help = help, .type = prometheus::MetricType::Histogram, .metric = {metric}};
+}
+
+prometheus::MetricFamily step_sizes(const SchedulerStats& stats) {
+  return counted("vllm:iteration_tokens_total", "Tokens in a step.",
+                 SchedulerStats::kStepTokenBounds, stats.steps,
+                 static_cast<double>(stats.step_tokens));
+}
+
+prometheus::MetricFamily encoder_family(const TimeHistogram& times) {
+  return counted("foveal:media_encode_time_seconds",
+                 "The vision encoder's time in a step that has media.",
+                 TimeHistogram::kBoundSeconds, times.counts, times.total_seconds);
 }
 
 Families scheduler_families(const SchedulerStats& stats) {
@@ -197,6 +208,7 @@ struct Metrics::Series {
                            .75, 1,    2.5, 5,    7.5, 10,  20, 40, 80};
   Buckets request_buckets = {.3, .5, .8, 1,  1.5, 2,   2.5, 5,   10,   15,  20,
                              30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680};
+  Buckets media_buckets{TimeHistogram::kBoundSeconds.begin(), TimeHistogram::kBoundSeconds.end()};
 
   prometheus::Counter& prompt_tokens = counter("vllm:prompt_tokens_total", "Prompt tokens read.");
   prometheus::Counter& generated = counter("vllm:generation_tokens_total", "Tokens generated.");
@@ -249,9 +261,16 @@ struct Metrics::Series {
                 request_buckets);
   prometheus::Histogram& decode = histogram("vllm:request_decode_time_seconds",
                                             "From the first token to the last.", request_buckets);
+  prometheus::Histogram& media_fetch =
+      histogram("foveal:media_fetch_time_seconds",
+                "Downloading or reading one media file, with all its tries.", media_buckets);
+  prometheus::Histogram& media_decoding =
+      histogram("foveal:media_decode_time_seconds", "Decoding and resizing one picture or clip.",
+                media_buckets);
 };
 
-Metrics::Metrics(const Engine& engine, const ChatOptions& options) : engine_(&engine) {
+Metrics::Metrics(const Engine& engine, const PendingRequests& pending, const ChatOptions& options)
+    : engine_(&engine), pending_(&pending) {
   for (const Engine* replica : engine.replicas()) {
     series_.push_back(std::make_unique<Series>(*replica, engine.info().max_model_len));
   }
@@ -261,16 +280,16 @@ Metrics::Metrics(const Engine& engine, const ChatOptions& options) : engine_(&en
   std::vector<StatsSource> sources;
   if (logging.aggregate_engine_logging) {
     sources.push_back({fmt::format("{} Engines Aggregated", series_.size()), [this] {
-                         LoadReading all{.time = Clock::now(), .scheduler = engine_->stats()};
+                         LoadReading all{.time = Clock::now(),
+                                         .scheduler = with_pending(engine_->stats())};
                          for (const auto& series : series_) series->add_counts(all);
                          return all;
                        }});
   } else {
     for (size_t i = 0; i < series_.size(); ++i) {
-      sources.push_back({fmt::format("Engine {:03}", i), [series = series_[i].get()] {
-                           LoadReading own{.time = Clock::now(),
-                                           .scheduler = series->engine->stats()};
-                           series->add_counts(own);
+      sources.push_back({fmt::format("Engine {:03}", i), [this, i] {
+                           LoadReading own{.time = Clock::now(), .scheduler = stats_of(i)};
+                           series_[i]->add_counts(own);
                            return own;
                          }});
     }
@@ -279,6 +298,18 @@ Metrics::Metrics(const Engine& engine, const ChatOptions& options) : engine_(&en
 }
 
 Metrics::~Metrics() = default;
+
+SchedulerStats Metrics::with_pending(SchedulerStats stats) const {
+  const auto pending = static_cast<int>(pending_->sequences());
+  stats.waiting += pending;
+  stats.deferred += pending;
+  return stats;
+}
+
+SchedulerStats Metrics::stats_of(size_t replica) const {
+  const SchedulerStats stats = series_[replica]->engine->stats();
+  return replica == 0 ? with_pending(stats) : stats;
+}
 
 void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
                      const ChoiceDelta& delta) {
@@ -330,11 +361,20 @@ void Metrics::record_media_lookup(bool hit) {
   if (hit) series_.front()->media_hits.Increment();
 }
 
+void Metrics::record_media_fetch(Clock::time_point start) {
+  series_.front()->media_fetch.Observe(seconds_between(start, Clock::now()));
+}
+
+void Metrics::record_media_decoding(Clock::time_point start) {
+  series_.front()->media_decoding.Observe(seconds_between(start, Clock::now()));
+}
+
 std::string Metrics::render(const std::string& model_name) {
   Families families;
   for (size_t i = 0; i < series_.size(); ++i) {
     const Series& series = *series_[i];
-    Families own = scheduler_families(series.engine->stats());
+    Families own = scheduler_families(stats_of(i));
+    own.push_back(encoder_family(series.engine->encoder_times()));
     std::ranges::move(series.registry.Collect(), std::back_inserter(own));
     add_retired_names(own);
     // As in vLLM, the cache's settings have no model_name, and rejections no engine.

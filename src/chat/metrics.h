@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/options.h"
+#include "chat/pending_requests.h"
 #include "chat/reply.h"
 #include "engine/engine.h"
 
@@ -30,8 +31,8 @@ class Metrics {
     Clock::time_point last_token;
   };
 
-  /// `engine` and `options` must outlive it.
-  Metrics(const Engine& engine, const ChatOptions& options);
+  /// All three must outlive it. What is pending has no replica yet, and waits under the first.
+  Metrics(const Engine& engine, const PendingRequests& pending, const ChatOptions& options);
   ~Metrics();
 
   void record(Timeline& timeline, const RequestUpdate::Times& times, const ChoiceDelta& delta);
@@ -45,12 +46,22 @@ class Metrics {
   /// Any thread may call it. Replicas share the media cache, which counts towards the first.
   void record_media_lookup(bool hit);
 
+  /// Likewise, for one file's download or reading, and for one item's decoding and resizing, which
+  /// began at `start` and has just ended.
+  void record_media_fetch(Clock::time_point start);
+  void record_media_decoding(Clock::time_point start);
+
   /// In Prometheus' text format.
   std::string render(const std::string& model_name);
 
  private:
   struct Series;
+
+  SchedulerStats with_pending(SchedulerStats stats) const;
+  SchedulerStats stats_of(size_t replica) const;
+
   const Engine* engine_;
+  const PendingRequests* pending_;
   std::vector<std::unique_ptr<Series>> series_;  // For each replica.
   std::jthread stats_log_;
 };

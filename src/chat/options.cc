@@ -64,7 +64,9 @@ bool read_video_setting(std::string_view key, const Field& value, VideoOptions& 
   } else if (key == "max_duration") {
     video.max_duration = parse_measure(value);
   } else if (key == "frames_indices") {
-    video.frames_indices = parse_frame_indices(value);
+    video.frames_indices = value.size() == 0
+                               ? nullptr
+                               : std::make_shared<std::vector<int>>(parse_frame_indices(value));
   } else if (key == "total_num_frames") {
     video.total_num_frames = parse_frame_number(value, 1);
   } else if (key == "duration") {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <climits>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,16 +24,17 @@ struct VideoOptions {
   std::optional<int> server_num_frames;  // The flag's is only a ceiling.
   std::optional<double> fps;             // A file is sampled at it; a list of frames has it.
 
-  /// For files.
+  /// Further bounds on the frames taken.
   int min_frames = 1;
   int max_frames = kAllFrames;
   std::optional<double> max_duration;
 
   /// For lists of frames: the clip that they were taken from.
-  std::vector<int> frames_indices;
+  std::shared_ptr<const std::vector<int>> frames_indices;  // Shared, since each part has a copy.
   std::optional<int> total_num_frames;
   std::optional<double> duration;
-  bool do_sample_frames = false;
+
+  std::optional<bool> do_sample_frames;  // Unset, a file is sampled and a list is not.
 };
 
 /// How outputs are split into reasoning, text and tool calls, and held to grammars. Each field is

@@ -20,7 +20,8 @@ class Backlog {
 
   /// Throws unless `requests` more may enter, and kUnavailable only if waiting can help. Their own
   /// tokens do not count, so a long prompt gets in once the others are through.
-  void require_room(int64_t requests) {
+  /// `pending` others are on their way, and have the first claim.
+  void require_room(int64_t requests, int64_t pending) {
     if (limits_.requests && requests > *limits_.requests) {
       throw bad_value("n",
                       "times the prompts makes {} sequences, but --max-num-queued-reqs is {}; "
@@ -30,12 +31,12 @@ class Backlog {
     if (limits_.tokens == 0) {
       throw bad_value("", "no prompt can be queued, since --max-num-queued-tokens is 0; raise it");
     }
-    if (limits_.requests && requests_ + requests > *limits_.requests) {
+    if (limits_.requests && requests_ + pending + requests > *limits_.requests) {
       ++rejected_for_requests_;
       throw RequestError(RequestError::Kind::kUnavailable, "",
                          "the queue is full: {} sequences are waiting or running, this request "
                          "adds {}, and --max-num-queued-reqs is {}; try again later",
-                         requests_, requests, *limits_.requests);
+                         requests_ + pending, requests, *limits_.requests);
     }
     if (limits_.tokens && tokens_ >= *limits_.tokens) {
       ++rejected_for_tokens_;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/time_histogram.h"
 #include "engine/options.h"
 #include "prompt/media_processor.h"
 #include "scheduler/request.h"
@@ -67,9 +68,10 @@ class Engine {
   /// lengths against the context, and media spans against their plans.
   virtual void validate(const Prompt& prompt, const SamplingParams& params) const = 0;
 
-  /// Throws RequestError unless so many sequences could be queued now: kUnavailable if the queue is
-  /// full or the engine has stopped, and a bad value if they would never fit. It reserves nothing.
-  virtual void require_room(int64_t sequences) = 0;
+  /// Throws RequestError unless so many sequences could be queued now, after `pending` others that
+  /// are on their way: kUnavailable if the queue is full or the engine has stopped, and a bad value
+  /// if they would never fit. It reserves nothing.
+  virtual void require_room(int64_t sequences, int64_t pending) = 0;
 
   /// Validates, then queues all of them or none. It also throws as `require_room` does.
   virtual std::vector<RequestId> submit(std::vector<Submission> submissions) = 0;
@@ -89,6 +91,9 @@ class Engine {
 
   /// As of the last step, over all replicas.
   virtual SchedulerStats stats() const = 0;
+
+  /// Of one replica: how long the vision encoder ran, in each step that had media.
+  virtual TimeHistogram encoder_times() const { return {}; }
 
   /// The engines that share its requests, by data-parallel rank.
   virtual std::vector<const Engine*> replicas() const { return {this}; }

@@ -87,9 +87,9 @@ class ReplicaSet : public Engine {
     for (const auto& replica : replicas_) replica->validate(prompt, params);
   }
 
-  void require_room(int64_t sequences) override {
+  void require_room(int64_t sequences, int64_t pending) override {
     const std::lock_guard lock(mutex_);
-    require_room_while_locked(sequences);
+    require_room_while_locked(sequences, pending);
   }
 
   std::vector<RequestId> submit(std::vector<Submission> submissions) override {
@@ -159,12 +159,12 @@ class ReplicaSet : public Engine {
     return failure_;
   }
 
-  void require_room_while_locked(int64_t sequences) {
+  void require_room_while_locked(int64_t sequences, int64_t pending = 0) {
     if (failure_while_locked()) {
       throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
                          *failure_);
     }
-    backlog_.require_room(sequences);
+    backlog_.require_room(sequences, pending);
   }
 
   /// Seeds are drawn here, since each replica would draw the same ones.

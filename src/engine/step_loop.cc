@@ -46,9 +46,9 @@ class StepLoop : public Engine {
     check_can_finish(parts_.scheduling, prompt, params.max_tokens);
   }
 
-  void require_room(int64_t sequences) override {
+  void require_room(int64_t sequences, int64_t pending) override {
     const std::lock_guard lock(mutex_);
-    require_room_while_locked(sequences);
+    require_room_while_locked(sequences, pending);
   }
 
   std::vector<RequestId> submit(std::vector<Submission> submissions) override {
@@ -107,6 +107,8 @@ class StepLoop : public Engine {
     return stats;
   }
 
+  TimeHistogram encoder_times() const override { return parts_.team->encoder_times(); }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -129,12 +131,12 @@ class StepLoop : public Engine {
     bool empty() const { return arrivals.empty() && cancellations.empty() && resets.empty(); }
   };
 
-  void require_room_while_locked(int64_t sequences) {
+  void require_room_while_locked(int64_t sequences, int64_t pending = 0) {
     if (failure_) {
       throw RequestError(RequestError::Kind::kUnavailable, "", "the engine has stopped: {}",
                          *failure_);
     }
-    backlog_.require_room(sequences);
+    backlog_.require_room(sequences, pending);
   }
 
   std::shared_ptr<Request> make_request(Submission& submission) const {

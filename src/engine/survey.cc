@@ -130,6 +130,7 @@ class SurveyBackend : public Backend {
 
   // Only a runner asks for these, and models never see one.
   std::unique_ptr<Event> make_event() override { return nullptr; }
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return nullptr; }
   std::unique_ptr<Graph> capture(const std::function<void()>&) override { return nullptr; }
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec&) override { return nullptr; }
 

@@ -33,6 +33,19 @@ class Event {
   virtual void wait() = 0;
 };
 
+/// Times a stretch of a back end's queue, without waiting for it.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+
+  /// Each marks the end of what is enqueued now.
+  virtual void start() = 0;
+  virtual void stop() = 0;
+
+  /// Between the marks, once an event after both has been reached. Any thread may call it.
+  virtual double seconds() const = 0;
+};
+
 /// Recorded work that can be enqueued again at a fraction of the cost.
 class Graph {
  public:
@@ -77,6 +90,7 @@ class Backend {
   virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
 
   virtual std::unique_ptr<Event> make_event() = 0;
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
 
   /// Records the ops, copies and fills that `enqueue` issues, without running them. Only where
   /// `uses_graphs`; uploads, segment attention and the sampler cannot be recorded.

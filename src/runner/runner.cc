@@ -59,6 +59,7 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
     const int width = model_.encoder->row_width();
     encoder_memory_ = backend_.allocate(size_of(dtype) * config.encoder_cache_rows * width);
     encoder_cache_ = {encoder_memory_.get(), dtype, config.encoder_cache_rows, width, width};
+    for (EncoderClock& clock : encoder_clocks_) clock.stopwatch = backend_.make_stopwatch();
   }
   backend_.finish_loading();
 }
@@ -139,9 +140,13 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
   Readout& readout = readouts_[slot];
   readout.begin(static_cast<int>(plan.sequences.size()));
   copy_pages(plan.copies_before);
+  EncoderClock& clock = encoder_clocks_[slot];
+  clock.was_started = !plan.encodes.empty();
   if (!plan.encodes.empty()) {
+    clock.stopwatch->start();
     encode_among_ranks(workspace_, *model_.encoder, plan.encodes, config_.limits.encoder_rows,
                        encoder_cache_, config_.rank);
+    clock.stopwatch->stop();
   }
   if (sampling_) sampling_->start_rows(plan);
   const std::vector<Pick> picks = list_picks(plan);
@@ -150,6 +155,21 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
   if (collective_ != nullptr) send_tokens();
   copy_pages(plan.copies_after);
   readout.end();
+}
+
+StepResult Runner::wait(int slot) {
+  StepResult result = readouts_[slot].wait();
+  if (const EncoderClock& clock = encoder_clocks_[slot]; clock.was_started) {
+    const double seconds = clock.stopwatch->seconds();
+    const std::lock_guard lock(times_mutex_);
+    encoder_times_.add(seconds);
+  }
+  return result;
+}
+
+TimeHistogram Runner::encoder_times() const {
+  const std::lock_guard lock(times_mutex_);
+  return encoder_times_;
 }
 
 bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {

@@ -3,7 +3,9 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <mutex>
 
+#include "base/time_histogram.h"
 #include "layers/model.h"
 #include "runner/batch_buffer.h"
 #include "runner/readout.h"
@@ -41,12 +43,20 @@ class Runner {
   void enqueue(const StepPlan& plan, int slot);
 
   /// Blocks until the step in `slot` is done. Another thread may call it. Only rank 0 has results.
-  StepResult wait(int slot) { return readouts_[slot].wait(); }
+  StepResult wait(int slot);
+
+  /// How long the encoder ran, in each finished step that had media. Any thread may call it.
+  TimeHistogram encoder_times() const;
 
  private:
   struct DecodeGraph {
     std::unique_ptr<Graph> graph;
     Matrix logits;
+  };
+
+  struct EncoderClock {
+    std::unique_ptr<Stopwatch> stopwatch;
+    bool was_started = false;  // By the step in its slot.
   };
 
   Readout make_readout() const;
@@ -67,6 +77,9 @@ class Runner {
   BatchBuffer batch_;
   std::unique_ptr<Sampling> sampling_;  // Null but on rank 0.
   std::array<Readout, kMostInFlight> readouts_;
+  std::array<EncoderClock, kMostInFlight> encoder_clocks_;
+  mutable std::mutex times_mutex_;
+  TimeHistogram encoder_times_;
   Buffer sent_tokens_;  // With a collective: a copy of the sampler's latest tokens.
   Buffer encoder_memory_;
   Matrix encoder_cache_;

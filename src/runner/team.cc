@@ -76,6 +76,8 @@ class Team::Crew {
     return std::move(job.result);
   }
 
+  const Runner& first_runner() const { return *members_.front().runner; }
+
   bool has_failed() {
     const std::lock_guard lock(mutex_);
     return failure_ != nullptr;
@@ -156,6 +158,8 @@ void Team::submit(std::shared_ptr<const StepPlan> plan) {
       crew_->post({[plan = std::move(plan), slot](Runner& runner) { runner.enqueue(*plan, slot); },
                    [slot](Runner& runner) { return runner.wait(slot); }}));
 }
+
+TimeHistogram Team::encoder_times() const { return crew_->first_runner().encoder_times(); }
 
 StepResult Team::collect() {
   const std::shared_ptr<Job> oldest = std::move(in_flight_.front());

@@ -40,6 +40,9 @@ class Team {
   /// Blocks for the oldest step in flight.
   StepResult collect();
 
+  /// Those of rank 0, which waits for the others' rows. Any thread may call it.
+  TimeHistogram encoder_times() const;
+
  private:
   struct Job;
   class Crew;

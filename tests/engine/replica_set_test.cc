@@ -22,7 +22,7 @@ using testing::ThrowsMessage;
 struct IdleReplica : Engine {
   const ModelInfo& info() const override { return model; }
   void validate(const Prompt& /*prompt*/, const SamplingParams& /*params*/) const override {}
-  void require_room(int64_t /*sequences*/) override {}
+  void require_room(int64_t /*sequences*/, int64_t /*pending*/) override {}
   bool reset_prefix_cache() override { return open.empty(); }
   std::optional<std::string> failure() const override { return reason; }
   SchedulerStats stats() const override { return {.running = static_cast<int>(open.size())}; }

@@ -25,6 +25,7 @@ class ForwardingBackend : public Backend {
   void copy(void* to, const void* from, size_t bytes) override { inner_->copy(to, from, bytes); }
   void fill(void* to, uint8_t byte, size_t bytes) override { inner_->fill(to, byte, bytes); }
   std::unique_ptr<Event> make_event() override { return inner_->make_event(); }
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return inner_->make_stopwatch(); }
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     return inner_->capture(enqueue);
   }

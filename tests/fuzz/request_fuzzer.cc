@@ -21,7 +21,7 @@ class InstantEngine final : public Engine {
   void validate(const Prompt& prompt, const SamplingParams& params) const override {
     real_->validate(prompt, params);
   }
-  void require_room(int64_t /*sequences*/) override {}
+  void require_room(int64_t /*sequences*/, int64_t /*pending*/) override {}
   void cancel(RequestId /*id*/) override {}
   void stop() override {}
   bool reset_prefix_cache() override { return true; }

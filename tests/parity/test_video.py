@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from tests.net.mock_server import LOOPBACK_MEDIA
 from tests.support.clip_oracle import ClipOracle, ask
 from tests.support.clips import Clip, FrameList, clip, file_url, frames
 from tools.pictures import picture
@@ -121,11 +122,14 @@ def test_a_list_of_frames_takes_its_rate_from_each_request(server, reference):
         assert reference.error(conversation, answer) < TOLERANCE
 
 
-def test_a_list_of_frames_is_cut_or_sampled_on_request(server, reference):
+def test_a_list_of_frames_is_thinned_or_sampled_on_request(server, reference):
     pixels = frames(64, 32, 12, seed=8)
     listed = FrameList(pixels)
-    cut = ask(server, about(listed), media_io_kwargs={"video": {"num_frames": 3}})
-    assert reference.error(about(FrameList(pixels[:3])), cut) < TOLERANCE
+    thinned = ask(server, about(listed), media_io_kwargs={"video": {"num_frames": 3}})
+    assert (
+        reference.error(about(FrameList(pixels[[0, 6, 11]], indices=[0, 6, 11])), thinned)
+        < TOLERANCE
+    )
     io = {"video": {"fps": 4, "do_sample_frames": True}}
     sampled = ask(server, about(listed), media_io_kwargs=io)
     assert reference.error(about(Clip(listed.frames, fps=4)), sampled) < TOLERANCE
@@ -182,7 +186,7 @@ def test_videos_have_time_limits_of_their_own(serve, checkpoint):
     }
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
-        serve(checkpoint("qwen3_vl"), env=env) as server,
+        serve(checkpoint("qwen3_vl"), *LOOPBACK_MEDIA, env=env) as server,
     ):
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/clip.mp4"
         assert post(server, {"video_url": url}).status_code == 422

@@ -39,6 +39,30 @@ class CudaEvent final : public Event {
   Owned<cudaEvent_t> event_ = create_event();
 };
 
+class CudaStopwatch final : public Stopwatch {
+ public:
+  explicit CudaStopwatch(const Context& context) : context_(context) {}
+
+  void start() override { record(start_.get()); }
+  void stop() override { record(stop_.get()); }
+
+  double seconds() const override {
+    context_.activate();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "reading a stopwatch");
+    return milliseconds / 1000.0;
+  }
+
+ private:
+  void record(cudaEvent_t event) const {
+    check(cudaEventRecord(event, context_.stream()), "recording an event");
+  }
+
+  const Context& context_;
+  Owned<cudaEvent_t> start_ = create_event(cudaEventDefault);
+  Owned<cudaEvent_t> stop_ = create_event(cudaEventDefault);
+};
+
 /// Ends the capture on `stream`. The graph is null if the capture went wrong.
 Owned<cudaGraph_t> end_capture(cudaStream_t stream) {
   cudaGraph_t graph = nullptr;
@@ -126,6 +150,11 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Event> make_event() override {
     context_.activate();
     return std::make_unique<CudaEvent>(context_);
+  }
+
+  std::unique_ptr<Stopwatch> make_stopwatch() override {
+    context_.activate();
+    return std::make_unique<CudaStopwatch>(context_);
   }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {

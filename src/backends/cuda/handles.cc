@@ -18,9 +18,9 @@ Owned<cudaStream_t> create_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-Owned<cudaEvent_t> create_event() {
+Owned<cudaEvent_t> create_event(unsigned flags) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  check(cudaEventCreateWithFlags(&event, flags), "creating an event");
   return {event, cudaEventDestroy};
 }
 

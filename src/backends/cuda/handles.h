@@ -20,7 +20,7 @@ template <class Handle, class Status = cudaError_t>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
 
 Owned<cudaStream_t> create_stream();
-Owned<cudaEvent_t> create_event();
+Owned<cudaEvent_t> create_event(unsigned flags = cudaEventDisableTiming);
 
 /// Host memory that the card can copy to and from directly.
 Buffer allocate_pinned(size_t bytes);

@@ -1,5 +1,6 @@
 #include "backends/host/host_backend.h"
 
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -14,6 +15,17 @@ class ReachedEvent final : public Event {
  public:
   void record() override {}
   void wait() override {}
+};
+
+class HostStopwatch final : public Stopwatch {
+ public:
+  void start() override { start_ = std::chrono::steady_clock::now(); }
+  void stop() override { elapsed_ = std::chrono::steady_clock::now() - start_; }
+  double seconds() const override { return elapsed_.count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+  std::chrono::duration<double> elapsed_{};
 };
 
 }  // namespace
@@ -43,6 +55,10 @@ void HostBackend::fill(void* to, uint8_t byte, size_t bytes) {
 }
 
 std::unique_ptr<Event> HostBackend::make_event() { return std::make_unique<ReachedEvent>(); }
+
+std::unique_ptr<Stopwatch> HostBackend::make_stopwatch() {
+  return std::make_unique<HostStopwatch>();
+}
 
 std::unique_ptr<Graph> HostBackend::capture(const std::function<void()>& /*enqueue*/) {
   throw InternalError("the {} back end has no graphs", traits_.name);

@@ -21,6 +21,7 @@ class HostBackend : public Backend {
   void copy(void* to, const void* from, size_t bytes) override;
   void fill(void* to, uint8_t byte, size_t bytes) override;
   std::unique_ptr<Event> make_event() override;
+  std::unique_ptr<Stopwatch> make_stopwatch() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override;
   void finish_loading() override {}
 

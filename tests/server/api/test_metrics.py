@@ -1,9 +1,11 @@
 """/metrics and the periodic log line tell the truth about the traffic, under vLLM's names."""
 
 import re
+import time
 
 import pytest
 
+from tests.net.mock_server import LOOPBACK_MEDIA, MockServer
 from tests.server.api.helpers import chat, data_url, png, showing
 from tests.support.traffic import (
     COMPLETIONS,
@@ -157,6 +159,26 @@ def test_every_choice_of_a_failed_request_is_an_error(fresh):
     assert reply.status_code == 400
     values = metrics_once(fresh, "request_success_total error", 5)
     assert values["request_success_total abort"] == values["generation_tokens_total"] == 0
+
+
+def test_the_times_of_fetching_decoding_and_encoding_media(serve, checkpoint):
+    def answer(request):
+        time.sleep(0.05)
+        request.reply(body=png(1))
+
+    env = {"no_proxy": "127.0.0.1"}
+    with (
+        MockServer(answer) as web,
+        serve(checkpoint("qwen3_vl"), *LOOPBACK_MEDIA, env=env) as server,
+    ):
+        for url in (web.url, data_url(png(1)), data_url(png(2))):  # The second is cached.
+            chat(server, showing(url))
+        values = read_metrics(server)
+    for stage, count in [("fetch", 1), ("decode", 2), ("encode", 2)]:
+        name = f"foveal:media_{stage}_time_seconds"
+        assert values[f"{name}_count"] == values[f"{name}_bucket +Inf"] == count
+        assert 0 < values[f"{name}_sum"] < values["e2e_request_latency_seconds_sum"]
+    assert values["foveal:media_fetch_time_seconds_sum"] >= 0.05
 
 
 def test_media_lookups_reach_the_metrics_and_the_log(fresh):
