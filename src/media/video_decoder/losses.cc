@@ -14,7 +14,7 @@ extern "C" {
 #include <string>
 #include <string_view>
 
-#include "media/video_decoder/last_cluster.h"
+#include "media/video/last_cluster.h"
 
 namespace foveal {
 namespace {

@@ -1,4 +1,4 @@
-#include "media/video_decoder/last_cluster.h"
+#include "media/video/last_cluster.h"
 
 #include <gtest/gtest.h>
 
