@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.net.mock_server import MockServer, Request
+from tests.net.mock_server import LOOPBACK_MEDIA, MockServer, Request
 from tests.support.traffic import COMPLETIONS, SHORT, open_requests, wait_for
 
 LONG = SHORT | {"max_tokens": 900}
@@ -31,7 +31,7 @@ def health(server):
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("loss", REASONS)
 def test_a_server(loss, ranks, dummy_model, faulty_server, orders):
-    flags = ["-tp", ranks, "--max-num-seqs", 2]
+    flags = ["-tp", ranks, "--max-num-seqs", 2, *LOOPBACK_MEDIA]
     variables = {"FAULTY_RANK": ranks - 1, "VLLM_IMAGE_FETCH_TIMEOUT": 600, **TIMEOUTS[loss]}
     server = faulty_server(*dummy_model("qwen3_vl"), *flags, **variables)
     with MockServer(Request.hang) as silent, ThreadPoolExecutor(5) as pool:
@@ -45,7 +45,7 @@ def test_a_server(loss, ranks, dummy_model, faulty_server, orders):
         replies = []
         for stream in [True, False, True, False]:
             replies.append(pool.submit(server.post, COMPLETIONS, LONG | {"stream": stream}))
-            wait_for(lambda: open_requests(server) == len(replies) or replies[0].done())
+            wait_for(lambda: open_requests(server) == 1 + len(replies) or replies[0].done())
         orders(loss)
         assert wait_for(lambda: (status := health(server)) != 200 and [status]) == [503]
         assert server.post(COMPLETIONS, SHORT).status_code == 503
