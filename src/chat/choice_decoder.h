@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "chat/output/plan.h"
+#include "chat/output/reply_parser.h"
 #include "chat/repetition_detector.h"
 #include "chat/reply.h"
 #include "chat/stop_matcher.h"
@@ -10,8 +11,9 @@
 
 namespace foveal {
 
-/// Turns the engine's updates for one choice into deltas, and ends the choice at a stop string or a
-/// loop. How tokens are grouped into updates changes nothing in their sum.
+/// Turns the engine's updates for one choice into deltas, and ends the choice at a stop string, a
+/// loop, or the one call that it may make. How tokens are grouped into updates changes nothing in
+/// their sum.
 class ChoiceDecoder {
  public:
   /// The references must outlive it.
@@ -27,17 +29,17 @@ class ChoiceDecoder {
 
  private:
   void add_token(TokenId token, ChoiceDelta& delta);
+  bool is_skipped(TokenId token) const;
   void add_text(std::string_view text, ChoiceDelta& delta);
   void end(Ending ending, ChoiceDelta& delta);
-  void pass_to_parser(ChoiceDelta& delta);
   void take_from_parser(ChoiceDelta& delta);
 
   const Tokenizer* tokenizer_;
   const OutputPlan* plan_;
   TextStream stream_;
-  StopMatcher matcher_;
+  std::unique_ptr<ReplyParser> parser_;  // Null if the output is all answer, and all text.
+  StopMatcher matcher_;                  // For the stop strings that the parser does not match.
   RepetitionDetector repetition_;
-  std::unique_ptr<ReplyParser> parser_;  // Null if the output is all text.
   int min_tokens_;
   bool detokenize_;
   bool skip_special_tokens_;

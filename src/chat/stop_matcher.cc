@@ -22,8 +22,14 @@ size_t StopStrings::advance(size_t index, size_t matched, char byte) const {
   return pattern.text[matched] == byte ? matched + 1 : 0;
 }
 
-StopMatcher::StopMatcher(const StopStrings& stops, bool include_stop)
-    : stops_(&stops), include_stop_(include_stop), matched_(stops.size()) {}
+StopMatcher::StopMatcher(const StopStrings& stops, bool include_stop,
+                         bool (*is_sought)(std::string_view))
+    : stops_(&stops), include_stop_(include_stop) {
+  for (size_t i = 0; i < stops.size(); ++i) {
+    if (!is_sought || is_sought(stops.text(i))) sought_.push_back(i);
+  }
+  matched_.resize(sought_.size());
+}
 
 const std::string* StopMatcher::push(std::string_view text, bool may_stop, std::string& out) {
   if (matched_.empty()) {
@@ -53,8 +59,8 @@ void StopMatcher::finish(std::string& out) {
 const std::string* StopMatcher::advance(char byte) {
   const std::string* longest = nullptr;
   for (size_t i = 0; i < matched_.size(); ++i) {
-    matched_[i] = stops_->advance(i, matched_[i], byte);
-    const std::string& stop = stops_->text(i);
+    matched_[i] = stops_->advance(sought_[i], matched_[i], byte);
+    const std::string& stop = stops_->text(sought_[i]);
     if (matched_[i] == stop.size() && (!longest || stop.size() > longest->size())) longest = &stop;
   }
   return longest;

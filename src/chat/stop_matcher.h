@@ -31,8 +31,10 @@ class StopStrings {
 /// are cut. Of two that end together, the longer counts.
 class StopMatcher {
  public:
-  /// With `include_stop`, a match stays in the text, so nothing is ever withheld.
-  StopMatcher(const StopStrings& stops, bool include_stop);
+  /// With `include_stop`, a match stays in the text, so nothing is ever withheld. `is_sought`, if
+  /// given, chooses among the strings.
+  StopMatcher(const StopStrings& stops, bool include_stop,
+              bool (*is_sought)(std::string_view) = nullptr);
 
   /// Appends to `out` the text that can no longer be part of a match. Returns the stop string that
   /// `text` completes, after which nothing more may be pushed, or null. Unless `may_stop`, matches
@@ -47,7 +49,8 @@ class StopMatcher {
 
   const StopStrings* stops_;
   bool include_stop_;
-  std::vector<size_t> matched_;  // For each stop string.
+  std::vector<size_t> sought_;   // Indices among `stops_`.
+  std::vector<size_t> matched_;  // For each of those.
   std::string withheld_;
 };
 

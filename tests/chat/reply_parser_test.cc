@@ -9,13 +9,18 @@
 
 #include "base/random.h"
 #include "chat/json_parser.h"
+#include "chat/output/json_syntax.h"
 #include "chat/output/json_text.h"
+#include "tests/chat/parsed_reply.h"
 
 namespace foveal {
 namespace {
 
 constexpr const char* kDeclaredTools = R"({"tools": [
   {"function": {"name": "g"}},
+  {"function": {"name": "open", "parameters": {"additionalProperties": {"type": "integer"}}}},
+  {"function": {"name": "union", "parameters": {"anyOf": [
+    {"properties": {"a": {"type": "boolean"}}}, {"properties": {"b": {"type": "integer"}}}]}}},
   {"function": {"name": "f", "parameters": {
     "$defs": {"Size": {"type": "integer"}, "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}]}},
     "properties": {
@@ -23,6 +28,10 @@ constexpr const char* kDeclaredTools = R"({"tools": [
       "list": {"type": "array"}, "any": {}, "unit": {"enum": ["c", "1"]},
       "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
       "either": {"type": ["integer", "string"]},
+      "mixed": {"enum": ["1", 2, "None", null, " a ", "2.0"]}, "pattern": {"pattern": "^ .$"},
+      "large": {"oneOf": [{"type": "integer", "minimum": 10}, {"const": "5"}, {"maxLength": 1}]},
+      "sizes": {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/Size"}}, {"type": "string"}]},
+      "narrowed": {"allOf": [{"type": ["integer", "string"]}, {"type": "string"}]},
       "size": {"$ref": "#/$defs/Size"}, "loop": {"$ref": "#/$defs/Loop"}}}}}]})";
 
 ReplySyntax syntax_for(std::optional<CallFormat> calls, bool reasoning = false) {
@@ -33,49 +42,9 @@ ReplySyntax syntax_for(std::optional<CallFormat> calls, bool reasoning = false) 
           .tools = ToolSignatures(parse_tools(Field(*body, "")["tools"]))};
 }
 
-struct Parsed {
-  std::string reasoning;
-  std::string text;
-  std::vector<std::pair<std::string, std::string>> calls;
-  bool has_whole_calls = !calls.empty();
-
-  bool operator==(const Parsed&) const = default;
-  friend std::ostream& operator<<(std::ostream& out, const Parsed& parsed) {
-    out << quote(parsed.reasoning) << ' ' << quote(parsed.text) << ' ' << parsed.has_whole_calls;
-    for (const auto& [name, arguments] : parsed.calls) out << ' ' << name << ':' << arguments;
-    return out;
-  }
-};
-
-Parsed parse_pieces(const ReplySyntax& syntax, const std::vector<std::string>& pieces,
-                    ReasoningStart start, bool cut) {
-  ReplyParser parser(syntax, start);
-  ChoiceDelta sum;
-  const auto take = [&] {
-    ChoiceDelta delta;
-    parser.take(delta);
-    size_t calls = sum.tool_calls.size();
-    for (const ToolCall& piece : delta.tool_calls) {
-      EXPECT_EQ(piece.id.empty(), piece.name.empty());
-      calls += piece.id.empty() ? 0 : 1;
-      EXPECT_EQ(piece.index + 1, calls);
-    }
-    sum.append(std::move(delta));
-  };
-  for (const std::string& piece : pieces) {
-    parser.push(piece);
-    take();
-  }
-  parser.finish(cut);
-  take();
-  Parsed parsed{sum.reasoning, sum.text, {}, parser.has_whole_calls()};
-  for (const ToolCall& call : sum.tool_calls) parsed.calls.emplace_back(call.name, call.arguments);
-  return parsed;
-}
-
 Parsed parse_whole(const ReplySyntax& syntax, const std::string& text,
                    ReasoningStart start = ReasoningStart::kUnopened, bool cut = false) {
-  return parse_pieces(syntax, {text}, start, cut);
+  return parse_pieces(syntax, {text}, {.start = start}, cut);
 }
 
 Parsed parse_cut(const ReplySyntax& syntax, const std::string& text) {
@@ -84,7 +53,7 @@ Parsed parse_cut(const ReplySyntax& syntax, const std::string& text) {
 
 /// What can be sent of `text` before more is known.
 ChoiceDelta settled_part(const ReplySyntax& syntax, const std::string& text) {
-  ReplyParser parser(syntax, ReasoningStart::kUnopened);
+  ReplyParser parser(syntax, {});
   parser.push(text);
   ChoiceDelta delta;
   parser.take(delta);
@@ -103,10 +72,10 @@ TEST(Reasoning, StartsWhereThePromptLeftIt) {
   EXPECT_EQ(parse_whole(syntax, "<think>a</think>", kClosed), (Parsed{"", "<think>a</think>"}));
 }
 
-TEST(Reasoning, AStrayClosingTagIsDroppedUnlessAGrammarWroteIt) {
+TEST(Reasoning, ARepeatedClosingTagIsDroppedUnlessAGrammarWroteIt) {
   ReplySyntax syntax = syntax_for(std::nullopt, true);
   const std::string text = "<think>a</think>\n</think>\nb</think>c";
-  EXPECT_EQ(parse_whole(syntax, text), (Parsed{"a", "bc"}));
+  EXPECT_EQ(parse_whole(syntax, text), (Parsed{"a", "b</think>c"}));
   syntax.verbatim_answer = true;
   EXPECT_EQ(parse_whole(syntax, text), (Parsed{"a", "</think>\nb</think>c"}));
 }
@@ -118,12 +87,68 @@ TEST(Reasoning, ACallEndsItOnlyWhereCallsAreRead) {
   EXPECT_EQ(parse_whole(syntax_for(std::nullopt, true), text), (Parsed{text.substr(7), ""}));
 }
 
+TEST(Reasoning, AQuotedTagIsText) {
+  const std::string hermes = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
+  const std::string xml = "<tool_call>\n<function=g>\n</function>\n</tool_call>";
+  for (const CallFormat format : {CallFormat::kHermes, CallFormat::kQwenXml}) {
+    const ReplySyntax syntax = syntax_for(format, true);
+    const std::string call = format == CallFormat::kHermes ? hermes : xml;
+    for (const std::string& text : std::vector<std::string>{
+             "The rule wants a <tool_call> block next.", "So:\n<tool_call>\nis how it starts.",
+             "It ends with </tool_call>", "It starts with <tool_call>", "Use <function=g> here.",
+             "A <think> tag.", "The </think> tag.", "`</think>`, then \"</think>\".",
+             "Both: <think>x</think>.", "It is </think>",
+             "Like `" + call.substr(0, 11) + "{\"name\": \"g\"}`.",
+             "For example:\n```\n" + call + "\n```"}) {
+      EXPECT_EQ(parse_whole(syntax, fmt::format("<think>\n{0}\n</think>\n\n{0}", text)),
+                (Parsed{text, text}));
+      EXPECT_EQ(parse_whole(syntax, fmt::format("<think>\n{0}\n</think>\n\n{1}\n{0}", text, call)),
+                (Parsed{text, text, {{"g", "{}"}}}));
+    }
+  }
+}
+
+TEST(Reasoning, ACallInItIsADraftUnlessNothingFollows) {
+  const ReplySyntax syntax = syntax_for(CallFormat::kHermes, true);
+  const std::string call =
+      R"(<tool_call>{"name": "f", "arguments": {"s": "</think>"}}</tool_call>)";
+  const Parsed called = {"a", "", {{"f", R"({"s": "</think>"})"}}};
+  EXPECT_EQ(parse_whole(syntax, "<think>a\n" + call), called);
+  EXPECT_EQ(parse_whole(syntax, "<think>a\n" + call + "\n</think>\n"), called);
+  for (const std::string& draft : {call, call + "\nNo.", call.substr(0, 45)}) {
+    EXPECT_EQ(parse_whole(syntax, "<think>" + draft + "\n</think>\n\nb"), (Parsed{draft, "b"}));
+  }
+  EXPECT_EQ(parse_whole(syntax, "<think>" + call + "\n</think>\n\n" + call),
+            (Parsed{call, "", called.calls}));
+}
+
+TEST(Reasoning, AClosingTagInASentenceEndsItIfNoOtherDoes) {
+  const ReplySyntax syntax = syntax_for(std::nullopt, true);
+  EXPECT_EQ(parse_whole(syntax, "<think>a </think> b"), (Parsed{"a", " b"}));
+  EXPECT_EQ(parse_whole(syntax, "<think>`</think>` a</think> b"), (Parsed{"`</think>` a", " b"}));
+  EXPECT_EQ(parse_cut(syntax, "<think>`</think>` a"), (Parsed{"`</think>` a", ""}));
+  EXPECT_EQ(settled_part(syntax, "<think>a </think>\n\nb").text, "b");
+}
+
+TEST(Reasoning, EndsWhereTheEngineStartsAGrammar) {
+  const ReplySyntax syntax = syntax_for(CallFormat::kHermes, true);
+  const auto parse_held = [&](const std::string& text) {
+    return parse_pieces(syntax, {text}, {.calls_are_held = true, .first_closer_ends = true}, false);
+  };
+  const std::string call = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
+  EXPECT_EQ(parse_held("<think>a " + call), (Parsed{"a " + call, ""}));
+  EXPECT_EQ(parse_held("<think>a\n" + call + "b"), (Parsed{"a", "b", {{"g", "{}"}}}));
+  EXPECT_EQ(parse_held("<think>a </think> b\n</think>"), (Parsed{"a", " b\n</think>"}));
+}
+
 TEST(Reasoning, GlmsAnswerIsUnwrapped) {
   ReplySyntax syntax = syntax_for(std::nullopt, true);
   const std::string text = "<think>a</think>\n<answer>b <answer></answer>";
   EXPECT_EQ(parse_whole(syntax, text), (Parsed{"a", "<answer>b <answer></answer>"}));
   syntax.answer_tags = true;
   EXPECT_EQ(parse_whole(syntax, text), (Parsed{"a", "b <answer>"}));
+  EXPECT_EQ(parse_whole(syntax, "<think>a</think><answer><answer>b</answer> c</answer></answer>\n"),
+            (Parsed{"a", "<answer>b</answer> c</answer>"}));
   EXPECT_EQ(parse_whole(syntax, "<think>a</think>b</answer>"), (Parsed{"a", "b</answer>"}));
 }
 
@@ -135,9 +160,31 @@ TEST(HermesCalls, AreSetApartFromTheText) {
       "}\n</tool_call>\n<tool_call>{\"name\":\"other\"}\n";
   EXPECT_EQ(parse_whole(syntax, text),
             (Parsed{"", "Let me see.", {{"f", arguments}, {"other", "{}"}}}));
-  syntax.parallel_calls = false;
-  EXPECT_EQ(parse_whole(syntax, text + "Done"),
-            (Parsed{"", "Let me see.\nDone", {{"f", arguments}}}));
+}
+
+TEST(Calls, WithoutParallelCallsTheAnswerIsOverAfterTheFirst) {
+  const std::pair<CallFormat, std::string> cases[] = {
+      {CallFormat::kHermes, "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>"},
+      {CallFormat::kLlamaJson, R"({"name": "g", "parameters": {}})"},
+      {CallFormat::kQwenXml, "<tool_call>\n<function=g>\n</function>\n</tool_call>"}};
+  for (const auto& [format, call] : cases) {
+    ReplySyntax syntax = syntax_for(format);
+    syntax.parallel_calls = false;
+    ReplyParser parser(syntax, {});
+    for (const std::string& byte : bytes_of(call)) {
+      ASSERT_FALSE(parser.has_last_call());
+      parser.push(byte);
+    }
+    EXPECT_TRUE(parser.has_last_call() && parser.has_whole_calls());
+  }
+}
+
+TEST(HermesCalls, MembersThatACallHasNoPlaceForAreText) {
+  const ReplySyntax syntax = syntax_for(CallFormat::kHermes);
+  EXPECT_EQ(parse_whole(syntax, R"(<tool_call>{"name": "f", "arguments": {"n": 1}, "s": "a"})"),
+            (Parsed{"", R"("s": "a")", {{"f", R"({"n": 1})"}}}));
+  const std::string flat = R"(<tool_call>{"name": "f", "s": "a"}</tool_call>)";
+  EXPECT_EQ(parse_whole(syntax, flat), (Parsed{"", flat}));
 }
 
 TEST(HermesCalls, CommonSlipsAreTolerated) {
@@ -182,7 +229,8 @@ TEST(LlamaCalls, AreBareObjectsThatNameATool) {
             (Parsed{"", "Yes, so; there.", {{"g", "{}"}}}));
   for (const std::string& text : std::vector<std::string>{
            R"({"name": "Ann", "parameters": {}})", R"({"name": "f", "age": 3})", "{}", "{ a; b }",
-           "{\"steps\": [" + call + "]}", "For example, " + call}) {
+           "{\"steps\": [" + call + "]}", "For example, " + call, "<|python_tag|>print(1)",
+           "The <|python_tag|> tag", "<|python_tag|> {}"}) {
     EXPECT_EQ(parse_whole(syntax, text), (Parsed{"", text}));
   }
   EXPECT_EQ(settled_part(syntax, R"({"city": "Os)").text, R"({"city": "Os)");
@@ -204,7 +252,8 @@ TEST(XmlCalls, ValuesAreTypedByTheSchema) {
       {"n", " -1.50", "-1.50"},
       {"n", "123456789012345678901234567890", "123456789012345678901234567890"},
       {"n", "many", R"("many")"},
-      {"n", "1e999", R"("1e999")"},
+      {"n", "1e999", "1e999"},
+      {"n", "007", R"("007")"},
       {"n", "1, \"x\": 2", R"("1, \"x\": 2")"},
       {"b", "True", "true"},
       {"b", "0", "false"},
@@ -217,12 +266,61 @@ TEST(XmlCalls, ValuesAreTypedByTheSchema) {
       {"maybe", "nullable", R"("nullable")"},
       {"either", "7", "7"},
       {"either", "true", R"("true")"},
+      {"either", "007", R"("007")"},
+      {"either", "1e5", R"("1e5")"},
+      {"either", "1.5", R"("1.5")"},
+      {"either", "7 ", R"("7 ")"},
+      {"any", R"("so")", R"("\"so\"")"},
+      {"list", "[1e999]", "[1e999]"},
+      {"unit", R"("c")", R"("c")"},
+      {"mixed", "1", R"("1")"},
+      {"mixed", "2", "2"},
+      {"mixed", "2.0", R"("2.0")"},
+      {"mixed", "None", R"("None")"},
+      {"mixed", "null", "null"},
+      {"mixed", " a ", R"(" a ")"},
+      {"pattern", " 1", R"(" 1")"},
+      {"large", "5", R"("5")"},
+      {"large", "7", R"("7")"},
+      {"large", "10", "10"},
+      {"sizes", "[1]", "[1]"},
+      {"sizes", "[1.5]", R"("[1.5]")"},
+      {"narrowed", "7", R"("7")"},
       {"size", "7", "7"},
       {"loop", "7", "7"},
       {"undeclared", "7", R"("7")"}};
   for (const auto& [key, value, json] : cases) {
     EXPECT_EQ(parse_whole(syntax, xml_call(key, value)),
               (Parsed{"", "", {{"f", fmt::format("{{\"{}\": {}}}", key, json)}}}));
+  }
+}
+
+TEST(XmlCalls, ParametersAreFoundWhereverTheSchemaDeclaresThem) {
+  const auto arguments = [](const std::string& name) {
+    const std::string call = "<function=" + name + "><parameter=b>7</parameter></function>";
+    return parse_whole(syntax_for(CallFormat::kQwenXml), call).calls.at(0).second;
+  };
+  EXPECT_EQ(arguments("open"), R"({"b": 7})");
+  EXPECT_EQ(arguments("union"), R"({"b": 7})");
+  EXPECT_EQ(arguments("g"), R"({"b": "7"})");
+}
+
+TEST(XmlCalls, ATagInAValueIsMarkupOnlyWhereItFitsTheFormat) {
+  const ReplySyntax syntax = syntax_for(CallFormat::kQwenXml);
+  for (const std::string& value : std::vector<std::string>{
+           "<function name=\"f\">\n  <body/>\n</function>\n<more/>", "a\n</parameter>\nb",
+           "a\n</parameter>", "</parameter>", "a\n</function>", "a\n</function>\n</tool_call>\nb",
+           "a\n<parameter=x>\nb", "a\n<parameter=n>\nb", "a\n<parameter=s>\nb",
+           "<parameter=x>1</parameter><parameter=y>2</parameter></function></tool_call>",
+           "a\n</parameter>\n</function>\nb", "</function>\n<function=g>",
+           "<tool_call>\n<function=g>",
+           "Calls look so:\n" + xml_call("x", "1\n</parameter>\n<parameter=y>\n2") + "\nSee?"}) {
+    const std::string call = xml_call("s", value + "\n</parameter>\n<parameter=n>\n1");
+    const std::pair<std::string, std::string> parsed = {
+        "f", fmt::format(R"({{"s": {}, "n": 1}})", json_quoted(value))};
+    EXPECT_EQ(parse_whole(syntax, call), (Parsed{"", "", {parsed}}));
+    EXPECT_EQ(parse_whole(syntax, fmt::format("{0}\n{0}\nDone", call)),
+              (Parsed{"", "Done", {parsed, parsed}}));
   }
 }
 
@@ -233,12 +331,19 @@ TEST(XmlCalls, MissingTagsAreTolerated) {
        {"<function=f><parameter=s>a</parameter><parameter=n>1</parameter></function>",
         "<tool_call>\n<function=f>\n<parameter=s>\na\n<parameter=n>\n1\n</function>\n</tool_call>",
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</function></tool_call>",
+        "<tool_call>\n<function=f>\n<parameter=s>\na</parameter>\n<parameter=n>\n1</parameter>\n</"
+        "function>",
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</parameter>"}) {
     EXPECT_EQ(parse_whole(syntax, fmt::format("Hm.\n\n{0}\n{0}", call)),
               (Parsed{"", "Hm.", {parsed, parsed}}));
   }
-  for (const std::string text : {"<function=unknown>", "<tool_call> no </tool_call>",
-                                 "<tool_call>\n<function=f\n</tool_call>", "<tool_call><funct"}) {
+  EXPECT_EQ(
+      parse_whole(syntax,
+                  "<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n</function>\nDone"),
+      (Parsed{"", "Done", {{"f", R"({"s": "a"})"}}}));
+  for (const std::string text :
+       {"<function=unknown>", "<tool_call><function=f>{}</function>", "<tool_call> no </tool_call>",
+        "<tool_call>\n<function=f\n</tool_call>", "<tool_call><funct"}) {
     EXPECT_EQ(parse_whole(syntax, text), (Parsed{"", text}));
   }
 }
@@ -250,6 +355,38 @@ TEST(XmlCalls, StringsStreamAndACutCallIsNotCompleted) {
   EXPECT_EQ(settled_part(syntax, text).tool_calls.at(0).arguments, start);
   EXPECT_EQ(parse_cut(syntax, text), (Parsed{"", "", {{"f", start}}, false}));
   EXPECT_EQ(parse_whole(syntax, text), (Parsed{"", "", {{"f", start + "\"}"}}}));
+}
+
+TEST(XmlCalls, ACutCallKeepsAllThatWasWritten) {
+  const ReplySyntax syntax = syntax_for(CallFormat::kQwenXml);
+  const std::string start = "<tool_call>\n<function=f>\n<parameter=";
+  const std::pair<std::string, std::string> cases[] = {{"li", R"({"li)"},
+                                                       {"list>\n[1, 2", R"({"list": [1, 2)"},
+                                                       {"unit>\nc", R"({"unit": "c)"},
+                                                       {"s>\na <tool", R"({"s": "a <tool)"},
+                                                       {"s>\na\n</param", R"({"s": "a)"}};
+  for (const auto& [rest, arguments] : cases) {
+    EXPECT_EQ(parse_cut(syntax, start + rest), (Parsed{"", "", {{"f", arguments}}, false}));
+  }
+  EXPECT_EQ(parse_cut(syntax, start + "n>\n1\n</parameter>\n</function>\n"),
+            (Parsed{"", "", {{"f", R"({"n": 1})"}}}));
+}
+
+TEST(JsonSyntax, ACutValueIsClosedAfterItsLastWholePart) {
+  const std::pair<std::string, std::string> cases[] = {
+      {R"({"a": [1, {"b": "c\)", R"({"a": [1, {"b": "c"}]})"},
+      {R"({"a": "b\ud83d\ude)", R"({"a": "b"})"},
+      {R"({"a": 1.5e)", R"({"a": 1.5})"},
+      {R"({"a": [], "b": tr)", R"({"a": []})"},
+      {R"({"a)", "{}"}};
+  for (const auto& [cut, closed] : cases) {
+    EXPECT_FALSE(is_json(cut) || close_json(cut).is_malformed) << cut;
+    EXPECT_EQ(close_json(cut).json, closed);
+    EXPECT_TRUE(is_json(closed)) << closed;
+  }
+  for (const char* text : {"[1,]", "{'a': 1}", "01", "[1}", "\"\\x\"", "{} {}", "\"\n\"", "-.5"}) {
+    EXPECT_TRUE(!is_json(text) && close_json(text).is_malformed) << text;
+  }
 }
 
 TEST(ReplyParser, AnySplitOfTheTextGivesTheSameResult) {
@@ -302,10 +439,10 @@ TEST(ReplyParser, AnySplitOfTheTextGivesTheSameResult) {
     const auto start = static_cast<ReasoningStart>(below(3));
     const bool cut = below(2) == 0;
     const Parsed whole = parse_whole(syntax, text, start, cut);
-    ASSERT_EQ(parse_pieces(syntax, pieces, start, cut), whole) << text;
+    ASSERT_EQ(parse_pieces(syntax, pieces, {.start = start}, cut), whole) << text;
 
     with_calls += whole.calls.empty() ? 0 : 1;
-    if (whole.calls.empty() && !syntax.reasoning && format != CallFormat::kLlamaJson) {
+    if (whole.calls.empty() && !syntax.reasoning) {
       ASSERT_EQ(whole.text, text);
     }
     if (format != CallFormat::kQwenXml || cut) continue;
@@ -318,15 +455,14 @@ TEST(ReplyParser, AnySplitOfTheTextGivesTheSameResult) {
 TEST(ReplyParser, LongOutputsAreReadOnce) {
   const std::string spaces(100'000, ' ');
   const std::string nest = std::string(50'000, '[') + std::string(50'000, ']');
-  const auto bytes_of = [](const std::string& text) {
-    std::vector<std::string> bytes;
-    for (const char byte : text) bytes.emplace_back(1, byte);
-    return bytes;
-  };
   const std::string text = spaces + "<think>a</think>" + spaces + xml_call("list", nest);
-  EXPECT_TRUE(parse_pieces(syntax_for(CallFormat::kQwenXml, true), bytes_of(text),
-                           ReasoningStart::kUnopened,
-                           false) == (Parsed{"a", "", {{"f", "{\"list\": " + nest + "}"}}}));
+  EXPECT_TRUE(parse_pieces(syntax_for(CallFormat::kQwenXml, true), bytes_of(text), {}, false) ==
+              (Parsed{"a", "", {{"f", "{\"list\": " + nest + "}"}}}));
+
+  // Each of these calls sends the reader to the end of the output.
+  std::string calls;
+  for (int i = 0; i < 2000; ++i) calls += xml_call("s", "<tool_call>\n<function=g>");
+  EXPECT_EQ(parse_whole(syntax_for(CallFormat::kQwenXml), calls).calls.size(), 2000);
 }
 
 }  // namespace

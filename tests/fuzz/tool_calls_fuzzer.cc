@@ -1,10 +1,11 @@
 // An input is what a model wrote, after two bytes that choose the parser's settings.
 
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "chat/json_parser.h"
+#include "chat/output/json_syntax.h"
 #include "chat/output/json_text.h"
-#include "chat/output/markers.h"
 #include "chat/output/reply_parser.h"
 #include "tests/fuzz/harness.h"
 #include "text/tokenizer/text_stream.h"
@@ -23,7 +24,7 @@ constexpr const char* kTools = R"({"tools": [
 
 struct Settings {
   ReplySyntax syntax;
-  ReasoningStart start;
+  ReplyReading reading;
   bool cut;
 };
 
@@ -39,7 +40,9 @@ Settings read_settings(uint8_t kinds, uint8_t flags) {
                      .calls = kinds % 4 == 3 ? std::nullopt : std::optional(format),
                      .parallel_calls = !flag(4),
                      .tools = tools},
-          .start = static_cast<ReasoningStart>(kinds / 4 % 3),
+          .reading = {.start = static_cast<ReasoningStart>(kinds / 4 % 3),
+                      .calls_are_held = flag(6),
+                      .first_closer_ends = flag(7)},
           .cut = flag(5)};
 }
 
@@ -70,7 +73,7 @@ struct Outcome {
 };
 
 Outcome parse(const Settings& settings, std::string_view text, bool by_character) {
-  ReplyParser parser(settings.syntax, settings.start);
+  ReplyParser parser(settings.syntax, settings.reading);
   Outcome outcome;
   while (!text.empty()) {
     const size_t size = by_character ? unicode::first_character(text).size : text.size();
@@ -86,10 +89,45 @@ Outcome parse(const Settings& settings, std::string_view text, bool by_character
 /// A call that is written properly comes through unchanged, whatever its strings hold.
 void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
   const std::string arguments = fmt::format(R"({{"s": {}}})", json_quoted(text));
+  const Outcome expected = {"", "", {{"f", arguments}}, true};
   const std::string call = fmt::format(R"(<tool_call>{{"name": "f", "arguments": {}}})", arguments);
   const Settings hermes = {.syntax = {.calls = CallFormat::kHermes, .tools = syntax.tools}};
   FOVEAL_CHECK(is_json(arguments));
-  FOVEAL_CHECK(parse(hermes, call, false) == (Outcome{"", "", {{"f", arguments}}, true}));
+  FOVEAL_CHECK(parse(hermes, call, false) == expected);
+
+  const std::string value = fmt::format("\n{}\n", text);
+  const auto holds = [&](const char* part) { return value.find(part) != std::string::npos; };
+  const std::string xml = fmt::format(
+      "<tool_call>\n<function=f>\n<parameter=s>{}</parameter>\n</function>\n</tool_call>", value);
+  Settings qwen = {.syntax = {.calls = CallFormat::kQwenXml, .tools = syntax.tools}};
+  if (holds("\n</parameter>\n<parameter=") || holds("\n</parameter>\n</function>\n</tool_call>")) {
+    return;
+  }
+  // Without a grammar, a tag that opens a parameter or a call may follow a value's sloppy end.
+  if (!holds("<parameter=") && !holds("<function=")) {
+    FOVEAL_CHECK(parse(qwen, xml, false) == expected);
+  }
+  qwen.reading.calls_are_held = true;
+  FOVEAL_CHECK(parse(qwen, xml, false) == expected);
+}
+
+/// Read for its stop strings alone, an output stays as it was written.
+void test_as_unparsed(Settings settings, std::string_view text) {
+  settings.syntax = {.reasoning = true};
+  settings.reading.reasoning = ReplyReading::Reasoning::kInText;
+  FOVEAL_CHECK(parse(settings, text, true) == Outcome{.text = std::string(text)});
+}
+
+/// The library is stricter only about the size of numbers and about surrogates.
+void test_as_json(std::string_view text) {
+  const ClosedJson closed = close_json(text);
+  FOVEAL_CHECK(closed.json.empty() || is_json(closed.json));
+  if (text.starts_with('\xEF') || text.find('\0') != text.npos) return;  // It passes over these.
+  if (Json::accept(text)) {
+    FOVEAL_CHECK(is_json(text));
+  } else if (text.size() < 300 && text.find_first_of("eEdD") == text.npos) {
+    FOVEAL_CHECK(!is_json(text));
+  }
 }
 
 }  // namespace
@@ -101,17 +139,20 @@ void test_input(std::string_view input) {
   const std::string text = to_valid_utf8(input.substr(2));
   const Outcome whole = parse(settings, text, false);
   FOVEAL_CHECK(parse(settings, text, true) == whole);
-  FOVEAL_CHECK(syntax.parallel_calls || whole.calls.size() <= 1);
+  FOVEAL_CHECK(syntax.parallel_calls || settings.reading.calls_are_held || whole.calls.size() <= 1);
 
   // Nothing is lost of a reply that has no call.
-  if (!syntax.reasoning && whole.calls.empty() && text.find(marker::kPythonTag) == text.npos) {
+  if (!syntax.reasoning && whole.calls.empty()) {
     FOVEAL_CHECK(whole.text == text);
   }
   // In this format the JSON is ours, not the model's.
   if (syntax.calls == CallFormat::kQwenXml && whole.has_whole_calls) {
     for (const auto& [name, arguments] : whole.calls) FOVEAL_CHECK(is_json(arguments));
   }
-  if (choice(input, 0, 8) == 0) test_as_argument(syntax, text);
+  if (choice(input, 0, 4) != 0) return;
+  test_as_argument(syntax, text);
+  test_as_unparsed(settings, text);
+  test_as_json(text);
 }
 
 }  // namespace foveal::fuzz

@@ -20,17 +20,25 @@ std::string new_call_id() {
 }  // namespace
 
 void AnswerWriter::add_text(std::string_view text) {
-  std::string plain;
-  for (const char byte : text) scanner_.push(byte, dropped_, plain);
-  add_plain(plain);
+  if (closing_tag_.empty()) return add_plain(text);
+  for (const char byte : text) {
+    std::string plain;
+    const std::string_view found = scanner_.push(byte, {&closing_tag_, 1}, plain);
+    ending_ += plain;
+    if (!ending_.starts_with(closing_tag_) || !is_blank(plain) || !found.empty()) {
+      add_plain(std::exchange(ending_, found));
+    }
+  }
 }
 
 void AnswerWriter::add_plain(std::string_view text) {
   for (const char byte : text) {
+    code_.push(byte);
     if (max_calls_ > 0 && is_white_space(byte)) {
       space_ += byte;
       continue;
     }
+    if (over_) return;
     if (has_text_ || !after_call_) text_ += space_;
     space_.clear();
     text_ += byte;
@@ -40,26 +48,36 @@ void AnswerWriter::add_plain(std::string_view text) {
 }
 
 void AnswerWriter::begin_call(std::string name) {
-  add_plain(scanner_.release());
+  end_text();
   space_.clear();
   after_call_ = true;
-  if (calls_ == max_calls_) return;
+  close_markup();
+  if (over_) return;
   in_call_ = true;
   pieces_.push_back({.index = calls_++, .id = new_call_id(), .name = std::move(name)});
 }
 
 void AnswerWriter::add_arguments(std::string_view piece) {
-  if (!in_call_ || piece.empty()) return;
+  if (over_ || piece.empty()) return;
   if (pieces_.empty()) pieces_.push_back({.index = calls_ - 1});
   pieces_.back().arguments += piece;
 }
 
-void AnswerWriter::end_call() { in_call_ = false; }
+void AnswerWriter::end_call() {
+  if (!over_ && std::exchange(in_call_, false)) ++whole_calls_;
+}
+
+void AnswerWriter::close_markup() { over_ = calls_ > 0 && calls_ == max_calls_; }
 
 void AnswerWriter::finish() {
-  add_plain(scanner_.release());
+  end_text();
   if (!after_call_) text_ += space_;
   space_.clear();
+}
+
+void AnswerWriter::end_text() {
+  if (!scanner_.withheld().empty()) add_plain(ending_ + scanner_.release());
+  ending_.clear();
 }
 
 void AnswerWriter::take(ChoiceDelta& delta) {

@@ -26,9 +26,15 @@ class CallParser {
   virtual void finish(bool cut) = 0;
 };
 
-/// `tools` and `out` must outlive the parser.
+/// `tools` and `out` must outlive the parser. `held`: a grammar holds the calls, so only its exact
+/// markup is markup. Otherwise a model's slips are tolerated.
+std::unique_ptr<CallParser> make_call_parser(CallFormat format, const ToolSignatures& tools,
+                                             bool held, AnswerWriter& out);
+
+/// What it chooses from.
 std::unique_ptr<CallParser> make_json_call_parser(CallFormat format, const ToolSignatures& tools,
-                                                  AnswerWriter& out);
-std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, AnswerWriter& out);
+                                                  bool held, AnswerWriter& out);
+std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, bool held,
+                                                 AnswerWriter& out);
 
 }  // namespace foveal

@@ -62,9 +62,12 @@ JsonCall::Step JsonCall::read_key(char byte) {
     member_ = Member::kName;
   } else if ((key == R"("arguments")" || key == R"("parameters")") && !arguments_) {
     member_ = Member::kArguments;
+  } else if (key == R"("type")" || (key == R"("id")" && !declared_)) {
+    member_ = Member::kEnvelope;
   } else {
     member_ = Member::kOther;
-    if (declared_ && !announced_ && key != R"("type")") return Step::kStopped;
+    if (declared_ && !announced_) return Step::kStopped;
+    other_members_.append(other_members_.empty() ? "" : ", ").append(key).append(": ");
   }
   return Step::kMore;
 }
@@ -76,9 +79,9 @@ JsonCall::Step JsonCall::read_value(char byte) {
   if (step == JsonExtent::Step::kBroken || !accept_value()) return Step::kStopped;
   value_.clear();
   state_ = State::kAfterValue;
-  if (name_ && arguments_) {
+  if (name_ && arguments_ && (member_ == Member::kName || member_ == Member::kArguments)) {
     announce();
-    out_->add_arguments(std::exchange(*arguments_, {}));
+    out_->add_arguments(*arguments_);
     out_->end_call();
   }
   return step == JsonExtent::Step::kOutside ? push(byte) : Step::kMore;
@@ -90,7 +93,8 @@ bool JsonCall::accept_value() {
     name_ = json_unquoted(value_);
     return name_ && !name_->empty() && (!declared_ || declared_->has(*name_));
   }
-  if (member_ == Member::kOther) return true;
+  if (member_ == Member::kOther) other_members_ += value_;
+  if (member_ != Member::kArguments) return true;
   // Some models write the arguments as the API does: as a string that holds JSON.
   arguments_ = json_unquoted(value_).value_or(value_);
   if (announced_) return true;
@@ -99,7 +103,8 @@ bool JsonCall::accept_value() {
 }
 
 JsonCall::Step JsonCall::close() {
-  if (!name_) return Step::kStopped;
+  // Beside a name alone, other members are arguments in the wrong place.
+  if (!name_ || (!announced_ && !other_members_.empty())) return Step::kStopped;
   if (!announced_) {
     announce();
     out_->add_arguments("{}");
@@ -107,6 +112,8 @@ JsonCall::Step JsonCall::close() {
   }
   return Step::kDone;
 }
+
+std::string JsonCall::leftover() const { return other_members_ + value_; }
 
 void JsonCall::announce() {
   if (!std::exchange(announced_, true)) out_->begin_call(*name_);

@@ -45,6 +45,9 @@ class JsonCall {
   /// Whether it has begun a call. If it stops before that, what it has read is text.
   bool is_call() const { return announced_; }
 
+  /// What it has read that the call has no place for, such as a member beside the arguments.
+  std::string leftover() const;
+
  private:
   enum class State {
     kBeforeObject,
@@ -55,7 +58,12 @@ class JsonCall {
     kValue,
     kAfterValue
   };
-  enum class Member { kName, kArguments, kOther };
+  enum class Member {
+    kName,
+    kArguments,
+    kEnvelope,  // `type` or `id`, which the reply has its own of.
+    kOther
+  };
 
   Step read_key(char byte);
   Step read_value(char byte);
@@ -69,6 +77,7 @@ class JsonCall {
   Member member_ = Member::kOther;
   JsonExtent extent_;
   std::string value_;  // Or key.
+  std::string other_members_;
   std::optional<std::string> name_;
   std::optional<std::string> arguments_;  // Once they are whole: what is left to pass on.
   bool announced_ = false;

@@ -10,47 +10,25 @@
 namespace foveal {
 namespace {
 
+/// What the two formats share: reading one object, and giving it back as text if it is no call.
 class JsonCallParser : public CallParser {
  public:
-  JsonCallParser(bool bare, const ToolSignatures& tools, AnswerWriter& out)
-      : bare_(bare), tools_(&tools), out_(&out) {}
-
-  void push(char byte) override {
-    if (call_ && read_call(byte)) return;
-    if (bare_ && may_open_ && byte == '{') {
-      out_->add_text(scanner_.release());
-      open("");
-      read_call(byte);
-    } else if (!(bare_ && after_call_ && (byte == ';' || byte == ','))) {
-      read_text(byte);
-    }
+  void push(char byte) final {
+    if (!call_ || !read_call(byte)) read_text(byte);
   }
 
-  void finish(bool /*cut*/) override {
+  void finish(bool cut) final {
     if (call_) close();
-    out_->add_text(scanner_.release());
+    // A cut may fall inside the tag that closes a whole call.
+    if (cut && after_call_ && scanner_.withheld().starts_with("</")) return;
+    out_->add_text(std::exchange(withheld_, {}) + scanner_.release());
   }
 
- private:
-  void read_text(char byte) {
-    static constexpr std::string_view kTags[] = {marker::kCall, marker::kCallEnd};
-    // A closing tag is text unless a call came before it.
-    const std::span markers = bare_ ? std::span<const std::string_view>(&marker::kPythonTag, 1)
-                                    : std::span(kTags).first(after_call_ ? 2 : 1);
-    std::string plain;
-    const std::string_view found = scanner_.push(byte, markers, plain);
-    out_->add_text(plain);
-    if (bare_ && plain.find_first_not_of(kWhiteSpace) != std::string::npos) {
-      may_open_ = after_call_ = false;
-    }
-    if (found == marker::kPythonTag) may_open_ = true;
-    if (found == marker::kCall) open(found);
-  }
+ protected:
+  JsonCallParser(bool held, AnswerWriter& out) : held_(held), out_(&out) {}
 
-  void open(std::string_view opener) {
-    call_.emplace(bare_ ? tools_ : nullptr, *out_);
-    withheld_ = opener;
-  }
+  virtual void read_text(char byte) = 0;
+  virtual void on_close(bool was_call) = 0;
 
   /// Returns whether the byte was part of the call.
   bool read_call(char byte) {
@@ -61,27 +39,96 @@ class JsonCallParser : public CallParser {
   }
 
   void close() {
-    may_open_ = after_call_ = call_->is_call();
-    if (!call_->is_call()) out_->add_text(withheld_);
+    const bool was_call = call_->is_call();
+    out_->add_text(was_call ? call_->leftover() : withheld_);
+    withheld_.clear();
     call_.reset();
+    on_close(was_call);
   }
 
-  bool bare_;
-  const ToolSignatures* tools_;
+  bool held_;
   AnswerWriter* out_;
   MarkerScanner scanner_;
   std::optional<JsonCall> call_;
-  std::string withheld_;
-  /// A bare call starts the answer, or follows the tag or a call. Other JSON is part of the text.
+  std::string withheld_;     // The markup of what is not yet known to be a call.
+  bool after_call_ = false;  // Only white space has followed it.
+};
+
+class HermesCallParser : public JsonCallParser {
+ public:
+  HermesCallParser(bool held, AnswerWriter& out) : JsonCallParser(held, out) {}
+
+ private:
+  void read_text(char byte) override {
+    const std::string_view tags[] = {held_ ? "<tool_call>\n" : marker::kCall, marker::kCallEnd};
+    std::string plain;
+    const std::string_view found = scanner_.push(byte, tags, plain);
+    out_->add_text(plain);
+    after_call_ &= is_blank(plain);
+    if (found.empty()) return;
+
+    const bool closes_call = std::exchange(after_call_, false) && found == marker::kCallEnd;
+    if (closes_call) return out_->close_markup();
+    if (found == marker::kCallEnd || (!held_ && out_->is_in_code())) return out_->add_text(found);
+    call_.emplace(nullptr, *out_);
+    withheld_ = found;
+  }
+
+  void on_close(bool was_call) override { after_call_ = was_call; }
+};
+
+/// A bare call starts the answer, or follows `<|python_tag|>` or a call. Other JSON is text.
+class LlamaCallParser : public JsonCallParser {
+ public:
+  LlamaCallParser(const ToolSignatures& tools, bool held, AnswerWriter& out)
+      : JsonCallParser(held, out), tools_(&tools) {}
+
+ private:
+  void read_text(char byte) override {
+    if (after_call_ && (byte == ';' || byte == ',') && scanner_.withheld().empty()) {
+      after_call_ = false;
+      return;
+    }
+    // A grammar's calls all start so, and it does not hold an object that starts otherwise.
+    const std::string_view tags[] = {marker::kPythonTag, held_ ? "{\"name\": " : "{"};
+    std::string plain;
+    const std::string_view found = scanner_.push(byte, tags, plain);
+    if (!is_blank(plain)) {
+      may_open_ = after_call_ = false;
+      plain.insert(0, std::exchange(withheld_, {}));
+    }
+    if (withheld_.empty()) {
+      out_->add_text(plain);
+    } else {
+      withheld_ += plain;
+    }
+
+    if (found == marker::kPythonTag) {
+      out_->add_text(std::exchange(withheld_, found));
+      may_open_ = held_ || !out_->is_in_code();
+    } else if (!found.empty() && may_open_) {
+      call_.emplace(tools_, *out_);
+      for (const char each : found) read_call(each);
+    } else if (!found.empty()) {
+      out_->add_text(std::exchange(withheld_, {}).append(found));
+    }
+  }
+
+  void on_close(bool was_call) override {
+    may_open_ = after_call_ = was_call;
+    if (was_call) out_->close_markup();
+  }
+
+  const ToolSignatures* tools_;
   bool may_open_ = true;
-  bool after_call_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<CallParser> make_json_call_parser(CallFormat format, const ToolSignatures& tools,
-                                                  AnswerWriter& out) {
-  return std::make_unique<JsonCallParser>(format == CallFormat::kLlamaJson, tools, out);
+                                                  bool held, AnswerWriter& out) {
+  if (format == CallFormat::kHermes) return std::make_unique<HermesCallParser>(held, out);
+  return std::make_unique<LlamaCallParser>(tools, held, out);
 }
 
 }  // namespace foveal

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "chat/output/json_syntax.h"
 
 namespace foveal {
 
@@ -30,13 +31,9 @@ std::string json_quoted(std::string_view text) {
 
 std::optional<std::string> json_unquoted(std::string_view json) {
   if (!json.starts_with('"') || !is_json(json)) return std::nullopt;
-  return Json::parse(json).get<std::string>();
-}
-
-bool is_json(std::string_view text) {
-  // The library would pass over a byte order mark, and over all that follows a zero byte.
-  return !text.starts_with('\xEF') && text.find('\0') == std::string_view::npos &&
-         Json::accept(text);
+  const Json text = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (!text.is_string()) return std::nullopt;  // It holds half of a surrogate pair.
+  return text.get<std::string>();
 }
 
 }  // namespace foveal

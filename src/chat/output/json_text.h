@@ -14,7 +14,4 @@ std::string json_quoted(std::string_view text);
 /// The text of a JSON string, quotes included; nothing if it is not one.
 std::optional<std::string> json_unquoted(std::string_view json);
 
-/// Whether `text` is exactly one JSON value.
-bool is_json(std::string_view text);
-
 }  // namespace foveal

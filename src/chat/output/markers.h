@@ -13,6 +13,7 @@ constexpr std::string_view kCallEnd = "</tool_call>";
 constexpr std::string_view kFunction = "<function=";
 constexpr std::string_view kFunctionEnd = "</function>";
 constexpr std::string_view kParameter = "<parameter=";
+constexpr std::string_view kParameterEnd = "</parameter>";
 constexpr std::string_view kPythonTag = "<|python_tag|>";
 
 }  // namespace foveal::marker

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "chat/output/marker_scanner.h"
 #include "chat/output/markers.h"
 
 namespace foveal {
@@ -32,8 +33,10 @@ std::optional<ReasoningTags> ReasoningTags::from(const OutputOptions& options,
     throw LoadError("--reasoning-config: reasoning_end_str must end with {}, unlike {}",
                     marker::kThinkEnd, quote(end));
   }
-  return ReasoningTags(tokenizer, std::string(marker::kThink), std::string(marker::kThinkEnd),
-                       end.substr(0, closer));
+  ReasoningTags tags(tokenizer, std::string(marker::kThink), std::string(marker::kThinkEnd),
+                     end.substr(0, closer));
+  tags.has_parser_ = !options.reasoning_parser.empty();
+  return tags;
 }
 
 ReasoningTags::ReasoningTags(const Tokenizer& tokenizer, std::string opener, std::string closer,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chat/options.h"
-#include "chat/output/reply_parser.h"
+#include "chat/output/reply_syntax.h"
 #include "prompt/sampling_params.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -24,6 +24,9 @@ class ReasoningTags {
   /// the model is to think.
   ReasoningStart start_after(std::span<const TokenId> prompt) const;
 
+  /// Whether a reasoning parser reads them, and not only the budget and grammars.
+  bool has_parser() const { return has_parser_; }
+
   /// Without a budget.
   ReasoningPhase phase(bool opened, bool call_ends_reasoning) const;
 
@@ -35,6 +38,7 @@ class ReasoningTags {
   std::string opener_;
   std::string closer_;
   ReasoningPhase tokens_;
+  bool has_parser_ = false;
 };
 
 }  // namespace foveal

@@ -4,71 +4,54 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "chat/output/call_parser.h"
+#include "chat/output/reasoning_splitter.h"
+#include "chat/output/reply_syntax.h"
+#include "chat/stop_matcher.h"
 
 namespace foveal {
-
-/// Where a prompt leaves the reasoning of the output that continues it.
-enum class ReasoningStart {
-  kUnopened,  // The output reasons if it starts with the opening tag.
-  kOpen,
-  kClosed,
-};
-
-/// What to look for in a request's outputs.
-struct ReplySyntax {
-  bool reasoning = false;
-  bool call_ends_reasoning = false;  // `<tool_call>` does, as well as the closing tag.
-  bool answer_tags = false;          // The answer may be wrapped in `<answer>`.
-  bool verbatim_answer = false;      // A grammar holds it, so nothing in it is a stray tag.
-
-  std::optional<CallFormat> calls;
-  bool parallel_calls = true;
-  ToolSignatures tools;
-
-  /// All that the parser must see, even where a tokenizer has it as a special token.
-  std::vector<std::string_view> markers() const;
-};
 
 /// Splits one output into reasoning, text and tool calls as it comes, in time linear in its length.
 /// No split of the output changes the sum of the results.
 class ReplyParser {
  public:
-  /// `syntax` must outlive it.
-  ReplyParser(const ReplySyntax& syntax, ReasoningStart start);
+  /// `syntax` must outlive it. `stops` is given the answer, calls included, and nothing before it.
+  ReplyParser(const ReplySyntax& syntax, const ReplyReading& reading,
+              std::optional<StopMatcher> stops = std::nullopt);
   ReplyParser(const ReplyParser&) = delete;
   ReplyParser& operator=(const ReplyParser&) = delete;
 
-  /// `text` is whole characters.
-  void push(std::string_view text);
+  /// `text` is whole characters. Unless `may_stop`, stop strings that it completes are passed over.
+  void push(std::string_view text, bool may_stop = true);
+
+  /// Marks the end of a token, so that those of the reasoning can be counted.
+  void end_token() { splitter_.end_token(); }
 
   /// `cut`: the model had more to say.
   void finish(bool cut);
 
-  /// Sets `delta`'s reasoning, text and calls to what has been settled since the last time.
+  /// Sets `delta`'s reasoning, its count of tokens, text and calls to what has been settled since
+  /// the last time.
   void take(ChoiceDelta& delta);
 
-  bool is_reasoning() const { return state_ == State::kReasoning; }
+  /// The stop string that the answer ends at, or null. Text after it is not read.
+  const std::string* stop() const { return stop_; }
+  /// Whether the answer has the one call that it may have. Text after that is not read.
+  bool has_last_call() const { return writer_.is_over(); }
+
+  bool is_in_answer() const { return splitter_.is_in_answer(); }
+  bool is_in_call() const { return writer_.is_in_call() || splitter_.is_in_call(); }
   bool has_whole_calls() const { return writer_.has_whole_calls(); }
 
  private:
-  enum class State { kBeforeReasoning, kReasoning, kBeforeAnswer, kAnswer };
+  void read_split_text();
+  void read_answer(std::string_view text);
 
-  void read(char byte);
-  void read_before_reasoning(char byte);
-  void read_reasoning(char byte);
-  void read_before_answer(char byte);
-  void add_reasoning(std::string_view text);
-  void begin_answer(std::string text);
-
-  const ReplySyntax* syntax_;
-  State state_ = State::kAnswer;
-  MarkerScanner scanner_;
-  std::string space_;  // Withheld until it is known what it lies between.
-  bool has_reasoning_ = false;
-  bool in_answer_tags_ = false;
+  ReasoningSplitter splitter_;
+  bool sets_reasoning_apart_;
+  std::optional<StopMatcher> stops_;
+  bool may_stop_ = true;
+  const std::string* stop_ = nullptr;
   std::string reasoning_;
   AnswerWriter writer_;
   std::unique_ptr<CallParser> calls_;  // Null if none are looked for.

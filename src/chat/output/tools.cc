@@ -1,5 +1,7 @@
 #include "chat/output/tools.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/limits.h"
 
 namespace foveal {
@@ -34,22 +36,15 @@ std::vector<Tool> parse_tools(const Field& list) {
 
 ToolSignatures::ToolSignatures(const std::vector<Tool>& tools) {
   for (const Tool& tool : tools) {
-    ByName<ValueType>& types = tools_[std::string(tool.name)];
-    SchemaReader reader(tool.parameters);
-    const Field properties = reader.properties();
-    if (!properties.is_object()) continue;
-    for (const auto& [name, schema] : properties.members()) {
-      types.emplace(name, reader.type_of(schema));
-    }
+    const Json* parameters = tool.parameters.json();
+    tools_.emplace(tool.name, parameters ? std::make_shared<const Json>(*parameters) : nullptr);
   }
 }
 
 ValueType ToolSignatures::type_of(std::string_view tool, std::string_view parameter) const {
-  if (const auto types = tools_.find(tool); types != tools_.end()) {
-    const auto type = types->second.find(parameter);
-    if (type != types->second.end()) return type->second;
-  }
-  return {.text = true};
+  const auto found = tools_.find(tool);
+  if (found == tools_.end() || !found->second) return {};
+  return {*found->second, std::string(parameter)};
 }
 
 }  // namespace foveal

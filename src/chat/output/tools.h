@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,14 +35,12 @@ class ToolSignatures {
 
   bool has(std::string_view tool) const { return tools_.contains(tool); }
 
-  /// Text, for a parameter that is not declared.
+  /// The result must not outlive this object.
   ValueType type_of(std::string_view tool, std::string_view parameter) const;
 
  private:
-  template <class Value>
-  using ByName = std::map<std::string, Value, std::less<>>;
-
-  ByName<ByName<ValueType>> tools_;
+  /// Each tool's `parameters`, copied from the request; null if it has none.
+  std::map<std::string, std::shared_ptr<const Json>, std::less<>> tools_;
 };
 
 }  // namespace foveal

@@ -1,130 +1,125 @@
 #include "chat/output/value_type.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
 
+#include "base/error.h"
+#include "chat/json_parser.h"
+#include "chat/output/json_syntax.h"
 #include "chat/output/json_text.h"
 #include "chat/output/marker_scanner.h"
 
 namespace foveal {
 namespace {
 
-constexpr int kMaxSchemaDepth = 8;
-constexpr size_t kMaxReferences = 256;
+struct Literal {
+  std::string_view spelling;
+  std::string_view json;
+  ValueKinds kind;
+};
+
+/// Templates print past arguments as Python does, so models write them that way too.
+constexpr Literal kLiterals[] = {
+    {"true", "true", value_kind::kBoolean},   {"True", "true", value_kind::kBoolean},
+    {"false", "false", value_kind::kBoolean}, {"False", "false", value_kind::kBoolean},
+    {"null", "null", value_kind::kNull},      {"None", "null", value_kind::kNull}};
 
 std::string_view without_white_space(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
 }
 
-/// Templates print past arguments as Python does, so models write them that way too.
 std::string_view respelled(std::string_view word) {
-  if (word == "True") return "true";
-  if (word == "False") return "false";
-  return word == "None" ? "null" : word;
+  for (const Literal& literal : kLiterals) {
+    if (literal.spelling == word) return literal.json;
+  }
+  return word;
 }
 
-void add_named_type(const Field& name, bool has_set_form, ValueType& type) {
-  if (!name.is_text()) return;
-  const std::string_view text = name.text();
-  (has_set_form ? type.word : type.text) |= text == "string";
-  type.number |= text == "number" || text == "integer";
-  type.boolean |= text == "boolean";
-  type.null |= text == "null";
-  type.list |= text == "array";
-  type.object |= text == "object";
+/// The kinds, strings aside, that a value which starts so may have.
+ValueKinds kinds_that_start(std::string_view start) {
+  if (start.empty()) return value_kind::kAny & ~value_kind::kString;
+  if (start.front() == '[') return value_kind::kList;
+  if (start.front() == '{') return value_kind::kObject;
+  if (start.front() == '-' || (start.front() >= '0' && start.front() <= '9')) {
+    return value_kind::kNumber;
+  }
+  ValueKinds kinds = 0;
+  for (const Literal& literal : kLiterals) {
+    if (literal.spelling.starts_with(start)) kinds |= literal.kind;
+  }
+  return kinds;
 }
 
-void add_type_of_value(const Field& value, ValueType& type) {
-  type.word |= value.is_text();
-  type.number |= value.is_number();
-  type.boolean |= value.is_boolean();
-  type.null |= !value;
-  type.list |= value.is_list();
-  type.object |= value.is_object();
+/// The kind of value, other than a string, that `text` spells with no white space round it; or 0.
+ValueKinds kind_spelled(std::string_view text) {
+  if (!is_json(text) || is_white_space(text.back())) return 0;
+  const ValueKinds kinds = kinds_that_start(text);
+  if (kinds != value_kind::kNumber) return kinds;
+  return text.find_first_of(".eE") == std::string_view::npos ? value_kind::kInteger
+                                                             : value_kind::kFraction;
 }
-
-size_t length_of(const Field& list) { return list.is_list() ? list.size() : 0; }
 
 }  // namespace
 
+ValueType::ValueType(const Json& parameters, std::string key) : key_(std::move(key)) {
+  if (const std::optional<ValueKinds> kinds = kinds_of_parameter(parameters, key_)) {
+    parameters_ = &parameters;
+    kinds_ = *kinds;
+  }
+}
+
 bool ValueType::is_surely_text(std::string_view start) const {
-  constexpr size_t kLongestNull = 4;
-  return text && !(number || boolean || list || object) && (!null || start.size() > kLongestNull);
+  return (kinds_ & value_kind::kOtherString) != 0 && (kinds_ & kinds_that_start(start)) == 0;
 }
 
 std::string ValueType::to_json(std::string_view value) const {
   if (is_surely_text(value)) return json_quoted(value);
+  const bool fits_as_string = allows_string(value);
+  const bool is_listed = fits_as_string && (kinds_ & value_kind::kOtherString) == 0;
+  const std::string_view json = respelled(value);
+  if (!is_listed && (kinds_ & kind_spelled(json)) != 0 && (!fits_as_string || allows_json(json))) {
+    return std::string(json);
+  }
+  return fits_as_string ? json_quoted(value) : misfit_to_json(value);
+}
+
+/// Forgives white space, quotes round a listed string, and 0 or 1 for a boolean.
+std::string ValueType::misfit_to_json(std::string_view value) const {
+  if ((kinds_ & value_kind::kOtherString) != 0) return json_quoted(value);
   const std::string_view bare = without_white_space(value);
+  if (allows_string(bare)) return json_quoted(bare);
   const std::string_view json = respelled(bare);
-  if (boolean && !number && !text && !word && (json == "0" || json == "1")) {
+  if ((kinds_ & ~value_kind::kNull) == value_kind::kBoolean && (json == "0" || json == "1")) {
     return json == "1" ? "true" : "false";
   }
-  if (is_json(json)) {
-    const char first = json.front();
-    const bool fits = (number && (first == '-' || (first >= '0' && first <= '9'))) ||
-                      (boolean && (first == 't' || first == 'f')) || (null && first == 'n') ||
-                      (list && first == '[') || (object && first == '{');
-    if (fits || !(text || word)) return std::string(json);
+  const bool is_meant_as_json = (kinds_ & value_kind::kString) == 0 ||
+                                (kinds_ & kind_spelled(json)) != 0 ||
+                                (json.starts_with('"') && is_json(json) && allows_json(json));
+  return is_meant_as_json && is_json(json) ? std::string(json) : json_quoted(value);
+}
+
+std::string ValueType::to_cut_json(std::string_view start) const {
+  if (start.empty() || (kinds_ & kinds_that_start(without_white_space(start))) != 0) {
+    return std::string(start);
   }
-  return json_quoted(word && !text ? bare : value);
+  std::string json = "\"";
+  append_json_escaped(start, json);
+  return json;
 }
 
-Field SchemaReader::properties() const {
-  if (!root_.is_object()) return root_;
-  const Field target = target_of(root_["$ref"]);
-  return (target.is_object() ? target : root_)["properties"];
+bool ValueType::allows_string(std::string_view text) const {
+  return (kinds_ & value_kind::kString) != 0 && parameter_allows(*parameters_, key_, Json(text));
 }
 
-ValueType SchemaReader::type_of(const Field& schema) {
-  ValueType type;
-  add_types(schema, 0, type);
-  return type;
-}
-
-/// Anything but an object if `reference` leads to none.
-Field SchemaReader::target_of(const Field& reference) const {
-  if (!reference.is_text() || !reference.text().starts_with("#/")) return reference;
-  Field place = root_;
-  std::string_view path = reference.text().substr(1);
-  while (!path.empty() && place.is_object()) {
-    const size_t end = std::min(path.find('/', 1), path.size());
-    place = place[path.substr(1, end - 1)];
-    path.remove_prefix(end);
+bool ValueType::allows_json(std::string_view json) const {
+  try {
+    const auto holder = parse_json_object(fmt::format(R"({{"value": {}}})", json), "");
+    return parameter_allows(*parameters_, key_, holder->front());
+  } catch (const RequestError&) {  // It is too large to check, so it stays the text that it is.
+    return false;
   }
-  return place;
-}
-
-void SchemaReader::add_types(const Field& schema, int depth, ValueType& type) {
-  if (!schema.is_object() || depth > kMaxSchemaDepth) return;
-  const Field values = schema["enum"];
-  const Field value = schema["const"];
-  for (size_t i = 0; i < length_of(values); ++i) add_type_of_value(values.item(i), type);
-  if (value) add_type_of_value(value, type);
-
-  const bool has_set_form = values || value || schema["format"] || schema["pattern"];
-  const Field names = schema["type"];
-  add_named_type(names, has_set_form, type);
-  for (size_t i = 0; i < length_of(names); ++i) add_named_type(names.item(i), has_set_form, type);
-
-  for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
-    const Field branches = schema[keyword];
-    for (size_t i = 0; i < length_of(branches); ++i) add_types(branches.item(i), depth + 1, type);
-  }
-  if (const Field reference = schema["$ref"]; reference.is_text()) {
-    const ValueType referred = type_referred_to(reference, depth);
-    for (const auto kind :
-         {&ValueType::text, &ValueType::word, &ValueType::number, &ValueType::boolean,
-          &ValueType::null, &ValueType::list, &ValueType::object}) {
-      type.*kind |= referred.*kind;
-    }
-  }
-}
-
-ValueType SchemaReader::type_referred_to(const Field& reference, int depth) {
-  if (referred_.size() == kMaxReferences && !referred_.contains(reference.text())) return {};
-  const auto [entry, is_new] = referred_.try_emplace(reference.text());
-  if (is_new) add_types(target_of(reference), depth + 1, entry->second);
-  return entry->second;
 }
 
 }  // namespace foveal

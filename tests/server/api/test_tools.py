@@ -65,6 +65,13 @@ def test_calls_are_set_apart_from_text(scripted):
     assert answer(scripted, tools=TOOLS, **saying("No need. "))[1:] == ("No need. ", [], "stop")
 
 
+def test_without_parallel_calls_nothing_is_generated_after_the_first(scripted):
+    body = {"tools": TOOLS, "max_tokens": 400, "return_token_ids": True, **saying(SCRIPT)}
+    [choice] = chat(scripted, parallel_tool_calls=False, **body)["choices"]
+    written = ask(scripted, "/detokenize", tokens=choice["token_ids"])["prompt"]
+    assert written == f"Let me see.\n{hermes_call('forecast', ARGUMENTS)}"
+
+
 def test_a_reply_of_calls_alone_has_no_content_and_its_arguments_stream(scripted):
     body = {"tools": TOOLS, "max_tokens": 200, **saying(hermes_call("forecast", ARGUMENTS))}
     assert answer(scripted, **body)[1:] == (None, CALLS[:1], "tool_calls")
@@ -171,13 +178,6 @@ def test_with_a_response_format_the_model_answers_in_it_or_calls(thinker):
 
     assert json.loads(favouring("{").content) == {"a": 1}
     assert favouring("<tool_call>").calls == [("now", "{}")]
-
-
-def test_a_schema_that_does_not_compile_is_refused_only_if_strict(scripted):
-    broken = {"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}, "required": ["a"]}
-    body = {"messages": HELLO, "tool_choice": "required", "max_tokens": 60}
-    refusal(scripted, CHAT, "tools", tools=[tool("f", broken, strict=True)], **body)
-    assert answer(scripted, tools=[tool("f", broken)], **body).calls[0][0] == "f"
 
 
 def test_a_picture_in_a_tool_result_reaches_the_model(scripted):

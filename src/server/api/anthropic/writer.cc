@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "base/sha256.h"
-#include "chat/json_parser.h"
+#include "chat/output/json_syntax.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/translation/block_writer.h"
 
@@ -89,7 +89,13 @@ class AnthropicWriter : public BlockWriter {
     json.begin_object().key("id").text("msg_" + options_.request_id);
     json.raw(R"("type":"message","role":"assistant")").key("model").text(options_.model);
     json.key("content").begin_list();
-    for (const OutputBlock& block : blocks()) write_block(json, block);
+    for (const OutputBlock& block : blocks()) {
+      // An input must be an object, so arguments that are not JSON come as text too.
+      if (block.kind == Kind::kCall && close_json(block.text).is_malformed) {
+        write_block(json, {.kind = Kind::kText, .text = block.text});
+      }
+      write_block(json, block);
+    }
     write_stop_reason(json.end_list());
     write_usage(json, usage);
     json.end_object();
@@ -104,7 +110,7 @@ class AnthropicWriter : public BlockWriter {
       json.text("text").key("text").text(block.text);
     } else {
       json.text("tool_use").key("id").text(block.call.id).key("name").text(block.call.name);
-      json.key("input").raw(has_whole_input(block) ? std::string_view(block.text) : "{}");
+      json.key("input").raw(block.text.starts_with('{') ? close_json(block.text).json : "{}");
     }
     json.end_object();
   }
@@ -115,13 +121,7 @@ class AnthropicWriter : public BlockWriter {
   }
 
   static bool has_whole_input(const OutputBlock& call) {
-    if (!call.text.starts_with('{')) return false;
-    try {
-      parse_json_object(call.text, "input");
-      return true;
-    } catch (const RequestError&) {
-      return false;
-    }
+    return call.text.starts_with('{') && is_json(call.text);
   }
 
   /// Clients run the calls of a reply that stopped for `tool_use`, so all of them must be whole.

@@ -1,6 +1,7 @@
 #include <ctime>
 #include <utility>
 
+#include "chat/output/json_syntax.h"
 #include "server/api/responses/responses.h"
 #include "server/api/token_logprobs.h"
 #include "server/api/translation/block_writer.h"
@@ -117,6 +118,8 @@ class ResponsesWriter : public BlockWriter {
   }
 
   std::string_view item_status(size_t index) const {
+    const OutputBlock& block = blocks()[index];
+    if (block.kind == Kind::kCall && !is_json(block.text)) return "incomplete";
     return index == last_index() && (failure_ || was_cut_short()) ? "incomplete" : "completed";
   }
 
