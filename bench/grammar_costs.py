@@ -109,6 +109,7 @@ def report(program: Path, scratch: Path, flags: tuple[str, ...]) -> bool:
             # The vocabulary is sorted, and the workspace is resident, from here on.
             measure(server, request(form, {"first": {"type": "string"}}))
             rows = {name: {"text": {"type": "string", **limit}} for name, limit in LIMITS.items()}
+            rows["two counted repeats"] = {"text": {"pattern": r"^\w{1,300}@[a-z.]{1,50}$"}}
             rows["ordinary schema"] = {"text": {"type": "string"}, **ORDINARY}
             free = None
             for name, properties in rows.items():

@@ -9,55 +9,96 @@ namespace {
 constexpr size_t kTextMaskCacheBytes = 64 << 20;
 constexpr size_t kTextMaskEntryBytes = 256;
 
+constexpr std::array<uint32_t, 32> kSingleBits = [] {
+  std::array<uint32_t, 32> bits{};
+  for (size_t i = 0; i < bits.size(); ++i) bits[i] = 1u << i;
+  return bits;
+}();
+
+/// One bit of each entry, packed as in a mask. The table lets the compiler vectorize it.
+template <size_t kEntries>
+auto plane_of(const std::array<uint32_t, kEntries>& entries, int bit) {
+  std::array<uint32_t, kEntries / 32> plane{};
+  for (size_t word = 0; word < plane.size(); ++word) {
+    uint32_t packed = 0;
+    for (size_t i = 0; i < 32; ++i) packed |= -(entries[32 * word + i] >> bit & 1) & kSingleBits[i];
+    plane[word] = packed;
+  }
+  return plane;
+}
+
 }  // namespace
 
 /// One pass over the trie. It meets few distinct cursors, so it remembers where each byte leads.
 class TextMask::Walk {
  public:
   Walk(const TokenTrie& trie, const TextRule& rule, const TextCursor& cursor)
-      : needs(trie.vocabulary(), -1), trie_(trie), rule_(rule) {
-    visit_children(0, *place_at(cursor), 0);
+      : entries(trie.vocabulary() + 1), rule_(rule) {
+    struct Level {
+      Place* place;
+      int32_t characters;
+    };
+    std::vector<Level> path(trie.longest_text() + 1);
+    path[0] = {place_at(cursor), 0};
+    for (TokenTrie::NodeId node = 1, end = trie.end(0); node < end;) {
+      const uint32_t depth = trie.depth(node);
+      const uint8_t byte = trie.byte(node);
+      const auto [place, characters] = path[depth - 1];
+      const Step& step = place->steps[byte];
+      if (!step.is_known) learn(*place, byte);
+      if (step.exits && depth > 1) exits.push_back({node, characters});
+      // Each node on the way to a token overwrites its entry, which is cheaper than asking where
+      // tokens end.
+      uint32_t& entry = entries[trie.rank_of_node(node)];
+      if (!step.next) {
+        entry = 0;
+        node = trie.end(node);
+        continue;
+      }
+      const int32_t started = characters + step.starts_character;
+      entry = static_cast<uint32_t>(started + step.shortest) << 1 | 1;
+      path[depth] = {step.next, started};
+      ++node;
+    }
   }
 
-  std::vector<int32_t> needs;  // For each token; -1 if it does not stay inside.
+  /// By the rank of a token: 0 unless it stays inside, and then its need above a bit that is 1.
+  std::vector<uint32_t> entries;
   std::vector<Exit> exits;
 
  private:
+  struct Place;
+
+  struct Step {
+    Place* next = nullptr;  // Null for a refused byte.
+    int32_t shortest = 0;   // From there.
+    bool is_known = false;
+    bool starts_character = false;
+    bool exits = false;
+  };
+
   struct Place {
     TextCursor cursor;
-    int32_t shortest = 0;
-    std::array<bool, 256> tried{};
-    std::array<bool, 256> exits{};
-    std::array<Place*, 256> after{};  // Null for a refused byte.
+    std::array<Step, 256> steps;
   };
 
   Place* place_at(const TextCursor& cursor) {
-    const auto [place, is_new] = places_.try_emplace(cursor);
-    if (is_new) {
-      place->second.cursor = cursor;
-      place->second.shortest = rule_.shortest(cursor);
-    }
-    return &place->second;
+    Place& place = places_[cursor];
+    place.cursor = cursor;
+    return &place;
   }
 
-  void visit_children(TokenTrie::NodeId parent, Place& place, int32_t characters) {
-    const int32_t started = characters + place.cursor.is_between();
-    for (auto node = parent + 1; node < trie_.end(parent); node = trie_.end(node)) {
-      const uint8_t byte = trie_.byte(node);
-      if (!std::exchange(place.tried[byte], true)) {
-        place.exits[byte] = rule_.may_end(place.cursor) && rule_.is_exit(byte);
-        TextCursor moved = place.cursor;
-        if (rule_.advance(moved, byte)) place.after[byte] = place_at(moved);
-      }
-      if (place.exits[byte] && parent != 0) exits.push_back({node, characters});
-      Place* const next = place.after[byte];
-      if (!next) continue;
-      for (const TokenId token : trie_.tokens(node)) needs[token] = started + next->shortest;
-      visit_children(node, *next, started);
-    }
+  void learn(Place& place, uint8_t byte) {
+    Step& step = place.steps[byte];
+    step = {.is_known = true,
+            .starts_character = place.cursor.is_between(),
+            .exits = rule_.may_end(place.cursor) && rule_.is_exit(byte)};
+    TextCursor moved = place.cursor;
+    if (!rule_.advance(moved, byte)) return;
+    step.next = place_at(moved);
+    step.shortest = rule_.shortest(moved);
   }
 
-  const TokenTrie& trie_;
   const TextRule& rule_;
   std::map<TextCursor, Place> places_;
 };
@@ -65,22 +106,20 @@ class TextMask::Walk {
 TextMask::TextMask(const TokenTrie& trie, const TextRule& rule, const TextCursor& cursor) {
   Walk walk(trie, rule, cursor);
   exits_ = std::move(walk.exits);
-  for (const int32_t need : walk.needs) greatest_need_ = std::max(greatest_need_, need);
+  greatest_need_ = static_cast<int32_t>(std::ranges::max(walk.entries) >> 1);
   need_bits_ = static_cast<int>(std::bit_width(static_cast<uint32_t>(greatest_need_)));
 
   constexpr size_t kTokensPerBlock = 8 * sizeof(Block);
-  for (size_t first = 0; first < walk.needs.size(); first += kTokensPerBlock) {
-    const std::span<const int32_t> needs =
-        std::span(walk.needs).subspan(first, std::min(kTokensPerBlock, walk.needs.size() - first));
-    if (std::ranges::all_of(needs, [](int32_t need) { return need < 0; })) continue;
-    first_words_.push_back(static_cast<uint32_t>(first / 32));
-    planes_.resize(planes_.size() + 1 + need_bits_);
-    const std::span<Block> planes = std::span(planes_).last(1 + need_bits_);
-    for (size_t i = 0; i < needs.size(); ++i) {
-      if (needs[i] < 0) continue;
-      const uint32_t bits = static_cast<uint32_t>(needs[i]) << 1 | 1;
-      for (int p = 0; p <= need_bits_; ++p) planes[p][i / 32] |= (bits >> p & 1) << (i % 32);
+  const std::span<const uint32_t> ranks = trie.ranks();
+  for (size_t first = 0; first < ranks.size(); first += kTokensPerBlock) {
+    std::array<uint32_t, kTokensPerBlock> entries{};
+    uint32_t any = 0;
+    for (size_t i = 0; i < std::min(kTokensPerBlock, ranks.size() - first); ++i) {
+      any |= entries[i] = walk.entries[ranks[first + i]];
     }
+    if (any == 0) continue;
+    first_words_.push_back(static_cast<uint32_t>(first / 32));
+    for (int bit = 0; bit <= need_bits_; ++bit) planes_.push_back(plane_of(entries, bit));
   }
   planes_.shrink_to_fit();
 }
