@@ -238,7 +238,8 @@ def _take_pictures(request: Request, index: int, message: Any) -> Any:
             continue
         picture = part.get("image_pil")
         if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
-            parts[i] = {"type": "image_url", "image_url": "", "uuid": part.get("uuid")}
+            others = {key: value for key, value in part.items() if key != "image_pil"}
+            parts[i] = {**others, "type": "image_url", "image_url": ""}
             if picture is not None or not part.get("uuid"):
                 field = f"messages[{index}].content[{i}].image_pil"
                 request.attach([picture_pixels(picture, field)], message=index, part=i)

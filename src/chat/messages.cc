@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/limits.h"
 
@@ -40,6 +41,7 @@ std::string_view type_of(const Field& part) {
 Part parse_media_part(const Field& part, Part::Kind kind) {
   const Field media = part[kind == Part::Kind::kImage ? "image_url" : "video_url"];
   const Field url = media.is_object() ? media["url"] : media;
+  refuse_mixed_part(part, kind);
   Part parsed{.kind = kind, .field = part.path(), .source = part.json()};
   if (const Field uuid = part["uuid"]) parsed.uuid = uuid.text();
   if (url || parsed.uuid.empty()) parsed.content = url.text();
@@ -51,7 +53,9 @@ Part parse_part(const Field& part) {
   if (!part.is_object()) throw part.mismatch("a string or an object");
   const std::string_view type = type_of(part);
   for (const TextSpelling& spelling : kTextSpellings) {
-    if (type == spelling.type) return {.content = part[spelling.key].text()};
+    if (type != spelling.type) continue;
+    refuse_mixed_part(part, Part::Kind::kText);
+    return {.content = part[spelling.key].text(), .source = part.json()};
   }
   if (type == "image_url" || type == "input_image") {
     return parse_media_part(part, Part::Kind::kImage);
@@ -65,6 +69,33 @@ Part parse_part(const Field& part) {
                   quote(type));
 }
 
+/// A past refusal is what the assistant said.
+void add_refusal(const Field& refusal, Message& message) {
+  if (!refusal || refusal.text().empty()) return;
+  if (!message.has_list && message.text().empty()) message.parts.clear();
+  if (std::ranges::count(message.parts, refusal.text(), &Part::content) > 0) return;
+  message.parts.push_back({.content = refusal.text()});
+}
+
+/// Members that hold content which no prompt can show.
+void refuse_other_content(const Field& message) {
+  const auto is_given = [&](std::string_view key) {
+    const Field member = message[key];
+    return member.is_list() ? member.size() > 0 : member.is_object() && !member.members().empty();
+  };
+  if (is_given("audio")) throw not_supported(message["audio"].path(), "audio");
+  if (is_given("images")) {
+    throw bad_value(message["images"].path(),
+                    "is not read; send each as an image_url part of content");
+  }
+  const std::string_view role = message["role"].text();
+  for (const char* key : {"tool_calls", "function_call"}) {
+    if ((role == "system" || role == "developer") && is_given(key)) {
+      throw bad_value(message[key].path(), "cannot be in instructions; use the role assistant");
+    }
+  }
+}
+
 Message parse_message(const Field& field, ConversationSize& size) {
   if (!field.is_object()) throw field.mismatch("an object");
   Message message{.role = field["role"].text(), .source = field.json()};
@@ -74,11 +105,14 @@ Message parse_message(const Field& field, ConversationSize& size) {
   if (content.is_text()) {
     message.parts.push_back({.content = content.text()});
   } else if (content.is_list()) {
+    message.has_list = true;
     for (size_t i = 0; i < content.size(); ++i)
       message.parts.push_back(parse_part(content.item(i)));
   } else if (content) {
     throw content.mismatch("a string or a list of parts");
   }
+  add_refusal(field["refusal"], message);
+  refuse_other_content(field);
   return message;
 }
 
@@ -102,6 +136,21 @@ void ConversationSize::add(size_t& count, const Field& list, std::string_view wh
                     "brings the conversation to {} {}, but at most {} are allowed; send fewer, or "
                     "raise FOVEAL_MAX_MESSAGES",
                     count, what, most);
+  }
+}
+
+void refuse_mixed_part(const Field& part, Part::Kind kind) {
+  constexpr std::pair<Part::Kind, std::string_view> kContentKeys[] = {
+      {Part::Kind::kText, "text"},
+      {Part::Kind::kImage, "image_url"},
+      {Part::Kind::kVideo, "video_url"}};
+  for (const auto& [other, key] : kContentKeys) {
+    if (other == kind) continue;
+    const Field member = part[key];
+    const Field content = member.is_object() ? member["url"] : member;
+    if (content.is_text() && !content.text().empty()) {
+      throw bad_value(member.path(), "is in a part of another type; send it as a part of its own");
+    }
   }
 }
 

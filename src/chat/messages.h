@@ -36,6 +36,7 @@ struct Message {
   /// The message as sent, if it came as JSON. Its other members, such as `name` and `tool_calls`,
   /// reach the template.
   const Json* source = nullptr;
+  bool has_list = false;  // Its content came as a list of parts, and not as a string or null.
 
   /// The text parts, joined by newlines.
   std::string text() const;
@@ -69,6 +70,10 @@ class ConversationSize {
   size_t parts_ = 0;
   size_t calls_ = 0;
 };
+
+/// Throws RequestError if a part of `kind` also has the text or the URL of another kind, which
+/// would be lost.
+void refuse_mixed_part(const Field& part, Part::Kind kind);
 
 /// Reads a list of messages in OpenAI's format, with every spelling of a part that vLLM takes.
 std::vector<Message> parse_messages(const Field& list);

@@ -1,6 +1,7 @@
 #include "chat/prompt_tokens.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "chat/placeholders.h"
@@ -32,6 +33,15 @@ std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text,
     taken = next;
   }
   return text.substr(from_start ? 0 : text.size() - taken, taken);
+}
+
+/// How many tokens the tokenizer puts before a text, such as BOS, and how many after it.
+std::pair<int, int> count_special_tokens(const Tokenizer& tokenizer) {
+  const std::vector<TokenId> alone = tokenizer.encode("", true);
+  const std::vector<TokenId> around_text = tokenizer.encode("a", true);
+  const auto before =
+      static_cast<int>(std::ranges::mismatch(alone, around_text).in1 - alone.begin());
+  return {before, static_cast<int>(alone.size()) - before};
 }
 
 }  // namespace
@@ -82,10 +92,15 @@ PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_
     if (!prompt.spans.empty()) {
       throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
     }
-    const auto first =
-        request_->truncate_right ? prompt.tokens.end() - excess : prompt.tokens.begin();
+    // As in vLLM, the special tokens that the tokenizer added stay, if there is room for them.
+    auto [before, after] =
+        text && request_->add_special_tokens ? count_special_tokens(*tokenizer_) : std::pair(0, 0);
+    if (before + after > prompt.size() - excess) before = after = 0;
+    const auto first = request_->truncate_right ? prompt.tokens.end() - after - excess
+                                                : prompt.tokens.begin() + before;
     prompt.tokens.erase(first, first + excess);
     prompt.positions.clear();
+    prompt.stable_tokens = 0;
     text.reset();
   }
   if (prompt.size() > limit_->max_tokens) {

@@ -1,101 +1,22 @@
 #include "chat/renderer.h"
 
 #include <algorithm>
+#include <exception>
 #include <nlohmann/json.hpp>
 
 #include "base/limits.h"
 #include "base/system.h"
 #include "chat/json_parser.h"
+#include "chat/output/parser_names.h"
+#include "chat/rewording.h"
+#include "chat/template_variables.h"
 
 namespace foveal {
 namespace {
 
-constexpr size_t kMaxTemplateKwargs = 256;
+constexpr int kMaxRenderings = 5;  // Of one conversation; the first is usually the last.
 constexpr int kImageMarker = 0;
 constexpr int kVideoMarker = 1;
-
-/// Templates take a past call's arguments as an object, while clients send them as JSON text.
-Json parsed_arguments(const Field& arguments, size_t& json_values) {
-  if (arguments.is_object()) return *arguments.json();
-  const std::string_view text = arguments ? arguments.text() : "";
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos || text == "null") {
-    return Json::object();
-  }
-  return *parse_json_object(std::string(text), arguments.path(), json_values);
-}
-
-Json parsed_tool_calls(const Field& calls, size_t& json_values) {
-  Json result = Json::array();
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const Field function = calls.item(i)["function"];
-    if (!function.is_object()) throw function.mismatch("an object");
-    Json call = *calls.item(i).json();
-    call["function"]["arguments"] = parsed_arguments(function["arguments"], json_values);
-    result.push_back(std::move(call));
-  }
-  return result;
-}
-
-/// Adds all that a message has beside its role and content. Null members are left out, since
-/// templates ask whether a key is present.
-void add_other_members(const Field& source, Json::object_t& message, size_t& json_values) {
-  const auto members = source.members();
-  message.reserve(members.size() + 3);
-  for (const auto& [key, value] : members) {
-    const bool handled_apart = key == "role" || key == "content" || key == "tool_calls" ||
-                               key == "reasoning" || key == "reasoning_content";
-    if (value && !handled_apart) message.emplace_back(key, *value.json());
-  }
-  if (const Field calls = source["tool_calls"]; calls && calls.size() > 0) {
-    message.emplace_back("tool_calls", parsed_tool_calls(calls, json_values));
-  }
-  if (const Field reasoning = source[source["reasoning"] ? "reasoning" : "reasoning_content"]) {
-    message.emplace_back("reasoning", reasoning.text());
-    message.emplace_back("reasoning_content", reasoning.text());
-  }
-}
-
-void add_kwargs(const Field& kwargs, Json& variables) {
-  if (!kwargs.object()) return;
-  if (kwargs.json()->size() > kMaxTemplateKwargs) {
-    throw bad_value(kwargs.path(), "has {} keys, but at most {} are allowed", kwargs.json()->size(),
-                    kMaxTemplateKwargs);
-  }
-  for (const auto& [key, value] : kwargs.members()) {
-    if (!value) continue;
-    if (key == "messages") throw bad_value(value.path(), "cannot replace the messages");
-    variables[std::string(key)] = *value.json();
-  }
-}
-
-/// Every variable but the messages. A field of the request beats its keyword arguments, which beat
-/// the server's.
-Json settings_of(const Conversation& conversation, const Json& default_kwargs) {
-  Json variables = {{"tools", nullptr}, {"documents", nullptr}};
-  add_kwargs(Field(default_kwargs, "chat_template_kwargs"), variables);
-  if (conversation.reasoning_effort) {
-    variables["enable_thinking"] = *conversation.reasoning_effort != "none";
-  }
-  if (conversation.chat_template_kwargs) {
-    add_kwargs(Field(*conversation.chat_template_kwargs, "chat_template_kwargs"), variables);
-  }
-  if (conversation.reasoning_effort) variables["reasoning_effort"] = *conversation.reasoning_effort;
-
-  const Field kwargs(variables, "chat_template_kwargs");
-  const bool continues = conversation.continue_final_message.value_or(
-      kwargs["continue_final_message"].boolean_or(false));
-  const bool prompts = conversation.add_generation_prompt.value_or(
-      kwargs["add_generation_prompt"].boolean_or(!continues));
-  if (continues && prompts) {
-    throw bad_value("continue_final_message",
-                    "cannot be true together with add_generation_prompt; set one to false");
-  }
-  variables["continue_final_message"] = continues;
-  variables["add_generation_prompt"] = prompts;
-  if (conversation.tools) variables["tools"] = *conversation.tools;
-  if (conversation.documents) variables["documents"] = *conversation.documents;
-  return variables;
-}
 
 /// As templates spell it.
 const char* part_type(Part::Kind kind) {
@@ -109,78 +30,18 @@ std::vector<std::string> markers_of(const ModelInfo& model) {
   return {model.media->image_marker(), model.media->video_marker()};
 }
 
-void require_one_site_each(const RenderedChat& chat, int marker, Part::Kind kind, size_t parts) {
-  const size_t sites = std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
-  if (sites == parts) return;
-  throw bad_value("messages",
-                  "the chat template {0} {1}s: it made {2} places for the {3} that were sent; "
-                  "put {1}s in user messages, or use another --chat-template",
-                  sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
+bool is_media(const Part& part) { return part.kind != Part::Kind::kText; }
+
+size_t count_sites(const RenderedChat& chat, int marker) {
+  return std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
 }
 
-/// Empty if the template refuses the messages.
-std::string try_render(const ChatTemplate& chat_template, const Json& messages) {
-  try {
-    const Json variables = {
-        {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
-    return chat_template.render(variables, false).text;
-  } catch (const RequestError&) {
-    return "";
-  }
-}
-
-/// Whether a template that loops over a user's parts does so for `role` too. Some print that role's
-/// content as it is, or drop it unless it is a string; others drop it if it is one. So it is tried.
-bool reads_parts_of(const ChatTemplate& chat_template, std::string_view role) {
-  const std::string sought = "TextOfTheTriedRole";
-  Json messages = Json::array();
-  const auto add = [&](std::string_view speaker) {
-    const Json part = {{"type", "text"}, {"text", speaker == role ? sought : "other"}};
-    messages.push_back({{"role", speaker}, {"content", Json::array({part})}});
-  };
-  if (role == "system") add(role);
-  add("user");
-  if (role != "system") add("assistant");
-  if (role == "tool") add(role);
-  const std::string text = try_render(chat_template, messages);
-  const size_t found = text.find(sought);
-  if (found == std::string::npos) return false;
-  const char next = text[found + sought.size()];
-  return next != '\'' && next != '"';  // A quote shows that the list itself was printed.
-}
-
-/// Whether the template treats the role "developer" otherwise than one that it has never heard of.
-bool knows_developer(const ChatTemplate& chat_template, bool content_as_parts) {
-  const Json content =
-      content_as_parts ? Json::array({{{"type", "text"}, {"text", "other"}}}) : Json("other");
-  const auto render_as = [&](std::string_view role) -> std::string {
-    const Json messages = Json::array(
-        {{{"role", role}, {"content", content}}, {{"role", "user"}, {"content", content}}});
-    std::string text = try_render(chat_template, messages);
-    const std::string_view stem = role.substr(1);  // Some templates capitalize a role.
-    for (size_t at = 0; (at = text.find(stem)) != text.npos;) text.erase(at, stem.size());
-    return text;
-  };
-  return render_as("developer") != render_as("daydreamer");
-}
-
-/// Whether the template shows a message of `role` that is not the first. Some refuse one, and
-/// others drop it.
-bool shows_later(const ChatTemplate& chat_template, std::string_view role) {
-  const std::string sought = "TextOfTheLaterMessage";
-  const auto shows = [&](bool as_parts) {
-    Json messages = Json::array();
-    const auto add = [&](std::string_view speaker, const std::string& text) {
-      const Json part = {{"type", "text"}, {"text", text}};
-      messages.push_back(
-          {{"role", speaker}, {"content", as_parts ? Json::array({part}) : Json(text)}});
-    };
-    for (const char* speaker : {"system", "user", "assistant"}) add(speaker, "other");
-    add(role, sought);
-    add("user", "other");
-    return try_render(chat_template, messages).find(sought) != std::string::npos;
-  };
-  return shows(false) || shows(true);
+/// `suspect` is the part to blame if there are too few sites, or null.
+RequestError misplaced_media(Part::Kind kind, size_t sites, size_t parts, const Part* suspect) {
+  return bad_value(suspect && sites < parts ? suspect->field : "messages",
+                   "the chat template {0} {1}s: it made {2} places for the {3} that were sent; "
+                   "put {1}s in user messages, or use another --chat-template",
+                   sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
 }
 
 /// Text that no template could print is refused before it is copied for one.
@@ -207,7 +68,11 @@ bool gives_instructions(const Message* message) {
 Message merge_instructions(std::span<const Message* const> messages, std::string& text) {
   Message merged{.role = "system"};
   for (const Message* message : messages) {
-    const std::string own = message->text();
+    std::string own = message->text();
+    if (message->source) {
+      const Field name = Field(*message->source, "")["name"];
+      if (name.is_text() && !name.text().empty()) own.insert(0, fmt::format("{}: ", name.text()));
+    }
     text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
     for (const Part& part : message->parts) {
       if (part.kind != Part::Kind::kText) merged.parts.push_back(part);
@@ -231,29 +96,23 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
   try {
     default_kwargs_ = parse_json_object(options.default_chat_template_kwargs, flag);
     Json trial = Json::object();
-    add_kwargs(Field(*default_kwargs_, flag), trial);
+    add_template_kwargs(Field(*default_kwargs_, flag), trial);
   } catch (const RequestError& error) {
     throw LoadError("{}", error.what());
   }
-  const ContentFormat format = options.chat_template_content_format;
-  content_as_parts_ = format == ContentFormat::kAuto ? template_ && template_->takes_content_parts()
-                                                     : format == ContentFormat::kOpenAi;
-  if (!template_) return;
-  knows_developer_ = knows_developer(*template_, content_as_parts_);
-  for (const char* role : {"system", "developer"}) {
-    if (!shows_later(*template_, role)) first_only_roles_.emplace_back(role);
+  if (!options.output.tool_call_parser.empty()) {
+    call_format_ = call_format_named(options.output.tool_call_parser);
   }
-  if (!content_as_parts_) return;
-  for (const char* role : {"system", "assistant", "tool"}) {
-    if (!reads_parts_of(*template_, role)) plain_roles_.emplace_back(role);
+  if (template_) {
+    traits_ = std::make_unique<TemplateTraits>(*template_, options.chat_template_content_format);
   }
 }
 
 /// Instructions that the template would refuse or drop go first, as one system message.
 bool Renderer::must_merge_instructions(std::span<const Message> messages) const {
   return std::ranges::any_of(messages, [&](const Message& message) {
-    if (message.role == "developer" && !knows_developer_) return true;
-    return &message != messages.data() && std::ranges::count(first_only_roles_, message.role) > 0;
+    if (message.role == "developer" && !traits_->knows_developer()) return true;
+    return &message != messages.data() && traits_->loses_later(message.role);
   });
 }
 
@@ -275,33 +134,26 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   const std::vector<const Part*> videos = find_media(ordered, Part::Kind::kVideo);
   std::string instructions;
   const Message merged = merge_instructions({ordered.begin(), others}, instructions);
+  const Message* first_merged = merges ? ordered.front() : nullptr;
   if (merges) ordered.insert(ordered.erase(ordered.begin(), others), &merged);
 
-  Json variables = settings_of(conversation, *default_kwargs_);
+  Json variables = template_settings(conversation, *default_kwargs_);
   Json& messages = variables["messages"] = Json::array();
-  size_t json_values = 0;  // In the arguments of all calls.
-  for (const Message* each : ordered) {
-    const Message& message = *each;
-    Json::object_t entry;
-    entry.emplace_back("role", message.role);
-    entry.emplace_back("content", nullptr);
-    if (message.source) {
-      const ptrdiff_t index = each - conversation.messages.data();
-      add_other_members(Field(*message.source, fmt::format("messages[{}]", index)), entry,
-                        json_values);
-    }
-    entry["content"] = content_of(message);  // Last, since a growing object copies its members.
-    messages.push_back(std::move(entry));
+  std::vector<MessageOrigin> origins;
+  origins.reserve(ordered.size());
+  size_t json_values = 0;
+  for (const Message* message : ordered) {
+    const Message* sent = message == &merged ? first_merged : message;
+    const auto media = std::ranges::find_if(message->parts, is_media);
+    origins.push_back({.field = fmt::format("messages[{}]", sent - conversation.messages.data()),
+                       .first_media = media == message->parts.end() ? nullptr : &*media});
+    Json& entry =
+        messages.emplace_back(template_message(*message, origins.back().field, json_values));
+    // Last, since a growing object copies its members.
+    entry["content"] = content_of(*message, entry.contains("tool_calls"));
   }
-
-  RenderedChat chat;
-  try {
-    chat = template_->render(variables, variables["continue_final_message"] == true);
-  } catch (const RequestError& error) {
-    throw error.at("messages");
-  }
-  require_one_site_each(chat, kImageMarker, Part::Kind::kImage, images.size());
-  require_one_site_each(chat, kVideoMarker, Part::Kind::kVideo, videos.size());
+  Rewording rewording(variables, std::move(origins), *traits_, call_format_);
+  RenderedChat chat = render_whole(variables, rewording, images.size(), videos.size());
 
   RenderedConversation result{.text = std::move(chat.text)};
   auto next_image = images.begin();
@@ -314,6 +166,50 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
     result.sites.push_back({.offset = site.offset, .length = marker.size()});
   }
   return result;
+}
+
+/// Renders until nothing is left out. If rewording makes the template fail, or lose other text, the
+/// client is told of the loss that its own request met.
+RenderedChat Renderer::render_whole(Json& variables, Rewording& rewording, size_t images,
+                                    size_t videos) const {
+  const bool continues = variables["continue_final_message"] == true;
+  std::exception_ptr refusal;
+  std::vector<LostText> first_losses;
+  for (int rendering = 0; rendering < kMaxRenderings; ++rendering) {
+    RenderedChat chat;
+    jinja::ShownText shown;
+    try {
+      chat = template_->render(variables, continues, shown);
+    } catch (const RequestError& error) {
+      if (refusal) break;
+      throw error.at("messages");
+    }
+
+    const size_t image_sites = count_sites(chat, kImageMarker);
+    const size_t video_sites = count_sites(chat, kVideoMarker);
+    if (image_sites != images || video_sites != videos) {
+      const Part* suspect = rewording.media_of_other_roles();
+      refusal = std::make_exception_ptr(
+          image_sites != images
+              ? misplaced_media(Part::Kind::kImage, image_sites, images, suspect)
+              : misplaced_media(Part::Kind::kVideo, video_sites, videos, suspect));
+      if (!rewording.move_media_results()) break;
+      continue;
+    }
+
+    const std::vector<LostText> losses = rewording.reword(shown);
+    if (losses.empty()) return chat;
+    if (first_losses.empty()) {
+      first_losses = losses;
+      refusal = std::make_exception_ptr(losses.front().refusal());
+    }
+    const auto stuck = std::ranges::find(losses, false, &LostText::reworded);
+    if (stuck == losses.end()) continue;
+    const auto original = std::ranges::find(first_losses, stuck->field, &LostText::field);
+    if (original == first_losses.end()) break;
+    throw original->refusal();
+  }
+  std::rethrow_exception(refusal);
 }
 
 void Renderer::check_media(std::span<const Part> media) const {
@@ -358,11 +254,12 @@ std::vector<const Part*> Renderer::find_media(std::span<const Message* const> me
   return found;
 }
 
-Json Renderer::content_of(const Message& message) const {
-  const bool has_media = std::ranges::any_of(
-      message.parts, [](const Part& part) { return part.kind != Part::Kind::kText; });
-  const bool prints_whole = std::ranges::count(plain_roles_, message.role) > 0;
-  if (content_as_parts_ && (has_media || !prints_whole)) {
+/// Content keeps the form that it was sent in, as it would in transformers, if the template can
+/// read that.
+Json Renderer::content_of(const Message& message, bool has_calls) const {
+  const bool has_media = std::ranges::any_of(message.parts, is_media);
+  const ContentForm form = traits_->form_of(message.role);
+  if (has_media ? traits_->takes_parts() : message.has_list && form != ContentForm::kString) {
     Json parts = Json::array();
     for (const Part& part : message.parts) {
       Json& entry = parts.emplace_back(Json::object());
@@ -373,7 +270,12 @@ Json Renderer::content_of(const Message& message) const {
   }
 
   std::string text = message.text();
-  if (!has_media) return text;
+  if (!has_media) {
+    if (form != ContentForm::kParts) return text;
+    // Templates set calls apart from any list that is not empty.
+    if (text.empty() && has_calls) return Json::array();
+    return Json::array({{{"type", "text"}, {"text", std::move(text)}}});
+  }
   // As in vLLM, a message's media go before its text, one to a line.
   std::string content;
   for (const Part& part : message.parts) {

@@ -8,9 +8,13 @@
 
 #include "chat/messages.h"
 #include "chat/options.h"
+#include "chat/output/call_parser.h"
+#include "chat/template_traits.h"
 #include "engine/engine.h"
 
 namespace foveal {
+
+class Rewording;
 
 /// A conversation as text, with the place of each image and video.
 struct RenderedConversation {
@@ -33,7 +37,8 @@ class Renderer {
   /// Throws RequestError unless the model takes these, and so many.
   void check_media(std::span<const Part> media) const;
 
-  /// Throws RequestError.
+  /// The text holds all that the conversation says, but for ids and past reasoning. Where the
+  /// template leaves something out, that is reworded; failing that, a RequestError names it.
   RenderedConversation render(const Conversation& conversation) const;
 
  private:
@@ -41,7 +46,9 @@ class Renderer {
   std::vector<const Part*> find_media(std::span<const Message* const> messages,
                                       Part::Kind kind) const;
   bool must_merge_instructions(std::span<const Message> messages) const;
-  Json content_of(const Message& message) const;
+  Json content_of(const Message& message, bool has_calls) const;
+  RenderedChat render_whole(Json& variables, Rewording& rewording, size_t images,
+                            size_t videos) const;
 
   const ModelInfo* model_;
   std::unique_ptr<const ChatTemplate> own_template_;
@@ -49,10 +56,8 @@ class Renderer {
   std::shared_ptr<const Json> default_kwargs_;
   int max_images_;
   int max_videos_;
-  bool content_as_parts_ = false;
-  bool knows_developer_ = false;
-  std::vector<std::string> first_only_roles_;  // The template loses a later message of theirs.
-  std::vector<std::string> plain_roles_;       // Their text is a string even so.
+  std::unique_ptr<const TemplateTraits> traits_;  // Null without a template.
+  std::optional<CallFormat> call_format_;
 };
 
 }  // namespace foveal

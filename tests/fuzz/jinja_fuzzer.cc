@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "tests/fuzz/harness.h"
+#include "text/jinja/provenance.h"
 #include "text/template/chat_template.h"
 
 namespace foveal::fuzz {
@@ -43,6 +44,14 @@ void test_input(std::string_view input) {
   // One request leaves nothing behind for the next.
   if (input.find("strftime_now") == std::string_view::npos) {
     FOVEAL_CHECK(loaded->render(variables, continued).text == chat.text);
+
+    // Following the text takes memory, but changes neither the result nor the variables.
+    Json followed = variables;
+    jinja::ShownText shown;
+    RenderedChat again;
+    if (is_accepted<RequestError>([&] { again = loaded->render(followed, continued, shown); })) {
+      FOVEAL_CHECK(again.text == chat.text && followed == variables);
+    }
   }
 }
 

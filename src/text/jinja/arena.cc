@@ -22,7 +22,7 @@ thread_local Arena* current_arena = nullptr;
 
 }  // namespace
 
-Arena::Arena() {
+Arena::Arena(Provenance* provenance) : provenance_(provenance) {
   FOVEAL_CHECK(current_arena == nullptr);
   current_arena = this;
 }
@@ -39,13 +39,14 @@ void Arena::spend(uint64_t steps) {
   }
 }
 
+void Arena::charge(size_t bytes) {
+  if (bytes > limits_->template_memory - bytes_) fail_for_memory();
+  bytes_ += bytes;
+}
+
 void* Arena::allocate(size_t bytes) {
   bytes = round_up(bytes, kAlignment);
-  if (bytes > limits_->template_memory - bytes_) {
-    throw TemplateError("rendering needs more than {} of memory; raise FOVEAL_MAX_TEMPLATE_MEMORY",
-                        format_bytes(limits_->template_memory));
-  }
-  bytes_ += bytes;
+  charge(bytes);
   if (bytes > kLargestSharedBytes) {
     return blocks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
   }
@@ -83,6 +84,11 @@ Nesting::Nesting() : arena_(Arena::current()) {
     throw TemplateError("calls or values nest more than {} levels deep", kMaxDepth);
   }
   ++arena_.depth_;
+}
+
+void fail_for_memory() {
+  throw TemplateError("rendering needs more than {} of memory; raise FOVEAL_MAX_TEMPLATE_MEMORY",
+                      format_bytes(request_limits().template_memory));
 }
 
 void check_text_size(size_t bytes) {

@@ -14,6 +14,8 @@
 
 namespace foveal::jinja {
 
+class Provenance;
+
 inline constexpr int kMaxDepth = 1000;
 
 /// The memory and the budget of one rendering. Values are never freed singly, so they copy as plain
@@ -21,7 +23,8 @@ inline constexpr int kMaxDepth = 1000;
 /// thread's `current()` arena. Passing a limit of `request_limits()` throws TemplateError.
 class Arena {
  public:
-  Arena();
+  /// `provenance` may be null, and then copies of strings are not recorded.
+  explicit Arena(Provenance* provenance);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena();
@@ -30,6 +33,10 @@ class Arena {
 
   void spend(uint64_t steps);
   void* allocate(size_t bytes);
+  /// Counts memory that is held elsewhere for this rendering.
+  void charge(size_t bytes);
+
+  Provenance* provenance() const { return provenance_; }
 
   /// `left` followed by `right`. A long result keeps spare room behind it, so that growing a string
   /// or a list piece by piece takes linear time.
@@ -38,6 +45,7 @@ class Arena {
  private:
   friend class Nesting;
 
+  Provenance* provenance_;
   std::vector<std::unique_ptr<std::byte[]>> blocks_;
   std::span<std::byte> free_;
   std::unordered_map<const std::byte*, size_t> spare_bytes_after_;
@@ -63,6 +71,9 @@ inline void spend(uint64_t steps) { Arena::current().spend(steps); }
 
 /// Pays for searching, comparing or copying text.
 inline void spend_bytes(size_t bytes) { spend(bytes / 32); }
+
+/// Throws the TemplateError for a rendering that has used up its memory.
+[[noreturn]] void fail_for_memory();
 
 /// Throws if one string may not be this long.
 void check_text_size(size_t bytes);

@@ -9,6 +9,7 @@
 #include "text/jinja/formatting.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/text_builder.h"
 #include "text/jinja/unicode.h"
 
 namespace foveal::jinja {
@@ -42,7 +43,7 @@ Value tojson(Value value, const Arguments& arguments) {
     style.item_separator = separators[0].as_string();
     style.key_separator = separators[1].as_string();
   }
-  return Value::copy(to_json(value, style));
+  return to_json(value, style);
 }
 
 Value with_default(Value value, const Arguments& arguments) {
@@ -56,18 +57,19 @@ Value indent(Value value, const Arguments& arguments) {
   const std::string_view prefix = indentation(given.get(0, Value::integer(4)));
   const Items lines =
       split_lines(apply(Operator::kAdd, value, Value::borrow("\n")).as_string(), false);
-  std::string text;
+  TextBuilder text;
   for (size_t i = 0; i < lines.size(); ++i) {
-    if (i > 0) text += '\n';
-    if (i == 0 ? given[1].truthy() : given[2].truthy() || lines[i].truthy()) append(text, prefix);
-    append(text, lines[i].as_string());
+    if (i > 0) text.write("\n");
+    if (i == 0 ? given[1].truthy() : given[2].truthy() || lines[i].truthy()) text.write(prefix);
+    text.append(lines[i].as_string());
   }
-  return Value::copy(text);
+  return text.finish();
 }
 
 // Unlike `str.title`, this starts a word only after a space, a hyphen or an opening bracket.
 Value title(Value value, const Arguments&) {
-  std::string_view text = str(value);
+  const std::string_view whole = str(value);
+  std::string_view text = whole;
   spend(text.size());
   std::string titled;
   bool starts_word = true;
@@ -77,7 +79,7 @@ Value title(Value value, const Arguments&) {
     starts_word = is_space(take_code_point(text)) ||
                   std::string_view("-({[<").find(character) != std::string_view::npos;
   }
-  return Value::copy(titled);
+  return respelled(titled, whole);
 }
 
 Value truncate(Value value, const Arguments& arguments) {

@@ -7,6 +7,7 @@
 #include "text/jinja/error.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/text_builder.h"
 #include "text/jinja/unicode.h"
 
 namespace foveal::jinja {
@@ -60,7 +61,6 @@ std::string format_text(std::string_view text, const std::string& field) {
 
 // fmt's format specifications are Python's, in all that templates use.
 std::string format_field(Value value, std::string_view specification) {
-  if (specification.empty()) return std::string(str(value));
   size_t digits = 0;
   for (const char byte : specification) {
     digits = byte >= '0' && byte <= '9' ? digits + 1 : 0;
@@ -85,8 +85,15 @@ std::string format_field(Value value, std::string_view specification) {
   }
 }
 
+void append_field(TextBuilder& text, Value value, std::string_view specification) {
+  if (specification.empty()) return text.append(str(value));
+  const std::string field = format_field(value, specification);
+  if (!value.is_string()) return text.write(field);
+  text.append(field, value.as_string().substr(0, field.size()));  // A precision cuts it.
+}
+
 // Takes one conversion such as `-5.2f` from `pattern`, and applies it.
-std::string convert(std::string_view& pattern, Value value) {
+void append_conversion(TextBuilder& text, std::string_view& pattern, Value value) {
   const std::string_view flags = take_while(pattern, "-+ 0#");
   const std::string_view size = take_while(pattern, "0123456789.");
   if (pattern.empty()) throw TemplateError("a format string ends inside a conversion");
@@ -95,7 +102,7 @@ std::string convert(std::string_view& pattern, Value value) {
 
   const bool left = flags.find('-') != kNotFound;
   if (type == 's' || type == 'r') {
-    return format_field(type == 's' ? Value::borrow(str(value)) : Value::copy(repr(value)),
+    return append_field(text, type == 's' ? Value::borrow(str(value)) : repr(value),
                         fmt::format("{}{}", left ? '<' : '>', size));
   }
   std::string specification = left ? "<" : "";
@@ -104,8 +111,8 @@ std::string convert(std::string_view& pattern, Value value) {
   }
   const bool whole = type == 'd' || type == 'i';
   if (!value.is_number()) value.fail_expecting("a number");
-  return format_field(whole ? truncate_to_int(value) : value,
-                      fmt::format("{}{}{}", specification, size, whole ? 'd' : type));
+  append_field(text, whole ? truncate_to_int(value) : value,
+               fmt::format("{}{}{}", specification, size, whole ? 'd' : type));
 }
 
 Value find_field(std::string_view name, const Arguments& arguments, size_t& next) {
@@ -126,39 +133,39 @@ Value find_field(std::string_view name, const Arguments& arguments, size_t& next
 Value format_with_percent(std::string_view pattern, Value operand) {
   spend(pattern.size());
   Items values = operand.is(Value::Type::kTuple) ? operand.as_items() : Items(&operand, 1);
-  std::string text;
+  TextBuilder text;
   while (pattern.find('%') != kNotFound) {
-    append(text, take_until(pattern, '%'));
+    text.append(take_until(pattern, '%'));
     if (pattern.starts_with('%')) {
-      text += '%';
+      text.append(pattern.substr(0, 1));
       pattern.remove_prefix(1);
     } else if (pattern.starts_with('(')) {
       const std::string_view name = take_until(pattern, ')').substr(1);
       const Value* value = operand.as_dict().find(Value::borrow(name));
       if (!value) throw TemplateError("the format string names '{}', which is not given", name);
-      append(text, convert(pattern, *value));
+      append_conversion(text, pattern, *value);
     } else {
       if (values.empty()) throw TemplateError("too few arguments for the format string");
-      append(text, convert(pattern, values.front()));
+      append_conversion(text, pattern, values.front());
       values = values.subspan(1);
     }
   }
   if (!values.empty() && !operand.is_dict()) {
     throw TemplateError("too many arguments for the format string");
   }
-  append(text, pattern);
-  return Value::copy(text);
+  text.append(pattern);
+  return text.finish();
 }
 
 Value format_with_braces(std::string_view pattern, const Arguments& arguments) {
   spend(pattern.size());
-  std::string text;
+  TextBuilder text;
   size_t next = 0;
   for (size_t brace = 0; (brace = pattern.find_first_of("{}")) != kNotFound;) {
-    append(text, pattern.substr(0, brace));
+    text.append(pattern.substr(0, brace));
     pattern.remove_prefix(brace);
     if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
-      text += pattern.front();
+      text.append(pattern.substr(0, 1));
       pattern.remove_prefix(2);
       continue;
     }
@@ -169,11 +176,11 @@ Value format_with_braces(std::string_view pattern, const Arguments& arguments) {
     const bool as_repr = name.ends_with("!r");
     if (as_repr || name.ends_with("!s")) name.remove_suffix(2);
     const Value value = find_field(name, arguments, next);
-    append(text, format_field(as_repr ? Value::copy(repr(value)) : value,
-                              colon == kNotFound ? "" : field.substr(colon + 1)));
+    append_field(text, as_repr ? repr(value) : value,
+                 colon == kNotFound ? "" : field.substr(colon + 1));
   }
-  append(text, pattern);
-  return Value::copy(text);
+  text.append(pattern);
+  return text.finish();
 }
 
 }  // namespace foveal::jinja

@@ -1,6 +1,7 @@
 #include "text/jinja/interpreter.h"
 
 #include <array>
+#include <utility>
 
 #include "text/jinja/arena.h"
 #include "text/jinja/error.h"
@@ -36,7 +37,7 @@ Value Scope::get(std::string_view name) const {
   return find_global(name);
 }
 
-Interpreter::Flow Interpreter::run(const Block& block, Scope& scope, std::string& out) {
+Interpreter::Flow Interpreter::run(const Block& block, Scope& scope, TextBuilder& out) {
   const Nesting nesting;
   for (const Statement& statement : block) {
     if (const Flow flow = run(statement, scope, out); flow != Flow::kOn) return flow;
@@ -44,13 +45,15 @@ Interpreter::Flow Interpreter::run(const Block& block, Scope& scope, std::string
   return Flow::kOn;
 }
 
-Interpreter::Flow Interpreter::run(const Statement& statement, Scope& scope, std::string& out) {
+Interpreter::Flow Interpreter::run(const Statement& statement, Scope& scope, TextBuilder& out) {
   using enum Statement::Kind;
   line_ = statement.line;
   switch (statement.kind) {
-    case kOutput:
-      append(out, str(evaluate_with_body(statement, scope)));
+    case kOutput: {
+      const std::string_view text = str(evaluate_with_body(statement, scope));
+      statement.value.kind == Expression::Kind::kString ? out.write(text) : out.append(text);
       break;
+    }
     case kSet:
       assign(statement.target, evaluate_with_body(statement, scope), scope);
       break;
@@ -67,8 +70,8 @@ Interpreter::Flow Interpreter::run(const Statement& statement, Scope& scope, std
       assign(statement.target, Value::of(create<Macro>(*this, statement, scope)), scope);
       break;
     case kCallBlock:
-      append(out,
-             str(evaluate_call(statement.value, scope, &create<Macro>(*this, statement, scope))));
+      out.append(
+          str(evaluate_call(statement.value, scope, &create<Macro>(*this, statement, scope))));
       break;
     case kScope: {
       Scope& inner = scope.nested();
@@ -84,7 +87,7 @@ Interpreter::Flow Interpreter::run(const Statement& statement, Scope& scope, std
 }
 
 Interpreter::Flow Interpreter::run_loop(const Statement& loop, Value sequence, int depth,
-                                        Scope& scope, std::string& out) {
+                                        Scope& scope, TextBuilder& out) {
   auto& state = create<Loop>(*this, loop, scope, iterate(sequence), depth);
   bool finished_a_pass = false;
   while (const std::optional<Value> item = state.advance()) {
@@ -114,9 +117,9 @@ void Interpreter::assign(const Expression& target, Value value, Scope& scope) {
 }
 
 Value Interpreter::capture(const Block& block, Scope& scope) {
-  std::string text;
+  TextBuilder text;
   run(block, scope, text);
-  return Value::copy(text);
+  return text.finish();
 }
 
 Value Interpreter::evaluate_with_body(const Statement& statement, Scope& scope) {
@@ -240,8 +243,9 @@ Arguments Interpreter::evaluate_arguments(const Expression& call, Scope& scope) 
   return arguments;
 }
 
-std::string render(const Block& program, std::initializer_list<const Json*> variables) {
-  Arena arena;
+std::string render(const Block& program, std::initializer_list<const Json*> variables,
+                   Provenance* provenance) {
+  Arena arena(provenance);
   Scope scope(nullptr);
   for (const Json* object : variables) {
     const Value layer = Value::from_json(*object);
@@ -250,13 +254,13 @@ std::string render(const Block& program, std::initializer_list<const Json*> vari
     }
   }
   Interpreter interpreter;
-  std::string out;
+  TextBuilder out;
   try {
     interpreter.run(program, scope, out);
   } catch (const TemplateError& error) {
     throw TemplateError("line {}: {}", interpreter.line(), error.what());
   }
-  return out;
+  return std::move(out).finish_output();
 }
 
 }  // namespace foveal::jinja

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "text/jinja/syntax.h"
+#include "text/jinja/text_builder.h"
 
 namespace foveal::jinja {
 
@@ -37,8 +37,8 @@ class Interpreter {
   /// How a block ended.
   enum class Flow { kOn, kBreak, kContinue };
 
-  Flow run(const Block& block, Scope& scope, std::string& out);
-  Flow run_loop(const Statement& loop, Value sequence, int depth, Scope& scope, std::string& out);
+  Flow run(const Block& block, Scope& scope, TextBuilder& out);
+  Flow run_loop(const Statement& loop, Value sequence, int depth, Scope& scope, TextBuilder& out);
   Value evaluate(const Expression& expression, Scope& scope);
   void assign(const Expression& target, Value value, Scope& scope);
   /// What `block` writes.
@@ -48,7 +48,7 @@ class Interpreter {
   int line() const { return line_; }
 
  private:
-  Flow run(const Statement& statement, Scope& scope, std::string& out);
+  Flow run(const Statement& statement, Scope& scope, TextBuilder& out);
   Value evaluate_with_body(const Statement& statement, Scope& scope);
   Value evaluate_items(const Expression& expression, Scope& scope, Value::Type type);
   Value evaluate_dict(const Expression& expression, Scope& scope);

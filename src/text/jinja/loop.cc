@@ -59,10 +59,10 @@ Value Loop::attribute(std::string_view name) {
 
 Value Loop::call(const Arguments& arguments) {
   if (!statement_.recursive) throw TemplateError("only a loop marked 'recursive' can be called");
-  std::string text;
+  TextBuilder text;
   interpreter_.run_loop(statement_, Parameters(arguments, {"iterable"}, 1)[0], depth_ + 1, scope_,
                         text);
-  return Value::copy(text);
+  return text.finish();
 }
 
 Value Loop::cycle(Value loop, const Arguments& arguments) {

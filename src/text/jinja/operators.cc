@@ -8,6 +8,7 @@
 #include "text/jinja/error.h"
 #include "text/jinja/formatting.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/text_builder.h"
 #include "text/jinja/unicode.h"
 
 namespace foveal::jinja {
@@ -71,7 +72,10 @@ Value join_strings(std::string_view left, std::string_view right, Type type) {
   check_text_size(size);
   const std::byte* joined =
       Arena::current().join(std::as_bytes(std::span(left)), std::as_bytes(std::span(right)));
-  return Value::borrow(std::string_view(reinterpret_cast<const char*>(joined), size), type);
+  const std::string_view text(reinterpret_cast<const char*>(joined), size);
+  if (text.data() != left.data()) record_copy(text.substr(0, left.size()), left);
+  record_copy(text.substr(left.size()), right);
+  return Value::borrow(text, type);
 }
 
 Value add(Value left, Value right) {

@@ -6,6 +6,7 @@
 #include "text/jinja/arena.h"
 #include "text/jinja/error.h"
 #include "text/jinja/operators.h"
+#include "text/jinja/text_builder.h"
 #include "text/jinja/unicode.h"
 
 namespace foveal::jinja {
@@ -20,6 +21,12 @@ std::string number_text(Value number) {
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
+// Escapes make a text several times longer, so its limit is checked on the way.
+void append_escape(std::string& out, std::string_view escape) {
+  check_text_size(out.size() + escape.size());
+  out += escape;
+}
+
 // Appends the two-character escape of `code`, if it is among `escaped`.
 bool append_short_escape(std::string& out, char32_t code, std::string_view escaped) {
   if (code >= 0x80 || escaped.find(static_cast<char>(code)) == std::string_view::npos) return false;
@@ -29,53 +36,56 @@ bool append_short_escape(std::string& out, char32_t code, std::string_view escap
   return true;
 }
 
-void append_string_repr(std::string& out, std::string_view text) {
-  spend(text.size() / 4);
+void append_string_repr(TextBuilder& out, std::string_view string) {
+  spend(string.size() / 4);
   const bool double_quoted =
-      text.find('\'') != std::string_view::npos && text.find('"') == std::string_view::npos;
-  out += double_quoted ? '"' : '\'';
-  while (!text.empty()) {
+      string.find('\'') != std::string_view::npos && string.find('"') == std::string_view::npos;
+  std::string escaped;
+  for (std::string_view text = string; !text.empty();) {
     const char32_t code = take_code_point(text);
-    if (append_short_escape(out, code, double_quoted ? "\n\r\t\\" : "\n\r\t\\'")) continue;
+    if (append_short_escape(escaped, code, double_quoted ? "\n\r\t\\" : "\n\r\t\\'")) continue;
     if (is_printable(code)) {
-      append_code_point(out, code);
+      append_code_point(escaped, code);
     } else {
       const int size = code < 0x100 ? 0 : code < 0x10000 ? 1 : 2;
-      append(out, fmt::format("\\{}{:0{}x}", "xuU" [size], uint32_t { code }, 2 << size));
+      append_escape(escaped,
+                    fmt::format("\\{}{:0{}x}", "xuU" [size], uint32_t { code }, 2 << size));
     }
   }
-  append(out, double_quoted ? "\"" : "'");
+  out.write(double_quoted ? "\"" : "'");
+  out.append(escaped, string);
+  out.write(double_quoted ? "\"" : "'");
 }
 
-void append_repr(std::string& out, Value value) {
+void append_repr(TextBuilder& out, Value value) {
   const Nesting nesting;
   std::string_view separator;
   if (value.is_string()) {
-    if (value.is(Type::kMarkup)) out += "Markup(";
+    if (value.is(Type::kMarkup)) out.write("Markup(");
     append_string_repr(out, value.as_string());
-    if (value.is(Type::kMarkup)) out += ')';
+    if (value.is(Type::kMarkup)) out.write(")");
   } else if (value.is_list_or_tuple()) {
-    out += value.is(Type::kList) ? '[' : '(';
+    out.write(value.is(Type::kList) ? "[" : "(");
     for (const Value item : value.as_items()) {
-      append(out, std::exchange(separator, ", "));
+      out.write(std::exchange(separator, ", "));
       append_repr(out, item);
     }
-    out += value.is(Type::kList) ? "]" : value.as_items().size() == 1 ? ",)" : ")";
+    out.write(value.is(Type::kList) ? "]" : value.as_items().size() == 1 ? ",)" : ")");
   } else if (value.is_dict()) {
-    out += '{';
+    out.write("{");
     for (const auto& [key, item] : value.as_dict().entries()) {
-      append(out, std::exchange(separator, ", "));
+      out.write(std::exchange(separator, ", "));
       append_repr(out, key);
-      out += ": ";
+      out.write(": ");
       append_repr(out, item);
     }
-    out += '}';
+    out.write("}");
   } else if (value.is(Type::kBool)) {
-    out += value.truthy() ? "True" : "False";
+    out.write(value.truthy() ? "True" : "False");
   } else if (value.is_number()) {
-    out += number_text(value);
+    out.write(number_text(value));
   } else if (value.is_none() || !value.is_defined()) {
-    out += value.is_none() ? "None" : "Undefined";
+    out.write(value.is_none() ? "None" : "Undefined");
   } else {
     throw TemplateError("printing a {} is not supported", value.type_name());
   }
@@ -83,7 +93,7 @@ void append_repr(std::string& out, Value value) {
 
 class JsonWriter {
  public:
-  JsonWriter(const JsonStyle& style, std::string& out) : style_(style), out_(out) {}
+  JsonWriter(const JsonStyle& style, TextBuilder& out) : style_(style), out_(out) {}
 
   void write(Value value) {
     const Nesting nesting;
@@ -94,7 +104,7 @@ class JsonWriter {
     } else if (value.is_dict()) {
       write_dict(value.as_dict());
     } else {
-      out_ += scalar_text(value);
+      out_.write(scalar_text(value));
     }
   }
 
@@ -108,110 +118,108 @@ class JsonWriter {
     return number_text(value);
   }
 
-  void write_string(std::string_view text) {
-    spend(text.size() / 4);
-    out_ += '"';
-    while (!text.empty()) {
+  void write_string(std::string_view string) {
+    spend(string.size() / 4);
+    std::string escaped;
+    for (std::string_view text = string; !text.empty();) {
       const uint32_t code = take_code_point(text);
-      if (append_short_escape(out_, code, "\n\r\t\b\f\\\"")) continue;
+      if (append_short_escape(escaped, code, "\n\r\t\b\f\\\"")) continue;
       if (code >= 0x20 && (code < 0x7f || !style_.ensure_ascii)) {
-        append_code_point(out_, code);
+        append_code_point(escaped, code);
       } else if (code < 0x10000) {
-        append(out_, fmt::format("\\u{:04x}", code));
+        append_escape(escaped, fmt::format("\\u{:04x}", code));
       } else {
-        append(out_,
-               fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff)));
+        append_escape(escaped, fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10),
+                                           0xdc00 + (code & 0x3ff)));
       }
     }
-    append(out_, "\"");
+    out_.write("\"");
+    out_.append(escaped, string);
+    out_.write("\"");
   }
 
   void write_list(Items items) {
-    open('[');
+    open("[");
     for (size_t i = 0; i < items.size(); ++i) {
       start_item(i);
       write(items[i]);
     }
-    close(']', items.size());
+    close("]", items.size());
   }
 
   void write_dict(const Dict& dict) {
     std::vector<Dict::Entry> entries(dict.entries().begin(), dict.entries().end());
     if (style_.sort_keys) std::ranges::stable_sort(entries, less, &Dict::Entry::key);
-    open('{');
+    open("{");
     for (size_t i = 0; i < entries.size(); ++i) {
       start_item(i);
       const Value key = entries[i].key;
-      write_string(key.is_string() ? std::string(key.as_string()) : scalar_text(key));
-      append(out_, style_.key_separator);
+      write_string((key.is_string() ? key : Value::copy(scalar_text(key))).as_string());
+      out_.write(style_.key_separator);
       write(entries[i].value);
     }
-    close('}', entries.size());
+    close("}", entries.size());
   }
 
-  void open(char bracket) {
-    out_ += bracket;
+  void open(std::string_view bracket) {
+    out_.write(bracket);
     ++depth_;
   }
 
   void start_item(size_t index) {
-    if (index > 0) append(out_, style_.item_separator);
+    if (index > 0) out_.write(style_.item_separator);
     break_line();
   }
 
-  void close(char bracket, size_t items) {
+  void close(std::string_view bracket, size_t items) {
     --depth_;
     if (items > 0) break_line();
-    out_ += bracket;
+    out_.write(bracket);
   }
 
   void break_line() {
     if (!style_.indent) return;
-    out_ += '\n';
+    out_.write("\n");
     spend(depth_);
-    for (int level = 0; level < depth_; ++level) append(out_, *style_.indent);
+    for (int level = 0; level < depth_; ++level) out_.write(*style_.indent);
   }
 
   const JsonStyle& style_;
-  std::string& out_;
+  TextBuilder& out_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-void append(std::string& text, std::string_view more) {
-  check_text_size(text.size() + more.size());
-  spend_bytes(more.size());
-  text += more;
-}
-
 std::string_view str(Value value) {
   if (value.is_string()) return value.as_string();
-  return value.is_defined() ? Value::copy(repr(value)).as_string() : "";
+  return value.is_defined() ? repr(value).as_string() : "";
 }
 
-std::string repr(Value value) {
-  std::string text;
+Value repr(Value value) {
+  TextBuilder text;
   append_repr(text, value);
-  return text;
+  return text.finish();
 }
 
 Value escape(Value value) {
   if (value.is(Type::kMarkup)) return value;
   static constexpr std::string_view kEntities[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  const std::string_view source = str(value);
   std::string text;
-  for (const char& byte : str(value)) {
+  for (const char& byte : source) {
     const size_t entity = std::string_view("&<>'\"").find(byte);
-    append(text, entity == std::string_view::npos ? std::string_view(&byte, 1) : kEntities[entity]);
+    append_escape(
+        text, entity == std::string_view::npos ? std::string_view(&byte, 1) : kEntities[entity]);
   }
   spend(text.size() / 4);
-  return Value::copy(text, Type::kMarkup);
+  return respelled(text, source, Type::kMarkup);
 }
 
-std::string to_json(Value value, const JsonStyle& style) {
-  std::string text;
+Value to_json(Value value, const JsonStyle& style) {
+  TextBuilder text;
   JsonWriter(style, text).write(value);
-  return text;
+  return text.finish();
 }
 
 }  // namespace foveal::jinja

@@ -8,14 +8,11 @@
 
 namespace foveal::jinja {
 
-/// Appends to text that is being built, within the limits on size and work.
-void append(std::string& text, std::string_view more);
-
 /// Python's `str`. The text lives as long as the rendering.
 std::string_view str(Value value);
 
 /// Python's `repr`.
-std::string repr(Value value);
+Value repr(Value value);
 
 /// Escapes for HTML, unless the value is already markup.
 Value escape(Value value);
@@ -29,6 +26,6 @@ struct JsonStyle {
 };
 
 /// Python's `json.dumps`.
-std::string to_json(Value value, const JsonStyle& style);
+Value to_json(Value value, const JsonStyle& style);
 
 }  // namespace foveal::jinja

@@ -4,6 +4,7 @@
 #include "text/jinja/formatting.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/text_builder.h"
 #include "text/jinja/unicode.h"
 
 #include <array>
@@ -64,6 +65,7 @@ std::vector<Value> split_at(Side side, std::string_view text, std::string_view s
     const std::string_view before = text.substr(0, at);
     const std::string_view after = text.substr(at + separator.size());
     spend(3);
+    record_markup(text.substr(at, separator.size()));
     pieces.push_back(Value::borrow(side == Side::kLeft ? before : after));
     text = side == Side::kLeft ? after : before;
   }
@@ -130,6 +132,7 @@ Value remove_affix(Value string, const Arguments& arguments) {
   const Value affix = Parameters(arguments, {"affix"}, 1)[0];
   const std::string_view text = string.as_string();
   const size_t size = has_affix(kSide, text, affix) ? affix.as_string().size() : 0;
+  record_markup(text.substr(kSide == Side::kLeft ? 0 : text.size() - size, size));
   return Value::borrow(text.substr(kSide == Side::kLeft ? size : 0, text.size() - size));
 }
 
@@ -159,15 +162,15 @@ Value replace(Value string, const Arguments& arguments) {
     return join(split_at(Side::kLeft, text, given[0].as_string(), cuts), given[1].as_string());
   }
   // The empty string is found before each character and at the end.
-  std::string replaced;
+  TextBuilder replaced;
   for (text = read_whole(string); cuts != 0; cuts -= cuts > 0) {
-    append(replaced, given[1].as_string());
+    replaced.append(given[1].as_string());
     if (text.empty()) break;
-    append(replaced, first_character(text));
+    replaced.append(first_character(text));
     text.remove_prefix(first_character(text).size());
   }
-  append(replaced, text);
-  return Value::copy(replaced);
+  replaced.append(text);
+  return replaced.finish();
 }
 
 // `kSide` is where the padding goes.
@@ -181,8 +184,9 @@ Value pad(Value string, const Arguments& arguments) {
                        : kSide == Side::kLeft ? missing
                                               : 0;
   const std::string_view fill = given.text(1).value_or(" ");
-  return Value::copy(
-      fmt::format("{}{}{}", repeat(fill, left), string.as_string(), repeat(fill, missing - left)));
+  return join(std::array{Value::borrow(repeat(fill, left)), string,
+                         Value::borrow(repeat(fill, missing - left))},
+              "");
 }
 
 Value zfill(Value string, const Arguments& arguments) {
@@ -190,13 +194,15 @@ Value zfill(Value string, const Arguments& arguments) {
   const size_t sign = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
   const auto size = static_cast<int64_t>(length(string));
   const int64_t width = std::max(Parameters(arguments, {"width"}, 1)[0].as_int(), size);
-  return Value::copy(
-      fmt::format("{}{}{}", text.substr(0, sign), repeat("0", width - size), text.substr(sign)));
+  return join(
+      std::array{Value::borrow(text.substr(0, sign)), Value::borrow(repeat("0", width - size)),
+                 Value::borrow(text.substr(sign))},
+      "");
 }
 
 template <std::string (*kChange)(std::string_view)>
 Value change_case(Value string, const Arguments&) {
-  return Value::copy(kChange(read_whole(string)));
+  return respelled(kChange(read_whole(string)), string.as_string());
 }
 
 bool any_character(Value string, bool (*predicate)(char32_t), bool outcome) {
@@ -283,12 +289,12 @@ Builtin find_string_method(std::string_view name) { return find_in(kMethods, nam
 
 Value join(Items items, std::string_view separator) {
   spend(items.size());
-  std::string text;
+  TextBuilder text;
   for (size_t i = 0; i < items.size(); ++i) {
-    if (i > 0) append(text, separator);
-    append(text, str(items[i]));
+    if (i > 0) text.append(separator);
+    text.append(str(items[i]));
   }
-  return Value::copy(text);
+  return text.finish();
 }
 
 Items split_lines(std::string_view text, bool keep_ends) {

@@ -61,13 +61,22 @@ class JinjaChatTemplate final : public ChatTemplate {
   std::string binding(std::string text) const override { return disguise_.hide(text); }
 
   RenderedChat render(const Json& variables, bool continue_final_message) const override {
-    if (!continue_final_message) return disguise_.reveal(run(variables, Json::object()));
-    Json tagged = Json::object();
-    std::string& text = final_text(tagged["messages"] = variables.value("messages", Json()));
-    const size_t size = text.size();
-    text += kEndTag;
-    return disguise_.reveal(
-        cut_at_end_tag(run(variables, tagged), std::string_view(text).substr(0, size)));
+    if (!continue_final_message) return disguise_.reveal(run(variables, nullptr));
+    Json copy = variables;
+    return disguise_.reveal(run_to_final_text(copy, nullptr));
+  }
+
+  RenderedChat render(Json& variables, bool continue_final_message,
+                      jinja::ShownText& shown) const override {
+    jinja::Provenance provenance;
+    const std::string text = continue_final_message ? run_to_final_text(variables, &provenance)
+                                                    : run(variables, &provenance);
+    try {
+      shown = provenance.trace(text.size());
+    } catch (const jinja::TemplateError& error) {
+      throw failure(error);
+    }
+    return disguise_.reveal(text);
   }
 
  private:
@@ -80,16 +89,30 @@ class JinjaChatTemplate final : public ChatTemplate {
     }
   }
 
-  std::string run(const Json& variables, const Json& overrides) const {
+  std::string run(const Json& variables, jinja::Provenance* provenance) const {
     const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();
     try {
       return jinja::render(has_tools && tool_program_ ? *tool_program_ : program_,
-                           {&defaults_, &variables, &overrides});
+                           {&defaults_, &variables}, provenance);
     } catch (const jinja::Raised& error) {
       throw bad_value("messages", "the chat template refuses them: {}", describe(error));
     } catch (const jinja::TemplateError& error) {
-      throw bad_value("messages", "the chat template fails on them: {}", describe(error));
+      throw failure(error);
     }
+  }
+
+  std::string run_to_final_text(Json& variables, jinja::Provenance* provenance) const {
+    std::string& text = final_text(variables["messages"]);
+    const size_t size = text.size();
+    text += kEndTag;
+    std::string rendered = run(variables, provenance);
+    text.resize(size);  // In place, so the provenance still points at it.
+    rendered.resize(cut_at_end_tag(rendered, text).size());
+    return rendered;
+  }
+
+  RequestError failure(const jinja::TemplateError& error) const {
+    return bad_value("messages", "the chat template fails on them: {}", describe(error));
   }
 
   // Stand-ins are revealed before the message is cut, so that no part of one is left in it.

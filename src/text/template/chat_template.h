@@ -9,6 +9,9 @@
 #include "base/json.h"
 
 namespace foveal {
+namespace jinja {
+class ShownText;
+}
 
 /// A conversation as the model reads it, before media is expanded.
 struct RenderedChat {
@@ -49,6 +52,11 @@ class ChatTemplate {
   /// `continue_final_message` cuts the text after the last message's content. Whatever fails,
   /// `raise_exception` included, is a RequestError.
   virtual RenderedChat render(const Json& variables, bool continue_final_message) const = 0;
+
+  /// The same, and sets `shown` to what the text holds of `variables`. Those are left as they were,
+  /// but their strings may move.
+  virtual RenderedChat render(Json& variables, bool continue_final_message,
+                              jinja::ShownText& shown) const = 0;
 };
 
 }  // namespace foveal

@@ -53,7 +53,7 @@ def scripted(serve, checkpoint):
     """Parses what it is told to say as Hermes' calls and Qwen's reasoning, and logs its traffic."""
     flags = [
         *scripted_flags(),
-        *("--max-model-len", str(CONTEXT), "--chat-template", THINKING_TEMPLATE),
+        *("--max-model-len", str(4 * CONTEXT), "--chat-template", THINKING_TEMPLATE),
         *("--enable-log-requests", "--enable-log-outputs", "--max-log-len", "40"),
         *("--enable-per-request-metrics", "--exclude-tools-when-tool-choice-none"),
     ]
@@ -70,7 +70,7 @@ def thinker_model(checkpoint, tmp_path_factory):
 def thinker(serve, thinker_model):
     """Set up as Qwen3.5 is: its grammars start after the reasoning."""
     flags = [
-        *("--max-model-len", str(CONTEXT), "--chat-template", THINKING_TEMPLATE),
+        *("--max-model-len", str(4 * CONTEXT), "--chat-template", THINKING_TEMPLATE),
         *("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder"),
         *("--reasoning-parser", "qwen3"),
         *("--reasoning-config", '{"reasoning_end_str": " Enough.</think>"}'),

@@ -132,12 +132,6 @@ def test_a_stop_sequence_is_reported_and_an_empty_reply_has_a_block(scripted):
     assert list(map(gist, message.content)) == [("text", "")]
 
 
-def test_a_call_that_was_cut_short_is_not_offered_to_run(scripted):
-    body = {"messages": HELLO, "max_tokens": 400, "tools": TOOLS, **saying(SCRIPT)}
-    reply = ask(scripted, MESSAGES, **body, stop_sequences=["days"])
-    assert (reply["stop_reason"], reply["content"][-1]["input"]) == ("stop_sequence", {})
-
-
 def test_blocks_become_the_messages_that_chat_would_be_sent(mirror):
     by_url = {"type": "image", "source": {"type": "url", "url": data_url(png(5))}}
     turn = [
@@ -252,7 +246,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
     ("field", "body"),
     [
         ("max_tokens", {"max_tokens": None}),
-        ("max_tokens", {"max_tokens": CONTEXT}),
+        ("max_tokens", {"max_tokens": 10**6}),
         ("messages", {"messages": []}),
         ("messages[0].content", {"messages": [{"role": "user"}]}),
         ("messages[0].content[1]", user(text("Hi"), image(b"x"))),

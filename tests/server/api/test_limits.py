@@ -28,7 +28,12 @@ TIGHT = {
     "FOVEAL_MAX_TEMPLATE_MEMORY": "200000",
     "FOVEAL_MAX_GRAMMAR_SIZE": "16K",
 }
-TEMPLATE = "{% for i in range(spins | default(0)) %}{% endfor %}{{ messages | length }} said"
+TEMPLATE = (
+    "{% for i in range(spins | default(0)) %}{% endfor %}"
+    "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}"
+    "{% for m in messages %}{{ m.content[:20] }}"
+    "{% for call in m.tool_calls %}{{ call.function.name }}{% endfor %}{% endfor %} said"
+)
 PART = {"type": "text", "text": "a"}
 
 
@@ -47,7 +52,7 @@ def user(content):
     return [{"role": "user", "content": content}]
 
 
-EIGHTY_KEYS = dict.fromkeys(range(80), 0)
+EIGHTY_KEYS = {" " * size: 0 for size in range(80)}  # A template may leave out white space.
 
 
 def calls(*arguments):
@@ -130,7 +135,7 @@ CASES = [
         99,
         1001,
     ),
-    ("FOVEAL_MAX_TEMPLATE_MEMORY", CHAT, lambda n: {"messages": user("a" * n)}, 50000, 50001),
+    ("FOVEAL_MAX_TEMPLATE_MEMORY", CHAT, lambda n: {"messages": user(" " * n)}, 50000, 50001),
     ("FOVEAL_MAX_GRAMMAR_SIZE", CHAT, lambda n: {"guided_json": "{}".ljust(n)}, 16384, 16385),
     ("FOVEAL_MAX_GRAMMAR_SIZE", CHAT, lambda n: {"guided_regex": "[ab]" * n}, 300, 320),
     ("VLLM_HTTP_MAX_REQUEST_BODY_SIZE", CHAT, lambda n: {"x": "a" * n}, 99000, 100000),

@@ -9,6 +9,7 @@ from tests.server.api.helpers import (
     HELLO,
     ask,
     chat,
+    complete,
     data_url,
     png,
     refusal,
@@ -85,6 +86,35 @@ def test_request_settings_are_laid_over_the_servers(mirror):
     assert variables(mirror, reasoning_effort="low")["thinking"] is True
     kwargs = {"enable_thinking": False}
     assert not variables(mirror, reasoning_effort="low", chat_template_kwargs=kwargs)["thinking"]
+
+
+def test_a_null_keyword_is_none_and_replaces_no_value(serve, checkpoint):
+    template = "{{ messages[0].content }} {{ [enable_thinking, a, b, c] }}"
+    flags = ["--chat-template", template, "--default-chat-template-kwargs", '{"a": 1, "b": null}']
+    with serve(checkpoint("llama"), *flags) as server:
+        kwargs = {"enable_thinking": None, "a": None, "c": {"d": None}}
+        assert rendered(server).endswith("[Undefined, 1, None, Undefined]")
+        text = rendered(server, chat_template_kwargs=kwargs)
+        assert text.endswith("[None, 1, None, {'d': None}]")
+        assert "[True, " in rendered(server, chat_template_kwargs=kwargs, reasoning_effort="low")
+
+
+def test_truncation_keeps_the_special_tokens_that_the_tokenizer_adds(narrow):
+    def kept(prompt, most, **body):
+        reply = complete(narrow, prompt, truncate_prompt_tokens=most, return_token_ids=True, **body)
+        return reply["choices"][0]["prompt_token_ids"]
+
+    text = "Once upon a time, far away"
+    bos, *ids = ask(narrow, "/tokenize", prompt=text)["tokens"]
+    assert kept(text, 3) == kept(text, 3, truncation_side="left") == [bos, *ids[-2:]]
+    assert kept(text, 3, truncation_side="right") == [bos, *ids[:2]]
+    assert kept(text, 1) == [bos]
+    assert kept(text, 3, add_special_tokens=False) == kept([bos, *ids], 3) == ids[-3:]
+    assert kept(text * 5000, 3) == [bos, *ids[-2:]]
+
+    whole = ask(narrow, "/tokenize", messages=HELLO)["tokens"]
+    reply = chat(narrow, truncate_prompt_tokens=3, add_special_tokens=True, return_token_ids=True)
+    assert reply["prompt_token_ids"] == [bos, *whole[-2:]]
 
 
 def test_a_templates_own_refusal_reaches_the_client(mirror):

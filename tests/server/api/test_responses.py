@@ -243,7 +243,7 @@ def user(*parts):
             {"input": [{"type": "function_call", "call_id": "a", "name": "f", "arguments": "{"}]},
         ),
         ("max_output_tokens", {"max_output_tokens": 0}),
-        ("max_output_tokens", {"max_output_tokens": CONTEXT}),
+        ("max_output_tokens", {"max_output_tokens": 10**6}),
         ("reasoning.effort", {"reasoning": {"effort": "heroic"}}),
         (
             "text.format.schema",

@@ -78,7 +78,7 @@ def template_of(folder):
     if (folder / "chat_template.jinja").exists():
         return (folder / "chat_template.jinja").read_text()
     config = read_json(folder / "chat_template.json") or read_json(folder / "tokenizer_config.json")
-    return config["chat_template"]
+    return config.get("chat_template")
 
 
 def check_folder(probe, oracle, folder):
@@ -109,6 +109,7 @@ def test_published_templates_render_as_in_transformers(probe, oracle, published_
         template_of(path.parent): path.parent
         for path in sorted(published_models.glob("*/config.json"))
     }
+    folders.pop(None, None)  # Those without a template.
     assert folders
     for folder in folders.values():
         sees_images = "vision_config" in read_json(folder / "config.json")

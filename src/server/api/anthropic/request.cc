@@ -87,7 +87,14 @@ class AnthropicHistory {
         if (!add_content(turn, block, type)) throw misplaced(block, "a result", "text or image");
       });
     }
+    if (result["is_error"].boolean_or(false)) mark_as_error(turn.parts);
     turns_.push_back(std::move(turn));
+  }
+
+  /// Chat has no flag for a tool that failed, so its result says so.
+  void mark_as_error(std::vector<Part>& parts) {
+    if (parts.empty() || parts[0].kind != Part::Kind::kText) parts.emplace(parts.begin());
+    parts[0].content = draft_->keep(fmt::format("Error: {}", parts[0].content));
   }
 
   void add_assistant(const Field& message) {
@@ -121,6 +128,7 @@ class AnthropicHistory {
   }
 
   Part read_image(const Field& block) {
+    refuse_mixed_part(block, Part::Kind::kImage);
     const Field source = block["source"];
     if (!source.is_object()) throw source.mismatch("an object");
     if (const Field type = source["type"]; type && type.one_of({"base64", "url"}) == "url") {
@@ -129,8 +137,10 @@ class AnthropicHistory {
     // The decoder is chosen by content, so `media_type` is not needed.
     std::string url = "data:image/*;base64,";
     url += source["data"].text();
-    return {
-        .kind = Part::Kind::kImage, .content = draft_->keep(std::move(url)), .field = block.path()};
+    return {.kind = Part::Kind::kImage,
+            .content = draft_->keep(std::move(url)),
+            .field = block.path(),
+            .source = block.json()};
   }
 
   ChatDraft* draft_;

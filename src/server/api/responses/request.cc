@@ -88,6 +88,7 @@ class ResponsesHistory {
     if (part.is_text()) return {.content = part.text()};
     const std::string_view type = part["type"].text();
     if (type == "input_text" || type == "output_text" || type == "text") {
+      refuse_mixed_part(part, Part::Kind::kText);
       return {.content = part["text"].text()};
     }
     if (type == "refusal") return {.content = part["refusal"].text()};
@@ -102,8 +103,9 @@ class ResponsesHistory {
     if (!media && part["file_id"]) {
       throw bad_value(part["file_id"].path(), "foveal stores no files; send image_url instead");
     }
-    return ChatDraft::borrow_media(is_video ? Part::Kind::kVideo : Part::Kind::kImage,
-                                   media.is_object() ? media["url"] : media, part);
+    const Part::Kind kind = is_video ? Part::Kind::kVideo : Part::Kind::kImage;
+    refuse_mixed_part(part, kind);
+    return ChatDraft::borrow_media(kind, media.is_object() ? media["url"] : media, part);
   }
 
   ConversationSize size_;

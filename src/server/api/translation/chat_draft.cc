@@ -31,6 +31,7 @@ constexpr std::string_view kSharedFields[] = {"model",
                                               "thinking_token_budget",
                                               "include_reasoning",
                                               "chat_template_kwargs",
+                                              "documents",
                                               "mm_processor_kwargs",
                                               "media_io_kwargs",
                                               "cache_salt",
@@ -84,6 +85,9 @@ void ChatDraft::add_tool(const Field& tool, const Field& parameters) {
   if (const Field description = tool["description"]) function["description"] = description.text();
   if (parameters.object()) function["parameters"] = *parameters.json();
   if (const Field strict = tool["strict"]) function["strict"] = strict.boolean();
+  for (const char* key : {"input_examples", "output_schema"}) {
+    if (const Field member = tool[key]) function[key] = *member.json();
+  }
   (*storage_->chat)["tools"].push_back({{"type", "function"}, {"function", std::move(function)}});
 }
 
@@ -93,7 +97,7 @@ void ChatDraft::set_turns(std::vector<Turn> turns, const Field& origin) {
 }
 
 Part ChatDraft::borrow_media(Part::Kind kind, const Field& url, const Field& origin) {
-  return {.kind = kind, .content = url.text(), .field = origin.path()};
+  return {.kind = kind, .content = url.text(), .field = origin.path(), .source = origin.json()};
 }
 
 std::string_view ChatDraft::keep(std::string text) {
@@ -103,6 +107,9 @@ std::string_view ChatDraft::keep(std::string text) {
 Body ChatDraft::finish() {
   Json messages = Json::array();
   for (Turn& turn : turns_) {
+    std::erase_if(turn.parts, [](const Part& part) {
+      return part.kind == Part::Kind::kText && part.content.empty();
+    });
     if (turn.role == "system" && turn.parts.size() > 1) {
       turn.parts = with_texts_joined(std::move(turn.parts), *this);
     }
@@ -127,6 +134,10 @@ Json ChatDraft::message_of(const Turn& turn, const std::string& path) {
   }
 
   // Last, since a growing object copies its members.
+  if (turn.parts.empty() || (turn.parts.size() == 1 && turn.parts[0].kind == Part::Kind::kText)) {
+    message["content"] = turn.parts.empty() ? std::string_view() : turn.parts[0].content;
+    return message;
+  }
   Json& content = message["content"] = Json::array();
   for (const Part& part : turn.parts) {
     if (part.kind == Part::Kind::kText) {
@@ -136,7 +147,7 @@ Json ChatDraft::message_of(const Turn& turn, const std::string& path) {
     origins_->add(fmt::format("{}.content[{}]", path, content.size()), part.field);
     const char* type = part.kind == Part::Kind::kImage ? "image_url" : "video_url";
     content.push_back({{"type", type}, {type, "data:"}});
-    urls_.push_back(part.content);
+    media_.push_back(part);
   }
   return message;
 }
@@ -145,10 +156,13 @@ void ChatDraft::bind_media(PromptRequest& request) const {
   size_t bound = 0;
   for (Message& message : request.conversation->messages) {
     for (Part& part : message.parts) {
-      if (part.kind != Part::Kind::kText) part.content = urls_.at(bound++);
+      if (part.kind == Part::Kind::kText) continue;
+      const Part& sent = media_.at(bound++);
+      part.content = sent.content;
+      part.source = sent.source;
     }
   }
-  FOVEAL_CHECK(bound == urls_.size());
+  FOVEAL_CHECK(bound == media_.size());
   using Both = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
   request.storage = std::make_shared<Both>(std::move(request.storage), storage_);
 }

@@ -40,7 +40,7 @@ class ChatDraft {
   /// The same for a value written as JSON, which `origin` led to.
   void put(std::string_view path, std::string_view json, const Field& origin);
 
-  /// `tool` has `name`, and perhaps `description` and `strict`.
+  /// `tool` has `name`, and perhaps `description`, `strict`, `input_examples` and `output_schema`.
   void add_tool(const Field& tool, const Field& parameters);
   bool has_tools() const { return tool_count_ > 0; }
 
@@ -54,7 +54,8 @@ class ChatDraft {
   /// The chat request, with a stand-in for each URL. Call it once.
   Body finish();
 
-  /// Points the media of `request`, read from the finished body, at the real URLs.
+  /// Points the media of `request`, read from the finished body, at the real URLs and at the
+  /// caller's own parts.
   void bind_media(PromptRequest& request) const;
 
   const std::shared_ptr<FieldOrigins>& origins() const { return origins_; }
@@ -72,7 +73,7 @@ class ChatDraft {
   std::shared_ptr<Storage> storage_ = std::make_shared<Storage>();
   std::shared_ptr<FieldOrigins> origins_ = std::make_shared<FieldOrigins>();
   std::vector<Turn> turns_;
-  std::vector<std::string_view> urls_;  // In the order of the finished messages.
+  std::vector<Part> media_;  // In the order of the finished messages.
   size_t tool_count_ = 0;
 };
 
