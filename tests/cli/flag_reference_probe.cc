@@ -29,8 +29,8 @@ Server and Security, the latter as keywords: `--max-model-len` is `max_model_len
 | JSON is given whole or key by key; `+` appends to a list | `--limit-mm-per-prompt.image 4` |
 | A size takes `k m g t` (×1000, with fractions) or `K M G T` (×1024) | `--max-model-len 32K` |
 
-The command line beats the file of `--config`, which beats environment variables. That file's keys are
-flag names:
+The command line beats the file of `--config`, which beats environment variables. That file is one YAML
+document, which gives each setting once. Its keys are flag names:
 
 ```yaml
 model: Qwen/Qwen3-VL-8B-Instruct
