@@ -97,7 +97,8 @@ TEST(Reasoning, AQuotedTagIsText) {
              "The rule wants a <tool_call> block next.", "So:\n<tool_call>\nis how it starts.",
              "It ends with </tool_call>", "It starts with <tool_call>", "Use <function=g> here.",
              "A <think> tag.", "The </think> tag.", "`</think>`, then \"</think>\".",
-             "Both: <think>x</think>.", "It is </think>",
+             "Both: <think>x</think>.", "So:\n```\n</think>\n\n```",
+             "So:\n<think>\nx\n</think>\n\ny", "It is </think>",
              "Like `" + call.substr(0, 11) + "{\"name\": \"g\"}`.",
              "For example:\n```\n" + call + "\n```"}) {
       EXPECT_EQ(parse_whole(syntax, fmt::format("<think>\n{0}\n</think>\n\n{0}", text)),

@@ -125,6 +125,9 @@ def test_chat_leaves_reasoning_in_the_text(checkpoint):
     said = "<think>a</think>b"
     params = SamplingParams(max_tokens=40, structured_outputs={"choice": [said]})
     assert chat(llm, "Hi", params).outputs[0].text == said
+    # Stop strings are about the answer all the same.
+    params = SamplingParams(max_tokens=40, stop=["a"], structured_outputs={"choice": [said + "a"]})
+    assert chat(llm, "Hi", params).outputs[0].text == said
 
 
 @pytest.mark.parametrize(

@@ -91,10 +91,12 @@ void ReasoningSplitter::read_reasoning(char byte) {
   std::string plain;
   const std::string_view found = scanner_.push(byte, kTags, plain);
   add_reasoning(plain);
+  code_.push(byte);
   if (found == marker::kThink) {
     // A model may repeat the tag that its prompt ends with, or its own with nothing between.
     const bool repeats = std::exchange(may_open_, false) || space_.empty();
     const bool opens = repeats && !has_reasoning_ && doubted_.empty();
+    in_example_ |= !opens && previous_ == '\n';
     opens ? add_tag(found) : add_reasoning(found);
   } else if (found == marker::kThinkEnd) {
     state_ = State::kAfterCloser;
@@ -116,7 +118,9 @@ void ReasoningSplitter::read_call_tag() {
 
 void ReasoningSplitter::read_after_closer(char byte) {
   after_closer_ += byte;
-  const std::optional<bool> is_doubted = may_be_quoted(previous_, after_closer_);
+  const std::optional<bool> is_doubted = std::exchange(in_example_, false) || code_.is_in_code()
+                                             ? true
+                                             : may_be_quoted(previous_, after_closer_);
   if (!is_doubted) return;
   if (!*is_doubted) return end_reasoning();
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "chat/output/call_in_reasoning.h"
+#include "chat/output/code_tracker.h"
 #include "chat/output/marker_scanner.h"
 #include "chat/output/reply_syntax.h"
 
@@ -72,6 +73,8 @@ class ReasoningSplitter {
   bool has_answer_tags_ = false;
   char previous_ = '\n';  // The last byte of the reasoning.
 
+  CodeTracker code_;
+  bool in_example_ = false;  // A line of the reasoning has started with `<think>`, not yet closed.
   std::string after_closer_;
   std::string doubted_;  // From a `</think>` that ends the reasoning if no surer one comes.
   bool doubt_is_enclosed_ = false;  // The same byte, such as a backtick, is on both its sides.
