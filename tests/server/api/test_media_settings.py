@@ -65,6 +65,26 @@ def test_a_setting_on_a_part_is_that_of_the_request(server, file):
             assert tokens(server, part) == expected, settings
 
 
+def test_a_setting_on_a_part_holds_in_the_other_protocols(server):
+    def size(path, key, part, **body):
+        usage = ask(server, path, **{key: [{"role": "user", "content": [part]}]}, **body)["usage"]
+        return (
+            usage["input_tokens"]
+            + usage.get("cache_read_input_tokens", 0)
+            + usage.get("cache_creation_input_tokens", 0)
+        )
+
+    small = {"max_pixels": 16384}
+    plain = {"image_url": PICTURE}
+    saved = len(tokens(server, plain)) - len(tokens(server, plain | small))
+    source = {"type": "base64", "media_type": "image/png", "data": PICTURE.partition(",")[2]}
+    for path, key, part, body in [
+        ("/v1/responses", "input", {"type": "input_image", **plain}, {"max_output_tokens": 1}),
+        ("/v1/messages", "messages", {"type": "image", "source": source}, {"max_tokens": 1}),
+    ]:
+        assert size(path, key, part, **body) - size(path, key, part | small, **body) == saved > 0
+
+
 def test_a_setting_holds_for_its_own_part_and_beats_the_requests(server, file):
     plain, small = {"image_url": PICTURE}, {"image_url": PICTURE, "max_pixels": 16384}
     saved = len(tokens(server, plain)) - len(tokens(server, small))
