@@ -176,6 +176,11 @@ def template_variables():
     return {"variables.json": constructs.VARIABLES}
 
 
+def clusters():
+    yield b"\x8c\xa3\x84wxyz\xa3\x84wxyz"
+    yield b"\xff\xe7\x81\0\xa3\x40\x04wx"
+
+
 def urls():
     yield "https://user:secret@Example.test:8443/a/../b%20c.png?key=1#top\n../d?e"
     yield "http://[::ffff:192.0.2.1%25eth0]/é x\n//other.test/"
@@ -211,6 +216,7 @@ TARGETS = {
     "schema": Target(schemas, ["text/grammar/schema.cc", "text/grammar/*/*"], 1024),
     "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),
     "image": Target(images, ["media/image/*"], 8192),
+    "matroska": Target(clusters, ["media/video/last_cluster.h"], 256),
     "tool_calls": Target(replies, ["chat/output/*"], 512),
     "jinja": Target(templates, ["text/jinja/*"], 768, template_variables, EXTREMES),
     "url": Target(urls, ["net/url.cc", "media/source/*"], 300),
