@@ -37,7 +37,7 @@ struct ModelInfo {
   int max_logprobs = 0;
   bool takes_priority = false;  // Otherwise a request's priority must be 0.
   std::vector<TokenId> end_tokens;
-  /// The generation config's temperature, top_p, top_k, min_p and repetition_penalty.
+  /// The generation config's temperature, top_p, top_k, min_p and three penalties.
   SamplingParams default_sampling;
   std::optional<int> default_max_tokens;  // Its max_new_tokens.
 };
