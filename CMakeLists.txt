@@ -64,8 +64,7 @@ foveal_folder(chat USES engine media/source media/video
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http LINKS OpenSSL::Crypto prometheus-cpp-core)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
-foveal_folder(load USES cli LINKS jpeg simdjson::simdjson)
-foveal_folder(commands USES cli load LINKS simdjson::simdjson)
+foveal_folder(commands USES cli LINKS jpeg simdjson::simdjson)
 foveal_folder(python USES cli)
 
 include(cmake/video.cmake)
@@ -78,7 +77,7 @@ include(cmake/python.cmake)
 enable_testing()
 add_custom_target(tests)
 foreach(folder base net ops checkpoint text/tokenizer text/grammar text/jinja text/template
-               media/image media/source prompt chat server/http server/api cli load commands)
+               media/image media/source prompt chat server/http server/api cli commands)
   foveal_tests(${folder} USES ${folder})
 endforeach()
 foveal_tests(backends USES kernel_check ${backends})

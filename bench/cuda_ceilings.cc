@@ -11,8 +11,8 @@
 #include <string_view>
 #include <thread>
 
-#include "backends/cuda/cublas_library.h"
 #include "backends/cuda/read_bandwidth.h"
+#include "backends/cuda/runtime/cublas_library.h"
 #include "ops/fp8.h"
 
 namespace foveal {

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "engine/device.h"
-#include "engine/survey.h"
+#include "engine/dry_run.h"
 
 namespace foveal {
 namespace {

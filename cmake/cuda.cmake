@@ -16,7 +16,7 @@ target_compile_options(foveal_backends_cuda PRIVATE
                        "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
 
 # The last place where cuBLASLt and NCCL are looked for.
-set_source_files_properties(src/backends/cuda/toolkit_library.cc PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(src/backends/cuda/runtime/toolkit_library.cc PROPERTIES COMPILE_DEFINITIONS
                             FOVEAL_CUDA_TOOLKIT="${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}")
 
 # These round each step as the host does, so that random weights and sampled tokens are the same.

@@ -36,8 +36,8 @@ endfunction()
 
 # foveal_tests(<folder> USES <folder>... [LINKS <library>...])
 #
-# In tests/<folder>, each *_probe.cc is a program that the Python tests drive; the other sources
-# make the GoogleTest program <folder>_test.
+# In tests/<folder>, each *_probe.cc is a program that the Python tests drive; the other sources,
+# with those of its subfolders, make the GoogleTest program <folder>_test.
 function(foveal_tests folder)
   cmake_parse_arguments(arg "" "" "USES;LINKS" ${ARGN})
   string(REPLACE "/" "_" name "${folder}")
@@ -49,7 +49,7 @@ function(foveal_tests folder)
     foveal_test_program(${probe} "${source}" "${used};${arg_LINKS}")
   endforeach()
 
-  file(GLOB sources CONFIGURE_DEPENDS "tests/${folder}/*.cc")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "tests/${folder}/*.cc")
   list(FILTER sources EXCLUDE REGEX "_probe\\.cc$")
   if(sources)
     foveal_test_program(${name}_test "${sources}"

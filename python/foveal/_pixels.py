@@ -10,7 +10,7 @@ _EXIF_ORIENTATION = 0x0112
 
 
 class Pixels(NamedTuple):
-    """src/chat/decoded_media.h."""
+    """src/chat/media/decoded_media.h."""
 
     width: int
     height: int

@@ -10,13 +10,13 @@
 #include "base/system.h"
 #include "base/worker_pool.h"
 #include "chat/generator.h"
-#include "chat/media_loader.h"
-#include "chat/output_planner.h"
+#include "chat/media/media_loader.h"
+#include "chat/output/output_planner.h"
 #include "chat/pending_requests.h"
-#include "chat/placeholders.h"
-#include "chat/prompt_tokens.h"
-#include "chat/renderer.h"
-#include "chat/sampling.h"
+#include "chat/render/placeholders.h"
+#include "chat/render/prompt_tokens.h"
+#include "chat/render/renderer.h"
+#include "chat/request/sampling.h"
 
 namespace foveal {
 namespace {

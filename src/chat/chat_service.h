@@ -7,8 +7,8 @@
 
 #include "chat/cancellation.h"
 #include "chat/options.h"
-#include "chat/reply.h"
-#include "chat/request.h"
+#include "chat/output/reply.h"
+#include "chat/request/request.h"
 #include "engine/engine.h"
 
 namespace foveal {

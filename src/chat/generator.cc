@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/choice_decoder.h"
-#include "chat/delta_pacer.h"
-#include "chat/traffic_log.h"
+#include "chat/metrics/traffic_log.h"
+#include "chat/output/choice_decoder.h"
+#include "chat/output/delta_pacer.h"
 
 namespace foveal {
 namespace {

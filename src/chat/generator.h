@@ -7,10 +7,10 @@
 
 #include "base/worker_pool.h"
 #include "chat/cancellation.h"
-#include "chat/metrics.h"
-#include "chat/reply.h"
-#include "chat/reply_size.h"
-#include "chat/request.h"
+#include "chat/metrics/metrics.h"
+#include "chat/output/reply.h"
+#include "chat/output/reply_size.h"
+#include "chat/request/request.h"
 #include "engine/engine.h"
 
 namespace foveal {

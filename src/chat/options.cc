@@ -1,6 +1,6 @@
 #include "chat/options.h"
 
-#include "chat/field.h"
+#include "chat/request/field.h"
 
 namespace foveal {
 namespace {

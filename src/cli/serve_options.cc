@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "chat/output/parser_names.h"
+#include "chat/output/parsers/parser_names.h"
 #include "cli/flag_table.h"
 #include "cli/usage_error.h"
 

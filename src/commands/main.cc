@@ -13,9 +13,9 @@
 #include "cli/spelling.h"
 #include "cli/usage_error.h"
 #include "commands/batch/batch_command.h"
+#include "commands/bench/bench_command.h"
 #include "commands/client/client_commands.h"
 #include "commands/doctor/doctor_command.h"
-#include "load/bench_command.h"
 
 namespace foveal::cli {
 namespace {

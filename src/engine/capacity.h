@@ -4,8 +4,8 @@
 
 #include "cache/layout.h"
 #include "engine/device.h"
+#include "engine/dry_run.h"
 #include "engine/options.h"
-#include "engine/survey.h"
 #include "layers/loader.h"
 
 namespace foveal {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/survey.h"
+#include "engine/dry_run.h"
 #include "kernel_check/kernel_check.h"
 
 namespace foveal {

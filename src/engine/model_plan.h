@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "engine/device.h"
+#include "engine/dry_run.h"
 #include "engine/engine.h"
 #include "engine/model_files.h"
-#include "engine/survey.h"
 
 namespace foveal {
 

@@ -4,7 +4,7 @@
 
 #include "engine/backlog.h"
 #include "engine/engine.h"
-#include "runner/team.h"
+#include "runner/rank_group.h"
 
 namespace foveal {
 

@@ -11,7 +11,7 @@
 #include "backends/reference/reference_backend.h"
 #include "base/log.h"
 #include "base/worker_pool.h"
-#include "kernel_check/trial.h"
+#include "kernel_check/op_check.h"
 
 namespace foveal {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernel_check/bench.h"
+#include "kernel_check/check_context.h"
 
 namespace foveal::kernel_check {
 

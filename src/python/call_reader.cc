@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "chat/decoded_media.h"
+#include "chat/media/decoded_media.h"
 
 namespace foveal::python {
 namespace {

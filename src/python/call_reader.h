@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "chat/renderer.h"
+#include "chat/render/renderer.h"
 #include "cli/serve_options.h"
-#include "server/api/requests.h"
+#include "server/api/openai/requests.h"
 
 namespace foveal::python {
 

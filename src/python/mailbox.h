@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "chat/cancellation.h"
-#include "chat/reply.h"
+#include "chat/output/reply.h"
 
 namespace foveal::python {
 

@@ -10,7 +10,7 @@
 #include <shared_mutex>
 
 #include "chat/chat_service.h"
-#include "chat/json_parser.h"
+#include "chat/request/json_parser.h"
 #include "cli/keywords.h"
 #include "python/call_reader.h"
 #include "python/events.h"

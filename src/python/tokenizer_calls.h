@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "chat/field.h"
+#include "chat/request/field.h"
 #include "engine/engine.h"
 #include "python/call_reader.h"
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "ops/collective.h"
+#include "runner/collective_check.h"
 #include "runner/encoding.h"
-#include "runner/exchange_check.h"
 #include "runner/passes.h"
 
 namespace foveal {

@@ -8,8 +8,8 @@
 #include "base/time_histogram.h"
 #include "layers/model.h"
 #include "runner/batch_buffer.h"
-#include "runner/readout.h"
 #include "runner/sampling.h"
+#include "runner/step_output.h"
 #include "scheduler/step.h"
 
 namespace foveal {

@@ -7,7 +7,7 @@
 #include "layers/loader.h"
 #include "layers/workspace.h"
 #include "runner/mask_maker.h"
-#include "runner/readout.h"
+#include "runner/step_output.h"
 #include "scheduler/step.h"
 
 namespace foveal {

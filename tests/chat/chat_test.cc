@@ -6,8 +6,8 @@
 
 #include "base/random.h"
 #include "chat/cancellation.h"
-#include "chat/media_cache.h"
-#include "chat/stop_matcher.h"
+#include "chat/media/media_cache.h"
+#include "chat/output/stop_matcher.h"
 
 namespace foveal {
 namespace {

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "chat/json_parser.h"
-#include "chat/output/json_syntax.h"
-#include "chat/output/json_text.h"
-#include "chat/output/reply_parser.h"
+#include "chat/output/parsers/json_syntax.h"
+#include "chat/output/parsers/json_text.h"
+#include "chat/output/parsers/reply_parser.h"
+#include "chat/request/json_parser.h"
 #include "tests/fuzz/harness.h"
 #include "text/tokenizer/text_stream.h"
 #include "text/tokenizer/unicode.h"

@@ -24,7 +24,7 @@ namespace {
 
 #include "backends/cpu/simd/vectors-inl.h"
 
-#include "backends/cpu/simd/product-inl.h"
+#include "backends/cpu/simd/matmul-inl.h"
 #include "backends/cpu/simd/rows-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
 

@@ -6,8 +6,8 @@
 
 #include <filesystem>
 
-#include "backends/cuda/cublas_library.h"
 #include "backends/cuda/cuda_backend.h"
+#include "backends/cuda/runtime/cublas_library.h"
 #include "base/system.h"
 
 namespace foveal {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <utility>
 
-#include "backends/cuda/nccl_library.h"
+#include "backends/cuda/runtime/nccl_library.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/rendezvous.h"

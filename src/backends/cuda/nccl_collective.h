@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/collective.h"
 
 namespace foveal::cuda {

@@ -3,12 +3,12 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/experts/fp8_linear.h"
-#include "backends/cuda/experts/vector_product.h"
+#include "backends/cuda/gemm/fp8_linear.h"
+#include "backends/cuda/gemm/gemv_sm90.h"
+#include "backends/cuda/gemm/skinny.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
-#include "backends/cuda/kernels/small_product.h"
 #include "base/error.h"
 
 namespace foveal::cuda {

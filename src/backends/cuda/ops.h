@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "backends/cuda/context.h"
-#include "backends/cuda/large_product.h"
+#include "backends/cuda/gemm/large_gemm.h"
+#include "backends/cuda/runtime/context.h"
 #include "backends/cuda/weight_loader.h"
 
 // The ops that own weights or state, apart from attention. Each checks its arguments and chooses

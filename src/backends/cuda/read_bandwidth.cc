@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "backends/cuda/context.h"
 #include "backends/cuda/kernels/read_through.h"
 #include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/runtime/context.h"
 
 namespace foveal {
 

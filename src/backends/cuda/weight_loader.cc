@@ -9,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "backends/cuda/experts/weights.h"
+#include "backends/cuda/gemm/weights.h"
 #include "base/error.h"
 #include "base/worker_pool.h"
 

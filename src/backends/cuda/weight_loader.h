@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/weight.h"
 
 namespace foveal::cuda {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/system.h"
-#include "chat/field.h"
-#include "chat/json_parser.h"
+#include "chat/request/field.h"
+#include "chat/request/json_parser.h"
 #include "net/http.h"
 
 namespace foveal::cli {

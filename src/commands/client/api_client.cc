@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "chat/json_parser.h"
+#include "chat/request/json_parser.h"
 #include "commands/client/terminal.h"
 #include "net/event_stream.h"
 

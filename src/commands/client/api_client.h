@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "chat/field.h"
+#include "chat/request/field.h"
 #include "net/http.h"
 
 namespace foveal::cli {

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "media/video/protocol.h"
-#include "media/video_decoder/player.h"
+#include "media/video_decoder/frame_decoder.h"
 #include "media/video_decoder/rgb_converter.h"
 #include "media/video_decoder/timeline.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "models/siglip.h"
+#include "models/common/siglip.h"
 
 namespace foveal {
 

@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "layers/rope.h"
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
+#include "models/common/grid_processor.h"
 #include "models/glm4v/processor.h"
 #include "models/glm4v/vision.h"
-#include "models/grid_processor.h"
 
 namespace foveal {
 namespace {

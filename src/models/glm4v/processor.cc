@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/common/grid_processor.h"
 #include "models/glm4v/frames.h"
-#include "models/grid_processor.h"
 #include "prompt/clip_rules.h"
 
 namespace foveal {

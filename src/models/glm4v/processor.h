@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "layers/patch_embedding.h"
-#include "models/image_settings.h"
+#include "models/common/image_settings.h"
 #include "prompt/media_processor.h"
 
 namespace foveal {

@@ -5,7 +5,7 @@
 
 #include "layers/mlp.h"
 #include "layers/vision_block.h"
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
 
 namespace foveal {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "layers/model.h"
-#include "models/grid_tower.h"
+#include "models/common/grid_tower.h"
 
 namespace foveal {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
 
 namespace foveal {
 

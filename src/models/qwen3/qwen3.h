@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
 #include "models/family.h"
 
 namespace foveal {

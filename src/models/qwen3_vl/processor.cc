@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/grid_processor.h"
+#include "models/common/grid_processor.h"
 #include "prompt/clip_rules.h"
 
 namespace foveal {

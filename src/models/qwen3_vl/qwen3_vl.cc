@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "layers/rope.h"
-#include "models/grid_processor.h"
+#include "models/common/grid_processor.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/processor.h"
 #include "models/qwen3_vl/vision.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
 #include "models/family.h"
 
 namespace foveal {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "layers/model.h"
-#include "models/grid_tower.h"
+#include "models/common/grid_tower.h"
 
 namespace foveal {
 

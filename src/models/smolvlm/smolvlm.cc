@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/decoder_config.h"
+#include "models/common/decoder_config.h"
 #include "models/smolvlm/processor.h"
 
 namespace foveal {

@@ -10,7 +10,7 @@
 
 #include "base/limits.h"
 #include "chat/chat_service.h"
-#include "chat/sampling.h"
+#include "chat/request/sampling.h"
 #include "server/api/access.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/body_text.h"
@@ -18,7 +18,7 @@
 #include "server/api/http_metrics.h"
 #include "server/api/missing_routes.h"
 #include "server/api/new_id.h"
-#include "server/api/requests.h"
+#include "server/api/openai/requests.h"
 #include "server/api/responses/responses.h"
 
 namespace foveal {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "chat/json_parser.h"
+#include "chat/request/json_parser.h"
 
 namespace foveal {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "chat/field.h"
+#include "chat/request/field.h"
 
 namespace foveal {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/api/reply_format.h"
+#include "server/api/openai/reply_format.h"
 
 namespace foveal {
 namespace {

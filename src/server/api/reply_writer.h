@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "chat/reply.h"
+#include "chat/output/reply.h"
 #include "server/api/errors.h"
 
 namespace foveal {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "chat/json_parser.h"
+#include "chat/request/json_parser.h"
 
 namespace foveal {
 namespace {

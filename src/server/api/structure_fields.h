@@ -1,6 +1,6 @@
 #pragma once
 
-#include "chat/generation_params.h"
+#include "chat/request/generation_params.h"
 #include "server/api/body.h"
 
 namespace foveal {

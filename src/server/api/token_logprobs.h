@@ -1,6 +1,6 @@
 #pragma once
 
-#include "chat/reply.h"
+#include "chat/output/reply.h"
 #include "server/api/json_writer.h"
 #include "text/tokenizer/tokenizer.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/attention/layout.h"
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/attention.h"
 
 namespace foveal::cuda {

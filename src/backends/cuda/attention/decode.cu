@@ -9,11 +9,11 @@
 // multiprocessor with the products on either side. It therefore holds its first page, its angles
 // and its norms before the queries exist, and the next product streams weights while it runs.
 
-#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/decode_merge.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
+#include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/attention/head_transform.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

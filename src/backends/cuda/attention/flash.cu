@@ -4,12 +4,12 @@
 // visits every page. Shared memory holds the queries, one page of keys and one of values. Values
 // arrive while scores are computed, and the next keys while values are summed.
 
-#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
+#include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/query_tile.cuh"
-#include "backends/cuda/attention/warp_products.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/attention/warp_gemms.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

@@ -4,7 +4,7 @@
 // `lanes_per_head` neighbouring threads own all of it.
 
 #include "backends/cuda/attention/kernels.h"
-#include "backends/cuda/attention/primitives.cuh"
+#include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda {
 

@@ -9,15 +9,15 @@
 // With narrow heads the softmax outlasts the products, and two warpgroups leave the tensor cores
 // idle. The tall kernel has four, each with too few registers to overlap its own work.
 
-#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
+#include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/query_tile.cuh"
 #include "backends/cuda/attention/shared_ring.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "backends/cuda/attention/wgmma.cuh"
+#include "backends/cuda/ptx/wgmma.cuh"
 #endif
 
 namespace foveal::cuda {

@@ -4,9 +4,9 @@
 // key-value head. A token's whole group of query heads makes consecutive rows.
 
 #include "backends/cuda/attention/kernels.h"
-#include "backends/cuda/attention/primitives.cuh"
 #include "backends/cuda/attention/sequence.cuh"
 #include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda {
 

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/kernels/async_copy.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/ptx/async_copy.cuh"
 
 namespace foveal::cuda {
 

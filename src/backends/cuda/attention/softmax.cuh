@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "backends/cuda/attention/kernels.h"
-#include "backends/cuda/attention/primitives.cuh"
+#include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda {
 

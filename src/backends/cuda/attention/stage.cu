@@ -8,12 +8,12 @@
 // Past the blocks for rows, one more for each sequence zeroes the unused values of its last page.
 // The flash kernels multiply whole pages, and a weight of zero does not cancel a NaN.
 
-#include "backends/cuda/attention/codes.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
+#include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/attention/head_transform.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/sequence.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

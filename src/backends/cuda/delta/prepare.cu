@@ -7,7 +7,7 @@
 // Only a sequence's first chunk reads the convolution's history, so the threads that do replace it.
 
 #include "backends/cuda/delta/tiles.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda::delta {
 namespace {

@@ -9,7 +9,7 @@
 // The block's warps share two stages of shared memory, which hold what `prepare` left.
 
 #include "backends/cuda/delta/tiles.cuh"
-#include "backends/cuda/dependent_launch.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda::delta {
 namespace {

@@ -4,8 +4,8 @@
 // r + change × k, where change = beta × (v - r·k).
 
 #include "backends/cuda/delta/head.cuh"
-#include "backends/cuda/dependent_launch.cuh"
-#include "backends/cuda/kernels/async_copy.cuh"
+#include "backends/cuda/ptx/async_copy.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda::delta {
 namespace {

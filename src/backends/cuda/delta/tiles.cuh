@@ -5,8 +5,8 @@
 // A lane holds four pairs of neighbours in a row. Pair i lies in row lane / 4 + 8 × (i % 2), from
 // column 2 × (lane % 4) + 8 × (i / 2) on.
 
-#include "backends/cuda/attention/primitives.cuh"
 #include "backends/cuda/delta/head.cuh"
+#include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda::delta {
 

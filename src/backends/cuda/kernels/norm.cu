@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/norm.h"
 
 namespace foveal::cuda {

@@ -1,5 +1,5 @@
-#include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/read_through.h"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

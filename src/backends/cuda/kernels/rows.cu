@@ -1,9 +1,9 @@
 // A block makes a span of one row, and each of its threads a few elements a block's width apart.
 // An op is `value_of`, which gives an element, and `target_row`, which says where it goes.
 
-#include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/rows.h"
 #include "ops/weight.h"
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/logit_groups.cuh"
 #include "backends/cuda/kernels/sampling.h"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda {
 namespace {

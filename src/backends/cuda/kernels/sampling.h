@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 #include "ops/sampler.h"
 
 namespace foveal::cuda {

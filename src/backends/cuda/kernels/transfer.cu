@@ -1,7 +1,7 @@
 #include <cstdint>
 
-#include "backends/cuda/dependent_launch.cuh"
 #include "backends/cuda/kernels/transfer.h"
+#include "backends/cuda/ptx/dependent_launch.cuh"
 #include "base/types.h"
 
 namespace foveal::cuda {

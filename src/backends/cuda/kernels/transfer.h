@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "backends/cuda/context.h"
+#include "backends/cuda/runtime/context.h"
 
 namespace foveal::cuda {
 

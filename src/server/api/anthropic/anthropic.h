@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/api/reply_format.h"
+#include "server/api/openai/reply_format.h"
 #include "server/api/reply_writer.h"
 #include "server/api/translation/chat_draft.h"
 

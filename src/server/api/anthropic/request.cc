@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "chat/output/tools.h"
+#include "chat/output/parsers/tools.h"
 #include "server/api/anthropic/anthropic.h"
 
 namespace foveal {

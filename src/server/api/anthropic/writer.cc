@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "base/sha256.h"
-#include "chat/output/json_syntax.h"
+#include "chat/output/parsers/json_syntax.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/translation/block_writer.h"
 

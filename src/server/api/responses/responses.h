@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/api/openai/requests.h"
 #include "server/api/reply_writer.h"
-#include "server/api/requests.h"
 #include "server/api/translation/chat_draft.h"
 
 // OpenAI's Responses API, with nothing stored between requests.

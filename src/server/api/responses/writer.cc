@@ -1,7 +1,7 @@
 #include <ctime>
 #include <utility>
 
-#include "chat/output/json_syntax.h"
+#include "chat/output/parsers/json_syntax.h"
 #include "server/api/responses/responses.h"
 #include "server/api/token_logprobs.h"
 #include "server/api/translation/block_writer.h"

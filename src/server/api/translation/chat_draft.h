@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/request.h"
+#include "chat/request/request.h"
 #include "server/api/body.h"
 #include "server/api/errors.h"
 

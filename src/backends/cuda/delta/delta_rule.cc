@@ -1,0 +1,145 @@
+#include "backends/cuda/delta/delta_rule.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cuda/delta/kernels.h"
+#include "base/error.h"
+
+namespace foveal::cuda {
+namespace {
+
+bool rows_start_on_16_bytes(const Matrix& matrix) {
+  return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && matrix.stride % 8 == 0;
+}
+
+/// The most chunks that so many sequences, of so many new tokens together, are cut into.
+int most_delta_chunks(int tokens, int sequences) {
+  return ceil_div(tokens, kDeltaChunk) + sequences - 1;
+}
+
+class CudaDeltaRule final : public DeltaRule {
+ public:
+  CudaDeltaRule(Context& context, const Spec& spec)
+      : context_(context),
+        max_tokens_(spec.max_tokens),
+        max_sequences_(spec.max_sequences),
+        fast_(spec.key_size == kDeltaHead && spec.value_size == kDeltaHead &&
+              spec.convolution.cols() == kDeltaTaps),
+        general_(delta_general_kernel()),
+        step_(delta_step_kernel(context.dtype())),
+        prepare_(delta_prepare_kernel(context.dtype())),
+        scan_(delta_scan_kernel(context.dtype())),
+        finish_(delta_finish_kernel(context.dtype())) {
+    FOVEAL_CHECK(spec.key_size <= kLargestDeltaHead && spec.value_size <= kLargestDeltaHead);
+    FOVEAL_CHECK(spec.key_heads >= 1 && spec.value_heads % spec.key_heads == 0);
+    FOVEAL_CHECK(spec.output_norm.kind == Norm::Kind::kRms && spec.output_norm.bias.empty());
+    std::vector<float> norm_weight = spec.output_norm.weight.to_floats(context.dtype());
+    for (float& weight : norm_weight) weight += spec.output_norm.weight_offset;
+    layer_ = {.key_heads = spec.key_heads,
+              .value_heads = spec.value_heads,
+              .group = spec.value_heads / spec.key_heads,
+              .key_size = spec.key_size,
+              .value_size = spec.value_size,
+              .taps = static_cast<int>(spec.convolution.cols()),
+              .convolution = keep(context, spec.convolution.to_floats(context.dtype())),
+              .decay_log = keep(context, spec.decay_log.to_floats(DType::kFloat32)),
+              .step_bias = keep(context, spec.step_bias.to_floats(DType::kFloat32)),
+              .norm_weight = keep(context, norm_weight),
+              .norm_epsilon = spec.output_norm.epsilon};
+
+    context.prepare(general_.function);
+    if (!fast_) return;
+    for (const DeltaKernel& kernel : {step_, prepare_, spread_out(scan_), finish_}) {
+      context.prepare(kernel.function, kernel.shared_bytes);
+    }
+    const int sequences = std::clamp(max_sequences_, 1, kDeltaPassSequences);
+    context.reserve_scratch(
+        most_delta_chunks(max_tokens_, sequences) *
+        (spec.key_heads * sizeof(ChunkKeys) + spec.value_heads * sizeof(ChunkMixing)));
+  }
+
+  size_t piece_bytes() const override {
+    const int history = (layer_.taps - 1) * (2 * layer_.key_size + layer_.value_size);
+    return layer_.key_size * layer_.value_size * sizeof(float) + history * sizeof(uint16_t);
+  }
+
+  void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
+           Matrix out) const override {
+    if (batch.tokens == 0) return;
+    FOVEAL_CHECK(batch.tokens <= max_tokens_ && batch.sequences <= max_sequences_);
+    DeltaParams params{.layer = layer_,
+                       .batch = batch,
+                       .pages = pages,
+                       .in = inputs,
+                       .out = out,
+                       .bulk_copies = context_.hopper()};
+    if (fast_) {
+      launch(step_, dim3(layer_.value_heads, batch.decode_sequences), params);
+      params.first_sequence = batch.decode_sequences;
+    }
+    if (fast_ && rows_start_on_16_bytes(inputs.qkv) && rows_start_on_16_bytes(inputs.z) &&
+        rows_start_on_16_bytes(out)) {
+      run_chunks(params);
+    } else {
+      launch(general_, dim3(layer_.value_heads, batch.sequences - params.first_sequence), params);
+    }
+  }
+
+ private:
+  const float* keep(Context& context, const std::vector<float>& values) {
+    constants_.push_back(context.upload_constant(values.data(), values.size() * sizeof(float)));
+    return reinterpret_cast<const float*>(constants_.back().get());
+  }
+
+  void launch(const DeltaKernel& kernel, dim3 grid, const DeltaParams& params) const {
+    context_.launch(kernel.function, {grid, dim3(kernel.threads), kernel.shared_bytes}, params);
+  }
+
+  /// With so much shared memory that each block gets a multiprocessor to itself. Blocks that start
+  /// early would otherwise pair up on the first ones to come free.
+  DeltaKernel spread_out(DeltaKernel kernel) const {
+    kernel.shared_bytes =
+        std::max(kernel.shared_bytes, context_.properties().sharedMemPerMultiprocessor / 2 + 1);
+    return kernel;
+  }
+
+  /// Takes the sequences past the decoding ones.
+  void run_chunks(DeltaParams params) const {
+    const DeviceBatch& batch = params.batch;
+    const int tokens = batch.tokens - batch.decode_sequences;
+    for (; params.first_sequence < batch.sequences; params.first_sequence += params.sequences) {
+      params.sequences = std::min(kDeltaPassSequences, batch.sequences - params.first_sequence);
+      const int chunks = std::min(most_delta_chunks(tokens, params.sequences),
+                                  params.sequences * ceil_div(batch.max_query_tokens, kDeltaChunk));
+      params.keys = reinterpret_cast<ChunkKeys*>(context_.scratch());
+      params.mixing = reinterpret_cast<ChunkMixing*>(params.keys + chunks * layer_.key_heads);
+      launch(prepare_, dim3(chunks, layer_.key_heads + layer_.value_heads), params);
+      const int blocks = layer_.value_heads * kDeltaSlices;
+      const bool few = blocks * params.sequences <= context_.properties().multiProcessorCount;
+      launch(few ? spread_out(scan_) : scan_, dim3(blocks, params.sequences), params);
+    }
+    launch(finish_, dim3(ceil_div(tokens * layer_.value_heads, kDeltaFinishHeads)), params);
+  }
+
+  const Context& context_;
+  int max_tokens_;
+  int max_sequences_;
+  bool fast_;
+  DeltaKernel general_;
+  DeltaKernel step_;
+  DeltaKernel prepare_;
+  DeltaKernel scan_;
+  DeltaKernel finish_;
+  std::vector<Buffer> constants_;
+  DeltaLayer layer_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeltaRule> make_delta_rule(Context& context, WeightLoader& /*loader*/,
+                                           const DeltaRule::Spec& spec) {
+  return std::make_unique<CudaDeltaRule>(context, spec);
+}
+
+}  // namespace foveal::cuda

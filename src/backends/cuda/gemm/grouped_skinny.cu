@@ -1,0 +1,271 @@
+// A block multiplies a few lines (rows of a weight) by one tile of tokens. Its warps take turns at
+// chunks of 128 inputs, which go straight from memory to registers, and add up their shares in
+// order. Blocks are small and many, so that the loads in flight fill the memory bus.
+//
+// Lines are the tensor cores' tall operand. The first half of a block's lines are gates and the
+// second their ups; without a gate they are consecutive. A lane reads 16 consecutive bytes of a
+// line and the same inputs of a token, which only reorders the terms of the sum.
+
+#include <algorithm>
+
+#include "backends/cuda/gemm/grouped.cuh"
+#include "backends/cuda/kernels/activation.cuh"
+#include "backends/cuda/kernels/elements.cuh"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kStepTokens = kStreamedTileRows;
+constexpr int kMaxSteps = 4;
+
+/// The warps whose registers fill a multiprocessor.
+constexpr int resident_warps(int steps) { return steps == 1 ? 24 : 32 / steps; }
+
+/// Floats from one token's sums to the next, in a warp's share. The padding spreads them over
+/// banks.
+constexpr FOVEAL_HOST_DEVICE int share_stride(int lines) { return lines + 4; }
+
+/// A warp's chunk is 4 KiB of either kind of weight.
+constexpr FOVEAL_HOST_DEVICE int lines_of(bool fp8) { return fp8 ? 32 : 16; }
+
+__device__ __forceinline__ void read_once(uint32_t (&to)[4], const char* from) {
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from));
+}
+
+/// The row, within its weight, of one of this block's lines.
+template <int kLines>
+__device__ int row_of_line(const GroupedProduct& p, int line) {
+  constexpr int kHalf = kLines / 2;
+  if (!p.epilogue.gated) return blockIdx.x * kLines + line;
+  return blockIdx.x * kHalf + line % kHalf + line / kHalf * p.out.cols;
+}
+
+/// One warp's share of a block's sums.
+template <class T, bool kFp8, int kSteps>
+class StreamedShare {
+ public:
+  static constexpr int kLines = lines_of(kFp8);
+  using Sums = float[kSteps * kStepTokens][share_stride(kLines)];
+
+  __device__ StreamedShare(const GroupedProduct& p, const RowTile& tile) {
+    const int64_t row = int64_t{tile.group} * p.weight_rows() + row_of_line<kLines>(p, quad());
+    lines_ = static_cast<const char*>(p.weights.values) + row * p.weights.cols * kWeightBytes +
+             lane_of_quad() * 16;
+    if constexpr (kFp8) scales_ = scales_of(p.weights, row);
+  }
+
+  __device__ void find_tokens(const GroupedProduct& p, const RowTile& tile) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const int row = row_at(p.grouping, tile, step * kStepTokens + quad());
+      tokens_[step] = packs_of<T, kPackWidth>(p.in, row / p.fan_out);
+    }
+  }
+
+  __device__ void read_weights(const GroupedProduct& p, int chunk) {
+    const int first_row = row_of_line<kLines>(p, 0);
+#pragma unroll
+    for (int eight = 0; eight < kEights; ++eight) {
+      const int64_t rows_down = row_of_line<kLines>(p, 8 * eight) - first_row;
+      const char* from = lines_ + (rows_down * p.weights.cols + chunk * kScaleBlock) * kWeightBytes;
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        read_once(weights_[eight][piece], from + piece * 64);
+      }
+    }
+    if constexpr (kFp8) {
+#pragma unroll
+      for (int band = 0; band < kBands; ++band) {
+        const int blocks_down =
+            row_of_line<kLines>(p, 16 * band) / kScaleBlock - first_row / kScaleBlock;
+        scale_[band] = __ldg(scales_ + blocks_down * (p.weights.cols / kScaleBlock) + chunk);
+      }
+    }
+  }
+
+  /// Adds the chunk whose weights were read last.
+  __device__ void multiply(int chunk) {
+    Pack<T, kPackWidth> tokens[kSteps][4];
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const int part = i % 4;
+      const int pack =
+          kFp8 ? part / 2 * 8 + lane_of_quad() * 2 + part % 2 : part * 4 + lane_of_quad();
+      tokens[i / 4][part] = tokens_[i / 4][chunk * kScaleBlock / kPackWidth + pack];
+    }
+    float unscaled[kSteps][kBands][4] = {};
+#pragma unroll
+    for (int i = 0; i < kDepths * kBands; ++i) {
+      const int depth = i / kBands;
+      const int band = i % kBands;
+      uint32_t lines[4];
+      operand(lines, band, depth);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const uint32_t* words = tokens[step][depth / 2].words + depth % 2 * 2;
+        mma<T>(kFp8 ? unscaled[step][band] : sums_[step][band], lines, words[0], words[1]);
+      }
+    }
+    if constexpr (kFp8) {
+      for_each_sum([&](int step, int band, int i) {
+        sums_[step][band][i] += scale_[band] * unscaled[step][band][i];
+      });
+    }
+  }
+
+  __device__ void hand_over(Sums& to) const {
+    for_each_sum([&](int step, int band, int i) {
+      to[step * kStepTokens + lane_of_quad() * 2 + i % 2][band * 16 + i / 2 * 8 + quad()] =
+          sums_[step][band][i];
+    });
+  }
+
+ private:
+  static constexpr int kWeightBytes = kFp8 ? 1 : 2;
+  static constexpr int kBands = kLines / 16;  // The lines of one instruction.
+  static constexpr int kEights = kLines / 8;
+  static constexpr int kPieces = kScaleBlock * kWeightBytes / 64;
+  static constexpr int kDepths = kScaleBlock / 16;
+
+  __device__ static int quad() { return threadIdx.x / 4; }
+  __device__ static int lane_of_quad() { return threadIdx.x % 4; }
+
+  template <class Visit>
+  __device__ static void for_each_sum(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kSteps * kBands * 4; ++i) visit(i / 4 / kBands, i / 4 % kBands, i % 4);
+  }
+
+  __device__ void operand(uint32_t (&to)[4], int band, int depth) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto& pieces = weights_[2 * band + i];
+      if constexpr (kFp8) {
+        to[i] = widen_codes<T, 0>(pieces[depth / 4][depth % 4]);
+        to[i + 2] = widen_codes<T, 1>(pieces[depth / 4][depth % 4]);
+      } else {
+        to[i] = pieces[depth / 2][depth % 2 * 2];
+        to[i + 2] = pieces[depth / 2][depth % 2 * 2 + 1];
+      }
+    }
+  }
+
+  const char* lines_;
+  const float* scales_;
+  const Pack<T, kPackWidth>* tokens_[kSteps];
+  uint32_t weights_[kEights][kPieces][4];
+  float scale_[kBands];
+  float sums_[kSteps][kBands][4] = {};
+};
+
+/// Adds up the warps' shares and applies the epilogue.
+template <class T, int kLines, class Sums>
+__device__ void write_tile(const GroupedProduct& p, const RowTile& tile, const int* rows,
+                           const Sums* shares) {
+  const T* bias = static_cast<const T*>(p.epilogue.bias.data);
+  const int outputs = p.epilogue.gated ? kLines / 2 : kLines;
+#pragma unroll 1
+  for (int i = threadIdx.y * kWarpSize + threadIdx.x; i < tile.count * kLines;
+       i += blockDim.y * kWarpSize) {
+    const int place = i / kLines;
+    const int line = i % kLines;
+    if (line >= outputs) continue;
+    const auto total = [&](int of_line) {
+      float sum = 0;
+#pragma unroll 4
+      for (unsigned warp = 0; warp < blockDim.y; ++warp) sum += shares[warp][place][of_line];
+      return bias ? sum + static_cast<float>(bias[row_of_line<kLines>(p, of_line)]) : sum;
+    };
+    float value = activated(p.epilogue.activation, total(line));
+    if (p.epilogue.gated) value *= total(line + kLines / 2);
+    store(p.out, rows[place], row_of_line<kLines>(p, line), value);
+  }
+}
+
+template <class T, bool kFp8, int kSteps>
+__global__ void __launch_bounds__(resident_warps(kSteps) * kWarpSize, 1)
+    streamed_product_kernel(const __grid_constant__ GroupedProduct p) {
+  using Share = StreamedShare<T, kFp8, kSteps>;
+  constexpr int kTileRows = kSteps * kStepTokens;
+  extern __shared__ float all_shares[];
+  __shared__ int rows[kTileRows];
+  auto* shares = reinterpret_cast<typename Share::Sums*>(all_shares);
+  const RowTile tile = claim_tile(p, kTileRows);
+  if (tile.count == 0) return wait_for_inputs();
+
+  Share share(p, tile);
+  int chunk = threadIdx.y;
+  share.read_weights(p, chunk);
+  const int row = row_at(p.grouping, tile, threadIdx.x);
+  share.find_tokens(p, tile);
+  if (threadIdx.y == 0 && threadIdx.x < kTileRows) rows[threadIdx.x] = row;
+  wait_for_inputs();
+#pragma unroll 1
+  while (true) {
+    share.multiply(chunk);
+    chunk += blockDim.y;
+    if (chunk * kScaleBlock >= p.weights.cols) break;
+    share.read_weights(p, chunk);
+  }
+  share.hand_over(shares[threadIdx.y]);
+  __syncthreads();
+  write_tile<T, Share::kLines>(p, tile, rows, shares);
+}
+
+/// Only FP8 has kernels of more than one step.
+template <class T>
+auto streamed_kernel(bool fp8, int steps) {
+  if (!fp8) return streamed_product_kernel<T, false, 1>;
+  if (steps == 1) return streamed_product_kernel<T, true, 1>;
+  if (steps == 2) return streamed_product_kernel<T, true, 2>;
+  return streamed_product_kernel<T, true, kMaxSteps>;
+}
+
+auto streamed_kernel(DType dtype, bool fp8, int steps) {
+  return dtype == DType::kFloat16 ? streamed_kernel<half>(fp8, steps)
+                                  : streamed_kernel<nv_bfloat16>(fp8, steps);
+}
+
+int steps_of(const GroupedProduct& p) {
+  if (!p.weights.scales || p.grouping.tiles || p.out.rows <= kStepTokens) return 1;
+  return p.out.rows <= 2 * kStepTokens ? 2 : kMaxSteps;
+}
+
+/// A product with few blocks needs more warps in each to keep the memory busy. With lists the
+/// number is fixed, and so is the order of a token's sums.
+int warps_of(const Context& context, const GroupedProduct& p, int steps, int blocks) {
+  const int usual = steps == 1 ? 8 : 4;
+  const int stacked = ceil_div(blocks, context.properties().multiProcessorCount);
+  const int most = p.grouping.tiles ? usual : std::max(usual, resident_warps(steps) / stacked);
+  const int chunks = p.weights.cols / kScaleBlock;
+  const int rounds = ceil_div(chunks, most);
+  return ceil_div(chunks, rounds);
+}
+
+}  // namespace
+
+bool suits_grouped_product(const Matrix& in) {
+  return holds_packs(in) && in.cols % kScaleBlock == 0;
+}
+
+void prepare_streamed_product(Context& context) {
+  context.prepare(streamed_kernel(context.dtype(), false, 1));
+  for (int steps = 1; steps <= kMaxSteps; steps *= 2) {
+    context.prepare(streamed_kernel(context.dtype(), true, steps));
+  }
+}
+
+void run_streamed_product(const Context& context, const GroupedProduct& p) {
+  const bool fp8 = p.weights.scales != nullptr;
+  const int steps = steps_of(p);
+  const dim3 grid(p.weight_rows() / lines_of(fp8), p.tile_count(steps * kStepTokens));
+  const int warps = warps_of(context, p, steps, grid.x * grid.y);
+  const size_t share_bytes = sizeof(float) * steps * kStepTokens * share_stride(lines_of(fp8));
+  context.launch(
+      streamed_kernel(p.in.dtype, fp8, steps),
+      {.grid = grid, .block = dim3(kWarpSize, warps), .shared_bytes = warps * share_bytes}, p);
+}
+
+}  // namespace foveal::cuda

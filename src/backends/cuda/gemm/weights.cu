@@ -1,0 +1,113 @@
+#include "backends/cuda/gemm/grouped.cuh"
+#include "backends/cuda/gemm/weights.h"
+#include "backends/cuda/kernels/elements.cuh"
+#include "ops/fp8.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kWriterThreads = 256;
+constexpr int kBlocksPerPart = 64;
+
+// A warp draws one row of a part at a time.
+__global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* parts) {
+  wait_for_inputs();
+  const RandomPart part = parts[blockIdx.x];
+  // The mean is added apart from the product, since the host rounds between the two.
+  const RandomValues centered{.key = part.values.key, .spread = part.values.spread};
+  const Matrix& to = part.to;
+  for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < to.rows;
+       row += gridDim.y * blockDim.y) {
+    for (int col = threadIdx.x; col < to.cols; col += kWarpSize) {
+      const float value = __fadd_rn(
+          part.values.mean, centered.at(part.first + row * part.stride + col * part.col_stride));
+      if (part.as_codes) {
+        static_cast<uint8_t*>(to.data)[row * to.stride + col] = to_e4m3(value);
+      } else {
+        store(to, row, col, value);
+      }
+    }
+  }
+}
+
+// A block takes one square of codes.
+__global__ void __launch_bounds__(kWriterThreads) mark_nan_kernel(const WeightStack weights) {
+  constexpr int kPieces = kScaleBlock / sizeof(uint4);
+  wait_for_inputs();
+  const int across = weights.cols / kScaleBlock;
+  const int64_t top = int64_t{blockIdx.x / across} * kScaleBlock;
+  const uint4* pieces = static_cast<const uint4*>(weights.values) + blockIdx.x % across * kPieces;
+  // Adding 1 to a code's low seven bits carries into the eighth only from NaN.
+  const auto carries = [](uint32_t codes) { return (codes & 0x7f7f7f7f) + 0x01010101; };
+  uint32_t found = 0;
+#pragma unroll
+  for (int i = 0; i < kScaleBlock * kPieces; i += kWriterThreads) {
+    const int64_t row = top + (i + threadIdx.x) / kPieces;
+    const uint4 codes = pieces[row * across * kPieces + threadIdx.x % kPieces];
+    found |= carries(codes.x) | carries(codes.y) | carries(codes.z) | carries(codes.w);
+  }
+  if (found & 0x80808080) const_cast<float*>(weights.scales)[blockIdx.x] = NAN;
+}
+
+struct Dequantization {
+  WeightStack weights;
+  Matrix to;
+};
+
+// A block takes one square of codes with its scale, and a thread one pack of several rows.
+template <class T>
+__global__ void __launch_bounds__(kWriterThreads) dequantize_kernel(const Dequantization p) {
+  constexpr int kPacks = kScaleBlock / kPackWidth;
+  constexpr int kRowsAtOnce = kWriterThreads / kPacks;
+  constexpr int kRounds = kScaleBlock / kRowsAtOnce;
+  let_next_start();
+  const int64_t top = blockIdx.y * kScaleBlock + threadIdx.x / kPacks;
+  const int pack = blockIdx.x * kPacks + threadIdx.x % kPacks;
+  const float scale = scales_of(p.weights, top)[blockIdx.x];
+  uint2 codes[kRounds];
+#pragma unroll
+  for (int i = 0; i < kRounds; ++i) {
+    const int64_t first = (top + i * kRowsAtOnce) * (p.weights.cols / kPackWidth);
+    codes[i] = __ldcs(static_cast<const uint2*>(p.weights.values) + first + pack);
+  }
+  wait_for_inputs();
+#pragma unroll
+  for (int i = 0; i < kRounds; ++i) {
+    const Pack<T, kPackWidth> values{{widen_codes<T, 0>(codes[i].x), widen_codes<T, 1>(codes[i].x),
+                                      widen_codes<T, 0>(codes[i].y),
+                                      widen_codes<T, 1>(codes[i].y)}};
+    packs_of<T, kPackWidth>(p.to, top + i * kRowsAtOnce)[pack] =
+        Pack<T, kPackWidth>::of([&](int col) { return values[col] * scale; });
+  }
+}
+
+auto dequantize_kernel_for(DType dtype) {
+  return dtype == DType::kFloat16 ? dequantize_kernel<half> : dequantize_kernel<nv_bfloat16>;
+}
+
+}  // namespace
+
+void draw_parts(const Context& context, const RandomPart* parts, size_t count) {
+  context.launch(
+      draw_kernel,
+      {.grid = dim3(count, kBlocksPerPart), .block = dim3(kWarpSize, kWriterThreads / kWarpSize)},
+      parts);
+}
+
+void mark_nan_codes(const Context& context, const WeightStack& weights, int64_t rows) {
+  const int64_t squares = rows / kScaleBlock * (weights.cols / kScaleBlock);
+  context.launch(mark_nan_kernel, {.grid = dim3(squares), .block = kWriterThreads}, weights);
+}
+
+void prepare_dequantize(Context& context) {
+  context.prepare(dequantize_kernel_for(context.dtype()));
+}
+
+void dequantize(const Context& context, const WeightStack& weights, Matrix to) {
+  context.launch(
+      dequantize_kernel_for(to.dtype),
+      {.grid = dim3(to.cols / kScaleBlock, to.rows / kScaleBlock), .block = kWriterThreads},
+      Dequantization{weights, to});
+}
+
+}  // namespace foveal::cuda

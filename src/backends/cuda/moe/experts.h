@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/gemm/large_gemm.h"
+#include "backends/cuda/weight_loader.h"
+#include "ops/experts.h"
+
+namespace foveal::cuda {
+
+/// Throws LoadError if there are more experts than the kernels take, or they are not all alike.
+std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeProduct& large,
+                                      const Experts::Spec& spec);
+
+}  // namespace foveal::cuda

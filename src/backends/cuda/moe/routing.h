@@ -1,0 +1,53 @@
+#pragma once
+
+#include "backends/cuda/gemm/grouped.h"
+#include "backends/cuda/runtime/context.h"
+
+// Sending tokens to experts and gathering the results. Choice c of token t is row
+// t × choices + c of the experts' products. The shared expert is the last choice and group.
+
+namespace foveal::cuda {
+
+inline constexpr int kMaxRoutedExperts = 512;
+inline constexpr int kMaxActiveExperts = 32;
+
+/// The router's output, and the rule for choosing by it.
+struct RouterLogits {
+  Matrix values;  // Float32: one for each routed expert, then the shared expert's gate.
+  int routed = 0;
+  int active = 0;
+  bool renormalize = true;
+
+  FOVEAL_HOST_DEVICE int tokens() const { return values.rows; }
+  FOVEAL_HOST_DEVICE bool has_shared() const { return values.cols > routed; }
+  FOVEAL_HOST_DEVICE int choices() const { return active + has_shared(); }
+};
+
+struct Routing {
+  RouterLogits logits;
+  int tile_rows = 0;
+  int tile_count = 0;  // The tiles that are not needed are left empty.
+
+  // What is written: the first three have one entry for each choice of each token.
+  int* groups = nullptr;
+  float* weights = nullptr;
+  int* rows = nullptr;
+  RowTile* tiles = nullptr;
+};
+
+/// out[t] = the sum, in order, of the token's rows of `results` times their `weights`.
+struct Mixing {
+  Matrix results;  // Holds packs, and may be wider than `out`.
+  const float* weights = nullptr;
+  int choices = 0;
+  Matrix out;
+};
+
+void prepare_routing(Context& context);
+
+/// The order of the rows within a group is not fixed.
+void run_routing(const Context& context, const Routing& routing);
+
+void run_mixing(const Context& context, const Mixing& mixing);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,61 @@
+#include "chat/media/media_bytes.h"
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace foveal {
+
+MediaRoom room_for(const MediaLoad& load, size_t most_at_a_time, uint64_t capacity_bytes) {
+  MediaRoom room;
+  std::vector<uint64_t> working;
+  uint64_t all_pixel_bytes = 0;
+  uint64_t most_working_bytes = 0;
+  for (const MediaLoad::Slot& slot : load.slots) {
+    if (slot.is_repeat) continue;
+    const uint64_t pixel_bytes = slot.item->plan.pixel_bytes();
+    all_pixel_bytes += pixel_bytes;
+    most_working_bytes = std::max(most_working_bytes, slot.working_bytes);
+    require_fit(all_pixel_bytes + most_working_bytes, capacity_bytes, slot.part->field);
+    if (!slot.unfilled) continue;
+    room.pixel_bytes += pixel_bytes;
+    working.push_back(slot.working_bytes);
+  }
+  if (working.empty()) return room;
+
+  // Working on several items at once only saves time, so it may not crowd other requests out.
+  std::ranges::sort(working, std::greater());
+  room.working_bytes = working[0];
+  while (room.at_a_time < std::min(most_at_a_time, working.size()) &&
+         room.pixel_bytes + room.working_bytes + working[room.at_a_time] <= capacity_bytes / 2) {
+    room.working_bytes += working[room.at_a_time++];
+  }
+  return room;
+}
+
+void require_fit(uint64_t bytes, uint64_t capacity_bytes, const std::string& field) {
+  if (bytes <= capacity_bytes) return;
+  throw bad_value(field,
+                  "decoding the request's media needs at least {}, but all requests together may "
+                  "use {}; send fewer or smaller ones, or raise FOVEAL_MAX_DECODED_MEDIA_BYTES",
+                  format_bytes(bytes), format_bytes(capacity_bytes));
+}
+
+uint64_t image_working_bytes(const ImageCost& cost, const MediaPlan& plan) {
+  const bool is_scaled = plan.scaled.width > 0;
+  uint64_t preparing = rgb_bytes(cost.size) + rgb_bytes(plan.size) +
+                       resizing_bytes(cost.size, is_scaled ? plan.scaled : plan.size);
+  // A picture is cut into frames as it is, a copy of one part at a time, or else once it has been
+  // scaled, and then stretched to a whole number of them.
+  if (is_scaled) {
+    preparing += 2 * plan.pixel_bytes();
+  } else if (plan.frames > 1) {
+    preparing += rgb_bytes(cost.size);
+  }
+  return std::max(cost.decoding_bytes, preparing);
+}
+
+}  // namespace foveal

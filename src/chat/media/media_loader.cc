@@ -1,0 +1,392 @@
+#include "chat/media/media_loader.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "base/system.h"
+#include "chat/media/media_bytes.h"
+#include "media/image/cost.h"
+#include "media/source/local_file.h"
+
+namespace foveal {
+namespace {
+
+/// For a first look at a video file. It is enough up to 1080p; a larger clip asks again.
+constexpr uint64_t kMeasuringBytes = uint64_t{64} << 20;
+
+/// Adds to one of a request's totals. A limit of 0 is none.
+void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
+            std::string_view variable) {
+  total += bytes;
+  if (limit > 0 && total > limit) {
+    throw bad_value("", "the request's {} exceed {}; send fewer or smaller ones, or raise {}", what,
+                    format_bytes(limit), variable);
+  }
+}
+
+void charge_file(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+  charge(load.file_bytes, bytes, options.max_request_download_bytes, "media files",
+         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
+}
+
+/// Cached items are charged too, so that the cache never decides whether a request is taken.
+void charge_decoded(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+  charge(load.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
+         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
+}
+
+bool is_video_file(const MediaLoad::Slot* slot) { return !slot->clip.file.empty(); }
+
+Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan) {
+  const MediaSettings& settings = *slot.settings;
+  Sha256 hash;
+  hash.add_bytes(slot.part->decoded ? "pixels" : "file").add_bytes(slot.bytes);
+  if (slot.part->decoded) slot.part->decoded->frames.at(0).add_to(hash);
+  hash.add(settings.resized.value_or(ImageSize())).add(settings.decoding.background);
+  return hash.add(plan.size).add(plan.frames).add(plan.scaled).finish();
+}
+
+/// All that was sent for the slot, whatever the settings take of it.
+Digest content_of(const MediaLoad::Slot& slot) {
+  Sha256 hash;
+  hash.add_bytes(slot.bytes).add_bytes(slot.clip.file);
+  for (const std::string& picture : slot.clip.pictures) hash.add(picture.size()).add_bytes(picture);
+  if (const DecodedMedia* decoded = slot.part->decoded) {
+    for (const Pixels& frame : decoded->frames) frame.add_to(hash);
+  }
+  return hash.finish();
+}
+
+/// The part's uuid, as the ledger knows it.
+Digest scoped_uuid(const MediaLoad& load, const Part& part) {
+  return Sha256().add_bytes("uuid").add(load.scope).add(part.kind).add_bytes(part.uuid).finish();
+}
+
+/// The cache has an item for each set of settings.
+Digest uuid_key(const MediaLoad& load, const MediaLoad::Slot& slot) {
+  return Sha256().add(scoped_uuid(load, *slot.part)).add(slot.settings->digest).finish();
+}
+
+Image image_of(const MediaLoad& load, const MediaLoad::Slot& slot) {
+  const MediaSettings& settings = *slot.settings;
+  const DecodedMedia* decoded = slot.part->decoded;
+  Image image = decoded
+                    ? decoded->frames.at(0).to_image(settings.decoding)
+                    : decode_image(slot.bytes, settings.decoding, [&] { return load.abandoned(); });
+  if (!settings.resized) return image;
+  return resize(std::move(image), *settings.resized, Resampling::kBicubic);
+}
+
+/// An item that a request holds twice is decoded once. One that it decodes is tied to its room.
+void settle_items(MediaLoad& load) {
+  std::vector<MediaLoad::Slot*> slots;
+  slots.reserve(load.slots.size());
+  for (MediaLoad::Slot& slot : load.slots) slots.push_back(&slot);
+  // A uuid alone may stand for an item that only a later slot can decode.
+  std::ranges::stable_partition(slots, [](auto* slot) { return !slot->part->has_only_uuid(); });
+  std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
+  for (MediaLoad::Slot* slot : slots) {
+    const auto [first, is_new] = items.try_emplace(slot->item->key, slot->item);
+    if (!is_new) {
+      load.drop_source(*slot);
+      slot->unfilled = nullptr;
+      slot->is_repeat = true;
+    } else if (slot->unfilled) {
+      load.kept->items.push_back(slot->unfilled);
+      first->second = std::shared_ptr<const MediaItem>(load.kept, slot->unfilled.get());
+    }
+    slot->item = first->second;
+  }
+}
+
+}  // namespace
+
+MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
+                         const ChatOptions& options, Metrics& metrics)
+    : processor_(std::move(processor)),
+      options_(&options),
+      metrics_(&metrics),
+      cache_(options.mm_processor_cache_bytes),
+      budgets_(options),
+      readers_("foveal-read", processor_ ? most_at_a_time() : 0),
+      decoders_("foveal-decode", processor_ ? most_at_a_time() : 0),
+      players_("foveal-play", processor_ && !processor_->video_marker().empty()
+                                  ? budgets_.players.capacity()
+                                  : 0) {
+  if (processor_) downloads_.emplace();
+}
+
+size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
+
+std::shared_ptr<MediaLoad> MediaLoader::make_load(
+    const PromptRequest& request, const std::vector<const Part*>& media,
+    const std::shared_ptr<Cancellation>& cancellation) {
+  auto settings = read_media_settings(request, media, *options_);
+  auto load = std::make_shared<MediaLoad>(budgets_, cancellation);
+  if (media.empty()) return load;
+  for (size_t i = 0; i < media.size(); ++i) {
+    load->slots.push_back({.part = media[i], .settings = std::move(settings[i])});
+  }
+  load->scope = Sha256().add_bytes(request.cache_salt).finish();
+  {
+    const std::lock_guard lock(ledgers_mutex_);
+    load->uuids = &ledgers_[request.caller];
+  }
+  cancellation->on_cancel([weak = std::weak_ptr(load)] {
+    if (const auto alive = weak.lock()) alive->stop_waiting();
+  });
+  return load;
+}
+
+void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
+  std::vector<MediaLoad::Slot*> slots;
+  slots.reserve(load->slots.size());
+  for (MediaLoad::Slot& slot : load->slots) {
+    if (!slot.part->has_only_uuid()) slots.push_back(&slot);
+  }
+  const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
+  std::make_shared<MediaStage>(
+      load, std::move(slots),
+      [this](Errand& errand) { errand.post(readers_, [this](Errand& same) { read(same); }); },
+      [this, load, done = std::move(done)](std::exception_ptr error) {
+        load->connections.give_back();
+        try {
+          if (!error) settle_uuids(*load);
+          if (!error) settle_items(*load);
+        } catch (...) {
+          error = std::current_exception();
+        }
+        done(error);
+      })
+      ->start(1 + load->connections.take_up_to(more));
+}
+
+void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
+  const MediaRoom room = room_for(*load, most_at_a_time(), budgets_.pixels.capacity());
+  std::vector<MediaLoad::Slot*> slots;
+  for (MediaLoad::Slot& slot : load->slots) {
+    if (slot.unfilled) slots.push_back(&slot);
+  }
+  const size_t players =
+      std::min<size_t>(std::ranges::count_if(slots, is_video_file), room.at_a_time);
+  const auto begin = [this](Errand& errand) {
+    errand.post(is_video_file(&errand.slot()) ? players_ : decoders_,
+                [this](Errand& same) { decode_slot(same.load(), same.slot()); });
+  };
+  const auto end = [this, load, room, done = std::move(done)](const std::exception_ptr& error) {
+    load->players.give_back();
+    load->kept->room.give_back(room.working_bytes);
+    for (const MediaLoad::Slot& slot : load->slots) {
+      if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
+      cache_.give_name(uuid_key(*load, slot), slot.item->key);
+    }
+    done(error);
+  };
+  const auto stage = std::make_shared<MediaStage>(load, std::move(slots), begin, end);
+  const auto start = [stage, room] { stage->start(room.at_a_time); };
+  const auto take_room = [load, room, start] {
+    if (load->kept->room.take(room.pixel_bytes + room.working_bytes, start)) start();
+  };
+  if (load->players.take(players, take_room)) take_room();
+}
+
+void MediaLoader::read(Errand& errand) {
+  MediaLoad& load = errand.load();
+  MediaLoad::Slot& slot = errand.slot();
+  const Part& part = *slot.part;
+  if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(load, slot);
+  if (part.decoded) {
+    slot.clip = clip_reader(load, slot).take_frames(*part.decoded, part.field);
+    return plan_clip(load, slot);
+  }
+  if (part.kind == Part::Kind::kVideo && is_frame_list(part.content)) {
+    charge_file(load, part.content.size() / 4 * 3, *options_);
+    slot.clip = clip_reader(load, slot).read_frame_list(part.content);
+    return plan_clip(load, slot);
+  }
+  const MediaScheme scheme = media_scheme(part.content);
+  if (scheme == MediaScheme::kHttp) return download(errand);
+  if (scheme == MediaScheme::kData) {  // Smaller than the request, so no budget counts it again.
+    slot.bytes = read_data_url(part.content, options_->media_access);
+    charge_file(load, slot.bytes.size(), *options_);
+    return plan_file(errand);
+  }
+  const LocalFile file(part.content, options_->media_access);
+  charge_file(load, file.size(), *options_);
+  slot.file_bytes = file.size();
+  errand.post_with(load.files, file.size(), readers_, [this, file](Errand& same) {
+    const auto start = Metrics::Clock::now();
+    same.slot().bytes = file.read();
+    metrics_->record_media_fetch(start);
+    plan_file(same);
+  });
+}
+
+void MediaLoader::download(Errand& errand) {
+  const auto self = errand.shared_from_this();
+  Downloads::Order order{.url = errand.slot().part->content,
+                         .access = options_->media_access,
+                         .timeout_variable = "VLLM_IMAGE_FETCH_TIMEOUT"};
+  if (errand.slot().part->kind == Part::Kind::kVideo) {
+    order.access.timeout = options_->video_fetch_timeout;
+    order.timeout_variable = "VLLM_VIDEO_FETCH_TIMEOUT";
+  }
+  order.cancelled = [self] { return self->load().abandoned(); };
+  order.take_room = [this, self](uint64_t bytes, std::function<void()> granted) {
+    MediaLoad& load = self->load();
+    if (load.abandoned()) throw bad_value("", "the download was cancelled");
+    charge_file(load, bytes, *options_);
+    self->slot().file_bytes += bytes;
+    return load.files.take(bytes, [self, granted = std::move(granted)] { granted(); });
+  };
+  order.done = [this, self, start = Metrics::Clock::now()](std::string bytes,
+                                                           const std::exception_ptr& error) {
+    metrics_->record_media_fetch(start);
+    if (error) return self->fail(error);
+    self->slot().bytes = std::move(bytes);
+    self->post(readers_, [this](Errand& same) { plan_file(same); });
+  };
+  downloads_->start(std::move(order));
+}
+
+void MediaLoader::plan_file(Errand& errand) {
+  if (errand.slot().part->kind == Part::Kind::kImage) {
+    return plan_image(errand.load(), errand.slot());
+  }
+  errand.post_with(errand.load().players, 1, players_, [this](Errand& same) {
+    measure_clip(same, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
+  });
+}
+
+/// The errand holds one of the players, and gives it back.
+void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_ask_again) {
+  const uint64_t room = memory_bytes + errand.slot().bytes.size();  // The decoder has a copy.
+  require_fit(room, budgets_.pixels.capacity(), "");
+  const auto measure = [=, this](Errand& same) {
+    MediaLoad& load = same.load();
+    MediaLoad::Slot& slot = same.slot();
+    try {
+      slot.clip = clip_reader(load, slot, memory_bytes).sample_file(slot.bytes);
+    } catch (const VideoTooLarge& large) {
+      if (!may_ask_again) throw;
+      load.kept->room.give_back(room);
+      return measure_clip(same, large.decoding_bytes(), false);
+    }
+    load.kept->room.give_back(room);
+    load.players.give_back(1);
+    plan_clip(load, slot);
+  };
+  errand.post_with(errand.load().kept->room, room, players_, measure);
+}
+
+void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned) {
+  if (!slot.part->uuid.empty()) load.uuids->bind(scoped_uuid(load, *slot.part), content_of(slot));
+  planned.key = Sha256().add(load.scope).add(planned.key).finish();
+  slot.item = cache_.find(planned.key);
+  metrics_->record_media_lookup(slot.item != nullptr);
+  if (slot.item) return load.drop_source(slot);
+  slot.unfilled = std::make_shared<MediaItem>(std::move(planned));
+  slot.item = slot.unfilled;
+}
+
+/// It comes after the request's other media is planned, since that may rebind a uuid, or bring it.
+void MediaLoader::settle_uuids(MediaLoad& load) {
+  std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> brought;
+  for (const MediaLoad::Slot& slot : load.slots) {
+    if (!slot.item || slot.part->uuid.empty()) continue;
+    const auto first = brought.try_emplace(uuid_key(load, slot), slot.item).first;
+    if (first->second && first->second->key != slot.item->key) first->second = nullptr;
+  }
+  for (MediaLoad::Slot& slot : load.slots) {
+    if (!slot.part->has_only_uuid()) continue;
+    try {
+      slot.item = brought[uuid_key(load, slot)];
+      if (!slot.item) slot.item = find_by_uuid(load, slot);
+      charge_decoded(load, slot.item->plan.pixel_bytes(), *options_);
+    } catch (const RequestError& error) {
+      throw error.at(slot.part->field);
+    }
+  }
+}
+
+std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const MediaLoad& load,
+                                                           const MediaLoad::Slot& slot) {
+  auto item = cache_.find(uuid_key(load, slot));
+  // Asked second: whoever named the item that was found had told the ledger before.
+  const bool is_in_doubt = load.uuids->is_in_doubt(scoped_uuid(load, *slot.part));
+  metrics_->record_media_lookup(item && !is_in_doubt);
+  if (is_in_doubt) {
+    throw bad_value("",
+                    "the uuid {} has stood for different media, or is too old to tell; send the "
+                    "media itself as well, and use a new uuid or a cache_salt of your own",
+                    quote(slot.part->uuid));
+  }
+  if (!item) {
+    throw bad_value("",
+                    "nothing is cached under the uuid {} with this request's API key, cache_salt "
+                    "and media settings; send the media itself as well",
+                    quote(slot.part->uuid));
+  }
+  return item;
+}
+
+void MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) {
+  const MediaSettings& settings = *slot.settings;
+  ImageCost cost;
+  if (const DecodedMedia* decoded = slot.part->decoded) {
+    const Pixels& pixels = decoded->frames.at(0);
+    pixels.check(settings.decoding);
+    cost = {pixels.size, rgb_bytes(pixels.size)};
+  } else {
+    cost = read_image_cost(slot.bytes, settings.decoding);
+  }
+  charge_decoded(load, rgb_bytes(cost.size), *options_);
+  if (const std::optional<ImageSize>& size = settings.resized) {
+    charge_decoded(load, rgb_bytes(*size), *options_);
+    cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};
+  }
+  MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing)};
+  item.key = key_of(slot, item.plan);
+  slot.working_bytes = image_working_bytes(cost, item.plan);
+  look_up(load, slot, std::move(item));
+}
+
+void MediaLoader::plan_clip(MediaLoad& load, MediaLoad::Slot& slot) {
+  const SampledClip& clip = slot.clip;
+  const MediaSettings& settings = *slot.settings;
+  MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, settings.processing)};
+  charge_decoded(load, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
+  item.key = clip.key(item.plan, settings.decoding);
+  slot.working_bytes = clip.decoding_bytes + resizing_bytes(clip.info.size, item.plan.size);
+  look_up(load, slot, std::move(item));
+}
+
+ClipReader MediaLoader::clip_reader(const MediaLoad& load, const MediaLoad::Slot& slot,
+                                    uint64_t memory_bytes) const {
+  return {.processor = *processor_,
+          .settings = *slot.settings,
+          .limits = {.max_pixels = slot.settings->decoding.max_pixels,
+                     .max_frames = options_->max_video_frames,
+                     .memory_bytes = memory_bytes,
+                     .timeout = options_->video_decode_timeout,
+                     .cancelled = [&load] { return load.abandoned(); }}};
+}
+
+void MediaLoader::decode_slot(MediaLoad& load, MediaLoad::Slot& slot) {
+  MediaItem& item = *slot.unfilled;
+  if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
+    item.pixels = cached->pixels;
+  } else {
+    const auto start = Metrics::Clock::now();
+    item.pixels =
+        slot.part->kind == Part::Kind::kImage
+            ? processor_->prepare(image_of(load, slot), item.plan)
+            : clip_reader(load, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+    metrics_->record_media_decoding(start);
+    cache_.insert(slot.unfilled);
+  }
+  load.drop_source(slot);
+}
+
+}  // namespace foveal

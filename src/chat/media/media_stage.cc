@@ -1,0 +1,71 @@
+#include "chat/media/media_stage.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace foveal {
+
+MediaStage::MediaStage(std::shared_ptr<MediaLoad> load, std::vector<MediaLoad::Slot*> slots,
+                       Begin begin, Done done)
+    : load_(std::move(load)),
+      slots_(std::move(slots)),
+      begin_(std::move(begin)),
+      done_(std::move(done)) {}
+
+MediaStage::~MediaStage() {
+  try {
+    done_(error_);
+  } catch (const std::exception& error) {
+    log::error("a request's media could not be handed on: {}", error.what());
+  }
+}
+
+void MediaStage::start(size_t at_a_time) {
+  for (size_t i = 0; i < at_a_time; ++i) begin_next();
+}
+
+void MediaStage::begin_next() {
+  const size_t index = next_++;
+  if (index >= slots_.size() || load_->failed) return;
+  std::shared_ptr<Errand> errand;
+  try {
+    errand = std::make_shared<Errand>(shared_from_this(), *slots_[index]);
+    begin_(*errand);
+  } catch (...) {
+    fail(std::current_exception(), *slots_[index]->part);
+  }
+}
+
+void MediaStage::fail(const std::exception_ptr& error, const Part& part) {
+  if (load_->failed.exchange(true)) return;
+  try {
+    std::rethrow_exception(error);
+  } catch (const RequestError& refusal) {
+    error_ = std::make_exception_ptr(refusal.at(part.field));
+  } catch (...) {
+    error_ = error;
+  }
+  load_->stop_waiting();
+}
+
+void Errand::post(WorkerPool& pool, Step step) {
+  pool.post([self = shared_from_this(), step = std::move(step)] {
+    try {
+      self->load().cancellation->check();
+      if (!self->load().failed) step(*self);
+    } catch (...) {
+      self->fail(std::current_exception());
+    }
+  });
+}
+
+void Errand::post_with(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step) {
+  const auto go_on = [self = shared_from_this(), &pool, step = std::move(step)] {
+    self->post(pool, step);
+  };
+  if (share.take(amount, go_on)) go_on();
+}
+
+}  // namespace foveal

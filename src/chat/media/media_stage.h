@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/worker_pool.h"
+#include "chat/media/request_media.h"
+
+namespace foveal {
+
+class Errand;
+
+/// Takes some of a load's slots through one stage, a few at a time, so that requests take turns on
+/// the threads. The first failure stops the rest. The stage ends when nothing refers to it any
+/// more.
+class MediaStage : public std::enable_shared_from_this<MediaStage> {
+ public:
+  using Done = std::function<void(std::exception_ptr)>;
+  using Begin = std::function<void(Errand&)>;
+
+  /// `done` gets the first error, or null.
+  MediaStage(std::shared_ptr<MediaLoad> load, std::vector<MediaLoad::Slot*> slots, Begin begin,
+             Done done);
+  MediaStage(const MediaStage&) = delete;
+  MediaStage& operator=(const MediaStage&) = delete;
+  ~MediaStage();
+
+  /// `begin` may run on any thread, so it does no more than post the errand's first step.
+  void start(size_t at_a_time);
+
+ private:
+  friend class Errand;
+
+  void begin_next();
+  void fail(const std::exception_ptr& error, const Part& part);
+
+  std::shared_ptr<MediaLoad> load_;
+  std::vector<MediaLoad::Slot*> slots_;
+  Begin begin_;
+  Done done_;
+  std::atomic<size_t> next_ = 0;
+  std::exception_ptr error_;
+};
+
+/// The work on one slot: a chain of steps, of which each posts the next. It holds no thread between
+/// steps, and it is over when nothing refers to it any more.
+class Errand : public std::enable_shared_from_this<Errand> {
+ public:
+  using Step = std::function<void(Errand&)>;
+
+  Errand(std::shared_ptr<MediaStage> stage, MediaLoad::Slot& slot)
+      : stage_(std::move(stage)), slot_(&slot) {}
+  Errand(const Errand&) = delete;
+  Errand& operator=(const Errand&) = delete;
+  ~Errand() { stage_->begin_next(); }
+
+  MediaLoad& load() const { return *stage_->load_; }
+  MediaLoad::Slot& slot() const { return *slot_; }
+
+  /// Runs `step` on `pool` unless the load has been abandoned. What it throws fails the stage.
+  void post(WorkerPool& pool, Step step);
+
+  /// Likewise, once `amount` has been taken.
+  void post_with(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step);
+
+  void fail(const std::exception_ptr& error) { stage_->fail(error, *slot_->part); }
+
+ private:
+  std::shared_ptr<MediaStage> stage_;
+  MediaLoad::Slot* slot_;
+};
+
+}  // namespace foveal

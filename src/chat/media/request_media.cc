@@ -1,0 +1,54 @@
+#include "chat/media/request_media.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace foveal {
+namespace {
+
+constexpr uint64_t kSpareConnections = 256;
+
+Budget::Terms memory_terms(uint64_t bytes, bool overdraft, std::string_view what,
+                           std::string_view variable) {
+  return {.capacity = bytes,
+          .overdraft = overdraft,
+          .warning = fmt::format("Requests are waiting for room among the {} of {} in flight; "
+                                 "raise {} if there is memory to spare",
+                                 format_bytes(bytes), what, variable)};
+}
+
+}  // namespace
+
+// A download's size is not known until it ends, hence the overdraft. One request works on at most
+// `media_threads` items at a time, so it leaves half of the players to the others.
+MediaBudgets::MediaBudgets(const ChatOptions& options)
+    : connections({.capacity = kSpareConnections}),
+      files(memory_terms(options.max_fetched_media_bytes, true, "fetched media",
+                         "FOVEAL_MAX_FETCHED_MEDIA_BYTES")),
+      players({.capacity = uint64_t{2} * std::max(options.media_threads, 1)}),
+      pixels(memory_terms(options.max_decoded_media_bytes, false, "decoded media",
+                          "FOVEAL_MAX_DECODED_MEDIA_BYTES")) {}
+
+MediaLoad::MediaLoad(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by)
+    : cancellation(std::move(cancelled_by)),
+      connections(budgets.connections),
+      files(budgets.files),
+      players(budgets.players),
+      kept(std::make_shared<Kept>(budgets.pixels)) {}
+
+void MediaLoad::stop_waiting() {
+  files.stop_waiting();
+  players.stop_waiting();
+  kept->room.stop_waiting();
+}
+
+void MediaLoad::drop_source(Slot& slot) {
+  std::exchange(slot.bytes, {});  // Assigning would keep the memory.
+  std::exchange(slot.clip, {});
+  files.give_back(std::exchange(slot.file_bytes, 0));
+}
+
+}  // namespace foveal

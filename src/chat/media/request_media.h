@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "chat/cancellation.h"
+#include "chat/media/budget.h"
+#include "chat/media/clip.h"
+#include "chat/media/media_settings.h"
+#include "chat/media/uuid_ledger.h"
+#include "chat/options.h"
+#include "chat/request/messages.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+/// What the media of all requests share. A request waits for one only while it holds nothing of
+/// those after it, so requests never wait for each other in a circle.
+struct MediaBudgets {
+  explicit MediaBudgets(const ChatOptions& options);
+
+  Budget connections;  // Beyond the one that every request may have. Nothing waits for these.
+  Budget files;        // Bytes fetched or read from the disk, until they are decoded.
+  Budget players;      // Processes that decode video.
+  Budget pixels;       // Bytes that decoding needs, and then the bytes of its results.
+};
+
+/// One request's images and videos on their way from URLs to pixels.
+struct MediaLoad {
+  struct Slot {
+    const Part* part = nullptr;
+    std::shared_ptr<const MediaSettings> settings;
+    std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
+    std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
+    std::string bytes;                      // An image's file, until then,
+    SampledClip clip;                       // or a video.
+    uint64_t file_bytes = 0;                // What those count for in the budget of files.
+    uint64_t working_bytes = 0;             // What decoding needs beside the item's pixels.
+    bool is_repeat = false;                 // An earlier slot has the same item.
+  };
+
+  /// The request's own pixels. Its prompt keeps them, and their room, as long as it lives.
+  struct Kept {
+    explicit Kept(const Budget& budget) : room(budget) {}
+
+    Budget::Share room;
+    std::vector<std::shared_ptr<const MediaItem>> items;
+  };
+
+  MediaLoad(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by);
+
+  bool abandoned() const { return failed || cancellation->cancelled(); }
+
+  /// Ends its waits for room, once it has been abandoned.
+  void stop_waiting();
+
+  /// Frees what the slot's item is made from.
+  void drop_source(Slot& slot);
+
+  std::shared_ptr<const Cancellation> cancellation;
+  Budget::Share connections;
+  Budget::Share files;
+  Budget::Share players;
+  std::shared_ptr<Kept> kept;
+
+  std::vector<Slot> slots;
+  Digest scope{};  // Of the caller and the cache salt. Scopes share no item and no uuid.
+  UuidLedger* uuids = nullptr;  // The caller's.
+
+  std::atomic<uint64_t> file_bytes = 0;  // Totals, for the limits on one request.
+  std::atomic<uint64_t> decoded_bytes = 0;
+  std::atomic<bool> failed = false;
+};
+
+}  // namespace foveal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "chat/output/reply.h"
+
+namespace foveal {
+
+/// Passes one choice's deltas on, joined so that each but the first and last has `interval` tokens.
+class DeltaPacer {
+ public:
+  explicit DeltaPacer(int interval) : interval_(interval) {}
+
+  void push(ChoiceDelta delta, ReplyListener& listener);
+
+ private:
+  int interval_;
+  bool has_sent_token_ = false;
+  ChoiceDelta gathered_;
+};
+
+}  // namespace foveal

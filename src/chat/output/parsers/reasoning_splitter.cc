@@ -1,0 +1,210 @@
+#include "chat/output/parsers/reasoning_splitter.h"
+
+#include <optional>
+
+#include "chat/output/parsers/markers.h"
+
+namespace foveal {
+namespace {
+
+/// Whether a `</think>` between the byte `before` and the text `after` reads as part of a sentence.
+/// Nothing if that takes another byte to tell.
+std::optional<bool> may_be_quoted(char before, std::string_view after) {
+  if (after == "`" || (after == "\n" && before == ' ')) return std::nullopt;
+  if (after == "\n\n" || (after == "``" && before != '`')) return false;
+  constexpr std::string_view kNoStartOfAnswer = " ,.;:)`'\"";
+  return before == ' ' || kNoStartOfAnswer.find(after.front()) != std::string_view::npos;
+}
+
+}  // namespace
+
+ReasoningSplitter::ReasoningSplitter(const ReplySyntax& syntax, const ReplyReading& reading)
+    : syntax_(&syntax), reading_(reading) {
+  if (syntax.reasoning && reading.start != ReasoningStart::kClosed) {
+    was_reasoning_ = reading.start == ReasoningStart::kOpen;
+    state_ = was_reasoning_ ? State::kReasoning : State::kBeforeReasoning;
+  }
+}
+
+void ReasoningSplitter::push(std::string_view text) {
+  for (const char byte : text) read(byte);
+}
+
+void ReasoningSplitter::finish(bool cut) {
+  if (state_ == State::kInCall) {
+    const std::optional<std::string> calls = call_->finish(cut);
+    calls ? begin_answer(*calls) : take_call_as_reasoning();
+  }
+  if (state_ == State::kAfterCloser) end_reasoning();
+  if (state_ == State::kReasoning) {
+    add_reasoning(scanner_.release());
+    if (doubted_.empty() || (cut && doubt_is_enclosed_)) return take_doubt_as_reasoning();
+    after_closer_ = std::exchange(doubted_, {}).substr(marker::kThinkEnd.size());
+    doubted_tokens_ = 0;
+    end_reasoning();
+  }
+  if (state_ != State::kAnswer) begin_answer(space_);
+}
+
+void ReasoningSplitter::end_token() {
+  const bool is_reasoning = state_ == State::kReasoning || state_ == State::kInCall;
+  if (std::exchange(was_reasoning_, is_reasoning || state_ == State::kAfterCloser)) {
+    if (state_ == State::kReasoning && doubted_.empty()) {
+      ++settled_tokens_;
+    } else if (is_reasoning) {
+      ++doubted_tokens_;
+    }
+  }
+}
+
+void ReasoningSplitter::read(char byte) {
+  switch (state_) {
+    case State::kBeforeReasoning:
+      return read_before_reasoning(byte);
+    case State::kReasoning:
+      return read_reasoning(byte);
+    case State::kAfterCloser:
+      return read_after_closer(byte);
+    case State::kInCall:
+      if (!call_->push(byte)) take_call_as_reasoning();
+      return;
+    case State::kBeforeAnswer:
+      return read_before_answer(byte);
+    case State::kAnswer:
+      answer_ += byte;
+  }
+}
+
+void ReasoningSplitter::read_before_reasoning(char byte) {
+  const size_t checked = space_.size();
+  const std::string_view found = scanner_.push(byte, {&marker::kThink, 1}, space_);
+  if (!is_blank(std::string_view(space_).substr(checked))) return begin_answer(space_);
+  if (found.empty()) return;
+  add_layout(std::exchange(space_, {}));
+  add_tag(found);
+  may_open_ = false;
+  state_ = State::kReasoning;
+}
+
+void ReasoningSplitter::read_reasoning(char byte) {
+  static constexpr std::string_view kTags[] = {marker::kThink, marker::kThinkEnd, marker::kCall};
+  std::string plain;
+  const std::string_view found = scanner_.push(byte, kTags, plain);
+  add_reasoning(plain);
+  code_.push(byte);
+  if (found == marker::kThink) {
+    // A model may repeat the tag that its prompt ends with, or its own with nothing between.
+    const bool repeats = std::exchange(may_open_, false) || space_.empty();
+    const bool opens = repeats && !has_reasoning_ && doubted_.empty();
+    in_example_ |= !opens && previous_ == '\n';
+    opens ? add_tag(found) : add_reasoning(found);
+  } else if (found == marker::kThinkEnd) {
+    state_ = State::kAfterCloser;
+    if (reading_.first_closer_ends) end_reasoning();
+  } else if (found == marker::kCall) {
+    read_call_tag();
+  }
+}
+
+void ReasoningSplitter::read_call_tag() {
+  const bool is_quoted = !syntax_->call_ends_reasoning || !syntax_->calls || calls_are_quoted_ ||
+                         !doubted_.empty() || (reading_.calls_are_held && previous_ != '\n');
+  if (is_quoted) return add_reasoning(marker::kCall);
+  if (reading_.calls_are_held) return begin_answer(std::string(marker::kCall));
+  call_ = std::make_unique<CallInReasoning>(*syntax_);
+  state_ = State::kInCall;
+  push(marker::kCall);
+}
+
+void ReasoningSplitter::read_after_closer(char byte) {
+  after_closer_ += byte;
+  const std::optional<bool> is_doubted = std::exchange(in_example_, false) || code_.is_in_code()
+                                             ? true
+                                             : may_be_quoted(previous_, after_closer_);
+  if (!is_doubted) return;
+  if (!*is_doubted) return end_reasoning();
+
+  const bool is_enclosed = previous_ == after_closer_.front();
+  if (doubt_is_enclosed_ && !is_enclosed) take_doubt_as_reasoning();
+  if (doubted_.empty()) doubt_is_enclosed_ = is_enclosed;
+  doubted_ += marker::kThinkEnd;
+  previous_ = doubted_.back();
+  ++doubted_tokens_;  // The tag's own.
+  state_ = State::kReasoning;
+  push(std::exchange(after_closer_, {}));
+}
+
+/// Drops the blank lines and the tags that lie between the reasoning and the answer.
+void ReasoningSplitter::read_before_answer(char byte) {
+  static constexpr std::string_view kTags[] = {"</think>\n", marker::kAnswer};
+  const bool may_wrap = syntax_->answer_tags && !has_answer_tags_;
+  const size_t tags = syntax_->verbatim_answer ? 0 : may_wrap ? 2 : 1;
+  const size_t checked = space_.size();
+  const std::string_view found = scanner_.push(byte, std::span(kTags).first(tags), space_);
+  if (!is_blank(std::string_view(space_).substr(checked))) return begin_answer(space_);
+  if (byte == '\n' || !found.empty()) add_layout(std::exchange(space_, {}));
+  if (found == marker::kAnswer) {
+    has_answer_tags_ = true;
+  } else if (!found.empty()) {
+    add_tag(marker::kThinkEnd);
+    add_layout("\n");
+  }
+}
+
+void ReasoningSplitter::take_call_as_reasoning() {
+  const std::unique_ptr<CallInReasoning> call = std::move(call_);
+  settled_tokens_ += std::exchange(doubted_tokens_, 0);
+  state_ = State::kReasoning;
+  calls_are_quoted_ = true;
+  push(call->text());
+  calls_are_quoted_ = false;
+}
+
+void ReasoningSplitter::take_doubt_as_reasoning() {
+  settled_tokens_ += std::exchange(doubted_tokens_, 0);
+  doubt_is_enclosed_ = false;
+  add_reasoning(std::exchange(doubted_, {}));
+}
+
+/// At the `</think>` that `after_closer_` follows.
+void ReasoningSplitter::end_reasoning() {
+  take_doubt_as_reasoning();
+  space_.clear();
+  add_tag(marker::kThinkEnd);
+  state_ = State::kBeforeAnswer;
+  push(std::exchange(after_closer_, {}));
+}
+
+void ReasoningSplitter::begin_answer(std::string text) {
+  answer_ = std::move(text) + scanner_.release();
+  state_ = State::kAnswer;
+}
+
+/// White space at either end of reasoning that is set apart is layout, and is dropped.
+void ReasoningSplitter::add_reasoning(std::string_view text) {
+  if (!text.empty()) previous_ = text.back();
+  if (!doubted_.empty()) {
+    doubted_ += text;
+    return;
+  }
+  const bool trims = reading_.reasoning == ReplyReading::Reasoning::kSetApart;
+  for (const char byte : text) {
+    if (is_white_space(byte)) {
+      (trims ? space_ : reasoning_) += byte;
+      continue;
+    }
+    if (std::exchange(has_reasoning_, true)) reasoning_ += space_;
+    space_.clear();
+    reasoning_ += byte;
+  }
+}
+
+void ReasoningSplitter::add_layout(std::string_view text) {
+  if (reading_.reasoning != ReplyReading::Reasoning::kSetApart) reasoning_ += text;
+}
+
+void ReasoningSplitter::add_tag(std::string_view tag) {
+  if (reading_.reasoning == ReplyReading::Reasoning::kInText) reasoning_ += tag;
+}
+
+}  // namespace foveal

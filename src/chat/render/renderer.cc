@@ -1,0 +1,291 @@
+#include "chat/render/renderer.h"
+
+#include <algorithm>
+#include <exception>
+#include <nlohmann/json.hpp>
+
+#include "base/limits.h"
+#include "base/system.h"
+#include "chat/output/parsers/parser_names.h"
+#include "chat/render/rewording.h"
+#include "chat/render/template_variables.h"
+#include "chat/request/json_parser.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kMaxRenderings = 5;  // Of one conversation; the first is usually the last.
+constexpr int kImageMarker = 0;
+constexpr int kVideoMarker = 1;
+
+/// As templates spell it.
+const char* part_type(Part::Kind kind) {
+  if (kind == Part::Kind::kText) return "text";
+  return kind == Part::Kind::kImage ? "image" : "video";
+}
+
+std::vector<std::string> markers_of(const ModelInfo& model) {
+  if (!model.media) return {};
+  if (model.media->video_marker().empty()) return {model.media->image_marker()};
+  return {model.media->image_marker(), model.media->video_marker()};
+}
+
+bool is_media(const Part& part) { return part.kind != Part::Kind::kText; }
+
+size_t count_sites(const RenderedChat& chat, int marker) {
+  return std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
+}
+
+/// `suspect` is the part to blame if there are too few sites, or null.
+RequestError misplaced_media(Part::Kind kind, size_t sites, size_t parts, const Part* suspect) {
+  return bad_value(suspect && sites < parts ? suspect->field : "messages",
+                   "the chat template {0} {1}s: it made {2} places for the {3} that were sent; "
+                   "put {1}s in user messages, or use another --chat-template",
+                   sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
+}
+
+/// Text that no template could print is refused before it is copied for one.
+void check_text_bytes(std::span<const Message> messages) {
+  size_t bytes = 0;
+  for (const Message& message : messages) {
+    for (const Part& part : message.parts) {
+      if (part.kind == Part::Kind::kText) bytes += part.content.size();
+    }
+  }
+  if (const size_t most = request_limits().template_text(); bytes > most) {
+    throw bad_value("messages",
+                    "hold {} of text, but a chat template may write {}; send less, or raise "
+                    "FOVEAL_MAX_TEMPLATE_MEMORY",
+                    format_bytes(bytes), format_bytes(most));
+  }
+}
+
+bool gives_instructions(const Message* message) {
+  return message->role == "system" || message->role == "developer";
+}
+
+/// One system message for them all. Its text is kept in `text`.
+Message merge_instructions(std::span<const Message* const> messages, std::string& text) {
+  Message merged{.role = "system"};
+  for (const Message* message : messages) {
+    std::string own = message->text();
+    if (message->source) {
+      const Field name = Field(*message->source, "")["name"];
+      if (name.is_text() && !name.text().empty()) own.insert(0, fmt::format("{}: ", name.text()));
+    }
+    text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
+    for (const Part& part : message->parts) {
+      if (part.kind != Part::Kind::kText) merged.parts.push_back(part);
+    }
+  }
+  merged.parts.push_back({.content = text});
+  return merged;
+}
+
+}  // namespace
+
+Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
+                   const std::optional<std::string>& source)
+    : model_(&model),
+      own_template_(source ? ChatTemplate::load(model.tokenizer_folder, source, markers_of(model))
+                           : nullptr),
+      template_(source ? own_template_.get() : model.chat_template.get()),
+      max_images_(options.max_images),
+      max_videos_(options.max_videos) {
+  const std::string flag = "--default-chat-template-kwargs";
+  try {
+    default_kwargs_ = parse_json_object(options.default_chat_template_kwargs, flag);
+    Json trial = Json::object();
+    add_template_kwargs(Field(*default_kwargs_, flag), trial);
+  } catch (const RequestError& error) {
+    throw LoadError("{}", error.what());
+  }
+  if (!options.output.tool_call_parser.empty()) {
+    call_format_ = call_format_named(options.output.tool_call_parser);
+  }
+  if (template_) {
+    traits_ = std::make_unique<TemplateTraits>(*template_, options.chat_template_content_format);
+  }
+}
+
+/// Instructions that the template would refuse or drop go first, as one system message.
+bool Renderer::must_merge_instructions(std::span<const Message> messages) const {
+  return std::ranges::any_of(messages, [&](const Message& message) {
+    if (message.role == "developer" && !traits_->knows_developer()) return true;
+    return &message != messages.data() && traits_->loses_later(message.role);
+  });
+}
+
+RenderedConversation Renderer::render(const Conversation& conversation) const {
+  if (!template_) {
+    throw bad_value("messages",
+                    "this model has no chat template; send a plain prompt, or start foveal with "
+                    "--chat-template");
+  }
+  check_text_bytes(conversation.messages);
+  std::vector<const Message*> ordered;
+  ordered.reserve(conversation.messages.size());
+  for (const Message& message : conversation.messages) ordered.push_back(&message);
+  const bool merges = must_merge_instructions(conversation.messages);
+  const auto others =
+      merges ? std::stable_partition(ordered.begin(), ordered.end(), gives_instructions)
+             : ordered.begin();
+  const std::vector<const Part*> images = find_media(ordered, Part::Kind::kImage);
+  const std::vector<const Part*> videos = find_media(ordered, Part::Kind::kVideo);
+  std::string instructions;
+  const Message merged = merge_instructions({ordered.begin(), others}, instructions);
+  const Message* first_merged = merges ? ordered.front() : nullptr;
+  if (merges) ordered.insert(ordered.erase(ordered.begin(), others), &merged);
+
+  Json variables = template_settings(conversation, *default_kwargs_);
+  Json& messages = variables["messages"] = Json::array();
+  std::vector<MessageOrigin> origins;
+  origins.reserve(ordered.size());
+  size_t json_values = 0;
+  for (const Message* message : ordered) {
+    const Message* sent = message == &merged ? first_merged : message;
+    const auto media = std::ranges::find_if(message->parts, is_media);
+    origins.push_back({.field = fmt::format("messages[{}]", sent - conversation.messages.data()),
+                       .first_media = media == message->parts.end() ? nullptr : &*media});
+    Json& entry =
+        messages.emplace_back(template_message(*message, origins.back().field, json_values));
+    // Last, since a growing object copies its members.
+    entry["content"] = content_of(*message, entry.contains("tool_calls"));
+  }
+  Rewording rewording(variables, std::move(origins), *traits_, call_format_);
+  RenderedChat chat = render_whole(variables, rewording, images.size(), videos.size());
+
+  RenderedConversation result{.text = std::move(chat.text)};
+  auto next_image = images.begin();
+  auto next_video = videos.begin();
+  for (const RenderedChat::Site& site : chat.sites) {
+    const bool is_image = site.marker == kImageMarker;
+    const std::string marker =
+        is_image ? model_->media->image_marker() : model_->media->video_marker();
+    result.media.push_back(is_image ? *next_image++ : *next_video++);
+    result.sites.push_back({.offset = site.offset, .length = marker.size()});
+  }
+  return result;
+}
+
+/// Renders until nothing is left out. If rewording makes the template fail, or lose other text, the
+/// client is told of the loss that its own request met.
+RenderedChat Renderer::render_whole(Json& variables, Rewording& rewording, size_t images,
+                                    size_t videos) const {
+  const bool continues = variables["continue_final_message"] == true;
+  std::exception_ptr refusal;
+  std::vector<LostText> first_losses;
+  for (int rendering = 0; rendering < kMaxRenderings; ++rendering) {
+    RenderedChat chat;
+    jinja::ShownText shown;
+    try {
+      chat = template_->render(variables, continues, shown);
+    } catch (const RequestError& error) {
+      if (refusal) break;
+      throw error.at("messages");
+    }
+
+    const size_t image_sites = count_sites(chat, kImageMarker);
+    const size_t video_sites = count_sites(chat, kVideoMarker);
+    if (image_sites != images || video_sites != videos) {
+      const Part* suspect = rewording.media_of_other_roles();
+      refusal = std::make_exception_ptr(
+          image_sites != images
+              ? misplaced_media(Part::Kind::kImage, image_sites, images, suspect)
+              : misplaced_media(Part::Kind::kVideo, video_sites, videos, suspect));
+      if (!rewording.move_media_results()) break;
+      continue;
+    }
+
+    const std::vector<LostText> losses = rewording.reword(shown);
+    if (losses.empty()) return chat;
+    if (first_losses.empty()) {
+      first_losses = losses;
+      refusal = std::make_exception_ptr(losses.front().refusal());
+    }
+    const auto stuck = std::ranges::find(losses, false, &LostText::reworded);
+    if (stuck == losses.end()) continue;
+    const auto original = std::ranges::find(first_losses, stuck->field, &LostText::field);
+    if (original == first_losses.end()) break;
+    throw original->refusal();
+  }
+  std::rethrow_exception(refusal);
+}
+
+void Renderer::check_media(std::span<const Part> media) const {
+  size_t images = 0;
+  size_t videos = 0;
+  for (const Part& part : media) {
+    check_part(part, part.kind == Part::Kind::kImage ? images++ : videos++);
+  }
+}
+
+void Renderer::check_part(const Part& part, size_t earlier_of_its_kind) const {
+  const bool is_image = part.kind == Part::Kind::kImage;
+  if (!model_->media) {
+    throw bad_value(part.field,
+                    "is {}, but this model is served for text only; leave it out, or serve a "
+                    "vision-language model",
+                    is_image ? "an image" : "a video");
+  }
+  if (!is_image && model_->media->video_marker().empty()) {
+    throw bad_value(part.field,
+                    "is a video, but this model takes only images; send some of its frames as "
+                    "images, or serve a model that takes video");
+  }
+  const int most = is_image ? max_images_ : max_videos_;
+  if (std::cmp_greater_equal(earlier_of_its_kind, most)) {
+    throw bad_value(part.field,
+                    "a prompt may hold at most {} {}s; send fewer, or raise --limit-mm-per-prompt",
+                    most, part_type(part.kind));
+  }
+}
+
+std::vector<const Part*> Renderer::find_media(std::span<const Message* const> messages,
+                                              Part::Kind kind) const {
+  std::vector<const Part*> found;
+  for (const Message* message : messages) {
+    for (const Part& part : message->parts) {
+      if (part.kind != kind) continue;
+      check_part(part, found.size());
+      found.push_back(&part);
+    }
+  }
+  return found;
+}
+
+/// Content keeps the form that it was sent in, as it would in transformers, if the template can
+/// read that.
+Json Renderer::content_of(const Message& message, bool has_calls) const {
+  const bool has_media = std::ranges::any_of(message.parts, is_media);
+  const ContentForm form = traits_->form_of(message.role);
+  if (has_media ? traits_->takes_parts() : message.has_list && form != ContentForm::kString) {
+    Json parts = Json::array();
+    for (const Part& part : message.parts) {
+      Json& entry = parts.emplace_back(Json::object());
+      entry["type"] = part_type(part.kind);
+      if (part.kind == Part::Kind::kText) entry["text"] = part.content;
+    }
+    return parts;
+  }
+
+  std::string text = message.text();
+  if (!has_media) {
+    if (form != ContentForm::kParts) return text;
+    // Templates set calls apart from any list that is not empty.
+    if (text.empty() && has_calls) return Json::array();
+    return Json::array({{{"type", "text"}, {"text", std::move(text)}}});
+  }
+  // As in vLLM, a message's media go before its text, one to a line.
+  std::string content;
+  for (const Part& part : message.parts) {
+    if (part.kind == Part::Kind::kText) continue;
+    content += template_->binding(part.kind == Part::Kind::kImage ? model_->media->image_text()
+                                                                  : model_->media->video_text());
+    content += '\n';
+  }
+  if (text.empty()) content.pop_back();
+  return content + text;
+}
+
+}  // namespace foveal

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chat/options.h"
+#include "chat/output/parsers/call_parser.h"
+#include "chat/render/template_traits.h"
+#include "chat/request/messages.h"
+#include "engine/engine.h"
+
+namespace foveal {
+
+class Rewording;
+
+/// A conversation as text, with the place of each image and video.
+struct RenderedConversation {
+  std::string text;
+  std::vector<const Part*> media;  // In the order of the text.
+  std::vector<MediaSite> sites;    // One for each; the items are still null.
+};
+
+/// Turns conversations into text with the model's chat template. Threads may share it.
+class Renderer {
+ public:
+  /// `source` is a template to use instead of the model's. Throws LoadError if it is bad, or the
+  /// default keyword arguments are.
+  Renderer(const ModelInfo& model, const ChatOptions& options,
+           const std::optional<std::string>& source = std::nullopt);
+
+  /// Null if there is none.
+  const ChatTemplate* chat_template() const { return template_; }
+
+  /// Throws RequestError unless the model takes these, and so many.
+  void check_media(std::span<const Part> media) const;
+
+  /// The text holds all that the conversation says, but for ids and past reasoning. Where the
+  /// template leaves something out, that is reworded; failing that, a RequestError names it.
+  RenderedConversation render(const Conversation& conversation) const;
+
+ private:
+  void check_part(const Part& part, size_t earlier_of_its_kind) const;
+  std::vector<const Part*> find_media(std::span<const Message* const> messages,
+                                      Part::Kind kind) const;
+  bool must_merge_instructions(std::span<const Message> messages) const;
+  Json content_of(const Message& message, bool has_calls) const;
+  RenderedChat render_whole(Json& variables, Rewording& rewording, size_t images,
+                            size_t videos) const;
+
+  const ModelInfo* model_;
+  std::unique_ptr<const ChatTemplate> own_template_;
+  const ChatTemplate* template_;
+  std::shared_ptr<const Json> default_kwargs_;
+  int max_images_;
+  int max_videos_;
+  std::unique_ptr<const TemplateTraits> traits_;  // Null without a template.
+  std::optional<CallFormat> call_format_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "chat/request/field.h"
+
+namespace foveal {
+
+// These types refer to text and JSON that their maker keeps alive, so that neither a long document
+// nor a base64 picture is copied on its way to the model.
+
+struct DecodedMedia;
+
+/// Media comes as a URL, or as pixels, or as a `uuid` alone.
+struct Part {
+  enum class Kind { kText, kImage, kVideo };
+
+  Kind kind = Kind::kText;
+  std::string_view content;  // The text, or the URL.
+  std::string field;         // Of media: where the request has it.
+  const DecodedMedia* decoded = nullptr;
+  std::string_view uuid;  // The caller's name for the media, if not empty.
+  /// The part as sent, if it came as a JSON object. Media settings may be written on it.
+  const Json* source = nullptr;
+
+  bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
+};
+
+struct Message {
+  std::string_view role;
+  std::vector<Part> parts;
+  /// The message as sent, if it came as JSON. Its other members, such as `name` and `tool_calls`,
+  /// reach the template.
+  const Json* source = nullptr;
+  bool has_list = false;  // Its content came as a list of parts, and not as a string or null.
+
+  /// The text parts, joined by newlines.
+  std::string text() const;
+};
+
+/// Messages, and all else that shapes their prompt. A null pointer is a setting left out.
+struct Conversation {
+  std::vector<Message> messages;
+  std::optional<bool> add_generation_prompt;  // Unset: true, unless the final message is continued.
+  std::optional<bool> continue_final_message;
+  std::optional<std::string_view> reasoning_effort;
+  const Json* tools = nullptr;
+  const Json* documents = nullptr;
+  const Json* chat_template_kwargs = nullptr;
+  const Json* mm_processor_kwargs = nullptr;
+  const Json* media_io_kwargs = nullptr;
+};
+
+/// Holds a conversation to FOVEAL_MAX_MESSAGES before its items are read. Each call adds the items
+/// of a list, passes over any other value, and throws RequestError past the limit.
+class ConversationSize {
+ public:
+  void add_messages(const Field& list) { add(messages_, list, "messages"); }
+  void add_parts(const Field& list) { add(parts_, list, "parts"); }
+  void add_calls(const Field& list) { add(calls_, list, "tool calls"); }
+
+ private:
+  static void add(size_t& count, const Field& list, std::string_view what);
+
+  size_t messages_ = 0;
+  size_t parts_ = 0;
+  size_t calls_ = 0;
+};
+
+/// Throws RequestError if a part of `kind` also has the text or the URL of another kind, which
+/// would be lost.
+void refuse_mixed_part(const Field& part, Part::Kind kind);
+
+/// Reads a list of messages in OpenAI's format, with every spelling of a part that vLLM takes.
+std::vector<Message> parse_messages(const Field& list);
+
+}  // namespace foveal

@@ -1,0 +1,174 @@
+#include "chat/request/sampling.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/limits.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kMaxPatternTokens = 8192;
+
+void check_stops(const GenerationParams& params, int max_strings) {
+  const RequestLimits& limits = request_limits();
+  require_at_most(max_strings, params.stop.size(), "strings", "stop", "VLLM_MAX_STOP_STRINGS");
+  for (const std::string& stop : params.stop) {
+    if (stop.empty()) throw bad_value("stop", "a stop string must not be empty");
+    require_at_most(limits.stop_length, stop.size(), "bytes in one string", "stop",
+                    "FOVEAL_MAX_STOP_LENGTH");
+  }
+  require_at_most(limits.stop_token_ids, params.sampling.stop_token_ids.size(), "ids",
+                  "stop_token_ids", "VLLM_MAX_STOP_TOKEN_IDS");
+}
+
+void check_choice_count(const GenerationParams& params, const PromptRequest& request,
+                        const ChatOptions& options) {
+  const size_t prompts = request.conversation ? 1 : request.plain_prompts.size();
+  if (prompts == 0) throw bad_value("prompt", "must hold at least one prompt");
+  require_at_most(options.max_completion_prompts, prompts, "prompts", "prompt",
+                  "VLLM_MAX_COMPLETION_PROMPTS");
+  if (params.n < 1) throw bad_value("n", "must be at least 1, not {}", params.n);
+  const size_t choices = prompts * params.n;
+  require_at_most(options.max_n, choices, "choices in all", "n", "VLLM_MAX_N_SEQUENCES");
+  // The engine holds a copy of these lists for each choice.
+  const SamplingParams& sampling = params.sampling;
+  const size_t listed = sampling.logit_bias.size() + sampling.allowed_token_ids.size() +
+                        sampling.stop_token_ids.size();
+  if (const size_t most = request_limits().listed_tokens; choices * listed > most) {
+    throw bad_value("n",
+                    "{} choices times the {} ids in logit_bias, allowed_token_ids and "
+                    "stop_token_ids are over {}; split the request, or raise "
+                    "FOVEAL_MAX_LISTED_TOKENS",
+                    choices, listed, most);
+  }
+}
+
+void check_repetition_detection(const RepetitionDetection& settings) {
+  const auto [longest, shortest, count] = settings;
+  if (longest < 0 || longest > kMaxPatternTokens) {
+    throw bad_value("repetition_detection.max_pattern_size", "must be from 0 (off) to {}, not {}",
+                    kMaxPatternTokens, longest);
+  }
+  if (shortest < 0 || shortest > longest) {
+    throw bad_value("repetition_detection.min_pattern_size",
+                    "must be from 0 to max_pattern_size ({}), not {}", longest, shortest);
+  }
+  if (longest > 0 && count < 2) {
+    throw bad_value("repetition_detection.min_count", "must be at least 2, not {}", count);
+  }
+}
+
+void check_text_is_made(const GenerationParams& params) {
+  if (params.detokenize) return;
+  if (!params.stop.empty()) {
+    throw bad_value("stop", "needs detokenize to be true; or use stop_token_ids");
+  }
+  if (params.tool_choice.mode != ToolChoice::Mode::kNone) {
+    throw bad_value("tool_choice", "needs detokenize to be true, unless it is \"none\"");
+  }
+}
+
+void check_replica(std::optional<int> rank, const Engine& engine) {
+  if (!rank) return;
+  const int64_t size = std::ssize(engine.replicas());
+  if (*rank >= 0 && *rank < size) return;
+  throw bad_value("data_parallel_rank",
+                  "must be from 0 to {}, as --data-parallel-size is {}, not {}", size - 1, size,
+                  *rank);
+}
+
+}  // namespace
+
+void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
+               const ChatOptions& options) {
+  check_choice_count(params, request, options);
+  check_stops(params, options.max_stop_strings);
+  check_repetition_detection(params.repetition_detection);
+  check_text_is_made(params);
+  check_replica(params.data_parallel_rank, engine);
+
+  const ModelInfo& model = engine.info();
+  SamplingParams& sampling = params.sampling;
+  if (sampling.top_k == -1) sampling.top_k = 0;
+  if (sampling.logprobs == -1) sampling.logprobs = model.vocabulary;
+  if (sampling.prompt_logprobs == -1) sampling.prompt_logprobs = model.vocabulary;
+
+  // The shortest prompt stands in, so that a bad value is refused before any media is fetched.
+  sampling.max_tokens = output_limit(params, 1, model);
+  validate(engine, Prompt{.tokens = {0}}, sampling, params.names, "prompt");
+
+  if (sampling.temperature == 0) {
+    if (params.n > 1) {
+      throw bad_value("n", "must be 1 when temperature is 0, as every choice would be the same");
+    }
+    sampling.top_p = 1;
+    sampling.top_k = 0;
+    sampling.min_p = 0;
+  }
+}
+
+PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& request,
+                         const ModelInfo& model) {
+  PromptLimit limit{
+      .max_tokens = model.max_model_len - (params.max_tokens == 0 ? 0 : 1),
+      .reason = fmt::format("this model's maximum context length is {} tokens, the reply "
+                            "included; shorten the prompt, or raise --max-model-len",
+                            model.max_model_len),
+      .truncate_to = request.truncate_prompt_tokens};
+  if (limit.truncate_to == PromptRequest::kToFit) {
+    const int reply = params.max_tokens.value_or(params.default_max_tokens.value_or(1));
+    limit.truncate_to = std::max(model.max_model_len - reply, 1);
+  }
+  return limit;
+}
+
+PromptLimit tokenize_limit(const ModelInfo& model) {
+  constexpr int kUsualTokens = 1 << 20;
+  const size_t given = request_limits().tokenize_tokens;
+  const int most =
+      given > 0 ? static_cast<int>(given) : std::max(kUsualTokens, model.max_model_len);
+  return {.max_tokens = most,
+          .reason = fmt::format(
+              "at most {} are counted at once; split it, or raise --max-tokenize-tokens", most)};
+}
+
+int output_limit(const GenerationParams& params, int prompt_tokens, const ModelInfo& model) {
+  const int room = model.max_model_len - prompt_tokens;
+  if (!params.max_tokens) {
+    return std::min(room,
+                    params.default_max_tokens.value_or(model.default_max_tokens.value_or(room)));
+  }
+  if (*params.max_tokens > room) {
+    const std::string prompt =
+        prompt_tokens > 1 ? fmt::format("the prompt's {}", prompt_tokens) : "a prompt";
+    throw bad_value(params.names.max_tokens,
+                    "this model's maximum context length is {} tokens, too few for {} and {} more; "
+                    "ask for fewer, shorten the prompt, or raise --max-model-len",
+                    model.max_model_len, prompt, *params.max_tokens);
+  }
+  return *params.max_tokens;
+}
+
+void validate(const Engine& engine, const Prompt& prompt, const SamplingParams& sampling,
+              const FieldNames& names, const std::string& prompt_field) {
+  try {
+    engine.validate(prompt, sampling);
+  } catch (const RequestError& error) {
+    const std::string& field = error.field();
+    if (field.empty()) throw error.at(prompt_field);
+    const std::pair<std::string_view, const std::string*> renamings[] = {
+        {"max_tokens", &names.max_tokens},
+        {"logprobs", &names.logprobs},
+        {"prompt_logprobs", &names.prompt_logprobs},
+        {"prompt", &prompt_field}};
+    for (const auto& [engine_name, name] : renamings) {
+      if (field != engine_name) continue;
+      const std::string_view problem = std::string_view(error.what()).substr(field.size() + 2);
+      throw RequestError(error.kind(), *name, "{}", problem);
+    }
+    throw;
+  }
+}
+
+}  // namespace foveal

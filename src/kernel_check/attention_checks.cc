@@ -1,0 +1,268 @@
+#include <cmath>
+#include <utility>
+
+#include "kernel_check/op_check.h"
+#include "kernel_check/token_stream.h"
+
+namespace foveal::kernel_check {
+namespace {
+
+/// Scaled scores have about this deviation: enough that a few keys stand out, so that a wrong mask
+/// or scale moves the result.
+constexpr float kScoreDeviation = 1.5f;
+
+/// Queries, keys and probabilities are rounded, and the error of a score is its deviation times as
+/// large.
+constexpr double kAttentionRoundoffs = 4;
+
+/// The last bit of a sine can decide between two FP8 codes of a key, which lie an eighth apart.
+constexpr double kFp8CacheNoise = 0x1p-6;
+
+// The longest sequence. A GPU splits it among clusters of blocks.
+constexpr int kWholeTokens = 2200;
+constexpr int kBriefTokens = 100;
+
+constexpr int kMarks = 9;
+constexpr int kFurtherObserved = 8;
+constexpr int kDecodeSteps = 3;
+constexpr int kImageEnd = 24;
+constexpr int kDecodeBatches[] = {2, 3, 7, 13, 29, 70};
+
+/// The heads of a layer, and the few that the reference computes.
+struct AttentionHeads {
+  AttentionHeads(const Heads& heads, float scale, const Rope& rope)
+      : query_gain(kScoreDeviation / (scale * std::sqrt(static_cast<float>(heads.size)) *
+                                      rope.magnitude * rope.magnitude)) {
+    const HeadTiling tiling(heads.query, heads.key_value);
+    distinct = {tiling.distinct_heads(), tiling.distinct_shared_heads(), heads.size};
+    out = qkv = tiling.heads(heads.size);
+    for (const int first : {distinct.query, distinct.query + distinct.key_value}) {
+      append(qkv, tiling.shared_heads(heads.size), first * heads.size);
+    }
+  }
+
+  /// Rows of the distinct heads.
+  Table inputs(int rows, DType dtype) const {
+    const int queries = distinct.query * distinct.size;
+    Table table = random_table(1, rows, queries + 2 * distinct.key_value * distinct.size, dtype);
+    for (int row = 0; row < rows; ++row) {
+      for (float& value : std::span(table.row(row), queries)) {
+        value = rounded_to(dtype, value * query_gain);
+      }
+    }
+    return table;
+  }
+
+  float query_gain;  // It gives scores their deviation.
+  Heads distinct;
+  Tiling qkv;
+  Tiling out;
+};
+
+/// One sequence, the trunk, is prefilled and then decoded. Others then branch off it at marks, as
+/// after a hit in the prefix cache, and so fill batches without a history of their own.
+class PagedTrial {
+ public:
+  PagedTrial(PagedAttention::Spec spec, const Setting& setting)
+      : spec_(std::move(spec)), setting_(setting), heads_(spec_.heads, spec_.scale, spec_.rope) {
+    if (auto& norm = spec_.query_norm) norm = with_random_parameters(*norm, 2, heads_.query_gain);
+    if (auto& norm = spec_.key_norm) norm = with_random_parameters(*norm, 3);
+    // A cap or a window that these scores and tokens would not reach is drawn in.
+    spec_.soft_cap = std::min(spec_.soft_cap, 2 * kScoreDeviation);
+    const int usual = setting.whole ? kWholeTokens : kBriefTokens;
+    if (4 * spec_.window_tokens > 3 * usual) spec_.window_tokens = usual / 2;
+
+    tokens_ = std::min(usual, spec_.max_context);
+    prompt_ = std::max(1, tokens_ - kDecodeSteps);
+    first_chunk_ = std::min(spec_.max_tokens, ceil_div(2 * prompt_, 3));
+    image_end_ = std::min(first_chunk_, kImageEnd);
+    observed_.resize(tokens_);
+    for (int i = 0; i < kMarks && image_end_ < tokens_; ++i) {
+      const int mark =
+          image_end_ + (tokens_ - 1 - image_end_) * i * i / (kMarks - 1) / (kMarks - 1);
+      observed_[marks_.emplace_back(mark)] = true;
+    }
+    for (int i = 0; i < kFurtherObserved; ++i) observed_[random_bits(4, i) % tokens_] = true;
+    for (const int index : {0, image_end_ / 2, first_chunk_ - 1, first_chunk_}) {
+      observed_[std::min(index, tokens_ - 1)] = true;
+    }
+    std::fill(observed_.begin() + prompt_ - 1, observed_.end(), true);
+  }
+
+  const Tiling& columns() const { return heads_.out; }
+
+  void expect(Bench& bench) const {
+    PagedAttention::Spec spec = spec_;
+    spec.heads = heads_.distinct;
+    spec.max_tokens = tokens_;
+    Layer layer(*this, bench, spec, {});
+    layer.stream.skips_unobserved = true;
+    layer.step({layer.trunk(0, tokens_)});
+  }
+
+  void run(Bench& bench) const {
+    Layer layer(*this, bench, spec_, heads_.qkv);
+    for (int first = 0, count = first_chunk_; first < tokens_; first += count) {
+      if (first > 0) count = std::clamp(prompt_ - first, 1, spec_.max_tokens);
+      layer.step({layer.trunk(first, count)});
+    }
+    if (marks_.empty()) return;
+    const int most = std::min(spec_.max_sequences, spec_.max_tokens);
+    for (const int count : std::span(kDecodeBatches).first(setting_.whole ? 6 : 3)) {
+      std::vector<Chunk> chunks;
+      chunks.reserve(count);
+      for (int i = 0; i < std::min(count, most); ++i) {
+        chunks.push_back(layer.branch(marks_[(kMarks - 1 + 4 * i) % kMarks], 1));
+      }
+      layer.step(chunks);
+    }
+
+    // Decoding beside prompts, each of which ends at a mark.
+    std::vector<Chunk> chunks;
+    int room = std::min(spec_.max_tokens, kBriefTokens);
+    for (const auto& [mark, wanted] : {std::pair(7, 1), {2, 1}, {5, 5}, {8, kBriefTokens}}) {
+      const int count = std::min({wanted, room, marks_[mark] + 1 - image_end_});
+      if (count == 0 || std::ssize(chunks) == most) break;
+      chunks.push_back(layer.branch(marks_[mark] + 1 - count, count));
+      room -= count;
+    }
+    layer.step(chunks);
+  }
+
+ private:
+  /// The op on one back end, with its pages.
+  struct Layer {
+    Layer(const PagedTrial& trial, Bench& on, const PagedAttention::Spec& spec, const Tiling& qkv)
+        : bench(on),
+          op(bench.backend().make_attention(spec)),
+          block(bench.backend().traits().block_tokens),
+          trunk_pages(ceil_div(trial.tokens_, block)) {
+      bench.backend().finish_loading();
+      const int branch_pages = trial.setting_.whole ? std::ranges::max(kDecodeBatches) : 16;
+      pages.page_stride = round_up<size_t>(op->token_bytes() * block, 256);
+      pages.page_count = 1 + trunk_pages + (qkv.empty() ? 0 : branch_pages);
+      pages.base = bench.take(pages.page_stride * pages.page_count);
+
+      const DType type = bench.activation_type();
+      const Matrix inputs = bench.matrix(
+          trial.heads_.inputs(trial.tokens_, trial.setting_.activation_type), type, qkv);
+      const int rows = std::min(spec.max_tokens, std::max(trial.tokens_, kBriefTokens));
+      const int image_first = std::min(2, trial.image_end_);
+      stream = {.inputs = inputs,
+                .in_room = bench.matrix(rows, inputs.cols, type),
+                .out_room = bench.matrix(rows, spec.heads.query * spec.heads.size, type),
+                .first_position = spec.max_context - trial.tokens_,
+                .image = {image_first, trial.image_end_ - image_first},
+                .observed = trial.observed_};
+    }
+
+    Chunk trunk(int first, int count) const {
+      Chunk chunk{first, count};
+      for (int i = 0; i < ceil_div(first + count, block); ++i) {
+        chunk.pages.push_back(trunk_pages - i);
+      }
+      return chunk;
+    }
+
+    /// It shares the trunk's full pages, and has a copy of one that it goes on in.
+    Chunk branch(int first, int count) {
+      Chunk chunk = trunk(first, count);
+      const auto address = [&](PageId page) { return pages.base + page * pages.page_stride; };
+      for (int i = first / block; i < std::ssize(chunk.pages); ++i) {
+        const PageId own = trunk_pages + ++branched;
+        FOVEAL_CHECK(own < pages.page_count);
+        if (i * block < first) {
+          bench.backend().copy(address(own), address(chunk.pages[i]), pages.page_stride);
+        }
+        chunk.pages[i] = own;
+      }
+      return chunk;
+    }
+
+    void step(const std::vector<Chunk>& chunks) {
+      stream.step(bench, chunks, [&](const DeviceBatch& batch, Matrix in, Matrix out) {
+        op->run(batch, pages, in, out);
+      });
+      branched = 0;
+    }
+
+    Bench& bench;
+    std::unique_ptr<PagedAttention> op;
+    int block;
+    int trunk_pages;
+    int branched = 0;
+    KvPages pages;
+    TokenStream stream;
+  };
+
+  PagedAttention::Spec spec_;
+  Setting setting_;
+  AttentionHeads heads_;
+  int tokens_ = 0;
+  int prompt_ = 0;
+  int first_chunk_ = 0;
+  int image_end_ = 0;
+  std::vector<int> marks_;
+  std::vector<bool> observed_;
+};
+
+/// Runs `lengths` as segments, `repeats` times over in one call.
+void run_segments(Bench& bench, const SegmentAttention& op, const Heads& heads, Matrix inputs,
+                  std::span<const int> lengths, int repeats) {
+  std::vector<int32_t> starts{0};
+  std::vector<Position> positions;
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    for (const int length : lengths) {
+      starts.push_back(starts.back() + length);
+      for (int i = 0; i < length; ++i) positions.push_back(position_of(0, i));
+    }
+  }
+  const int rows = starts.back();
+  const Matrix qkv = bench.filled(bench.matrix(rows, inputs.cols, inputs.dtype), rows, inputs);
+  const Matrix out = bench.matrix(rows, heads.query * heads.size, inputs.dtype);
+  op.run({starts, bench.upload(starts)}, bench.upload(positions), qkv, out);
+  bench.observe(fmt::format("{} in {} segments", at_rows(rows), starts.size() - 1), out,
+                inputs.rows);
+}
+
+}  // namespace
+
+Trial make_trial(const PagedAttention::Spec& spec, const Setting& setting) {
+  const auto trial = std::make_shared<const PagedTrial>(spec, setting);
+  Tolerance tolerance = Tolerance::of(kAttentionRoundoffs, setting.activation_type);
+  // Where only the cache is rounded, the reference rounds alike, but for a value now and then.
+  tolerance.noise = std::max(tolerance.noise, 1.5 * roundoff(setting.model_type));
+  if (spec.fp8_cache) tolerance.noise += kFp8CacheNoise;
+  return {[trial](Bench& bench) { trial->expect(bench); },
+          [trial](Bench& bench) { trial->run(bench); }, tolerance, trial->columns()};
+}
+
+Trial make_trial(const SegmentAttention::Spec& spec, const Setting& setting) {
+  const AttentionHeads heads(spec.heads, spec.scale, spec.rope);
+  std::vector<int> lengths;
+  int tokens = 0;
+  for (const int wanted : {setting.whole ? 270 : 37, 5, setting.whole ? 70 : 16}) {
+    if (tokens == spec.max_tokens) break;
+    tokens += lengths.emplace_back(std::min(wanted, spec.max_tokens - tokens));
+  }
+  // A GPU has another kernel for calls that fill it.
+  constexpr int kManyTokens = 8192;
+  const int repeats = setting.whole ? std::min(spec.max_tokens, kManyTokens) / tokens : 1;
+
+  const auto with = [&](const Heads& op_heads, const Tiling& qkv, int most_repeats) {
+    SegmentAttention::Spec own = spec;
+    own.heads = op_heads;
+    return [=, type = setting.activation_type](Bench& bench) {
+      const std::unique_ptr<SegmentAttention> op = bench.backend().make_attention(own);
+      bench.backend().finish_loading();
+      const Matrix inputs = bench.matrix(heads.inputs(tokens, type), bench.activation_type(), qkv);
+      for (const int count : std::set{1, most_repeats}) {
+        run_segments(bench, *op, own.heads, inputs, lengths, count);
+      }
+    };
+  };
+  return {with(heads.distinct, {}, 1), with(spec.heads, heads.qkv, repeats),
+          Tolerance::of(kAttentionRoundoffs, setting.activation_type), heads.out};
+}
+
+}  // namespace foveal::kernel_check

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernel_check/check_context.h"
+#include "kernel_check/kernel_check.h"
+
+namespace foveal::kernel_check {
+
+/// How far a row may be from the reference's.
+struct Tolerance {
+  double noise = 0;  // Its error, relative to its size; both are root mean squares.
+  double absolute = 0;
+
+  /// Rounding once to `dtype` leaves about 0.4 roundoffs, and further roundings add in squares.
+  /// Each trial allows about three times what its op's roundings leave. On top comes the noise of
+  /// float32 sums of up to a million terms.
+  static Tolerance of(double roundoffs, DType dtype) {
+    return {.noise = roundoffs * roundoff(dtype) + 0x1p-13};
+  }
+};
+
+/// The check of one op.
+struct Trial {
+  std::function<void(Bench&)> reference;  // It observes every key.
+  std::function<void(Bench&)> tested;
+  Tolerance tolerance;
+  Tiling columns;  // Of the tested op's output, if the reference computes fewer.
+};
+
+/// What trials know of the back end under check.
+struct Setting {
+  DType model_type;
+  DType activation_type;
+  bool whole = false;
+
+  /// One within each range of rows that has a kernel of its own, none past `most`, in rising order.
+  std::vector<int> row_counts(int most) const;
+
+  /// Unless the check is whole, `size` without all but one of the whole `block`s in it.
+  int shortened(int64_t size, int block) const {
+    return static_cast<int>(whole ? size : std::min(size, block + size % block));
+  }
+};
+
+/// Inputs repeat after so many rows. No tile's height is a multiple of it.
+inline constexpr int kPeriod = 7;
+
+std::string at_rows(int rows);
+
+Trial make_trial(const CopyRows& op, const Setting& setting);
+Trial make_trial(const BlendRows& op, const Setting& setting);
+Trial make_trial(const GateRows& op, const Setting& setting);
+Trial make_trial(const CutPatches& op, const Setting& setting);
+Trial make_trial(const Norm::Spec& spec, const Setting& setting);
+Trial make_trial(const KernelSpecs::Product& product, const Setting& setting);
+Trial make_trial(const KernelSpecs::Lookup& lookup, const Setting& setting);
+Trial make_trial(const PagedAttention::Spec& spec, const Setting& setting);
+Trial make_trial(const SegmentAttention::Spec& spec, const Setting& setting);
+Trial make_trial(const DeltaRule::Spec& spec, const Setting& setting);
+Trial make_trial(const Experts::Spec& spec, const Setting& setting);
+Trial make_trial(const Sampler::Spec& spec, const Setting& setting);
+
+/// Compares what the two sides of `trial` observed. The finding's `op` is left empty.
+KernelFinding judge(const Trial& trial, std::span<const Observation> reference,
+                    std::span<const Observation> tested);
+
+}  // namespace foveal::kernel_check

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "layers/patch_embedding.h"
+#include "models/common/image_settings.h"
+#include "prompt/pixel_budget.h"
+
+namespace foveal {
+
+// What the media processors of models with a GridTowerConfig have in common.
+
+/// What most of their processor classes fall back on.
+inline constexpr PixelNormalization kOpenAiClipNormalization{
+    {0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}};
+
+ImageSettings read_grid_image_settings(Config settings);
+
+/// The same for a video processor, whose class has `fallback`. One tower takes pictures and clips,
+/// so it throws LoadError if the two are normalized differently.
+ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
+                                  const ImageSettings& images);
+
+/// Throws RequestError, without a field, for the picture options of other families.
+void refuse_all_but_pixel_bounds(const ProcessorOptions& options);
+
+/// The budget in the `size` of a processor's `settings`, whose patches must be the tower's. The
+/// pixel counts are the fallbacks of the processor's class.
+PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, int64_t min_pixels,
+                              int64_t max_pixels);
+
+/// `budget` under `min_pixels` and `max_pixels`, which only Qwen's image processor reads.
+PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings);
+
+/// A clip's plan has text around its blocks, and a picture's has none.
+inline bool is_clip_plan(const MediaPlan& plan) { return !plan.text_after.empty(); }
+
+/// One block, as yet without text, for each patch of `frames` frames of a fitted `size`. Throws
+/// RequestError, without a field, past `max_rows`.
+MediaPlan plan_grid(const PatchShape& shape, ImageSize size, int frames, TokenId placeholder,
+                    int max_rows);
+
+}  // namespace foveal

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "checkpoint/config.h"
+#include "layers/patch_embedding.h"
+#include "models/common/processor_files.h"
+#include "prompt/media_processor.h"
+
+namespace foveal {
+
+/// What a checkpoint says of its image or video processor, as far as all families say it alike.
+struct ImageSettings {
+  /// The fallbacks are those of the family's processor class. Throws LoadError if the settings
+  /// leave out a step that foveal always takes.
+  ImageSettings(Config settings, Resampling fallback_resampling,
+                const PixelNormalization& fallback_normalization);
+
+  Config config;  // For the keys that are particular to a family.
+  Resampling resampling;
+  PixelNormalization normalization;
+};
+
+/// The object of lengths under `key`. Throws LoadError if it has others than the `known` ones.
+Config read_size_setting(const Config& settings, const char* key,
+                         std::initializer_list<std::string_view> known);
+
+/// The parts of ProcessorOptions that concern pictures.
+enum class ImageOption { kMinPixels, kMaxPixels, kPanAndScan, kSplitting };
+
+/// Throws RequestError, without a field, naming an option that is set but not `supported`.
+void refuse_other_image_options(const ProcessorOptions& options,
+                                std::initializer_list<ImageOption> supported);
+
+}  // namespace foveal

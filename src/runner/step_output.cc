@@ -1,0 +1,66 @@
+#include "runner/step_output.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+
+namespace foveal {
+
+Readout::Readout(Backend& backend, int rows, int top_entries)
+    : backend_(backend),
+      done_(backend.make_event()),
+      row_capacity_(rows),
+      top_capacity_(top_entries),
+      results_(backend.allocate_host(rows * sizeof(SampleResult))),
+      top_(backend.allocate_host(top_entries * sizeof(TokenLogprob))) {}
+
+void Readout::begin(int sequences) { result_.sequences.assign(sequences, {}); }
+
+void Readout::add(const Sampler::Call& call, const std::vector<Row>& rows) {
+  const size_t entries = rows.size() * call.top_stride;
+  if (top_used_ + entries > top_capacity_) {
+    done_->record();
+    drain();
+  }
+  FOVEAL_CHECK(pending_.size() + rows.size() <= row_capacity_ && entries <= top_capacity_);
+
+  backend_.download(results_.get() + pending_.size() * sizeof(SampleResult), call.results,
+                    rows.size() * sizeof(SampleResult));
+  TokenLogprob* top = reinterpret_cast<TokenLogprob*>(top_.get()) + top_used_;
+  if (entries > 0) backend_.download(top, call.top, entries * sizeof(TokenLogprob));
+  top_used_ += entries;
+  for (const Row& row : rows) {
+    pending_.push_back({row, top});
+    top += call.top_stride;
+  }
+}
+
+void Readout::end() { done_->record(); }
+
+StepResult Readout::wait() {
+  drain();
+  return std::exchange(result_, {});
+}
+
+void Readout::drain() {
+  done_->wait();
+  const auto* next = reinterpret_cast<const SampleResult*>(results_.get());
+  for (const PendingRow& row : pending_) {
+    const SampleResult& sample = *next++;
+    SequenceResult& sequence = result_.sequences[row.sequence];
+    if (sample.finite == 0) sequence.finite = false;
+    if (!row.scores_prompt) sequence.tokens.push_back(sample.token);
+    if (row.top_logprobs < 0) continue;
+
+    Logprobs logprobs{.chosen = {sample.token, sample.logprob}, .rank = sample.rank};
+    for (int i = 0; i < row.top_logprobs && row.top[i].logprob != -INFINITY; ++i) {
+      logprobs.top.push_back({row.top[i].token, row.top[i].logprob});
+    }
+    (row.scores_prompt ? sequence.scores : sequence.logprobs).push_back(std::move(logprobs));
+  }
+  pending_.clear();
+  top_used_ = 0;
+}
+
+}  // namespace foveal
