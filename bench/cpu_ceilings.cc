@@ -12,5 +12,5 @@ int main() {
   const std::string device = foveal::make_cpu_backend({.threads = threads})->traits().name;
   fmt::println(R"({{"device": "{}", "threads": {}, "read_gb_per_s": {:.2f}, "gflops": {:.1f}}})",
                device, threads, foveal::read_bytes_per_second(threads) / 1e9,
-               foveal::large_product_rate() / 1e9);
+               foveal::large_matmul_rate() / 1e9);
 }

@@ -100,7 +100,7 @@ class Rows {
 };
 
 /// Operations a second, on all cores.
-inline double large_product_rate() {
+inline double large_matmul_rate() {
   constexpr int kSide = 2048;
   const auto backend = make_cpu_backend({.model_type = DType::kFloat32});
   const auto op = backend->make_linear({.weight = random_weight(kSide, kSide), .max_rows = kSide});

@@ -190,7 +190,7 @@ struct Cost {
   }
 };
 
-Cost product_cost(double weights, int rows) { return {2 * weights, 2 * weights * rows}; }
+Cost matmul_cost(double weights, int rows) { return {2 * weights, 2 * weights * rows}; }
 
 Cost attention_cost(int tokens, int context) {
   return {2.0 * kLayers * context * (kQkvWidth - kQueryWidth),
@@ -200,9 +200,9 @@ Cost attention_cost(int tokens, int context) {
 class Report {
  public:
   explicit Report(const Backend& backend)
-      : read_rate_(read_bytes_per_second(usable_cores())), product_rate_(large_product_rate()) {
+      : read_rate_(read_bytes_per_second(usable_cores())), matmul_rate_(large_matmul_rate()) {
     fmt::println("{}: reads {:.1f} GB/s; a 2048-cubed float32 product runs at {:.1f} GFLOP/s",
-                 backend.traits().name, read_rate_ / 1e9, product_rate_ / 1e9);
+                 backend.traits().name, read_rate_ / 1e9, matmul_rate_ / 1e9);
     fmt::println("{:<38}{:>9}{:>8}{:>6}{:>9}{:>6}", "best of several", "ms", "GB/s", "", "GFLOP/s",
                  "");
   }
@@ -214,12 +214,12 @@ class Report {
     const double read = cost.bytes / seconds;
     const double rate = cost.operations / seconds;
     fmt::println("{:<38}{:>9.2f}{:>8.1f}{:>5.0f}%{:>9.1f}{:>5.0f}%", name, seconds * 1e3,
-                 read / 1e9, 100 * read / read_rate_, rate / 1e9, 100 * rate / product_rate_);
+                 read / 1e9, 100 * read / read_rate_, rate / 1e9, 100 * rate / matmul_rate_);
   }
 
  private:
   double read_rate_;
-  double product_rate_;
+  double matmul_rate_;
 };
 
 void time_vision_attention(Backend& backend, const Report& report) {
@@ -248,8 +248,8 @@ void time_everything() {
   for (const auto& [tokens, context] : kSteps) {
     const Batch batch(tokens, context);
     report.time(fmt::format("step of {} at context {}", tokens, context),
-                product_cost(kLayers * kLayerWeights, tokens) + attention_cost(tokens, context) +
-                    product_cost(double{kVocabulary} * kHidden, 1),
+                matmul_cost(kLayers * kLayerWeights, tokens) + attention_cost(tokens, context) +
+                    matmul_cost(double{kVocabulary} * kHidden, 1),
                 [&] { model.step(batch.view()); });
     report.time("  its attention", attention_cost(tokens, context), [&] {
       for (int layer = 0; layer < kLayers; ++layer) model.attend(layer, batch.view());
@@ -257,7 +257,7 @@ void time_everything() {
   }
   for (const int rows : {1, 4, 8, 16, 32, 64}) {
     report.time(fmt::format("the layers' products, M={}", rows),
-                product_cost(kLayers * kLayerWeights, rows), [&] { model.multiply(rows); });
+                matmul_cost(kLayers * kLayerWeights, rows), [&] { model.multiply(rows); });
   }
   report.time("sampling with top_p", {.bytes = 4.0 * kVocabulary}, [&] { model.sample(); });
   time_vision_attention(*backend, report);

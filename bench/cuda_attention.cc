@@ -117,7 +117,7 @@ class Trial {
                                                                  .max_sequences = shape_.sequences,
                                                                  .max_context = shape_.context,
                                                                  .fp8_cache = fp8_});
-    if (shape_.kind == Shape::Kind::kLayer) make_products();
+    if (shape_.kind == Shape::Kind::kLayer) make_gemms();
     backend_.finish_loading();
     const int block_tokens = backend_.traits().block_tokens;
     const int page_count = 1 + shape_.sequences * ceil_div(shape_.context, block_tokens);
@@ -128,25 +128,25 @@ class Trial {
     const auto attend = [&](int i) {
       op->run(batch_, {arena + i % layers * share, share * layers, page_count}, qkv_, out_);
     };
-    const double without = inputs_.empty() ? 0 : seconds_among_products(calls, [](int) {});
-    return seconds_among_products(calls, attend) - without;
+    const double without = inputs_.empty() ? 0 : seconds_among_gemms(calls, [](int) {});
+    return seconds_among_gemms(calls, attend) - without;
   }
 
-  void make_products() {
-    const auto product = [&](int outputs, int inputs) {
+  void make_gemms() {
+    const auto gemm = [&](int outputs, int inputs) {
       return backend_.make_linear(
           {.weight = rig_.random_weight(outputs, inputs), .max_rows = shape_.tokens()});
     };
     for (int layer = 0; layer < kWeightLayers; ++layer) {
-      inputs_.push_back(product(qkv_.cols, shape_.channels));
-      outputs_.push_back(product(shape_.channels, out_.cols));
+      inputs_.push_back(gemm(qkv_.cols, shape_.channels));
+      outputs_.push_back(gemm(shape_.channels, out_.cols));
     }
     normed_ = rig_.random_activations(shape_.tokens(), shape_.channels);
     branch_ = rig_.random_activations(shape_.tokens(), shape_.channels);
   }
 
   /// For each call, with the products of its layer if there are any.
-  double seconds_among_products(int calls, const std::function<void(int)>& attend) {
+  double seconds_among_gemms(int calls, const std::function<void(int)>& attend) {
     const double seconds = rig_.median_graph_seconds([&] {
       for (int i = 0; i < calls; ++i) {
         if (!inputs_.empty()) inputs_[i % kWeightLayers]->run(normed_, qkv_);

@@ -66,7 +66,7 @@ void time_experts(bool fp8) {
   print_times(rig, fp8 ? "30B-A3B experts, FP8" : "30B-A3B experts", layers, kChannels, kChannels);
 }
 
-void time_fp8_product(int rows, int cols, bool gated = false) {
+void time_fp8_gemm(int rows, int cols, bool gated = false) {
   CudaRig rig;
   std::vector<std::unique_ptr<Linear>> layers(kCalls);
   for (std::unique_ptr<Linear>& layer : layers) {
@@ -84,10 +84,10 @@ void print_table() {
   for (const int rows : kRowCounts) fmt::print("{:8}", rows);
   fmt::print("\n");
   for (const bool fp8 : {false, true}) time_experts(fp8);
-  time_fp8_product(5120, 2048);
-  time_fp8_product(2048, 4096);
-  time_fp8_product(24576, 4096, true);
-  time_fp8_product(4096, 12288);
+  time_fp8_gemm(5120, 2048);
+  time_fp8_gemm(2048, 4096);
+  time_fp8_gemm(24576, 4096, true);
+  time_fp8_gemm(4096, 12288);
 }
 
 }  // namespace

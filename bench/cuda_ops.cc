@@ -40,7 +40,7 @@ Norm::Spec norm_spec(int channels, bool vision = false) {
 }
 
 /// One product of every layer, with the matrices that it reads and writes.
-struct Products {
+struct Gemms {
   std::string_view name;
   Matrix in;
   Matrix out;
@@ -76,12 +76,12 @@ struct Stack {
     }
   }
 
-  void add_layer(CudaRig& rig, Products& products, Activation activation) const {
+  void add_layer(CudaRig& rig, Gemms& gemms, Activation activation) const {
     const bool gated = activation == Activation::kSilu;
-    products.weight_rows = products.out.cols * (gated ? 2 : 1);
-    products.layers.push_back(rig.backend().make_linear(
-        {.weight = rig.random_weight(products.weight_rows, products.in.cols),
-         .bias = shape.vision ? rig.random_weight(1, products.weight_rows) : Weight(),
+    gemms.weight_rows = gemms.out.cols * (gated ? 2 : 1);
+    gemms.layers.push_back(rig.backend().make_linear(
+        {.weight = rig.random_weight(gemms.weight_rows, gemms.in.cols),
+         .bias = shape.vision ? rig.random_weight(1, gemms.weight_rows) : Weight(),
          .activation = activation,
          .gated = gated,
          .max_rows = shape.max_rows}));
@@ -110,10 +110,10 @@ struct Stack {
   Matrix stream;
   Matrix normed;
   Matrix branch;
-  Products qkv;
-  Products o;
-  Products up;
-  Products down;
+  Gemms qkv;
+  Gemms o;
+  Gemms up;
+  Gemms down;
   std::vector<std::unique_ptr<Norm>> norms;
 };
 
@@ -126,23 +126,22 @@ class Benchmark {
     arena_ = rig_.random_bytes(backend_.traits().model_type, page_bytes() * page_count());
   }
 
-  void print_products() {
+  void print_gemms() {
     constexpr int kRowCounts[] = {1, 8, 32, 128};
     fmt::print("{:14}", "us (TB/s)");
     for (const int rows : kRowCounts) fmt::print("{:>14}", fmt::format("M={}", rows));
     fmt::print("{:>20}\n", "M=2048 (TFLOP/s)");
-    for (const Products* products :
-         {&decoder_.qkv, &decoder_.o, &decoder_.up, &decoder_.down, &head_}) {
-      fmt::print("{:14}", products->name);
+    for (const Gemms* gemms : {&decoder_.qkv, &decoder_.o, &decoder_.up, &decoder_.down, &head_}) {
+      fmt::print("{:14}", gemms->name);
       for (const int rows : kRowCounts) {
-        const double seconds = product_seconds(*products, rows);
-        fmt::print("{:7.1f} ({:.2f})", seconds * 1e6, 2 * products->weights() / seconds / 1e12);
+        const double seconds = gemm_seconds(*gemms, rows);
+        fmt::print("{:7.1f} ({:.2f})", seconds * 1e6, 2 * gemms->weights() / seconds / 1e12);
       }
-      fmt::print("{:>20}\n", products == &head_ ? "" : large_product(*products, 2048));
+      fmt::print("{:>20}\n", gemms == &head_ ? "" : large_gemm(*gemms, 2048));
     }
-    for (const Products* products : {&tower_.qkv, &tower_.o, &tower_.up, &tower_.down}) {
-      print(fmt::format("vision {}, M=4096, us (TFLOP/s)", products->name),
-            large_product(*products, kTower.max_rows));
+    for (const Gemms* gemms : {&tower_.qkv, &tower_.o, &tower_.up, &tower_.down}) {
+      print(fmt::format("vision {}, M=4096, us (TFLOP/s)", gemms->name),
+            large_gemm(*gemms, kTower.max_rows));
     }
   }
 
@@ -182,18 +181,18 @@ class Benchmark {
     print(name, fmt::format("{:.2f}", value));
   }
 
-  double product_seconds(const Products& products, int rows) {
-    const size_t calls = std::max<size_t>(products.layers.size(), 4);
+  double gemm_seconds(const Gemms& gemms, int rows) {
+    const size_t calls = std::max<size_t>(gemms.layers.size(), 4);
     const double seconds = rig_.median_graph_seconds([&] {
-      for (size_t i = 0; i < calls; ++i) products.run(i % products.layers.size(), rows);
+      for (size_t i = 0; i < calls; ++i) gemms.run(i % gemms.layers.size(), rows);
     });
     return seconds / static_cast<double>(calls);
   }
 
-  std::string large_product(const Products& products, int rows) {
-    const double seconds = product_seconds(products, rows);
+  std::string large_gemm(const Gemms& gemms, int rows) {
+    const double seconds = gemm_seconds(gemms, rows);
     return fmt::format("{:.1f} ({:.0f})", seconds * 1e6,
-                       2 * rows * products.weights() / seconds / 1e12);
+                       2 * rows * gemms.weights() / seconds / 1e12);
   }
 
   /// Keeps `rows` for the host.
@@ -262,8 +261,8 @@ class Benchmark {
   Backend& backend_ = rig_.backend();
   Stack decoder_{rig_, kDecoder};
   Stack tower_{rig_, kTower};
-  Products head_{"head", decoder_.normed,
-                 rig_.random_matrix(DType::kFloat32, kMaxSequences, kVocabulary), kVocabulary};
+  Gemms head_{"head", decoder_.normed,
+              rig_.random_matrix(DType::kFloat32, kMaxSequences, kVocabulary), kVocabulary};
   std::unique_ptr<PagedAttention> attention_ =
       backend_.make_attention(PagedAttention::Spec{.heads = kDecoder.heads,
                                                    .scale = kDecoder.scale(),
@@ -283,7 +282,7 @@ class Benchmark {
 
 void print_tables() {
   Benchmark benchmark;
-  benchmark.print_products();
+  benchmark.print_gemms();
   benchmark.print_small_ops();
   benchmark.print_passes();
 }

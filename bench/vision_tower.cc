@@ -1,5 +1,5 @@
 // vision_tower MODEL_FOLDER SIDE: times a model's whole vision tower with random weights, from the
-// pixels of a square picture in host memory to its encoder rows. Prints JSON.
+// pixels of a square image in host memory to its encoder rows. Prints JSON.
 
 #include <fmt/ranges.h>
 
@@ -32,12 +32,12 @@ std::vector<double> time_tower(const std::filesystem::path& folder, int side) {
   const PassLimits limits{
       .tokens = 1, .sequences = 1, .context = 1, .logit_rows = 1, .encoder_rows = rows};
   TensorStore tensors(std::nullopt, family->tensor_names(true), read_quantization(config));
-  const Survey survey = survey_model(*family, tensors, limits, backend->traits());
+  const DryRun dry_run = dry_run_model(*family, tensors, limits, backend->traits());
   Loader::Shared shared{*backend, tensors, limits};
   const Model model = family->load(Loader(shared, {}));
   backend->finish_loading();
 
-  Workspace workspace(*backend, survey.workspace_bytes);
+  Workspace workspace(*backend, dry_run.workspace_bytes);
   const Matrix out = workspace.activations(rows, model.encoder->row_width());
   const MediaItem* const items[] = {&item};
   const std::unique_ptr<Event> done = backend->make_event();

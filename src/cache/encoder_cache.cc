@@ -54,7 +54,7 @@ void EncoderCache::unpin(Entry& entry) {
   if (entry.dropped) evict(entry);
 }
 
-void EncoderCache::vouch(const Digest& key, Owner owner) {
+void EncoderCache::publish(const Digest& key, Owner owner) {
   if (offers(key)) {
     drop(key, owner);
   } else if (Entry* entry = find_in(entries_, key, owner)) {

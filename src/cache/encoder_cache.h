@@ -42,7 +42,7 @@ class EncoderCache {
   void unpin(Entry& entry);
 
   /// Offers `owner`'s private copy of the item, if there is one, to all.
-  void vouch(const Digest& key, Owner owner);
+  void publish(const Digest& key, Owner owner);
   /// Drops the copy of the item that is private to `owner` or, without one, the copy on offer.
   void drop(const Digest& key, std::optional<Owner> owner);
 

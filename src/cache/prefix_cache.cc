@@ -45,7 +45,7 @@ PrefixCache::Hit PrefixCache::find(const TokenChain& chain, int limit) const {
   return hit;
 }
 
-PrefixCache::EntryRef PrefixCache::draft(int group, std::span<const PageId> pages) {
+PrefixCache::EntryRef PrefixCache::add_unpublished(int group, std::span<const PageId> pages) {
   FOVEAL_CHECK(enabled_);
   auto entry = std::make_shared<Entry>(group, std::vector(pages.begin(), pages.end()));
   for (const PageId page : pages) {
@@ -56,13 +56,13 @@ PrefixCache::EntryRef PrefixCache::draft(int group, std::span<const PageId> page
   return entry;
 }
 
-PrefixCache::EntryRef PrefixCache::publish(const EntryRef& draft, PrefixKey key) {
-  FOVEAL_CHECK(!draft->pages.empty() && !draft->place);
-  const int group = draft->group;
+PrefixCache::EntryRef PrefixCache::publish(const EntryRef& unpublished, PrefixKey key) {
+  FOVEAL_CHECK(!unpublished->pages.empty() && !unpublished->place);
+  const int group = unpublished->group;
   const bool recurrent = kind_of(group) == CacheKind::kRecurrent;
   Match earlier = recurrent ? longest_prefix(group, key) : longest_overlap(group, key);
   if (earlier.tokens == std::ssize(key.symbols)) {
-    drop(*draft);
+    drop(*unpublished);
     // Computing it again counts as a use.
     for (const PageId page : earlier.entry->pages) {
       pool_.retain(page);
@@ -73,8 +73,8 @@ PrefixCache::EntryRef PrefixCache::publish(const EntryRef& draft, PrefixKey key)
   if (!recurrent && earlier.entry) {
     if (const Match shorter = longest_prefix(group, key); shorter.entry) drop(*shorter.entry);
   }
-  draft->place = shelves_[group].emplace(std::move(key), draft).first;
-  return draft;
+  unpublished->place = shelves_[group].emplace(std::move(key), unpublished).first;
+  return unpublished;
 }
 
 void PrefixCache::drop(Entry& entry) {

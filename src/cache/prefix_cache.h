@@ -55,11 +55,11 @@ class PrefixCache {
 
   /// Keeps the contents of held pages, replacing any entry they had. A draft can be evicted like
   /// any entry, but nobody finds it until it is published.
-  EntryRef draft(int group, std::span<const PageId> pages);
+  EntryRef add_unpublished(int group, std::span<const PageId> pages);
 
   /// Offers a draft that was not evicted as the prefix `key`. Returns the entry that now serves
   /// that prefix: the draft, or an earlier one in whose favour the draft was dropped.
-  EntryRef publish(const EntryRef& draft, PrefixKey key);
+  EntryRef publish(const EntryRef& unpublished, PrefixKey key);
 
   /// Does nothing to an entry that is already gone.
   void drop(Entry& entry);

@@ -82,7 +82,7 @@ void SequencePages::snapshot(std::vector<PageCopy>& copies) {
     if (!is_recurrent(group)) continue;
     std::vector<PageId> pages;
     for (const PageId page : tables_[group]) pages.push_back(copy_of(page, copies));
-    drafts_.push_back({length_, cache_.draft(group, pages)});
+    unpublished_.push_back({length_, cache_.add_unpublished(group, pages)});
     step_pages_.insert(step_pages_.end(), pages.begin(), pages.end());
   }
 }
@@ -93,13 +93,14 @@ void SequencePages::close_step() {
   for (int group = 0; group < groups(); ++group) slide_window(group);
 }
 
-void SequencePages::vouch(int length) {
-  FOVEAL_CHECK(length > vouched_ && length <= length_);
-  const bool first = std::exchange(vouched_, length) == 0;
+void SequencePages::publish(int length) {
+  FOVEAL_CHECK(length > published_ && length <= length_);
+  const bool first = std::exchange(published_, length) == 0;
   if (!cache_.enabled()) return;
-  std::erase_if(drafts_, [&](const Draft& draft) {
-    if (draft.end > length) return false;
-    if (!draft.entry->pages.empty()) cache_.publish(draft.entry, chain_.key(draft.end));
+  std::erase_if(unpublished_, [&](const Unpublished& unpublished) {
+    if (unpublished.end > length) return false;
+    if (!unpublished.entry->pages.empty())
+      cache_.publish(unpublished.entry, chain_.key(unpublished.end));
     return true;
   });
   while (published_blocks_ < length / block_tokens_) {
@@ -111,12 +112,12 @@ void SequencePages::vouch(int length) {
 }
 
 void SequencePages::release() {
-  if (cache_.enabled() && vouched_ > 0) {
+  if (cache_.enabled() && published_ > 0) {
     publish_partial_block();
     // The state itself becomes a snapshot, unless a step in flight has carried it further.
-    for (int group = 0; group < groups() && vouched_ == length_; ++group) {
+    for (int group = 0; group < groups() && published_ == length_; ++group) {
       if (!is_recurrent(group)) continue;
-      cache_.publish(cache_.draft(group, tables_[group]), chain_.key(length_));
+      cache_.publish(cache_.add_unpublished(group, tables_[group]), chain_.key(length_));
     }
   }
   release_tables();
@@ -137,7 +138,8 @@ void SequencePages::slide_window(int group) {
   for (int block = cache_.layout().first_visible_block(group_at(group), length_) - 1;
        block >= 0 && table[block] != kScratchPage; --block) {
     if (cache_.enabled() && block >= published_blocks_) {
-      drafts_.push_back({(block + 1) * block_tokens_, cache_.draft(group, {&table[block], 1})});
+      unpublished_.push_back(
+          {(block + 1) * block_tokens_, cache_.add_unpublished(group, {&table[block], 1})});
     }
     cache_.pool().release(std::exchange(table[block], kScratchPage));
   }
@@ -149,7 +151,7 @@ void SequencePages::publish_block(int end) {
     PageId& page = tables_[group][(end - 1) / block_tokens_];
     if (page == kScratchPage) continue;
     const PageId cached =
-        cache_.publish(cache_.draft(group, {&page, 1}), chain_.key(end))->pages[0];
+        cache_.publish(cache_.add_unpublished(group, {&page, 1}), chain_.key(end))->pages[0];
     // Trading a duplicate for the cached page keeps that one from being evicted ahead of the blocks
     // that follow it.
     if (cached != page && end % block_tokens_ == 0) {
@@ -160,13 +162,13 @@ void SequencePages::publish_block(int end) {
 }
 
 void SequencePages::publish_partial_block() {
-  if (vouched_ % block_tokens_ != 0) publish_block(vouched_);
+  if (published_ % block_tokens_ != 0) publish_block(published_);
 }
 
 // Tails go first, and so are evicted first: a block is of no use without those before it.
 void SequencePages::release_tables() {
-  for (const Draft& draft : drafts_) cache_.drop(*draft.entry);
-  drafts_.clear();
+  for (const Unpublished& unpublished : unpublished_) cache_.drop(*unpublished.entry);
+  unpublished_.clear();
   for (int group = 0; group < groups(); ++group) {
     if (!is_recurrent(group)) continue;
     for (const PageId page : std::exchange(tables_[group], {})) cache_.pool().release(page);

@@ -13,7 +13,7 @@ namespace foveal {
 /// has been planned: whoever takes it writes it in a later step.
 ///
 /// A NaN shows only in logits, which may come many chunks after the page it spoiled. So nothing is
-/// offered to other sequences until `vouch` covers it.
+/// offered to other sequences until `publish` covers it.
 class SequencePages {
  public:
   /// The available pages that a sequence takes by resuming at `hit`.
@@ -43,7 +43,7 @@ class SequencePages {
   void close_step();
 
   /// Offers the first `length` tokens to other sequences, now that they gave finite logits.
-  void vouch(int length);
+  void publish(int length);
 
   /// Gives up every page; what was vouched for stays cached.
   void release();
@@ -52,7 +52,7 @@ class SequencePages {
 
  private:
   /// Contents that left the tables before they were vouched for.
-  struct Draft {
+  struct Unpublished {
     int end = 0;
     PrefixCache::EntryRef entry;
   };
@@ -70,12 +70,12 @@ class SequencePages {
   const TokenChain& chain_;
   int block_tokens_;
   int length_;
-  int vouched_ = 0;
+  int published_ = 0;
   int published_blocks_;
   std::vector<std::vector<PageId>> tables_;
   std::vector<PageId> step_pages_;  // Held for the copies of the step being planned.
   std::vector<PrefixCache::EntryRef> copied_;
-  std::vector<Draft> drafts_;
+  std::vector<Unpublished> unpublished_;
 };
 
 }  // namespace foveal

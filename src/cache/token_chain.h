@@ -23,7 +23,7 @@ struct MediaRun {
 };
 
 /// What the model reads at one index. A placeholder that a user typed has no row, so it differs
-/// from every token of a picture.
+/// from every token of an image.
 struct Symbol {
   static constexpr int32_t kText = -1;
 

@@ -66,7 +66,7 @@ struct Job {
   ChatService::OnError on_error;
   PromptLimit limit;
   RenderedConversation rendered;
-  std::shared_ptr<MediaLoad> media;  // Null without media.
+  std::shared_ptr<RequestMedia> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
   std::optional<PendingRequests::Place> place;
 

@@ -192,7 +192,7 @@ void Generator::run(Admission admission) {
         if (sampling.seed) *sampling.seed += i;
         auto sink = [this, generation,
                      choice = static_cast<int>(choices.size())](RequestUpdate update) {
-          hand_over({generation, choice, std::move(update)});
+          enqueue_update({generation, choice, std::move(update)});
         };
         choices.push_back({admission.prompts[prompt].prompt, std::move(sampling), std::move(sink),
                            admission.params.data_parallel_rank});
@@ -220,24 +220,24 @@ void Generator::run(Admission admission) {
 
 /// Runs on the engine thread. Only a letter that finds the inbox empty wakes the output thread, so
 /// one wake-up serves all the streams of a step.
-void Generator::hand_over(Letter letter) {
+void Generator::enqueue_update(PendingUpdate pending) {
   std::unique_lock lock(mutex_);
-  inbox_.push_back(std::move(letter));
+  inbox_.push_back(std::move(pending));
   const bool is_first = inbox_.size() == 1;
   lock.unlock();
   if (is_first) output_thread_.post([this] { deliver(); });
 }
 
 void Generator::deliver() {
-  std::vector<Letter> letters;
+  std::vector<PendingUpdate> batch;
   {
     const std::lock_guard lock(mutex_);
-    letters.swap(inbox_);
+    batch.swap(inbox_);
   }
-  for (Letter& letter : letters) {
+  for (PendingUpdate& pending : batch) {
     try {
-      letter.generation->attempt(
-          [&] { letter.generation->update(letter.choice, std::move(letter.update)); });
+      pending.generation->attempt(
+          [&] { pending.generation->update(pending.choice, std::move(pending.update)); });
     } catch (...) {  // NOLINT(bugprone-empty-catch)
       // Not even its error could be sent. Its listener is gone, and the other letters must arrive.
     }

@@ -43,20 +43,20 @@ class Generator {
  private:
   class Generation;
 
-  struct Letter {
+  struct PendingUpdate {
     std::shared_ptr<Generation> generation;
     int choice = 0;
     RequestUpdate update;
   };
 
-  void hand_over(Letter letter);
+  void enqueue_update(PendingUpdate pending);
   void deliver();
 
   Engine* engine_;
   Metrics* metrics_;
   const ChatOptions* options_;
   std::mutex mutex_;
-  std::vector<Letter> inbox_;
+  std::vector<PendingUpdate> inbox_;
   WorkerPool output_thread_{"foveal-output", 1};
 };
 

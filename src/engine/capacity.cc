@@ -80,19 +80,21 @@ uint64_t Capacity::usable_bytes() const {
   return minus(std::min(allowed, at_start_.free_bytes), kGpuLateBytes);
 }
 
-void Capacity::require_room(const Survey& survey) const {
+void Capacity::require_room(const DryRun& dry_run) const {
   const uint64_t scratch = sharers_ > 1 ? 0 : minus(at_start_.free_bytes, memory().free_bytes);
   // The host commits a workspace only as far as it is used.
-  const uint64_t needed = survey.weight_bytes +
-                          (is_gpu_ ? survey.workspace_bytes + survey.widening_bytes + scratch : 0);
-  if (options_.observer) options_.observer->on_survey(survey, needed, usable_bytes());
+  const uint64_t needed =
+      dry_run.weight_bytes +
+      (is_gpu_ ? dry_run.workspace_bytes + dry_run.dequantize_bytes + scratch : 0);
+  if (options_.observer) options_.observer->on_dry_run(dry_run, needed, usable_bytes());
   if (needed <= usable_bytes()) return;
   throw LoadError(
       "{} needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the {}'s memory is "
       "available{}; {}",
       ranks_ > 1 ? fmt::format("each of the model's {} ranks", ranks_) : "the model",
-      format_bytes(needed), needed, format_bytes(survey.weight_bytes), format_bytes(usable_bytes()),
-      usable_bytes(), is_gpu_ ? "GPU" : "host", sharers_ > 1 ? " to it" : "",
+      format_bytes(needed), needed, format_bytes(dry_run.weight_bytes),
+      format_bytes(usable_bytes()), usable_bytes(), is_gpu_ ? "GPU" : "host",
+      sharers_ > 1 ? " to it" : "",
       is_gpu_ ? "free the GPU, raise --gpu-memory-utilization or --tensor-parallel-size, or serve "
                 "a smaller model"
               : "pass --dtype bfloat16, or serve a smaller model");

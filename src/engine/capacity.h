@@ -26,7 +26,7 @@ class Capacity {
   PassLimits limits(int model_context) const;
 
   /// After the kernel check this also counts the kernels' scratch memory, which that leaves.
-  void require_room(const Survey& survey) const;
+  void require_room(const DryRun& dry_run) const;
 
   /// What a cache could take now.
   uint64_t spare_bytes() const;

@@ -43,9 +43,9 @@ struct DeviceKind {
 DeviceKind cpus(const EngineOptions& options, DType dtype, int count) {
   const int threads = options.cpu_threads > 0 ? options.cpu_threads : usable_cores();
   const auto open = [=, general = options.general_kernels](int index) {
-    const int share = Rank{index, count}.uneven_share(threads).count;
+    const int shard = Rank{index, count}.uneven_shard(threads).count;
     return make_cpu_backend(
-        {.model_type = dtype, .threads = std::max(share, 1), .baseline_kernels = general});
+        {.model_type = dtype, .threads = std::max(shard, 1), .baseline_kernels = general});
   };
   return {.open = open,
           .join = options.tensor_parallel_size > 1 ? join_by_shared_memory : nullptr,

@@ -15,9 +15,7 @@ struct IdleEmbedding : Embedding {
 /// Only its callers know the type of its output.
 struct IdleLinear : Linear {
   IdleLinear(Spec given, KernelSpecs& all) : spec(std::move(given)), kernels(all) {}
-  void run(Matrix, Matrix out) const override {
-    kernels.add(KernelSpecs::Product{spec, {out.dtype}});
-  }
+  void run(Matrix, Matrix out) const override { kernels.add(KernelSpecs::Gemm{spec, {out.dtype}}); }
 
   Spec spec;
   KernelSpecs& kernels;
@@ -49,7 +47,7 @@ struct IdleExperts : Experts {
 struct IdleCollective : Collective {
   void connect() override {}
   bool can_be_captured() const override { return false; }
-  void sum(Matrix) override {}
+  void all_reduce(Matrix) override {}
   void gather(const void*, void*, size_t) override {}
   void broadcast(const void*, void*, size_t, int) override {}
   void launch(Graph&) override {}
@@ -58,12 +56,12 @@ struct IdleCollective : Collective {
 
 /// Adds up the weights that it is given, and lists the ops. Its memory is an address that nothing
 /// reads or writes.
-class SurveyBackend : public Backend {
+class DryRunBackend : public Backend {
  public:
-  explicit SurveyBackend(Traits traits) : traits_(std::move(traits)) {}
+  explicit DryRunBackend(Traits traits) : traits_(std::move(traits)) {}
 
   uint64_t weight_bytes() const { return weight_bytes_; }
-  uint64_t widening_bytes() const { return widening_bytes_; }
+  uint64_t dequantize_bytes() const { return dequantize_bytes_; }
   KernelSpecs& kernels() { return kernels_; }
 
   const Traits& traits() const override { return traits_; }
@@ -98,9 +96,9 @@ class SurveyBackend : public Backend {
     // Layers share that memory, but one that is larger than all before it gets its own.
     if (spec.weight.is_fp8() && spec.weight.size() > largest_fp8_size_) {
       largest_fp8_size_ = spec.weight.size();
-      widening_bytes_ += largest_fp8_size_ * size_of(traits_.model_type);
+      dequantize_bytes_ += largest_fp8_size_ * size_of(traits_.model_type);
     }
-    kernels_.add(KernelSpecs::Product{spec});
+    kernels_.add(KernelSpecs::Gemm{spec});
     return std::make_unique<IdleLinear>(spec, kernels_);
   }
   std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
@@ -142,16 +140,16 @@ class SurveyBackend : public Backend {
   Traits traits_;
   KernelSpecs kernels_;
   uint64_t weight_bytes_ = 0;
-  uint64_t widening_bytes_ = 0;
+  uint64_t dequantize_bytes_ = 0;
   int64_t largest_fp8_size_ = 0;
   std::byte nowhere_{};
 };
 
 }  // namespace
 
-Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
-                    const Backend::Traits& traits, Rank rank, bool fp8_cache) {
-  SurveyBackend backend(traits);
+DryRun dry_run_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
+                     const Backend::Traits& traits, Rank rank, bool fp8_cache) {
+  DryRunBackend backend(traits);
   IdleCollective collective;
   if (rank.collective != nullptr) rank.collective = &collective;
   Loader::Shared shared{backend, tensors, limits, fp8_cache};
@@ -163,7 +161,7 @@ Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits
                                         .state_rows = limits.sequences,
                                         .max_rows = limits.logit_rows});
   }
-  return {backend.weight_bytes(), workspace_bytes, backend.widening_bytes(),
+  return {backend.weight_bytes(), workspace_bytes, backend.dequantize_bytes(),
           std::move(backend.kernels())};
 }
 

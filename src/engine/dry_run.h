@@ -9,16 +9,16 @@
 namespace foveal {
 
 /// What a model will need, known before any large weight is read.
-struct Survey {
+struct DryRun {
   uint64_t weight_bytes = 0;
   size_t workspace_bytes = 0;
-  uint64_t widening_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
+  uint64_t dequantize_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
   KernelSpecs kernels;
 };
 
 /// Loads a rank's share of the model on a back end that does no work, after which `tensors` can be
 /// verified.
-Survey survey_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
-                    const Backend::Traits& traits, Rank rank = {}, bool fp8_cache = false);
+DryRun dry_run_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
+                     const Backend::Traits& traits, Rank rank = {}, bool fp8_cache = false);
 
 }  // namespace foveal

@@ -15,7 +15,7 @@ class LoadObserver {
   virtual ~LoadObserver() = default;
 
   /// Every tensor is there, with its shape.
-  virtual void on_survey(const Survey& survey, uint64_t needed_bytes, uint64_t usable_bytes) = 0;
+  virtual void on_dry_run(const DryRun& dry_run, uint64_t needed_bytes, uint64_t usable_bytes) = 0;
 
   virtual void on_kernels(const Backend::Traits& traits,
                           std::span<const KernelFinding> findings) = 0;

@@ -48,10 +48,10 @@ std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOpti
           {"prefix_caching_hash_algo", "sha256"}};
 }
 
-void announce(const EngineOptions& options, const Survey& survey, const OpenDevice& device) {
+void announce(const EngineOptions& options, const DryRun& dry_run, const OpenDevice& device) {
   const Backend::Traits& traits = device.backend->traits();
   const Rank& rank = device.rank;
-  log::info("Loading {} of {} {} weights on {}{}", format_bytes(survey.weight_bytes),
+  log::info("Loading {} of {} {} weights on {}{}", format_bytes(dry_run.weight_bytes),
             options.dummy_weights ? "random" : "stored", name_of(traits.model_type), traits.name,
             rank.count > 1 ? fmt::format(" for rank {} of {}", rank.index, rank.count) : "");
 }
@@ -65,19 +65,20 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   std::vector<Capacity> capacities;
   capacities.reserve(ranks);
   for (const OpenDevice& device : devices) capacities.emplace_back(options, device);
-  in_parallel(
-      ranks, [&](int rank) { verify_kernels(options, devices[rank], plan.surveys[rank].kernels); });
+  in_parallel(ranks, [&](int rank) {
+    verify_kernels(options, devices[rank], plan.dry_runs[rank].kernels);
+  });
   clock.end("kernels");
   for (const OpenDevice& device : devices) {
-    const Survey& survey = plan.surveys[device.rank.index];
-    capacities[device.rank.index].require_room(survey);
-    announce(options, survey, device);
+    const DryRun& dry_run = plan.dry_runs[device.rank.index];
+    capacities[device.rank.index].require_room(dry_run);
+    announce(options, dry_run, device);
   }
 
   const Sampling::Config sampling = sampling_config(plan.info, options.logprobs_mode);
   const int block_tokens = devices.front().backend->traits().block_tokens;
   CacheLayout layout;  // Ranks hold equally many heads, so all have the same.
-  std::vector<Team::Member> members(ranks);
+  std::vector<RankGroup::Member> members(ranks);
   in_parallel(ranks, [&](int index) {
     Backend& backend = *devices[index].backend;
     TensorStore tensors = plan.tensors;
@@ -86,7 +87,7 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
     const Runner::Config config{.limits = limits,
                                 .layout = plan_cache(shared.cache_needs, block_tokens),
                                 .rank = devices[index].rank,
-                                .workspace_bytes = plan.surveys[index].workspace_bytes,
+                                .workspace_bytes = plan.dry_runs[index].workspace_bytes,
                                 .encoder_cache_rows = encoder_cache_rows(limits)};
     if (index == 0) layout = config.layout;
     members[index].runner = std::make_unique<Runner>(backend, std::move(model), config, sampling);
@@ -99,13 +100,13 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   }
   std::optional<std::chrono::milliseconds> timeout = options.step_timeout;
   if (!timeout && devices.front().is_gpu) timeout = kUsualGpuTimeout;
-  auto team = std::make_unique<Team>(std::move(members), timeout);
-  team->connect();
+  auto rank_group = std::make_unique<RankGroup>(std::move(members), timeout);
+  rank_group->connect();
   if (ranks > 1) clock.end("connections");
 
   const Capacity& tightest = *std::ranges::min_element(capacities, {}, &Capacity::spare_bytes);
   const Capacity::Cache cache = tightest.fit_cache(layout, limits);
-  team->start(cache.pages);
+  rank_group->start(cache.pages);
   const SchedulerConfig scheduling{.layout = layout,
                                    .pages = cache.pages,
                                    .max_sequences = limits.sequences,
@@ -127,7 +128,7 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   return {.info = std::move(info),
           .scheduling = scheduling,
           .queue_limits = {options.max_num_queued_reqs, options.max_num_queued_tokens},
-          .team = std::move(team),
+          .rank_group = std::move(rank_group),
           .steps_in_flight = options.async_scheduling ? Runner::kMostInFlight : 1,
           .seed = options.seed};
 }

@@ -31,7 +31,7 @@ std::vector<int> sizes_that_split(const Family& family, const ModelPlan& plan,
   for (int size = 1; size <= kLargestSuggestedSize; ++size) {
     TensorStore tensors = plan.tensors;
     try {
-      survey_model(family, tensors, plan.limits, traits, {.count = size});
+      dry_run_model(family, tensors, plan.limits, traits, {.count = size});
       sizes.push_back(size);
     } catch (const SplitError&) {
       continue;
@@ -41,16 +41,16 @@ std::vector<int> sizes_that_split(const Family& family, const ModelPlan& plan,
 }
 
 /// Shares differ where a width does not divide, so each rank has its own survey.
-void survey_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices,
-                  bool fp8_cache) {
+void dry_run_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices,
+                   bool fp8_cache) {
   const Backend::Traits& traits = devices.front().backend->traits();
   const int ranks = static_cast<int>(devices.size());
-  plan.surveys.resize(ranks);
+  plan.dry_runs.resize(ranks);
   try {
     in_parallel(ranks, [&](int rank) {
       TensorStore tensors = plan.tensors;
-      plan.surveys[rank] =
-          survey_model(family, tensors, plan.limits, traits, devices[rank].rank, fp8_cache);
+      plan.dry_runs[rank] =
+          dry_run_model(family, tensors, plan.limits, traits, devices[rank].rank, fp8_cache);
       if (rank == 0) tensors.verify(fp8_cache);
     });
   } catch (const SplitError& error) {
@@ -89,9 +89,9 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
       options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
       family.tensor_names(info.media != nullptr), files.quantization);
   ModelPlan plan{std::move(info), limits, std::move(tensors)};
-  survey_ranks(family, plan, devices, options.fp8_cache);
+  dry_run_ranks(family, plan, devices, options.fp8_cache);
   for (const OpenDevice& device : devices) {
-    Capacity(options, device).require_room(plan.surveys[device.rank.index]);
+    Capacity(options, device).require_room(plan.dry_runs[device.rank.index]);
   }
 
   plan.info.tokenizer = tokenizer.get();

@@ -16,7 +16,7 @@ struct ModelPlan {
   ModelInfo info;  // Without what depends on the size of the cache.
   PassLimits limits;
   TensorStore tensors;
-  std::vector<Survey> surveys;  // By rank.
+  std::vector<DryRun> dry_runs;  // By rank.
 };
 
 /// Checks the checkpoint against its config, and that it splits across the `devices` of one replica

@@ -107,7 +107,7 @@ class StepLoop : public Engine {
     return stats;
   }
 
-  TimeHistogram encoder_times() const override { return parts_.team->encoder_times(); }
+  TimeHistogram encoder_times() const override { return parts_.rank_group->encoder_times(); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -186,7 +186,7 @@ class StepLoop : public Engine {
       };
       while (!wake_.wait_for(lock, kIdleProbeInterval, is_needed)) {
         lock.unlock();
-        parts_.team->probe();
+        parts_.rank_group->probe();
         lock.lock();
       }
       if (stopping_) return false;
@@ -210,7 +210,7 @@ class StepLoop : public Engine {
     if (in_flight_ < parts_.steps_in_flight) {
       if (std::shared_ptr<const StepPlan> plan = scheduler_->plan()) {
         note_first_steps(*plan);
-        parts_.team->submit(std::move(plan));
+        parts_.rank_group->submit(std::move(plan));
         ++in_flight_;
         publish_stats();
         return;
@@ -221,7 +221,7 @@ class StepLoop : public Engine {
       return;
     }
     --in_flight_;
-    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.team->collect());
+    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.rank_group->collect());
     publish_stats();
     for (RequestUpdate& update : updates) deliver(std::move(update));
   }

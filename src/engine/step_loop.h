@@ -12,7 +12,7 @@ struct EngineParts {
   ModelInfo info;
   SchedulerConfig scheduling;
   Backlog::Limits queue_limits;
-  std::unique_ptr<Team> team;
+  std::unique_ptr<RankGroup> rank_group;
   int steps_in_flight = Runner::kMostInFlight;
   uint64_t seed = 0;  // For requests that bring none.
 };

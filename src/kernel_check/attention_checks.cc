@@ -61,9 +61,9 @@ struct AttentionHeads {
 
 /// One sequence, the trunk, is prefilled and then decoded. Others then branch off it at marks, as
 /// after a hit in the prefix cache, and so fill batches without a history of their own.
-class PagedTrial {
+class PagedCheck {
  public:
-  PagedTrial(PagedAttention::Spec spec, const Setting& setting)
+  PagedCheck(PagedAttention::Spec spec, const Setting& setting)
       : spec_(std::move(spec)), setting_(setting), heads_(spec_.heads, spec_.scale, spec_.rope) {
     if (auto& norm = spec_.query_norm) norm = with_random_parameters(*norm, 2, heads_.query_gain);
     if (auto& norm = spec_.key_norm) norm = with_random_parameters(*norm, 3);
@@ -91,17 +91,17 @@ class PagedTrial {
 
   const Tiling& columns() const { return heads_.out; }
 
-  void expect(Bench& bench) const {
+  void expect(CheckContext& context) const {
     PagedAttention::Spec spec = spec_;
     spec.heads = heads_.distinct;
     spec.max_tokens = tokens_;
-    Layer layer(*this, bench, spec, {});
+    Layer layer(*this, context, spec, {});
     layer.stream.skips_unobserved = true;
     layer.step({layer.trunk(0, tokens_)});
   }
 
-  void run(Bench& bench) const {
-    Layer layer(*this, bench, spec_, heads_.qkv);
+  void run(CheckContext& context) const {
+    Layer layer(*this, context, spec_, heads_.qkv);
     for (int first = 0, count = first_chunk_; first < tokens_; first += count) {
       if (first > 0) count = std::clamp(prompt_ - first, 1, spec_.max_tokens);
       layer.step({layer.trunk(first, count)});
@@ -119,12 +119,12 @@ class PagedTrial {
 
     // Decoding beside prompts, each of which ends at a mark.
     std::vector<Chunk> chunks;
-    int room = std::min(spec_.max_tokens, kBriefTokens);
+    int buffer = std::min(spec_.max_tokens, kBriefTokens);
     for (const auto& [mark, wanted] : {std::pair(7, 1), {2, 1}, {5, 5}, {8, kBriefTokens}}) {
-      const int count = std::min({wanted, room, marks_[mark] + 1 - image_end_});
+      const int count = std::min({wanted, buffer, marks_[mark] + 1 - image_end_});
       if (count == 0 || std::ssize(chunks) == most) break;
       chunks.push_back(layer.branch(marks_[mark] + 1 - count, count));
-      room -= count;
+      buffer -= count;
     }
     layer.step(chunks);
   }
@@ -132,28 +132,29 @@ class PagedTrial {
  private:
   /// The op on one back end, with its pages.
   struct Layer {
-    Layer(const PagedTrial& trial, Bench& on, const PagedAttention::Spec& spec, const Tiling& qkv)
-        : bench(on),
-          op(bench.backend().make_attention(spec)),
-          block(bench.backend().traits().block_tokens),
-          trunk_pages(ceil_div(trial.tokens_, block)) {
-      bench.backend().finish_loading();
-      const int branch_pages = trial.setting_.whole ? std::ranges::max(kDecodeBatches) : 16;
+    Layer(const PagedCheck& check, CheckContext& on, const PagedAttention::Spec& spec,
+          const Tiling& qkv)
+        : context(on),
+          op(context.backend().make_attention(spec)),
+          block(context.backend().traits().block_tokens),
+          trunk_pages(ceil_div(check.tokens_, block)) {
+      context.backend().finish_loading();
+      const int branch_pages = check.setting_.whole ? std::ranges::max(kDecodeBatches) : 16;
       pages.page_stride = round_up<size_t>(op->token_bytes() * block, 256);
       pages.page_count = 1 + trunk_pages + (qkv.empty() ? 0 : branch_pages);
-      pages.base = bench.take(pages.page_stride * pages.page_count);
+      pages.base = context.take(pages.page_stride * pages.page_count);
 
-      const DType type = bench.activation_type();
-      const Matrix inputs = bench.matrix(
-          trial.heads_.inputs(trial.tokens_, trial.setting_.activation_type), type, qkv);
-      const int rows = std::min(spec.max_tokens, std::max(trial.tokens_, kBriefTokens));
-      const int image_first = std::min(2, trial.image_end_);
+      const DType type = context.activation_type();
+      const Matrix inputs = context.matrix(
+          check.heads_.inputs(check.tokens_, check.setting_.activation_type), type, qkv);
+      const int rows = std::min(spec.max_tokens, std::max(check.tokens_, kBriefTokens));
+      const int image_first = std::min(2, check.image_end_);
       stream = {.inputs = inputs,
-                .in_room = bench.matrix(rows, inputs.cols, type),
-                .out_room = bench.matrix(rows, spec.heads.query * spec.heads.size, type),
-                .first_position = spec.max_context - trial.tokens_,
-                .image = {image_first, trial.image_end_ - image_first},
-                .observed = trial.observed_};
+                .in_buffer = context.matrix(rows, inputs.cols, type),
+                .out_buffer = context.matrix(rows, spec.heads.query * spec.heads.size, type),
+                .first_position = spec.max_context - check.tokens_,
+                .image = {image_first, check.image_end_ - image_first},
+                .observed = check.observed_};
     }
 
     Chunk trunk(int first, int count) const {
@@ -172,7 +173,7 @@ class PagedTrial {
         const PageId own = trunk_pages + ++branched;
         FOVEAL_CHECK(own < pages.page_count);
         if (i * block < first) {
-          bench.backend().copy(address(own), address(chunk.pages[i]), pages.page_stride);
+          context.backend().copy(address(own), address(chunk.pages[i]), pages.page_stride);
         }
         chunk.pages[i] = own;
       }
@@ -180,13 +181,13 @@ class PagedTrial {
     }
 
     void step(const std::vector<Chunk>& chunks) {
-      stream.step(bench, chunks, [&](const DeviceBatch& batch, Matrix in, Matrix out) {
+      stream.step(context, chunks, [&](const DeviceBatch& batch, Matrix in, Matrix out) {
         op->run(batch, pages, in, out);
       });
       branched = 0;
     }
 
-    Bench& bench;
+    CheckContext& context;
     std::unique_ptr<PagedAttention> op;
     int block;
     int trunk_pages;
@@ -207,8 +208,8 @@ class PagedTrial {
 };
 
 /// Runs `lengths` as segments, `repeats` times over in one call.
-void run_segments(Bench& bench, const SegmentAttention& op, const Heads& heads, Matrix inputs,
-                  std::span<const int> lengths, int repeats) {
+void run_segments(CheckContext& context, const SegmentAttention& op, const Heads& heads,
+                  Matrix inputs, std::span<const int> lengths, int repeats) {
   std::vector<int32_t> starts{0};
   std::vector<Position> positions;
   for (int repeat = 0; repeat < repeats; ++repeat) {
@@ -218,26 +219,26 @@ void run_segments(Bench& bench, const SegmentAttention& op, const Heads& heads, 
     }
   }
   const int rows = starts.back();
-  const Matrix qkv = bench.filled(bench.matrix(rows, inputs.cols, inputs.dtype), rows, inputs);
-  const Matrix out = bench.matrix(rows, heads.query * heads.size, inputs.dtype);
-  op.run({starts, bench.upload(starts)}, bench.upload(positions), qkv, out);
-  bench.observe(fmt::format("{} in {} segments", at_rows(rows), starts.size() - 1), out,
-                inputs.rows);
+  const Matrix qkv = context.filled(context.matrix(rows, inputs.cols, inputs.dtype), rows, inputs);
+  const Matrix out = context.matrix(rows, heads.query * heads.size, inputs.dtype);
+  op.run({starts, context.upload(starts)}, context.upload(positions), qkv, out);
+  context.observe(fmt::format("{} in {} segments", at_rows(rows), starts.size() - 1), out,
+                  inputs.rows);
 }
 
 }  // namespace
 
-Trial make_trial(const PagedAttention::Spec& spec, const Setting& setting) {
-  const auto trial = std::make_shared<const PagedTrial>(spec, setting);
+OpCheck make_check(const PagedAttention::Spec& spec, const Setting& setting) {
+  const auto check = std::make_shared<const PagedCheck>(spec, setting);
   Tolerance tolerance = Tolerance::of(kAttentionRoundoffs, setting.activation_type);
   // Where only the cache is rounded, the reference rounds alike, but for a value now and then.
   tolerance.noise = std::max(tolerance.noise, 1.5 * roundoff(setting.model_type));
   if (spec.fp8_cache) tolerance.noise += kFp8CacheNoise;
-  return {[trial](Bench& bench) { trial->expect(bench); },
-          [trial](Bench& bench) { trial->run(bench); }, tolerance, trial->columns()};
+  return {[check](CheckContext& context) { check->expect(context); },
+          [check](CheckContext& context) { check->run(context); }, tolerance, check->columns()};
 }
 
-Trial make_trial(const SegmentAttention::Spec& spec, const Setting& setting) {
+OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting) {
   const AttentionHeads heads(spec.heads, spec.scale, spec.rope);
   std::vector<int> lengths;
   int tokens = 0;
@@ -252,12 +253,13 @@ Trial make_trial(const SegmentAttention::Spec& spec, const Setting& setting) {
   const auto with = [&](const Heads& op_heads, const Tiling& qkv, int most_repeats) {
     SegmentAttention::Spec own = spec;
     own.heads = op_heads;
-    return [=, type = setting.activation_type](Bench& bench) {
-      const std::unique_ptr<SegmentAttention> op = bench.backend().make_attention(own);
-      bench.backend().finish_loading();
-      const Matrix inputs = bench.matrix(heads.inputs(tokens, type), bench.activation_type(), qkv);
+    return [=, type = setting.activation_type](CheckContext& context) {
+      const std::unique_ptr<SegmentAttention> op = context.backend().make_attention(own);
+      context.backend().finish_loading();
+      const Matrix inputs =
+          context.matrix(heads.inputs(tokens, type), context.activation_type(), qkv);
       for (const int count : std::set{1, most_repeats}) {
-        run_segments(bench, *op, own.heads, inputs, lengths, count);
+        run_segments(context, *op, own.heads, inputs, lengths, count);
       }
     };
   };

@@ -31,24 +31,24 @@ std::vector<float> Observation::values(size_t index) const {
   return row;
 }
 
-std::byte* Bench::reserve(size_t bytes) {
+std::byte* CheckContext::reserve(size_t bytes) {
   bytes = round_up<size_t>(bytes, 256);
   if (bytes > kSharedBytes / 4) return memory_.emplace_back(backend_.allocate(bytes)).get();
   if (bytes > spare_.size()) spare_ = {reserve(kSharedBytes), kSharedBytes};
   return std::exchange(spare_, spare_.subspan(bytes)).data();
 }
 
-std::byte* Bench::take(size_t bytes) {
+std::byte* CheckContext::take(size_t bytes) {
   std::byte* device = reserve(bytes);
   backend_.fill(device, kNanByte, bytes);
   return device;
 }
 
-Matrix Bench::matrix(int rows, int cols, DType dtype) {
+Matrix CheckContext::matrix(int rows, int cols, DType dtype) {
   return {take(size_of(dtype) * (rows + 1) * cols), dtype, rows, cols, cols};
 }
 
-Matrix Bench::matrix(const Table& table, DType dtype, const Tiling& tiling) {
+Matrix CheckContext::matrix(const Table& table, DType dtype, const Tiling& tiling) {
   const Tiling runs = tiling.empty() ? Tiling{{0, table.cols}} : tiling;
   const Matrix device = matrix(table.rows, channels_of(runs), dtype);
   const size_t element = size_of(dtype);
@@ -68,13 +68,13 @@ Matrix Bench::matrix(const Table& table, DType dtype, const Tiling& tiling) {
   return device;
 }
 
-Matrix Bench::cleared(Matrix whole, int rows) {
+Matrix CheckContext::cleared(Matrix whole, int rows) {
   FOVEAL_CHECK(rows <= whole.rows);
   backend_.fill(whole.data, kNanByte, bytes_of(whole, rows + 1));
   return whole.row_range(0, rows);
 }
 
-Matrix Bench::filled(Matrix whole, int rows, Matrix pattern) {
+Matrix CheckContext::filled(Matrix whole, int rows, Matrix pattern) {
   const Matrix to = cleared(whole, rows);
   copy_rows(pattern.row_range(0, std::min(rows, pattern.rows)), to);
   for (int done = pattern.rows; done < rows; done *= 2) {
@@ -84,12 +84,12 @@ Matrix Bench::filled(Matrix whole, int rows, Matrix pattern) {
   return to;
 }
 
-void Bench::copy_rows(Matrix from, Matrix to) {
+void CheckContext::copy_rows(Matrix from, Matrix to) {
   FOVEAL_CHECK(from.dtype == to.dtype && from.cols == to.cols && from.rows <= to.rows);
   backend_.copy(to.data, from.data, bytes_of(from, from.rows));
 }
 
-void Bench::read(void* to, std::span<const std::span<const std::byte>> pieces) {
+void CheckContext::read(void* to, std::span<const std::span<const std::byte>> pieces) {
   if (!landing_) landing_ = backend_.allocate_host(kLandingBytes);
   const std::unique_ptr<Event> done = backend_.make_event();
   auto* next = static_cast<std::byte*>(to);
@@ -111,12 +111,12 @@ void Bench::read(void* to, std::span<const std::span<const std::byte>> pieces) {
   collect();
 }
 
-void Bench::read(void* to, const void* from, size_t bytes) {
+void CheckContext::read(void* to, const void* from, size_t bytes) {
   const std::span piece(static_cast<const std::byte*>(from), bytes);
   read(to, {&piece, 1});
 }
 
-void Bench::observe(std::string call, Matrix out, std::vector<KeyedRow> rows) {
+void CheckContext::observe(std::string call, Matrix out, std::vector<KeyedRow> rows) {
   const size_t row_bytes = bytes_of(out, 1);
   std::vector<std::span<const std::byte>> pieces;
   const auto add = [&](int row) {
@@ -136,7 +136,7 @@ void Bench::observe(std::string call, Matrix out, std::vector<KeyedRow> rows) {
       {std::move(call), std::move(rows), out.dtype, out.cols, std::move(bytes), overran});
 }
 
-void Bench::observe(std::string call, Matrix out, int period, int first_key) {
+void CheckContext::observe(std::string call, Matrix out, int period, int first_key) {
   const int most = std::clamp(kObservedValues / out.cols, kFewestObservedRows, kMostObservedRows);
   const int count = out.rows <= period ? out.rows : std::min(out.rows, most);
   std::vector<KeyedRow> rows;
@@ -147,7 +147,7 @@ void Bench::observe(std::string call, Matrix out, int period, int first_key) {
   observe(std::move(call), out, std::move(rows));
 }
 
-Observation& Bench::note(std::string call, KeyedRow row, std::span<const float> values) {
+Observation& CheckContext::note(std::string call, KeyedRow row, std::span<const float> values) {
   const std::span<const std::byte> bytes = std::as_bytes(values);
   return observations_.emplace_back(Observation{.call = std::move(call),
                                                 .rows = {row},
@@ -155,7 +155,7 @@ Observation& Bench::note(std::string call, KeyedRow row, std::span<const float> 
                                                 .bytes = {bytes.begin(), bytes.end()}});
 }
 
-std::vector<Observation> Bench::finish() {
+std::vector<Observation> CheckContext::finish() {
   spare_ = {};
   memory_.clear();
   return std::exchange(observations_, {});

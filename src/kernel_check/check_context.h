@@ -31,9 +31,9 @@ struct Observation {
 };
 
 /// Where a trial runs an op: it holds the device memory, and notes what the op wrote.
-class Bench {
+class CheckContext {
  public:
-  explicit Bench(Backend& backend) : backend_(backend) {}
+  explicit CheckContext(Backend& backend) : backend_(backend) {}
 
   Backend& backend() const { return backend_; }
   DType activation_type() const { return backend_.traits().activation_type; }

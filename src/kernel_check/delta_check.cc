@@ -23,17 +23,17 @@ int tokens_of(const DeltaScript& script) {
 }
 
 /// `inputs` has the columns of qkv, z, b and a. Steps are cut down to the spec's bounds.
-void run_delta_steps(Bench& bench, const DeltaRule::Spec& spec, Matrix inputs,
+void run_delta_steps(CheckContext& context, const DeltaRule::Spec& spec, Matrix inputs,
                      std::span<const DeltaStep> steps) {
-  const std::unique_ptr<DeltaRule> op = bench.backend().make_delta_rule(spec);
-  bench.backend().finish_loading();
+  const std::unique_ptr<DeltaRule> op = context.backend().make_delta_rule(spec);
+  context.backend().finish_loading();
   const size_t piece_bytes = round_up<size_t>(op->piece_bytes(), 256);
   std::vector<StatePages::Place> places(spec.value_heads);
   for (size_t head = 0; head < places.size(); ++head) places[head].offset = head * piece_bytes;
   const size_t page_bytes = piece_bytes * spec.value_heads;
-  const StatePages pages{.base = bench.take(page_bytes * (1 + kDeltaSequences)),
+  const StatePages pages{.base = context.take(page_bytes * (1 + kDeltaSequences)),
                          .page_stride = page_bytes,
-                         .places = bench.upload(places)};
+                         .places = context.upload(places)};
 
   const int values = spec.value_heads * spec.value_size;
   const int qkv = 2 * spec.key_heads * spec.key_size + values;
@@ -46,26 +46,26 @@ void run_delta_steps(Bench& bench, const DeltaRule::Spec& spec, Matrix inputs,
             out);
   };
   const TokenStream stream{.inputs = inputs,
-                           .in_room = bench.matrix(inputs.rows, inputs.cols, inputs.dtype),
-                           .out_room = bench.matrix(inputs.rows, values, inputs.dtype)};
+                           .in_buffer = context.matrix(inputs.rows, inputs.cols, inputs.dtype),
+                           .out_buffer = context.matrix(inputs.rows, values, inputs.dtype)};
   DeltaStep lengths{};
   for (const DeltaStep& step : steps) {
     std::vector<Chunk> chunks;
-    int room = spec.max_tokens;
+    int buffer = spec.max_tokens;
     for (int i = 0; i < std::min(kDeltaSequences, spec.max_sequences); ++i) {
-      const int count = std::min({step[i], room, inputs.rows - lengths[i]});
+      const int count = std::min({step[i], buffer, inputs.rows - lengths[i]});
       if (count == 0) continue;
       chunks.push_back({lengths[i], count, {kDeltaSequences - i}});
       lengths[i] += count;
-      room -= count;
+      buffer -= count;
     }
-    stream.step(bench, chunks, run);
+    stream.step(context, chunks, run);
   }
 }
 
 }  // namespace
 
-Trial make_trial(const DeltaRule::Spec& spec, const Setting& setting) {
+OpCheck make_check(const DeltaRule::Spec& spec, const Setting& setting) {
   const HeadTiling heads(spec.value_heads, spec.key_heads);
   const DeltaScript& script = setting.whole ? kWholeScript : kBriefScript;
   const int tokens = tokens_of(script);
@@ -85,8 +85,7 @@ Trial make_trial(const DeltaRule::Spec& spec, const Setting& setting) {
   add(heads.shared_heads(spec.key_size), keys);
   add(heads.shared_heads(spec.key_size), keys);
   add(heads.heads(spec.value_size), values);
-  distinct.convolution =
-      product_weight(1, channels, static_cast<int>(spec.convolution.cols()), false);
+  distinct.convolution = gemm_weight(1, channels, static_cast<int>(spec.convolution.cols()), false);
   // A slow decay, so that the state counts for dozens of tokens.
   distinct.decay_log = random_weight(2, distinct.value_heads, 1, -3, 1);
   distinct.step_bias = random_weight(3, distinct.value_heads, 1, 0, 1);
@@ -101,16 +100,16 @@ Trial make_trial(const DeltaRule::Spec& spec, const Setting& setting) {
   add(heads.heads(1), distinct.value_heads);
   add(heads.heads(1), distinct.value_heads);
 
-  const auto inputs = [=](Bench& bench, const Tiling& tiling) {
-    return bench.matrix(random_table(5, tokens, channels, setting.activation_type),
-                        bench.activation_type(), tiling);
+  const auto inputs = [=](CheckContext& context, const Tiling& tiling) {
+    return context.matrix(random_table(5, tokens, channels, setting.activation_type),
+                          context.activation_type(), tiling);
   };
-  const auto expect = [=](Bench& bench) {
+  const auto expect = [=](CheckContext& context) {
     const DeltaStep all{tokens};
-    run_delta_steps(bench, distinct, inputs(bench, {}), {&all, 1});
+    run_delta_steps(context, distinct, inputs(context, {}), {&all, 1});
   };
-  const auto run = [=](Bench& bench) {
-    run_delta_steps(bench, whole, inputs(bench, columns), script);
+  const auto run = [=](CheckContext& context) {
+    run_delta_steps(context, whole, inputs(context, columns), script);
   };
   // On tensor cores an output passes about six roundings, and a norm that may magnify them.
   return {expect, run, Tolerance::of(6, setting.activation_type), heads.heads(spec.value_size)};

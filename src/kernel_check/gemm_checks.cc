@@ -25,7 +25,7 @@ Weight stack(const Weight& top, const Weight& bottom) {
 /// The small layer that stands for one like `spec`, of `outputs` from `inputs`.
 Linear::Spec distinct_layer(Linear::Spec spec, uint64_t seed, int outputs, int inputs, bool fp8) {
   const int rows = distinct_outputs(outputs) * (spec.gated ? 2 : 1);
-  spec.weight = product_weight(seed, rows, inputs, fp8);
+  spec.weight = gemm_weight(seed, rows, inputs, fp8);
   if (!spec.bias.empty()) spec.bias = random_weight(seed + 1, rows, 1, 0, 0.5f);
   return spec;
 }
@@ -114,24 +114,24 @@ class HostExperts {
   HostLayer down_;
 };
 
-class Mixture {
+class MoeCase {
  public:
-  Mixture(const Experts::Spec& like, const Setting& setting)
+  MoeCase(const Experts::Spec& like, const Setting& setting)
       : setting_(setting), routed_(1, like.routed.front(), like.activation, setting) {
     auto experts = static_cast<int>(like.routed.size());
     if (!setting.whole) experts = std::min(experts, std::max(kBriefExperts, 2 * like.active));
-    spec_ = {.router = product_weight(3, experts, routed_.channels, false),
+    spec_ = {.router = gemm_weight(3, experts, routed_.channels, false),
              .active = like.active,
              .renormalize = like.renormalize,
              .activation = like.activation,
              .max_rows = like.max_rows};
     if (like.shared_gate.empty()) return;
     shared_.emplace(4, like.shared, like.activation, setting);
-    spec_.shared_gate = product_weight(6, 1, routed_.channels, false);
+    spec_.shared_gate = gemm_weight(6, 1, routed_.channels, false);
   }
 
-  void expect(Bench& bench) const {
-    Backend& backend = bench.backend();
+  void expect(CheckContext& context) const {
+    Backend& backend = context.backend();
     const HostLayer router(
         backend, {.weight = shared_ ? stack(spec_.router, spec_.shared_gate) : spec_.router});
     const HostExperts routed(backend, routed_);
@@ -149,25 +149,25 @@ class Mixture {
         shared->add(in, {&gated, 1}, sum);
       }
       std::ranges::sort(logits, std::greater());
-      bench.note("", {row, row}, sum).open =
+      context.note("", {row, row}, sum).open =
           spec_.active < std::ssize(logits) &&
           logits[spec_.active - 1] - logits[spec_.active] < kRouterTie;
     }
   }
 
-  void run(Bench& bench) const {
+  void run(CheckContext& context) const {
     Experts::Spec spec = spec_;
     for (int i = 0; i < spec.router.rows(); ++i) spec.routed.push_back(routed_.whole(i));
     if (shared_) spec.shared = shared_->whole(0);
-    const std::unique_ptr<Experts> op = bench.backend().make_experts(spec);
-    bench.backend().finish_loading();
+    const std::unique_ptr<Experts> op = context.backend().make_experts(spec);
+    context.backend().finish_loading();
     const std::vector<int> counts = setting_.row_counts(spec.max_rows);
-    const Matrix pattern = bench.matrix(inputs(), bench.activation_type());
-    const Matrix room = bench.matrix(counts.back(), pattern.cols, pattern.dtype);
+    const Matrix pattern = context.matrix(inputs(), context.activation_type());
+    const Matrix buffer = context.matrix(counts.back(), pattern.cols, pattern.dtype);
     for (const int rows : counts) {
-      const Matrix values = bench.filled(room, rows, pattern);
+      const Matrix values = context.filled(buffer, rows, pattern);
       op->run(values, values);
-      bench.observe(at_rows(rows), values, kPeriod);
+      context.observe(at_rows(rows), values, kPeriod);
     }
   }
 
@@ -184,35 +184,36 @@ class Mixture {
 
 }  // namespace
 
-Trial make_trial(const KernelSpecs::Product& product, const Setting& setting) {
-  const Linear::Spec& like = product.spec;
+OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting) {
+  const Linear::Spec& like = gemm.spec;
   const auto inputs = static_cast<int>(like.weight.cols());
   const int outputs = setting.shortened(like.weight.rows() / (like.gated ? 2 : 1), kBriefOutputs);
   const Linear::Spec distinct = distinct_layer(like, 1, outputs, inputs, like.weight.is_fp8());
   const Tiling columns = tile_outputs(3, outputs);
   const auto values = [=] { return random_table(4, kPeriod, inputs, setting.activation_type); };
   const std::set<DType> out_types =
-      product.out_types.empty() ? std::set{setting.activation_type} : product.out_types;
+      gemm.out_types.empty() ? std::set{setting.activation_type} : gemm.out_types;
 
-  const auto expect = [=](Bench& bench) {
-    const HostLayer layer(bench.backend(), distinct);
+  const auto expect = [=](CheckContext& context) {
+    const HostLayer layer(context.backend(), distinct);
     Table in = values();
     for (int row = 0; row < in.rows; ++row) {
-      bench.note("", {row, row}, layer(std::span(in.row(row), in.cols)));
+      context.note("", {row, row}, layer(std::span(in.row(row), in.cols)));
     }
   };
-  const auto run = [=](Bench& bench) {
-    const std::unique_ptr<Linear> op = bench.backend().make_linear(whole_layer(distinct, columns));
-    bench.backend().finish_loading();
+  const auto run = [=](CheckContext& context) {
+    const std::unique_ptr<Linear> op =
+        context.backend().make_linear(whole_layer(distinct, columns));
+    context.backend().finish_loading();
     const std::vector<int> counts = setting.row_counts(distinct.max_rows);
-    const Matrix pattern = bench.matrix(values(), setting.activation_type);
-    const Matrix in_room = bench.matrix(counts.back(), inputs, pattern.dtype);
+    const Matrix pattern = context.matrix(values(), setting.activation_type);
+    const Matrix in_buffer = context.matrix(counts.back(), inputs, pattern.dtype);
     for (const DType out_type : out_types) {
-      const Matrix out_room = bench.matrix(counts.back(), outputs, out_type);
+      const Matrix out_buffer = context.matrix(counts.back(), outputs, out_type);
       for (const int rows : counts) {
-        const Matrix out = bench.cleared(out_room, rows);
-        op->run(bench.filled(in_room, rows, pattern), out);
-        bench.observe(at_rows(rows), out, kPeriod);
+        const Matrix out = context.cleared(out_buffer, rows);
+        op->run(context.filled(in_buffer, rows, pattern), out);
+        context.observe(at_rows(rows), out, kPeriod);
       }
     }
   };
@@ -222,12 +223,12 @@ Trial make_trial(const KernelSpecs::Product& product, const Setting& setting) {
   return {expect, run, Tolerance::of(roundoffs, setting.activation_type), columns};
 }
 
-Trial make_trial(const KernelSpecs::Lookup& lookup, const Setting& setting) {
+OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting) {
   const int tokens = setting.shortened(lookup.spec.table.rows(), kBriefOutputs);
   const auto channels = static_cast<int>(lookup.spec.table.cols());
   const auto with_tie = [&](int tied_max_rows) {
-    return [=, first = lookup.spec.first_id, scale = lookup.spec.scale](Bench& bench) {
-      Backend& backend = bench.backend();
+    return [=, first = lookup.spec.first_id, scale = lookup.spec.scale](CheckContext& context) {
+      Backend& backend = context.backend();
       const Weight table = random_weight(1, tokens, channels);
       const std::unique_ptr<Linear> head =
           tied_max_rows > 0 ? backend.make_linear({.weight = table, .max_rows = tied_max_rows})
@@ -237,19 +238,19 @@ Trial make_trial(const KernelSpecs::Lookup& lookup, const Setting& setting) {
       backend.finish_loading();
       // Both ends of the table, a token of another rank, and one that only the device has seen.
       const std::vector<TokenId> ids{first, first + tokens - 1, first + tokens, -2};
-      const Matrix out = bench.matrix(static_cast<int>(ids.size()), channels, DType::kFloat32);
-      op->run(bench.upload(ids), bench.upload<TokenId>({first, first + tokens / 2}), out);
-      bench.observe(at_rows(out.rows), out, out.rows);
+      const Matrix out = context.matrix(static_cast<int>(ids.size()), channels, DType::kFloat32);
+      op->run(context.upload(ids), context.upload<TokenId>({first, first + tokens / 2}), out);
+      context.observe(at_rows(out.rows), out, out.rows);
     };
   };
   return {with_tie(0), with_tie(lookup.tied_max_rows), Tolerance::of(1.5, DType::kFloat32)};
 }
 
-Trial make_trial(const Experts::Spec& spec, const Setting& setting) {
-  const auto mixture = std::make_shared<const Mixture>(spec, setting);
+OpCheck make_check(const Experts::Spec& spec, const Setting& setting) {
+  const auto moe = std::make_shared<const MoeCase>(spec, setting);
   // Hidden values, each expert's result and the sum are rounded, and so may FP8 weights be.
-  return {[mixture](Bench& bench) { mixture->expect(bench); },
-          [mixture](Bench& bench) { mixture->run(bench); },
+  return {[moe](CheckContext& context) { moe->expect(context); },
+          [moe](CheckContext& context) { moe->run(context); },
           Tolerance::of(4, setting.activation_type)};
 }
 

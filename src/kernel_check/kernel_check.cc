@@ -34,43 +34,43 @@ std::vector<KernelFinding> check_kernels(Backend& backend, const KernelSpecs& sp
   using namespace kernel_check;
   const Backend::Traits& traits = backend.traits();
   const Setting setting{traits.model_type, traits.activation_type, extent == CheckExtent::kWhole};
-  std::vector<std::pair<std::string, Trial>> trials;
+  std::vector<std::pair<std::string, OpCheck>> checks;
   for (const auto& [key, op] : specs.ops()) {
-    trials.emplace_back(
-        key.second, std::visit([&](const auto& each) { return make_trial(each, setting); }, op));
+    checks.emplace_back(
+        key.second, std::visit([&](const auto& each) { return make_check(each, setting); }, op));
   }
 
   WorkerPool pool("kernel-check", std::min(kMostCheckThreads, usable_cores()));
   std::vector<std::future<std::vector<Observation>>> expected;
-  expected.reserve(trials.size());
-  for (const auto& each : trials) {
+  expected.reserve(checks.size());
+  for (const auto& each : checks) {
     expected.push_back(post_to(pool, [&] {
       const auto reference = make_reference_backend(traits.model_type, traits.block_tokens);
-      Bench bench(*reference);
-      each.second.reference(bench);
-      return bench.finish();
+      CheckContext context(*reference);
+      each.second.reference(context);
+      return context.finish();
     }));
   }
 
   // The pool starts tasks in order, so a verdict waits only for work that has begun.
   std::vector<std::future<KernelFinding>> verdicts;
-  Bench bench(backend);
-  for (size_t i = 0; i < trials.size(); ++i) {
+  CheckContext context(backend);
+  for (size_t i = 0; i < checks.size(); ++i) {
     const auto start = std::chrono::steady_clock::now();
     try {
-      trials[i].second.tested(bench);
+      checks[i].second.tested(context);
     } catch (const DeviceError& error) {
-      throw DeviceError("the device failed in the check of {}: {}", trials[i].first, error.what());
+      throw DeviceError("the device failed in the check of {}: {}", checks[i].first, error.what());
     }
-    verdicts.push_back(
-        post_to(pool, [&trials, i, want = std::move(expected[i]), got = bench.finish()]() mutable {
-          KernelFinding finding = judge(trials[i].second, want.get(), got);
-          finding.op = trials[i].first;
+    verdicts.push_back(post_to(
+        pool, [&checks, i, want = std::move(expected[i]), got = context.finish()]() mutable {
+          KernelFinding finding = judge(checks[i].second, want.get(), got);
+          finding.op = checks[i].first;
           return finding;
         }));
     const std::chrono::duration<double, std::milli> taken =
         std::chrono::steady_clock::now() - start;
-    log::debug("Ran {} in {:.1f} ms", trials[i].first, taken.count());
+    log::debug("Ran {} in {:.1f} ms", checks[i].first, taken.count());
   }
 
   std::vector<KernelFinding> findings;

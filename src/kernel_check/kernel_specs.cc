@@ -46,8 +46,8 @@ std::string describe(const Norm::Spec& spec) {
                      spec.weight.size(), remark(spec.weight_offset != 0, "offset"));
 }
 
-std::string describe(const KernelSpecs::Product& product) {
-  const Linear::Spec& spec = product.spec;
+std::string describe(const KernelSpecs::Gemm& gemm) {
+  const Linear::Spec& spec = gemm.spec;
   return fmt::format("linear {} to {}{}{}{}{}", spec.weight.cols(),
                      spec.weight.rows() / (spec.gated ? 2 : 1), remark(spec.weight.is_fp8(), "FP8"),
                      remark(!spec.bias.empty(), "bias"), remark(spec.gated, "gated"),
@@ -93,10 +93,10 @@ void KernelSpecs::add(Op op) {
   const auto found = ops_.find(key);
   if (found == ops_.end()) {
     ops_.emplace(std::move(key), std::move(op));
-  } else if (auto* product = std::get_if<Product>(&op)) {
-    auto& known = std::get<Product>(found->second);
-    known.spec.max_rows = std::max(known.spec.max_rows, product->spec.max_rows);
-    known.out_types.merge(product->out_types);
+  } else if (auto* gemm = std::get_if<Gemm>(&op)) {
+    auto& known = std::get<Gemm>(found->second);
+    known.spec.max_rows = std::max(known.spec.max_rows, gemm->spec.max_rows);
+    known.out_types.merge(gemm->out_types);
   }
 }
 

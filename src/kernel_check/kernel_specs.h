@@ -12,7 +12,7 @@ namespace foveal {
 /// The ops of one rank's share of a model: one for each spec that differs in more than its values.
 class KernelSpecs {
  public:
-  struct Product {
+  struct Gemm {
     Linear::Spec spec;
     std::set<DType> out_types;  // If empty, the activation type.
   };
@@ -23,7 +23,7 @@ class KernelSpecs {
   };
 
   /// In the order of their checks. Of a row op only sizes, types and settings count.
-  using Op = std::variant<CopyRows, BlendRows, GateRows, CutPatches, Norm::Spec, Product, Lookup,
+  using Op = std::variant<CopyRows, BlendRows, GateRows, CutPatches, Norm::Spec, Gemm, Lookup,
                           PagedAttention::Spec, SegmentAttention::Spec, DeltaRule::Spec,
                           Experts::Spec, Sampler::Spec>;
 

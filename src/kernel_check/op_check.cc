@@ -51,13 +51,13 @@ struct RowError {
   float want = 0;
 };
 
-RowError error_of(std::span<const float> got, const Expectation& want, const Trial& trial) {
+RowError error_of(std::span<const float> got, const Expectation& want, const OpCheck& check) {
   const auto distinct = static_cast<int>(want.values.size());
   const Tiling whole{{0, distinct}};
-  const Tiling& runs = trial.columns.empty() ? whole : trial.columns;
+  const Tiling& runs = check.columns.empty() ? whole : check.columns;
   FOVEAL_CHECK(channels_of(runs) == std::ssize(got));
-  const double noise = trial.tolerance.noise;
-  const double absolute = trial.tolerance.absolute + std::numeric_limits<float>::min();
+  const double noise = check.tolerance.noise;
+  const double absolute = check.tolerance.absolute + std::numeric_limits<float>::min();
   RowError worst;
   double squares = 0;
   int col = 0;
@@ -91,7 +91,7 @@ std::vector<int> Setting::row_counts(int most) const {
 
 std::string at_rows(int rows) { return fmt::format("at {} row{}", rows, rows == 1 ? "" : "s"); }
 
-KernelFinding judge(const Trial& trial, std::span<const Observation> reference,
+KernelFinding judge(const OpCheck& check, std::span<const Observation> reference,
                     std::span<const Observation> tested) {
   const std::map<int, Expectation> expected = expectations_of(reference);
   FOVEAL_CHECK(!tested.empty());
@@ -103,7 +103,7 @@ KernelFinding judge(const Trial& trial, std::span<const Observation> reference,
     for (size_t i = 0; i < observation.rows.size(); ++i) {
       const Expectation& want = expected.at(observation.rows[i].key);
       if (want.open) continue;
-      const RowError error = error_of(observation.values(i), want, trial);
+      const RowError error = error_of(observation.values(i), want, check);
       if (error.share <= finding.error) continue;
       finding.error = error.share;
       if (error.share <= 1) continue;

@@ -25,9 +25,9 @@ struct Tolerance {
 };
 
 /// The check of one op.
-struct Trial {
-  std::function<void(Bench&)> reference;  // It observes every key.
-  std::function<void(Bench&)> tested;
+struct OpCheck {
+  std::function<void(CheckContext&)> reference;  // It observes every key.
+  std::function<void(CheckContext&)> tested;
   Tolerance tolerance;
   Tiling columns;  // Of the tested op's output, if the reference computes fewer.
 };
@@ -52,21 +52,21 @@ inline constexpr int kPeriod = 7;
 
 std::string at_rows(int rows);
 
-Trial make_trial(const CopyRows& op, const Setting& setting);
-Trial make_trial(const BlendRows& op, const Setting& setting);
-Trial make_trial(const GateRows& op, const Setting& setting);
-Trial make_trial(const CutPatches& op, const Setting& setting);
-Trial make_trial(const Norm::Spec& spec, const Setting& setting);
-Trial make_trial(const KernelSpecs::Product& product, const Setting& setting);
-Trial make_trial(const KernelSpecs::Lookup& lookup, const Setting& setting);
-Trial make_trial(const PagedAttention::Spec& spec, const Setting& setting);
-Trial make_trial(const SegmentAttention::Spec& spec, const Setting& setting);
-Trial make_trial(const DeltaRule::Spec& spec, const Setting& setting);
-Trial make_trial(const Experts::Spec& spec, const Setting& setting);
-Trial make_trial(const Sampler::Spec& spec, const Setting& setting);
+OpCheck make_check(const CopyRows& op, const Setting& setting);
+OpCheck make_check(const BlendRows& op, const Setting& setting);
+OpCheck make_check(const GateRows& op, const Setting& setting);
+OpCheck make_check(const CutPatches& op, const Setting& setting);
+OpCheck make_check(const Norm::Spec& spec, const Setting& setting);
+OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting);
+OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting);
+OpCheck make_check(const PagedAttention::Spec& spec, const Setting& setting);
+OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting);
+OpCheck make_check(const DeltaRule::Spec& spec, const Setting& setting);
+OpCheck make_check(const Experts::Spec& spec, const Setting& setting);
+OpCheck make_check(const Sampler::Spec& spec, const Setting& setting);
 
-/// Compares what the two sides of `trial` observed. The finding's `op` is left empty.
-KernelFinding judge(const Trial& trial, std::span<const Observation> reference,
+/// Compares what the two sides of `check` observed. The finding's `op` is left empty.
+KernelFinding judge(const OpCheck& check, std::span<const Observation> reference,
                     std::span<const Observation> tested);
 
 }  // namespace foveal::kernel_check

@@ -32,29 +32,29 @@ constexpr std::array<SampleRow, kPeriod> kSampleRows{{
 
 class SamplerRig {
  public:
-  SamplerRig(Bench& bench, const Sampler::Spec& spec, int most_rows)
-      : bench_(bench), op_(bench.backend().make_sampler(spec)) {
-    bench.backend().finish_loading();
+  SamplerRig(CheckContext& context, const Sampler::Spec& spec, int most_rows)
+      : context_(context), op_(context.backend().make_sampler(spec)) {
+    context.backend().finish_loading();
     const int vocabulary = spec.vocabulary;
     Table logits = random_table(1, kPeriod, vocabulary, DType::kFloat32, 0, 8);
     logits.row(kNanRow)[vocabulary - 1] = NAN;
     logits.row(kPeriod - 1)[vocabulary - 1] = 9;  // The last token must be able to win.
-    logits_ = bench.matrix(logits, DType::kFloat32);
-    room_ = bench.matrix(most_rows, vocabulary, DType::kFloat32);
+    logits_ = context.matrix(logits, DType::kFloat32);
+    buffer_ = context.matrix(most_rows, vocabulary, DType::kFloat32);
 
     // The mask allows the even tokens. Two of them have been seen, and are biased so that after
     // their penalties each is about as likely as all the rest together.
     const TokenId last_even = (vocabulary - 1) / 2 * 2;
     prompt_ = {0};
     output_ = {last_even, last_even};
-    call_.masks = bench.upload(std::vector<uint32_t>(ceil_div(vocabulary, 32), 0x55555555));
+    call_.masks = context.upload(std::vector<uint32_t>(ceil_div(vocabulary, 32), 0x55555555));
     const float likely = 1.25f * (std::log(static_cast<float>(vocabulary)) + 5);
     const float* own = logits.row(kPenalizedRow);
     call_.biases =
-        bench.upload<TokenBias>({{0, likely - own[0]}, {last_even, likely + 1 - own[last_even]}});
-    call_.results = reinterpret_cast<SampleResult*>(bench.take(most_rows * sizeof(SampleResult)));
+        context.upload<TokenBias>({{0, likely - own[0]}, {last_even, likely + 1 - own[last_even]}});
+    call_.results = reinterpret_cast<SampleResult*>(context.take(most_rows * sizeof(SampleResult)));
     call_.top = reinterpret_cast<TokenLogprob*>(
-        bench.take(sizeof(TokenLogprob) * most_rows * kTopLogprobs));
+        context.take(sizeof(TokenLogprob) * most_rows * kTopLogprobs));
     call_.top_stride = kTopLogprobs;
   }
 
@@ -67,10 +67,10 @@ class SamplerRig {
       row.state_row = i;
       if (processed) row.top_logprobs = std::min(row.top_logprobs, 0);
       if (row.penalizes()) op_->start_row(i, prompt_, output_);
-      bench_.copy_rows(logits_.row_range(kind, 1), room_.row_range(i, 1));
+      context_.copy_rows(logits_.row_range(kind, 1), buffer_.row_range(i, 1));
     }
-    call_.logits = room_.row_range(0, count);
-    call_.rows = {rows, bench_.upload(rows)};
+    call_.logits = buffer_.row_range(0, count);
+    call_.rows = {rows, context_.upload(rows)};
     call_.report.processed = processed;
     op_->run(call_);
 
@@ -85,7 +85,7 @@ class SamplerRig {
       for (int place = 0; place < rows[i].top_logprobs; ++place) {
         add(top[i * kTopLogprobs + place].token, top[i * kTopLogprobs + place].logprob);
       }
-      bench_.note(at_rows(count), {i, (first + i) % kPeriod + (processed ? kPeriod : 0)}, values);
+      context_.note(at_rows(count), {i, (first + i) % kPeriod + (processed ? kPeriod : 0)}, values);
     }
   }
 
@@ -93,14 +93,14 @@ class SamplerRig {
   template <class T>
   std::vector<T> read(const T* device, int count) {
     std::vector<T> values(count);
-    bench_.read(values.data(), device, count * sizeof(T));
+    context_.read(values.data(), device, count * sizeof(T));
     return values;
   }
 
-  Bench& bench_;
+  CheckContext& context_;
   std::unique_ptr<Sampler> op_;
   Matrix logits_;
-  Matrix room_;
+  Matrix buffer_;
   std::vector<TokenId> prompt_;
   std::vector<TokenId> output_;
   Sampler::Call call_;
@@ -108,18 +108,18 @@ class SamplerRig {
 
 }  // namespace
 
-Trial make_trial(const Sampler::Spec& spec, const Setting& setting) {
+OpCheck make_check(const Sampler::Spec& spec, const Setting& setting) {
   Sampler::Spec own = spec;
   // The rows name three tokens, which a smaller vocabulary would not have.
   own.vocabulary = std::max(kTopLogprobs, setting.shortened(spec.vocabulary, 8192));
-  const auto expect = [own](Bench& bench) {
-    SamplerRig rig(bench, {own.vocabulary, kPeriod, kPeriod}, kPeriod);
+  const auto expect = [own](CheckContext& context) {
+    SamplerRig rig(context, {own.vocabulary, kPeriod, kPeriod}, kPeriod);
     for (const bool processed : {false, true}) rig.run(0, kPeriod, processed);
   };
   // A GPU gives each row fewer blocks where there are many rows.
   const int most = std::min({own.max_rows, own.state_rows, setting.whole ? 140 : kPeriod});
-  const auto run = [own, most](Bench& bench) {
-    SamplerRig rig(bench, own, most);
+  const auto run = [own, most](CheckContext& context) {
+    SamplerRig rig(context, own, most);
     for (int kind = 0; kind < kPeriod; ++kind) rig.run(kind, 1, false);
     rig.run(0, most, false);
     // These logprobs show what the filters and penalties did, which one token seldom does.

@@ -44,7 +44,7 @@ Weight tiled(const Weight& distinct, const Tiling& tiling) {
   return Weight::stacked(runs);
 }
 
-Weight product_weight(uint64_t seed, int outputs, int inputs, bool fp8) {
+Weight gemm_weight(uint64_t seed, int outputs, int inputs, bool fp8) {
   const float spread = kUnitSpread / std::sqrt(static_cast<float>(inputs));
   if (!fp8) return random_weight(seed, outputs, inputs, 0, spread);
   constexpr float kCodeSpread = 224;

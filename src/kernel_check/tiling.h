@@ -35,7 +35,7 @@ Tiling tile_outputs(uint64_t seed, int outputs);
 Weight tiled(const Weight& distinct, const Tiling& tiling);
 
 /// A weight whose products keep the variance of their input.
-Weight product_weight(uint64_t seed, int outputs, int inputs, bool fp8);
+Weight gemm_weight(uint64_t seed, int outputs, int inputs, bool fp8);
 
 /// `spec` with random parameters, which multiply by about `gain`.
 Norm::Spec with_random_parameters(Norm::Spec spec, uint64_t seed, float gain = 1);

@@ -11,7 +11,7 @@ Position position_of(int first, int index) {
   return {first + index, first + index * 7 % 61, first + index / 3};
 }
 
-void TokenStream::step(Bench& bench, std::span<const Chunk> chunks, const Op& op) const {
+void TokenStream::step(CheckContext& context, std::span<const Chunk> chunks, const Op& op) const {
   DeviceBatch batch{.groups = 1};
   std::vector<int32_t> query_starts{0};
   std::vector<int32_t> context_lengths;
@@ -24,8 +24,8 @@ void TokenStream::step(Bench& bench, std::span<const Chunk> chunks, const Op& op
   std::vector<KeyedRow> rows;
   const int image_end = image.first + image.count;
   for (const Chunk& chunk : chunks) {
-    bench.copy_rows(inputs.row_range(chunk.first, chunk.count),
-                    in_room.row_range(batch.tokens, in_room.rows - batch.tokens));
+    context.copy_rows(inputs.row_range(chunk.first, chunk.count),
+                      in_buffer.row_range(batch.tokens, in_buffer.rows - batch.tokens));
     for (int index = chunk.first; index < chunk.first + chunk.count; ++index) {
       const bool is_observed = observed.empty() || observed[index];
       const int last = index >= image.first && index < image_end ? image_end - 1 : index;
@@ -44,20 +44,20 @@ void TokenStream::step(Bench& bench, std::span<const Chunk> chunks, const Op& op
     ++batch.sequences;
     batch.max_query_tokens = std::max(batch.max_query_tokens, chunk.count);
   }
-  batch.query_starts = bench.upload(query_starts);
-  batch.context_lengths = bench.upload(context_lengths);
-  batch.table_starts = bench.upload(table_starts);
-  batch.pages = bench.upload(pages);
-  batch.token_sequences = bench.upload(token_sequences);
-  batch.token_indices = bench.upload(token_indices);
-  batch.last_visible = bench.upload(last_visible);
-  batch.positions = bench.upload(positions);
+  batch.query_starts = context.upload(query_starts);
+  batch.context_lengths = context.upload(context_lengths);
+  batch.table_starts = context.upload(table_starts);
+  batch.pages = context.upload(pages);
+  batch.token_sequences = context.upload(token_sequences);
+  batch.token_indices = context.upload(token_indices);
+  batch.last_visible = context.upload(last_visible);
+  batch.positions = context.upload(positions);
 
-  const Matrix out = bench.cleared(out_room, batch.tokens);
-  op(batch, in_room.row_range(0, batch.tokens), out);
-  bench.observe(fmt::format("with {} decoding and {} prompt tokens", batch.decode_sequences,
-                            batch.tokens - batch.decode_sequences),
-                out, std::move(rows));
+  const Matrix out = context.cleared(out_buffer, batch.tokens);
+  op(batch, in_buffer.row_range(0, batch.tokens), out);
+  context.observe(fmt::format("with {} decoding and {} prompt tokens", batch.decode_sequences,
+                              batch.tokens - batch.decode_sequences),
+                  out, std::move(rows));
 }
 
 }  // namespace foveal::kernel_check

@@ -21,8 +21,8 @@ struct TokenStream {
   using Op = std::function<void(const DeviceBatch& batch, Matrix in, Matrix out)>;
 
   Matrix inputs;
-  Matrix in_room;  // These hold any step.
-  Matrix out_room;
+  Matrix in_buffer;  // These hold any step.
+  Matrix out_buffer;
   int first_position = 0;
   Run image;                   // These tokens see each other. No chunk may end inside it.
   std::vector<bool> observed;  // By index; if empty, all.
@@ -30,7 +30,7 @@ struct TokenStream {
   bool skips_unobserved = false;
 
   /// Runs one step, and observes it.
-  void step(Bench& bench, std::span<const Chunk> chunks, const Op& op) const;
+  void step(CheckContext& context, std::span<const Chunk> chunks, const Op& op) const;
 };
 
 /// A place that differs on each axis.

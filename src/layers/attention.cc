@@ -5,7 +5,7 @@ namespace foveal {
 namespace {
 
 /// Some heads of a gated `q_proj`: their queries (`half` 0) or their gates (`half` 1).
-Projection half_of_each_head(const Projection& whole, Share heads, int size, int half) {
+Projection half_of_each_head(const Projection& whole, Shard heads, int size, int half) {
   Projection gathered = whole.outputs({(2 * heads.first + half) * size, size});
   for (int head = heads.first + 1; head < heads.first + heads.count; ++head) {
     gathered = Projection::fused({gathered, whole.outputs({(2 * head + half) * size, size})});
@@ -14,8 +14,8 @@ Projection half_of_each_head(const Projection& whole, Share heads, int size, int
 }
 
 /// Queries, keys, values, then any gates.
-Projection load_attention_inputs(const Loader& in, const Attention::Config& config, Share queries,
-                                 Share keys) {
+Projection load_attention_inputs(const Loader& in, const Attention::Config& config, Shard queries,
+                                 Shard keys) {
   const int size = config.heads.size;
   const auto whole = [&](const char* name, int heads) {
     return (in / name).projection({heads * size, config.channels}, config.input_bias);
@@ -32,8 +32,8 @@ Projection load_attention_inputs(const Loader& in, const Attention::Config& conf
 
 Attention::Attention(const Loader& in, const Config& config) : gated_(config.gated) {
   const int size = config.heads.size;
-  const Share queries = in.rank().share(config.heads.query, "attention heads");
-  const Share keys = in.rank().share_or_copy(config.heads.key_value, "key and value heads");
+  const Shard queries = in.rank().shard(config.heads.query, "attention heads");
+  const Shard keys = in.rank().shard_or_copy(config.heads.key_value, "key and value heads");
   heads_ = {queries.count, keys.count, size};
 
   const Projection output =

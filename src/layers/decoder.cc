@@ -29,9 +29,9 @@ void apply_media(const Step& step, int level, Matrix stream) {
 
 Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
     : config_(config), rank_(head.rank()) {
-  const Share share = rank_.uneven_share(config.size);
+  const Shard shard = rank_.uneven_shard(config.size);
   const auto table = [&](const Loader& in) {
-    return in.weight({config.size, config.channels}).row_range(share.first, share.count);
+    return in.weight({config.size, config.channels}).row_range(shard.first, shard.count);
   };
 
   // A tied checkpoint may store either tensor. If it stores both, each is used as it is, which is
@@ -41,13 +41,13 @@ Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config
   head_ = head.linear({table(head_source)}, head.limits().logit_rows);
   embedding_ = head.backend().make_embedding({.table = one_table ? Weight() : table(embedding),
                                               .tied = one_table ? head_.get() : nullptr,
-                                              .first_id = share.first,
+                                              .first_id = shard.first,
                                               .scale = config.embedding_scale});
 }
 
 void Vocabulary::embed(const TokenId* ids, const TokenId* latest, Matrix out) const {
   embedding_->run(ids, latest, out);
-  if (rank_.collective != nullptr) rank_.collective->sum(out);
+  if (rank_.collective != nullptr) rank_.collective->all_reduce(out);
 }
 
 Matrix Vocabulary::predict(Workspace& workspace, Matrix hidden) const {
@@ -61,14 +61,14 @@ Matrix Vocabulary::predict(Workspace& workspace, Matrix hidden) const {
   const int widest = ceil_div(config_.size, rank_.count);
   const Matrix mine = workspace.matrix(rows, widest, DType::kFloat32);
   const Matrix all = workspace.matrix(rank_.count * rows, widest, DType::kFloat32);
-  head_->run(hidden, mine.col_range(0, rank_.uneven_share(config_.size).count));
+  head_->run(hidden, mine.col_range(0, rank_.uneven_shard(config_.size).count));
   rank_.collective->gather(mine.data, all.data, bytes_of(mine));
   if (rank_.index != 0) return logits;
   for (Rank other = rank_; other.index < other.count; ++other.index) {
-    const Share share = other.uneven_share(config_.size);
+    const Shard shard = other.uneven_shard(config_.size);
     workspace.backend().run(
-        CopyRows{.from = all.row_range(other.index * rows, rows).col_range(0, share.count),
-                 .to = logits.col_range(share.first, share.count),
+        CopyRows{.from = all.row_range(other.index * rows, rows).col_range(0, shard.count),
+                 .to = logits.col_range(shard.first, shard.count),
                  .count = rows});
   }
   return logits;

@@ -3,10 +3,10 @@
 namespace foveal {
 
 DeltaNet::DeltaNet(const Loader& in, const Config& config) {
-  const Share key_heads = in.rank().share(config.key_heads, "DeltaNet key heads");
-  const Share value_heads = key_heads.times(config.value_heads / config.key_heads);
-  const Share keys = key_heads.times(config.key_size);
-  const Share values = value_heads.times(config.value_size);
+  const Shard key_heads = in.rank().shard(config.key_heads, "DeltaNet key heads");
+  const Shard value_heads = key_heads.times(config.value_heads / config.key_heads);
+  const Shard keys = key_heads.times(config.key_size);
+  const Shard values = value_heads.times(config.value_size);
   value_heads_ = value_heads.count;
   value_channels_ = values.count;
   mixed_channels_ = 2 * keys.count + values.count;
@@ -14,7 +14,7 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
   const int all_keys = config.key_heads * config.key_size;
   const int all_values = config.value_heads * config.value_size;
   const int all_mixed = 2 * all_keys + all_values;
-  const auto share_of_mixed = [&](const Projection& whole) {
+  const auto shard_of_mixed = [&](const Projection& whole) {
     return Projection::fused({whole.outputs(keys),
                               whole.outputs({all_keys + keys.first, keys.count}),
                               whole.outputs({2 * all_keys + values.first, values.count})});
@@ -29,7 +29,7 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
 
   const int tokens = in.limits().tokens;
   const Projection inputs = Projection::fused(
-      {share_of_mixed((in / "in_proj_qkv").projection({all_mixed, config.channels}, false)),
+      {shard_of_mixed((in / "in_proj_qkv").projection({all_mixed, config.channels}, false)),
        (in / "in_proj_z").projection({all_values, config.channels}, false).outputs(values)});
   const Projection rates = Projection::fused({rate("in_proj_b"), rate("in_proj_a")});
   if (inputs.weight.is_fp8()) {  // The rates never are.
@@ -43,7 +43,7 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
        .value_heads = value_heads.count,
        .key_size = config.key_size,
        .value_size = config.value_size,
-       .convolution = share_of_mixed({(in / "conv1d").weight({all_mixed, 1, config.taps})}).weight,
+       .convolution = shard_of_mixed({(in / "conv1d").weight({all_mixed, 1, config.taps})}).weight,
        .decay_log = per_head("A_log"),
        .step_bias = per_head("dt_bias"),
        .output_norm =

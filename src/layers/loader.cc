@@ -27,10 +27,10 @@ float dummy_gain(std::string_view prefix, int outputs) {
   return ends_mixer ? 0.25f / std::sqrt(static_cast<float>(outputs)) : 1;
 }
 
-void require_whole_blocks(const Weight& weight, Share share) {
-  if (!weight.is_fp8() || (share.first % kScaleBlock == 0 && share.count % kScaleBlock == 0))
+void require_whole_blocks(const Weight& weight, Shard shard) {
+  if (!weight.is_fp8() || (shard.first % kScaleBlock == 0 && shard.count % kScaleBlock == 0))
     return;
-  throw SplitError("a share of {} channels is not made of whole FP8 blocks of {}", share.count,
+  throw SplitError("a share of {} channels is not made of whole FP8 blocks of {}", shard.count,
                    kScaleBlock);
 }
 
@@ -51,15 +51,15 @@ Projection Projection::fused(std::initializer_list<Projection> parts) {
   return {Weight::stacked(weights), Weight::stacked(biases)};
 }
 
-Projection Projection::outputs(Share share) const {
-  require_whole_blocks(weight, share);
-  return {weight.row_range(share.first, share.count),
-          bias.empty() ? bias : bias.row_range(share.first, share.count)};
+Projection Projection::outputs(Shard shard) const {
+  require_whole_blocks(weight, shard);
+  return {weight.row_range(shard.first, shard.count),
+          bias.empty() ? bias : bias.row_range(shard.first, shard.count)};
 }
 
-Projection Projection::inputs(Share share, Rank rank) const {
-  require_whole_blocks(weight, share);
-  return {weight.col_range(share.first, share.count), rank.once(bias)};
+Projection Projection::inputs(Shard shard, Rank rank) const {
+  require_whole_blocks(weight, shard);
+  return {weight.col_range(shard.first, shard.count), rank.once(bias)};
 }
 
 DeviceTable::DeviceTable(Backend& backend, const Weight& weight) {

@@ -30,10 +30,10 @@ struct Projection {
   static Projection fused(std::initializer_list<Projection> parts);
 
   /// A share of the outputs, each complete.
-  Projection outputs(Share share) const;
+  Projection outputs(Shard shard) const;
 
   /// A share of the inputs, which gives partial sums.
-  Projection inputs(Share share, Rank rank) const;
+  Projection inputs(Shard shard, Rank rank) const;
 };
 
 /// A small weight that ops read as a matrix, such as a table of learned positions.

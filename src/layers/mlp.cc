@@ -3,17 +3,17 @@
 namespace foveal {
 namespace {
 
-Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Share share) {
+Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Shard shard) {
   const auto input = [&](const char* name, int outputs) {
     return (in / name).projection({outputs, config.channels}, config.bias);
   };
   if (!config.fused) {
-    return Projection::fused({input("gate_proj", config.width).outputs(share),
-                              input("up_proj", config.width).outputs(share)});
+    return Projection::fused({input("gate_proj", config.width).outputs(shard),
+                              input("up_proj", config.width).outputs(shard)});
   }
   const Projection both = input("gate_up_proj", 2 * config.width);
   return Projection::fused(
-      {both.outputs(share), both.outputs({config.width + share.first, share.count})});
+      {both.outputs(shard), both.outputs({config.width + shard.first, shard.count})});
 }
 
 }  // namespace
@@ -21,16 +21,16 @@ Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Sh
 GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
   const Projection down =
       (in / "down_proj").projection({config.channels, config.width}, config.bias);
-  const Share share = in.rank().share_of_width(down.weight);
-  width_ = share.count;
+  const Shard shard = in.rank().shard_of_width(down.weight);
+  width_ = shard.count;
 
-  const Projection gate_and_up = load_gate_and_up(in, config, share);
+  const Projection gate_and_up = load_gate_and_up(in, config, shard);
   gate_and_up_ = in.backend().make_linear({.weight = gate_and_up.weight,
                                            .bias = gate_and_up.bias,
                                            .activation = config.activation,
                                            .gated = true,
                                            .max_rows = max_rows});
-  down_ = in.linear(down.inputs(share, in.rank()), max_rows);
+  down_ = in.linear(down.inputs(shard, in.rank()), max_rows);
 }
 
 Partial GatedMlp::run(const Step& step, Matrix normed) const {

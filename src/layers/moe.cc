@@ -7,26 +7,26 @@
 namespace foveal {
 namespace {
 
-using MixtureConfig = MixtureOfExperts::Config;
+using MoeConfig = Moe::Config;
 
-Experts::Expert share_of_expert(const Weight& gate, const Weight& up, const Weight& down,
+Experts::Expert shard_of_expert(const Weight& gate, const Weight& up, const Weight& down,
                                 Rank rank) {
-  const Share share = rank.share_of_width(down);
+  const Shard shard = rank.shard_of_width(down);
   return {
-      Projection::fused({Projection{gate}.outputs(share), Projection{up}.outputs(share)}).weight,
-      down.col_range(share.first, share.count)};
+      Projection::fused({Projection{gate}.outputs(shard), Projection{up}.outputs(shard)}).weight,
+      down.col_range(shard.first, shard.count)};
 }
 
 /// Three tensors, as a dense MLP has.
 Experts::Expert load_separate_expert(const Loader& in, int channels, int width) {
-  return share_of_expert((in / "gate_proj").projection({width, channels}, false).weight,
+  return shard_of_expert((in / "gate_proj").projection({width, channels}, false).weight,
                          (in / "up_proj").projection({width, channels}, false).weight,
                          (in / "down_proj").projection({channels, width}, false).weight, in.rank());
 }
 
 /// Whether fused experts are stored [inputs, outputs]. Checkpoints of one family come both ways and
 /// do not say which; but the two tensors cannot both be square, so their shapes always tell.
-bool stores_inputs_first(const Loader& in, const MixtureConfig& config) {
+bool stores_inputs_first(const Loader& in, const MoeConfig& config) {
   return config.width != config.channels
              ? in.stored_shape("down_proj") == Shape{config.experts, config.width, config.channels}
              : in.stored_shape("gate_up_proj") ==
@@ -34,7 +34,7 @@ bool stores_inputs_first(const Loader& in, const MixtureConfig& config) {
 }
 
 /// Two tensors that hold all experts.
-std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MixtureConfig& config) {
+std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MoeConfig& config) {
   const bool inputs_first = stores_inputs_first(in, config);
   const std::vector<Weight> gates_and_ups =
       in.matrices("gate_up_proj", config.experts, 2 * config.width, config.channels, inputs_first);
@@ -47,14 +47,14 @@ std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MixtureC
     // Whole, a transposed matrix is read in one piece instead of in strips.
     experts.push_back(in.rank().count == 1
                           ? Experts::Expert{both, downs[i]}
-                          : share_of_expert(both.row_range(0, config.width),
+                          : shard_of_expert(both.row_range(0, config.width),
                                             both.row_range(config.width, config.width), downs[i],
                                             in.rank()));
   }
   return experts;
 }
 
-std::vector<Experts::Expert> load_routed_experts(const Loader& in, const MixtureConfig& config) {
+std::vector<Experts::Expert> load_routed_experts(const Loader& in, const MoeConfig& config) {
   const bool separate = (in / 0 / "gate_proj").stores_weight() ||
                         (in / (config.experts - 1) / "down_proj").stores_weight();
   if (!separate) return load_fused_experts(in, config);
@@ -81,7 +81,7 @@ void require_one_quantization(const Experts::Spec& spec) {
 
 }  // namespace
 
-MixtureOfExperts::MixtureOfExperts(const Loader& in, const Config& config) {
+Moe::Moe(const Loader& in, const Config& config) {
   Experts::Spec spec{.router = (in / "gate").weight({config.experts, config.channels}),
                      .routed = load_routed_experts(in / "experts", config),
                      .active = config.active,
@@ -96,7 +96,7 @@ MixtureOfExperts::MixtureOfExperts(const Loader& in, const Config& config) {
   experts_ = in.backend().make_experts(spec);
 }
 
-Partial MixtureOfExperts::run(const Step& /*step*/, Matrix normed) const {
+Partial Moe::run(const Step& /*step*/, Matrix normed) const {
   experts_->run(normed, normed);
   return {normed};
 }

@@ -10,7 +10,7 @@ namespace foveal {
 
 /// A router (`gate`), `experts` in any of their three layouts on disk, and perhaps a
 /// `shared_expert`. Every rank routes alike, and holds a share of each expert's inner channels.
-class MixtureOfExperts : public Branch {
+class Moe : public Branch {
  public:
   struct Config {
     int channels = 0;
@@ -22,7 +22,7 @@ class MixtureOfExperts : public Branch {
     Activation activation = Activation::kSilu;
   };
 
-  MixtureOfExperts(const Loader& in, const Config& config);
+  Moe(const Loader& in, const Config& config);
   Partial run(const Step& step, Matrix normed) const override;
 
  private:

@@ -16,7 +16,7 @@ struct PixelNormalization {
   std::array<float, 3> deviation = {0.5f, 0.5f, 0.5f};
 };
 
-/// How a tower that takes pictures of any shape cuts them up.
+/// How a tower that takes images of any shape cuts them up.
 struct PatchShape {
   int patch_size = 0;     // Pixels along one side of a patch.
   int temporal_size = 1;  // Frames in a patch.

@@ -2,27 +2,27 @@
 
 namespace foveal {
 
-Share Rank::share(int units, std::string_view what) const {
+Shard Rank::shard(int units, std::string_view what) const {
   if (units % count != 0) {
     throw SplitError("its {} {} cannot be split evenly across {} ranks", units, what, count);
   }
   return {index * (units / count), units / count};
 }
 
-Share Rank::share_or_copy(int units, std::string_view what) const {
+Shard Rank::shard_or_copy(int units, std::string_view what) const {
   if (count % units == 0) return {index / (count / units), 1};
-  return share(units, what);
+  return shard(units, what);
 }
 
-Share Rank::uneven_share(int units) const {
+Shard Rank::uneven_shard(int units) const {
   const auto start_of = [&](int64_t rank) { return static_cast<int>(rank * units / count); };
   return {start_of(index), start_of(index + 1) - start_of(index)};
 }
 
-Share Rank::share_of_width(const Weight& down) const {
+Shard Rank::shard_of_width(const Weight& down) const {
   const auto width = static_cast<int>(down.cols());
   for (int run = kScaleBlock; run >= (down.is_fp8() ? kScaleBlock : 1); run /= 2) {
-    if (width % run == 0 && width / run >= count) return uneven_share(width / run).times(run);
+    if (width % run == 0 && width / run >= count) return uneven_shard(width / run).times(run);
   }
   throw SplitError("a feed-forward network of {} channels{} cannot be split across {} ranks", width,
                    down.is_fp8() ? ", in FP8 blocks of 128," : "", count);

@@ -26,7 +26,7 @@ Matrix Residual::normed(const Norm& norm, int joined) {
 
 void Residual::add(Partial branch, const Norm* norm) {
   FOVEAL_CHECK(pending_.data == nullptr);
-  if (collective_ != nullptr) collective_->sum(branch.values);
+  if (collective_ != nullptr) collective_->all_reduce(branch.values);
   pending_norm_ = norm;
   pending_ = branch.values;
 }

@@ -135,9 +135,9 @@ double read_rope_theta(const Config& config, double fallback) {
 
 int read_rotated_channels(const Config& decoder, int head_size, double default_share) {
   constexpr const char* kKey = "partial_rotary_factor";
-  const double share = read_rope_number(decoder, kKey, default_share);
-  if (share > 1) rope_source(decoder, kKey).refuse(kKey, "it must be at most 1");
-  return static_cast<int>(head_size * share);
+  const double shard = read_rope_number(decoder, kKey, default_share);
+  if (shard > 1) rope_source(decoder, kKey).refuse(kKey, "it must be at most 1");
+  return static_cast<int>(head_size * shard);
 }
 
 std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fallback,

@@ -24,7 +24,7 @@ class Collective {
 
   /// Replaces `values`, whose rows are contiguous, with their sum over the ranks. Every rank gets
   /// the same bits, so all choose the same experts.
-  virtual void sum(Matrix values) = 0;
+  virtual void all_reduce(Matrix values) = 0;
 
   /// `all` has `bytes` for each rank. On rank 0 it receives every rank's `mine`, in order.
   virtual void gather(const void* mine, void* all, size_t bytes) = 0;

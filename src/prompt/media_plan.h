@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-/// All that follows from a picture's size and the processing options, decided once. Placeholders,
+/// All that follows from an image's size and the processing options, decided once. Placeholders,
 /// positions and encoder rows are all read from here, so they cannot disagree.
 struct MediaPlan {
   /// A run of placeholder tokens, each of which takes one encoder row.
@@ -29,7 +29,7 @@ struct MediaPlan {
   std::string text_after;
   bool grid_positions = false;  // Blocks take (t, h, w) positions instead of consecutive ones.
   bool bidirectional = false;   // A block's tokens all see each other.
-  ImageSize scaled;             // Of the picture before it is cut into frames; zero if unscaled.
+  ImageSize scaled;             // Of the image before it is cut into frames; zero if unscaled.
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 
@@ -40,7 +40,7 @@ struct MediaPlan {
   }
 };
 
-/// A picture or clip, ready for the encoder.
+/// An image or clip, ready for the encoder.
 struct MediaItem {
   MediaPlan plan;
   std::vector<uint8_t> pixels;  // [frames][height][width][3]

@@ -16,7 +16,7 @@ struct ProcessorOptions {
   std::optional<int64_t> min_pixels;
   std::optional<int64_t> max_pixels;
 
-  std::optional<bool> do_pan_and_scan;  // Gemma's crops of long pictures.
+  std::optional<bool> do_pan_and_scan;  // Gemma's crops of long images.
   std::optional<int> pan_and_scan_min_crop_size;
   std::optional<int> pan_and_scan_max_num_crops;
   std::optional<double> pan_and_scan_min_ratio_to_activate;
@@ -33,7 +33,7 @@ struct ProcessorOptions {
   ProcessorOptions with(const ProcessorOptions& request) const;
 };
 
-/// A clip, as far as planning needs it. Frame i is the picture shown at i / fps seconds.
+/// A clip, as far as planning needs it. Frame i is the image shown at i / fps seconds.
 struct ClipInfo {
   ImageSize size;  // Upright.
   int frames = 0;
@@ -47,7 +47,7 @@ using FrameIndices = std::vector<int>;
 /// Throws RequestError, naming the key under `field`, for a bad value or a key that is not built.
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field);
 
-/// How a model family lays pictures out in a prompt. It is immutable, so threads may share it.
+/// How a model family lays images out in a prompt. It is immutable, so threads may share it.
 class MediaProcessor {
  public:
   virtual ~MediaProcessor() = default;

@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// The resize rule of models that take pictures of any shape: keep the aspect ratio, make both
+/// The resize rule of models that take images of any shape: keep the aspect ratio, make both
 /// sides whole tokens, and keep the area within bounds.
 struct PixelBudget {
   static constexpr int kMaxAspectRatio = 200;

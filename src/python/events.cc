@@ -37,13 +37,13 @@ Json describe_choice(const ChoiceDelta& delta, const Tokenizer& tokenizer) {
   return choice;
 }
 
-Json describe_finish(const Letter& letter) {
-  const Usage& usage = *letter.usage;
+Json describe_finish(const PendingEvent& pending) {
+  const Usage& usage = *pending.usage;
   Json finish = {{"cached_tokens", usage.cached_tokens},
                  {"created_cache_tokens", usage.created_cache_tokens}};
   if (const std::optional<Timings>& timings = usage.timings) {
     const double last =
-        std::chrono::duration<double>(letter.finish_time.time_since_epoch()).count();
+        std::chrono::duration<double>(pending.finish_time.time_since_epoch()).count();
     const double first = last - timings->generating;
     const double scheduled = first - timings->to_first_token;
     finish["times"] = {scheduled - timings->queued, scheduled, first, last};
@@ -70,20 +70,20 @@ Json describe_error(const std::exception_ptr& error) {
   }
 }
 
-Json describe_letter(int64_t id, const Letter& letter, const Tokenizer& tokenizer) {
+Json describe_event(int64_t id, const PendingEvent& pending, const Tokenizer& tokenizer) {
   Json::object_t event;
   event.reserve(6);  // A growing object copies its members.
   event["id"] = id;
-  if (letter.prompt) {
-    event["prompt"] = letter.prompt->text;
-    event["prompt_tokens"] = letter.prompt->prompt->tokens;
+  if (pending.prompt) {
+    event["prompt"] = pending.prompt->text;
+    event["prompt_tokens"] = pending.prompt->prompt->tokens;
   }
   Json& choices = event["choices"] = Json::array();
-  for (const auto& [index, delta] : letter.choices) {
+  for (const auto& [index, delta] : pending.choices) {
     choices.push_back(describe_choice(delta, tokenizer));
   }
-  if (letter.usage) event["finish"] = describe_finish(letter);
-  if (letter.error) event["error"] = describe_error(letter.error);
+  if (pending.usage) event["finish"] = describe_finish(pending);
+  if (pending.error) event["error"] = describe_error(pending.error);
   return event;
 }
 

@@ -13,6 +13,6 @@ namespace foveal::python {
 Json describe_error(const std::exception_ptr& error);
 
 /// As python/foveal/_transcript.py reads it.
-Json describe_letter(int64_t id, const Letter& letter, const Tokenizer& tokenizer);
+Json describe_event(int64_t id, const PendingEvent& pending, const Tokenizer& tokenizer);
 
 }  // namespace foveal::python

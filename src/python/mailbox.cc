@@ -36,7 +36,7 @@ class Mailbox::Listener final : public ReplyListener {
   Mailbox* mailbox_;
   int64_t id_;
   bool streams_;
-  Letter held_;
+  PendingEvent held_;
 };
 
 std::shared_ptr<ReplyListener> Mailbox::open(int64_t id, bool streams,
@@ -55,10 +55,10 @@ void Mailbox::cancel(int64_t id) {
   cancellation->cancel();
 }
 
-Mailbox::Letters Mailbox::take() {
+Mailbox::PendingEvents Mailbox::take() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return closed_ || !letters_.empty(); });
-  return std::exchange(letters_, {});
+  changed_.wait(lock, [&] { return closed_ || !queued_.empty(); });
+  return std::exchange(queued_, {});
 }
 
 void Mailbox::close() {
@@ -67,14 +67,14 @@ void Mailbox::close() {
   changed_.notify_all();
 }
 
-void Mailbox::post(int64_t id, Letter news) {
+void Mailbox::post(int64_t id, PendingEvent news) {
   const std::lock_guard lock(mutex_);
-  Letter& letter = letters_[id];
-  if (news.prompt) letter.prompt = std::move(news.prompt);
-  for (auto& [index, delta] : news.choices) letter.choices[index].append(std::move(delta));
-  letter.usage = news.usage;
-  letter.finish_time = news.finish_time;
-  letter.error = news.error;
+  PendingEvent& pending = queued_[id];
+  if (news.prompt) pending.prompt = std::move(news.prompt);
+  for (auto& [index, delta] : news.choices) pending.choices[index].append(std::move(delta));
+  pending.usage = news.usage;
+  pending.finish_time = news.finish_time;
+  pending.error = news.error;
   if (news.usage || news.error) open_.erase(id);
   changed_.notify_one();
 }

@@ -15,7 +15,7 @@
 namespace foveal::python {
 
 /// What has happened to one request since its caller last looked.
-struct Letter {
+struct PendingEvent {
   std::optional<PreparedPrompt> prompt;  // It was accepted.
   std::map<int, ChoiceDelta> choices;    // Sums of deltas, by index.
   std::optional<Usage> usage;            // It finished,
@@ -27,7 +27,7 @@ struct Letter {
 /// for the interpreter. Any thread may call it. It must outlive its listeners.
 class Mailbox {
  public:
-  using Letters = std::map<int64_t, Letter>;
+  using PendingEvents = std::map<int64_t, PendingEvent>;
 
   /// The listener of a request with one prompt. Unless it streams, its choices come only with its
   /// end.
@@ -38,17 +38,17 @@ class Mailbox {
   void cancel(int64_t id);
 
   /// Waits until there is a letter, or the mailbox is closed.
-  Letters take();
+  PendingEvents take();
   void close();
 
  private:
   class Listener;
 
-  void post(int64_t id, Letter news);
+  void post(int64_t id, PendingEvent news);
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  Letters letters_;
+  PendingEvents queued_;
   std::map<int64_t, std::shared_ptr<Cancellation>> open_;
   bool closed_ = false;
 };

@@ -110,12 +110,12 @@ class Session::Dispatcher {
 
   /// Waits for news of the requests. Null once the model is closed.
   Json poll() {
-    const Mailbox::Letters letters = mailbox_.take();
+    const Mailbox::PendingEvents batch = mailbox_.take();
     const std::shared_lock lock(lifetime_);
     if (!model_) return nullptr;
     Json events = Json::array();
-    for (const auto& [id, letter] : letters) {
-      events.push_back(describe_letter(id, letter, *model_->engine->info().tokenizer));
+    for (const auto& [id, pending] : batch) {
+      events.push_back(describe_event(id, pending, *model_->engine->info().tokenizer));
     }
     return events;
   }

@@ -17,9 +17,9 @@ constexpr size_t kProbeGrowth = 8;
 /// Small whole numbers, so that sums over 64 ranks are exact in any type and order.
 float probe_value(int rank, size_t index) { return static_cast<float>((index / 3 + rank) % 5); }
 
-class ExchangeProbe {
+class CollectiveProbe {
  public:
-  ExchangeProbe(Workspace& workspace, Rank rank, size_t rows)
+  CollectiveProbe(Workspace& workspace, Rank rank, size_t rows)
       : backend_(workspace.backend()),
         rank_(rank),
         mine_(workspace.take(rows * row_bytes())),
@@ -43,11 +43,11 @@ class ExchangeProbe {
       collective.broadcast(mine.data, all_, bytes_of(mine), root);
       expect("broadcast", all_, dtype, count, [&](size_t i) { return probe_value(root, i); });
     }
-    collective.sum(mine);
+    collective.all_reduce(mine);
     expect("sum", mine.data, dtype, count, [&](size_t i) {
-      float sum = 0;
-      for (int rank = 0; rank < rank_.count; ++rank) sum += probe_value(rank, i);
-      return sum;
+      float all_reduce = 0;
+      for (int rank = 0; rank < rank_.count; ++rank) all_reduce += probe_value(rank, i);
+      return all_reduce;
     });
   }
 
@@ -81,11 +81,11 @@ class ExchangeProbe {
 
 }  // namespace
 
-void check_exchanges(Workspace& workspace, Rank rank, size_t room_bytes) {
+void check_collectives(Workspace& workspace, Rank rank, size_t free_bytes) {
   const Workspace::Scope scope(workspace);
   const size_t most_rows =
-      std::min(kMostProbeRows, room_bytes / (rank.count + 1) / ExchangeProbe::row_bytes());
-  ExchangeProbe probe(workspace, rank, most_rows);
+      std::min(kMostProbeRows, free_bytes / (rank.count + 1) / CollectiveProbe::row_bytes());
+  CollectiveProbe probe(workspace, rank, most_rows);
   probe.run(1, DType::kFloat32);
   for (size_t rows = most_rows; rows > 0; rows /= kProbeGrowth) {
     probe.run(static_cast<int>(rows), workspace.backend().traits().activation_type);

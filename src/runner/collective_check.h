@@ -6,11 +6,11 @@
 namespace foveal {
 
 /// The least workspace that the check takes.
-inline constexpr size_t kExchangeCheckBytes = size_t{1} << 20;
+inline constexpr size_t kCollectiveCheckBytes = size_t{1} << 20;
 
-/// Runs each kind of exchange on known values, in `room_bytes` of the workspace, and throws
+/// Runs each kind of exchange on known values, in `free_bytes` of the workspace, and throws
 /// LoadError if one arrives wrong. That also makes NCCL open its connections, and take their
 /// memory, now.
-void check_exchanges(Workspace& workspace, Rank rank, size_t room_bytes);
+void check_collectives(Workspace& workspace, Rank rank, size_t free_bytes);
 
 }  // namespace foveal

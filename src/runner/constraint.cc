@@ -25,7 +25,7 @@ void set_tokens(std::span<uint32_t> mask, std::span<const TokenId> tokens, bool 
 Constraint::Verdict allow_only(std::span<uint32_t> mask, std::span<const TokenId> tokens) {
   std::ranges::fill(mask, 0);
   set_tokens(mask, tokens, true);
-  return tokens.empty() ? Constraint::Verdict::kDeadEnd : Constraint::Verdict::kMasked;
+  return tokens.empty() ? Constraint::Verdict::kGrammarFailure : Constraint::Verdict::kMasked;
 }
 
 bool allows_any(std::span<const uint32_t> mask) {
@@ -163,7 +163,7 @@ Constraint::Verdict Constraint::fill(std::span<uint32_t> mask) {
   std::ranges::fill(mask, ~0u);
   set_tokens(mask, banned, false);
   narrow(mask);
-  return allows_any(mask) ? Verdict::kMasked : Verdict::kDeadEnd;
+  return allows_any(mask) ? Verdict::kMasked : Verdict::kGrammarFailure;
 }
 
 Constraint::Verdict Constraint::fill_from_grammar(std::span<uint32_t> mask) {
@@ -183,7 +183,7 @@ Constraint::Verdict Constraint::fill_from_grammar(std::span<uint32_t> mask) {
   }
   narrow(mask);
   if (allows_any(mask)) return Verdict::kMasked;
-  return complete ? allow_only(mask, stop_tokens_) : Verdict::kDeadEnd;
+  return complete ? allow_only(mask, stop_tokens_) : Verdict::kGrammarFailure;
 }
 
 void Constraint::narrow(std::span<uint32_t> mask) const {

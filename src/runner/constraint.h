@@ -23,7 +23,7 @@ class Constraint {
     std::vector<std::string> texts;     // One for each token.
   };
 
-  enum class Verdict { kFree, kMasked, kDeadEnd };
+  enum class Verdict { kFree, kMasked, kGrammarFailure };
 
   static bool is_needed(const SamplingParams& params);
 

@@ -22,13 +22,13 @@ constexpr std::chrono::microseconds kAllowancePerCandidate{1};
 constexpr std::chrono::milliseconds kAllowancePerReplayedToken{1};
 constexpr std::chrono::milliseconds kMostDelay{100};
 
-DeadEnd slow_grammar() {
+GrammarFailure slow_grammar() {
   return {
       "the output's grammar takes too long to follow, and other requests would wait for it; "
       "make it less ambiguous"};
 }
 
-DeadEnd no_mask_worker() {
+GrammarFailure no_mask_worker() {
   return {
       "no grammar can be followed until the server is rid of some that took too long; try "
       "again later",
@@ -54,7 +54,7 @@ void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId
   mask.applies = false;
   // Or else each choice of this request would hold up a step in its turn.
   if (grammar && grammar->is_barred()) {
-    mask.dead_end = slow_grammar();
+    mask.grammar_failure = slow_grammar();
     return;
   }
   try {
@@ -69,17 +69,18 @@ void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId
     overrun -= std::ssize(tokens) * kAllowancePerReplayedToken;
     overrun = std::max(overrun, std::chrono::nanoseconds::zero());
     mask.applies = verdict == Constraint::Verdict::kMasked;
-    if (verdict == Constraint::Verdict::kDeadEnd) {
-      mask.dead_end = DeadEnd{fmt::format(
+    if (verdict == Constraint::Verdict::kGrammarFailure) {
+      mask.grammar_failure = GrammarFailure{fmt::format(
           "after {} tokens the output's grammar allows no further token; check that it can be "
           "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",
           constraint->taken())};
     } else if (grammar && overrun > kMostOverrun) {
       grammar->bar();
-      mask.dead_end = slow_grammar();
+      mask.grammar_failure = slow_grammar();
     }
   } catch (const std::exception& error) {
-    mask.dead_end = DeadEnd{"the output's grammar cannot be followed: " + quote(error.what())};
+    mask.grammar_failure =
+        GrammarFailure{"the output's grammar cannot be followed: " + quote(error.what())};
   }
 }
 
@@ -112,7 +113,7 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
                                       .grammar = sequence->request->params.grammar});
     }
     FOVEAL_CHECK(row != nullptr);
-    if (!row->mask.dead_end) tasks.push_back(task_for(*sequence));
+    if (!row->mask.grammar_failure) tasks.push_back(task_for(*sequence));
   }
   workers_.run(std::move(tasks));
 }
@@ -137,7 +138,7 @@ TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence) {
     if (abandoned && row->grammar) row->grammar->bar();
     row = std::make_shared<Row>(
         Row{.request = row->request,
-            .mask = {.dead_end = abandoned ? slow_grammar() : no_mask_worker()}});
+            .mask = {.grammar_failure = abandoned ? slow_grammar() : no_mask_worker()}});
   };
   return {.work = [row, request = sequence.request,
                    tokens = std::move(tokens)] { row->advance(*request, tokens); },

@@ -20,7 +20,7 @@ class MaskMaker {
   struct Mask {
     std::vector<uint32_t> words;
     bool applies = false;
-    std::optional<DeadEnd> dead_end;
+    std::optional<GrammarFailure> grammar_failure;
   };
 
   /// `latest_tokens` is the sampler's. `spare_threads` replace those that slow grammars hold.

@@ -17,9 +17,9 @@ Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
   return decoder.predict(workspace, chosen);
 }
 
-size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& limits,
+size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,
                          const CacheLayout& layout) {
-  Workspace workspace(survey, std::numeric_limits<int64_t>::max());
+  Workspace workspace(dry_run, std::numeric_limits<int64_t>::max());
   if (model.encoder) {
     const EncodeJob largest{
         .item = std::make_shared<MediaItem>(model.encoder->plan_of_size(limits.encoder_rows)),

@@ -11,8 +11,8 @@ Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
                std::span<const int32_t> rows);
 
 /// The workspace that the largest passes take. It runs them, so `model` must have been loaded on
-/// `survey`, a back end that does no work.
-size_t measure_workspace(Backend& survey, const Model& model, const PassLimits& limits,
+/// `dry_run`, a back end that does no work.
+size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,
                          const CacheLayout& layout);
 
 }  // namespace foveal

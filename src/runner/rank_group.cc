@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kTimeToStop{2000};
 }  // namespace
 
 /// Work for every rank. It owns all that it uses, since a rank may be left behind with it.
-struct Team::Job {
+struct RankGroup::Job {
   std::function<void(Runner&)> enqueue;
   std::function<StepResult(Runner&)> wait;  // May be empty.
   int unfinished = 0;
@@ -27,19 +27,19 @@ struct Team::Job {
 };
 
 /// The members and their threads.
-class Team::Crew {
+class RankGroup::Impl {
  public:
-  explicit Crew(std::vector<Member> members) : members_(std::move(members)) {
+  explicit Impl(std::vector<Member> members) : members_(std::move(members)) {
     for (int rank = 0; rank < size(); ++rank) {
       enqueuers_.emplace_back("foveal-rank", 1);
       waiters_.emplace_back("foveal-wait", 1);
     }
   }
 
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
 
-  ~Crew() {
+  ~Impl() {
     enqueuers_.clear();
     waiters_.clear();
     // No graph may outlive any rank's collective.
@@ -130,41 +130,41 @@ class Team::Crew {
   std::deque<WorkerPool> enqueuers_;
 };
 
-Team::Team(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout)
-    : crew_(std::make_unique<Crew>(std::move(members))), timeout_(timeout) {}
+RankGroup::RankGroup(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout)
+    : impl_(std::make_unique<Impl>(std::move(members))), timeout_(timeout) {}
 
-Team::~Team() {
-  const auto patience = crew_->has_failed() ? kTimeToStop : timeout_;
+RankGroup::~RankGroup() {
+  const auto patience = impl_->has_failed() ? kTimeToStop : timeout_;
   if (!patience) return;
   // The task must be the crew's only owner, to destroy it on its own thread.
-  (void)run_unless_stuck(*patience, [crew = std::shared_ptr(std::move(crew_))](const Progress&) {});
+  (void)run_unless_stuck(*patience, [impl = std::shared_ptr(std::move(impl_))](const Progress&) {});
 }
 
-void Team::connect() { crew_->await(*crew_->post({&Runner::connect}), std::nullopt); }
+void RankGroup::connect() { impl_->await(*impl_->post({&Runner::connect}), std::nullopt); }
 
-void Team::start(int pages) {
-  crew_->await(*crew_->post({[pages](Runner& runner) { runner.start(pages); }}), std::nullopt);
+void RankGroup::start(int pages) {
+  impl_->await(*impl_->post({[pages](Runner& runner) { runner.start(pages); }}), std::nullopt);
 }
 
-void Team::probe() {
+void RankGroup::probe() {
   FOVEAL_CHECK(in_flight_.empty());
-  crew_->await(*crew_->post({&Runner::probe}), timeout_);
+  impl_->await(*impl_->post({&Runner::probe}), timeout_);
 }
 
-void Team::submit(std::shared_ptr<const StepPlan> plan) {
+void RankGroup::submit(std::shared_ptr<const StepPlan> plan) {
   FOVEAL_CHECK(in_flight_.size() < Runner::kMostInFlight);
   const auto slot = static_cast<int>(submitted_++ % Runner::kMostInFlight);
   in_flight_.push_back(
-      crew_->post({[plan = std::move(plan), slot](Runner& runner) { runner.enqueue(*plan, slot); },
+      impl_->post({[plan = std::move(plan), slot](Runner& runner) { runner.enqueue(*plan, slot); },
                    [slot](Runner& runner) { return runner.wait(slot); }}));
 }
 
-TimeHistogram Team::encoder_times() const { return crew_->first_runner().encoder_times(); }
+TimeHistogram RankGroup::encoder_times() const { return impl_->first_runner().encoder_times(); }
 
-StepResult Team::collect() {
+StepResult RankGroup::collect() {
   const std::shared_ptr<Job> oldest = std::move(in_flight_.front());
   in_flight_.pop_front();
-  return crew_->await(*oldest, timeout_);
+  return impl_->await(*oldest, timeout_);
 }
 
 }  // namespace foveal

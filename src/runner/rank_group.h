@@ -14,7 +14,7 @@ namespace foveal {
 /// The ranks of one model, which all run each step. Each has a thread that enqueues its work, so
 /// that the engine can plan the next step meanwhile, and another that waits for its device, so that
 /// the engine never waits on one that is lost. Whatever a call throws leaves the team unusable.
-class Team {
+class RankGroup {
  public:
   struct Member {
     std::unique_ptr<Backend> backend;
@@ -23,12 +23,12 @@ class Team {
   };
 
   /// `probe` and `collect` throw DeviceError if a rank keeps them waiting for over `timeout`.
-  Team(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout);
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
+  RankGroup(std::vector<Member> members, std::optional<std::chrono::milliseconds> timeout);
+  RankGroup(const RankGroup&) = delete;
+  RankGroup& operator=(const RankGroup&) = delete;
 
   /// If a device no longer answers, its threads and the model's memory are left behind.
-  ~Team();
+  ~RankGroup();
 
   /// As in Runner, on every rank.
   void connect();
@@ -45,9 +45,9 @@ class Team {
 
  private:
   struct Job;
-  class Crew;
+  class Impl;
 
-  std::unique_ptr<Crew> crew_;
+  std::unique_ptr<Impl> impl_;
   std::optional<std::chrono::milliseconds> timeout_;
   std::deque<std::shared_ptr<Job>> in_flight_;
   int64_t submitted_ = 0;

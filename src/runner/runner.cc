@@ -27,14 +27,14 @@ bool only_decodes(const SequenceStep& sequence) {
          sequence.score_count == 0;
 }
 
-std::vector<int32_t> rows_of(std::span<const Pick> picks) {
+std::vector<int32_t> rows_of(std::span<const LogitRow> sampled_rows) {
   std::vector<int32_t> rows;
-  for (const Pick& pick : picks) rows.push_back(pick.row);
+  for (const LogitRow& logit_row : sampled_rows) rows.push_back(logit_row.row);
   return rows;
 }
 
 size_t workspace_bytes_of(const Runner::Config& config) {
-  return std::max(config.workspace_bytes, kExchangeCheckBytes);
+  return std::max(config.workspace_bytes, kCollectiveCheckBytes);
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
       sampling_(config.rank.index == 0
                     ? std::make_unique<Sampling>(backend, config.limits, sampling)
                     : nullptr),
-      readouts_{make_readout(), make_readout()} {
+      step_outputs_{make_step_output(), make_step_output()} {
   if (collective_ != nullptr) {
     sent_tokens_ = backend_.allocate(config.limits.sequences * sizeof(TokenId));
   }
@@ -64,15 +64,15 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
   backend_.finish_loading();
 }
 
-Readout Runner::make_readout() const {
-  return sampling_ ? Readout(backend_, config_.limits.tokens, sampling_->top_entries())
-                   : Readout(backend_, 0, 0);
+StepOutput Runner::make_step_output() const {
+  return sampling_ ? StepOutput(backend_, config_.limits.tokens, sampling_->top_entries())
+                   : StepOutput(backend_, 0, 0);
 }
 
 void Runner::connect() {
   if (collective_ == nullptr) return;
   collective_->connect();
-  check_exchanges(workspace_, config_.rank, workspace_bytes_of(config_));
+  check_collectives(workspace_, config_.rank, workspace_bytes_of(config_));
 }
 
 void Runner::start(int pages) {
@@ -87,8 +87,8 @@ void Runner::start(int pages) {
 void Runner::probe() {
   const Workspace::Scope scope(workspace_);
   backend_.fill(workspace_.take(1), 0, 1);
-  readouts_.front().end();
-  readouts_.front().wait();
+  step_outputs_.front().end();
+  step_outputs_.front().wait();
 }
 
 void Runner::reserve_cache(int pages) {
@@ -137,8 +137,8 @@ Step Runner::step_of(const BatchBuffer::Contents& contents) {
 }
 
 void Runner::enqueue(const StepPlan& plan, int slot) {
-  Readout& readout = readouts_[slot];
-  readout.begin(static_cast<int>(plan.sequences.size()));
+  StepOutput& step_output = step_outputs_[slot];
+  step_output.begin(static_cast<int>(plan.sequences.size()));
   copy_pages(plan.copies_before);
   EncoderClock& clock = encoder_clocks_[slot];
   clock.was_started = !plan.encodes.empty();
@@ -149,16 +149,16 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
     clock.stopwatch->stop();
   }
   if (sampling_) sampling_->start_rows(plan);
-  const std::vector<Pick> picks = list_picks(plan);
-  if (!replay(plan, picks, readout)) run_passes(plan, picks, readout);
+  const std::vector<LogitRow> sampled_rows = list_picks(plan);
+  if (!replay(plan, sampled_rows, step_output)) run_passes(plan, sampled_rows, step_output);
   if (sampling_) sampling_->end_step();
   if (collective_ != nullptr) send_tokens();
   copy_pages(plan.copies_after);
-  readout.end();
+  step_output.end();
 }
 
 StepResult Runner::wait(int slot) {
-  StepResult result = readouts_[slot].wait();
+  StepResult result = step_outputs_[slot].wait();
   if (const EncoderClock& clock = encoder_clocks_[slot]; clock.was_started) {
     const double seconds = clock.stopwatch->seconds();
     const std::lock_guard lock(times_mutex_);
@@ -172,7 +172,8 @@ TimeHistogram Runner::encoder_times() const {
   return encoder_times_;
 }
 
-bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {
+bool Runner::replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
+                    StepOutput& step_output) {
   const int count = static_cast<int>(plan.sequences.size());
   const auto found = graphs_.lower_bound(count);
   if (found == graphs_.end() || !std::ranges::all_of(plan.sequences, only_decodes)) return false;
@@ -183,30 +184,32 @@ bool Runner::replay(const StepPlan& plan, std::span<const Pick> picks, Readout& 
   } else {
     decode.graph->launch();
   }
-  sample(plan, picks, decode.logits, readout);
+  sample(plan, sampled_rows, decode.logits, step_output);
   return true;
 }
 
-void Runner::run_passes(const StepPlan& plan, std::span<const Pick> picks, Readout& readout) {
+void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
+                        StepOutput& step_output) {
   const Workspace::Scope scope(workspace_);
   const Decoder& decoder = model_.decoder;
   const Step step = step_of(batch_.upload(plan.sequences, 0));
-  if (std::ssize(picks) <= config_.limits.logit_rows) {
-    const Matrix logits = decoder.predict(workspace_, decoder.forward(step, rows_of(picks)));
-    return sample(plan, picks, logits, readout);
+  if (std::ssize(sampled_rows) <= config_.limits.logit_rows) {
+    const Matrix logits = decoder.predict(workspace_, decoder.forward(step, rows_of(sampled_rows)));
+    return sample(plan, sampled_rows, logits, step_output);
   }
   const Matrix hidden = decoder.forward(step);
-  while (!picks.empty()) {
-    const auto some = picks.first(std::min<size_t>(picks.size(), config_.limits.logit_rows));
-    picks = picks.subspan(some.size());
+  while (!sampled_rows.empty()) {
+    const auto some =
+        sampled_rows.first(std::min<size_t>(sampled_rows.size(), config_.limits.logit_rows));
+    sampled_rows = sampled_rows.subspan(some.size());
     const Workspace::Scope logits_scope(workspace_);
-    sample(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), readout);
+    sample(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), step_output);
   }
 }
 
-void Runner::sample(const StepPlan& plan, std::span<const Pick> picks, Matrix logits,
-                    Readout& readout) {
-  if (sampling_) sampling_->run(plan, picks, logits, readout);
+void Runner::sample(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
+                    StepOutput& step_output) {
+  if (sampling_) sampling_->run(plan, sampled_rows, logits, step_output);
 }
 
 void Runner::send_tokens() {

@@ -59,13 +59,16 @@ class Runner {
     bool was_started = false;  // By the step in its slot.
   };
 
-  Readout make_readout() const;
+  StepOutput make_step_output() const;
   void reserve_cache(int pages);
   void capture(int sequences);
   Step step_of(const BatchBuffer::Contents& contents);
-  bool replay(const StepPlan& plan, std::span<const Pick> picks, Readout& readout);
-  void run_passes(const StepPlan& plan, std::span<const Pick> picks, Readout& readout);
-  void sample(const StepPlan& plan, std::span<const Pick> picks, Matrix logits, Readout& readout);
+  bool replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
+              StepOutput& step_output);
+  void run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
+                  StepOutput& step_output);
+  void sample(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
+              StepOutput& step_output);
   void send_tokens();
   void copy_pages(std::span<const PageCopy> copies);
 
@@ -76,7 +79,7 @@ class Runner {
   Workspace workspace_;
   BatchBuffer batch_;
   std::unique_ptr<Sampling> sampling_;  // Null but on rank 0.
-  std::array<Readout, kMostInFlight> readouts_;
+  std::array<StepOutput, kMostInFlight> step_outputs_;
   std::array<EncoderClock, kMostInFlight> encoder_clocks_;
   mutable std::mutex times_mutex_;
   TimeHistogram encoder_times_;

@@ -9,8 +9,8 @@ namespace {
 constexpr int kMasksPerCall = 64;
 constexpr int kUsualTopLogprobs = 20;
 
-int top_logprobs_of(const Request& request, const Pick& pick) {
-  return (pick.scores_prompt ? request.params.prompt_logprobs : request.params.logprobs)
+int top_logprobs_of(const Request& request, const LogitRow& logit_row) {
+  return (logit_row.scores_prompt ? request.params.prompt_logprobs : request.params.logprobs)
       .value_or(-1);
 }
 
@@ -45,20 +45,20 @@ SampleRow row_for(const SamplingParams& params) {
 
 }  // namespace
 
-std::vector<Pick> list_picks(const StepPlan& plan) {
-  std::vector<Pick> picks;
+std::vector<LogitRow> list_picks(const StepPlan& plan) {
+  std::vector<LogitRow> sampled_rows;
   int first_row = 0;
   for (int i = 0; i < std::ssize(plan.sequences); ++i) {
     const SequenceStep& sequence = plan.sequences[i];
     const int count = static_cast<int>(sequence.tokens.size());
     for (int n = 0; n < sequence.score_count; ++n) {
       const int token = sequence.score_first + n;
-      picks.push_back({i, token, first_row + token, /*scores_prompt=*/true});
+      sampled_rows.push_back({i, token, first_row + token, /*scores_prompt=*/true});
     }
-    if (sequence.samples) picks.push_back({i, count - 1, first_row + count - 1});
+    if (sequence.samples) sampled_rows.push_back({i, count - 1, first_row + count - 1});
     first_row += count;
   }
-  return picks;
+  return sampled_rows;
 }
 
 Sampling::Sampling(Backend& backend, const PassLimits& limits, const Config& config)
@@ -85,60 +85,61 @@ void Sampling::start_rows(const StepPlan& plan) {
   }
 }
 
-void Sampling::run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits,
-                   Readout& readout) {
+void Sampling::run(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
+                   StepOutput& step_output) {
   std::vector<const SequenceStep*> constrained;
-  for (const Pick& pick : picks) {
-    const SequenceStep& sequence = plan.sequences[pick.sequence];
-    if (!pick.scores_prompt && Constraint::is_needed(sequence.request->params)) {
+  for (const LogitRow& logit_row : sampled_rows) {
+    const SequenceStep& sequence = plan.sequences[logit_row.sequence];
+    if (!logit_row.scores_prompt && Constraint::is_needed(sequence.request->params)) {
       constrained.push_back(&sequence);
     }
   }
   masks_.make(constrained);
   for (const SequenceStep* sequence : constrained) {
-    const std::optional<DeadEnd>& dead_end = masks_.mask_of(*sequence).dead_end;
-    if (dead_end) readout.fail(sequence - plan.sequences.data(), *dead_end);
+    const std::optional<GrammarFailure>& grammar_failure =
+        masks_.mask_of(*sequence).grammar_failure;
+    if (grammar_failure) step_output.fail(sequence - plan.sequences.data(), *grammar_failure);
   }
 
-  for (int done = 0; done < std::ssize(picks);) {
+  for (int done = 0; done < std::ssize(sampled_rows);) {
     Call call;
-    for (const Pick& pick : picks.subspan(done)) {
-      const SequenceStep& sequence = plan.sequences[pick.sequence];
-      if (!call.rows.empty() && !has_room(call, *sequence.request, pick)) break;
-      add(call, sequence, pick);
+    for (const LogitRow& logit_row : sampled_rows.subspan(done)) {
+      const SequenceStep& sequence = plan.sequences[logit_row.sequence];
+      if (!call.rows.empty() && !has_room(call, *sequence.request, logit_row)) break;
+      add(call, sequence, logit_row);
     }
     const int count = static_cast<int>(call.rows.size());
-    enqueue(call, logits.row_range(done, count), readout);
+    enqueue(call, logits.row_range(done, count), step_output);
     done += count;
   }
 }
 
-bool Sampling::has_room(const Call& call, const Request& request, const Pick& pick) const {
+bool Sampling::has_room(const Call& call, const Request& request, const LogitRow& logit_row) const {
   const SamplingParams& params = request.params;
   const int64_t most_biases = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids) +
                               std::ssize(request.end_tokens);
-  const int64_t top_stride = std::max(call.top_stride, top_logprobs_of(request, pick));
+  const int64_t top_stride = std::max(call.top_stride, top_logprobs_of(request, logit_row));
   return std::ssize(call.biases) + most_biases <= vocabulary_ &&
          std::ssize(call.masks) < kMasksPerCall * mask_words_ &&
          (std::ssize(call.rows) + 1) * top_stride <= top_capacity_;
 }
 
-void Sampling::add(Call& call, const SequenceStep& sequence, const Pick& pick) const {
+void Sampling::add(Call& call, const SequenceStep& sequence, const LogitRow& logit_row) const {
   const Request& request = *sequence.request;
-  const int index = sequence.start + pick.token + 1;
+  const int index = sequence.start + logit_row.token + 1;
   SampleRow row;
-  if (pick.scores_prompt) {
+  if (logit_row.scores_prompt) {
     row.scored_token = request.prompt->tokens.at(index);
   } else {
     row = row_for(request.params);
     row.state_row = sequence.row;
   }
   row.index = index;
-  if (!pick.scores_prompt) add_limits(call, sequence, row);
-  row.top_logprobs = top_logprobs_of(request, pick);
+  if (!logit_row.scores_prompt) add_limits(call, sequence, row);
+  row.top_logprobs = top_logprobs_of(request, logit_row);
   call.top_stride = std::max(call.top_stride, row.top_logprobs);
   call.rows.push_back(row);
-  call.answers.push_back({pick.sequence, pick.scores_prompt, row.top_logprobs});
+  call.answers.push_back({logit_row.sequence, logit_row.scores_prompt, row.top_logprobs});
 }
 
 void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const {
@@ -164,7 +165,7 @@ void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& r
   }
 }
 
-void Sampling::enqueue(const Call& call, Matrix logits, Readout& readout) {
+void Sampling::enqueue(const Call& call, Matrix logits, StepOutput& step_output) {
   const Workspace::Scope scope(arguments_);
   const Sampler::Call on_device{
       .logits = logits,
@@ -176,7 +177,7 @@ void Sampling::enqueue(const Call& call, Matrix logits, Readout& readout) {
       .top_stride = call.top_stride,
       .report = report_};
   sampler_->run(on_device);
-  readout.add(on_device, call.answers);
+  step_output.add(on_device, call.answers);
 }
 
 }  // namespace foveal

@@ -13,14 +13,14 @@
 namespace foveal {
 
 /// A new token whose logits a step needs.
-struct Pick {
+struct LogitRow {
   int sequence = 0;  // An index into the plan's sequences.
   int token = 0;     // An index into that sequence's new tokens.
   int row = 0;       // The token's row in the batch.
   bool scores_prompt = false;
 };
 
-std::vector<Pick> list_picks(const StepPlan& plan);
+std::vector<LogitRow> list_picks(const StepPlan& plan);
 
 /// Turns requests' sampling parameters into sampler calls.
 class Sampling {
@@ -39,9 +39,11 @@ class Sampling {
   /// Rebuilds the counts of the sequences that have just taken a row.
   void start_rows(const StepPlan& plan);
 
-  /// Row i of `logits` belongs to `picks[i]`. Most steps are one call; more are made where biases,
-  /// masks or logprobs outgrow the room for one, so no request's settings can limit another's.
-  void run(const StepPlan& plan, std::span<const Pick> picks, Matrix logits, Readout& readout);
+  /// Row i of `logits` belongs to `sampled_rows[i]`. Most steps are one call; more are made where
+  /// biases, masks or logprobs outgrow the room for one, so no request's settings can limit
+  /// another's.
+  void run(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
+           StepOutput& step_output);
 
   /// Follows a step's last `run`.
   void end_step() { masks_.end_step(); }
@@ -50,16 +52,16 @@ class Sampling {
   /// The host's side of one call.
   struct Call {
     std::vector<SampleRow> rows;
-    std::vector<Readout::Row> answers;
+    std::vector<StepOutput::Row> answers;
     std::vector<TokenBias> biases;
     std::vector<uint32_t> masks;
     int top_stride = 0;
   };
 
-  bool has_room(const Call& call, const Request& request, const Pick& pick) const;
-  void add(Call& call, const SequenceStep& sequence, const Pick& pick) const;
+  bool has_room(const Call& call, const Request& request, const LogitRow& logit_row) const;
+  void add(Call& call, const SequenceStep& sequence, const LogitRow& logit_row) const;
   void add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const;
-  void enqueue(const Call& call, Matrix logits, Readout& readout);
+  void enqueue(const Call& call, Matrix logits, StepOutput& step_output);
 
   int vocabulary_;
   int mask_words_;

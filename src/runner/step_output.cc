@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-Readout::Readout(Backend& backend, int rows, int top_entries)
+StepOutput::StepOutput(Backend& backend, int rows, int top_entries)
     : backend_(backend),
       done_(backend.make_event()),
       row_capacity_(rows),
@@ -15,9 +15,9 @@ Readout::Readout(Backend& backend, int rows, int top_entries)
       results_(backend.allocate_host(rows * sizeof(SampleResult))),
       top_(backend.allocate_host(top_entries * sizeof(TokenLogprob))) {}
 
-void Readout::begin(int sequences) { result_.sequences.assign(sequences, {}); }
+void StepOutput::begin(int sequences) { result_.sequences.assign(sequences, {}); }
 
-void Readout::add(const Sampler::Call& call, const std::vector<Row>& rows) {
+void StepOutput::add(const Sampler::Call& call, const std::vector<Row>& rows) {
   const size_t entries = rows.size() * call.top_stride;
   if (top_used_ + entries > top_capacity_) {
     done_->record();
@@ -36,14 +36,14 @@ void Readout::add(const Sampler::Call& call, const std::vector<Row>& rows) {
   }
 }
 
-void Readout::end() { done_->record(); }
+void StepOutput::end() { done_->record(); }
 
-StepResult Readout::wait() {
+StepResult StepOutput::wait() {
   drain();
   return std::exchange(result_, {});
 }
 
-void Readout::drain() {
+void StepOutput::drain() {
   done_->wait();
   const auto* next = reinterpret_cast<const SampleResult*>(results_.get());
   for (const PendingRow& row : pending_) {

@@ -9,7 +9,7 @@
 namespace foveal {
 
 /// Brings one step's tokens and logprobs back from the device. Each step in flight has its own.
-class Readout {
+class StepOutput {
  public:
   /// Whom one row of a sampler call answers.
   struct Row {
@@ -19,7 +19,7 @@ class Readout {
   };
 
   /// Room for a step's `rows` results, and for `top_entries` of their likeliest tokens at a time.
-  Readout(Backend& backend, int rows, int top_entries);
+  StepOutput(Backend& backend, int rows, int top_entries);
 
   void begin(int sequences);
 
@@ -28,7 +28,9 @@ class Readout {
   void add(const Sampler::Call& call, const std::vector<Row>& rows);
 
   /// Says why a sequence's token must not be used.
-  void fail(size_t sequence, const DeadEnd& why) { result_.sequences[sequence].dead_end = why; }
+  void fail(size_t sequence, const GrammarFailure& why) {
+    result_.sequences[sequence].grammar_failure = why;
+  }
 
   /// Marks the end of the step's work.
   void end();

@@ -56,8 +56,8 @@ void MediaFeeder::advance(Sequence& sequence) {
   });
 }
 
-void MediaFeeder::vouch(const Sequence& sequence) {
-  for (const auto& item : sequence.prompt().media) cache_.vouch(item->key, sequence.arrival());
+void MediaFeeder::publish(const Sequence& sequence) {
+  for (const auto& item : sequence.prompt().media) cache_.publish(item->key, sequence.arrival());
 }
 
 void MediaFeeder::release(Sequence& sequence) {

@@ -36,7 +36,7 @@ class MediaFeeder {
   void advance(Sequence& sequence);
 
   /// Offers what the sequence encoded to others.
-  void vouch(const Sequence& sequence);
+  void publish(const Sequence& sequence);
   /// Ends a run. What it encoded stays only if it was vouched for.
   void release(Sequence& sequence);
   /// Drops the sequence's items, whoever encoded them.

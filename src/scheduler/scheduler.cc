@@ -68,8 +68,8 @@ class BudgetScheduler final : public Scheduler {
   std::optional<RequestUpdate> take_result(Sequence& sequence, const Share& share,
                                            SequenceResult result);
   void preempt_last();
-  void end_run(Sequence& sequence, bool spoiled);
-  void end(Sequence& sequence, bool spoiled);
+  void end_run(Sequence& sequence, bool non_finite);
+  void end(Sequence& sequence, bool non_finite);
 
   SchedulerConfig config_;
   PrefixCache cache_;
@@ -324,8 +324,8 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
     if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
     auto update = take_result(place->second, share, std::move(result.sequences[index]));
     if (!update) continue;
-    const bool spoiled = update->finish == FinishReason::kError && !update->refusal;
-    if (update->finish) end(place->second, spoiled);
+    const bool non_finite = update->finish == FinishReason::kError && !update->refusal;
+    if (update->finish) end(place->second, non_finite);
     updates.push_back(std::move(*update));
   }
   return updates;
@@ -333,18 +333,18 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
 
 std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, const Share& share,
                                                           SequenceResult result) {
-  if (!result.finite || result.dead_end) {
+  if (!result.finite || result.grammar_failure) {
     return RequestUpdate{
         .id = share.id,
         .cached_tokens = sequence.cached_tokens(),
         .finish = FinishReason::kError,
-        .error = result.finite ? result.dead_end->why : kNonFiniteMessage,
-        .refusal = result.finite ? std::optional(result.dead_end->kind) : std::nullopt};
+        .error = result.finite ? result.grammar_failure->why : kNonFiniteMessage,
+        .refusal = result.finite ? std::optional(result.grammar_failure->kind) : std::nullopt};
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
   std::optional<RequestUpdate> update = sequence.take_result(std::move(result), share.end);
-  if (update && !update->tokens.empty() && !std::exchange(sequence.run->vouched, true)) {
-    media_.vouch(sequence);
+  if (update && !update->tokens.empty() && !std::exchange(sequence.run->published, true)) {
+    media_.publish(sequence);
     waiting_.end_claim(sequence);
     admission_paused_ = false;
   }
@@ -360,9 +360,9 @@ void BudgetScheduler::preempt_last() {
   ++totals_.preemptions;
 }
 
-void BudgetScheduler::end_run(Sequence& sequence, bool spoiled) {
+void BudgetScheduler::end_run(Sequence& sequence, bool non_finite) {
   media_.release(sequence);
-  if (spoiled) {
+  if (non_finite) {
     sequence.run->pages->discard();
     media_.forget(sequence);
   } else {
@@ -374,9 +374,9 @@ void BudgetScheduler::end_run(Sequence& sequence, bool spoiled) {
   sequence.run.reset();
 }
 
-void BudgetScheduler::end(Sequence& sequence, bool spoiled) {
+void BudgetScheduler::end(Sequence& sequence, bool non_finite) {
   if (sequence.run) {
-    end_run(sequence, spoiled);
+    end_run(sequence, non_finite);
   } else {
     waiting_.remove(sequence);
   }

@@ -21,7 +21,7 @@ struct SchedulerConfig {
   /// If false, a prompt is never cut to share a step, and `max_step_tokens` covers the context.
   bool chunked_prefill = true;
   int snapshot_interval_tokens = 8192;  // Of recurrent state, along a long prompt.
-  /// The most tokens that one prompt takes of a step, but for a picture that cannot be cut. 0: all.
+  /// The most tokens that one prompt takes of a step, but for an image that cannot be cut. 0: all.
   int max_chunk_tokens = 0;
 };
 

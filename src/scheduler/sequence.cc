@@ -97,7 +97,7 @@ std::optional<RequestUpdate> Sequence::take_result(SequenceResult result, int en
 
   FOVEAL_CHECK(result.tokens.size() == 1);
   --run->samples_in_flight;
-  run->pages->vouch(end);
+  run->pages->publish(end);
   chain_.push_back(result.tokens[0]);
   update.finish = finish_after(result.tokens[0]);
   update.tokens = std::move(result.tokens);

@@ -36,7 +36,7 @@ class Sequence {
     int steps_in_flight = 0;
     int samples_in_flight = 0;
     bool has_sampled = false;
-    bool vouched = false;  // It has had finite logits for all that it was admitted with.
+    bool published = false;  // It has had finite logits for all that it was admitted with.
   };
 
   /// `chain` is that of the request's prompt.

@@ -17,7 +17,7 @@ std::vector<int> snapshot_points(const SchedulerConfig& config, const Sequence& 
   const int stable = chain.last_cut(
       std::min(prompt.stable_tokens > 0 ? prompt.stable_tokens : prompt.size(), prompt.size() - 1));
   std::vector<int> candidates = {stable, hit.branch};
-  // Pictures that follow each other closely, like the frames of a clip, count as one.
+  // Images that follow each other closely, like the frames of a clip, count as one.
   for (size_t index = 0; index < prompt.spans.size(); ++index) {
     const int end = prompt.spans[index].end();
     const bool last = index + 1 == prompt.spans.size();

@@ -57,7 +57,7 @@ struct StepPlan {
 };
 
 /// Why no token can be chosen for a sequence, although the model is sound.
-struct DeadEnd {
+struct GrammarFailure {
   std::string why;
   RequestError::Kind kind = RequestError::Kind::kBadValue;
 };
@@ -67,7 +67,7 @@ struct SequenceResult {
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
   std::vector<Logprobs> scores;    // `score_count` of them.
   bool finite = true;              // False if any of its logits were NaN or infinite.
-  std::optional<DeadEnd> dead_end;
+  std::optional<GrammarFailure> grammar_failure;
 };
 
 struct StepResult {

@@ -15,7 +15,7 @@ namespace foveal {
 
 /// The sequences that are not running, by priority and then in the order of arrival.
 ///
-/// A running sequence claims the prefixes and pictures that it is about to compute. One that would
+/// A running sequence claims the prefixes and images that it is about to compute. One that would
 /// compute the same steps out of the line until the claim ends, and then finds them cached.
 class WaitingQueue {
  public:

@@ -7,7 +7,7 @@
 namespace foveal {
 namespace {
 
-struct Mixture {
+struct MoeCase {
   int experts = 8;
   int active = 2;
   int channels = 128;
@@ -21,24 +21,24 @@ struct Mixture {
   std::vector<int> row_counts = {1, 9, 65};
 };
 
-Experts::Expert random_expert(int index, const Mixture& mixture) {
+Experts::Expert random_expert(int index, const MoeCase& moe) {
   const auto weight = [&](int seed, int rows, int cols) {
-    return mixture.fp8 ? fp8_weight(seed, rows, cols) : unit_weight(seed, rows, cols);
+    return moe.fp8 ? fp8_weight(seed, rows, cols) : unit_weight(seed, rows, cols);
   };
-  return {weight(10 + 2 * index, 2 * mixture.width, mixture.channels),
-          weight(11 + 2 * index, mixture.channels, mixture.width)};
+  return {weight(10 + 2 * index, 2 * moe.width, moe.channels),
+          weight(11 + 2 * index, moe.channels, moe.width)};
 }
 
-Experts::Spec spec_of(const Mixture& mixture) {
-  Experts::Spec spec{.router = unit_weight(1, mixture.experts, mixture.channels),
-                     .active = mixture.active,
-                     .renormalize = mixture.renormalize,
-                     .activation = mixture.activation,
-                     .max_rows = mixture.row_counts.back()};
-  for (int i = 0; i < mixture.experts; ++i) spec.routed.push_back(random_expert(i, mixture));
-  if (mixture.shared) {
-    spec.shared_gate = unit_weight(2, 1, mixture.channels);
-    spec.shared = random_expert(mixture.experts, mixture);
+Experts::Spec spec_of(const MoeCase& moe) {
+  Experts::Spec spec{.router = unit_weight(1, moe.experts, moe.channels),
+                     .active = moe.active,
+                     .renormalize = moe.renormalize,
+                     .activation = moe.activation,
+                     .max_rows = moe.row_counts.back()};
+  for (int i = 0; i < moe.experts; ++i) spec.routed.push_back(random_expert(i, moe));
+  if (moe.shared) {
+    spec.shared_gate = unit_weight(2, 1, moe.channels);
+    spec.shared = random_expert(moe.experts, moe);
   }
   return spec;
 }
@@ -66,11 +66,11 @@ bool routes_clearly(const float* logits, int experts, int active) {
   return true;
 }
 
-Table run_experts(Backend& backend, const Experts& op, const Table& in, const Mixture& mixture) {
+Table run_experts(Backend& backend, const Experts& op, const Table& in, const MoeCase& moe) {
   const DType type = backend.traits().activation_type;
-  const DeviceMatrix input(backend, type, in, mixture.layout);
-  const DeviceMatrix output(backend, type, in.rows, in.cols, mixture.layout);
-  const DeviceMatrix& written = mixture.in_place ? input : output;
+  const DeviceMatrix input(backend, type, in, moe.layout);
+  const DeviceMatrix output(backend, type, in.rows, in.cols, moe.layout);
+  const DeviceMatrix& written = moe.in_place ? input : output;
   op.run(input.view(), written.view());
   return written.read();
 }
@@ -78,11 +78,11 @@ Table run_experts(Backend& backend, const Experts& op, const Table& in, const Mi
 /// An op under test, with inputs for it and the reference's outputs.
 class Trial {
  public:
-  Trial(Backend& tested, Backend& reference, const Mixture& mixture, const Experts::Spec& spec)
-      : tested_(tested), mixture_(mixture), op_(tested.make_experts(spec)) {
+  Trial(Backend& tested, Backend& reference, const MoeCase& moe, const Experts::Spec& spec)
+      : tested_(tested), moe_(moe), op_(tested.make_experts(spec)) {
     tested.finish_loading();
     choose_inputs(reference, spec);
-    want_ = run_experts(reference, *reference.make_experts(spec), in_, mixture);
+    want_ = run_experts(reference, *reference.make_experts(spec), in_, moe);
     size_ = root_mean_square(want_.row(0), want_.rows * want_.cols);
   }
 
@@ -94,7 +94,7 @@ class Trial {
     std::vector<Tolerance> tolerances;
     for (int row = first; row < first + got.rows; ++row) {
       // The error of a logit grows with its size, and becomes a relative error of its weight.
-      const int terms = mixture_.channels + mixture_.width + static_cast<int>(8 * largest_logit_);
+      const int terms = moe_.channels + moe_.width + static_cast<int>(8 * largest_logit_);
       tolerances.push_back(
           rounding_tolerance(std::max(size_, root_mean_square(want_.row(row), want_.cols)), terms,
                              tested_.traits().activation_type));
@@ -103,26 +103,25 @@ class Trial {
   }
 
   void check_row_counts() const {
-    for (const int rows : mixture_.row_counts) {
+    for (const int rows : moe_.row_counts) {
       const int first = in_.rows - rows;  // So that no run's leftovers are right for the next.
-      ASSERT_TRUE(is_right(run_experts(tested_, *op_, in_.row_range(first, rows), mixture_), first))
+      ASSERT_TRUE(is_right(run_experts(tested_, *op_, in_.row_range(first, rows), moe_), first))
           << fmt::format(
                  "rows={} experts={} active={} channels={} width={} fp8={} shared={} "
                  "renormalize={} in_place={} {}",
-                 rows, mixture_.experts, mixture_.active, mixture_.channels, mixture_.width,
-                 mixture_.fp8, mixture_.shared, mixture_.renormalize, mixture_.in_place,
-                 mixture_.layout);
+                 rows, moe_.experts, moe_.active, moe_.channels, moe_.width, moe_.fp8, moe_.shared,
+                 moe_.renormalize, moe_.in_place, moe_.layout);
     }
   }
 
  private:
   void choose_inputs(Backend& reference, const Experts::Spec& spec) {
-    const int cols = mixture_.channels;
+    const int cols = moe_.channels;
     Table drawn =
         random_table(3, spec.max_rows * 3 / 2 + 8, cols, tested_.traits().activation_type);
     for (int row = 0; row < drawn.rows; ++row) drawn.row(row)[cols - 1] = 1;
     const DeviceMatrix input(reference, DType::kFloat32, drawn);
-    const DeviceMatrix output(reference, DType::kFloat32, drawn.rows, mixture_.experts);
+    const DeviceMatrix output(reference, DType::kFloat32, drawn.rows, moe_.experts);
     reference.make_linear({.weight = spec.router, .max_rows = drawn.rows})
         ->run(input.view(), output.view());
     const Table logits = output.read();
@@ -140,7 +139,7 @@ class Trial {
   }
 
   Backend& tested_;
-  Mixture mixture_;
+  MoeCase moe_;
   std::unique_ptr<Experts> op_;
   Table in_;
   Table want_;
@@ -148,14 +147,14 @@ class Trial {
   float largest_logit_ = 0;
 };
 
-/// Checks `mixture` both unquantized and in FP8, after any `change` to its spec.
-void check_both(Backend& tested, Backend& reference, Mixture mixture,
+/// Checks `moe` both unquantized and in FP8, after any `change` to its spec.
+void check_both(Backend& tested, Backend& reference, MoeCase moe,
                 const std::function<void(Experts::Spec&)>& change = nullptr) {
   for (const bool fp8 : {false, true}) {
-    mixture.fp8 = fp8;
-    Experts::Spec spec = spec_of(mixture);
+    moe.fp8 = fp8;
+    Experts::Spec spec = spec_of(moe);
     if (change) change(spec);
-    Trial(tested, reference, mixture, spec).check_row_counts();
+    Trial(tested, reference, moe, spec).check_row_counts();
   }
 }
 
@@ -186,11 +185,11 @@ TEST(ReferenceExperts, MatchAnExampleWorkedByHand) {
 TEST(CpuExperts, BitsDoNotDependOnOtherTokensOrThreads) {
   const Table in = random_table(3, 200, 256, DType::kFloat32);
   for (const bool fp8 : {false, true}) {
-    const Mixture mixture{.channels = 256, .fp8 = fp8, .shared = true, .row_counts = {in.rows}};
+    const MoeCase moe{.channels = 256, .fp8 = fp8, .shared = true, .row_counts = {in.rows}};
     const auto mix = [&](int threads, int rows) {
       const auto backend = make_cpu_backend({.model_type = DType::kBFloat16, .threads = threads});
-      const auto op = backend->make_experts(spec_of(mixture));
-      return run_experts(*backend, *op, in.row_range(0, rows), mixture);
+      const auto op = backend->make_experts(spec_of(moe));
+      return run_experts(*backend, *op, in.row_range(0, rows), moe);
     };
     const Table whole = mix(1, in.rows);
     for (const int rows : {1, 7, 40}) {
@@ -210,15 +209,15 @@ TEST_P(Ops, ExpertsTakeLongPrompts) {
 }
 
 TEST_P(Ops, ExpertsTakeThousandsOfRowsOrHundredsOfExperts) {
-  for (const Mixture& mixture :
-       {Mixture{.channels = 16, .width = 8, .shared = true, .in_place = true, .row_counts = {8200}},
-        Mixture{.experts = 512,
+  for (const MoeCase& moe :
+       {MoeCase{.channels = 16, .width = 8, .shared = true, .in_place = true, .row_counts = {8200}},
+        MoeCase{.experts = 512,
                 .active = 10,
                 .channels = 64,
                 .width = 8,
                 .shared = true,
                 .row_counts = {1, 9, 300}}}) {
-    Trial(tested(), reference(), mixture, spec_of(mixture)).check_row_counts();
+    Trial(tested(), reference(), moe, spec_of(moe)).check_row_counts();
   }
 }
 
@@ -241,11 +240,11 @@ TEST_P(Ops, ExpertsMayHaveASharedOneAndMayRenormalize) {
 
 TEST_P(Ops, UnquantizedExpertsTakeAnyWidth) {
   for (const auto& [channels, width] : {std::pair(64, 32), {72, 40}, {67, 21}, {200, 145}}) {
-    const Mixture mixture{.channels = channels,
-                          .width = width,
-                          .shared = true,
-                          .activation = width == 40 ? Activation::kGeluTanh : Activation::kSilu};
-    Trial(tested(), reference(), mixture, spec_of(mixture)).check_row_counts();
+    const MoeCase moe{.channels = channels,
+                      .width = width,
+                      .shared = true,
+                      .activation = width == 40 ? Activation::kGeluTanh : Activation::kSilu};
+    Trial(tested(), reference(), moe, spec_of(moe)).check_row_counts();
   }
 }
 
@@ -308,25 +307,25 @@ TEST_P(Ops, OneExpertMayTakeEveryToken) {
 }
 
 TEST_P(Ops, AnExpertWithScalesNearZeroAddsNothing) {
-  const Mixture mixture{.experts = 3, .fp8 = true, .shared = true};
+  const MoeCase moe{.experts = 3, .fp8 = true, .shared = true};
   for (const float tiny : {4e-20f, 0.0f}) {
     const auto factor = [&](int, int) { return tiny; };
-    Experts::Spec spec = spec_of(mixture);
+    Experts::Spec spec = spec_of(moe);
     spec.routed[1] = {fp8_weight(1, 256, 128, factor), fp8_weight(2, 128, 128, factor)};
-    Trial(tested(), reference(), mixture, spec).check_row_counts();
+    Trial(tested(), reference(), moe, spec).check_row_counts();
   }
 }
 
 TEST_P(Ops, ARowThatIsNotFiniteHarmsNoOtherInExperts) {
   for (const bool fp8 : {false, true}) {
-    const Mixture mixture{.fp8 = fp8, .shared = fp8, .row_counts = {2, 3, 70}};
-    const Trial trial(tested(), reference(), mixture, spec_of(mixture));
-    for (const int rows : mixture.row_counts) {
+    const MoeCase moe{.fp8 = fp8, .shared = fp8, .row_counts = {2, 3, 70}};
+    const Trial trial(tested(), reference(), moe, spec_of(moe));
+    for (const int rows : moe.row_counts) {
       for (const float bad : {NAN, INFINITY}) {
         SCOPED_TRACE(fmt::format("fp8={} rows={} with {}", fp8, rows, bad));
         Table in = trial.in().row_range(0, rows);
         in.row(1)[5] = bad;
-        const Table got = run_experts(tested(), trial.op(), in, mixture);
+        const Table got = run_experts(tested(), trial.op(), in, moe);
         EXPECT_TRUE(trial.is_right(got.row_range(0, 1), 0));
         EXPECT_TRUE(std::none_of(got.row(1), got.row(2), [](float x) { return std::isfinite(x); }));
         EXPECT_TRUE(trial.is_right(got.row_range(2, rows - 2), 2));
@@ -339,8 +338,8 @@ TEST_P(Ops, ARowThatIsNotFiniteHarmsNoOtherInExperts) {
 TEST_P(Ops, CapturedExpertsRouteNewInputsAndRepeatTheirBits) {
   std::vector<Trial> trials;  // No op can be made once a graph is captured.
   for (const bool fp8 : {false, true}) {
-    const Mixture mixture{.active = 3, .fp8 = fp8, .shared = true, .row_counts = {128}};
-    trials.emplace_back(tested(), reference(), mixture, spec_of(mixture));
+    const MoeCase moe{.active = 3, .fp8 = fp8, .shared = true, .row_counts = {128}};
+    trials.emplace_back(tested(), reference(), moe, spec_of(moe));
   }
   for (const bool fp8 : {false, true}) {
     const Trial& trial = trials[fp8 ? 1 : 0];

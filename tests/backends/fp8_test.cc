@@ -8,7 +8,7 @@ namespace {
 constexpr int kFp8RowCounts[] = {0, 1, 2, 8, 9, 33, 64, 65, 300};
 constexpr int kFewFp8RowCounts[] = {1, 9, 65};
 
-struct Fp8Product {
+struct Fp8Gemm {
   Weight weight;
   bool gated = false;
   bool bias = false;
@@ -18,11 +18,11 @@ struct Fp8Product {
 };
 
 Table run_linear(Backend& backend, const Linear& op, const Table& in, int cols,
-                 const Fp8Product& product) {
+                 const Fp8Gemm& gemm) {
   const DType type = backend.traits().activation_type;
-  const DeviceMatrix input(backend, type, in, product.layout);
-  const DeviceMatrix output(backend, product.float_output ? DType::kFloat32 : type, in.rows, cols,
-                            product.layout);
+  const DeviceMatrix input(backend, type, in, gemm.layout);
+  const DeviceMatrix output(backend, gemm.float_output ? DType::kFloat32 : type, in.rows, cols,
+                            gemm.layout);
   op.run(input.view(), output.view());
   return output.read();
 }
@@ -45,36 +45,33 @@ Table block_of(const Table& table, int first) {
 }
 
 /// Each block of outputs is held to its own size, so that a small scale cannot hide an error.
-void check_fp8(Backend& tested, Backend& reference, const Fp8Product& product,
+void check_fp8(Backend& tested, Backend& reference, const Fp8Gemm& gemm,
                std::span<const int> row_counts = kFewFp8RowCounts) {
-  const int inputs = product.weight.cols();
-  const int outputs = product.weight.rows() / (product.gated ? 2 : 1);
+  const int inputs = gemm.weight.cols();
+  const int outputs = gemm.weight.rows() / (gemm.gated ? 2 : 1);
   SCOPED_TRACE(fmt::format("K={} N={} gated={} bias={} float_output={} {}", inputs, outputs,
-                           product.gated, product.bias, product.float_output, product.layout));
+                           gemm.gated, gemm.bias, gemm.float_output, gemm.layout));
   const DType type = tested.traits().activation_type;
   const Linear::Spec spec{
-      .weight = product.weight,
-      .bias = product.bias ? random_weight(2, product.weight.rows(), 1, 0, 1) : Weight(),
-      .activation = product.gated ? Activation::kSilu : Activation::kNone,
-      .gated = product.gated,
+      .weight = gemm.weight,
+      .bias = gemm.bias ? random_weight(2, gemm.weight.rows(), 1, 0, 1) : Weight(),
+      .activation = gemm.gated ? Activation::kSilu : Activation::kNone,
+      .gated = gemm.gated,
       .max_rows = row_counts.back()};
   const Table in = random_table(3, spec.max_rows, inputs, type);
   const std::unique_ptr<Linear> op = tested.make_linear(spec);
   tested.finish_loading();
   std::vector<Table> results;
   for (const int rows : row_counts) {
-    results.push_back(
-        run_linear(tested, *op, in.row_range(in.rows - rows, rows), outputs, product));
+    results.push_back(run_linear(tested, *op, in.row_range(in.rows - rows, rows), outputs, gemm));
     ASSERT_TRUE(is_close(results.back(), results.back(), {})) << "NaN with M=" << rows;
   }
 
-  for (int first = outputs - kScaleBlock; first >= 0;
-       first -= product.checked_every * kScaleBlock) {
+  for (int first = outputs - kScaleBlock; first >= 0; first -= gemm.checked_every * kScaleBlock) {
     Linear::Spec narrow = spec;
     narrow.weight = rows_of_block(spec.weight, first, spec.gated);
     narrow.bias = rows_of_block(spec.bias, first, spec.gated);
-    const Table want =
-        run_linear(reference, *reference.make_linear(narrow), in, kScaleBlock, product);
+    const Table want = run_linear(reference, *reference.make_linear(narrow), in, kScaleBlock, gemm);
     const Tolerance tolerance =
         rounding_tolerance(root_mean_square(want.row(0), want.rows * want.cols), inputs, type);
     for (const Table& got : results) {
@@ -191,10 +188,10 @@ TEST_P(Ops, Fp8LinearTakesInputsOfAnySize) {
       for (int i = 0; i < in.cols; ++i) {
         in.values[i] = std::ldexp(in.values[i], exponent + (i % large == 0 ? 6 : 0));
       }
-      const Fp8Product product{.float_output = true};
-      const Table want = run_linear(reference(), *reference().make_linear(spec), in, 128, product);
+      const Fp8Gemm gemm{.float_output = true};
+      const Table want = run_linear(reference(), *reference().make_linear(spec), in, 128, gemm);
       EXPECT_TRUE(is_close(
-          run_linear(tested(), *op, in, want.cols, product), want,
+          run_linear(tested(), *op, in, want.cols, gemm), want,
           rounding_tolerance(root_mean_square(want.row(0), want.cols), in.cols, DType::kFloat32)))
           << "2^" << exponent << ", with every " << large << "th input larger";
     }

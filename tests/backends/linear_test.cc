@@ -16,7 +16,7 @@ constexpr int kFewRowCounts[] = {1, 5, 17, 64, 130};
 constexpr Activation kActivations[] = {Activation::kNone, Activation::kSilu, Activation::kGeluTanh,
                                        Activation::kGeluExact};
 
-struct Product {
+struct Gemm {
   int inputs = 0;
   int outputs = 0;  // Half the weight's rows if gated.
   bool bias = false;
@@ -30,21 +30,21 @@ struct Product {
 };
 
 /// Sums come out with a variance of about 1.
-Linear::Spec spec_of(const Product& product, int max_rows) {
-  const int rows = product.outputs * (product.gated ? 2 : 1);
-  const float spread = kUnitSpread / std::sqrt(static_cast<float>(product.inputs));
-  return {.weight = product.weight.empty() ? random_weight(1, rows, product.inputs, 0, spread)
-                                           : product.weight,
-          .bias = product.bias ? random_weight(2, 1, rows, 0, 1) : Weight(),
-          .activation = product.activation,
-          .gated = product.gated,
-          .max_rows = max_rows};
+Linear::Spec spec_of(const Gemm& gemm, int max_rows) {
+  const int rows = gemm.outputs * (gemm.gated ? 2 : 1);
+  const float spread = kUnitSpread / std::sqrt(static_cast<float>(gemm.inputs));
+  return {
+      .weight = gemm.weight.empty() ? random_weight(1, rows, gemm.inputs, 0, spread) : gemm.weight,
+      .bias = gemm.bias ? random_weight(2, 1, rows, 0, 1) : Weight(),
+      .activation = gemm.activation,
+      .gated = gemm.gated,
+      .max_rows = max_rows};
 }
 
-std::vector<int> checked_columns(const Product& product) {
+std::vector<int> checked_columns(const Gemm& gemm) {
   std::vector<int> columns;
-  for (int col = 0; col < product.outputs - 1; col += product.checked_every) columns.push_back(col);
-  columns.push_back(product.outputs - 1);
+  for (int col = 0; col < gemm.outputs - 1; col += gemm.checked_every) columns.push_back(col);
+  columns.push_back(gemm.outputs - 1);
   return columns;
 }
 
@@ -76,49 +76,46 @@ Table columns_of(const Table& table, const std::vector<int>& columns) {
 
 /// A float32 sum of K terms is off by at most about K roundoffs, and the result is rounded once.
 /// Where something follows the sum, the sum may first be rounded to the activation type.
-Tolerance tolerance_of(const Product& product, DType activation_type) {
-  const double size = product.input_spread / kUnitSpread;
-  Tolerance tolerance{
-      .absolute = (product.inputs + 64) * roundoff(DType::kFloat32) * size,
-      .relative = roundoff(product.float_output ? DType::kFloat32 : activation_type)};
-  if (product.bias || product.gated || product.activation != Activation::kNone) {
+Tolerance tolerance_of(const Gemm& gemm, DType activation_type) {
+  const double size = gemm.input_spread / kUnitSpread;
+  Tolerance tolerance{.absolute = (gemm.inputs + 64) * roundoff(DType::kFloat32) * size,
+                      .relative = roundoff(gemm.float_output ? DType::kFloat32 : activation_type)};
+  if (gemm.bias || gemm.gated || gemm.activation != Activation::kNone) {
     tolerance.absolute += 2 * roundoff(activation_type);
     tolerance.relative += 4 * roundoff(activation_type);
   }
   return tolerance;
 }
 
-Table multiply(Backend& backend, const Linear& op, const Table& in, int cols,
-               const Product& product) {
+Table multiply(Backend& backend, const Linear& op, const Table& in, int cols, const Gemm& gemm) {
   const DType type = backend.traits().activation_type;
-  const DeviceMatrix input(backend, type, in, product.layout);
-  const DeviceMatrix output(backend, product.float_output ? DType::kFloat32 : type, in.rows, cols,
-                            product.layout);
+  const DeviceMatrix input(backend, type, in, gemm.layout);
+  const DeviceMatrix output(backend, gemm.float_output ? DType::kFloat32 : type, in.rows, cols,
+                            gemm.layout);
   op.run(input.view(), output.view());
   return output.read();
 }
 
-void check(Backend& tested, Backend& reference, const Product& product,
+void check(Backend& tested, Backend& reference, const Gemm& gemm,
            std::span<const int> row_counts = kRowCounts) {
   SCOPED_TRACE(fmt::format("K={} N={} bias={} activation={} gated={} float_output={} {}",
-                           product.inputs, product.outputs, product.bias,
-                           static_cast<int>(product.activation), product.gated,
-                           product.float_output, product.layout));
+                           gemm.inputs, gemm.outputs, gemm.bias, static_cast<int>(gemm.activation),
+                           gemm.gated, gemm.float_output, gemm.layout));
   const DType type = tested.traits().activation_type;
-  const Linear::Spec spec = spec_of(product, row_counts.back());
-  const std::vector<int> columns = checked_columns(product);
-  const Table in = random_table(3, spec.max_rows, product.inputs, type, 0, product.input_spread);
+  const Linear::Spec spec = spec_of(gemm, row_counts.back());
+  const std::vector<int> columns = checked_columns(gemm);
+  const Table in = random_table(3, spec.max_rows, gemm.inputs, type, 0, gemm.input_spread);
   const Table want = multiply(reference, *reference.make_linear(narrowed(spec, columns)), in,
-                              static_cast<int>(columns.size()), product);
+                              static_cast<int>(columns.size()), gemm);
 
   const std::unique_ptr<Linear> op = tested.make_linear(spec);
   tested.finish_loading();
   for (const int rows : row_counts) {
-    SCOPED_TRACE(fmt::format("M={}, checking every {} columns", rows, product.checked_every));
+    SCOPED_TRACE(fmt::format("M={}, checking every {} columns", rows, gemm.checked_every));
     const int first = in.rows - rows;  // So that no run's leftovers are right for the next.
-    const Table got = multiply(tested, *op, in.row_range(first, rows), product.outputs, product);
-    ASSERT_TRUE(is_close(columns_of(got, columns), want.row_range(first, rows),
-                         tolerance_of(product, type)));
+    const Table got = multiply(tested, *op, in.row_range(first, rows), gemm.outputs, gemm);
+    ASSERT_TRUE(
+        is_close(columns_of(got, columns), want.row_range(first, rows), tolerance_of(gemm, type)));
     ASSERT_TRUE(is_close(got, got, {})) << "a column was left NaN";
   }
 }
@@ -235,7 +232,7 @@ TEST_P(Ops, LinearLoadsStackedAndSlicedWeightsOfEverySource) {
 }
 
 TEST_P(Ops, LinearTakesTheWidthsOfRealModels) {
-  const Product products[] = {
+  const Gemm gemms[] = {
       {.inputs = 4096, .outputs = 6144, .checked_every = 197},
       {.inputs = 12288, .outputs = 2048, .checked_every = 197},
       {.inputs = 2048,
@@ -250,12 +247,12 @@ TEST_P(Ops, LinearTakesTheWidthsOfRealModels) {
        .activation = Activation::kGeluTanh,
        .checked_every = 67},
   };
-  for (const Product& product : products) check(tested(), reference(), product, kFewRowCounts);
+  for (const Gemm& gemm : gemms) check(tested(), reference(), gemm, kFewRowCounts);
 }
 
 // On an H100 these fill the card, so the gated kernel takes them: with narrowed and partial tiles,
 // several turns for a block, pairs with one tile past the end, and more than one band.
-TEST_P(Ops, LinearGatesProductsThatFillACard) {
+TEST_P(Ops, LinearGatesGemmsThatFillACard) {
   if (!tested().traits().uses_graphs) GTEST_SKIP() << "only a card has a kernel for these sizes";
   for (const auto& [outputs, rows] :
        {std::pair<int, std::vector<int>>(8408, {24, 100, 1000}), {17000, {70}}, {2808, {4440}}}) {

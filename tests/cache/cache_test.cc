@@ -60,7 +60,8 @@ class PrefixCacheTest : public testing::Test {
   PrefixCache::EntryRef store(Group group, int length) {
     std::vector<PageId> pages(group == kRecurrent ? 2 : 1);
     for (PageId& page : pages) page = cache_.allocate();
-    PrefixCache::EntryRef entry = cache_.publish(cache_.draft(group, pages), chain_.key(length));
+    PrefixCache::EntryRef entry =
+        cache_.publish(cache_.add_unpublished(group, pages), chain_.key(length));
     for (const PageId page : pages) cache_.pool().release(page);
     return entry;
   }
@@ -105,12 +106,12 @@ TEST_F(PrefixCacheTest, EvictionWaitsForTheFreePagesAndTakesASnapshotWhole) {
   EXPECT_FALSE(block->pages.empty());
 }
 
-TEST(EncoderCacheTest, AnItemIsPrivateUntilItsOwnerVouchesForIt) {
+TEST(EncoderCacheTest, AnItemIsPrivateUntilItsOwnerPublishesIt) {
   EncoderCache cache(10);
   EncoderCache::Entry* entry = cache.add(key_of(1), 4, 7);
   EXPECT_EQ(cache.pin(key_of(1), 8), nullptr);
   EXPECT_EQ(cache.pin(key_of(1), 7), entry);
-  cache.vouch(key_of(1), 7);
+  cache.publish(key_of(1), 7);
   EXPECT_EQ(cache.pin(key_of(1), 8), entry);
 }
 
@@ -118,7 +119,7 @@ TEST(EncoderCacheTest, EvictsTheLongestIdleAndFillsScatteredRows) {
   EncoderCache cache(9);
   for (const int name : {1, 2, 3}) {
     cache.unpin(*cache.add(key_of(name), 3, 0));
-    cache.vouch(key_of(name), 0);
+    cache.publish(key_of(name), 0);
   }
   cache.unpin(*cache.pin(key_of(2), 0));
   std::vector<int32_t> rows = cache.add(key_of(4), 6, 0)->rows;

@@ -7,7 +7,7 @@
 //   dead     It never answers, from the start.
 //   slow     Each norm takes a tenth of a second to load.
 //   illegal  A few steps later a kernel writes to an address that is not mapped. For a GPU.
-//   nan      While this stands, pictures and the token 400 turn into NaN. For a CPU.
+//   nan      While this stands, images and the token 400 turn into NaN. For a CPU.
 
 #include <atomic>
 #include <chrono>

@@ -22,7 +22,7 @@ void test_metadata(std::string_view input) {
   if (size > 0xffff) return;
   segment.insert(0, {'\xff', '\xe1', static_cast<char>(size >> 8), static_cast<char>(size)});
 
-  // However damaged, metadata can only turn the picture.
+  // However damaged, metadata can only turn the image.
   const Image upright = checked_decode(std::string(plain).insert(2, segment)).value();
   FOVEAL_CHECK(upright.pixels == image::turn_upright(stored, orientation).pixels);
 }

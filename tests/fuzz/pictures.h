@@ -9,7 +9,7 @@
 namespace foveal::fuzz {
 
 /// The picture in `file`, or nothing if it is refused. A prompt is planned from the header alone,
-/// so a picture must have the size that its header gave.
+/// so an image must have the size that its header gave.
 inline std::optional<Image> checked_decode(std::string_view file) {
   constexpr DecodeOptions kOptions = {.max_pixels = 1 << 14};
   ImageSize size;

@@ -217,7 +217,7 @@ TARGETS = {
     "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),
     "image": Target(images, ["media/image/*"], 8192),
     "matroska": Target(clusters, ["media/video/last_cluster.h"], 256),
-    "tool_calls": Target(replies, ["chat/output/*"], 512),
+    "tool_calls": Target(replies, ["chat/output/parsers/*"], 512),
     "jinja": Target(templates, ["text/jinja/*"], 768, template_variables, EXTREMES),
     "url": Target(urls, ["net/url.cc", "media/source/*"], 300),
     "request": Target(requests.bodies, ["server/api/**/*.cc", "chat/*.cc"], 2048, requests.model),

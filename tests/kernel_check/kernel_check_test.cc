@@ -35,7 +35,7 @@ struct Bounds {
 
 /// An op of each kind, with every feature.
 std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) {
-  using Product = KernelSpecs::Product;
+  using Gemm = KernelSpecs::Gemm;
   Rope rope;
   for (int pair = 0; pair < 16; ++pair) {
     rope.frequencies.push_back(std::pow(1000.0f, -pair / 16.0f));
@@ -68,12 +68,12 @@ std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) 
                              .to = rows}},
       {"norm", Norm::Spec{Norm::Kind::kLayer, shaped(1, 72), shaped(1, 72)}},
       {"linear",
-       Product{{.weight = shaped(300, 72), .bias = shaped(300, 1), .max_rows = bounds.tokens}}},
-      {"gated", Product{{.weight = shaped(600, 72),
-                         .activation = Activation::kSilu,
-                         .gated = true,
-                         .max_rows = bounds.tokens}}},
-      {"fp8", Product{{.weight = shaped_fp8(384, 256), .max_rows = bounds.tokens}}},
+       Gemm{{.weight = shaped(300, 72), .bias = shaped(300, 1), .max_rows = bounds.tokens}}},
+      {"gated", Gemm{{.weight = shaped(600, 72),
+                      .activation = Activation::kSilu,
+                      .gated = true,
+                      .max_rows = bounds.tokens}}},
+      {"fp8", Gemm{{.weight = shaped_fp8(384, 256), .max_rows = bounds.tokens}}},
       {"embedding", KernelSpecs::Lookup{{.table = shaped(100, 72), .first_id = 7, .scale = 3}, 4}},
       {"paged", paged},
       {"fp8_paged", fp8_paged},
@@ -198,14 +198,14 @@ TEST_P(KernelCheck, GivesBackAllThatItAllocates) {
 
 TEST(KernelSpecs, KeepsOneOfEachShape) {
   KernelSpecs specs;
-  specs.add(KernelSpecs::Product{{.weight = shaped(6, 4), .max_rows = 2}, {DType::kFloat32}});
-  specs.add(KernelSpecs::Product{{.weight = shaped(6, 4), .max_rows = 9}, {DType::kBFloat16}});
-  specs.add(KernelSpecs::Product{{.weight = shaped(12, 4), .gated = true}});
+  specs.add(KernelSpecs::Gemm{{.weight = shaped(6, 4), .max_rows = 2}, {DType::kFloat32}});
+  specs.add(KernelSpecs::Gemm{{.weight = shaped(6, 4), .max_rows = 9}, {DType::kBFloat16}});
+  specs.add(KernelSpecs::Gemm{{.weight = shaped(12, 4), .gated = true}});
   ASSERT_EQ(specs.ops().size(), 2);
   const auto& [key, op] = *specs.ops().begin();
   EXPECT_EQ(key.second, "linear 4 to 6");
-  EXPECT_EQ(std::get<KernelSpecs::Product>(op).spec.max_rows, 9);
-  EXPECT_EQ(std::get<KernelSpecs::Product>(op).out_types.size(), 2);
+  EXPECT_EQ(std::get<KernelSpecs::Gemm>(op).spec.max_rows, 9);
+  EXPECT_EQ(std::get<KernelSpecs::Gemm>(op).out_types.size(), 2);
 }
 
 }  // namespace

@@ -124,15 +124,15 @@ TEST(Ranks, ACountThatDoesNotDivideIsNamed) {
 TEST(Ranks, AWidthIsSharedInWholeFp8BlocksEvenIfUnequally) {
   const Weight codes(RandomValues{}, kScaleBlock, int64_t{6} * kScaleBlock);
   const Weight fp8 = Weight::block_fp8(codes, Weight(RandomValues{}, 1, 6));
-  std::vector<std::pair<int, int>> shares;
+  std::vector<std::pair<int, int>> shards;
   for (int index = 0; index < 4; ++index) {
-    const Share share = Rank{index, 4}.share_of_width(fp8);
-    shares.emplace_back(share.first, share.count);
+    const Shard shard = Rank{index, 4}.shard_of_width(fp8);
+    shards.emplace_back(shard.first, shard.count);
   }
-  EXPECT_THAT(shares, ElementsAre(Pair(0, 128), Pair(128, 256), Pair(384, 128), Pair(512, 256)));
+  EXPECT_THAT(shards, ElementsAre(Pair(0, 128), Pair(128, 256), Pair(384, 128), Pair(512, 256)));
   const Rank of_eight{7, 8};
-  EXPECT_THROW(of_eight.share_of_width(fp8), SplitError);
-  EXPECT_EQ(of_eight.share_of_width(codes).count, 128);
+  EXPECT_THROW(of_eight.shard_of_width(fp8), SplitError);
+  EXPECT_EQ(of_eight.shard_of_width(codes).count, 128);
 }
 
 TEST(Ranks, TheVocabularySplitsByTokenId) {

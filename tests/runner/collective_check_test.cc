@@ -21,8 +21,8 @@ class LossyCollective : public Collective {
   bool can_be_captured() const override { return false; }
   void launch(Graph& graph) override { sound_.launch(graph); }
   void abandon() override { sound_.abandon(); }
-  void sum(Matrix values) override {
-    sound_.sum(values.row_range(0, values.rows - loses("sum", bytes_of(values))));
+  void all_reduce(Matrix values) override {
+    sound_.all_reduce(values.row_range(0, values.rows - loses("sum", bytes_of(values))));
   }
   void gather(const void* mine, void* all, size_t bytes) override {
     sound_.gather(mine, all, bytes - sizeof(float) * loses("gather", bytes));
@@ -48,14 +48,14 @@ std::array<std::string, 3> verdicts_on(std::string_view fault) {
   std::vector<Workspace> workspaces;
   for (size_t rank = 0; rank < verdicts.size(); ++rank) {
     backends.push_back(owned.emplace_back(make_reference_backend(DType::kFloat32)).get());
-    workspaces.emplace_back(*backends.back(), kExchangeCheckBytes);
+    workspaces.emplace_back(*backends.back(), kCollectiveCheckBytes);
   }
   const auto collectives = join_by_shared_memory(backends);
   in_parallel(3, [&](int rank) {
     LossyCollective collective(*collectives[rank], fault);
     collective.connect();
     try {
-      check_exchanges(workspaces[rank], {rank, 3, &collective}, kExchangeCheckBytes);
+      check_collectives(workspaces[rank], {rank, 3, &collective}, kCollectiveCheckBytes);
     } catch (const Error& error) {
       verdicts[rank] = error.what();
       collective.abandon();
@@ -64,9 +64,9 @@ std::array<std::string, 3> verdicts_on(std::string_view fault) {
   return verdicts;
 }
 
-TEST(ExchangeCheck, SoundExchangesPass) { EXPECT_THAT(verdicts_on("none"), testing::Each("")); }
+TEST(CollectiveCheck, SoundCollectivesPass) { EXPECT_THAT(verdicts_on("none"), testing::Each("")); }
 
-TEST(ExchangeCheck, AnExchangeThatLosesItsEndIsNamedAndStopsEveryRank) {
+TEST(CollectiveCheck, ACollectiveThatLosesItsEndIsNamedAndStopsEveryRank) {
   for (const std::string fault : {"sum", "gather", "broadcast"}) {
     const auto verdicts = verdicts_on(fault);
     EXPECT_THAT(verdicts, testing::Contains(testing::StartsWith("a " + fault + " of ")));

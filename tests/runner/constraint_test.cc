@@ -224,7 +224,7 @@ TEST_F(ConstraintTest, MasksFollowPendingTokensAndRestoredOutputsAndFailAlone) {
     std::string masks;
     for (const SequenceStep& step : steps) {
       const MaskMaker::Mask& mask = maker.mask_of(step);
-      masks += (mask.dead_end ? "dead" : characters_in(mask.words)) + ",";
+      masks += (mask.grammar_failure ? "dead" : characters_in(mask.words)) + ",";
     }
     return masks;
   };
@@ -273,15 +273,15 @@ class SlowGrammarTest : public testing::Test {
     masks.reserve(steps.size());
     for (const SequenceStep* step : steps) {
       const MaskMaker::Mask& mask = maker_->mask_of(*step);
-      masks.push_back(mask.dead_end ? mask.dead_end->why : characters_in(mask.words));
+      masks.push_back(mask.grammar_failure ? mask.grammar_failure->why : characters_in(mask.words));
     }
     maker_->end_step();
     return masks;
   }
 
   std::optional<RequestError::Kind> kind_of(const SequenceStep& step) const {
-    const std::optional<DeadEnd>& dead_end = maker_->mask_of(step).dead_end;
-    return dead_end ? std::optional(dead_end->kind) : std::nullopt;
+    const std::optional<GrammarFailure>& grammar_failure = maker_->mask_of(step).grammar_failure;
+    return grammar_failure ? std::optional(grammar_failure->kind) : std::nullopt;
   }
 
   std::unique_ptr<Backend> backend_ = make_reference_backend(DType::kFloat32);

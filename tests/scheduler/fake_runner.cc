@@ -177,9 +177,9 @@ void FakeRunner::copy(const std::vector<PageCopy>& copies) {
 
 void FakeRunner::encode(const EncodeJob& job) {
   FOVEAL_CHECK(std::ssize(job.rows) == job.item->plan.rows());
-  const bool spoiled = spoiled_items_.contains(job.item);
+  const bool non_finite = non_finite_items_.contains(job.item);
   for (int row = 0; row < std::ssize(job.rows); ++row) {
-    encoder_rows_.at(job.rows[row]) = spoiled ? kNaN : encoder_output(*job.item, row);
+    encoder_rows_.at(job.rows[row]) = non_finite ? kNaN : encoder_output(*job.item, row);
   }
 }
 
@@ -224,8 +224,8 @@ SequenceResult FakeRunner::forward(const SequenceStep& share) {
 
 uint64_t FakeRunner::compute(const SequenceStep& share, int index, uint64_t embedding) {
   const CacheLayout& layout = config_.layout;
-  const auto spoiled = spoiled_from_.find(share.request->id);
-  if (spoiled != spoiled_from_.end() && index >= spoiled->second) embedding = kNaN;
+  const auto non_finite = non_finite_from_.find(share.request->id);
+  if (non_finite != non_finite_from_.end() && index >= non_finite->second) embedding = kNaN;
   // A real model does not read the salt; this one does, so that sharing across salts shows.
   uint64_t hidden = mix(embedding, std::hash<std::string>()(share.request->prompt->cache_salt));
 

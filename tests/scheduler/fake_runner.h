@@ -24,9 +24,11 @@ class FakeRunner {
   StepResult run(const StepPlan& plan);
 
   /// Makes the request compute NaN for its tokens from `index` on.
-  void spoil(RequestId id, int index) { spoiled_from_[id] = index; }
+  void make_non_finite(RequestId id, int index) { non_finite_from_[id] = index; }
   /// Makes the encoder give NaN for this object, though not for others with its key.
-  void spoil(std::shared_ptr<const MediaItem> item) { spoiled_items_.insert(std::move(item)); }
+  void make_non_finite(std::shared_ptr<const MediaItem> item) {
+    non_finite_items_.insert(std::move(item));
+  }
 
  private:
   struct Row {
@@ -48,8 +50,8 @@ class FakeRunner {
   std::vector<std::vector<uint64_t>> pages_;  // A value for each token; a state uses the first.
   std::vector<uint64_t> encoder_rows_;
   std::vector<Row> rows_;
-  std::map<RequestId, int> spoiled_from_;
-  std::set<std::shared_ptr<const MediaItem>> spoiled_items_;
+  std::map<RequestId, int> non_finite_from_;
+  std::set<std::shared_ptr<const MediaItem>> non_finite_items_;
 };
 
 }  // namespace foveal

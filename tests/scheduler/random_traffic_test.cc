@@ -25,7 +25,7 @@ struct Coverage {
   int64_t cancels = 0;
   int64_t errors = 0;
   int64_t stops = 0;
-  int64_t dead_ends = 0;
+  int64_t grammar_failures = 0;
   int64_t resets = 0;
 };
 
@@ -56,7 +56,7 @@ class RandomTraffic {
       coverage.hits += received.cached_tokens > 0;
       coverage.hits_inside_blocks += received.cached_tokens % config_.layout.block_tokens != 0;
       coverage.errors += received.finish == FinishReason::kError;
-      coverage.dead_ends += received.refusal.has_value();
+      coverage.grammar_failures += received.refusal.has_value();
       coverage.stops += received.finish == FinishReason::kStopToken;
     }
   }
@@ -89,7 +89,7 @@ class RandomTraffic {
     return config;
   }
 
-  /// A picture's shape follows from its name, as its plan does from its key.
+  /// An image's shape follows from its name, as its plan does from its key.
   std::shared_ptr<const MediaItem> picture_named(int name) const {
     const uint64_t bits = random_bits(~seed_, name);
     const int blocks = name == 0 ? 2 : 1;
@@ -97,7 +97,7 @@ class RandomTraffic {
                    blocks);
   }
 
-  /// Adds a few tokens or a picture, if there is room. Returns the picture.
+  /// Adds a few tokens or an image, if there is room. Returns the image.
   std::shared_ptr<const MediaItem> extend(PromptBuilder& prompt) {
     if (prompt.size() + 2 * kMaxBlockRows + 1 > kMaxPrompt) return nullptr;
     if (one_in(3)) {
@@ -138,20 +138,20 @@ class RandomTraffic {
     if (seed_ % 2 == 1) params.priority = between(-2, 2);
     std::vector<TokenId> end_tokens;
     if (one_in(4)) end_tokens = {0};
-    const auto spoiled_item = one_in(10) ? extend(prompt) : nullptr;
+    const auto non_finite_item = one_in(10) ? extend(prompt) : nullptr;
 
     const RequestId id = simulation_.add(prompt, params, end_tokens);
-    if (spoiled_item) {
-      simulation_.runner().spoil(spoiled_item);
+    if (non_finite_item) {
+      simulation_.runner().make_non_finite(non_finite_item);
       may_fail_.insert(id);
       return;
     }
     if (one_in(10)) {
-      simulation_.runner().spoil(id, between(0, prompt.size() + params.max_tokens));
+      simulation_.runner().make_non_finite(id, between(0, prompt.size() + params.max_tokens));
       may_fail_.insert(id);
     }
     if (one_in(10)) {
-      simulation_.dead_end(id, between(0, params.max_tokens));
+      simulation_.grammar_failure(id, between(0, params.max_tokens));
       may_fail_.insert(id);
     }
     history_.push_back(prompt);
@@ -190,7 +190,7 @@ TEST_P(RandomTrafficTest, EveryRequestEndsOnceWithTheAnswerItWouldGetAloneAndNot
   EXPECT_GT(coverage.hits_inside_blocks, kRunsPerLayout / 2);
   EXPECT_GT(coverage.cancels, kRunsPerLayout);
   EXPECT_GT(coverage.errors, kRunsPerLayout / 2);
-  EXPECT_GT(coverage.dead_ends, kRunsPerLayout / 2);
+  EXPECT_GT(coverage.grammar_failures, kRunsPerLayout / 2);
   EXPECT_GT(coverage.resets, kRunsPerLayout / 20);
   EXPECT_GT(coverage.stops, kRunsPerLayout);
 }

@@ -128,10 +128,10 @@ TEST_P(SchedulerTest, AResetForgetsPrefixesAndPicturesUnlessARequestRuns) {
   EXPECT_EQ(engine().stats().encoded_items, 2);
 }
 
-TEST_P(SchedulerTest, ADeadEndFailsItsRequestAndSpoilsNothing) {
+TEST_P(SchedulerTest, AGrammarFailureFailsItsRequestAndSpoilsNothing) {
   const RequestId stuck = engine().add(text(20), {.max_tokens = 9});
   const RequestId other = engine().add(text(5, 300), {.max_tokens = 9});
-  engine().dead_end(stuck, 3);
+  engine().grammar_failure(stuck, 3);
   engine().drain();
   EXPECT_EQ(received(stuck).tokens.size(), 3);
   EXPECT_EQ(received(stuck).error, "no way on");
@@ -315,7 +315,7 @@ TEST_P(SchedulerTest, SimultaneousIdenticalPromptsShareARecurrentState) {
   EXPECT_THAT(cached_tokens_of_four(text(45)), ElementsAre(0, 44, 44, 44));
 }
 
-// Pictures
+// Images
 
 TEST_P(SchedulerTest, OnlyTheSamePictureMatchesAPicture) {
   engine().run(text(3).media(picture(1, 20)).text(4));
@@ -388,29 +388,29 @@ TEST_P(SchedulerTest, CancellingAtAnyStageFreesAllAndLetsATwinGoOn) {
 
 TEST_P(SchedulerTest, NonFiniteLogitsFailTheirRequestAlone) {
   const PromptBuilder prompt = text(3).media(picture(1, 9)).text(70);
-  const RequestId spoiled = engine().add(prompt);
+  const RequestId non_finite = engine().add(prompt);
   const RequestId twin = engine().add(prompt);
-  engine().runner().spoil(spoiled, 5);
+  engine().runner().make_non_finite(non_finite, 5);
   engine().drain();
-  EXPECT_EQ(received(spoiled).finish, FinishReason::kError);
-  EXPECT_THAT(received(spoiled).error, HasSubstr("non-finite logits"));
+  EXPECT_EQ(received(non_finite).finish, FinishReason::kError);
+  EXPECT_THAT(received(non_finite).error, HasSubstr("non-finite logits"));
   EXPECT_EQ(received(twin).finish, FinishReason::kLength);
 }
 
 TEST_P(SchedulerTest, EncoderRowsAreNotSharedBeforeTheyGaveFiniteLogits) {
   const auto item = picture(1, 9);
-  engine().runner().spoil(item);
-  const RequestId spoiled =
+  engine().runner().make_non_finite(item);
+  const RequestId non_finite =
       engine().add(text(3).media(item), {.max_tokens = 0, .prompt_logprobs = 0});
   EXPECT_EQ(engine().run(text(3, 200).media(picture(1, 9))).received.finish, FinishReason::kLength);
-  EXPECT_EQ(received(spoiled).finish, FinishReason::kError);
+  EXPECT_EQ(received(non_finite).finish, FinishReason::kError);
 }
 
 TEST_P(SchedulerTest, NothingOfARequestThatFailsLateStaysCached) {
   config_.layout.groups = {kFullGroup, kWindowGroup, kRecurrentGroup};
   const PromptBuilder prompt = text(3).media(picture(1, 9)).text(30);
   const RequestId id = engine().add(prompt, {.max_tokens = 20});
-  engine().runner().spoil(id, prompt.size() + 10);
+  engine().runner().make_non_finite(id, prompt.size() + 10);
   engine().drain();
   EXPECT_EQ(received(id).tokens.size(), 11U);
   EXPECT_EQ(cached_tokens(prompt), 0);

@@ -113,8 +113,9 @@ bool Simulation::tick() {
     for (size_t i = 0; i < plan->sequences.size(); ++i) {
       const SequenceStep& share = plan->sequences[i];
       const int generated = share.start + std::ssize(share.tokens) - share.request->prompt->size();
-      if (share.samples && records_.at(share.request->id).dead_end_after == generated) {
-        result.sequences[i].dead_end = DeadEnd{"no way on", RequestError::Kind::kUnavailable};
+      if (share.samples && records_.at(share.request->id).grammar_failure_after == generated) {
+        result.sequences[i].grammar_failure =
+            GrammarFailure{"no way on", RequestError::Kind::kUnavailable};
       }
     }
     return true;

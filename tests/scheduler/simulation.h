@@ -43,7 +43,7 @@ class Simulation {
     std::vector<int> chunks;  // The number of tokens in each of its steps.
     int first_start = 0;      // Where its first step began.
     std::weak_ptr<const Request> request;
-    int dead_end_after = -1;
+    int grammar_failure_after = -1;
 
     /// Whether what it received is what it would have alone or, if it was cut short, a start of it.
     bool is_right() const;
@@ -60,7 +60,7 @@ class Simulation {
                 std::vector<TokenId> end_tokens = {});
   bool cancel(RequestId id);
   /// Makes the request's grammar allow no token after this many.
-  void dead_end(RequestId id, int tokens) { records_.at(id).dead_end_after = tokens; }
+  void grammar_failure(RequestId id, int tokens) { records_.at(id).grammar_failure_after = tokens; }
   bool reset_caches() { return scheduler_->reset_caches(); }
 
   /// Plans a step or completes one. False if there was nothing to do.

@@ -18,7 +18,7 @@ constexpr int kStreamedQueries = 16;  // Up to here, the products read the pages
 
 /// The products take E4M3's NaN for a number. So a token with a NaN in its key or value has this as
 /// its key's first code, and its scores are set to NaN.
-constexpr std::byte kSpoiledKey{0x7f};
+constexpr std::byte kNonFiniteKey{0x7f};
 
 constexpr auto kUnitScales = [] {
   std::array<float, kMaxHeadSize / kPanel> scales{};
@@ -106,13 +106,13 @@ class Attender::Task {
     return attender_.values_of(run_.pages, index, head_);
   }
 
-  /// `product` on a page as it is stored. The processor cannot guess where the next one lies.
-  Product streamed(Product product, const std::byte* page, const std::byte* next) const {
-    product.right = page;
-    product.right_type = spec_.cache_type;
-    if (spec_.fp8) product.scales = kUnitScales.data();
-    product.prefetch_bytes = next - page;
-    return product;
+  /// `matmul` on a page as it is stored. The processor cannot guess where the next one lies.
+  Matmul streamed(Matmul matmul, const std::byte* page, const std::byte* next) const {
+    matmul.right = page;
+    matmul.right_type = spec_.cache_type;
+    if (spec_.fp8) matmul.scales = kUnitScales.data();
+    matmul.prefetch_bytes = next - page;
+    return matmul;
   }
 
   void widen(const std::byte* stored, float* to, int count) const {
@@ -127,27 +127,27 @@ class Attender::Task {
   void score(Range keys) {
     const int size = spec_.heads.size;
     const int start = page_start(keys);
-    const Product tile{.left = workspace_.queries,
-                       .left_stride = size,
-                       .right = workspace_.panels,
-                       .panel_stride = size * kPanel,
-                       .sums = workspace_.scores,
-                       .sums_stride = kTileKeys,
-                       .rows = rows_,
-                       .panels = ceil_div(keys.end - start, kPanel),
-                       .depth = size};
-    spoiled_.reset();
+    const Matmul tile{.left = workspace_.queries,
+                      .left_stride = size,
+                      .right = workspace_.panels,
+                      .panel_stride = size * kPanel,
+                      .sums = workspace_.scores,
+                      .sums_stride = kTileKeys,
+                      .rows = rows_,
+                      .panels = ceil_div(keys.end - start, kPanel),
+                      .depth = size};
+    non_finite_.reset();
     for (int index = start; index < keys.end; index += kBlockTokens) {
       const std::byte* stored = keys_at(index);
       for (int slot = 0; spec_.fp8 && slot < kBlockTokens; ++slot) {
-        if (stored[slot] == kSpoiledKey) spoiled_.set(index - start + slot);
+        if (stored[slot] == kNonFiniteKey) non_finite_.set(index - start + slot);
       }
       if (rows_ > kStreamedQueries) {
         widen(stored, workspace_.panels + (index - start) * size, size * kPanel);
         continue;
       }
       const int next = index + kBlockTokens;
-      Product page = streamed(tile, stored, next < keys.end ? keys_at(next) : values_at(start));
+      Matmul page = streamed(tile, stored, next < keys.end ? keys_at(next) : values_at(start));
       page.sums += index - start;
       page.panels = 1;
       kernels_.multiply(page);
@@ -161,8 +161,8 @@ class Attender::Task {
     const Range visible = visible_to(row);
     float* scores = workspace_.scores + row * kTileKeys;
     if (spec_.soft_cap > 0) kernels_.cap_scores(spec_.soft_cap, scores, count);
-    if (spoiled_.any()) {
-      for (int i = 0; i < count; ++i) scores[i] = spoiled_[i] ? NAN : scores[i];
+    if (non_finite_.any()) {
+      for (int i = 0; i < count; ++i) scores[i] = non_finite_[i] ? NAN : scores[i];
     }
     std::fill(scores, scores + std::clamp(visible.first - start, 0, count), -INFINITY);
     std::fill(scores + std::clamp(visible.end - start, 0, count), scores + count, -INFINITY);
@@ -174,16 +174,16 @@ class Attender::Task {
   /// Reads only the slots of `keys`, since even a weight of zero would not hide a NaN.
   void add_values(Range keys) {
     const float* weights = workspace_.scores + keys.first % kBlockTokens;
-    const Product tile{.left = weights,
-                       .left_stride = kTileKeys,
-                       .right = workspace_.panels,
-                       .panel_stride = kTileKeys * kPanel,
-                       .sums = workspace_.outputs,
-                       .sums_stride = width_,
-                       .rows = rows_,
-                       .panels = attender_.value_panels_,
-                       .depth = keys.end - keys.first,
-                       .accumulate = true};
+    const Matmul tile{.left = weights,
+                      .left_stride = kTileKeys,
+                      .right = workspace_.panels,
+                      .panel_stride = kTileKeys * kPanel,
+                      .sums = workspace_.outputs,
+                      .sums_stride = width_,
+                      .rows = rows_,
+                      .panels = attender_.value_panels_,
+                      .depth = keys.end - keys.first,
+                      .accumulate = true};
     const size_t slot_bytes = kPanel * attender_.element_bytes_;
     for (int index = keys.first, next = 0; index < keys.end; index = next) {
       next = std::min(round_up(index + 1, kBlockTokens), keys.end);
@@ -197,8 +197,8 @@ class Attender::Task {
         }
         continue;
       }
-      Product page = streamed(
-          tile, stored, next < keys.end ? values_at(next) : keys_at(std::min(next, end_ - 1)));
+      Matmul page = streamed(tile, stored,
+                             next < keys.end ? values_at(next) : keys_at(std::min(next, end_ - 1)));
       page.left += step;
       page.panel_stride = kBlockTokens * kPanel;
       page.depth = next - index;
@@ -216,9 +216,9 @@ class Attender::Task {
   int group_;  // Query heads for each key head.
   int first_row_;
   int rows_;
-  int width_;                       // Of a row of outputs.
-  int end_;                         // Of the keys that any row sees.
-  std::bitset<kTileKeys> spoiled_;  // Columns of the scores.
+  int width_;                          // Of a row of outputs.
+  int end_;                            // Of the keys that any row sees.
+  std::bitset<kTileKeys> non_finite_;  // Columns of the scores.
 };
 
 Attender::Attender(Context& context, const Spec& spec)
@@ -252,14 +252,14 @@ void Attender::store(const float* qkv, const PageList& pages, int index, KeyHead
                                                : store_column<4>;
   const auto has_nan_code = [&](const std::byte* codes) {
     return std::any_of(codes, codes + heads.size,
-                       [](std::byte code) { return (code & kSpoiledKey) == kSpoiledKey; });
+                       [](std::byte code) { return (code & kNonFiniteKey) == kNonFiniteKey; });
   };
   alignas(float) std::byte key[kMaxHeadSize * sizeof(float)];
   alignas(float) std::byte value[sizeof key];
   for (int head = part.first; head < part.first + part.count; ++head) {
     narrow_head(qkv + (heads.query + head) * heads.size, key);
     narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, value);
-    if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kSpoiledKey;
+    if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kNonFiniteKey;
     store_key(key, heads.size, keys_of(pages, index, head) + slot * element_bytes_);
     for (int panel = 0; panel < value_panels_; ++panel) {
       std::memcpy(values_of(pages, index, head) + (panel * kBlockTokens + slot) * slot_bytes,

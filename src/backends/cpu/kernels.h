@@ -14,7 +14,7 @@ inline constexpr int kPanel = 16;
 
 /// sums = left × right, or += if `accumulate`. Each sum takes its terms one by one in order, so
 /// its bits do not depend on how a product is cut up, along any side.
-struct Product {
+struct Matmul {
   const float* left = nullptr;  // [rows][depth]
   int64_t left_stride = 0;
   const void* right = nullptr;  // [panels][depth][kPanel]
@@ -67,7 +67,7 @@ struct Kernels {
   /// The panels that `multiply` takes at once when there are many rows.
   int tile_panels;
 
-  void (*multiply)(const Product& product);
+  void (*multiply)(const Matmul& matmul);
   void (*finish)(const Epilogue& epilogue);
 
   /// These take a multiple of kPanel elements. Here and in `multiply`, a NaN code is a number.

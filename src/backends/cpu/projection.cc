@@ -94,29 +94,29 @@ void Projection::run(std::span<const Group> groups, Matrix in, Matrix out) const
 
 void Projection::run_task(const Task& task, Matrix in, Matrix out, int thread) const {
   Workspace& workspace = *context_.thread_scratch<Workspace>(thread);
-  const Product product{.left = row_of(in, task.group.first_row),
-                        .left_stride = in.stride,
-                        .right = weight_.at(task.group.matrix, task.first_panel),
-                        .right_type = context_.model_type(),
-                        .panel_stride = weight_.depth() * kPanel,
-                        .sums = workspace.sums,
-                        .sums_stride = task.panels * kPanel,
-                        .rows = task.group.rows,
-                        .panels = std::min(task.panels, weight_.panels() - task.first_panel),
-                        .depth = weight_.depth(),
-                        .prefetch_bytes = weight_prefetch_bytes()};
-  if (product.rows > (weight_.is_fp8() ? kStreamedFp8Rows : kStreamedRows)) {
-    multiply_in_pieces(task, product, workspace);
+  const Matmul matmul{.left = row_of(in, task.group.first_row),
+                      .left_stride = in.stride,
+                      .right = weight_.at(task.group.matrix, task.first_panel),
+                      .right_type = context_.model_type(),
+                      .panel_stride = weight_.depth() * kPanel,
+                      .sums = workspace.sums,
+                      .sums_stride = task.panels * kPanel,
+                      .rows = task.group.rows,
+                      .panels = std::min(task.panels, weight_.panels() - task.first_panel),
+                      .depth = weight_.depth(),
+                      .prefetch_bytes = weight_prefetch_bytes()};
+  if (matmul.rows > (weight_.is_fp8() ? kStreamedFp8Rows : kStreamedRows)) {
+    multiply_in_pieces(task, matmul, workspace);
   } else if (weight_.is_fp8()) {
-    multiply_codes(task, product);
+    multiply_codes(task, matmul);
   } else {
-    context_.kernels().multiply(product);
+    context_.kernels().multiply(matmul);
   }
-  finish(product, task.first_panel, out.row_range(task.group.first_row, product.rows));
+  finish(matmul, task.first_panel, out.row_range(task.group.first_row, matmul.rows));
 }
 
-void Projection::multiply_codes(const Task& task, const Product& whole) const {
-  Product block = whole;
+void Projection::multiply_codes(const Task& task, const Matmul& whole) const {
+  Matmul block = whole;
   block.depth = kScaleBlock;
   for (int step = 0; step < whole.depth; step += kScaleBlock) {
     block.left = whole.left + step;
@@ -127,16 +127,16 @@ void Projection::multiply_codes(const Task& task, const Product& whole) const {
   }
 }
 
-void Projection::multiply_in_pieces(const Task& task, const Product& whole,
+void Projection::multiply_in_pieces(const Task& task, const Matmul& whole,
                                     Workspace& workspace) const {
   const Kernels& kernels = context_.kernels();
   const int piece_depth = kBlockDepth / kernels.tile_panels;
-  Product piece{.left = workspace.inputs,
-                .left_stride = piece_depth,
-                .right = workspace.weights,
-                .panel_stride = piece_depth * kPanel,
-                .sums_stride = whole.sums_stride,
-                .rows = whole.rows};
+  Matmul piece{.left = workspace.inputs,
+               .left_stride = piece_depth,
+               .right = workspace.weights,
+               .panel_stride = piece_depth * kPanel,
+               .sums_stride = whole.sums_stride,
+               .rows = whole.rows};
   for (int step = 0; step < whole.depth; step += piece_depth) {
     piece.depth = std::min(piece_depth, whole.depth - step);
     piece.accumulate = step > 0;
@@ -170,12 +170,12 @@ void Projection::widen(int matrix, int panel, int first_step, int steps, float* 
   }
 }
 
-void Projection::finish(const Product& product, int first_panel, Matrix out) const {
+void Projection::finish(const Matmul& matmul, int first_panel, Matrix out) const {
   const int outputs_per_panel = gated_ ? kPanel / 2 : kPanel;
   const int first = first_panel * outputs_per_panel;
-  const int count = std::min(product.panels * outputs_per_panel, out.cols - first);
-  for (int row = 0; row < product.rows; ++row) {
-    context_.kernels().finish({.sums = product.sums + row * product.sums_stride,
+  const int count = std::min(matmul.panels * outputs_per_panel, out.cols - first);
+  for (int row = 0; row < matmul.rows; ++row) {
+    context_.kernels().finish({.sums = matmul.sums + row * matmul.sums_stride,
                                .bias = &bias_[first_panel * kPanel],
                                .activation = activation_,
                                .gated = gated_,

@@ -41,10 +41,10 @@ class Projection {
   };
 
   void run_task(const Task& task, Matrix in, Matrix out, int thread) const;
-  void multiply_codes(const Task& task, const Product& whole) const;
-  void multiply_in_pieces(const Task& task, const Product& whole, Workspace& workspace) const;
+  void multiply_codes(const Task& task, const Matmul& whole) const;
+  void multiply_in_pieces(const Task& task, const Matmul& whole, Workspace& workspace) const;
   void widen(int matrix, int panel, int first_step, int steps, float* to) const;
-  void finish(const Product& product, int first_panel, Matrix out) const;
+  void finish(const Matmul& matmul, int first_panel, Matrix out) const;
 
   Context& context_;
   PackedWeight weight_;

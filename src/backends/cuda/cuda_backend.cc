@@ -112,13 +112,13 @@ class CudaBackend final : public Backend {
                 .activation_type = options.model_type,
                 .block_tokens = kBlockTokens,
                 .uses_graphs = true} {
-    prepare_small_product(context_);
-    prepare_gated_product(context_);
+    prepare_skinny_gemm(context_);
+    prepare_gated_gemm(context_);
     prepare_transfer(context_);
     prepare_epilogue(context_);
     prepare_norm(context_);
     prepare_row_ops(context_);
-    prepare_vector_products(context_);
+    prepare_gemv(context_);
   }
 
   const Context& context() const { return context_; }
@@ -166,7 +166,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    return cuda::make_linear(context_, loader_, large_product_, spec);
+    return cuda::make_linear(context_, loader_, large_gemm_, spec);
   }
 
   std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
@@ -186,7 +186,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    return cuda::make_experts(context_, loader_, large_product_, spec);
+    return cuda::make_experts(context_, loader_, large_gemm_, spec);
   }
 
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
@@ -195,7 +195,7 @@ class CudaBackend final : public Backend {
 
   void finish_loading() override {
     context_.allocate_scratch();
-    large_product_.warm_up();
+    large_gemm_.warm_up();
     loader_.finish();
   }
 
@@ -208,7 +208,7 @@ class CudaBackend final : public Backend {
   Context context_;
   Traits traits_;
   WeightLoader loader_{context_};
-  LargeProduct large_product_{context_};
+  LargeGemm large_gemm_{context_};
 };
 
 std::optional<std::string> why_no_card() {

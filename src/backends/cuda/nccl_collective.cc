@@ -63,7 +63,7 @@ class NcclCollective final : public Collective {
 
   bool can_be_captured() const override { return true; }
 
-  void sum(Matrix values) override {
+  void all_reduce(Matrix values) override {
     if (values.rows == 0) return;
     FOVEAL_CHECK(values.stride == values.cols);
     together([&] {

@@ -16,7 +16,7 @@ namespace {
 
 class CudaLinear final : public Linear {
  public:
-  CudaLinear(const Context& context, LargeProduct& large, LinearLayer layer)
+  CudaLinear(const Context& context, LargeGemm& large, LinearLayer layer)
       : context_(context), large_(large), layer_(std::move(layer)) {
     large_.expect(layer_);
   }
@@ -29,14 +29,14 @@ class CudaLinear final : public Linear {
     FOVEAL_CHECK(in.cols == layer_.weight.matrix.cols && out.cols == layer_.outputs());
     FOVEAL_CHECK(in.dtype == context_.dtype());
     const Matrix& weight = layer_.weight.matrix;
-    const GroupedProduct product{.weights = {.values = weight.data, .cols = weight.cols},
-                                 .epilogue = layer_.epilogue(),
-                                 .in = in,
-                                 .out = out};
-    if (suits_vector_product(context_, product)) {
-      run_vector_product(context_, product);
-    } else if (suits_small_product(in)) {
-      run_small_product(context_, weight, layer_.epilogue(), in, out);
+    const GroupedGemm gemm{.weights = {.values = weight.data, .cols = weight.cols},
+                           .epilogue = layer_.epilogue(),
+                           .in = in,
+                           .out = out};
+    if (suits_gemv(context_, gemm)) {
+      run_gemv(context_, gemm);
+    } else if (suits_skinny_gemm(in)) {
+      run_skinny_gemm(context_, weight, layer_.epilogue(), in, out);
     } else {
       large_.run(layer_, in, out);
     }
@@ -44,7 +44,7 @@ class CudaLinear final : public Linear {
 
  private:
   const Context& context_;
-  LargeProduct& large_;
+  LargeGemm& large_;
   LinearLayer layer_;
 };
 
@@ -156,7 +156,7 @@ class CudaSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeProduct& large,
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeGemm& large,
                                     const Linear::Spec& spec) {
   FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
   FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);

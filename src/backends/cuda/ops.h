@@ -11,7 +11,7 @@
 
 namespace foveal::cuda {
 
-std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeProduct& large,
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeGemm& large,
                                     const Linear::Spec& spec);
 std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,
                                           const Embedding::Spec& spec);

@@ -25,7 +25,7 @@ class SharedMemoryCollective final : public Collective {
   bool can_be_captured() const override { return false; }
 
   // Each rank sums a band of columns for all. The order of a sum is then the same in any batch.
-  void sum(Matrix values) override {
+  void all_reduce(Matrix values) override {
     if (values.rows == 0) return;
     show(values.data);
     const int first = values.cols * rank_ / ranks();

@@ -134,7 +134,7 @@ void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions pr
   for (const int pick : clip.picks) clip.frames.push_back(places[pick]);
 }
 
-/// Fills the pictures and the size.
+/// Fills the images and the size.
 void read_listed_pictures(std::string_view url, const DecodeOptions& decoding,
                           const VideoLimits& limits, SampledClip& clip) {
   url = url.substr(0, url.find_last_not_of(", \t\r\n") + 1);

@@ -9,7 +9,7 @@
 
 namespace foveal {
 
-/// An upright picture that a caller has already decoded.
+/// An upright image that a caller has already decoded.
 struct Pixels {
   ImageSize size;
   int channels = 3;     // 8-bit grey, grey and alpha, RGB, or RGBA.

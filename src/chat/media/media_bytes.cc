@@ -9,12 +9,13 @@
 
 namespace foveal {
 
-MediaRoom room_for(const MediaLoad& load, size_t most_at_a_time, uint64_t capacity_bytes) {
-  MediaRoom room;
+MediaBytes bytes_to_reserve(const RequestMedia& load, size_t most_at_a_time,
+                            uint64_t capacity_bytes) {
+  MediaBytes room;
   std::vector<uint64_t> working;
   uint64_t all_pixel_bytes = 0;
   uint64_t most_working_bytes = 0;
-  for (const MediaLoad::Slot& slot : load.slots) {
+  for (const RequestMedia::Slot& slot : load.slots) {
     if (slot.is_repeat) continue;
     const uint64_t pixel_bytes = slot.item->plan.pixel_bytes();
     all_pixel_bytes += pixel_bytes;
@@ -48,7 +49,7 @@ uint64_t image_working_bytes(const ImageCost& cost, const MediaPlan& plan) {
   const bool is_scaled = plan.scaled.width > 0;
   uint64_t preparing = rgb_bytes(cost.size) + rgb_bytes(plan.size) +
                        resizing_bytes(cost.size, is_scaled ? plan.scaled : plan.size);
-  // A picture is cut into frames as it is, a copy of one part at a time, or else once it has been
+  // An image is cut into frames as it is, a copy of one part at a time, or else once it has been
   // scaled, and then stretched to a whole number of them.
   if (is_scaled) {
     preparing += 2 * plan.pixel_bytes();

@@ -25,20 +25,20 @@ void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::s
   }
 }
 
-void charge_file(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+void charge_file(RequestMedia& load, uint64_t bytes, const ChatOptions& options) {
   charge(load.file_bytes, bytes, options.max_request_download_bytes, "media files",
          "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
 }
 
 /// Cached items are charged too, so that the cache never decides whether a request is taken.
-void charge_decoded(MediaLoad& load, uint64_t bytes, const ChatOptions& options) {
+void charge_decoded(RequestMedia& load, uint64_t bytes, const ChatOptions& options) {
   charge(load.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
          "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
 }
 
-bool is_video_file(const MediaLoad::Slot* slot) { return !slot->clip.file.empty(); }
+bool is_video_file(const RequestMedia::Slot* slot) { return !slot->clip.file.empty(); }
 
-Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan) {
+Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
   const MediaSettings& settings = *slot.settings;
   Sha256 hash;
   hash.add_bytes(slot.part->decoded ? "pixels" : "file").add_bytes(slot.bytes);
@@ -48,7 +48,7 @@ Digest key_of(const MediaLoad::Slot& slot, const MediaPlan& plan) {
 }
 
 /// All that was sent for the slot, whatever the settings take of it.
-Digest content_of(const MediaLoad::Slot& slot) {
+Digest content_of(const RequestMedia::Slot& slot) {
   Sha256 hash;
   hash.add_bytes(slot.bytes).add_bytes(slot.clip.file);
   for (const std::string& picture : slot.clip.pictures) hash.add(picture.size()).add_bytes(picture);
@@ -59,16 +59,16 @@ Digest content_of(const MediaLoad::Slot& slot) {
 }
 
 /// The part's uuid, as the ledger knows it.
-Digest scoped_uuid(const MediaLoad& load, const Part& part) {
+Digest scoped_uuid(const RequestMedia& load, const Part& part) {
   return Sha256().add_bytes("uuid").add(load.scope).add(part.kind).add_bytes(part.uuid).finish();
 }
 
 /// The cache has an item for each set of settings.
-Digest uuid_key(const MediaLoad& load, const MediaLoad::Slot& slot) {
+Digest uuid_key(const RequestMedia& load, const RequestMedia::Slot& slot) {
   return Sha256().add(scoped_uuid(load, *slot.part)).add(slot.settings->digest).finish();
 }
 
-Image image_of(const MediaLoad& load, const MediaLoad::Slot& slot) {
+Image image_of(const RequestMedia& load, const RequestMedia::Slot& slot) {
   const MediaSettings& settings = *slot.settings;
   const DecodedMedia* decoded = slot.part->decoded;
   Image image = decoded
@@ -79,14 +79,14 @@ Image image_of(const MediaLoad& load, const MediaLoad::Slot& slot) {
 }
 
 /// An item that a request holds twice is decoded once. One that it decodes is tied to its room.
-void settle_items(MediaLoad& load) {
-  std::vector<MediaLoad::Slot*> slots;
+void settle_items(RequestMedia& load) {
+  std::vector<RequestMedia::Slot*> slots;
   slots.reserve(load.slots.size());
-  for (MediaLoad::Slot& slot : load.slots) slots.push_back(&slot);
+  for (RequestMedia::Slot& slot : load.slots) slots.push_back(&slot);
   // A uuid alone may stand for an item that only a later slot can decode.
   std::ranges::stable_partition(slots, [](auto* slot) { return !slot->part->has_only_uuid(); });
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
-  for (MediaLoad::Slot* slot : slots) {
+  for (RequestMedia::Slot* slot : slots) {
     const auto [first, is_new] = items.try_emplace(slot->item->key, slot->item);
     if (!is_new) {
       load.drop_source(*slot);
@@ -111,19 +111,19 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
       budgets_(options),
       readers_("foveal-read", processor_ ? most_at_a_time() : 0),
       decoders_("foveal-decode", processor_ ? most_at_a_time() : 0),
-      players_("foveal-play", processor_ && !processor_->video_marker().empty()
-                                  ? budgets_.players.capacity()
-                                  : 0) {
+      video_pool_("foveal-play", processor_ && !processor_->video_marker().empty()
+                                     ? budgets_.video_decoders.capacity()
+                                     : 0) {
   if (processor_) downloads_.emplace();
 }
 
 size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
 
-std::shared_ptr<MediaLoad> MediaLoader::make_load(
+std::shared_ptr<RequestMedia> MediaLoader::make_load(
     const PromptRequest& request, const std::vector<const Part*>& media,
     const std::shared_ptr<Cancellation>& cancellation) {
   auto settings = read_media_settings(request, media, *options_);
-  auto load = std::make_shared<MediaLoad>(budgets_, cancellation);
+  auto load = std::make_shared<RequestMedia>(budgets_, cancellation);
   if (media.empty()) return load;
   for (size_t i = 0; i < media.size(); ++i) {
     load->slots.push_back({.part = media[i], .settings = std::move(settings[i])});
@@ -139,16 +139,18 @@ std::shared_ptr<MediaLoad> MediaLoader::make_load(
   return load;
 }
 
-void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
-  std::vector<MediaLoad::Slot*> slots;
+void MediaLoader::plan(const std::shared_ptr<RequestMedia>& load, Done done) {
+  std::vector<RequestMedia::Slot*> slots;
   slots.reserve(load->slots.size());
-  for (MediaLoad::Slot& slot : load->slots) {
+  for (RequestMedia::Slot& slot : load->slots) {
     if (!slot.part->has_only_uuid()) slots.push_back(&slot);
   }
   const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
   std::make_shared<MediaStage>(
       load, std::move(slots),
-      [this](Errand& errand) { errand.post(readers_, [this](Errand& same) { read(same); }); },
+      [this](MediaTask& media_task) {
+        media_task.post(readers_, [this](MediaTask& same) { read(same); });
+      },
       [this, load, done = std::move(done)](std::exception_ptr error) {
         load->connections.give_back();
         try {
@@ -162,22 +164,22 @@ void MediaLoader::plan(const std::shared_ptr<MediaLoad>& load, Done done) {
       ->start(1 + load->connections.take_up_to(more));
 }
 
-void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
-  const MediaRoom room = room_for(*load, most_at_a_time(), budgets_.pixels.capacity());
-  std::vector<MediaLoad::Slot*> slots;
-  for (MediaLoad::Slot& slot : load->slots) {
+void MediaLoader::decode(const std::shared_ptr<RequestMedia>& load, Done done) {
+  const MediaBytes room = bytes_to_reserve(*load, most_at_a_time(), budgets_.pixels.capacity());
+  std::vector<RequestMedia::Slot*> slots;
+  for (RequestMedia::Slot& slot : load->slots) {
     if (slot.unfilled) slots.push_back(&slot);
   }
-  const size_t players =
+  const size_t video_decoders =
       std::min<size_t>(std::ranges::count_if(slots, is_video_file), room.at_a_time);
-  const auto begin = [this](Errand& errand) {
-    errand.post(is_video_file(&errand.slot()) ? players_ : decoders_,
-                [this](Errand& same) { decode_slot(same.load(), same.slot()); });
+  const auto begin = [this](MediaTask& media_task) {
+    media_task.post(is_video_file(&media_task.slot()) ? video_pool_ : decoders_,
+                    [this](MediaTask& same) { decode_slot(same.load(), same.slot()); });
   };
   const auto end = [this, load, room, done = std::move(done)](const std::exception_ptr& error) {
-    load->players.give_back();
+    load->video_decoders.give_back();
     load->kept->room.give_back(room.working_bytes);
-    for (const MediaLoad::Slot& slot : load->slots) {
+    for (const RequestMedia::Slot& slot : load->slots) {
       if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
       cache_.give_name(uuid_key(*load, slot), slot.item->key);
     }
@@ -185,15 +187,15 @@ void MediaLoader::decode(const std::shared_ptr<MediaLoad>& load, Done done) {
   };
   const auto stage = std::make_shared<MediaStage>(load, std::move(slots), begin, end);
   const auto start = [stage, room] { stage->start(room.at_a_time); };
-  const auto take_room = [load, room, start] {
+  const auto reserve_bytes = [load, room, start] {
     if (load->kept->room.take(room.pixel_bytes + room.working_bytes, start)) start();
   };
-  if (load->players.take(players, take_room)) take_room();
+  if (load->video_decoders.take(video_decoders, reserve_bytes)) reserve_bytes();
 }
 
-void MediaLoader::read(Errand& errand) {
-  MediaLoad& load = errand.load();
-  MediaLoad::Slot& slot = errand.slot();
+void MediaLoader::read(MediaTask& media_task) {
+  RequestMedia& load = media_task.load();
+  RequestMedia::Slot& slot = media_task.slot();
   const Part& part = *slot.part;
   if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(load, slot);
   if (part.decoded) {
@@ -206,16 +208,16 @@ void MediaLoader::read(Errand& errand) {
     return plan_clip(load, slot);
   }
   const MediaScheme scheme = media_scheme(part.content);
-  if (scheme == MediaScheme::kHttp) return download(errand);
+  if (scheme == MediaScheme::kHttp) return download(media_task);
   if (scheme == MediaScheme::kData) {  // Smaller than the request, so no budget counts it again.
     slot.bytes = read_data_url(part.content, options_->media_access);
     charge_file(load, slot.bytes.size(), *options_);
-    return plan_file(errand);
+    return plan_file(media_task);
   }
   const LocalFile file(part.content, options_->media_access);
   charge_file(load, file.size(), *options_);
   slot.file_bytes = file.size();
-  errand.post_with(load.files, file.size(), readers_, [this, file](Errand& same) {
+  media_task.post_after_acquiring(load.files, file.size(), readers_, [this, file](MediaTask& same) {
     const auto start = Metrics::Clock::now();
     same.slot().bytes = file.read();
     metrics_->record_media_fetch(start);
@@ -223,18 +225,18 @@ void MediaLoader::read(Errand& errand) {
   });
 }
 
-void MediaLoader::download(Errand& errand) {
-  const auto self = errand.shared_from_this();
-  Downloads::Order order{.url = errand.slot().part->content,
+void MediaLoader::download(MediaTask& media_task) {
+  const auto self = media_task.shared_from_this();
+  Downloads::Order order{.url = media_task.slot().part->content,
                          .access = options_->media_access,
                          .timeout_variable = "VLLM_IMAGE_FETCH_TIMEOUT"};
-  if (errand.slot().part->kind == Part::Kind::kVideo) {
+  if (media_task.slot().part->kind == Part::Kind::kVideo) {
     order.access.timeout = options_->video_fetch_timeout;
     order.timeout_variable = "VLLM_VIDEO_FETCH_TIMEOUT";
   }
   order.cancelled = [self] { return self->load().abandoned(); };
-  order.take_room = [this, self](uint64_t bytes, std::function<void()> granted) {
-    MediaLoad& load = self->load();
+  order.reserve_bytes = [this, self](uint64_t bytes, std::function<void()> granted) {
+    RequestMedia& load = self->load();
     if (load.abandoned()) throw bad_value("", "the download was cancelled");
     charge_file(load, bytes, *options_);
     self->slot().file_bytes += bytes;
@@ -245,27 +247,28 @@ void MediaLoader::download(Errand& errand) {
     metrics_->record_media_fetch(start);
     if (error) return self->fail(error);
     self->slot().bytes = std::move(bytes);
-    self->post(readers_, [this](Errand& same) { plan_file(same); });
+    self->post(readers_, [this](MediaTask& same) { plan_file(same); });
   };
   downloads_->start(std::move(order));
 }
 
-void MediaLoader::plan_file(Errand& errand) {
-  if (errand.slot().part->kind == Part::Kind::kImage) {
-    return plan_image(errand.load(), errand.slot());
+void MediaLoader::plan_file(MediaTask& media_task) {
+  if (media_task.slot().part->kind == Part::Kind::kImage) {
+    return plan_image(media_task.load(), media_task.slot());
   }
-  errand.post_with(errand.load().players, 1, players_, [this](Errand& same) {
-    measure_clip(same, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
-  });
+  media_task.post_after_acquiring(
+      media_task.load().video_decoders, 1, video_pool_, [this](MediaTask& same) {
+        measure_clip(same, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
+      });
 }
 
 /// The errand holds one of the players, and gives it back.
-void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_ask_again) {
-  const uint64_t room = memory_bytes + errand.slot().bytes.size();  // The decoder has a copy.
+void MediaLoader::measure_clip(MediaTask& media_task, uint64_t memory_bytes, bool may_ask_again) {
+  const uint64_t room = memory_bytes + media_task.slot().bytes.size();  // The decoder has a copy.
   require_fit(room, budgets_.pixels.capacity(), "");
-  const auto measure = [=, this](Errand& same) {
-    MediaLoad& load = same.load();
-    MediaLoad::Slot& slot = same.slot();
+  const auto measure = [=, this](MediaTask& same) {
+    RequestMedia& load = same.load();
+    RequestMedia::Slot& slot = same.slot();
     try {
       slot.clip = clip_reader(load, slot, memory_bytes).sample_file(slot.bytes);
     } catch (const VideoTooLarge& large) {
@@ -274,13 +277,13 @@ void MediaLoader::measure_clip(Errand& errand, uint64_t memory_bytes, bool may_a
       return measure_clip(same, large.decoding_bytes(), false);
     }
     load.kept->room.give_back(room);
-    load.players.give_back(1);
+    load.video_decoders.give_back(1);
     plan_clip(load, slot);
   };
-  errand.post_with(errand.load().kept->room, room, players_, measure);
+  media_task.post_after_acquiring(media_task.load().kept->room, room, video_pool_, measure);
 }
 
-void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned) {
+void MediaLoader::look_up(RequestMedia& load, RequestMedia::Slot& slot, MediaItem planned) {
   if (!slot.part->uuid.empty()) load.uuids->bind(scoped_uuid(load, *slot.part), content_of(slot));
   planned.key = Sha256().add(load.scope).add(planned.key).finish();
   slot.item = cache_.find(planned.key);
@@ -291,14 +294,14 @@ void MediaLoader::look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem plan
 }
 
 /// It comes after the request's other media is planned, since that may rebind a uuid, or bring it.
-void MediaLoader::settle_uuids(MediaLoad& load) {
+void MediaLoader::settle_uuids(RequestMedia& load) {
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> brought;
-  for (const MediaLoad::Slot& slot : load.slots) {
+  for (const RequestMedia::Slot& slot : load.slots) {
     if (!slot.item || slot.part->uuid.empty()) continue;
     const auto first = brought.try_emplace(uuid_key(load, slot), slot.item).first;
     if (first->second && first->second->key != slot.item->key) first->second = nullptr;
   }
-  for (MediaLoad::Slot& slot : load.slots) {
+  for (RequestMedia::Slot& slot : load.slots) {
     if (!slot.part->has_only_uuid()) continue;
     try {
       slot.item = brought[uuid_key(load, slot)];
@@ -310,8 +313,8 @@ void MediaLoader::settle_uuids(MediaLoad& load) {
   }
 }
 
-std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const MediaLoad& load,
-                                                           const MediaLoad::Slot& slot) {
+std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const RequestMedia& load,
+                                                           const RequestMedia::Slot& slot) {
   auto item = cache_.find(uuid_key(load, slot));
   // Asked second: whoever named the item that was found had told the ledger before.
   const bool is_in_doubt = load.uuids->is_in_doubt(scoped_uuid(load, *slot.part));
@@ -331,7 +334,7 @@ std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const MediaLoad& load
   return item;
 }
 
-void MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) {
+void MediaLoader::plan_image(RequestMedia& load, RequestMedia::Slot& slot) {
   const MediaSettings& settings = *slot.settings;
   ImageCost cost;
   if (const DecodedMedia* decoded = slot.part->decoded) {
@@ -352,7 +355,7 @@ void MediaLoader::plan_image(MediaLoad& load, MediaLoad::Slot& slot) {
   look_up(load, slot, std::move(item));
 }
 
-void MediaLoader::plan_clip(MediaLoad& load, MediaLoad::Slot& slot) {
+void MediaLoader::plan_clip(RequestMedia& load, RequestMedia::Slot& slot) {
   const SampledClip& clip = slot.clip;
   const MediaSettings& settings = *slot.settings;
   MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, settings.processing)};
@@ -362,7 +365,7 @@ void MediaLoader::plan_clip(MediaLoad& load, MediaLoad::Slot& slot) {
   look_up(load, slot, std::move(item));
 }
 
-ClipReader MediaLoader::clip_reader(const MediaLoad& load, const MediaLoad::Slot& slot,
+ClipReader MediaLoader::clip_reader(const RequestMedia& load, const RequestMedia::Slot& slot,
                                     uint64_t memory_bytes) const {
   return {.processor = *processor_,
           .settings = *slot.settings,
@@ -373,7 +376,7 @@ ClipReader MediaLoader::clip_reader(const MediaLoad& load, const MediaLoad::Slot
                      .cancelled = [&load] { return load.abandoned(); }}};
 }
 
-void MediaLoader::decode_slot(MediaLoad& load, MediaLoad::Slot& slot) {
+void MediaLoader::decode_slot(RequestMedia& load, RequestMedia::Slot& slot) {
   MediaItem& item = *slot.unfilled;
   if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
     item.pixels = cached->pixels;

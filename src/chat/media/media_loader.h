@@ -19,7 +19,7 @@
 namespace foveal {
 
 /// Loads media on its own threads, in two stages, so that a prompt can be laid out and refused
-/// before any picture is decoded. Headers, pictures and video files each have threads to
+/// before any image is decoded. Headers, images and video files each have threads to
 /// themselves. Nothing holds a thread while it waits for a host or for room in a budget.
 class MediaLoader {
  public:
@@ -32,35 +32,36 @@ class MediaLoader {
 
   /// Reads the media settings; throws RequestError for a bad one. It sets the function
   /// that `cancellation` calls, which its owner may replace once `decode` has ended.
-  std::shared_ptr<MediaLoad> make_load(const PromptRequest& request,
-                                       const std::vector<const Part*>& media,
-                                       const std::shared_ptr<Cancellation>& cancellation);
+  std::shared_ptr<RequestMedia> make_load(const PromptRequest& request,
+                                          const std::vector<const Part*>& media,
+                                          const std::shared_ptr<Cancellation>& cancellation);
 
   /// Reads each file and plans it from its header.
-  void plan(const std::shared_ptr<MediaLoad>& load, Done done);
+  void plan(const std::shared_ptr<RequestMedia>& load, Done done);
 
   /// Gives pixels to every item that did not come from the cache, and then names those that
   /// have a uuid. An item is always keyed by its content, so no uuid changes what another request's
   /// content means. It first waits for room for all of that at once; the items then keep theirs
   /// for as long as anything but the cache refers to them.
-  void decode(const std::shared_ptr<MediaLoad>& load, Done done);
+  void decode(const std::shared_ptr<RequestMedia>& load, Done done);
 
   /// The uuids that were sent with two contents stay in doubt.
   void reset_cache() { cache_.clear(); }
 
  private:
-  void read(Errand& errand);
-  void download(Errand& errand);
-  void plan_file(Errand& errand);
-  void measure_clip(Errand& errand, uint64_t memory_bytes, bool may_ask_again);
-  void plan_image(MediaLoad& load, MediaLoad::Slot& slot);
-  void plan_clip(MediaLoad& load, MediaLoad::Slot& slot);
-  void look_up(MediaLoad& load, MediaLoad::Slot& slot, MediaItem planned);
-  void settle_uuids(MediaLoad& load);
-  std::shared_ptr<const MediaItem> find_by_uuid(const MediaLoad& load, const MediaLoad::Slot& slot);
-  ClipReader clip_reader(const MediaLoad& load, const MediaLoad::Slot& slot,
+  void read(MediaTask& media_task);
+  void download(MediaTask& media_task);
+  void plan_file(MediaTask& media_task);
+  void measure_clip(MediaTask& media_task, uint64_t memory_bytes, bool may_ask_again);
+  void plan_image(RequestMedia& load, RequestMedia::Slot& slot);
+  void plan_clip(RequestMedia& load, RequestMedia::Slot& slot);
+  void look_up(RequestMedia& load, RequestMedia::Slot& slot, MediaItem planned);
+  void settle_uuids(RequestMedia& load);
+  std::shared_ptr<const MediaItem> find_by_uuid(const RequestMedia& load,
+                                                const RequestMedia::Slot& slot);
+  ClipReader clip_reader(const RequestMedia& load, const RequestMedia::Slot& slot,
                          uint64_t memory_bytes = 0) const;
-  void decode_slot(MediaLoad& load, MediaLoad::Slot& slot);
+  void decode_slot(RequestMedia& load, RequestMedia::Slot& slot);
   size_t most_at_a_time() const;
 
   std::shared_ptr<const MediaProcessor> processor_;
@@ -73,7 +74,7 @@ class MediaLoader {
   std::optional<Downloads> downloads_;
   WorkerPool readers_;
   WorkerPool decoders_;
-  WorkerPool players_;  // Each waits for a process, and resizes its frames.
+  WorkerPool video_pool_;  // Each waits for a process, and resizes its frames.
 };
 
 }  // namespace foveal

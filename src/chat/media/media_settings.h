@@ -17,7 +17,7 @@ struct MediaSettings {
   ProcessorOptions processing;  // The processor itself has the server's.
   DecodeOptions decoding;
   VideoOptions video;
-  std::optional<ImageSize> resized;  // The picture, or each frame, is first brought to this size.
+  std::optional<ImageSize> resized;  // The image, or each frame, is first brought to this size.
   Digest digest{};                   // Of all that the client wrote.
 };
 

@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-MediaStage::MediaStage(std::shared_ptr<MediaLoad> load, std::vector<MediaLoad::Slot*> slots,
+MediaStage::MediaStage(std::shared_ptr<RequestMedia> load, std::vector<RequestMedia::Slot*> slots,
                        Begin begin, Done done)
     : load_(std::move(load)),
       slots_(std::move(slots)),
@@ -29,10 +29,10 @@ void MediaStage::start(size_t at_a_time) {
 void MediaStage::begin_next() {
   const size_t index = next_++;
   if (index >= slots_.size() || load_->failed) return;
-  std::shared_ptr<Errand> errand;
+  std::shared_ptr<MediaTask> media_task;
   try {
-    errand = std::make_shared<Errand>(shared_from_this(), *slots_[index]);
-    begin_(*errand);
+    media_task = std::make_shared<MediaTask>(shared_from_this(), *slots_[index]);
+    begin_(*media_task);
   } catch (...) {
     fail(std::current_exception(), *slots_[index]->part);
   }
@@ -50,7 +50,7 @@ void MediaStage::fail(const std::exception_ptr& error, const Part& part) {
   load_->stop_waiting();
 }
 
-void Errand::post(WorkerPool& pool, Step step) {
+void MediaTask::post(WorkerPool& pool, Step step) {
   pool.post([self = shared_from_this(), step = std::move(step)] {
     try {
       self->load().cancellation->check();
@@ -61,7 +61,8 @@ void Errand::post(WorkerPool& pool, Step step) {
   });
 }
 
-void Errand::post_with(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step) {
+void MediaTask::post_after_acquiring(Budget::Share& share, uint64_t amount, WorkerPool& pool,
+                                     Step step) {
   const auto go_on = [self = shared_from_this(), &pool, step = std::move(step)] {
     self->post(pool, step);
   };

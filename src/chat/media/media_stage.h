@@ -11,7 +11,7 @@
 
 namespace foveal {
 
-class Errand;
+class MediaTask;
 
 /// Takes some of a load's slots through one stage, a few at a time, so that requests take turns on
 /// the threads. The first failure stops the rest. The stage ends when nothing refers to it any
@@ -19,11 +19,11 @@ class Errand;
 class MediaStage : public std::enable_shared_from_this<MediaStage> {
  public:
   using Done = std::function<void(std::exception_ptr)>;
-  using Begin = std::function<void(Errand&)>;
+  using Begin = std::function<void(MediaTask&)>;
 
   /// `done` gets the first error, or null.
-  MediaStage(std::shared_ptr<MediaLoad> load, std::vector<MediaLoad::Slot*> slots, Begin begin,
-             Done done);
+  MediaStage(std::shared_ptr<RequestMedia> load, std::vector<RequestMedia::Slot*> slots,
+             Begin begin, Done done);
   MediaStage(const MediaStage&) = delete;
   MediaStage& operator=(const MediaStage&) = delete;
   ~MediaStage();
@@ -32,13 +32,13 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
   void start(size_t at_a_time);
 
  private:
-  friend class Errand;
+  friend class MediaTask;
 
   void begin_next();
   void fail(const std::exception_ptr& error, const Part& part);
 
-  std::shared_ptr<MediaLoad> load_;
-  std::vector<MediaLoad::Slot*> slots_;
+  std::shared_ptr<RequestMedia> load_;
+  std::vector<RequestMedia::Slot*> slots_;
   Begin begin_;
   Done done_;
   std::atomic<size_t> next_ = 0;
@@ -47,30 +47,30 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
 
 /// The work on one slot: a chain of steps, of which each posts the next. It holds no thread between
 /// steps, and it is over when nothing refers to it any more.
-class Errand : public std::enable_shared_from_this<Errand> {
+class MediaTask : public std::enable_shared_from_this<MediaTask> {
  public:
-  using Step = std::function<void(Errand&)>;
+  using Step = std::function<void(MediaTask&)>;
 
-  Errand(std::shared_ptr<MediaStage> stage, MediaLoad::Slot& slot)
+  MediaTask(std::shared_ptr<MediaStage> stage, RequestMedia::Slot& slot)
       : stage_(std::move(stage)), slot_(&slot) {}
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  ~Errand() { stage_->begin_next(); }
+  MediaTask(const MediaTask&) = delete;
+  MediaTask& operator=(const MediaTask&) = delete;
+  ~MediaTask() { stage_->begin_next(); }
 
-  MediaLoad& load() const { return *stage_->load_; }
-  MediaLoad::Slot& slot() const { return *slot_; }
+  RequestMedia& load() const { return *stage_->load_; }
+  RequestMedia::Slot& slot() const { return *slot_; }
 
   /// Runs `step` on `pool` unless the load has been abandoned. What it throws fails the stage.
   void post(WorkerPool& pool, Step step);
 
   /// Likewise, once `amount` has been taken.
-  void post_with(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step);
+  void post_after_acquiring(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step);
 
   void fail(const std::exception_ptr& error) { stage_->fail(error, *slot_->part); }
 
  private:
   std::shared_ptr<MediaStage> stage_;
-  MediaLoad::Slot* slot_;
+  RequestMedia::Slot* slot_;
 };
 
 }  // namespace foveal

@@ -28,24 +28,25 @@ MediaBudgets::MediaBudgets(const ChatOptions& options)
     : connections({.capacity = kSpareConnections}),
       files(memory_terms(options.max_fetched_media_bytes, true, "fetched media",
                          "FOVEAL_MAX_FETCHED_MEDIA_BYTES")),
-      players({.capacity = uint64_t{2} * std::max(options.media_threads, 1)}),
+      video_decoders({.capacity = uint64_t{2} * std::max(options.media_threads, 1)}),
       pixels(memory_terms(options.max_decoded_media_bytes, false, "decoded media",
                           "FOVEAL_MAX_DECODED_MEDIA_BYTES")) {}
 
-MediaLoad::MediaLoad(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by)
+RequestMedia::RequestMedia(const MediaBudgets& budgets,
+                           std::shared_ptr<const Cancellation> cancelled_by)
     : cancellation(std::move(cancelled_by)),
       connections(budgets.connections),
       files(budgets.files),
-      players(budgets.players),
+      video_decoders(budgets.video_decoders),
       kept(std::make_shared<Kept>(budgets.pixels)) {}
 
-void MediaLoad::stop_waiting() {
+void RequestMedia::stop_waiting() {
   files.stop_waiting();
-  players.stop_waiting();
+  video_decoders.stop_waiting();
   kept->room.stop_waiting();
 }
 
-void MediaLoad::drop_source(Slot& slot) {
+void RequestMedia::drop_source(Slot& slot) {
   std::exchange(slot.bytes, {});  // Assigning would keep the memory.
   std::exchange(slot.clip, {});
   files.give_back(std::exchange(slot.file_bytes, 0));

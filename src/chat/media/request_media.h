@@ -22,14 +22,14 @@ namespace foveal {
 struct MediaBudgets {
   explicit MediaBudgets(const ChatOptions& options);
 
-  Budget connections;  // Beyond the one that every request may have. Nothing waits for these.
-  Budget files;        // Bytes fetched or read from the disk, until they are decoded.
-  Budget players;      // Processes that decode video.
-  Budget pixels;       // Bytes that decoding needs, and then the bytes of its results.
+  Budget connections;     // Beyond the one that every request may have. Nothing waits for these.
+  Budget files;           // Bytes fetched or read from the disk, until they are decoded.
+  Budget video_decoders;  // Processes that decode video.
+  Budget pixels;          // Bytes that decoding needs, and then the bytes of its results.
 };
 
 /// One request's images and videos on their way from URLs to pixels.
-struct MediaLoad {
+struct RequestMedia {
   struct Slot {
     const Part* part = nullptr;
     std::shared_ptr<const MediaSettings> settings;
@@ -50,7 +50,7 @@ struct MediaLoad {
     std::vector<std::shared_ptr<const MediaItem>> items;
   };
 
-  MediaLoad(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by);
+  RequestMedia(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by);
 
   bool abandoned() const { return failed || cancellation->cancelled(); }
 
@@ -63,7 +63,7 @@ struct MediaLoad {
   std::shared_ptr<const Cancellation> cancellation;
   Budget::Share connections;
   Budget::Share files;
-  Budget::Share players;
+  Budget::Share video_decoders;
   std::shared_ptr<Kept> kept;
 
   std::vector<Slot> slots;

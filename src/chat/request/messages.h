@@ -11,7 +11,7 @@
 namespace foveal {
 
 // These types refer to text and JSON that their maker keeps alive, so that neither a long document
-// nor a base64 picture is copied on its way to the model.
+// nor a base64 image is copied on its way to the model.
 
 struct DecodedMedia;
 

@@ -23,7 +23,7 @@ struct Sample {
   int output_tokens = 0;
 };
 
-/// Random words of exact lengths, perhaps with pictures of noise; the same for the same options.
+/// Random words of exact lengths, perhaps with images of noise; the same for the same options.
 /// Throws cli::UsageError if they would be empty, or too large for memory.
 std::vector<Sample> generate_samples(const DatasetOptions& options, const Tokenizer& tokenizer);
 

@@ -29,9 +29,9 @@ status is 1 if it finds a problem. --help=WORD shows one group or flag.
 /// What the stages of a load found. Of each op it keeps the worst finding on each kind of device.
 class LoadRecord final : public LoadObserver {
  public:
-  void on_survey(const Survey& survey, uint64_t needed_bytes, uint64_t usable_bytes) override {
+  void on_dry_run(const DryRun& dry_run, uint64_t needed_bytes, uint64_t usable_bytes) override {
     const std::lock_guard lock(mutex_);
-    room_ = {survey.weight_bytes, needed_bytes, usable_bytes};
+    room_ = {dry_run.weight_bytes, needed_bytes, usable_bytes};
   }
 
   void on_kernels(const Backend::Traits& traits, std::span<const KernelFinding> findings) override {

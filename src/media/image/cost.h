@@ -6,7 +6,7 @@
 
 #include "media/image/image.h"
 
-// What a caller needs in order to bound the memory and the time that a picture takes.
+// What a caller needs in order to bound the memory and the time that an image takes.
 
 namespace foveal {
 

@@ -14,7 +14,7 @@ struct ImageSize {
   bool operator==(const ImageSize&) const = default;
 };
 
-/// An upright picture in 8-bit RGB.
+/// An upright image in 8-bit RGB.
 struct Image {
   ImageSize size;
   std::vector<uint8_t> pixels;  // [height][width][3]

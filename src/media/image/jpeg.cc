@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// A scan costs a pass over the whole picture and as little as a dozen bytes. Encoders write ten.
+// A scan costs a pass over the whole image and as little as a dozen bytes. Encoders write ten.
 constexpr int kMaxScans = 100;
 
 /// A download that broke off may leave zeros in the place of the rest, and zeros decode as pixels.
@@ -83,7 +83,7 @@ class JpegDecoder final : public Decoder {
     self.trap_.fail(self.past_end_ ? kCutOff : message);
   }
 
-  /// libjpeg only warns when it makes pixels up. Its other warnings leave the picture whole.
+  /// libjpeg only warns when it makes pixels up. Its other warnings leave the image whole.
   static void on_message(j_common_ptr jpeg, int /*level*/) {
     JpegDecoder& self = owner(jpeg->client_data);
     const int code = jpeg->err->msg_code;

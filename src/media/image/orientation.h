@@ -16,7 +16,7 @@ struct Orientation {
 
   bool moves_pixels() const { return mirror_x || mirror_y || transpose; }
 
-  /// From the value of the Orientation tag. Any but 1 to 8 leaves the picture as it is.
+  /// From the value of the Orientation tag. Any but 1 to 8 leaves the image as it is.
   static Orientation from_tag(uint32_t value);
 };
 

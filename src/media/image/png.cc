@@ -120,7 +120,7 @@ class PngDecoder final : public Decoder {
     const size_t row_bytes = png_get_rowbytes(png_, info_);
     const int height = canvas.size().height;
 
-    // An interlaced picture is built up over several passes; any other reuses one row.
+    // An interlaced image is built up over several passes; any other reuses one row.
     const size_t stride = passes > 1 ? row_bytes : 0;
     const ZeroedBytes rows(stride * (height - 1) + row_bytes);
     trap_.run([&] {

@@ -16,7 +16,7 @@ namespace foveal {
 namespace {
 
 constexpr size_t kTransposedRows = 32;
-constexpr int64_t kTallAspect = 100;  // Pillow shortens a picture first only if it is taller.
+constexpr int64_t kTallAspect = 100;  // Pillow shortens an image first only if it is taller.
 
 double triangle(double x) { return x < 1 ? 1 - x : 0; }
 
@@ -119,7 +119,7 @@ Image resize_width(Image image, int width, Resampling resampling) {
   std::vector<uint8_t> before(kTransposedRows * from_stride);
   std::vector<uint8_t> after(kTransposedRows * to_stride);
 
-  // Narrower rows overwrite those already read, which saves faulting in a new picture.
+  // Narrower rows overwrite those already read, which saves faulting in a new image.
   std::vector<uint8_t> wider(to_stride > from_stride ? to_stride * height : 0);
   std::vector<uint8_t>& result = wider.empty() ? image.pixels : wider;
   for (size_t top = 0; top < height; top += kTransposedRows) {

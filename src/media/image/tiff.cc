@@ -15,7 +15,7 @@ constexpr int kMaxSamples = 8;
 
 enum class Alpha { kNone, kStraight, kPremultiplied };
 
-/// How the pixels are cut up: into tiles, or into strips, which are tiles as wide as the picture.
+/// How the pixels are cut up: into tiles, or into strips, which are tiles as wide as the image.
 struct Blocks {
   size_t width = 0;
   size_t height = 0;

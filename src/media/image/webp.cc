@@ -28,8 +28,8 @@ class WebpDecoder final : public Decoder {
             read_orientation(chunk("EXIF"), chunk("XMP "))};
   }
 
-  /// libwebp holds a lossless picture whole, at 4 bytes a pixel and up to 1 for its transforms, and
-  /// a lossy one's alpha is such a picture beside a plane of its own.
+  /// libwebp holds a lossless image whole, at 4 bytes a pixel and up to 1 for its transforms, and
+  /// a lossy one's alpha is such an image beside a plane of its own.
   uint64_t scratch_bytes(ImageSize size) const override {
     constexpr int kLossy = 1;
     const uint64_t each = features_.has_alpha ? 4 + 5 + 1 : features_.format == kLossy ? 0 : 5;
@@ -56,7 +56,7 @@ class WebpDecoder final : public Decoder {
     return {reinterpret_cast<const char*>(data.bytes), data.size};
   }
 
-  /// The first frame of an animation may cover only part of the picture.
+  /// The first frame of an animation may cover only part of the image.
   void draw_first_frame(uint8_t* pixels, ImageSize size, int channels) const {
     WebPIterator frame;
     if (!WebPDemuxGetFrame(demuxer_, 1, &frame)) throw DecodeError("it has no frame");

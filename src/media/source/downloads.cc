@@ -261,7 +261,7 @@ class Downloads::Loop {
     if (needed <= download.room_bytes) return true;
     if (download.waiting_since) return false;
     const auto granted = [this, id, needed] { post([this, id, needed] { resume(id, needed); }); };
-    if (!download.order.take_room(needed - download.room_bytes, granted)) {
+    if (!download.order.reserve_bytes(needed - download.room_bytes, granted)) {
       download.waiting_since = Clock::now();
       return false;
     }

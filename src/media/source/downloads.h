@@ -26,7 +26,7 @@ class Downloads {
 
     /// Asked before more bytes are kept. After false, the download and its clock stand still until
     /// some thread calls `granted`. What it throws ends the download.
-    std::function<bool(uint64_t bytes, std::function<void()> granted)> take_room;
+    std::function<bool(uint64_t bytes, std::function<void()> granted)> reserve_bytes;
 
     /// Called once, with the bytes or else an error like those of `read_data_url`. It must not
     /// throw.

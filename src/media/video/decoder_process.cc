@@ -155,7 +155,7 @@ void DecoderProcess::wait_for_output() {
 }
 
 // It is watched instead of given a limit, since libav would take a failed allocation for a damaged
-// picture and go on without it.
+// image and go on without it.
 void DecoderProcess::check_memory() {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_memory_check_) return;

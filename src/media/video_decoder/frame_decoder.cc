@@ -16,7 +16,7 @@ namespace foveal {
 namespace {
 
 int decoding_threads() {
-  constexpr int kMost = 8;  // Each holds a picture.
+  constexpr int kMost = 8;  // Each holds an image.
   return std::min(av_cpu_count(), kMost);
 }
 
@@ -53,7 +53,7 @@ Libav<AVCodecContext> open_codec(const AVStream& track, int64_t max_pixels, int 
   codec->thread_count = threads;
   // A stream may outgrow its header. libav counts the padding of its buffers too, hence the margin.
   codec->max_pixels = std::min<int64_t>(max_pixels, INT_MAX / 2) * 2;
-  // Otherwise it guesses how deeply pictures are reordered, and drops one when it guesses low.
+  // Otherwise it guesses how deeply images are reordered, and drops one when it guesses low.
   if (parameters.codec_id == AV_CODEC_ID_H264) codec->strict_std_compliance = FF_COMPLIANCE_STRICT;
   if (avcodec_open2(codec.get(), decoder, nullptr) < 0) {
     throw std::runtime_error("the header of its video track is damaged");
@@ -85,8 +85,8 @@ uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelF
          pixels * (pictures * bits / 8 + kRgbBytes);
 }
 
-Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wanted,
-               int64_t max_pixels)
+FrameDecoder::FrameDecoder(int descriptor, const Timeline& timeline, std::span<const int> wanted,
+                           int64_t max_pixels)
     : timeline_(&timeline),
       wanted_(timeline.packets().size()),
       demuxer_(descriptor),
@@ -100,8 +100,8 @@ Player::Player(int descriptor, const Timeline& timeline, std::span<const int> wa
 }
 
 // Only the wanted frames are decoded, so the damage is estimated from them. A stream may also
-// leave pictures out on purpose, where nothing moves; its decoder then reports no error.
-void Player::advance_to(int packet) {
+// leave images out on purpose, where nothing moves; its decoder then reports no error.
+void FrameDecoder::advance_to(int packet) {
   constexpr double kNearSeconds = 0.25;
   move_to(packet);
   const double tolerated = tolerated_frames(timeline_->frames(), timeline_->fps());
@@ -114,7 +114,7 @@ void Player::advance_to(int packet) {
   }
 }
 
-void Player::move_to(int packet) {
+void FrameDecoder::move_to(int packet) {
   const auto [time, start] = timeline_->packets()[packet];
   if (start > next_packet_) skip_to(start);
   while (picture_->pts < time) {
@@ -127,16 +127,16 @@ void Player::move_to(int packet) {
 
 // The file is in memory, so reading past packets costs little, and unlike seeking it needs no
 // index and lands where it should.
-void Player::skip_to(int packet) {
+void FrameDecoder::skip_to(int packet) {
   avcodec_flush_buffers(codec_.get());
   for (; next_packet_ < packet; ++next_packet_) demuxer_.next();
 }
 
-void Player::send_packet() {
+void FrameDecoder::send_packet() {
   AVPacket* packet = next_packet_ < std::ssize(wanted_) ? demuxer_.next() : nullptr;
   if (packet) {
     packet->pts = timeline_->packets()[next_packet_].time;
-    // Only H.264's mark is safe: in HEVC, a higher layer may refer to a picture so marked.
+    // Only H.264's mark is safe: in HEVC, a higher layer may refer to an image so marked.
     const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_];
     codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
     ++next_packet_;
@@ -144,13 +144,13 @@ void Player::send_packet() {
     const auto is_zero = [](uint8_t byte) { return byte == 0; };
     if (std::all_of(packet->data, packet->data + packet->size, is_zero)) met_damage_ = true;
   }
-  // A damaged packet costs only its own picture.
+  // A damaged packet costs only its own image.
   const int result = avcodec_send_packet(codec_.get(), packet);
   if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
   if (result < 0 && result != AVERROR_EOF) met_damage_ = true;
 }
 
-Libav<AVFrame> Player::decode_next() {
+Libav<AVFrame> FrameDecoder::decode_next() {
   Libav<AVFrame> frame = own(av_frame_alloc());
   for (;;) {
     const int result = avcodec_receive_frame(codec_.get(), frame.get());

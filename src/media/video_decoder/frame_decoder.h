@@ -12,17 +12,18 @@ namespace foveal {
 /// Throws std::runtime_error if the codec is unknown, or the frames are said to be too large.
 void require_playable(const AVCodecParameters& stated, int64_t max_pixels);
 
-/// An estimate, on the high side, of what decoding such pictures and converting them holds.
+/// An estimate, on the high side, of what decoding such images and converting them holds.
 uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelFormat format);
 
-/// Goes forward through a clip, decoding only what the wanted pictures need.
-class Player {
+/// Goes forward through a clip, decoding only what the wanted images need.
+class FrameDecoder {
  public:
   /// `wanted` lists every packet that `advance_to` will be given. `timeline` must outlive the
-  /// player. Throws std::runtime_error if the codec is unknown or no picture decodes.
-  Player(int descriptor, const Timeline& timeline, std::span<const int> wanted, int64_t max_pixels);
+  /// player. Throws std::runtime_error if the codec is unknown or no image decodes.
+  FrameDecoder(int descriptor, const Timeline& timeline, std::span<const int> wanted,
+               int64_t max_pixels);
 
-  /// At first, the clip's first picture.
+  /// At first, the clip's first image.
   const AVFrame& picture() const { return *picture_; }
 
   /// Moves to the picture of `packet`; if that does not decode, to the nearest one that has.
@@ -43,7 +44,7 @@ class Player {
   Libav<AVCodecContext> codec_;
   int next_packet_ = 0;
   double frames_per_sample_;  // How many of the clip's frames each wanted one stands for.
-  double lost_frames_ = 0;    // Those of the wanted frames that had no picture near them.
+  double lost_frames_ = 0;    // Those of the wanted frames that had no image near them.
   bool met_damage_ = false;
   Libav<AVFrame> picture_;
   Libav<AVFrame> upcoming_;  // Decoded, but not yet due.

@@ -24,7 +24,7 @@ namespace {
 
 using video_protocol::kClipDescriptor;
 
-constexpr int kMeasuringFraction = 4;  // Measuring decodes one picture, on one thread.
+constexpr int kMeasuringFraction = 4;  // Measuring decodes one image, on one thread.
 
 /// Lets go of the server's sockets, and gives up the right to open any file or socket.
 void confine() {
@@ -71,8 +71,8 @@ void decode_clip() {
   std::vector<int> packets(request.frames);
   for (int& packet : packets) packet = timeline.packet_at(receive<int32_t>());
 
-  Player player(kClipDescriptor, timeline, packets, request.max_pixels);
-  const AVFrame& first = player.picture();
+  FrameDecoder frame_decoder(kClipDescriptor, timeline, packets, request.max_pixels);
+  const AVFrame& first = frame_decoder.picture();
   RgbConverter converter(first);
   // The container may state the size to which the frames will grow.
   const uint64_t memory_bytes = playing_bytes(timeline, std::max(first.width, stated.width),
@@ -82,8 +82,8 @@ void decode_clip() {
                                       timeline.fps(), memory_bytes};
   reply(&header, sizeof header);
   for (const int packet : packets) {
-    player.advance_to(packet);
-    const std::span<const uint8_t> pixels = converter.convert(player.picture());
+    frame_decoder.advance_to(packet);
+    const std::span<const uint8_t> pixels = converter.convert(frame_decoder.picture());
     reply(pixels.data(), pixels.size());
   }
 }

@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// When each of a clip's pictures is shown, from one pass over its packets. Headers may be silent
+/// When each of a clip's images is shown, from one pass over its packets. Headers may be silent
 /// about length and rate, as a browser's recording is.
 class Timeline {
  public:
@@ -23,7 +23,7 @@ class Timeline {
   int frames() const { return static_cast<int>(shown_.size()); }
   double fps() const { return fps_; }
 
-  /// What the container says of the track, which its pictures may belie.
+  /// What the container says of the track, which its images may belie.
   const AVCodecParameters& stated() const { return *stated_; }
 
   /// In stored order.
@@ -32,7 +32,7 @@ class Timeline {
   /// The packet whose picture is on screen `frame` / fps seconds after the first.
   int packet_at(int frame) const;
 
-  /// How many pictures are shown from the earlier of two times up to the later.
+  /// How many images are shown from the earlier of two times up to the later.
   int frames_between(int64_t time, int64_t other_time) const;
 
  private:

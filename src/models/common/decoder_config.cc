@@ -69,7 +69,7 @@ DecoderLayer load_usual_layer(const DecoderConfig& config, const Loader& in, int
     layer.mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]);
   }
   if (config.sparse.contains(index)) {
-    layer.feed_forward = std::make_unique<MixtureOfExperts>(in / "mlp", config.sparse.at(index));
+    layer.feed_forward = std::make_unique<Moe>(in / "mlp", config.sparse.at(index));
   } else {
     layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
   }

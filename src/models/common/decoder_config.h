@@ -45,7 +45,7 @@ struct DecoderConfig {
   std::vector<Attention::Config> attention;  // One for each layer.
   GatedMlp::Config mlp;
   std::map<int, DeltaNet::Config> recurrent;  // The layers that have this instead of attention.
-  std::map<int, MixtureOfExperts::Config> sparse;  // The layers that have this instead of the MLP.
+  std::map<int, Moe::Config> sparse;          // The layers that have this instead of the MLP.
 };
 
 /// A family that is such a decoder and nothing else, under `model.` and `lm_head.`.

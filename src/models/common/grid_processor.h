@@ -21,7 +21,7 @@ ImageSettings read_grid_image_settings(Config settings);
 ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
                                   const ImageSettings& images);
 
-/// Throws RequestError, without a field, for the picture options of other families.
+/// Throws RequestError, without a field, for the image options of other families.
 void refuse_all_but_pixel_bounds(const ProcessorOptions& options);
 
 /// The budget in the `size` of a processor's `settings`, whose patches must be the tower's. The
@@ -32,7 +32,7 @@ PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, i
 /// `budget` under `min_pixels` and `max_pixels`, which only Qwen's image processor reads.
 PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings);
 
-/// A clip's plan has text around its blocks, and a picture's has none.
+/// A clip's plan has text around its blocks, and an image's has none.
 inline bool is_clip_plan(const MediaPlan& plan) { return !plan.text_after.empty(); }
 
 /// One block, as yet without text, for each patch of `frames` frames of a fitted `size`. Throws

@@ -26,7 +26,7 @@ struct ImageSettings {
 Config read_size_setting(const Config& settings, const char* key,
                          std::initializer_list<std::string_view> known);
 
-/// The parts of ProcessorOptions that concern pictures.
+/// The parts of ProcessorOptions that concern images.
 enum class ImageOption { kMinPixels, kMaxPixels, kPanAndScan, kSplitting };
 
 /// Throws RequestError, without a field, naming an option that is set but not `supported`.

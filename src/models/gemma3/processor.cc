@@ -1,4 +1,4 @@
-// A picture is stretched to one square frame. With pan-and-scan, a long picture is also cut along
+// An image is stretched to one square frame. With pan-and-scan, a long image is also cut along
 // its long side into crops, each of which becomes one more frame.
 
 #include "models/gemma3/processor.h"
@@ -93,7 +93,7 @@ class Gemma3Processor : public MediaProcessor {
     for (int i = 0; i < crops; ++i) {
       config_.tower.append_frame(cut_crop(image, i, crops), resampling_, pixels);
     }
-    // The whole picture is resized last, in its own memory, and then moved to the front.
+    // The whole image is resized last, in its own memory, and then moved to the front.
     const auto crop_bytes = std::ssize(pixels);
     config_.tower.append_frame(std::move(image), resampling_, pixels);
     std::ranges::rotate(pixels, pixels.begin() + crop_bytes);

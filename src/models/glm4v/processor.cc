@@ -92,7 +92,7 @@ class Glm4vProcessor : public MediaProcessor {
   }
 
  private:
-  /// The repeats that fill the last patch count against the budget, a picture's too.
+  /// The repeats that fill the last patch count against the budget, an image's too.
   MediaPlan plan(const PixelBudget& budget, ImageSize size, int frames) const {
     const int depth = shape_.temporal_size;
     const ImageSize fitted = budget.fit_frames(size, (frames + depth - 1) / depth * depth, depth);

@@ -36,7 +36,7 @@ DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defa
   return decoder;
 }
 
-MixtureOfExperts::Config read_experts(const Config& config, const DecoderConfig& decoder) {
+Moe::Config read_experts(const Config& config, const DecoderConfig& decoder) {
   constexpr int kMostExperts = 4096;
   const char* count_key = config.has("num_local_experts") ? "num_local_experts" : "num_experts";
   const int experts = config.size_up_to(count_key, {}, kMostExperts);
@@ -52,7 +52,7 @@ void require_renormalized_experts(const Config& config) {
 }
 
 void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& decoder) {
-  MixtureOfExperts::Config experts = read_experts(config, decoder);
+  Moe::Config experts = read_experts(config, decoder);
   experts.renormalize = renormalize;
   const int step = config.size("decoder_sparse_step", 1);
   const std::vector<int> dense = config.integers("mlp_only_layers");

@@ -9,7 +9,7 @@ namespace foveal {
 DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defaults& defaults);
 
 /// Routed experts, renormalized, as every Qwen config spells them.
-MixtureOfExperts::Config read_experts(const Config& config, const DecoderConfig& decoder);
+Moe::Config read_experts(const Config& config, const DecoderConfig& decoder);
 
 /// For the families in which transformers passes over `norm_topk_prob`, while vLLM follows it.
 void require_renormalized_experts(const Config& config);

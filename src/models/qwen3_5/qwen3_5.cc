@@ -81,7 +81,7 @@ std::unique_ptr<Family> open_qwen3_5_moe(const Config& config,
   const Config text = config.child("text_config");
   const int shared_width = text.size("shared_expert_intermediate_size");
   DecoderConfig decoder = read_hybrid_decoder(text, shared_width);
-  MixtureOfExperts::Config experts = read_experts(text, decoder);
+  Moe::Config experts = read_experts(text, decoder);
   require_renormalized_experts(text);
   experts.shared_width = shared_width;
   for (int i = 0; i < std::ssize(decoder.attention); ++i) decoder.sparse[i] = experts;

@@ -98,7 +98,7 @@ class Qwen3VlProcessor : public MediaProcessor {
     return evenly_spaced_frames(clip.frames, options.num_frames.value_or(static_cast<int>(count)));
   }
 
-  /// Each patch of frames is laid out like a picture, after its time. The markers that the template
+  /// Each patch of frames is laid out like an image, after its time. The markers that the template
   /// put around the whole clip stay.
   MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                        const ProcessorOptions& request) const override {

@@ -1,4 +1,4 @@
-// A picture is scaled to a set longest edge, stretched to a whole number of tiles, and cut into
+// An image is scaled to a set longest edge, stretched to a whole number of tiles, and cut into
 // them. The last frame is all of it, in the size of one tile. To equal transformers, each of these
 // steps resamples the result of the one before, and sizes are rounded in its order.
 
@@ -144,7 +144,7 @@ std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower
                                                        const ProcessorFiles& files,
                                                        const ProcessorOptions& options,
                                                        int max_rows) {
-  // SmolVLM's own classes lay out a picture as Idefics3's do.
+  // SmolVLM's own classes lay out an image as Idefics3's do.
   files.processor_class({"Idefics3Processor", "SmolVLMProcessor"});
   files.require_frame_tokens("image_seq_len", tower.tokens_per_frame());
   const ImageSettings settings = read_smolvlm_image_settings(

@@ -108,9 +108,9 @@ TEST_F(BudgetTest, SharesThatGrowPieceByPieceAllEndAndStayWithinOneOverdraft) {
   for (int seed = 0; std::jthread& thread : threads) thread = std::jthread(run_requests, seed++);
 }
 
-TEST(MediaRoom, CoversNewPixelsAndTheLargestItemsInWork) {
+TEST(MediaBytes, CoversNewPixelsAndTheLargestItemsInWork) {
   const Part part{.field = "part"};
-  MediaLoad load(MediaBudgets(ChatOptions{}), std::make_shared<Cancellation>());
+  RequestMedia load(MediaBudgets(ChatOptions{}), std::make_shared<Cancellation>());
   for (const uint64_t working_bytes : {100, 400, 200, 300, 50}) {
     const auto item = std::make_shared<MediaItem>(MediaPlan{.size = {10, 1}});
     load.slots.push_back(
@@ -120,7 +120,7 @@ TEST(MediaRoom, CoversNewPixelsAndTheLargestItemsInWork) {
   load.slots[4].unfilled = nullptr;
   load.slots[4].is_repeat = true;
   const auto room = [&](size_t most_at_a_time, uint64_t capacity_bytes) {
-    const MediaRoom found = room_for(load, most_at_a_time, capacity_bytes);
+    const MediaBytes found = bytes_to_reserve(load, most_at_a_time, capacity_bytes);
     return std::vector<uint64_t>{found.pixel_bytes, found.working_bytes, found.at_a_time};
   };
   EXPECT_EQ(room(8, 10'000), (std::vector<uint64_t>{90, 600, 3}));

@@ -1,4 +1,4 @@
-// image_cost_probe FILE WIDTH HEIGHT decodes and resizes a picture. For each of the two steps, it
+// image_cost_probe FILE WIDTH HEIGHT decodes and resizes an image. For each of the two steps, it
 // prints the bytes that were foretold and by how many the peak of resident memory rose. Under a
 // sanitizer, whose own memory would count, it prints nothing.
 

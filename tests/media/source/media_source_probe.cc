@@ -30,7 +30,7 @@ std::string download(const std::string& url, Settings settings) {
   std::promise<std::string> result;
   Downloads downloads;
   WorkerPool granter("granter", 1);
-  const auto take_room = [&](uint64_t /*bytes*/, std::function<void()> granted) {
+  const auto reserve_bytes = [&](uint64_t /*bytes*/, std::function<void()> granted) {
     if (settings.first_wait.count() < 0) return true;
     granter.post([wait = std::exchange(settings.first_wait, {}), granted = std::move(granted)] {
       std::this_thread::sleep_for(wait);
@@ -42,7 +42,7 @@ std::string download(const std::string& url, Settings settings) {
                    .access = settings.access,
                    .timeout_variable = "timeout_ms",
                    .cancelled = [&] { return std::filesystem::exists(settings.cancel_file); },
-                   .take_room = take_room,
+                   .reserve_bytes = reserve_bytes,
                    .done =
                        [&](std::string bytes, const std::exception_ptr& error) {
                          error ? result.set_exception(error) : result.set_value(std::move(bytes));

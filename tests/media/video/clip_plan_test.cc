@@ -140,7 +140,7 @@ TEST_P(ClipPlans, WhateverTheServersOwnSettingsAllowFitsTheEncoder) {
     SCOPED_TRACE(trial);
     ProcessorOptions options = random_options();
     options.do_sample_frames.reset();
-    options.max_pixels = 4096;  // So that room for pictures does not hide a lack of it for clips.
+    options.max_pixels = 4096;  // So that room for images does not hide a lack of it for clips.
     const auto processor = family_->make_media_processor(options, kUnlimitedRows);
     const ClipInfo clip = random_clip();
     const FrameIndices frames = processor->sample_frames(clip, {});

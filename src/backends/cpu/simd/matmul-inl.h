@@ -101,31 +101,31 @@ HWY_INLINE void add_step(const float* left, int64_t left_stride, const T* right,
 }
 
 template <class T, int kRows, int kPanels>
-HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first_panel) {
+HWY_NOINLINE void multiply_tile(const Matmul& matmul, int first_row, int first_panel) {
   constexpr int kVectors = kPanels * kPanelVectors;
   constexpr int kLineBytes = 64;
-  const int64_t left_stride = product.left_stride;
-  const int64_t panel_stride = product.panel_stride;
-  const int64_t sums_stride = product.sums_stride;
-  const int64_t prefetch_bytes = product.prefetch_bytes;
-  const float* left = product.left + first_row * left_stride;
-  const T* right = static_cast<const T*>(product.right) + first_panel * panel_stride;
-  float* sums = product.sums + first_row * sums_stride + first_panel * kPanel;
+  const int64_t left_stride = matmul.left_stride;
+  const int64_t panel_stride = matmul.panel_stride;
+  const int64_t sums_stride = matmul.sums_stride;
+  const int64_t prefetch_bytes = matmul.prefetch_bytes;
+  const float* left = matmul.left + first_row * left_stride;
+  const T* right = static_cast<const T*>(matmul.right) + first_panel * panel_stride;
+  float* sums = matmul.sums + first_row * sums_stride + first_panel * kPanel;
 
   Vector factors[kPanels];
   HWY_UNROLL(4)
   for (int panel = 0; panel < kPanels; ++panel) {
-    factors[panel] = code_factor(hwy::IsSame<T, Code>() ? product.scales[first_panel + panel] : 1);
+    factors[panel] = code_factor(hwy::IsSame<T, Code>() ? matmul.scales[first_panel + panel] : 1);
   }
   Vector tile[kRows][kVectors];
   HWY_UNROLL(32)
   for (int i = 0; i < kRows * kVectors; ++i) tile[i / kVectors][i % kVectors] = splat(0);
-  if (product.accumulate) {
+  if (matmul.accumulate) {
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) load_sums<T>(sums + row * sums_stride, tile[row]);
   }
 
-  for (int pairs = product.depth / 2; pairs > 0; --pairs, left += 2, right += 2 * kPanel) {
+  for (int pairs = matmul.depth / 2; pairs > 0; --pairs, left += 2, right += 2 * kPanel) {
     HWY_UNROLL(4)
     for (int panel = 0; panel < kPanels; ++panel) {
       if (prefetch_bytes == 0) break;
@@ -137,7 +137,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
     add_step(left, left_stride, right, panel_stride, factors, tile);
     add_step(left + 1, left_stride, right + kPanel, panel_stride, factors, tile);
   }
-  if (product.depth % 2 != 0) add_step(left, left_stride, right, panel_stride, factors, tile);
+  if (matmul.depth % 2 != 0) add_step(left, left_stride, right, panel_stride, factors, tile);
 
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row) store_sums<T>(tile[row], sums + row * sums_stride);
@@ -145,42 +145,41 @@ HWY_NOINLINE void multiply_tile(const Product& product, int first_row, int first
 
 /// Covers `rows` rows, at most kRows, of the panels from `panel` to `end`, with the widest tiles.
 template <class T, int kRows, int kPanels = panels_beside(kRows)>
-HWY_INLINE void multiply_strip(const Product& product, int first_row, int rows, int panel,
-                               int end) {
+HWY_INLINE void multiply_strip(const Matmul& matmul, int first_row, int rows, int panel, int end) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_strip<T, kRows - 1>(product, first_row, rows, panel, end);
+    if (rows < kRows) return multiply_strip<T, kRows - 1>(matmul, first_row, rows, panel, end);
   }
   for (; panel + kPanels <= end; panel += kPanels) {
-    multiply_tile<T, kRows, kPanels>(product, first_row, panel);
+    multiply_tile<T, kRows, kPanels>(matmul, first_row, panel);
   }
   if constexpr (kPanels > 1) {
-    for (; panel < end; ++panel) multiply_tile<T, kRows, 1>(product, first_row, panel);
+    for (; panel < end; ++panel) multiply_tile<T, kRows, 1>(matmul, first_row, panel);
   }
 }
 
 /// Strips of nearly equal height share each group of panels while it is in the nearest cache.
 template <class T>
-void multiply_panels(const Product& product) {
+void multiply_panels(const Matmul& matmul) {
   // A full tile of eight lanes leaves no register for the constants that widening needs.
   constexpr int kConstants = hwy::IsSame<T, Code>() ? 2 : kSplitsColumns<T> ? 1 : 0;
   constexpr int kRows = kLanes == 8 ? kTileRows - kConstants : kTileRows;
-  const int strips = ceil_div(product.rows, kRows);
-  const int height = product.rows / strips;
-  const int taller_strips = product.rows % strips;
-  const int group = strips == 1 ? product.panels : panels_beside(kRows);
-  for (int panel = 0; panel < product.panels; panel += group) {
-    const int end = std::min(panel + group, product.panels);
+  const int strips = ceil_div(matmul.rows, kRows);
+  const int height = matmul.rows / strips;
+  const int taller_strips = matmul.rows % strips;
+  const int group = strips == 1 ? matmul.panels : panels_beside(kRows);
+  for (int panel = 0; panel < matmul.panels; panel += group) {
+    const int end = std::min(panel + group, matmul.panels);
     for (int strip = 0, row = 0; strip < strips; ++strip) {
       const int rows = height + (strip < taller_strips ? 1 : 0);
-      multiply_strip<T, kRows>(product, row, rows, panel, end);
+      multiply_strip<T, kRows>(matmul, row, rows, panel, end);
       row += rows;
     }
   }
 }
 
-void multiply(const Product& product) {
-  if (product.scales != nullptr) return multiply_panels<Code>(product);
-  with_type(product.right_type, [&]<class T>(T) HWY_ATTR { multiply_panels<T>(product); });
+void multiply(const Matmul& matmul) {
+  if (matmul.scales != nullptr) return multiply_panels<Code>(matmul);
+  with_type(matmul.right_type, [&]<class T>(T) HWY_ATTR { multiply_panels<T>(matmul); });
 }
 
 /// x × sigmoid(logit)

@@ -276,7 +276,7 @@ class Decode {
     return cluster;
   }
 
-  /// Every place for a block is used, since some multiprocessors would otherwise get all the work.
+  /// Every place for a block is used, since some SMs would otherwise get all the work.
   int target_splits(int cluster) const { return std::max(1, resident(cluster) / head_sets_); }
 
   /// Each sequence rounds its share of the target up.

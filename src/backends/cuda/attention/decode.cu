@@ -6,7 +6,7 @@
 // last page rather than read back from the cache.
 //
 // Pages go straight to registers, which leaves a block small enough to share a
-// multiprocessor with the products on either side. It therefore holds its first page, its angles
+// SM with the products on either side. It therefore holds its first page, its angles
 // and its norms before the queries exist, and the next product streams weights while it runs.
 
 #include "backends/cuda/attention/decode_merge.cuh"
@@ -111,7 +111,7 @@ class Patches {
 
   __device__ __forceinline__ uint4 operator[](int i) const {
     if constexpr (S::kFp8) {
-      return widen_chunk<__half>(chunks_[i]);
+      return dequantize_chunk<__half>(chunks_[i]);
     } else {
       return chunks_[i];
     }

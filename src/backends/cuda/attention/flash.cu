@@ -53,7 +53,7 @@ struct PageTile {
   __device__ __forceinline__ void finish_copy() const {
     wait_for_copies<0>();
     if constexpr (kMayBeFp8) {
-      if (fp8) widen_codes<T, kWarpBytes>(memory + threadIdx.x / kWarpSize * kWarpBytes);
+      if (fp8) dequantize_e4m3<T, kWarpBytes>(memory + threadIdx.x / kWarpSize * kWarpBytes);
     }
     __syncthreads();
   }

@@ -29,7 +29,7 @@ __device__ __forceinline__ uint2 narrow_chunk(uint4 values) {
 
 /// Exact, and NaN stays NaN.
 template <class T>
-__device__ __forceinline__ uint32_t widen_pair(uint16_t codes) {
+__device__ __forceinline__ uint32_t dequantize_pair(uint16_t codes) {
   uint32_t halves;
 #if __CUDA_ARCH__ >= 890
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
@@ -45,9 +45,9 @@ __device__ __forceinline__ uint32_t widen_pair(uint16_t codes) {
 }
 
 template <class T>
-__device__ __forceinline__ uint4 widen_chunk(uint2 codes) {
-  return {widen_pair<T>(codes.x), widen_pair<T>(codes.x >> 16), widen_pair<T>(codes.y),
-          widen_pair<T>(codes.y >> 16)};
+__device__ __forceinline__ uint4 dequantize_chunk(uint2 codes) {
+  return {dequantize_pair<T>(codes.x), dequantize_pair<T>(codes.x >> 16),
+          dequantize_pair<T>(codes.y), dequantize_pair<T>(codes.y >> 16)};
 }
 
 /// Has a warp start copying kBytes / 2 of codes to the second half of kBytes of shared memory.
@@ -64,7 +64,7 @@ __device__ __forceinline__ void copy_codes(uint32_t to, const std::byte* from) {
 /// Once those copies are complete, has the same warp turn them into kBytes of a 16-bit tile. What
 /// it writes never overtakes what it has still to read.
 template <class T, int kBytes>
-__device__ __forceinline__ void widen_codes(std::byte* tile) {
+__device__ __forceinline__ void dequantize_e4m3(std::byte* tile) {
   constexpr int kBatch = 4;
   static_assert(kBytes % (kBatch * kWarpSize * kChunkBytes) == 0);
   const int lane = threadIdx.x % kWarpSize;
@@ -79,7 +79,7 @@ __device__ __forceinline__ void widen_codes(std::byte* tile) {
     for (int i = 0; i < kBatch; ++i) codes[i] = from[first + i * kWarpSize];
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) to[first + i * kWarpSize] = widen_chunk<T>(codes[i]);
+    for (int i = 0; i < kBatch; ++i) to[first + i * kWarpSize] = dequantize_chunk<T>(codes[i]);
   }
 }
 

@@ -1,6 +1,6 @@
 // Attention over pages for sm_90a, after FlashAttention-3 (Shah et al., 2024).
 //
-// One block stays on each multiprocessor and takes query tiles in turn. Its first warpgroup only
+// One block stays on each SM and takes query tiles in turn. Its first warpgroup only
 // loads, into rings in shared memory: two warps the plans and queries, one the keys, one the
 // values. Two more warpgroups own 64 rows of each tile, and visit its keys a step at a time.
 // Each computes one step's softmax while the tensor cores sum the values of the step before, even
@@ -119,7 +119,7 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
                                            int offset) {
   if constexpr (!S::kTall && S::kWidth % kPatchChannels == 0) {
     constexpr int kPageBytes = tile_bytes(S::kWidth, kBlockTokens);
-    const auto widen = [](auto& ring, const auto& sources) {
+    const auto dequantize_pages = [](auto& ring, const auto& sources) {
 #pragma unroll
       for (int i = 0; i < S::kStepPages; ++i) {
         copy_codes<kPageBytes>(ring.address() + i * kPageBytes, sources[i]);
@@ -127,11 +127,11 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
 #pragma unroll 1
       for (int i = 0; i < S::kStepPages; ++i) {
         i + 1 < S::kStepPages ? wait_for_copies<1>() : wait_for_copies<0>();
-        widen_codes<T, kPageBytes>(ring.stage() + i * kPageBytes);
+        dequantize_e4m3<T, kPageBytes>(ring.stage() + i * kPageBytes);
       }
       ring.publish_stores();
     };
-    if (p.cache.fp8) return for_each_step<S>(p, stages, offset, widen);
+    if (p.cache.fp8) return for_each_step<S>(p, stages, offset, dequantize_pages);
   }
   if (threadIdx.x % kWarpSize != 0) return;
   for_each_step<S>(p, stages, offset,
@@ -195,7 +195,7 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
 
   if (!at.open_tile()) return;
   start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
-  wait_for_product<0>(scores);
+  wait_for_wgmma<0>(scores);
   at.keys.release();
   at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
   at.next_step();
@@ -213,14 +213,14 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
 
     const RunningSoftmax before = softmax;
     if (new_tile) softmax = {};
-    wait_for_product<1>(scores);
+    wait_for_wgmma<1>(scores);
     at.keys.release();
     at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
     pin(scores);
 
     // Its wait is a loop, which keeps the assembler from moving the next one above the softmax.
     at.next_step();
-    wait_for_product<0>(sums);
+    wait_for_wgmma<0>(sums);
     values.release();
     pack_weights<T>(weights, scores);
     if (new_tile) {
@@ -237,7 +237,7 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   pin(sums);
   pin(weights);
   start_values<T, kWidth>(sums, weights, values.address());
-  wait_for_product<0>(sums);
+  wait_for_wgmma<0>(sums);
   summing.stage().template store<T>(p, first_row, sums, softmax);
 }
 
@@ -261,7 +261,7 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       pin(scores);
       start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
       values.wait_until_filled();
-      wait_for_product<0>(scores);
+      wait_for_wgmma<0>(scores);
       at.keys.release();
       at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
       softmax.rescale(sums);
@@ -270,7 +270,7 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       pin(weights);
       start_values<T, kWidth>(sums, weights, values.address());
       at.next_step();
-      wait_for_product<0>(sums);
+      wait_for_wgmma<0>(sums);
       values.release();
     }
     at.queries.release();

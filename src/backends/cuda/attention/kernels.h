@@ -161,7 +161,7 @@ struct AttentionKernel {
 
 struct FlashKernel : AttentionKernel<FlashParams> {
   int tile_rows = 0;
-  bool persistent = false;  // It takes at most one block for each multiprocessor.
+  bool persistent = false;  // It takes at most one block for each SM.
 };
 
 AttentionKernel<StageParams> stage_kernel(DType dtype, int width);

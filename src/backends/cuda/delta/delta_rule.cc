@@ -96,7 +96,7 @@ class CudaDeltaRule final : public DeltaRule {
     context_.launch(kernel.function, {grid, dim3(kernel.threads), kernel.shared_bytes}, params);
   }
 
-  /// With so much shared memory that each block gets a multiprocessor to itself. Blocks that start
+  /// With so much shared memory that each block gets an SM to itself. Blocks that start
   /// early would otherwise pair up on the first ones to come free.
   DeltaKernel spread_out(DeltaKernel kernel) const {
     kernel.shared_bytes =

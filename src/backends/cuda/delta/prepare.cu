@@ -160,9 +160,9 @@ __device__ Sums invert(const Sums& negated, const float* beta, MixingSpace& spac
 
 /// The products of one warp's tokens with the keys up to theirs.
 template <class T>
-class KeyProducts {
+class KeyDots {
  public:
-  __device__ KeyProducts(const ChunkKeys& chunk, int tile) : tile_(tile) {
+  __device__ KeyDots(const ChunkKeys& chunk, int tile) : tile_(tile) {
 #pragma unroll 2
     for (int d = 0; d < kKeyTiles; ++d) {
       const Operand queries = load_left(chunk.queries, tile, d);
@@ -171,8 +171,8 @@ class KeyProducts {
       for (int j = 0; j < kTokenTiles; ++j) {
         if (j > tile) continue;
         const RightOperand earlier = load_right(chunk.keys, j, d);
-        of_queries_[j].add_product<T>(queries, earlier);
-        of_keys_[j].add_product<T>(keys, earlier);
+        of_queries_[j].add_mma<T>(queries, earlier);
+        of_keys_[j].add_mma<T>(keys, earlier);
       }
     }
   }
@@ -242,11 +242,11 @@ __device__ void prepare_key_head(const DeltaParams& p, const Chunk& chunk, int k
   }
 
   const int warp = threadIdx.x / kWarpSize;
-  const KeyProducts<T> products(shared, warp);
+  const KeyDots<T> gemms(shared, warp);
 #pragma unroll 1
   for (int head = first_head; head < first_head + p.layer.group; ++head) {
     read_gates<T>(p, chunk, head, spaces[warp]);
-    products.write(spaces[warp], p.mixing[blockIdx.x * p.layer.value_heads + head]);
+    gemms.write(spaces[warp], p.mixing[blockIdx.x * p.layer.value_heads + head]);
   }
 }
 

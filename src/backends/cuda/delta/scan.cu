@@ -143,17 +143,17 @@ class StateRows {
 #pragma unroll
     for (int j = 0; j < kTokenTiles; ++j) {
       Sums changes;
-      changes.add_product<T>(residuals[j].rounded<T>(), block_of(mixing.solver, j, j));
+      changes.add_mma<T>(residuals[j].rounded<T>(), block_of(mixing.solver, j, j));
       const Operand rounded = changes.rounded<T>();
 #pragma unroll
       for (int t = j; t < kTokenTiles; ++t) {
-        if (t > j) residuals[t].add_product<T>(rounded, block_of(mixing.solver, t, j));
-        outputs[t].add_product<T>(rounded, block_of(mixing.scores, t, j));
+        if (t > j) residuals[t].add_mma<T>(rounded, block_of(mixing.solver, t, j));
+        outputs[t].add_mma<T>(rounded, block_of(mixing.scores, t, j));
       }
       const Operand lasting = changes.scaled_by(mixing.to_end + j * kTile).rounded<T>();
 #pragma unroll
       for (int d = 0; d < kKeyTiles; ++d) {
-        tiles_[d].add_product<T>(lasting, load_transposed(stage.keys.keys, j, d));
+        tiles_[d].add_mma<T>(lasting, load_transposed(stage.keys.keys, j, d));
       }
     }
   }
@@ -171,8 +171,8 @@ class StateRows {
       const Operand state = tiles_[d].rounded<T>();
 #pragma unroll
       for (int t = 0; t < kTokenTiles; ++t) {
-        with_keys[t].add_product<T>(state, load_right(chunk.keys, t, d));
-        with_queries[t].add_product<T>(state, load_right(chunk.queries, t, d));
+        with_keys[t].add_mma<T>(state, load_right(chunk.keys, t, d));
+        with_queries[t].add_mma<T>(state, load_right(chunk.queries, t, d));
       }
     }
   }

@@ -46,7 +46,7 @@ struct Sums {
 
   /// Adds a × bᵀ.
   template <class T>
-  __device__ void add_product(const Operand& a, RightOperand b) {
+  __device__ void add_mma(const Operand& a, RightOperand b) {
     mma<T>(values, a.pairs, b.pairs[0], b.pairs[1]);
     mma<T>(values + 4, a.pairs, b.pairs[2], b.pairs[3]);
   }

@@ -47,46 +47,46 @@ uint32_t alignment_of(const Matrix& matrix) {
   return 1U << std::countr_zero(offsets | 16);
 }
 
-cublasLtEpilogue_t epilogue_of(const Product& product) {
-  if (product.gelu_tanh) return product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
-  return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
+  if (gemm.gelu_tanh) return gemm.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return gemm.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
 /// All that the choice of an algorithm depends on.
 using PlanKey = std::array<int64_t, 9>;
 
-PlanKey key_of(const Product& product) {
-  const auto& [weight, in, out, bias, gelu_tanh] = product;
+PlanKey key_of(const Gemm& gemm) {
+  const auto& [weight, in, out, bias, gelu_tanh] = gemm;
   return {in.rows,          weight.rows,       weight.cols,
           in.stride,        out.stride,        static_cast<int64_t>(out.dtype),
-          alignment_of(in), alignment_of(out), epilogue_of(product)};
+          alignment_of(in), alignment_of(out), epilogue_of(gemm)};
 }
 
 /// How to run the products of one key.
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Product& product)
+  Plan(cublasLtHandle_t handle, const Gemm& gemm)
       : operation_(create(cublas().create_operation, cublas().destroy_operation, CUBLAS_COMPUTE_32F,
                           CUDA_R_32F)),
-        weight_(layout_of(product.weight)),
-        in_(layout_of(product.in)),
-        out_(layout_of(product.out)) {
+        weight_(layout_of(gemm.weight)),
+        in_(layout_of(gemm.in)),
+        out_(layout_of(gemm.out)) {
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    choose_algorithm(handle, product);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(gemm));
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+    choose_algorithm(handle, gemm);
   }
 
   bool has_algorithm() const { return algorithm_.has_value(); }
 
-  void run(cublasLtHandle_t handle, const Product& product, void* workspace, cudaStream_t stream) {
+  void run(cublasLtHandle_t handle, const Gemm& gemm, void* workspace, cudaStream_t stream) {
     const float one = 1;
     const float zero = 0;
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    check_cublas(cublas().multiply(handle, operation_.get(), &one, product.weight.data,
-                                   weight_.get(), product.in.data, in_.get(), &zero,
-                                   product.out.data, out_.get(), product.out.data, out_.get(),
-                                   &*algorithm_, workspace, kWorkspaceBytes, stream));
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+    check_cublas(cublas().multiply(handle, operation_.get(), &one, gemm.weight.data, weight_.get(),
+                                   gemm.in.data, in_.get(), &zero, gemm.out.data, out_.get(),
+                                   gemm.out.data, out_.get(), &*algorithm_, workspace,
+                                   kWorkspaceBytes, stream));
   }
 
  private:
@@ -96,7 +96,7 @@ class Plan {
                                         static_cast<const void*>(&value), sizeof(T)));
   }
 
-  void choose_algorithm(cublasLtHandle_t handle, const Product& product) {
+  void choose_algorithm(cublasLtHandle_t handle, const Gemm& gemm) {
     const auto preference = create(cublas().create_preference, cublas().destroy_preference);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check_cublas(cublas().set_preference(preference.get(), attribute, &value, sizeof value));
@@ -105,10 +105,10 @@ class Plan {
     // The other ways to split a sum round its parts to the output's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product.weight));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.in));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product.out));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.out));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm.weight));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.in));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(gemm.out));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(gemm.out));
 
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
@@ -128,24 +128,24 @@ class Plan {
 
 }  // namespace
 
-struct CublasProducts::State {
+struct CublasLtGemm::State {
   Buffer workspace;
   CublasOwned<cublasLtHandle_t> handle = create(cublas().create, cublas().destroy);
   std::map<PlanKey, Plan> plans;
 };
 
-CublasProducts::CublasProducts(Context& context)
+CublasLtGemm::CublasLtGemm(Context& context)
     : context_(context), state_(std::make_unique<State>(context.allocate(kWorkspaceBytes))) {}
 
-CublasProducts::~CublasProducts() = default;
+CublasLtGemm::~CublasLtGemm() = default;
 
-bool CublasProducts::try_run(const Product& product) {
+bool CublasLtGemm::try_run(const Gemm& gemm) {
   cudaStream_t stream = context_.stream();
   cublasLtHandle_t handle = state_->handle.get();
   if (state_->plans.size() == kMaxPlans) state_->plans.clear();
-  Plan& plan = state_->plans.try_emplace(key_of(product), handle, product).first->second;
+  Plan& plan = state_->plans.try_emplace(key_of(gemm), handle, gemm).first->second;
   if (!plan.has_algorithm()) return false;
-  plan.run(handle, product, state_->workspace.get(), stream);
+  plan.run(handle, gemm, state_->workspace.get(), stream);
   return true;
 }
 

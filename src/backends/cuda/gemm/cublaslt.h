@@ -8,7 +8,7 @@
 namespace foveal::cuda {
 
 /// out = in × weightᵀ, with what cuBLASLt can fuse to it.
-struct Product {
+struct Gemm {
   Matrix weight;
   Matrix in;
   Matrix out;
@@ -17,13 +17,13 @@ struct Product {
 };
 
 /// A cuBLASLt handle, its workspace, and the algorithms that it chose for recent shapes.
-class CublasProducts {
+class CublasLtGemm {
  public:
-  explicit CublasProducts(Context& context);
-  ~CublasProducts();
+  explicit CublasLtGemm(Context& context);
+  ~CublasLtGemm();
 
   /// Enqueues the product, unless the library has no kernel for it.
-  [[nodiscard]] bool try_run(const Product& product);
+  [[nodiscard]] bool try_run(const Gemm& gemm);
 
  private:
   struct State;

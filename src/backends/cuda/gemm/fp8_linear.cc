@@ -10,20 +10,20 @@ namespace {
 
 constexpr int kMaxStreamedRows = 64;
 
-bool is_best_pipelined(const Context& context, const GroupedProduct& product) {
-  if (!suits_pipelined_product(product)) return false;
-  const int rows = product.in.rows;
+bool is_best_pipelined(const Context& context, const GroupedGemm& gemm) {
+  if (!suits_grouped_sm80(gemm)) return false;
+  const int rows = gemm.in.rows;
   if (context.hopper()) {
-    const bool large = int64_t{product.weight_rows()} * product.in.cols >= 32 << 20;
+    const bool large = int64_t{gemm.weight_rows()} * gemm.in.cols >= 32 << 20;
     return rows > 32 && rows <= (large ? 2 : 1) * kPipelinedTileRows;
   }
   // Other cards have one block for 128 rows of the weight, so they need a tall one.
-  return rows > 16 && rows <= kPipelinedTileRows && product.weight_rows() >= 16384;
+  return rows > 16 && rows <= kPipelinedTileRows && gemm.weight_rows() >= 16384;
 }
 
 class Fp8Linear final : public Linear {
  public:
-  Fp8Linear(Context& context, WeightLoader& loader, LargeProduct& large, const Spec& spec)
+  Fp8Linear(Context& context, WeightLoader& loader, LargeGemm& large, const Spec& spec)
       : context_(context),
         large_(large),
         codes_(loader.load_stack({&spec.weight, 1})),
@@ -32,8 +32,8 @@ class Fp8Linear final : public Linear {
     Matrix& bias = layer_.bias.matrix;
     if (bias.data) bias = bias.joined_rows(bias.rows);
     large.expect(layer_);
-    prepare_streamed_product(context);
-    prepare_pipelined_product(context);
+    prepare_grouped_skinny(context);
+    prepare_grouped_sm80(context);
     prepare_dequantize(context);
   }
 
@@ -42,12 +42,12 @@ class Fp8Linear final : public Linear {
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
     FOVEAL_CHECK(in.cols == codes_.view.cols && out.cols == layer_.outputs());
     FOVEAL_CHECK(in.dtype == context_.dtype());
-    if (suits_grouped_product(in)) {
-      const GroupedProduct product{
+    if (suits_grouped_gemm(in)) {
+      const GroupedGemm gemm{
           .weights = codes_.view, .epilogue = layer_.epilogue(), .in = in, .out = out};
-      if (suits_vector_product(context_, product)) return run_vector_product(context_, product);
-      if (is_best_pipelined(context_, product)) return run_pipelined_product(context_, product);
-      if (in.rows <= kMaxStreamedRows) return run_streamed_product(context_, product);
+      if (suits_gemv(context_, gemm)) return run_gemv(context_, gemm);
+      if (is_best_pipelined(context_, gemm)) return run_grouped_sm80(context_, gemm);
+      if (in.rows <= kMaxStreamedRows) return run_grouped_skinny(context_, gemm);
     }
     dequantize(context_, codes_.view, layer_.weight.matrix);
     large_.run(layer_, in, out);
@@ -55,14 +55,14 @@ class Fp8Linear final : public Linear {
 
  private:
   const Context& context_;
-  LargeProduct& large_;
+  LargeGemm& large_;
   DeviceStack codes_;
   LinearLayer layer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Linear> make_fp8_linear(Context& context, WeightLoader& loader, LargeProduct& large,
+std::unique_ptr<Linear> make_fp8_linear(Context& context, WeightLoader& loader, LargeGemm& large,
                                         const Linear::Spec& spec) {
   return std::make_unique<Fp8Linear>(context, loader, large, spec);
 }

@@ -163,18 +163,18 @@ __device__ __forceinline__ void sum_tile(Walk& at, int group, Sums& sums) {
     at.barriers.filled[at.stage].wait(at.parity);
     const uint64_t tokens = describe_swizzled(at.address() + group * kGroupTokens * kBoxBytes);
     const uint64_t weights = describe_swizzled(at.address() + kTokenBytes);
-    begin_product();
+    begin_wgmma();
 #pragma unroll
     for (int offset = 0; offset < kBoxBytes >> 4; offset += 2) {
       FOVEAL_WGMMA(256, 128, "%128, %129, 1, 1, 1, 0, 0", "l"(tokens + offset),
                    "l"(weights + offset))
     }
-    commit_product();
-    wait_for_products<1>();
+    commit_wgmma();
+    wait_for_wgmma<1>();
     if (step > 0) release(at, before);
     before = at.stage;
   }
-  wait_for_products<0>();
+  wait_for_wgmma<0>();
   release(at, before);
   pin(sums);
 }
@@ -269,7 +269,7 @@ __device__ __forceinline__ void run_block(const Params& p) {
 #endif
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 1) gated_product(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(kThreads, 1) gated_gemm(const __grid_constant__ Params p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   run_block<T>(p);
 #else
@@ -278,7 +278,7 @@ __global__ void __launch_bounds__(kThreads, 1) gated_product(const __grid_consta
 }
 
 auto kernel_for(DType dtype) {
-  return dtype == DType::kFloat16 ? gated_product<half> : gated_product<nv_bfloat16>;
+  return dtype == DType::kFloat16 ? gated_gemm<half> : gated_gemm<nv_bfloat16>;
 }
 
 bool can_run(const Context& context, const Epilogue& epilogue, Matrix in, Matrix out) {
@@ -311,12 +311,12 @@ bool plan_tiles(int processors, Params& p) {
 
 }  // namespace
 
-void prepare_gated_product(Context& context) {
+void prepare_gated_gemm(Context& context) {
   if (context.hopper()) context.prepare(kernel_for(context.dtype()), kSharedBytes);
 }
 
-bool try_gated_product(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
-                       Matrix out) {
+bool try_gated_gemm(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
+                    Matrix out) {
   const int processors = context.properties().multiProcessorCount;
   Params p{.out = out, .steps = ceil_div(in.cols, kStageInputs)};
   if (!can_run(context, epilogue, in, out) || !plan_tiles(processors, p)) return false;

@@ -14,7 +14,7 @@
 namespace foveal::cuda {
 namespace {
 
-/// For each thread: few enough that the blocks of two kernels fit on a multiprocessor together.
+/// For each thread: few enough that the blocks of two kernels fit on an SM together.
 constexpr int kRegisters = 48;
 constexpr int kMaxBlockBytes = 220 << 10;
 
@@ -26,44 +26,45 @@ constexpr int kDownWarps = 8;
 constexpr int kManyRows = 1 << 14;
 
 /// Past this many, tokens share enough experts to make sorting them worth its time.
-constexpr int kMaxMixtureTokens = 2;
+constexpr int kMaxMoeTokens = 2;
 
 template <class Work>
 struct Planned : Work {
-  SlabPlan plan;
+  GemvPlan plan;
 };
 
 /// A gated slab is four gates above their ups.
-constexpr FOVEAL_HOST_DEVICE int slab_outputs(bool gated) {
-  return gated ? kHalfSlabRows : kSlabRows;
+constexpr FOVEAL_HOST_DEVICE int weight_tile_outputs(bool gated) {
+  return gated ? kHalfWeightTileRows : kWeightTileRows;
 }
 
 /// Fetches this block's share of a weight that starts at row `top` of its stack.
 template <class Block>
-__device__ void fetch_outputs(Block& block, const SlabPlan& plan, const WeightStack& weights,
+__device__ void fetch_outputs(Block& block, const GemvPlan& plan, const WeightStack& weights,
                               int64_t top, int outputs, bool gated) {
   const auto half = [&](int64_t above, int output) {
-    return HalfSlab{above + output, min(kHalfSlabRows, outputs - output)};
+    return HalfWeightTile{above + output, min(kHalfWeightTileRows, outputs - output)};
   };
 #pragma unroll 1
-  for (int slab = 0; slab < plan.slabs; ++slab) {
-    const int output = (blockIdx.x * plan.slabs + slab) * slab_outputs(gated);
-    block.fetch(slab, weights, half(top, output),
-                gated ? half(top + outputs, output) : half(top, output + kHalfSlabRows));
+  for (int weight_tile = 0; weight_tile < plan.weight_tiles; ++weight_tile) {
+    const int output = (blockIdx.x * plan.weight_tiles + weight_tile) * weight_tile_outputs(gated);
+    block.fetch(weight_tile, weights, half(top, output),
+                gated ? half(top + outputs, output) : half(top, output + kHalfWeightTileRows));
   }
 }
 
 /// Multiplies, and has thread 8 × slab + row write that output.
 template <class T, bool kFp8, class Waited>
-__device__ void make_outputs(SlabBlock<T, kFp8>& block, const SlabPlan& plan,
+__device__ void make_outputs(GemvBlock<T, kFp8>& block, const GemvPlan& plan,
                              const Epilogue& epilogue, const Matrix& out, int out_row,
                              Waited waited) {
-  const int slab = block.thread() / kSlabRows;
-  const int row = block.thread() % kSlabRows;
-  const bool up = epilogue.gated && row >= kHalfSlabRows;
+  const int weight_tile = block.thread() / kWeightTileRows;
+  const int row = block.thread() % kWeightTileRows;
+  const bool up = epilogue.gated && row >= kHalfWeightTileRows;
   const int output =
-      (blockIdx.x * plan.slabs + slab) * slab_outputs(epilogue.gated) + row - up * kHalfSlabRows;
-  const bool present = slab < plan.slabs && output < out.cols;
+      (blockIdx.x * plan.weight_tiles + weight_tile) * weight_tile_outputs(epilogue.gated) + row -
+      up * kHalfWeightTileRows;
+  const bool present = weight_tile < plan.weight_tiles && output < out.cols;
   const T* biases = static_cast<const T*>(epilogue.bias.data);
   const float bias = present && biases ? static_cast<float>(biases[up * out.cols + output]) : 0;
   const bool wide = out.dtype == DType::kFloat32;
@@ -72,7 +73,7 @@ __device__ void make_outputs(SlabBlock<T, kFp8>& block, const SlabPlan& plan,
                                        : nullptr);
 
   const float sum = block.multiply(waited) + bias;
-  const float below = __shfl_down_sync(kAllLanes, sum, kHalfSlabRows);
+  const float below = __shfl_down_sync(kAllLanes, sum, kHalfWeightTileRows);
   if (!to) return;
   const float value = activated(epilogue.activation, sum) * (epilogue.gated ? below : 1);
   if (wide) {
@@ -84,9 +85,9 @@ __device__ void make_outputs(SlabBlock<T, kFp8>& block, const SlabPlan& plan,
 
 template <class T, bool kFp8>
 __global__ void __maxnreg__(kRegisters)
-    vector_product_kernel(const __grid_constant__ Planned<GroupedProduct> p) {
+    gemv_kernel(const __grid_constant__ Planned<GroupedGemm> p) {
   let_next_start();
-  SlabBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, 0));
+  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, 0));
   if (block.fetches()) fetch_outputs(block, p.plan, p.weights, 0, p.out.cols, p.epilogue.gated);
   make_outputs(block, p.plan, p.epilogue, p.out, 0, [] {});
 }
@@ -94,10 +95,10 @@ __global__ void __maxnreg__(kRegisters)
 // Blocks start in the order in which their experts are known: the shared one, then by rank.
 template <class T, bool kFp8>
 __global__ void __maxnreg__(kRegisters)
-    gate_and_up_kernel(const __grid_constant__ Planned<VectorMixture> p) {
+    gate_and_up_kernel(const __grid_constant__ Planned<GemvMoe> p) {
   const int token = blockIdx.z;
   const int rank = static_cast<int>(blockIdx.y) - p.logits.has_shared();
-  SlabBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, token));
+  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, token));
   if (block.fetches()) {
     int expert = p.logits.routed;
     if (rank >= 0) {
@@ -115,53 +116,54 @@ __global__ void __maxnreg__(kRegisters)
 
 template <class T, bool kFp8>
 __global__ void __maxnreg__(kRegisters)
-    down_and_mix_kernel(const __grid_constant__ Planned<VectorMixture> p) {
-  __shared__ float weights[kMaxSlabWarps];
-  __shared__ float terms[kMaxSlabWarps][kSlabRows];
+    down_and_mix_kernel(const __grid_constant__ Planned<GemvMoe> p) {
+  __shared__ float weights[kMaxWeightTileWarps];
+  __shared__ float terms[kMaxWeightTileWarps][kWeightTileRows];
   let_next_start();
   const int token = blockIdx.y;
-  const int first_output = blockIdx.x * kSlabRows;
-  SlabBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.hidden, token * p.plan.slabs));
+  const int first_output = blockIdx.x * kWeightTileRows;
+  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.hidden, token * p.plan.weight_tiles));
   if (block.fetches()) {
     const Choice own =
         with_ranking<true>(p.logits, token, [](auto ranking) { return ranking.choose(); });
     const bool routed = block.lane() < p.logits.active;
 #pragma unroll 1
-    for (int slab = 0; slab < p.plan.slabs; ++slab) {
-      const int expert = __shfl_sync(kAllLanes, routed ? own.expert : p.logits.routed, slab);
+    for (int weight_tile = 0; weight_tile < p.plan.weight_tiles; ++weight_tile) {
+      const int expert = __shfl_sync(kAllLanes, routed ? own.expert : p.logits.routed, weight_tile);
       const int64_t first = int64_t{expert} * p.gates_and_ups.cols + first_output;
-      block.fetch(slab, p.downs, {first}, {first + kHalfSlabRows});
+      block.fetch(weight_tile, p.downs, {first}, {first + kHalfWeightTileRows});
     }
-    if (block.lane() < p.plan.slabs)
+    if (block.lane() < p.plan.weight_tiles)
       weights[block.lane()] = routed ? own.weight : own.shared_weight;
   }
   const unsigned thread = in_advance(block.thread());
   T* to =
-      in_advance(thread < kSlabRows && first_output + thread < p.out.cols
+      in_advance(thread < kWeightTileRows && first_output + thread < p.out.cols
                      ? static_cast<T*>(p.out.data) + token * p.out.stride + first_output + thread
                      : nullptr);
 
   const float result = block.multiply([] {});
-  const int slab = thread / kSlabRows;
-  if (slab < p.plan.slabs) terms[slab][thread % kSlabRows] = weights[slab] * result;
+  const int weight_tile = thread / kWeightTileRows;
+  if (weight_tile < p.plan.weight_tiles)
+    terms[weight_tile][thread % kWeightTileRows] = weights[weight_tile] * result;
   __syncthreads();
   if (!to) return;
   float sum = 0;
 #pragma unroll
-  for (int i = 0; i < kMaxSlabWarps; ++i) sum += i < p.plan.slabs ? terms[i][thread] : 0;
+  for (int i = 0; i < kMaxWeightTileWarps; ++i)
+    sum += i < p.plan.weight_tiles ? terms[i][thread] : 0;
   *to = sum;
 }
 
 struct VectorKernels {
-  void (*product)(Planned<GroupedProduct>);
-  void (*gate_and_up)(Planned<VectorMixture>);
-  void (*down_and_mix)(Planned<VectorMixture>);
+  void (*gemm)(Planned<GroupedGemm>);
+  void (*gate_and_up)(Planned<GemvMoe>);
+  void (*down_and_mix)(Planned<GemvMoe>);
 };
 
 template <class T, bool kFp8>
 VectorKernels vector_kernels() {
-  return {vector_product_kernel<T, kFp8>, gate_and_up_kernel<T, kFp8>,
-          down_and_mix_kernel<T, kFp8>};
+  return {gemv_kernel<T, kFp8>, gate_and_up_kernel<T, kFp8>, down_and_mix_kernel<T, kFp8>};
 }
 
 VectorKernels vector_kernels(DType dtype, bool fp8) {
@@ -172,93 +174,94 @@ VectorKernels vector_kernels(DType dtype, bool fp8) {
 }
 
 /// With about so many warps, and two at least.
-SlabPlan plan_block(const WeightStack& weights, int slabs, int vectors, int warps) {
+GemvPlan plan_block(const WeightStack& weights, int weight_tiles, int vectors, int warps) {
   const int steps = weights.cols / kScaleBlock;
-  const int part_steps = ceil_div(steps, std::clamp(warps / slabs, 1, kMaxSlabParts));
-  return {.slabs = slabs,
+  const int part_steps = ceil_div(steps, std::clamp(warps / weight_tiles, 1, kMaxWeightTileParts));
+  return {.weight_tiles = weight_tiles,
           .vectors = vectors,
           .steps = steps,
-          .parts = std::max(ceil_div(steps, part_steps), slabs == 1 ? 2 : 1),
+          .parts = std::max(ceil_div(steps, part_steps), weight_tiles == 1 ? 2 : 1),
           .part_steps = part_steps,
           .row_bytes = weights.cols * (weights.scales ? 1 : 2)};
 }
 
-bool fits(const SlabPlan& plan, int blocks_together) {
-  return plan.slabs <= kMaxSlabWarps && plan.bytes() * blocks_together <= kMaxBlockBytes;
+bool fits(const GemvPlan& plan, int blocks_together) {
+  return plan.weight_tiles <= kMaxWeightTileWarps &&
+         plan.bytes() * blocks_together <= kMaxBlockBytes;
 }
 
-SlabPlan plan_passing(const WeightStack& weights) {
-  const int slabs = kPassingBytes / plan_block(weights, 1, 1, 1).slab_bytes();
-  return plan_block(weights, std::clamp(slabs, 1, kPassingWarps), 1, kPassingWarps);
+GemvPlan plan_passing(const WeightStack& weights) {
+  const int weight_tiles = kPassingBytes / plan_block(weights, 1, 1, 1).weight_tile_bytes();
+  return plan_block(weights, std::clamp(weight_tiles, 1, kPassingWarps), 1, kPassingWarps);
 }
 
-/// One block for each multiprocessor, if they can hold the whole weight.
-std::optional<SlabPlan> plan_resident(const Context& context, const GroupedProduct& p) {
-  const int slabs = ceil_div(ceil_div(p.out.cols, slab_outputs(p.epilogue.gated)),
-                             context.properties().multiProcessorCount);
-  if (slabs > kMaxSlabWarps) return std::nullopt;
-  const SlabPlan plan = plan_block(p.weights, slabs, 1, kMaxSlabWarps);
+/// One block for each SM, if they can hold the whole weight.
+std::optional<GemvPlan> plan_resident(const Context& context, const GroupedGemm& p) {
+  const int weight_tiles = ceil_div(ceil_div(p.out.cols, weight_tile_outputs(p.epilogue.gated)),
+                                    context.properties().multiProcessorCount);
+  if (weight_tiles > kMaxWeightTileWarps) return std::nullopt;
+  const GemvPlan plan = plan_block(p.weights, weight_tiles, 1, kMaxWeightTileWarps);
   return fits(plan, 1) ? std::optional(plan) : std::nullopt;
 }
 
-SlabPlan plan_down(const VectorMixture& p) {
+GemvPlan plan_down(const GemvMoe& p) {
   return plan_block(p.downs, p.logits.choices(), p.logits.choices(), kDownWarps);
 }
 
-LaunchShape shape_of(const SlabPlan& plan, dim3 grid) {
+LaunchShape shape_of(const GemvPlan& plan, dim3 grid) {
   return {.grid = grid,
-          .block = dim3(kWarpSize, plan.parts, plan.slabs),
+          .block = dim3(kWarpSize, plan.parts, plan.weight_tiles),
           .shared_bytes = static_cast<size_t>(plan.bytes())};
 }
 
 }  // namespace
 
-void prepare_vector_products(Context& context) {
+void prepare_gemv(Context& context) {
   if (!context.hopper()) return;
   for (const bool fp8 : {false, true}) {
     const VectorKernels kernels = vector_kernels(context.dtype(), fp8);
-    context.prepare(kernels.product, kMaxBlockBytes);
+    context.prepare(kernels.gemm, kMaxBlockBytes);
     context.prepare(kernels.gate_and_up, kMaxBlockBytes);
     context.prepare(kernels.down_and_mix, kMaxBlockBytes);
   }
 }
 
-bool suits_vector_product(const Context& context, const GroupedProduct& p) {
-  if (!context.hopper() || p.in.rows != 1 || !suits_grouped_product(p.in)) return false;
+bool suits_gemv(const Context& context, const GroupedGemm& p) {
+  if (!context.hopper() || p.in.rows != 1 || !suits_grouped_gemm(p.in)) return false;
   if (plan_resident(context, p)) return true;
   // Passing slabs of long 16-bit rows lose to the small product, unless they are very many.
-  const SlabPlan plan = plan_passing(p.weights);
-  return fits(plan, 2) &&
-         (p.weights.scales || plan.slab_bytes() <= kPassingBytes || p.weight_rows() >= kManyRows);
+  const GemvPlan plan = plan_passing(p.weights);
+  return fits(plan, 2) && (p.weights.scales || plan.weight_tile_bytes() <= kPassingBytes ||
+                           p.weight_rows() >= kManyRows);
 }
 
-void run_vector_product(const Context& context, const GroupedProduct& p) {
-  const std::optional<SlabPlan> resident = plan_resident(context, p);
-  const SlabPlan plan = resident.value_or(plan_passing(p.weights));
-  LaunchShape shape =
-      shape_of(plan, ceil_div(p.out.cols, plan.slabs * slab_outputs(p.epilogue.gated)));
+void run_gemv(const Context& context, const GroupedGemm& p) {
+  const std::optional<GemvPlan> resident = plan_resident(context, p);
+  const GemvPlan plan = resident.value_or(plan_passing(p.weights));
+  LaunchShape shape = shape_of(
+      plan, ceil_div(p.out.cols, plan.weight_tiles * weight_tile_outputs(p.epilogue.gated)));
   if (resident) {
-    // Blocks that start early would otherwise pair up on the first multiprocessors to fall free.
+    // Blocks that start early would otherwise pair up on the first SMs to fall free.
     shape.shared_bytes =
         std::max(shape.shared_bytes, context.properties().sharedMemPerMultiprocessor / 2);
   }
-  context.launch(vector_kernels(p.in.dtype, p.weights.scales).product, shape, {p, plan});
+  context.launch(vector_kernels(p.in.dtype, p.weights.scales).gemm, shape, {p, plan});
 }
 
-bool suits_vector_mixture(const Context& context, const VectorMixture& p) {
-  return context.hopper() && p.in.rows <= kMaxMixtureTokens &&
-         fits(plan_passing(p.gates_and_ups), 2) && fits(plan_down(p), 1);
+bool suits_gemv_moe(const Context& context, const GemvMoe& p) {
+  return context.hopper() && p.in.rows <= kMaxMoeTokens && fits(plan_passing(p.gates_and_ups), 2) &&
+         fits(plan_down(p), 1);
 }
 
-void run_vector_mixture(const Context& context, const VectorMixture& p) {
+void run_gemv_moe(const Context& context, const GemvMoe& p) {
   const VectorKernels kernels = vector_kernels(p.in.dtype, p.downs.scales);
-  const SlabPlan up = plan_passing(p.gates_and_ups);
-  const int up_blocks = ceil_div(p.hidden.cols, up.slabs * slab_outputs(true));
+  const GemvPlan up = plan_passing(p.gates_and_ups);
+  const int up_blocks = ceil_div(p.hidden.cols, up.weight_tiles * weight_tile_outputs(true));
   context.launch(kernels.gate_and_up, shape_of(up, dim3(up_blocks, p.logits.choices(), p.in.rows)),
                  {p, up});
-  const SlabPlan down = plan_down(p);
+  const GemvPlan down = plan_down(p);
   context.launch(kernels.down_and_mix,
-                 shape_of(down, dim3(ceil_div(p.out.cols, kSlabRows), p.in.rows)), {p, down});
+                 shape_of(down, dim3(ceil_div(p.out.cols, kWeightTileRows), p.in.rows)), {p, down});
 }
 
 }  // namespace foveal::cuda

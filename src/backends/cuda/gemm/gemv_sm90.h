@@ -9,14 +9,14 @@
 
 namespace foveal::cuda {
 
-void prepare_vector_products(Context& context);
+void prepare_gemv(Context& context);
 
 /// For one token and no grouping. Weights that are not FP8 need no padding below.
-bool suits_vector_product(const Context& context, const GroupedProduct& product);
-void run_vector_product(const Context& context, const GroupedProduct& product);
+bool suits_gemv(const Context& context, const GroupedGemm& gemm);
+void run_gemv(const Context& context, const GroupedGemm& gemm);
 
 /// All of a mixture after its router, which must be the last kernel enqueued.
-struct VectorMixture {
+struct GemvMoe {
   RouterLogits logits;
   WeightStack gates_and_ups;
   WeightStack downs;
@@ -26,7 +26,7 @@ struct VectorMixture {
   Matrix out;
 };
 
-bool suits_vector_mixture(const Context& context, const VectorMixture& mixture);
-void run_vector_mixture(const Context& context, const VectorMixture& mixture);
+bool suits_gemv_moe(const Context& context, const GemvMoe& moe);
+void run_gemv_moe(const Context& context, const GemvMoe& moe);
 
 }  // namespace foveal::cuda

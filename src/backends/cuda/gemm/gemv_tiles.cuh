@@ -17,31 +17,33 @@
 
 namespace foveal::cuda {
 
-inline constexpr int kSlabRows = 8;
-inline constexpr int kHalfSlabRows = kSlabRows / 2;
-inline constexpr int kMaxSlabWarps = 16;
-inline constexpr int kMaxSlabParts = 8;
+inline constexpr int kWeightTileRows = 8;
+inline constexpr int kHalfWeightTileRows = kWeightTileRows / 2;
+inline constexpr int kMaxWeightTileWarps = 16;
+inline constexpr int kMaxWeightTileParts = 8;
 inline constexpr int kStepLanes = kScaleBlock / kPackWidth;
 
 /// The shape of a block, and the layout of its shared memory.
-struct SlabPlan {
-  int slabs;
+struct GemvPlan {
+  int weight_tiles;
   int vectors;  // One for all slabs, or one for each.
   int steps;    // In a row.
   int parts;
   int part_steps;
   int row_bytes;
 
-  FOVEAL_HOST_DEVICE int slab_bytes() const { return kSlabRows * row_bytes; }
+  FOVEAL_HOST_DEVICE int weight_tile_bytes() const { return kWeightTileRows * row_bytes; }
   FOVEAL_HOST_DEVICE int packs() const { return vectors * steps * kStepLanes; }
 
   // After the slabs come the inputs; a unit for each quad of them; the sums of each part, row and
   // quad; and the scales of each half slab.
-  FOVEAL_HOST_DEVICE int inputs_at() const { return slabs * slab_bytes(); }
+  FOVEAL_HOST_DEVICE int inputs_at() const { return weight_tiles * weight_tile_bytes(); }
   FOVEAL_HOST_DEVICE int units_at() const { return inputs_at() + packs() * 16; }
   FOVEAL_HOST_DEVICE int sums_at() const { return units_at() + packs(); }
-  FOVEAL_HOST_DEVICE int scales_at() const { return sums_at() + slabs * parts * kSlabRows * 16; }
-  FOVEAL_HOST_DEVICE int bytes() const { return scales_at() + slabs * steps * 8; }
+  FOVEAL_HOST_DEVICE int scales_at() const {
+    return sums_at() + weight_tiles * parts * kWeightTileRows * 16;
+  }
+  FOVEAL_HOST_DEVICE int bytes() const { return scales_at() + weight_tiles * steps * 8; }
 };
 
 /// Has a value worked out here and not where it is used. What follows `wait_for_inputs` is a few
@@ -62,22 +64,22 @@ __device__ __forceinline__ Value& shared_at(uint32_t address) {
 }
 
 /// Consecutive rows of a stack of weights, which share their scales.
-struct HalfSlab {
+struct HalfWeightTile {
   int64_t first;
-  int rows = kHalfSlabRows;  // Any that are missing hold garbage, whose sums are never read.
+  int rows = kHalfWeightTileRows;  // Any that are missing hold garbage, whose sums are never read.
 };
 
 template <class T, bool kFp8>
-class SlabBlock {
+class GemvBlock {
  public:
   /// The vectors lie end to end, and are not read before `multiply`.
-  __device__ SlabBlock(const SlabPlan& plan, const Pack<T, kPackWidth>* vectors) : plan_(plan) {
-    extern __shared__ __align__(128) char slab_memory[];
-    __shared__ PhaseBarrier barriers[kMaxSlabWarps];
-    memory_ = shared_address(slab_memory);
+  __device__ GemvBlock(const GemvPlan& plan, const Pack<T, kPackWidth>* vectors) : plan_(plan) {
+    extern __shared__ __align__(128) char weight_tile_memory[];
+    __shared__ PhaseBarrier barriers[kMaxWeightTileWarps];
+    memory_ = shared_address(weight_tile_memory);
     barriers_ = shared_address(barriers);
     vectors_ = vectors;
-    if (fetches() && lane() < plan.slabs) barriers[lane()].start(kWarpSize);
+    if (fetches() && lane() < plan.weight_tiles) barriers[lane()].start(kWarpSize);
     __syncwarp();
   }
 
@@ -89,14 +91,15 @@ class SlabBlock {
   /// The first warp calls `fetch` for every slab, while the others bring the vectors.
   __device__ static bool fetches() { return threadIdx.y == 0 && threadIdx.z == 0; }
 
-  __device__ void fetch(int slab, const WeightStack& weights, HalfSlab upper, HalfSlab lower) {
+  __device__ void fetch(int weight_tile, const WeightStack& weights, HalfWeightTile upper,
+                        HalfWeightTile lower) {
     const int half = lane() % 2;
-    const HalfSlab own = half == 0 ? upper : lower;
-    PhaseBarrier& barrier = shared_at<PhaseBarrier>(barriers_ + slab * sizeof(PhaseBarrier));
+    const HalfWeightTile own = half == 0 ? upper : lower;
+    PhaseBarrier& barrier = shared_at<PhaseBarrier>(barriers_ + weight_tile * sizeof(PhaseBarrier));
     if (lane() < 2 && own.rows > 0) {
       const int bytes = own.rows * plan_.row_bytes;
       barrier.expect(bytes);
-      copy_bulk(memory_ + (2 * slab + half) * kHalfSlabRows * plan_.row_bytes,
+      copy_bulk(memory_ + (2 * weight_tile + half) * kHalfWeightTileRows * plan_.row_bytes,
                 static_cast<const char*>(weights.values) + own.first * plan_.row_bytes, bytes,
                 CachePolicy::read_once(), barrier);
     }
@@ -105,7 +108,7 @@ class SlabBlock {
 #pragma unroll 1
       for (int step = lane() / 2; step < plan_.steps; step += kWarpSize / 2) {
         asm volatile(
-            "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scales(slab, step) + half * 4),
+            "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scales(weight_tile, step) + half * 4),
             "l"(from + step)
             : "memory");
       }
@@ -119,8 +122,9 @@ class SlabBlock {
   __device__ float multiply(Waited waited) {
     const Staging staging = plan_staging();
     const Share share = plan_share();
-    const uint32_t total_at = in_advance(sums(thread() / kSlabRows, 0, thread() % kSlabRows));
-    const int terms = in_advance(thread() < plan_.slabs * kSlabRows ? plan_.parts : 0);
+    const uint32_t total_at =
+        in_advance(sums(thread() / kWeightTileRows, 0, thread() % kWeightTileRows));
+    const int terms = in_advance(thread() < plan_.weight_tiles * kWeightTileRows ? plan_.parts : 0);
     // The condition always holds. It keeps the assembler from moving the wait above the addresses.
     const uint32_t all = reinterpret_cast<uintptr_t>(staging.from) % 256 | staging.to |
                          staging.unit_to | share.weights | share.inputs | share.unit |
@@ -134,9 +138,9 @@ class SlabBlock {
     __syncthreads();
     float total = 0;
 #pragma unroll
-    for (int part = 0; part < kMaxSlabParts; ++part) {
+    for (int part = 0; part < kMaxWeightTileParts; ++part) {
       const float4 quads =
-          part < terms ? shared_at<float4>(total_at + part * kSlabRows * 16) : float4{};
+          part < terms ? shared_at<float4>(total_at + part * kWeightTileRows * 16) : float4{};
       total += (quads.x + quads.y) + (quads.z + quads.w);
     }
     return total;
@@ -205,17 +209,18 @@ class SlabBlock {
 
   __device__ uint32_t input(int pack) const { return memory_ + plan_.inputs_at() + pack * 16; }
   __device__ uint32_t unit(int pack) const { return memory_ + plan_.units_at() + (pack & ~3); }
-  __device__ uint32_t sums(int slab, int part, int row) const {
-    return memory_ + plan_.sums_at() + ((slab * plan_.parts + part) * kSlabRows + row) * 16;
+  __device__ uint32_t sums(int weight_tile, int part, int row) const {
+    return memory_ + plan_.sums_at() +
+           ((weight_tile * plan_.parts + part) * kWeightTileRows + row) * 16;
   }
-  __device__ uint32_t scales(int slab, int step) const {
-    return memory_ + plan_.scales_at() + (slab * plan_.steps + step) * 8;
+  __device__ uint32_t scales(int weight_tile, int step) const {
+    return memory_ + plan_.scales_at() + (weight_tile * plan_.steps + step) * 8;
   }
 
   __device__ Staging plan_staging() const {
     const int pack = thread() - kWarpSize;
     return {reinterpret_cast<const uint4*>(vectors_) + pack, in_advance(input(pack)),
-            in_advance(unit(pack)), in_advance((plan_.slabs * plan_.parts - 1) * kWarpSize),
+            in_advance(unit(pack)), in_advance((plan_.weight_tiles * plan_.parts - 1) * kWarpSize),
             __shfl_sync(kAllLanes, fetches() ? 0 : plan_.packs() - pack, 0)};
   }
 
@@ -245,18 +250,19 @@ class SlabBlock {
 
   /// A lane's rows are the first or the second of the slab, and every other one below.
   __device__ Share plan_share() const {
-    const int slab = threadIdx.z;
+    const int weight_tile = threadIdx.z;
     const int step = threadIdx.y * plan_.part_steps;
     const int row = lane() / kStepLanes;
     const int place = step * kStepLanes + lane() % kStepLanes;
-    const int pack = (plan_.vectors > 1 ? slab * plan_.steps * kStepLanes : 0) + place;
+    const int pack = (plan_.vectors > 1 ? weight_tile * plan_.steps * kStepLanes : 0) + place;
     const bool on_diagonal = lane() % 4 == lane() / 8;
-    return {in_advance(barriers_ + slab * uint32_t{sizeof(PhaseBarrier)}),
-            in_advance(memory_ + (slab * kSlabRows + row) * plan_.row_bytes + place * kPackBytes),
+    return {in_advance(barriers_ + weight_tile * uint32_t{sizeof(PhaseBarrier)}),
+            in_advance(memory_ + (weight_tile * kWeightTileRows + row) * plan_.row_bytes +
+                       place * kPackBytes),
             in_advance(input(pack)),
             in_advance(unit(pack)),
-            in_advance(scales(slab, step)),
-            in_advance(on_diagonal ? sums(slab, threadIdx.y, row) + (lane() & 12) : 0),
+            in_advance(scales(weight_tile, step)),
+            in_advance(on_diagonal ? sums(weight_tile, threadIdx.y, row) + (lane() & 12) : 0),
             __shfl_sync(kAllLanes, min(plan_.part_steps, plan_.steps - step), 0)};
   }
 
@@ -299,7 +305,7 @@ class SlabBlock {
     }
   }
 
-  const SlabPlan& plan_;
+  const GemvPlan& plan_;
   uint32_t memory_;
   uint32_t barriers_;
   const Pack<T, kPackWidth>* vectors_;

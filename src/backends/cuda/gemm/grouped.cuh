@@ -14,7 +14,7 @@ namespace foveal::cuda {
 /// Two of the four E4M3 codes in `codes`, exactly, as a pair of T. The two codes for NaN give ±480:
 /// see `mark_nan_codes`.
 template <class T, int kPair>
-__device__ __forceinline__ uint32_t widen_codes(uint32_t codes) {
+__device__ __forceinline__ uint32_t dequantize_e4m3(uint32_t codes) {
   // Each code, with its sign repeated through the byte above it.
   uint32_t spread;
   asm("prmt.b32 %0, %1, 0, %2;" : "=r"(spread) : "r"(codes), "n"(kPair == 0 ? 0x9180 : 0xb3a2));
@@ -41,7 +41,7 @@ __device__ __forceinline__ uint32_t codes_as_float16([[maybe_unused]] uint16_t c
 
 /// Lets the next kernel start as soon as the lists are complete, and reads this block's tile.
 /// The lists are read past the L1 cache, which is only sure to be current after `wait_for_inputs`.
-__device__ inline RowTile claim_tile(const GroupedProduct& p, int tile_rows) {
+__device__ inline RowTile claim_tile(const GroupedGemm& p, int tile_rows) {
   if (p.grouping.fresh) wait_for_inputs();
   let_next_start();
   const int first = blockIdx.y * tile_rows;

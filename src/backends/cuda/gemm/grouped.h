@@ -27,7 +27,7 @@ struct Grouping {
 };
 
 /// out[i] = epilogue(in[i / fan_out] × the weight of i's groupᵀ).
-struct GroupedProduct {
+struct GroupedGemm {
   WeightStack weights;  // One for each group, and none written by work that is still enqueued.
   Epilogue epilogue;
   Grouping grouping;
@@ -42,20 +42,20 @@ struct GroupedProduct {
 };
 
 /// Whether `in` has the alignment and width that the input of a product needs.
-bool suits_grouped_product(const Matrix& in);
+bool suits_grouped_gemm(const Matrix& in);
 
 /// The most rows in a listed tile of each kernel.
 inline constexpr int kStreamedTileRows = 8;
 inline constexpr int kPipelinedTileRows = 128;
 
 /// For few rows in a group, where reading the weights is all the cost.
-void prepare_streamed_product(Context& context);
-void run_streamed_product(const Context& context, const GroupedProduct& product);
+void prepare_grouped_skinny(Context& context);
+void run_grouped_skinny(const Context& context, const GroupedGemm& gemm);
 
 /// For many. It takes no bias, an activation only with a gate, and only an `out` that is aligned
 /// and has the type of `in`.
-void prepare_pipelined_product(Context& context);
-bool suits_pipelined_product(const GroupedProduct& product);
-void run_pipelined_product(const Context& context, const GroupedProduct& product);
+void prepare_grouped_sm80(Context& context);
+bool suits_grouped_sm80(const GroupedGemm& gemm);
+void run_grouped_sm80(const Context& context, const GroupedGemm& gemm);
 
 }  // namespace foveal::cuda

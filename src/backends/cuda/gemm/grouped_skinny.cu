@@ -18,7 +18,7 @@ namespace {
 constexpr int kStepTokens = kStreamedTileRows;
 constexpr int kMaxSteps = 4;
 
-/// The warps whose registers fill a multiprocessor.
+/// The warps whose registers fill an SM.
 constexpr int resident_warps(int steps) { return steps == 1 ? 24 : 32 / steps; }
 
 /// Floats from one token's sums to the next, in a warp's share. The padding spreads them over
@@ -36,7 +36,7 @@ __device__ __forceinline__ void read_once(uint32_t (&to)[4], const char* from) {
 
 /// The row, within its weight, of one of this block's lines.
 template <int kLines>
-__device__ int row_of_line(const GroupedProduct& p, int line) {
+__device__ int row_of_line(const GroupedGemm& p, int line) {
   constexpr int kHalf = kLines / 2;
   if (!p.epilogue.gated) return blockIdx.x * kLines + line;
   return blockIdx.x * kHalf + line % kHalf + line / kHalf * p.out.cols;
@@ -49,14 +49,14 @@ class StreamedShare {
   static constexpr int kLines = lines_of(kFp8);
   using Sums = float[kSteps * kStepTokens][share_stride(kLines)];
 
-  __device__ StreamedShare(const GroupedProduct& p, const RowTile& tile) {
+  __device__ StreamedShare(const GroupedGemm& p, const RowTile& tile) {
     const int64_t row = int64_t{tile.group} * p.weight_rows() + row_of_line<kLines>(p, quad());
     lines_ = static_cast<const char*>(p.weights.values) + row * p.weights.cols * kWeightBytes +
              lane_of_quad() * 16;
     if constexpr (kFp8) scales_ = scales_of(p.weights, row);
   }
 
-  __device__ void find_tokens(const GroupedProduct& p, const RowTile& tile) {
+  __device__ void find_tokens(const GroupedGemm& p, const RowTile& tile) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const int row = row_at(p.grouping, tile, step * kStepTokens + quad());
@@ -64,7 +64,7 @@ class StreamedShare {
     }
   }
 
-  __device__ void read_weights(const GroupedProduct& p, int chunk) {
+  __device__ void read_weights(const GroupedGemm& p, int chunk) {
     const int first_row = row_of_line<kLines>(p, 0);
 #pragma unroll
     for (int eight = 0; eight < kEights; ++eight) {
@@ -143,8 +143,8 @@ class StreamedShare {
     for (int i = 0; i < 2; ++i) {
       const auto& pieces = weights_[2 * band + i];
       if constexpr (kFp8) {
-        to[i] = widen_codes<T, 0>(pieces[depth / 4][depth % 4]);
-        to[i + 2] = widen_codes<T, 1>(pieces[depth / 4][depth % 4]);
+        to[i] = dequantize_e4m3<T, 0>(pieces[depth / 4][depth % 4]);
+        to[i + 2] = dequantize_e4m3<T, 1>(pieces[depth / 4][depth % 4]);
       } else {
         to[i] = pieces[depth / 2][depth % 2 * 2];
         to[i + 2] = pieces[depth / 2][depth % 2 * 2 + 1];
@@ -162,7 +162,7 @@ class StreamedShare {
 
 /// Adds up the warps' shares and applies the epilogue.
 template <class T, int kLines, class Sums>
-__device__ void write_tile(const GroupedProduct& p, const RowTile& tile, const int* rows,
+__device__ void write_tile(const GroupedGemm& p, const RowTile& tile, const int* rows,
                            const Sums* shares) {
   const T* bias = static_cast<const T*>(p.epilogue.bias.data);
   const int outputs = p.epilogue.gated ? kLines / 2 : kLines;
@@ -186,7 +186,7 @@ __device__ void write_tile(const GroupedProduct& p, const RowTile& tile, const i
 
 template <class T, bool kFp8, int kSteps>
 __global__ void __launch_bounds__(resident_warps(kSteps) * kWarpSize, 1)
-    streamed_product_kernel(const __grid_constant__ GroupedProduct p) {
+    grouped_skinny_kernel(const __grid_constant__ GroupedGemm p) {
   using Share = StreamedShare<T, kFp8, kSteps>;
   constexpr int kTileRows = kSteps * kStepTokens;
   extern __shared__ float all_shares[];
@@ -217,10 +217,10 @@ __global__ void __launch_bounds__(resident_warps(kSteps) * kWarpSize, 1)
 /// Only FP8 has kernels of more than one step.
 template <class T>
 auto streamed_kernel(bool fp8, int steps) {
-  if (!fp8) return streamed_product_kernel<T, false, 1>;
-  if (steps == 1) return streamed_product_kernel<T, true, 1>;
-  if (steps == 2) return streamed_product_kernel<T, true, 2>;
-  return streamed_product_kernel<T, true, kMaxSteps>;
+  if (!fp8) return grouped_skinny_kernel<T, false, 1>;
+  if (steps == 1) return grouped_skinny_kernel<T, true, 1>;
+  if (steps == 2) return grouped_skinny_kernel<T, true, 2>;
+  return grouped_skinny_kernel<T, true, kMaxSteps>;
 }
 
 auto streamed_kernel(DType dtype, bool fp8, int steps) {
@@ -228,14 +228,14 @@ auto streamed_kernel(DType dtype, bool fp8, int steps) {
                                   : streamed_kernel<nv_bfloat16>(fp8, steps);
 }
 
-int steps_of(const GroupedProduct& p) {
+int steps_of(const GroupedGemm& p) {
   if (!p.weights.scales || p.grouping.tiles || p.out.rows <= kStepTokens) return 1;
   return p.out.rows <= 2 * kStepTokens ? 2 : kMaxSteps;
 }
 
 /// A product with few blocks needs more warps in each to keep the memory busy. With lists the
 /// number is fixed, and so is the order of a token's sums.
-int warps_of(const Context& context, const GroupedProduct& p, int steps, int blocks) {
+int warps_of(const Context& context, const GroupedGemm& p, int steps, int blocks) {
   const int usual = steps == 1 ? 8 : 4;
   const int stacked = ceil_div(blocks, context.properties().multiProcessorCount);
   const int most = p.grouping.tiles ? usual : std::max(usual, resident_warps(steps) / stacked);
@@ -246,18 +246,16 @@ int warps_of(const Context& context, const GroupedProduct& p, int steps, int blo
 
 }  // namespace
 
-bool suits_grouped_product(const Matrix& in) {
-  return holds_packs(in) && in.cols % kScaleBlock == 0;
-}
+bool suits_grouped_gemm(const Matrix& in) { return holds_packs(in) && in.cols % kScaleBlock == 0; }
 
-void prepare_streamed_product(Context& context) {
+void prepare_grouped_skinny(Context& context) {
   context.prepare(streamed_kernel(context.dtype(), false, 1));
   for (int steps = 1; steps <= kMaxSteps; steps *= 2) {
     context.prepare(streamed_kernel(context.dtype(), true, steps));
   }
 }
 
-void run_streamed_product(const Context& context, const GroupedProduct& p) {
+void run_grouped_skinny(const Context& context, const GroupedGemm& p) {
   const bool fp8 = p.weights.scales != nullptr;
   const int steps = steps_of(p);
   const dim3 grid(p.weight_rows() / lines_of(fp8), p.tile_count(steps * kStepTokens));

@@ -22,7 +22,7 @@ constexpr int kStepTokens = 16;
 constexpr int kSteps = kPipelinedTileRows / kStepTokens;
 constexpr int kStageInputs = 64;
 constexpr int kDepths = kStageInputs / 16;
-constexpr int kRingBytes = 96 << 10;  // Two blocks share a multiprocessor where there is room.
+constexpr int kRingBytes = 96 << 10;  // Two blocks share an SM where there is room.
 
 template <bool kFp8>
 struct Stage {
@@ -35,7 +35,7 @@ struct Stage {
 };
 
 /// The row, within its weight, of one of this block's lines.
-__device__ int row_of_line(const GroupedProduct& p, int line) {
+__device__ int row_of_line(const GroupedGemm& p, int line) {
   const int band = line / 8 % kBands;
   const int quad_lane = line / kWarpLines * 4 + line % 8 / 2;
   if (!p.epilogue.gated) return blockIdx.x * kLines + quad_lane * 8 + band * 2 + line % 2;
@@ -46,7 +46,7 @@ __device__ int row_of_line(const GroupedProduct& p, int line) {
 template <bool kFp8>
 class StageFiller {
  public:
-  __device__ StageFiller(const GroupedProduct& p, const RowTile& tile, const int* rows)
+  __device__ StageFiller(const GroupedGemm& p, const RowTile& tile, const int* rows)
       : count_(tile.count) {
     const int row_pieces = p.weights.cols / kStageInputs * S::kLinePieces;
     lines_ = static_cast<const uint4*>(p.weights.values) +
@@ -121,7 +121,7 @@ class WarpSums {
     }
   }
 
-  __device__ void write(const GroupedProduct& p, const int* rows, int count) const {
+  __device__ void write(const GroupedGemm& p, const int* rows, int count) const {
     const int pack = (blockIdx.x * kLines / kWarpLines + warp()) * 4 + lane() % 4;
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
@@ -168,7 +168,7 @@ class WarpSums {
 #pragma unroll
         for (int i = 0; i < 2 * kDepths; ++i) {
           const char* codes = lines + S::Lines::offset(lane() / 4, i / 2) + i % 2 * 8;
-          to[band][i] = widen_codes<T, 0>(reinterpret_cast<const uint16_t*>(codes)[lane() % 4]);
+          to[band][i] = dequantize_e4m3<T, 0>(reinterpret_cast<const uint16_t*>(codes)[lane() % 4]);
         }
       } else {
 #pragma unroll
@@ -185,7 +185,7 @@ class WarpSums {
 
 template <class T, bool kFp8>
 __global__ void __launch_bounds__(kThreads, 2)
-    pipelined_product_kernel(const __grid_constant__ GroupedProduct p) {
+    grouped_sm80_kernel(const __grid_constant__ GroupedGemm p) {
   using S = Stage<kFp8>;
   extern __shared__ __align__(128) char ring[];
   __shared__ int rows[kPipelinedTileRows];
@@ -220,7 +220,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 template <class T>
 auto pipelined_kernel(bool fp8) {
-  return fp8 ? pipelined_product_kernel<T, true> : pipelined_product_kernel<T, false>;
+  return fp8 ? grouped_sm80_kernel<T, true> : grouped_sm80_kernel<T, false>;
 }
 
 auto pipelined_kernel(DType dtype, bool fp8) {
@@ -230,21 +230,21 @@ auto pipelined_kernel(DType dtype, bool fp8) {
 
 }  // namespace
 
-void prepare_pipelined_product(Context& context) {
-  if (context.hopper()) return prepare_warpgroup_product(context);
+void prepare_grouped_sm80(Context& context) {
+  if (context.hopper()) return prepare_grouped_sm90(context);
   for (const bool fp8 : {false, true}) {
     context.prepare(pipelined_kernel(context.dtype(), fp8), kRingBytes);
   }
 }
 
-bool suits_pipelined_product(const GroupedProduct& p) {
+bool suits_grouped_sm80(const GroupedGemm& p) {
   return !p.epilogue.bias.data &&
          (p.epilogue.gated || p.epilogue.activation == Activation::kNone) &&
          p.out.dtype == p.in.dtype && holds_packs(p.out);
 }
 
-void run_pipelined_product(const Context& context, const GroupedProduct& p) {
-  if (context.hopper()) return run_warpgroup_product(context, p);
+void run_grouped_sm80(const Context& context, const GroupedGemm& p) {
+  if (context.hopper()) return run_grouped_sm90(context, p);
   context.launch(pipelined_kernel(p.in.dtype, p.weights.scales != nullptr),
                  {.grid = dim3(p.weight_rows() / kLines, p.tile_count(kPipelinedTileRows)),
                   .block = kThreads,

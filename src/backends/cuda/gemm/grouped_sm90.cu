@@ -1,7 +1,7 @@
 // The pipelined product for Hopper. A block multiplies 128 lines (rows of a weight: gates above
 // their ups, if it has them) by one tile of tokens, 64 inputs at a time, through a ring of stages
 // in shared memory. Each of two warpgroups holds 64 lines in registers, where FP8 codes are scaled
-// and rounded to the model's type. Two blocks share a multiprocessor, so that one keeps the tensor
+// and rounded to the model's type. Two blocks share an SM, so that one keeps the tensor
 // cores busy while the other is between products.
 //
 // Where tiles are too few for the card, the blocks of a cluster each take a part of the inputs, and
@@ -26,7 +26,7 @@ constexpr int kResidentBlocks = 2;
 constexpr int kMaxParts = 8;
 constexpr int kMinPartRounds = 10;
 
-struct Params : GroupedProduct {
+struct Params : GroupedGemm {
   int parts;
 };
 
@@ -186,19 +186,19 @@ __device__ __forceinline__ void sum_tile(const Params& p, const RowTile& tile, c
     const uint64_t tokens = describe_swizzled(shared_address(stage(round)));
 #pragma unroll
     for (int i = 0; i < 4 * kDepths; ++i) asm volatile("" : "+r"(lines[i / 4][i % 4])::"memory");
-    begin_product();
+    begin_wgmma();
 #pragma unroll
     for (int depth = 0; depth < kDepths; ++depth) {
       start_depth<T>(sums, lines[depth], tokens + 2 * depth);
     }
-    commit_product();
+    commit_wgmma();
     scale = scale_of(round + 1);
     if (round + kAhead < end) {
       filler.copy_lines(shared_address(stage(round + kAhead)));
       filler.copy_tokens(shared_address(stage(round + kAhead)));
     }
     commit_copies();
-    wait_for_products<0>();
+    wait_for_wgmma<0>();
 #pragma unroll
     for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
   }
@@ -253,7 +253,7 @@ __device__ void write_tile(const Params& p, int count, const int* rows, float* s
 
 template <class T, bool kFp8>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    warpgroup_product_kernel(const __grid_constant__ Params p) {
+    grouped_sm90_kernel(const __grid_constant__ Params p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
   __shared__ int rows[kPipelinedTileRows];
@@ -281,7 +281,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 template <class T>
 auto warpgroup_kernel(bool fp8) {
-  return fp8 ? warpgroup_product_kernel<T, true> : warpgroup_product_kernel<T, false>;
+  return fp8 ? grouped_sm90_kernel<T, true> : grouped_sm90_kernel<T, false>;
 }
 
 auto warpgroup_kernel(DType dtype, bool fp8) {
@@ -290,9 +290,9 @@ auto warpgroup_kernel(DType dtype, bool fp8) {
 }
 
 /// With lists there is one, so that the order of a token's sums is fixed.
-int parts_of(const Context& context, const GroupedProduct& p, int tiles) {
+int parts_of(const Context& context, const GroupedGemm& p, int tiles) {
   if (p.grouping.tiles) return 1;
-  // A cluster stays within one group of multiprocessors, so clusters cannot fill every place.
+  // A cluster stays within one group of SMs, so clusters cannot fill every place.
   const int room = kResidentBlocks * context.properties().multiProcessorCount * 9 / 10;
   const int rounds = p.weights.cols / kStageInputs;
   return std::clamp(std::min(room / tiles, rounds / kMinPartRounds), 1, kMaxParts);
@@ -300,13 +300,13 @@ int parts_of(const Context& context, const GroupedProduct& p, int tiles) {
 
 }  // namespace
 
-void prepare_warpgroup_product(Context& context) {
+void prepare_grouped_sm90(Context& context) {
   for (const bool fp8 : {false, true}) {
     context.prepare(warpgroup_kernel(context.dtype(), fp8), kRingBytes + kSwizzleBytes);
   }
 }
 
-void run_warpgroup_product(const Context& context, const GroupedProduct& p) {
+void run_grouped_sm90(const Context& context, const GroupedGemm& p) {
   const int across = p.weight_rows() / kLines;
   const int down = p.tile_count(kPipelinedTileRows);
   const int parts = parts_of(context, p, across * down);

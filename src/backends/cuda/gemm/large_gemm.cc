@@ -24,7 +24,7 @@ bool is_fusable(const LinearLayer& layer, const Matrix& out) {
 
 }  // namespace
 
-void LargeProduct::expect(const LinearLayer& layer) {
+void LargeGemm::expect(const LinearLayer& layer) {
   const Matrix& weight = layer.weight.matrix;
   if (layer.gated) {
     const size_t column_bytes = std::min(layer.max_rows * sizeof(float), kPassColumnBytes);
@@ -35,12 +35,12 @@ void LargeProduct::expect(const LinearLayer& layer) {
   }
 }
 
-void LargeProduct::warm_up() {
+void LargeGemm::warm_up() {
   if (!cublas_ && !cold_.empty()) cublas_.emplace(context_);
   for (const LinearLayer& layer : std::exchange(cold_, {})) warm_up(layer);
 }
 
-void LargeProduct::warm_up(const LinearLayer& layer) {
+void LargeGemm::warm_up(const LinearLayer& layer) {
   const DType dtype = context_.dtype();
   const int inputs = layer.weight.matrix.cols;
   const int outputs = layer.outputs();
@@ -57,12 +57,12 @@ void LargeProduct::warm_up(const LinearLayer& layer) {
   context_.synchronize();
 }
 
-void LargeProduct::run(const LinearLayer& layer, Matrix in, Matrix out) {
+void LargeGemm::run(const LinearLayer& layer, Matrix in, Matrix out) {
   FOVEAL_CHECK(cublas_.has_value());
   if (in.rows == 0) return;
-  if (try_gated_product(context_, layer.weight.matrix, layer.epilogue(), in, out)) return;
-  const Product fused{layer.weight.matrix, in, out, layer.bias.matrix.data,
-                      layer.activation == Activation::kGeluTanh};
+  if (try_gated_gemm(context_, layer.weight.matrix, layer.epilogue(), in, out)) return;
+  const Gemm fused{layer.weight.matrix, in, out, layer.bias.matrix.data,
+                   layer.activation == Activation::kGeluTanh};
   if (is_fusable(layer, out) && cublas_->try_run(fused)) return;
   const auto pass_rows = static_cast<int>(kPassColumnBytes / size_of(out.dtype));
   for (int first = 0; first < in.rows; first += pass_rows) {
@@ -71,7 +71,7 @@ void LargeProduct::run(const LinearLayer& layer, Matrix in, Matrix out) {
   }
 }
 
-void LargeProduct::run_unfused(const LinearLayer& layer, Matrix in, Matrix out) {
+void LargeGemm::run_unfused(const LinearLayer& layer, Matrix in, Matrix out) {
   const Matrix& weight = layer.weight.matrix;
   const Matrix sums =
       layer.gated ? Matrix{context_.scratch(), out.dtype, in.rows, weight.rows, weight.rows} : out;

@@ -27,9 +27,9 @@ struct LinearLayer {
 
 /// Runs a Linear of any shape and alignment through cuBLASLt, unless the gated kernel is
 /// faster. All of a back end's share one.
-class LargeProduct {
+class LargeGemm {
  public:
-  explicit LargeProduct(Context& context) : context_(context) {}
+  explicit LargeGemm(Context& context) : context_(context) {}
 
   /// Announces a layer, and reserves its scratch memory.
   void expect(const LinearLayer& layer);
@@ -46,7 +46,7 @@ class LargeProduct {
   void run_unfused(const LinearLayer& layer, Matrix in, Matrix out);
 
   Context& context_;
-  std::optional<CublasProducts> cublas_;
+  std::optional<CublasLtGemm> cublas_;
   std::set<std::tuple<int, int, bool, Activation>> kinds_;
   std::vector<LinearLayer> cold_;
 };

@@ -36,7 +36,7 @@ __device__ __forceinline__ void copy_weight_piece(uint32_t to, const uint4* from
 }
 
 /// The pipelined product where `context.hopper()`.
-void prepare_warpgroup_product(Context& context);
-void run_warpgroup_product(const Context& context, const GroupedProduct& product);
+void prepare_grouped_sm90(Context& context);
+void run_grouped_sm90(const Context& context, const GroupedGemm& gemm);
 
 }  // namespace foveal::cuda

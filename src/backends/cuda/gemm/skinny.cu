@@ -43,8 +43,8 @@ constexpr int kMaxChunkBytes = 4 * kRoundBytes;
 constexpr int kMinStages = 3;
 constexpr int kMaxStages = kThreads / kWarpSize;
 
-/// A block takes nearly all the shared memory of its multiprocessor, even if it needs less. Blocks
-/// have equal work, so two on one multiprocessor would finish long after the others.
+/// A block takes nearly all the shared memory of its SM, even if it needs less. Blocks
+/// have equal work, so two on one SM would finish long after the others.
 constexpr int kMaxSharedBytes = 210 << 10;
 
 /// In a tile. Every tile reads all the tokens and ends with a hand-over, so it should not be low.
@@ -287,7 +287,7 @@ __device__ void multiply(Walk at, float* shares, int warp) {
 
 template <class T, int kTokenSteps>
 __global__ void __launch_bounds__(kThreads, 1)
-    small_product_kernel(const __grid_constant__ Params p) {
+    skinny_gemm_kernel(const __grid_constant__ Params p) {
   extern __shared__ __align__(128) char ring[];
   __shared__ StageBarriers barriers[kMaxStages];
   let_next_start();
@@ -312,7 +312,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 template <class T>
 auto kernel_for(int token_steps) {
-  return token_steps == 1 ? small_product_kernel<T, 1> : small_product_kernel<T, kMaxTokenSteps>;
+  return token_steps == 1 ? skinny_gemm_kernel<T, 1> : skinny_gemm_kernel<T, kMaxTokenSteps>;
 }
 
 auto kernel_for(DType dtype, int token_steps) {
@@ -326,7 +326,7 @@ size_t shared_bytes(const Context& context) {
                           context.properties().sharedMemPerBlockOptin - barrier_bytes);
 }
 
-/// Deals the outputs evenly to the multiprocessors, and a block's share evenly to its tiles.
+/// Deals the outputs evenly to the SMs, and a block's share evenly to its tiles.
 void plan_tiles(const Context& context, Params& p) {
   const int halves = p.epilogue.gated ? 2 : 1;
   p.block_outputs = round_up(ceil_div(p.out.cols, context.properties().multiProcessorCount), 4);
@@ -346,18 +346,18 @@ void plan_ring(int bytes, Params& p) {
 
 }  // namespace
 
-void prepare_small_product(Context& context) {
+void prepare_skinny_gemm(Context& context) {
   for (int token_steps = 1; token_steps <= kMaxTokenSteps; ++token_steps) {
     context.prepare(kernel_for(context.dtype(), token_steps), shared_bytes(context));
   }
 }
 
-bool suits_small_product(const Matrix& in) {
+bool suits_skinny_gemm(const Matrix& in) {
   return in.rows <= kMaxTokenSteps * kStepTokens && in.cols % kStepInputs == 0 && holds_packs(in);
 }
 
-void run_small_product(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
-                       Matrix out) {
+void run_skinny_gemm(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
+                     Matrix out) {
   Params p{.weight = weight, .epilogue = epilogue, .in = in, .out = out, .bulk = context.hopper()};
   const int token_steps = ceil_div(in.rows, kStepTokens);
   plan_tiles(context, p);

@@ -73,9 +73,9 @@ __global__ void __launch_bounds__(kWriterThreads) dequantize_kernel(const Dequan
   wait_for_inputs();
 #pragma unroll
   for (int i = 0; i < kRounds; ++i) {
-    const Pack<T, kPackWidth> values{{widen_codes<T, 0>(codes[i].x), widen_codes<T, 1>(codes[i].x),
-                                      widen_codes<T, 0>(codes[i].y),
-                                      widen_codes<T, 1>(codes[i].y)}};
+    const Pack<T, kPackWidth> values{
+        {dequantize_e4m3<T, 0>(codes[i].x), dequantize_e4m3<T, 1>(codes[i].x),
+         dequantize_e4m3<T, 0>(codes[i].y), dequantize_e4m3<T, 1>(codes[i].y)}};
     packs_of<T, kPackWidth>(p.to, top + i * kRowsAtOnce)[pack] =
         Pack<T, kPackWidth>::of([&](int col) { return values[col] * scale; });
   }

@@ -104,7 +104,7 @@ std::vector<Weight> downs_of(const Experts::Spec& spec) {
 
 class CudaExperts final : public Experts {
  public:
-  CudaExperts(Context& context, WeightLoader& loader, LargeProduct& large, const Spec& spec)
+  CudaExperts(Context& context, WeightLoader& loader, LargeGemm& large, const Spec& spec)
       : context_(context),
         router_(make_linear(context, loader, large, router_of(spec))),
         gates_and_ups_(loader.load_stack(gates_and_ups_of(spec))),
@@ -118,8 +118,8 @@ class CudaExperts final : public Experts {
         max_rows_(spec.max_rows) {
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
     prepare_routing(context);
-    prepare_streamed_product(context);
-    prepare_pipelined_product(context);
+    prepare_grouped_skinny(context);
+    prepare_grouped_sm80(context);
   }
 
   void run(Matrix in, Matrix out) const override {
@@ -171,8 +171,8 @@ class CudaExperts final : public Experts {
   }
 
   /// `in`, or a copy that is aligned and as wide as the padded weights.
-  Matrix fit_for_products(Matrix in, const PassOffsets& at) const {
-    if (suits_grouped_product(in)) return in;
+  Matrix fit_for_gemms(Matrix in, const PassOffsets& at) const {
+    if (suits_grouped_gemm(in)) return in;
     const Matrix copy = activations_at(at.inputs, in.rows, padded_channels());
     context_.fill(copy.data, 0, size_of(copy.dtype) * copy.rows * copy.cols);
     run_row_op(context_, CopyRows{.from = in, .to = copy.col_range(0, in.cols), .count = in.rows});
@@ -200,15 +200,14 @@ class CudaExperts final : public Experts {
 
   void run_pass(Matrix in, Matrix out) const {
     const PassOffsets at = offsets(in.rows);
-    const Matrix inputs = fit_for_products(in, at);
+    const Matrix inputs = fit_for_gemms(in, at);
     const Matrix hidden = activations_at(at.hidden, in.rows * choices(), padded_width());
     const RouterLogits logits = run_router(inputs.col_range(0, channels_), at);
-    const VectorMixture few{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden,
-                            out};
-    if (suits_vector_mixture(context_, few)) return run_vector_mixture(context_, few);
+    const GemvMoe few{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden, out};
+    if (suits_gemv_moe(context_, few)) return run_gemv_moe(context_, few);
 
     const bool streamed = in.rows * active_ <= kMaxStreamedMeanRows * routed_;
-    const auto multiply = streamed ? run_streamed_product : run_pipelined_product;
+    const auto multiply = streamed ? run_grouped_skinny : run_grouped_sm80;
     const Matrix results = activations_at(at.results, hidden.rows, padded_channels());
     const Routing routing = route(logits, streamed ? kStreamedTileRows : kPipelinedTileRows, at);
     multiply(context_, {.weights = gates_and_ups_.view,
@@ -239,7 +238,7 @@ class CudaExperts final : public Experts {
 
 }  // namespace
 
-std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeProduct& large,
+std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeGemm& large,
                                       const Experts::Spec& spec) {
   check_supported(spec);
   return std::make_unique<CudaExperts>(context, loader, large, spec);

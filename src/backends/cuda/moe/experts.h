@@ -9,7 +9,7 @@
 namespace foveal::cuda {
 
 /// Throws LoadError if there are more experts than the kernels take, or they are not all alike.
-std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeProduct& large,
+std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeGemm& large,
                                       const Experts::Spec& spec);
 
 }  // namespace foveal::cuda

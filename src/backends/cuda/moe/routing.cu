@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kSortingThreads)
   __shared__ int few_groups[kFewTokens * (kMaxActiveExperts + 1)];
   counters[threadIdx.x] = 0;
   wait_for_inputs();
-  // Any sooner, and the product's blocks would crowd onto the first multiprocessors to fall free.
+  // Any sooner, and the product's blocks would crowd onto the first SMs to fall free.
   let_next_start();
   const bool few = p.logits.tokens() <= kFewTokens;
   if (few) choose(p, threadIdx.x / kWarpSize, few_groups);

@@ -18,8 +18,8 @@ __device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, 
 
 /// Waits until at most kPending of the products started are unfinished, `result` not among them.
 template <int kPending, int kCount>
-__device__ __forceinline__ void wait_for_product(float (&result)[kCount]) {
-  wait_for_products<kPending>();
+__device__ __forceinline__ void wait_for_wgmma(float (&result)[kCount]) {
+  wait_for_wgmma<kPending>();
   pin(result);
 }
 
@@ -56,13 +56,13 @@ __device__ __forceinline__ void start_scores(float (&scores)[kCount], uint32_t q
     return describe(tile, tile_offset(kWidth, 0, 1), tile_bytes(kWidth, 8)) +
            (tile_offset(kWidth, 0, chunk) >> 4);
   };
-  begin_product();
+  begin_wgmma();
   multiply_tiles<T, 2 * kCount, false>(scores, operand(queries, 0), operand(keys, 0));
 #pragma unroll
   for (int chunk = 2; chunk < kWidth / kChunkChannels; chunk += 2) {
     multiply_tiles<T, 2 * kCount, true>(scores, operand(queries, chunk), operand(keys, chunk));
   }
-  commit_product();
+  commit_wgmma();
 }
 
 /// Starts sums += weights × values, for 64 queries and 4 × kWords keys.
@@ -71,7 +71,7 @@ __device__ __forceinline__ void start_values(float (&sums)[kWidth / 2],
                                              const uint32_t (&weights)[kWords], uint32_t values) {
   constexpr int kColumns = kWidth < 128 ? kWidth : 128;
   const uint64_t tile = describe(values, tile_bytes(kWidth, 8), tile_offset(kWidth, 0, 1));
-  begin_product();
+  begin_wgmma();
 #pragma unroll
   for (int key = 0; key < 4 * kWords; key += 16) {
 #pragma unroll
@@ -80,7 +80,7 @@ __device__ __forceinline__ void start_values(float (&sums)[kWidth / 2],
       multiply_registers<T, kColumns>(&sums[column / 2], &weights[key / 4], tile + (offset >> 4));
     }
   }
-  commit_product();
+  commit_wgmma();
 }
 
 }  // namespace foveal::cuda
