@@ -1,4 +1,4 @@
-"""Reads a picture of a receipt into JSON that is sure to match a schema.
+"""Reads an image of a receipt into JSON that is sure to match a schema.
 
 python examples/document_to_json.py receipt.png
 """
@@ -21,13 +21,13 @@ SCHEMA = {
     "additionalProperties": False,
 }
 
-parser = argparse.ArgumentParser(description="Reads a picture of a receipt into JSON.")
-parser.add_argument("picture")
+parser = argparse.ArgumentParser(description="Reads an image of a receipt into JSON.")
+parser.add_argument("image")
 parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
 args = parser.parse_args()
 
 content = [
-    {"type": "image_pil", "image_pil": Image.open(args.picture)},
+    {"type": "image_pil", "image_pil": Image.open(args.image)},
     {"type": "text", "text": "Give this receipt's seller, date and total as JSON."},
 ]
 params = SamplingParams(

@@ -1,6 +1,6 @@
 """Asks a question about a video file.
 
-python examples/video_question.py clip.mp4 "What happens?"
+python examples/video_question.py video.mp4 "What happens?"
 """
 
 import argparse

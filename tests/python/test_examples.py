@@ -42,7 +42,7 @@ def test_offline_batch(example, checkpoint, tmp_path):
         picture(84, 56, seed).save(path)
     out = example("offline_batch.py", *paths, "--model", checkpoint("glm4v"))
     lines = [json.loads(line) for line in out.splitlines()]
-    assert [line["picture"] for line in lines] == paths
+    assert [line["image"] for line in lines] == paths
     assert len({line["caption"] for line in lines}) == 3
 
 
