@@ -27,7 +27,8 @@ include(cmake/libraries.cmake)
 include(cmake/folders.cmake)
 
 # A folder may use only folders above it.
-foveal_folder(base PUBLIC_LINKS fmt::fmt Threads::Threads LINKS spdlog::spdlog OpenSSL::Crypto)
+foveal_folder(base PUBLIC_LINKS fmt::fmt Threads::Threads
+              LINKS spdlog::spdlog OpenSSL::Crypto simdutf::simdutf utf8proc)
 target_compile_definitions(foveal_base PUBLIC FOVEAL_VERSION="${PROJECT_VERSION}")
 foveal_folder(net USES base LINKS curl)
 
@@ -39,7 +40,7 @@ foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
 foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
 foveal_folder(media/video USES media/image LINKS ${CMAKE_DL_LIBS})
-foveal_folder(media/source USES net LINKS simdjson::simdjson OpenSSL::Crypto)
+foveal_folder(media/source USES net LINKS simdutf::simdutf)
 
 foveal_folder(backends/host USES ops)
 foveal_folder(backends/reference USES backends/host)
@@ -62,7 +63,8 @@ foveal_folder(engine USES models runner kernel_check text/template ${backends}
 foveal_folder(chat USES engine media/source media/video
               LINKS simdjson::simdjson prometheus-cpp-core)
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
-foveal_folder(server/api USES chat server/http LINKS OpenSSL::Crypto prometheus-cpp-core)
+foveal_folder(server/api USES chat server/http
+              LINKS OpenSSL::Crypto prometheus-cpp-core simdutf::simdutf)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
 foveal_folder(commands USES cli LINKS jpeg simdjson::simdjson)
 foveal_folder(python USES cli)

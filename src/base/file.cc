@@ -19,22 +19,19 @@ std::string last_error() { return std::generic_category().message(errno); }
 }  // namespace
 
 File::File(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) throw LoadError("cannot open {}: {}", path_.string(), last_error());
+    : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (fd_.get() < 0) throw LoadError("cannot open {}: {}", path_.string(), last_error());
   struct stat status{};
-  if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
-    ::close(descriptor_);
+  if (::fstat(fd_.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
     throw LoadError("{} is not a regular file", path_.string());
   }
   size_ = status.st_size;
 }
 
-File::~File() { ::close(descriptor_); }
-
 void File::read_at(uint64_t offset, void* to, size_t bytes) const {
   auto* next = static_cast<char*>(to);
   while (bytes > 0) {
-    const ssize_t got = ::pread(descriptor_, next, bytes, static_cast<off_t>(offset));
+    const ssize_t got = ::pread(fd_.get(), next, bytes, static_cast<off_t>(offset));
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) throw LoadError("cannot read {}: {}", path_.string(), last_error());
     if (got == 0) {

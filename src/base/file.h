@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <string>
 
+#include "base/unique_fd.h"
+
 namespace foveal {
 
 /// A file open for reading, from any number of threads. Failures are LoadErrors that name it.
@@ -12,9 +14,6 @@ namespace foveal {
 class File {
  public:
   explicit File(std::filesystem::path path);
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File();
 
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const { return size_; }
@@ -24,7 +23,7 @@ class File {
 
  private:
   std::filesystem::path path_;
-  int descriptor_;
+  UniqueFd fd_;
   uint64_t size_ = 0;
 };
 

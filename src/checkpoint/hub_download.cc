@@ -19,6 +19,7 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/system.h"
+#include "base/unique_fd.h"
 #include "base/worker_pool.h"
 
 namespace foveal::hub {
@@ -121,23 +122,20 @@ class OutputFile {
  public:
   explicit OutputFile(fs::path path) : path_(std::move(path)) {
     fs::create_directories(path_.parent_path());
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    check(descriptor_ >= 0);
+    fd_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    check(fd_.get() >= 0);
   }
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile() { ::close(descriptor_); }
 
   const fs::path& path() const { return path_; }
 
   /// Holds the lock until the file closes. A file system without locks counts as granting it.
   bool try_lock() const {
-    return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+    return ::flock(fd_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
   }
 
   void write_at(uint64_t offset, std::string_view bytes) const {
     while (!bytes.empty()) {
-      const ssize_t written = ::pwrite(descriptor_, bytes.data(), bytes.size(), off_t(offset));
+      const ssize_t written = ::pwrite(fd_.get(), bytes.data(), bytes.size(), off_t(offset));
       if (written < 0 && errno == EINTR) continue;
       check(written >= 0);
       bytes.remove_prefix(written);
@@ -145,8 +143,8 @@ class OutputFile {
     }
   }
 
-  void clear() const { check(::ftruncate(descriptor_, 0) == 0); }
-  void sync() const { check(::fdatasync(descriptor_) == 0); }
+  void clear() const { check(::ftruncate(fd_.get(), 0) == 0); }
+  void sync() const { check(::fdatasync(fd_.get()) == 0); }
 
  private:
   void check(bool succeeded) const {
@@ -155,7 +153,7 @@ class OutputFile {
   }
 
   fs::path path_;
-  int descriptor_;
+  UniqueFd fd_;
 };
 
 fs::path partial_path(const fs::path& blob) { return fs::path(blob).concat(".incomplete"); }

@@ -4,8 +4,8 @@
 
 #include <sstream>
 
+#include "base/utf8.h"
 #include "cli/usage_error.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal::cli {
 namespace {
@@ -27,7 +27,7 @@ class YamlChecker final : public YAML::EventHandler {
 
   void OnScalar(const Mark& mark, const std::string&, Anchor, const std::string& text) override {
     require_first_document();
-    if (unicode::valid_prefix(text) < text.size()) {
+    if (!utf8::is_valid(text)) {
       throw UsageError("line {} is not UTF-8; save the file in that encoding", mark.line + 1);
     }
   }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "media/image/cost.h"
 #include "media/image/image.h"
 #include "tests/fuzz/harness.h"
 
@@ -14,7 +15,8 @@ inline std::optional<Image> checked_decode(std::string_view file) {
   constexpr DecodeOptions kOptions = {.max_pixels = 1 << 14};
   ImageSize size;
   Image image;
-  const bool has_size = is_accepted<RequestError>([&] { size = read_image_size(file, kOptions); });
+  const bool has_size =
+      is_accepted<RequestError>([&] { size = read_image_cost(file, kOptions).size; });
   if (!is_accepted<RequestError>([&] { image = decode_image(file, kOptions); }))
     return std::nullopt;
   const int64_t pixels = int64_t{size.width} * size.height;

@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/utf8.h"
 #include "chat/output/parsers/json_syntax.h"
 #include "chat/output/parsers/json_text.h"
 #include "chat/output/parsers/reply_parser.h"
 #include "chat/request/json_parser.h"
 #include "tests/fuzz/harness.h"
 #include "text/tokenizer/text_stream.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal::fuzz {
 namespace {
@@ -76,7 +76,7 @@ Outcome parse(const Settings& settings, std::string_view text, bool by_character
   ReplyParser parser(settings.syntax, settings.reading);
   Outcome outcome;
   while (!text.empty()) {
-    const size_t size = by_character ? unicode::first_character(text).size : text.size();
+    const size_t size = by_character ? utf8::first_character(text).size : text.size();
     parser.push(text.substr(0, size));
     text.remove_prefix(size);
     outcome.take_from(parser);

@@ -13,18 +13,8 @@
 
 namespace foveal::cli {
 
-Descriptor::Descriptor(int number, std::string name) : number_(number), name_(std::move(name)) {
+Descriptor::Descriptor(int number, std::string name) : fd_(number), name_(std::move(name)) {
   if (number < 0) fail("open");
-}
-
-Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
-  std::swap(number_, other.number_);
-  name_.swap(other.name_);
-  return *this;
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
 }
 
 std::pair<Descriptor, std::filesystem::path> Descriptor::create_in(
@@ -42,14 +32,14 @@ std::pair<Descriptor, std::filesystem::path> Descriptor::create_in(
 
 bool Descriptor::is_regular_file() const {
   struct stat status{};
-  return fstat(number_, &status) == 0 && S_ISREG(status.st_mode);
+  return fstat(number(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 std::string_view Descriptor::read(std::string& buffer) const {
   constexpr size_t kPieceBytes = size_t{1} << 20;
   buffer.resize(kPieceBytes);
   while (true) {
-    const ssize_t size = ::read(number_, buffer.data(), buffer.size());
+    const ssize_t size = ::read(number(), buffer.data(), buffer.size());
     if (size >= 0) return {buffer.data(), static_cast<size_t>(size)};
     if (errno != EINTR) fail("read");
   }
@@ -57,7 +47,7 @@ std::string_view Descriptor::read(std::string& buffer) const {
 
 void Descriptor::read_at(int64_t offset, std::span<char> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t size = pread(number_, bytes.data(), bytes.size(), offset);
+    const ssize_t size = pread(number(), bytes.data(), bytes.size(), offset);
     if (size == 0) throw Error("{} was cut short by another program", name_);
     if (size < 0 && errno == EINTR) continue;
     if (size < 0) fail("read");
@@ -68,7 +58,7 @@ void Descriptor::read_at(int64_t offset, std::span<char> bytes) const {
 
 void Descriptor::write(std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t size = ::write(number_, bytes.data(), bytes.size());
+    const ssize_t size = ::write(number(), bytes.data(), bytes.size());
     if (size < 0 && errno != EINTR) fail("write");
     if (size > 0) bytes.remove_prefix(size);
   }
@@ -76,7 +66,7 @@ void Descriptor::write(std::string_view bytes) const {
 
 void Descriptor::sync() const {
   // Network file systems may report a full disk only here.
-  if (is_regular_file() && fdatasync(number_) != 0 && errno != EINVAL) fail("write");
+  if (is_regular_file() && fdatasync(number()) != 0 && errno != EINVAL) fail("write");
 }
 
 void Descriptor::fail(std::string_view action) const {

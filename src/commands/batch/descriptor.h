@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/unique_fd.h"
+
 namespace foveal::cli {
 
 /// An open file, pipe or device. Failures are Errors that say `name`.
@@ -15,15 +17,12 @@ class Descriptor {
   Descriptor() = default;
   /// Takes over `number`, the result of a call such as `open`. If that failed, says why.
   Descriptor(int number, std::string name);
-  Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
-  Descriptor& operator=(Descriptor&& other) noexcept;
-  ~Descriptor();
 
   /// A new file in `folder` that only this user can read, and its path.
   static std::pair<Descriptor, std::filesystem::path> create_in(
       const std::filesystem::path& folder);
 
-  int number() const { return number_; }
+  int number() const { return fd_.get(); }
   const std::string& name() const { return name_; }
   bool is_regular_file() const;
 
@@ -39,7 +38,7 @@ class Descriptor {
   [[noreturn]] void fail(std::string_view action) const;
 
  private:
-  int number_ = -1;
+  UniqueFd fd_;
   std::string name_;
 };
 

@@ -1,6 +1,5 @@
 #include "commands/client/terminal.h"
 
-#include <simdjson.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "net/url.h"
 #include "text/tokenizer/text_stream.h"
 
@@ -32,7 +32,7 @@ std::string harmless(std::string_view text) {
 }
 
 void require_utf8(std::string_view text, std::string_view what) {
-  if (!simdjson::validate_utf8(text)) {
+  if (!utf8::is_valid(text)) {
     throw Error("{} is not UTF-8: {}; save it in that encoding, or convert it with iconv", what,
                 quote(text));
   }

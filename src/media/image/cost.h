@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string_view>
 
 #include "media/image/image.h"
@@ -13,18 +12,14 @@ namespace foveal {
 inline uint64_t rgb_bytes(ImageSize size) { return uint64_t{3} * size.width * size.height; }
 
 struct ImageCost {
-  ImageSize size;               // As `read_image_size` gives it.
+  ImageSize size;               // Of the image that `decode_image` returns.
   uint64_t decoding_bytes = 0;  // The most that `decode_image` holds, its result included.
 };
 
-/// From the header alone. Throws as `read_image_size` does.
+/// Reads only the header, which it checks as `decode_image` does.
 ImageCost read_image_cost(std::string_view bytes, const DecodeOptions& options);
 
-/// The most that `resize` holds beside its argument, given a picture of size `from` or any part.
+/// The most that `resize` holds beside its argument, given an image of size `from` or a crop of it.
 uint64_t resizing_bytes(ImageSize from, ImageSize to);
-
-/// Throws RequestError soon after `cancelled`, which is asked often, turns true.
-Image decode_image(std::string_view bytes, const DecodeOptions& options,
-                   const std::function<bool()>& cancelled);
 
 }  // namespace foveal

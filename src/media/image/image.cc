@@ -118,10 +118,6 @@ auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use)
 
 }  // namespace
 
-Image decode_image(std::string_view bytes, const DecodeOptions& options) {
-  return decode_image(bytes, options, nullptr);
-}
-
 Image decode_image(std::string_view bytes, const DecodeOptions& options,
                    const std::function<bool()>& cancelled) {
   return with_decoder(bytes, options,
@@ -130,10 +126,6 @@ Image decode_image(std::string_view bytes, const DecodeOptions& options,
                         decoder.decode(canvas);
                         return image::turn_upright(std::move(canvas).finish(), orientation);
                       });
-}
-
-ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options) {
-  return read_image_cost(bytes, options).size;
 }
 
 ImageCost read_image_cost(std::string_view bytes, const DecodeOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -27,10 +28,9 @@ struct DecodeOptions {
 
 /// Decodes JPEG, PNG, WebP, GIF, BMP or TIFF, known by content; of an animation, the first frame.
 /// Anything else, or anything damaged, is a RequestError that says what was found.
-Image decode_image(std::string_view bytes, const DecodeOptions& options);
-
-/// The size that `decode_image` will give, from the header alone, with the same checks.
-ImageSize read_image_size(std::string_view bytes, const DecodeOptions& options);
+/// It also throws RequestError soon after `cancelled`, which is called often, returns true.
+Image decode_image(std::string_view bytes, const DecodeOptions& options,
+                   const std::function<bool()>& cancelled = nullptr);
 
 enum class Resampling { kBilinear, kBicubic, kLanczos };
 

@@ -9,7 +9,6 @@
 #include <climits>
 #include <optional>
 #include <system_error>
-#include <utility>
 
 #include "base/error.h"
 #include "net/url.h"
@@ -39,6 +38,12 @@ std::optional<fs::path> resolve_inside(const fs::path& path, const fs::path& roo
   return real.lexically_relative(root);
 }
 
+UniqueFd open_in(int folder, const fs::path& name, int flags, const std::string& shown) {
+  UniqueFd file(::openat(folder, name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC));
+  if (file.get() < 0) throw unreadable(shown, last_file_error());
+  return file;
+}
+
 }  // namespace
 
 fs::path path_of_file_url(std::string_view url) {
@@ -55,27 +60,6 @@ fs::path path_of_file_url(std::string_view url) {
   }
   return fs::path(path).lexically_normal();
 }
-
-class LocalFile::Descriptor {
- public:
-  Descriptor(int folder, const fs::path& name, int flags, const std::string& shown)
-      : number_(::openat(folder, name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC)) {
-    if (number_ < 0) throw unreadable(shown, last_file_error());
-  }
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 LocalFile::LocalFile(std::string_view url, const MediaAccess& access) {
   if (!access.local_folder) {
@@ -95,10 +79,10 @@ LocalFile::LocalFile(std::string_view url, const MediaAccess& access) {
 
 // The path was resolved earlier, and whoever may write in the folder may have changed it since. So
 // it is walked a name at a time, following no link.
-LocalFile::Descriptor LocalFile::open(uint64_t& size) const {
-  Descriptor folder(AT_FDCWD, folder_, O_PATH | O_DIRECTORY, shown_);
+UniqueFd LocalFile::open(uint64_t& size) const {
+  UniqueFd folder = open_in(AT_FDCWD, folder_, O_PATH | O_DIRECTORY, shown_);
   for (const fs::path& name : inside_.parent_path()) {
-    folder = Descriptor(folder.number(), name, O_PATH | O_DIRECTORY, shown_);
+    folder = open_in(folder.get(), name, O_PATH | O_DIRECTORY, shown_);
   }
   struct stat status{};
   const auto require_regular = [&](int result) {
@@ -107,9 +91,9 @@ LocalFile::Descriptor LocalFile::open(uint64_t& size) const {
   };
   // Opening a device can act on it, and opening a pipe can block.
   const fs::path name = inside_.filename();
-  require_regular(::fstatat(folder.number(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW));
-  Descriptor file(folder.number(), name, O_RDONLY | O_NONBLOCK | O_NOCTTY, shown_);
-  require_regular(::fstat(file.number(), &status));
+  require_regular(::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW));
+  UniqueFd file = open_in(folder.get(), name, O_RDONLY | O_NONBLOCK | O_NOCTTY, shown_);
+  require_regular(::fstat(file.get(), &status));
   size = status.st_size;
   return file;
 }
@@ -117,11 +101,11 @@ LocalFile::Descriptor LocalFile::open(uint64_t& size) const {
 std::string LocalFile::read() const {
   constexpr std::string_view kChanged = "it changed while it was being read";
   uint64_t size = 0;
-  const Descriptor file = open(size);
+  const UniqueFd file = open(size);
   if (size != size_) throw unreadable(shown_, kChanged);
   std::string bytes(size, '\0');
   for (size_t done = 0; done < size;) {
-    const ssize_t got = ::read(file.number(), &bytes[done], size - done);
+    const ssize_t got = ::read(file.get(), &bytes[done], size - done);
     if (got == 0) throw unreadable(shown_, kChanged);
     if (got < 0 && errno != EINTR) throw unreadable(shown_, last_file_error());
     if (got > 0) done += got;

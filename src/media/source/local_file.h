@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/unique_fd.h"
 #include "media/source/media_source.h"
 
 namespace foveal {
@@ -25,10 +26,8 @@ class LocalFile {
   std::string read() const;
 
  private:
-  class Descriptor;
-
   /// Returns the file's present size too.
-  Descriptor open(uint64_t& size) const;
+  UniqueFd open(uint64_t& size) const;
 
   std::string shown_;
   std::filesystem::path folder_;  // Neither holds a link.

@@ -82,58 +82,52 @@ pid_t spawn_decoder(std::string program, std::span<const int> descriptors) {
   return id;
 }
 
-}  // namespace
-
-DecoderProcess::Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
-void DecoderProcess::Descriptor::adopt(int number) {
+/// Owns `number`, moved above the descriptors that the child is given, which `dup2` would replace.
+UniqueFd adopt(int number) {
   if (number < 0) fail_to_run_decoder(errno);
-  number_ = number;
-  if (number > video_protocol::kClipDescriptor) return;
-  number_ = fcntl(number, F_DUPFD_CLOEXEC, video_protocol::kClipDescriptor + 1);
-  close(number);
+  UniqueFd owned(number);
+  if (number > video_protocol::kClipDescriptor) return owned;
+  return UniqueFd(fcntl(number, F_DUPFD_CLOEXEC, video_protocol::kClipDescriptor + 1));
 }
 
-void DecoderProcess::Descriptor::hold_in_memory(std::string_view content) {
+UniqueFd memory_file(std::string_view content) {
   // The limit on files binds those in memory too, and writing past it raises a deadly signal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) {
     fail_to_run_decoder(EFBIG);
   }
-  adopt(memfd_create("foveal-video", MFD_CLOEXEC));
+  UniqueFd file = adopt(memfd_create("foveal-video", MFD_CLOEXEC));
   for (size_t done = 0; done < content.size();) {
-    const ssize_t written = pwrite(number_, content.data() + done, content.size() - done, done);
+    const ssize_t written = pwrite(file.get(), content.data() + done, content.size() - done, done);
     if (written < 0 && errno != EINTR) fail_to_run_decoder(errno);
     if (written > 0) done += written;
   }
+  return file;
 }
+
+}  // namespace
 
 DecoderProcess::DecoderProcess(std::string_view request, std::string_view clip,
                                const VideoLimits& limits)
     : limits_(&limits), deadline_(std::chrono::steady_clock::now() + limits.timeout) {
   std::string program = find_decoder_program();
-  Descriptor request_file;
-  Descriptor clip_file;
-  request_file.hold_in_memory(request);
-  clip_file.hold_in_memory(clip);
-  complaint_.hold_in_memory("");
+  const UniqueFd request_file = memory_file(request);
+  const UniqueFd clip_file = memory_file(clip);
+  complaint_ = memory_file("");
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_to_run_decoder(errno);
-  Descriptor writing_end;
-  output_.adopt(ends[0]);
-  writing_end.adopt(ends[1]);
-  fcntl(output_.number(), F_SETPIPE_SZ, kPipeBytes);  // Only slower if refused.
+  output_ = adopt(ends[0]);
+  const UniqueFd writing_end = adopt(ends[1]);
+  fcntl(output_.get(), F_SETPIPE_SZ, kPipeBytes);  // Only slower if refused.
 
-  id_ = spawn_decoder(std::move(program), std::array{request_file.number(), writing_end.number(),
-                                                     complaint_.number(), clip_file.number()});
+  id_ = spawn_decoder(std::move(program), std::array{request_file.get(), writing_end.get(),
+                                                     complaint_.get(), clip_file.get()});
 }
 
 void DecoderProcess::read(void* to, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
     wait_for_output();
-    const ssize_t got = ::read(output_.number(), static_cast<char*>(to) + done, bytes - done);
+    const ssize_t got = ::read(output_.get(), static_cast<char*>(to) + done, bytes - done);
     if (got == 0) report_early_end();
     if (got < 0 && errno != EINTR) fail_to_run_decoder(errno);
     if (got > 0) done += got;
@@ -141,7 +135,7 @@ void DecoderProcess::read(void* to, size_t bytes) {
 }
 
 void DecoderProcess::wait_for_output() {
-  pollfd output{.fd = output_.number(), .events = POLLIN};
+  pollfd output{.fd = output_.get(), .events = POLLIN};
   do {
     if (limits_->cancelled()) throw bad_value("", "the video's decoding was cancelled");
     if (std::chrono::steady_clock::now() > deadline_) {
@@ -176,7 +170,7 @@ void DecoderProcess::check_memory() {
 void DecoderProcess::report_early_end() {
   const int status = stop();
   std::array<char, 400> complaint{};
-  const ssize_t length = pread(complaint_.number(), complaint.data(), complaint.size(), 0);
+  const ssize_t length = pread(complaint_.get(), complaint.data(), complaint.size(), 0);
   if (WIFEXITED(status) && length > 0) {
     const std::string_view text(complaint.data(), length);
     throw bad_value("", "cannot decode the video: {}", quote(text, text.size()));

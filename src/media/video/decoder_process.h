@@ -5,6 +5,7 @@
 #include <chrono>
 #include <string_view>
 
+#include "base/unique_fd.h"
 #include "media/video/video.h"
 
 namespace foveal {
@@ -22,22 +23,6 @@ class DecoderProcess {
   void read(void* to, size_t bytes);
 
  private:
-  /// Owns a descriptor, renumbered so that it is none of those that the child is given.
-  class Descriptor {
-   public:
-    Descriptor() = default;
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor();
-
-    void adopt(int number);
-    void hold_in_memory(std::string_view content);
-    int number() const { return number_; }
-
-   private:
-    int number_ = -1;
-  };
-
   void wait_for_output();
   void check_memory();
   [[noreturn]] void report_early_end();
@@ -48,8 +33,8 @@ class DecoderProcess {
   const VideoLimits* limits_;
   std::chrono::steady_clock::time_point deadline_;
   std::chrono::steady_clock::time_point next_memory_check_;
-  Descriptor output_;
-  Descriptor complaint_;
+  UniqueFd output_;
+  UniqueFd complaint_;
   pid_t id_ = 0;
 };
 

@@ -1,38 +1,31 @@
 #include "server/api/body_text.h"
 
-#include <cstdint>
+#include <simdutf.h>
+
 #include <string_view>
 #include <utility>
 
 #include "base/error.h"
 #include "server/http/wire.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
 
 /// Half of a surrogate pair becomes U+FFFD. A byte order mark is kept.
-std::string utf16_to_utf8(std::string_view bytes, bool little_endian) {
+std::string utf16_to_utf8(const std::string& bytes, bool little_endian) {
   if (bytes.size() % 2 != 0) {
     throw RequestError(RequestError::Kind::kBadSchema, "body",
                        "starts as UTF-16 but has an odd length; send it as UTF-8");
   }
-  const auto unit = [&](size_t at) -> char32_t {
-    if (at >= bytes.size()) return 0;
-    return static_cast<uint8_t>(bytes[at + little_endian]) << 8 |
-           static_cast<uint8_t>(bytes[at + !little_endian]);
-  };
+  const auto* units = reinterpret_cast<const char16_t*>(bytes.data());
+  const size_t count = bytes.size() / 2;
   std::string text;
-  text.reserve(bytes.size() / 2);
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    } else if ((code & 0xF800) == 0xD800) {
-      code = 0xFFFD;
-    }
-    code < 0x80 ? text.push_back(static_cast<char>(code)) : unicode::append(text, code);
+  if (little_endian) {
+    text.resize(simdutf::utf8_length_from_utf16le_with_replacement(units, count).count);
+    text.resize(simdutf::convert_utf16le_to_utf8_with_replacement(units, count, text.data()));
+  } else {
+    text.resize(simdutf::utf8_length_from_utf16be_with_replacement(units, count).count);
+    text.resize(simdutf::convert_utf16be_to_utf8_with_replacement(units, count, text.data()));
   }
   return text;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/utf8.h"
 #include "text/jinja/arena.h"
 #include "text/jinja/error.h"
 #include "text/jinja/operators.h"
@@ -36,7 +37,7 @@ std::string character_of(int64_t code) {
     throw TemplateError("{} is not the number of a character", code);
   }
   std::string character;
-  append_code_point(character, code);
+  utf8::append(character, code);
   return character;
 }
 
@@ -45,7 +46,7 @@ std::string character_of(int64_t code) {
 std::string format_text(std::string_view text, const std::string& field) {
   const char letter = field.find('a') == kNotFound ? 'a' : 'b';  // Not the fill.
   const std::string laid_out =
-      fmt::format(fmt::runtime(field), std::string(count_characters(text), letter));
+      fmt::format(fmt::runtime(field), std::string(utf8::count_characters(text), letter));
   std::string result;
   for (const char byte : laid_out) {
     if (byte != letter) {

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <optional>
 
+#include "base/utf8.h"
 #include "text/jinja/error.h"
 #include "text/jinja/unicode.h"
 
@@ -62,8 +63,8 @@ class Lexer {
   explicit Lexer(std::string_view source) : source_(source), rest_(source) {}
 
   std::vector<Token> run() {
-    if (const size_t malformed = find_malformed(source_); malformed != kNotFound) {
-      rest_.remove_prefix(malformed);
+    if (const size_t valid = utf8::valid_prefix(source_); valid < source_.size()) {
+      rest_.remove_prefix(valid);
       fail("the template is not UTF-8; save it in that encoding");
     }
     while (!rest_.empty()) {
@@ -239,7 +240,7 @@ class Lexer {
     const size_t size =
         std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
     if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) fail("an escape is not a character");
-    if (size > 0) append_code_point(text, code);
+    if (size > 0) utf8::append(text, code);
     rest_.remove_prefix(size);
     return size;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "text/jinja/arena.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/error.h"
@@ -258,7 +259,7 @@ size_t length(Value value) {
   if (!value.is_defined()) return 0;
   if (!value.is_string()) value.fail_expecting("something with a length");
   spend_bytes(value.as_string().size());
-  return count_characters(value.as_string());
+  return utf8::count_characters(value.as_string());
 }
 
 Value attribute_of(Value value, std::string_view name) {

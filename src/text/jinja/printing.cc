@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "text/jinja/arena.h"
 #include "text/jinja/error.h"
 #include "text/jinja/operators.h"
@@ -45,7 +46,7 @@ void append_string_repr(TextBuilder& out, std::string_view string) {
     const char32_t code = take_code_point(text);
     if (append_short_escape(escaped, code, double_quoted ? "\n\r\t\\" : "\n\r\t\\'")) continue;
     if (is_printable(code)) {
-      append_code_point(escaped, code);
+      utf8::append(escaped, code);
     } else {
       const int size = code < 0x100 ? 0 : code < 0x10000 ? 1 : 2;
       append_escape(escaped,
@@ -125,7 +126,7 @@ class JsonWriter {
       const uint32_t code = take_code_point(text);
       if (append_short_escape(escaped, code, "\n\r\t\b\f\\\"")) continue;
       if (code >= 0x20 && (code < 0x7f || !style_.ensure_ascii)) {
-        append_code_point(escaped, code);
+        utf8::append(escaped, code);
       } else if (code < 0x10000) {
         append_escape(escaped, fmt::format("\\u{:04x}", code));
       } else {

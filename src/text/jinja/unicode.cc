@@ -2,14 +2,13 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "base/utf8.h"
+
 namespace foveal::jinja {
 namespace {
-
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(static_cast<int>(code));
@@ -38,9 +37,9 @@ void append_capital(std::string& text, char32_t code, bool title) {
       count = size;
     }
   }
-  append_code_point(text, title ? utf8proc_totitle(letters[0]) : utf8proc_toupper(letters[0]));
+  utf8::append(text, title ? utf8proc_totitle(letters[0]) : utf8proc_toupper(letters[0]));
   for (ptrdiff_t i = 1; i < count; ++i) {
-    append_code_point(text, title ? letters[i] : utf8proc_toupper(letters[i]));
+    utf8::append(text, title ? letters[i] : utf8proc_toupper(letters[i]));
   }
 }
 
@@ -51,7 +50,7 @@ void append_small(std::string& text, char32_t code, bool after_cased, std::strin
              (rest.empty() || !is_cased(take_code_point(rest)))) {
     text += "\u03c2";  // The final sigma.
   } else {
-    append_code_point(text, utf8proc_tolower(static_cast<int>(code)));
+    utf8::append(text, utf8proc_tolower(static_cast<int>(code)));
   }
 }
 
@@ -77,43 +76,20 @@ std::string lower_except(Capitals capitals, std::string_view text) {
 
 std::string_view first_character(std::string_view text) {
   size_t size = 1;
-  while (size < text.size() && continues_character(text[size])) ++size;
+  while (size < text.size() && utf8::is_continuation(text[size])) ++size;
   return text.substr(0, size);
 }
 
 std::string_view last_character(std::string_view text) {
   size_t start = text.size() - 1;
-  while (start > 0 && continues_character(text[start])) --start;
+  while (start > 0 && utf8::is_continuation(text[start])) --start;
   return text.substr(start);
 }
 
 char32_t take_code_point(std::string_view& text) {
   const std::string_view character = first_character(text);
   text.remove_prefix(character.size());
-  utf8proc_int32_t code = 0;
-  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()),
-                   static_cast<ptrdiff_t>(character.size()), &code);
-  return code < 0 ? U'\ufffd' : static_cast<char32_t>(code);
-}
-
-void append_code_point(std::string& text, char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const ptrdiff_t size = utf8proc_encode_char(static_cast<int>(code), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
-}
-
-size_t count_characters(std::string_view text) {
-  return text.size() - std::count_if(text.begin(), text.end(), continues_character);
-}
-
-size_t find_malformed(std::string_view bytes) {
-  const auto* units = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
-  utf8proc_int32_t code = 0;
-  for (ptrdiff_t at = 0, size = 0; at < std::ssize(bytes); at += size) {
-    size = utf8proc_iterate(units + at, std::ssize(bytes) - at, &code);
-    if (size < 0) return at;
-  }
-  return kNotFound;
+  return utf8::first_character(character).code;
 }
 
 bool is_space(char32_t code) {

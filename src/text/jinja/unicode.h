@@ -16,11 +16,6 @@ std::string_view last_character(std::string_view text);
 
 /// Removes the first character of `text` and returns its code point; U+FFFD if it is malformed.
 char32_t take_code_point(std::string_view& text);
-void append_code_point(std::string& text, char32_t code);
-size_t count_characters(std::string_view text);
-
-/// The offset of the first byte that is not UTF-8, or kNotFound.
-size_t find_malformed(std::string_view bytes);
 
 bool is_space(char32_t code);
 bool is_printable(char32_t code);

@@ -1,5 +1,6 @@
 #include "text/tokenizer/added_tokens.h"
 
+#include "base/utf8.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/unicode.h"
 
@@ -10,8 +11,8 @@ bool touches_word(std::string_view before, std::string_view after) {
   static const Pattern word =
       Pattern::regex(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
   std::string neighbours;
-  if (!before.empty()) unicode::append(neighbours, unicode::last_character(before).code);
-  if (!after.empty()) unicode::append(neighbours, unicode::first_character(after).code);
+  if (!before.empty()) utf8::append(neighbours, utf8::last_character(before).code);
+  if (!after.empty()) utf8::append(neighbours, utf8::first_character(after).code);
   return word.occurs_in(neighbours);
 }
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "text/tokenizer/unicode.h"
+#include "base/utf8.h"
 
 namespace foveal {
 namespace {
@@ -158,7 +158,7 @@ void Bpe::append_characters(std::string_view word, std::vector<TokenId>& ids) co
   // As in the tokenizers library, an unknown token waits past characters that fall back to bytes.
   bool unknown_waits = false;
   while (!word.empty()) {
-    const std::string_view character = word.substr(0, unicode::first_character(word).size);
+    const std::string_view character = word.substr(0, utf8::first_character(word).size);
     word.remove_prefix(character.size());
     if (const auto id = find(character)) {
       if (std::exchange(unknown_waits, false)) ids.push_back(unknown_id());

@@ -8,7 +8,7 @@
 #include <new>
 
 #include "base/error.h"
-#include "text/tokenizer/unicode.h"
+#include "base/utf8.h"
 
 namespace foveal {
 namespace {
@@ -137,7 +137,7 @@ void Pattern::for_each_match(std::string_view text,
       visit(range[0], range[1]);
       from = last_end = range[1];
     } else if (from < text.size()) {  // An empty match does not count where the last one ended.
-      from += unicode::first_character(text.substr(from)).size;
+      from += utf8::first_character(text.substr(from)).size;
     } else {
       break;
     }

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/utf8.h"
+
 namespace foveal::pipeline {
 namespace {
 
@@ -126,7 +128,7 @@ Step spell_bytes() {
   return rewrite([](std::string_view text) {
     std::string spelling;
     for (const char byte : text) {
-      unicode::append(spelling, kAlphabet.code_of[static_cast<uint8_t>(byte)]);
+      utf8::append(spelling, kAlphabet.code_of[static_cast<uint8_t>(byte)]);
     }
     return spelling;
   });
@@ -135,7 +137,7 @@ Step spell_bytes() {
 std::string read_spelled_bytes(std::string_view spelling) {
   std::string bytes;
   for (std::string_view rest = spelling; !rest.empty();) {
-    const auto [code, size] = unicode::first_character(rest);
+    const auto [code, size] = utf8::first_character(rest);
     if (code >= kAlphabet.byte_of.size() || !kAlphabet.byte_of[code]) return std::string(spelling);
     bytes += *kAlphabet.byte_of[code];
     rest.remove_prefix(size);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "text/tokenizer/unicode.h"
+#include "base/utf8.h"
 
 namespace foveal {
 
@@ -19,7 +19,7 @@ std::string TextStream::push(TokenId id) {
   pending_ += tokenizer_->bytes(id);
   if (is_fallback) return text;
 
-  const size_t settled = pending_.size() - unicode::unfinished_suffix(pending_);
+  const size_t settled = pending_.size() - utf8::unfinished_suffix(pending_);
   text += to_valid_utf8(std::string_view(pending_).substr(0, settled));
   pending_.erase(0, settled);
   return text;
@@ -27,22 +27,21 @@ std::string TextStream::push(TokenId id) {
 
 std::string TextStream::finish() {
   const std::string bytes = std::exchange(pending_, {});
-  if (!in_fallback_run_ || unicode::valid_prefix(bytes) == bytes.size())
-    return to_valid_utf8(bytes);
+  if (!in_fallback_run_ || utf8::is_valid(bytes)) return to_valid_utf8(bytes);
   std::string text;
-  for (size_t i = 0; i < bytes.size(); ++i) text += unicode::kReplacement;
+  for (size_t i = 0; i < bytes.size(); ++i) text += utf8::kReplacement;
   return text;
 }
 
 std::string to_valid_utf8(std::string_view bytes) {
   std::string text;
   while (true) {
-    const size_t valid = unicode::valid_prefix(bytes);
+    const size_t valid = utf8::valid_prefix(bytes);
     text.append(bytes, 0, valid);
     bytes.remove_prefix(valid);
     if (bytes.empty()) return text;
-    text += unicode::kReplacement;
-    bytes.remove_prefix(unicode::invalid_prefix(bytes));
+    text += utf8::kReplacement;
+    bytes.remove_prefix(utf8::invalid_prefix(bytes));
   }
 }
 

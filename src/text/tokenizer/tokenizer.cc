@@ -4,9 +4,9 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/tokenizer/text_stream.h"
 #include "text/tokenizer/tokenizer_file.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
@@ -80,7 +80,7 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder)
 Tokenizer::~Tokenizer() = default;
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (const size_t valid = unicode::valid_prefix(text); valid < text.size()) {
+  if (const size_t valid = utf8::valid_prefix(text); valid < text.size()) {
     throw bad_value("", "the text is not valid UTF-8 at byte {}: {}", valid,
                     quote(text.substr(valid), 16));
   }

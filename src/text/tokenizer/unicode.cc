@@ -8,32 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/utf8.h"
+
 namespace foveal::unicode {
 namespace {
-
-constexpr bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
-
-/// The size of the character that `lead` starts, or 0 if it starts none.
-constexpr size_t size_from_lead(uint8_t lead) {
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  return lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-}
-
-/// How many of the first bytes fit one character.
-size_t fitting_bytes(std::string_view bytes) {
-  const auto lead = static_cast<uint8_t>(bytes[0]);
-  const size_t size = std::min(size_from_lead(lead), bytes.size());
-  if (size < 2) return size;
-  // The second byte rules out overlong forms, surrogates and codes past U+10FFFF.
-  const auto second = static_cast<uint8_t>(bytes[1]);
-  const uint8_t lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-  const uint8_t highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  if (second < lowest || second > highest) return 1;
-  size_t fitting = 2;
-  while (fitting < size && is_continuation(bytes[fitting])) ++fitting;
-  return fitting;
-}
 
 constexpr bool is_space(char32_t code) {
   return (code >= 0x09 && code <= 0x0d) || code == 0x20 || code == 0x85 || code == 0xa0 ||
@@ -90,56 +68,16 @@ void flush(std::vector<int32_t>& codes, Form form, std::string& text) {
     codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes),
                                           utf8proc_option_t(UTF8PROC_COMPOSE | UTF8PROC_STABLE)));
   }
-  for (const int32_t code : codes) append(text, code);
+  for (const int32_t code : codes) utf8::append(text, code);
   codes.clear();
 }
 
 }  // namespace
 
-size_t valid_prefix(std::string_view bytes) {
-  size_t at = 0;
-  while (at < bytes.size()) {
-    const size_t size = size_from_lead(bytes[at]);
-    if (size == 0 || (size > 1 && fitting_bytes(bytes.substr(at)) < size)) break;
-    at += size;
-  }
-  return at;
-}
-
-size_t invalid_prefix(std::string_view bytes) { return std::max<size_t>(fitting_bytes(bytes), 1); }
-
-size_t unfinished_suffix(std::string_view bytes) {
-  for (size_t size = 1; size <= std::min<size_t>(bytes.size(), 3); ++size) {
-    const std::string_view tail = bytes.substr(bytes.size() - size);
-    if (size < size_from_lead(tail[0]) && fitting_bytes(tail) == size) return size;
-  }
-  return 0;
-}
-
-void append(std::string& text, char32_t code) {
-  std::array<uint8_t, 4> bytes{};
-  const auto size = utf8proc_encode_char(code, bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
-}
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  const size_t size = size_from_lead(lead);
-  char32_t code = size == 1 ? lead : lead & (0x7f >> size);
-  for (size_t i = 1; i < size; ++i) code = (code << 6) | (text[i] & 0x3f);
-  return {code, size};
-}
-
-Character last_character(std::string_view text) {
-  size_t start = text.size() - 1;
-  while (is_continuation(text[start])) --start;
-  return first_character(text.substr(start));
-}
-
 size_t leading_space(std::string_view text) {
   size_t size = 0;
   while (size < text.size()) {
-    const Character next = first_character(text.substr(size));
+    const utf8::Character next = utf8::first_character(text.substr(size));
     if (!is_space(next.code)) break;
     size += next.size;
   }
@@ -149,7 +87,7 @@ size_t leading_space(std::string_view text) {
 size_t trailing_space(std::string_view text) {
   size_t size = 0;
   while (size < text.size()) {
-    const Character next = last_character(text.substr(0, text.size() - size));
+    const utf8::Character next = utf8::last_character(text.substr(0, text.size() - size));
     if (!is_space(next.code)) break;
     size += next.size;
   }
@@ -161,9 +99,9 @@ std::string normalize(std::string_view text, Form form) {
   normalized.reserve(text.size());
   std::vector<int32_t> codes;
   while (!text.empty()) {
-    const Character next = first_character(text);
+    const utf8::Character next = utf8::first_character(text);
     // An ASCII character changes only when a mark follows it.
-    const bool stays = next.size == 1 ? text.size() == 1 || size_from_lead(text[1]) == 1
+    const bool stays = next.size == 1 ? text.size() == 1 || static_cast<uint8_t>(text[1]) < 0x80
                                       : is_newer_than_unicode_9(next.code);
     if (stays) {
       if (!codes.empty()) flush(codes, form, normalized);
@@ -182,9 +120,9 @@ std::string lowercase(std::string_view text) {
   std::string lower;
   lower.reserve(text.size());
   while (!text.empty()) {
-    const Character next = first_character(text);
-    append(lower, utf8proc_tolower(next.code));
-    if (next.code == kDottedCapitalI) append(lower, 0x307);
+    const utf8::Character next = utf8::first_character(text);
+    utf8::append(lower, utf8proc_tolower(next.code));
+    if (next.code == kDottedCapitalI) utf8::append(lower, 0x307);
     text.remove_prefix(next.size);
   }
   return lower;

@@ -59,7 +59,7 @@ void answer(const char* line) {
     fmt::print("error {}\n", error.what());
     return;
   }
-  FOVEAL_CHECK(read_image_size(bytes, options) == image.size);
+  FOVEAL_CHECK(read_image_cost(bytes, options).size == image.size);
   FOVEAL_CHECK(stops_when_cancelled(bytes, options));
   if (target.width != 0) {
     image = resize(std::move(image), target, resampling_named(resampling));

@@ -75,6 +75,7 @@ def test_base64_decodes_however_it_was_written(read, size):
     for text in (
         plain,
         plain.rstrip("="),
+        plain + "=\n=",
         base64.urlsafe_b64encode(data).decode(),
         base64.encodebytes(data).decode().replace("\n", "\r\n"),
         " " + " ".join(plain),

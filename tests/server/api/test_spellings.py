@@ -128,7 +128,10 @@ def test_half_of_a_surrogate_pair_becomes_a_replacement_mark(server):
         "max_tokens": 0,
         "\ud800": 1,
     }
-    assert echoed(server, json.dumps(body)) == "a\ufffd b\ufffd\ufffd\u00e9\ufffd"
+    unescaped = json.dumps(body, ensure_ascii=False)
+    in_utf16 = [unescaped.encode(name, "surrogatepass") for name in ("utf-16-le", "utf-16-be")]
+    for content in (json.dumps(body), *in_utf16):
+        assert echoed(server, content) == "a\ufffd b\ufffd\ufffd\u00e9\ufffd"
 
 
 def test_a_compressed_body_is_refused_by_name(server):

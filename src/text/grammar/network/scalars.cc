@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/grammar/regular/formats.h"
 
 namespace foveal {
@@ -92,7 +93,7 @@ std::vector<const Json*> listed_values(const Json& schema, NetworkBuilder& build
       return value == 0 ? numbers.matches("0") : numbers.matches(decimal_text(value));
     if (!value.is_string()) return true;
     const auto& text = value.get_ref<const std::string&>();
-    const auto length = std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
+    const auto length = static_cast<int64_t>(utf8::count_characters(text));
     return length >= strings.least && length <= strings.most &&
            builder.automaton(strings.term).matches(text);
   };

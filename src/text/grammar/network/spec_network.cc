@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/grammar/network/json_builder.h"
 #include "text/grammar/network/tag_network.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/spec_text.h"
 #include "text/grammar/whitespace.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
@@ -28,7 +28,7 @@ Network schema_network(const Json& schema, const GrammarSpec& spec) {
 
 /// xgrammar would unroll a pattern such as `.{1,2000}`, and try the vocabulary at every position.
 std::optional<Network> repeat_network(const std::string& pattern) {
-  if (unicode::valid_prefix(pattern) != pattern.size()) return std::nullopt;
+  if (!utf8::is_valid(pattern)) return std::nullopt;
   NetworkBuilder network;
   Language language;
   try {

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/grammar/regular/terms.h"
 
 namespace foveal {
@@ -59,7 +60,7 @@ bool TextRule::advance(TextCursor& cursor, uint8_t byte) const {
     case Phase::kBetween:
       return begin_character(cursor, byte);
     case Phase::kUtf8: {
-      if ((byte & 0xC0) != 0x80) return false;
+      if (!utf8::is_continuation(static_cast<char>(byte))) return false;
       const char32_t known = cursor.code & ~open_bits(cursor);
       --cursor.left;
       const char32_t code = known | (byte & 0x3Fu) << (6 * cursor.left);

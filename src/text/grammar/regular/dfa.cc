@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/grammar/budget.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
@@ -66,7 +66,7 @@ bool Dfa::matches(std::string_view text) const {
   if (states.empty()) return false;
   int32_t state = 0;
   while (!text.empty()) {
-    const auto [code, size] = unicode::first_character(text);
+    const auto [code, size] = utf8::first_character(text);
     const std::span<const Edge> edges = states[state].edges_from(code);
     if (edges.empty() || edges.front().first > code) return false;
     state = edges.front().target;

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/grammar/budget.h"
 #include "text/tokenizer/pattern.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
@@ -27,12 +27,12 @@ CodeRanges property_ranges(std::string_view name) {
   const Pattern runs = Pattern::regex(fmt::format("\\p{{{}}}+", name));
   std::string all;
   for (char32_t code = 0; code <= kLastCodePoint; ++code) {
-    if (code < 0xD800 || code > 0xDFFF) unicode::append(all, code);
+    if (code < 0xD800 || code > 0xDFFF) utf8::append(all, code);
   }
   CodeRanges ranges;
   runs.for_each_match(all, [&](size_t begin, size_t end) {
     const std::string_view run = std::string_view(all).substr(begin, end - begin);
-    ranges.emplace_back(unicode::first_character(run).code, unicode::last_character(run).code);
+    ranges.emplace_back(utf8::first_character(run).code, utf8::last_character(run).code);
   });
   if (const GrammarBudget* budget = GrammarBudget::current()) {
     const GrammarBudget::Scope settled(nullptr);  // Puts this thread's time on the budget.
@@ -68,7 +68,7 @@ class RegexParser {
 
   char32_t take_character() {
     if (rest_.empty()) fail("an unfinished class or escape");
-    const auto [code, size] = unicode::first_character(rest_);
+    const auto [code, size] = utf8::first_character(rest_);
     rest_.remove_prefix(size);
     return code;
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "text/grammar/budget.h"
-#include "text/tokenizer/unicode.h"
 
 namespace foveal {
 namespace {
@@ -56,7 +56,7 @@ Term Terms::one_of(CodeRanges ranges) {
 Term Terms::literal(std::string_view utf8) {
   Term term = kEmpty;
   while (!utf8.empty()) {
-    const auto [code, size] = unicode::last_character(utf8);
+    const auto [code, size] = utf8::last_character(utf8);
     term = concat(one_of({{code, code}}), term);
     utf8.remove_suffix(size);
   }
