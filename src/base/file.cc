@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 namespace foveal {
 namespace {
@@ -48,7 +49,7 @@ std::string read_text(const std::filesystem::path& path) {
   refuse_lfs_pointer(file);
   std::string text(file.size(), '\0');
   file.read_at(0, text.data(), text.size());
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  if (text.starts_with(utf8::kByteOrderMark)) text.erase(0, utf8::kByteOrderMark.size());
   return text;
 }
 

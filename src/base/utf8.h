@@ -8,6 +8,7 @@
 namespace foveal::utf8 {
 
 inline constexpr std::string_view kReplacement = "\xef\xbf\xbd";  // U+FFFD
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 constexpr bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 

@@ -3,7 +3,6 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 #include <system_error>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/split.h"
 #include "base/system.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/hub_client.h"
@@ -32,23 +32,17 @@ constexpr const char* kSmallFiles[] = {
     "chat_template.json",    "preprocessor_config.json", "video_preprocessor_config.json",
     "processor_config.json"};
 
-std::vector<std::string> path_parts(std::string_view text) {
-  std::vector<std::string> parts;
-  for (const auto part : std::views::split(text, '/')) parts.emplace_back(part.begin(), part.end());
-  return parts;
-}
-
 bool is_hub_id(const std::string& model) {
-  const std::vector<std::string> parts = path_parts(model);
-  return (parts.size() == 1 || parts.size() == 2) &&
-         std::ranges::all_of(parts, hub::is_plain_name) && model.find("--") == model.npos;
+  const std::vector<std::string_view> parts = split(model, "/");
+  return parts.size() <= 2 && std::ranges::all_of(parts, hub::is_plain_name) &&
+         model.find("--") == model.npos;
 }
 
 /// A revision becomes a path under refs/.
 std::string checked_revision(const HubOptions& options) {
   std::string revision = options.revision.value_or("main");
-  const auto is_unfit = [](const std::string& part) { return part.empty() || part[0] == '.'; };
-  if (revision.empty() || std::ranges::any_of(path_parts(revision), is_unfit)) {
+  const auto is_unfit = [](std::string_view part) { return part.empty() || part[0] == '.'; };
+  if (std::ranges::any_of(split(revision, "/"), is_unfit)) {
     throw LoadError("--revision {} is not a branch, tag or commit", quote(revision));
   }
   return revision;

@@ -25,13 +25,8 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-/// 0 for a type that is never read.
-uint64_t element_bytes(const StoredTensor& tensor) {
-  return tensor.dtype ? size_of(*tensor.dtype) : tensor.type_name == kFp8TypeName ? 1 : 0;
-}
-
 bool holds_exactly(const StoredTensor& tensor, uint64_t bytes) {
-  uint64_t needed = element_bytes(tensor);
+  uint64_t needed = tensor.element_bytes();
   for (const int64_t extent : tensor.shape) {
     if (extent < 0 || __builtin_mul_overflow(needed, extent, &needed)) return false;
   }
@@ -51,7 +46,7 @@ StoredTensor read_entry(const std::shared_ptr<const File>& file, uint64_t data_s
     throw LoadError("{} is cut off: it has {} bytes, but tensor {} lies past them; {}",
                     file->path().string(), file->size(), quote(name), kRemedy);
   }
-  if (begin > end || (element_bytes(tensor) > 0 && !holds_exactly(tensor, end - begin))) {
+  if (begin > end || (tensor.element_bytes() > 0 && !holds_exactly(tensor, end - begin))) {
     throw LoadError("{} is damaged: the bytes of tensor {} do not match its shape; {}",
                     file->path().string(), quote(name), kRemedy);
   }
@@ -63,7 +58,7 @@ void refuse_overlaps(std::vector<StoredTensor>& tensors) {
   std::ranges::sort(tensors, {}, &StoredTensor::offset);
   uint64_t taken = 0;
   for (const StoredTensor& tensor : tensors) {
-    uint64_t bytes = element_bytes(tensor);
+    uint64_t bytes = tensor.element_bytes();
     for (const int64_t extent : tensor.shape) bytes *= extent;
     if (bytes == 0) continue;
     if (tensor.offset < taken) {

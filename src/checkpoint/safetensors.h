@@ -25,6 +25,11 @@ struct StoredTensor {
   Shape shape;
   std::string type_name;       // As the file spells it, such as "BF16".
   std::optional<DType> dtype;  // Absent for FP8, and for types that no weight can have.
+
+  /// 0 for a type that no weight can have.
+  int64_t element_bytes() const {
+    return dtype ? static_cast<int64_t>(size_of(*dtype)) : type_name == kFp8TypeName ? 1 : 0;
+  }
 };
 
 /// The tensors of one file, from its header. Throws LoadError.

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <functional>
-#include <future>
 #include <limits>
 #include <mutex>
 #include <numeric>
 #include <optional>
 
+#include "base/parallel.h"
 #include "base/system.h"
 #include "base/types.h"
 
@@ -23,10 +23,6 @@ struct ScanPiece {
   int64_t first = 0;
   int64_t count = 0;
 };
-
-int64_t scanned_element_bytes(const StoredTensor& tensor) {
-  return tensor.dtype ? size_of(*tensor.dtype) : tensor.type_name == kFp8TypeName ? 1 : 0;
-}
 
 /// In each type the bits below the sign rise with the size, and all from `infinite` on are not
 /// finite. `Bits` is a signed integer.
@@ -80,7 +76,7 @@ class ScanLedger {
     const std::lock_guard lock(mutex_);
     for (; next_.tensor < tensors_.size(); next_ = {.tensor = next_.tensor + 1}) {
       const StoredTensor& tensor = tensors_[next_.tensor];
-      const int64_t element = scanned_element_bytes(tensor);
+      const int64_t element = tensor.element_bytes();
       if (element == 0) continue;
       const auto count = static_cast<int64_t>(std::accumulate(
           tensor.shape.begin(), tensor.shape.end(), uint64_t{1}, std::multiplies()));
@@ -117,15 +113,11 @@ class ScanLedger {
 
 std::vector<TensorValues> scan_tensors(std::span<const StoredTensor> tensors) {
   ScanLedger ledger(tensors);
-  std::vector<std::future<void>> threads(std::min(kMostScanThreads, usable_cores()));
-  for (std::future<void>& thread : threads) {
-    thread = std::async(std::launch::async, [&] {
-      while (const std::optional<ScanPiece> piece = ledger.take()) {
-        ledger.add(piece->tensor, scan_piece(tensors[piece->tensor], *piece));
-      }
-    });
-  }
-  for (std::future<void>& thread : threads) thread.get();
+  in_parallel(std::min(kMostScanThreads, usable_cores()), [&](int) {
+    while (const std::optional<ScanPiece> piece = ledger.take()) {
+      ledger.add(piece->tensor, scan_piece(tensors[piece->tensor], *piece));
+    }
+  });
   return ledger.values();
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/split.h"
 #include "cli/spelling.h"
 #include "cli/usage_error.h"
 
@@ -22,7 +23,7 @@ bool is_flag(std::string_view word) {
          word.substr(0, word.find('=')).find(' ') == kNone;
 }
 
-Json dotted_value(const std::string& text) {
+Json dotted_value(std::string_view text) {
   Json value = parse_json(text);
   if (!value.is_discarded()) return value;
   if (const std::optional<int64_t> size = parse_size(text)) return *size;
@@ -34,22 +35,16 @@ void set_dotted(Json& root, std::string_view path, const std::string& text) {
   const bool appends = path.ends_with('+');
   if (appends) path.remove_suffix(1);
   Json* slot = &root;
-  for (size_t start = 0; start <= path.size();) {
-    const size_t end = std::min(path.find('.', start), path.size());
+  for (const std::string_view key : split(path, ".")) {
     if (!slot->is_object()) *slot = Json::object();
-    slot = &(*slot)[std::string(path.substr(start, end - start))];
-    start = end + 1;
+    slot = &(*slot)[std::string(key)];
   }
   if (!appends) {
     *slot = dotted_value(text);
     return;
   }
   if (!slot->is_array()) *slot = Json::array();
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    slot->push_back(dotted_value(text.substr(start, end - start)));
-    start = end + 1;
-  }
+  for (const std::string_view item : split(text, ",")) slot->push_back(dotted_value(item));
 }
 
 class Reader {

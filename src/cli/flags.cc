@@ -3,20 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/split.h"
+
 namespace foveal::cli {
-namespace {
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
-  std::vector<std::string_view> parts;
-  for (size_t at = 0; (at = text.find(separator)) != std::string_view::npos;) {
-    parts.push_back(text.substr(0, at));
-    text.remove_prefix(at + separator.size());
-  }
-  parts.push_back(text);
-  return parts;
-}
-
-}  // namespace
 
 std::vector<std::string_view> Flag::all_spellings() const { return split(spellings, " "); }
 

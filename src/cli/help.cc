@@ -85,4 +85,10 @@ std::optional<std::string> help_if_asked(const Command& command,
   return std::nullopt;
 }
 
+bool printed_help(const Command& command, std::span<const std::string> words) {
+  const std::optional<std::string> help = help_if_asked(command, words);
+  if (help) fmt::print("{}", *help);
+  return help.has_value();
+}
+
 }  // namespace foveal::cli

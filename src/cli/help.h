@@ -18,4 +18,7 @@ std::string command_help(const Command& command, std::string_view topic);
 std::optional<std::string> help_if_asked(const Command& command,
                                          std::span<const std::string> words);
 
+/// Prints that help, and returns whether any was asked for.
+bool printed_help(const Command& command, std::span<const std::string> words);
+
 }  // namespace foveal::cli

@@ -35,7 +35,7 @@ int report(const std::exception& error, int status) {
 }
 
 int run_serve(Words words) {
-  if (const auto help = help_if_asked(serve_command(), words)) return print(*help);
+  if (printed_help(serve_command(), words)) return EXIT_SUCCESS;
   return serve(parse_serve_options(words, read_environment()));
 }
 

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "base/limits.h"
+#include "base/utf8.h"
 #include "chat/request/field.h"
 
 namespace foveal {
@@ -19,7 +20,6 @@ namespace ondemand = simdjson::ondemand;
 // Beside a number's, in time and in memory.
 constexpr size_t kCountOfAllocatedValue = 8;
 constexpr size_t kCountOfKey = 24;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// Where the string that opens at `quote` closes, or else the end of the text.
 size_t closing_quote(std::string_view text, size_t quote) {
@@ -173,7 +173,7 @@ std::shared_ptr<const Json> parse_json_object(std::string text, const std::strin
 
 std::shared_ptr<const Json> parse_json_object(std::string text, const std::string& field,
                                               size_t& values) {
-  const size_t start = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+  const size_t start = text.starts_with(utf8::kByteOrderMark) ? utf8::kByteOrderMark.size() : 0;
   ondemand::parser parser;  // Owns the keys that the builder's path refers to.
   TreeBuilder builder(field);
   if (const size_t most = request_limits().json_values; !count_values(text, most, values)) {

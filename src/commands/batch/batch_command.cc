@@ -146,10 +146,7 @@ int complete_batch(BatchOutput& output, const std::function<void(const StopSigna
 
 int run_batch(std::span<const std::string> words) {
   const Command command = engine_command("run-batch", kBatchUsage, kBatchGroups);
-  if (const auto help = help_if_asked(command, words)) {
-    fmt::print("{}", *help);
-    return EXIT_SUCCESS;
-  }
+  if (printed_help(command, words)) return EXIT_SUCCESS;
   const Settings settings(command, words, read_environment());
   const BatchPlace source = read_place(settings, "--input-file", "/dev/stdin");
   const BatchPlace destination = read_place(settings, "--output-file", "/dev/stdout");

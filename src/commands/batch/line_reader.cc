@@ -2,12 +2,12 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/utf8.h"
 #include "net/url.h"
 
 namespace foveal::cli {
 
 bool LineReader::next(std::string& line) {
-  constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   for (bool at_end = false; !at_end;) {
     line.clear();
     ++number_;
@@ -27,7 +27,8 @@ bool LineReader::next(std::string& line) {
     next_offset_ += std::ssize(line) + 1;
     // Files that were joined have a mark wherever one of them began.
     size_t marks = 0;
-    while (std::string_view(line).substr(marks).starts_with(kUtf8Mark)) marks += kUtf8Mark.size();
+    while (std::string_view(line).substr(marks).starts_with(utf8::kByteOrderMark))
+      marks += utf8::kByteOrderMark.size();
     line.erase(0, marks);
     offset_ = next_offset_ - std::ssize(line) - 1;
     if (!trimmed(line).empty()) return true;

@@ -1,7 +1,5 @@
 #include "commands/bench/bench_command.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -17,6 +15,7 @@
 #include "cli/usage_error.h"
 #include "commands/bench/bench_flags.h"
 #include "commands/bench/report.h"
+#include "server/http/listener.h"
 
 namespace foveal::load {
 namespace {
@@ -92,10 +91,7 @@ void warm_up(const Target& target, const Sample& sample, const BenchOptions& opt
 /// Each open request holds a socket.
 void allow_sockets(size_t wanted) {
   constexpr size_t kOtherFiles = 32;
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_max < wanted + kOtherFiles) {
+  if (http::raise_open_file_limit() < wanted + kOtherFiles) {
     log::warning("{} requests may be open at once, which is more than `ulimit -n` allows", wanted);
   }
 }
@@ -156,10 +152,7 @@ namespace foveal {
 
 int run_bench(std::span<const std::string> words) {
   const cli::Command& command = load::bench_serve_command();
-  if (const std::optional<std::string> help = cli::help_if_asked(command, words)) {
-    std::fputs(help->c_str(), stdout);
-    return EXIT_SUCCESS;
-  }
+  if (cli::printed_help(command, words)) return EXIT_SUCCESS;
   if (words.empty() || words.front().starts_with('-')) {
     throw cli::UsageError("`foveal bench` needs a kind; run `foveal bench serve [flags]`");
   }

@@ -2,9 +2,9 @@
 #include <atomic>
 #include <cmath>
 #include <functional>
-#include <future>
 #include <random>
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "base/system.h"
 #include "cli/usage_error.h"
@@ -97,13 +97,9 @@ void require_memory(const DatasetOptions& options) {
 
 void on_all_cores(int count, const std::function<void(int)>& work) {
   std::atomic<int> next = 0;
-  std::vector<std::future<void>> threads(std::min(count, usable_cores()));
-  for (std::future<void>& thread : threads) {
-    thread = std::async(std::launch::async, [&] {
-      for (int index = next++; index < count; index = next++) work(index);
-    });
-  }
-  for (std::future<void>& thread : threads) thread.get();
+  in_parallel(std::min(count, usable_cores()), [&](int) {
+    for (int index = next++; index < count; index = next++) work(index);
+  });
 }
 
 }  // namespace

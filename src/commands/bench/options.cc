@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/split.h"
 #include "base/system.h"
 #include "cli/usage_error.h"
 #include "commands/bench/figures.h"
@@ -44,12 +45,7 @@ Pairs read_pairs(const Settings& settings, std::string_view name, char separator
 
 std::vector<std::string> comma_separated(const FlagValue& value) {
   std::vector<std::string> items;
-  const std::string_view text = value.text();
-  for (size_t start = 0; start <= text.size();) {
-    const size_t end = std::min(text.find(',', start), text.size());
-    items.emplace_back(trimmed(text.substr(start, end - start)));
-    start = end + 1;
-  }
+  for (const std::string_view item : split(value.text(), ",")) items.emplace_back(trimmed(item));
   return items;
 }
 

@@ -128,12 +128,6 @@ class Chat {
   std::vector<std::string> attached_;
 };
 
-bool printed_help(const Command& command, std::span<const std::string> words) {
-  const std::optional<std::string> help = help_if_asked(command, words);
-  if (help) fmt::print("{}", *help);
-  return help.has_value();
-}
-
 }  // namespace
 
 int run_chat(std::span<const std::string> words) {

@@ -41,14 +41,13 @@ void require_utf8(std::string_view text, std::string_view what) {
 bool is_interactive() { return isatty(STDIN_FILENO) != 0; }
 
 std::optional<std::string> read_input_line() {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
   for (std::string line;;) {
     if (is_interactive()) std::fputs("> ", stderr);
     if (!std::getline(std::cin, line)) {
       if (is_interactive()) std::fputs("\n", stderr);
       return std::nullopt;
     }
-    if (line.starts_with(kMark)) line.erase(0, kMark.size());
+    if (line.starts_with(utf8::kByteOrderMark)) line.erase(0, utf8::kByteOrderMark.size());
     if (line.ends_with('\r')) line.pop_back();
     if (!trimmed(line).empty()) return line;
   }

@@ -185,10 +185,7 @@ int run_doctor(std::span<const std::string> words) {
   Command command = serve_command();
   command.name = "doctor";
   command.usage = kDoctorUsage;
-  if (const auto help = help_if_asked(command, words)) {
-    fmt::print("{}", *help);
-    return EXIT_SUCCESS;
-  }
+  if (printed_help(command, words)) return EXIT_SUCCESS;
   return Doctor(to_serve_options(Settings(command, words, read_environment()))).run();
 }
 

@@ -10,8 +10,8 @@
 
 #include "base/error.h"
 #include "text/grammar/budget.h"
-#include "text/grammar/grammar_cache.h"
 #include "text/grammar/library.h"
+#include "text/grammar/lru_cache.h"
 #include "text/grammar/network/network_grammar.h"
 #include "text/grammar/network/spec_network.h"
 #include "text/grammar/spec_text.h"
@@ -151,7 +151,7 @@ class CachingCompiler final : public GrammarCompiler {
   int vocabulary_;
   std::vector<TokenId> end_tokens_;
   SpecialTokens special_tokens_;
-  mutable GrammarCache cache_{kCacheBytes};
+  mutable LruCache<std::string, Grammar> cache_{kCacheBytes};
 
   mutable std::once_flag masks_made_;
   mutable std::shared_ptr<const TextMasks> masks_;

@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "grammar_fixture.h"
 #include "text/grammar/budget.h"
-#include "text/grammar/grammar_cache.h"
+#include "text/grammar/lru_cache.h"
 
 namespace foveal::grammar_test {
 namespace {
@@ -201,7 +201,7 @@ struct Megabyte : Grammar {
 };
 
 TEST(GrammarCacheTest, ItDropsTheLongestUnused) {
-  GrammarCache cache(2'500'000);
+  LruCache<std::string, Grammar> cache(2'500'000);
   std::string made;
   for (const char key : std::string("abacab")) {
     if (cache.find({key})) continue;

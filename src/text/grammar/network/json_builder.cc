@@ -27,9 +27,7 @@ int32_t count_that_matters(int32_t least, int32_t most) {
 }
 
 /// The most items that may come before `more` others.
-int32_t bytes_to_reserve(int32_t more, int32_t most) {
-  return most == kUnbounded ? most : most - more;
-}
+int32_t most_before(int32_t more, int32_t most) { return most == kUnbounded ? most : most - more; }
 
 }  // namespace
 
@@ -134,9 +132,7 @@ Network::NodeId JsonBuilder::array_rule(const Json& schema) {
   const auto item = [&](const Json& item_schema, NodeId next) {
     return network_.count(count_that_matters(least, most), value(item_schema, space(next)));
   };
-  const auto if_room = [&](NodeId next) {
-    return network_.counted(0, bytes_to_reserve(1, most), next);
-  };
+  const auto if_room = [&](NodeId next) { return network_.counted(0, most_before(1, most), next); };
 
   const Json any = true;
   const Json none = Json::array();
@@ -184,10 +180,10 @@ JsonBuilder::Members JsonBuilder::members(const Json& schema, const MemberSyntax
   const NodeId end = network_.counted(least, kUnbounded, next);
   const auto end_or = [&](NodeId pick) {
     return network_.fork(required_left == 0 ? end : Network::kDead,
-                         network_.counted(0, bytes_to_reserve(1, most), syntax.separator(pick)));
+                         network_.counted(0, most_before(1, most), syntax.separator(pick)));
   };
   const auto one_more = [&](NodeId member) {
-    return network_.counted(0, bytes_to_reserve(1 + required_left, most),
+    return network_.counted(0, most_before(1 + required_left, most),
                             network_.count(count_that_matters(least, most), member));
   };
   const NodeId after_other = network_.placeholder();

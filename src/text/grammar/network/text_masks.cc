@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 namespace foveal {
 namespace {
 
-constexpr size_t kTextMaskCacheBytes = 64 << 20;
 constexpr size_t kTextMaskEntryBytes = 256;
 
 constexpr std::array<uint32_t, 32> kSingleBits = [] {
@@ -150,22 +150,10 @@ size_t TextMask::memory_bytes() const {
 
 std::shared_ptr<const TextMask> TextMasks::at(const TextRule& rule,
                                               const TextCursor& cursor) const {
-  const Key key(rule.digest(), cursor);
-  std::unique_lock lock(mutex_);
-  if (const auto found = places_.find(key); found != places_.end()) {
-    by_use_.splice(by_use_.end(), by_use_, found->second);
-    return found->second->second;
-  }
-  lock.unlock();
+  const std::pair key(rule.digest(), cursor);
+  if (auto found = cache_.find(key)) return found;
   auto made = std::make_shared<const TextMask>(trie_, rule, cursor);
-  lock.lock();
-  if (places_.contains(key)) return made;
-  places_.emplace(key, by_use_.emplace(by_use_.end(), key, made));
-  bytes_ += made->memory_bytes();
-  for (; bytes_ > kTextMaskCacheBytes; by_use_.pop_front()) {
-    bytes_ -= by_use_.front().second->memory_bytes();
-    places_.erase(by_use_.front().first);
-  }
+  cache_.put(key, made);
   return made;
 }
 

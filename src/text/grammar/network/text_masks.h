@@ -2,14 +2,12 @@
 
 #include <array>
 #include <cstdint>
-#include <list>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "text/grammar/lru_cache.h"
 #include "text/grammar/network/text_rule.h"
 #include "text/grammar/network/token_trie.h"
 
@@ -62,14 +60,10 @@ class TextMasks {
   std::shared_ptr<const TextMask> at(const TextRule& rule, const TextCursor& cursor) const;
 
  private:
-  using Key = std::pair<Digest, TextCursor>;
-  using Entries = std::list<std::pair<Key, std::shared_ptr<const TextMask>>>;
+  static constexpr size_t kCacheBytes = 64 << 20;
 
   TokenTrie trie_;
-  mutable std::mutex mutex_;
-  mutable Entries by_use_;  // The longest unused first.
-  mutable std::map<Key, Entries::iterator> places_;
-  mutable size_t bytes_ = 0;
+  mutable LruCache<std::pair<Digest, TextCursor>, TextMask> cache_{kCacheBytes};
 };
 
 }  // namespace foveal

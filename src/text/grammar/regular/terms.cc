@@ -53,12 +53,12 @@ Term Terms::one_of(CodeRanges ranges) {
   return intern(std::move(key), false);
 }
 
-Term Terms::literal(std::string_view utf8) {
+Term Terms::literal(std::string_view text) {
   Term term = kEmpty;
-  while (!utf8.empty()) {
-    const auto [code, size] = utf8::last_character(utf8);
+  while (!text.empty()) {
+    const auto [code, size] = utf8::last_character(text);
     term = concat(one_of({{code, code}}), term);
-    utf8.remove_suffix(size);
+    text.remove_suffix(size);
   }
   return term;
 }

@@ -41,7 +41,7 @@ class Terms {
   Terms();
 
   Term one_of(CodeRanges ranges);
-  Term literal(std::string_view utf8);
+  Term literal(std::string_view text);
   Term concat(Term head, Term tail);
   Term repeat(Term term, int32_t least, int32_t most);
   Term either(const std::vector<Term>& terms);
