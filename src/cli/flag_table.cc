@@ -216,7 +216,7 @@ constexpr Flag kMedia[] = {
        to.chat.media_access.domains = value.texts();
      }},
     {"--mm-processor-cache-gb", kNumber, kHonour, "4",
-     "GiB of memory for prepared pictures and clips; 0 for none.",
+     "GiB of memory for prepared images and videos; 0 for none.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.mm_processor_cache_bytes = static_cast<uint64_t>(value.number(0, 1e6) * 0x1p30);
      }},
@@ -227,7 +227,7 @@ constexpr Flag kMedia[] = {
     {"--encoder-cache-size", kValue, kAccept},
     {"--mm-encoder-tp-mode", kValue, kHonour, "weights",
      "data or weights. Under either, each rank holds the whole vision tower and encodes a share of "
-     "a step's pictures.",
+     "a step's images.",
      [](ServeOptions&, const FlagValue& value) { value.choice({"data", "weights"}); }},
     {"--mm-encoder-attn-backend", kValue, kAccept},
     {"--skip-mm-profiling", kSwitch, kAccept},
@@ -246,7 +246,7 @@ constexpr Flag kScheduling[] = {
        to.engine.tensor_parallel_size = value.integer(1, 64);
      }},
     {"--gpu-memory-utilization --device-memory-utilization", kNumber, kHonour, "0.92",
-     "This process's share of the card's memory.",
+     "This process's share of the GPU's memory.",
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.gpu_memory_utilization = value.number(0.001, 1);
      }},

@@ -21,7 +21,7 @@ constexpr Flag kVariables[] = {
        to.chat.logging.stats_interval = duration_of(value);
      }},
     {"NO_COLOR", kValue, kHonour, "", "Keeps colour out of a terminal. The log never has any."},
-    {"CUDA_VISIBLE_DEVICES", kValue, kHonour, "", "The cards that may be used."},
+    {"CUDA_VISIBLE_DEVICES", kValue, kHonour, "", "The GPUs that may be used."},
     {"VLLM_NCCL_SO_PATH", kValue, kHonour, "",
      "The file of NCCL, if it is not on the loader's path."},
     {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", kNumber, kHonour, "",
@@ -68,7 +68,7 @@ constexpr Flag kVariables[] = {
        to.http.keep_alive = std::chrono::seconds(value.integer(0));
      }},
     {"VLLM_IMAGE_FETCH_TIMEOUT", kNumber, kHonour, "5",
-     "Seconds for one try at fetching a picture.",
+     "Seconds for one try at fetching an image.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.timeout = duration_of(value);
      }},
@@ -94,7 +94,7 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_threads = value.integer(1, 4096);
      }},
-    {"VLLM_MAX_IMAGE_PIXELS", kSize, kHonour, "178956970", "The most pixels in a picture.",
+    {"VLLM_MAX_IMAGE_PIXELS", kSize, kHonour, "178956970", "The most pixels in an image.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.image_decoding.max_pixels = value.size(1, FlagValue::kMaxInt64);
      }},

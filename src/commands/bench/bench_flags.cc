@@ -38,7 +38,7 @@ constexpr Flag kLoadFlags[] = {
      "The gamma shape of the gaps between requests: 1 is Poisson, less is burstier, inf is even."},
     {"--max-concurrency", kInteger, kHonour, "", "The most requests open at once."},
     {"--num-warmups", kInteger, kHonour, "0", "Untimed copies of the first request, sent first."},
-    {"--seed", kInteger, kHonour, "0", "For prompts, pictures and arrivals."},
+    {"--seed", kInteger, kHonour, "0", "For prompts, images and arrivals."},
     {"--ramp-up-strategy", kValue, kRefuse, "", "run once for each --request-rate"},
     {"--ramp-up-start-rps", kInteger, kRefuse, "", "run once for each --request-rate"},
     {"--ramp-up-end-rps", kInteger, kRefuse, "", "run once for each --request-rate"},
@@ -81,7 +81,7 @@ constexpr Flag kDataFlags[] = {
     {"--sharegpt-output-len", kInteger, kHonour, "", "By default that of the recorded reply."},
     {"--custom-output-len", kInteger, kHonour, "256", "-1 takes each line's output_tokens."},
     {"--custom-ensure-client-side-data", kSwitch, kHonour, "false",
-     "Send the pictures of a file inside the requests, instead of their URLs."},
+     "Send the images of a file inside the requests, instead of their URLs."},
     {"--skip-chat-template", kSwitch, kHonour, "false",
      "Send a custom prompt to completions as it is."},
     {"--chat-template-kwargs", kJson, kHonour, "", "For the template of such a prompt."},
@@ -100,13 +100,13 @@ constexpr Flag kDataFlags[] = {
 };
 
 constexpr Flag kMediaFlags[] = {
-    {"--random-mm-base-items-per-request", kInteger, kHonour, "1", "Pictures and clips in each."},
+    {"--random-mm-base-items-per-request", kInteger, kHonour, "1", "Images and videos in each."},
     {"--random-mm-num-mm-items-range-ratio", kNumber, kHonour, "0",
      "Their number varies by up to this share."},
     {"--random-mm-limit-mm-per-prompt", kJson, kHonour, R"({"image": 255, "video": 1})",
      "The most of each kind in a request."},
     {"--random-mm-bucket-config", kValue, kHonour, "{(256, 256, 1): 0.5, (720, 1280, 1): 0.5}",
-     "(HEIGHT, WIDTH, FRAMES) with the weight of each; one frame is a picture."},
+     "(HEIGHT, WIDTH, FRAMES) with the weight of each; one frame is an image."},
     {"--enable-multimodal-chat", kSwitch, kAccept},
     {"--random-mm-video-encode-fps", kNumber, kRefuse, "",
      "a clip is a list of frames, whose rate is media_io_kwargs.video.fps in --extra-body"},

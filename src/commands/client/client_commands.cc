@@ -28,8 +28,8 @@ constexpr std::string_view kCompleteUsage = R"(Usage: foveal complete [flags]
 Has a running server continue each line of text, without a chat template.
 )";
 
-constexpr const char* kChatCommands = R"(/image PATH or URL   Attach a picture to your next message
-/video PATH or URL   Attach a clip
+constexpr const char* kChatCommands = R"(/image PATH or URL   Attach an image to your next message
+/video PATH or URL   Attach a video
 /clear               Forget the conversation and what is attached
 /exit                Leave, as Ctrl-D does
 //TEXT               Send a message that starts with a slash
@@ -38,8 +38,8 @@ Ctrl-C stops a reply.
 
 constexpr Flag kChatFlags[] = {
     {"--system-prompt", kValue, kHonour, "", "The system message that opens the conversation."},
-    {"--image", kList, kHonour, "", "Pictures for the first message, as paths or URLs."},
-    {"--video", kList, kHonour, "", "Clips for the first message, as paths or URLs."},
+    {"--image", kList, kHonour, "", "Images for the first message, as paths or URLs."},
+    {"--video", kList, kHonour, "", "Videos for the first message, as paths or URLs."},
 };
 
 /// A conversation, held as the JSON of its messages.
