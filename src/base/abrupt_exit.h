@@ -2,8 +2,8 @@
 
 namespace foveal {
 
-/// From now on, the process leaves with its exit status but without tearing libraries down: a
-/// driver would wait there for a device that no longer answers.
+/// Makes the process skip the teardown of its libraries when it exits, keeping its exit status. The
+/// teardown of a GPU driver would wait forever for a device that no longer answers.
 void skip_teardown_at_exit();
 
 }  // namespace foveal

@@ -41,14 +41,14 @@ spdlog::logger& logger() {
   static spdlog::logger* const instance = [] {
     auto* made = new spdlog::logger("foveal", std::make_shared<StreamSink>());
     made->set_pattern("%m-%d %H:%M:%S.%e %l: %v");
-    made->set_error_handler([](const std::string&) {});  // Its own would wait for the reader.
+    made->set_error_handler([](const std::string&) {});  // spdlog's default could block on stderr.
     return made;
   }();
   return *instance;
 }
 
 /// `run` holds no ASCII. fmt escapes what is not valid UTF-8 or not printable, such as the C1
-/// controls, Unicode's line breaks and the marks that turn text round.
+/// controls, Unicode's line breaks and the bidirectional overrides.
 void append_printable(std::string_view run, std::string& line) {
   const std::string quoted = fmt::format("{:?}", run);
   line.append(quoted, 1, quoted.size() - 2);

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kSenderPollMs = 100;
 
-/// Also true of a descriptor on which a write would fail at once.
+/// Whether a write would return without blocking, even if only to fail.
 bool takes_a_write(int descriptor, int patience_ms) {
   pollfd watched{.fd = descriptor, .events = POLLOUT};
   return poll(&watched, 1, patience_ms) > 0;
@@ -61,8 +61,9 @@ void Stream::flush(std::chrono::milliseconds patience) {
   changed_.wait_for(lock, patience, [&] { return backlog_.empty(); });
 }
 
-/// The descriptor is shared with other processes, so it must stay a blocking one. A pipe that is
-/// ready takes PIPE_BUF bytes without waiting.
+/// Sends as much of the backlog as it can without blocking. Other processes share the descriptor,
+/// so it cannot be made non-blocking; but a pipe that polls as ready takes PIPE_BUF bytes without
+/// waiting.
 void Stream::send_what_fits() {
   std::string_view rest = backlog_;
   while (!rest.empty() && takes_a_write(descriptor_, 0)) {

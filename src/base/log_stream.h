@@ -11,8 +11,8 @@
 namespace foveal::log {
 
 /// Writes lines to a descriptor without waiting for whoever reads it. A line goes out within the
-/// call if it can; otherwise it waits in a bounded backlog, which a thread of its own sends. Lines
-/// that find no room, or a full disk, are dropped, and counted in a later one.
+/// call if it can; otherwise it waits in a bounded backlog, which a thread of its own sends. If the
+/// backlog or the disk is full, lines are dropped, and a later line says how many.
 class Stream {
  public:
   Stream(int descriptor, size_t max_backlog_bytes)

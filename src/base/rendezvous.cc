@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t kAbandoned = 1;
 constexpr uint32_t kOneMeeting = 2;
 
-/// Several times the cost of waking a thread.
+/// How long a thread spins before it sleeps: several times the cost of waking it.
 constexpr std::chrono::microseconds kTimeAwake(300);
 
 }  // namespace

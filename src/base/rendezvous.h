@@ -5,7 +5,8 @@
 
 namespace foveal {
 
-/// A barrier for threads that work in step, which one of them may walk away from.
+/// A barrier that can be abandoned, so that the other ranks do not wait forever for one that
+/// failed.
 class Rendezvous {
  public:
   explicit Rendezvous(int threads) : threads_(threads) {}

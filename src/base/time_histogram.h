@@ -6,7 +6,8 @@
 
 namespace foveal {
 
-/// Durations, counted by size: up to each bound and over the one before, then over the last.
+/// A histogram of durations. `counts[i]` has those above bound i - 1 and up to bound i; the last
+/// count has those above every bound.
 struct TimeHistogram {
   static constexpr std::array kBoundSeconds = {.001, .0025, .005, .01, .025, .05, .1,   .25,
                                                .5,   1.,    2.5,  5.,  10.,  30., 120., 300.};

@@ -11,7 +11,7 @@
 namespace foveal {
 namespace {
 
-/// Patience is spent in parts, so that a process that was suspended loses only one of them.
+/// The time-out is waited out in parts, so that suspending the process uses up only one of them.
 constexpr int kPartsOfPatience = 10;
 
 }  // namespace

@@ -267,9 +267,9 @@ class Downloader {
     if (fs::exists(blob)) return;
 
     PartialBlob partial(blob, progress);
-    // Only a digest can vouch for what an earlier run left.
+    // A partial file from an earlier run is resumed only if a SHA-256 can verify the result.
     if (!is_hex(file.etag, 64)) partial.start_over();
-    // The second round is for what an earlier run left damaged, or a fault on the way.
+    // A file that fails its check is fetched once more: the resumed part may have been damaged.
     for (int round = 0; round < 2; ++round) {
       receive(file, partial);
       if (partial.finish(file, blob)) return;
@@ -281,7 +281,7 @@ class Downloader {
                               file.name));
   }
 
-  /// Meanwhile, the other process's progress counts as ours.
+  /// Waits for another process that is downloading the same blob, and shows its progress as ours.
   void wait_for(const OutputFile& lock, const RemoteFile& file, Progress& progress) const {
     const fs::path blob = cache_.blob(file.etag);
     uint64_t counted = held_bytes(blob);

@@ -8,7 +8,7 @@
 
 namespace foveal::hub {
 
-/// How often a request is made before giving up. A download that got further starts afresh.
+/// How often a request is tried before giving up. A try that brings new bytes resets the count.
 inline constexpr int kTries = 6;
 
 /// Adds to a snapshot those of `names` that it lacks, several at once, showing progress on standard

@@ -24,8 +24,8 @@ struct ScanPiece {
   int64_t count = 0;
 };
 
-/// In each type the bits below the sign rise with the size, and all from `infinite` on are not
-/// finite. `Bits` is a signed integer.
+/// Scans floats as signed integers of type `Bits`. Without the sign bit, their bit patterns are
+/// ordered by magnitude, and all from `infinite` up are infinity or NaN.
 template <class Bits>
 TensorValues scan_piece(const StoredTensor& tensor, const ScanPiece& piece, Bits infinite) {
   constexpr Bits kSize = std::numeric_limits<Bits>::max();

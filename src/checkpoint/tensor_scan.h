@@ -13,7 +13,7 @@ struct TensorValues {
   int64_t count = 0;
   int64_t non_finite = 0;
   int64_t first_non_finite = 0;  // An index in storage order.
-  float largest = 0;             // The size of a finite value; of FP8, its code instead.
+  float largest = 0;             // The largest finite magnitude; for FP8, its bit pattern.
   bool has_negative = false;
 };
 

@@ -14,7 +14,7 @@ std::span<const FlagGroup> network_flags();
 
 std::span<const Flag> environment_variables();
 
-/// Those of them that bound a request or a connection.
+/// The environment variables that bound a request or a connection.
 std::span<const Flag> limit_variables();
 
 }  // namespace foveal::cli

@@ -69,7 +69,7 @@ ServeOptions to_serve_options(const Settings& settings) {
 ServeOptions parse_serve_options(std::span<const std::string> words,
                                  std::span<const std::string> variables) {
   ServeOptions options = to_serve_options(Settings(serve_command(), words, variables));
-  // A library's caller holds its own prompts, so only a server bounds its queue unasked.
+  // Only a server bounds its queue by default: a caller of the library already holds its prompts.
   EngineOptions& engine = options.engine;
   if (!engine.max_num_queued_reqs) {
     engine.max_num_queued_reqs = std::max(kServerQueuedRequests, options.chat.max_n);

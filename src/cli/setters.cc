@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kLimitForms =
     R"(counts such as {"image": 4}, {"image": {"count": 4}} or image=4,video=0)";
 
-// The old form, image=4,video=0.
+// Parses vLLM's older form of --limit-mm-per-prompt: image=4,video=0.
 Json parse_limit_pairs(const FlagValue& value) {
   Json limits = Json::object();
   for (std::string_view rest = value.text(); !rest.empty();) {

@@ -67,8 +67,7 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.http.keep_alive = std::chrono::seconds(value.integer(0));
      }},
-    {"VLLM_IMAGE_FETCH_TIMEOUT", kNumber, kHonour, "5",
-     "Seconds for one try at fetching an image.",
+    {"VLLM_IMAGE_FETCH_TIMEOUT", kNumber, kHonour, "5", "Seconds for one try at fetching an image.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.timeout = duration_of(value);
      }},

@@ -131,7 +131,7 @@ void Exchange::describe_body() {
     set(CURLOPT_POSTFIELDS, body.empty() ? "" : body.data());
   }
   if (request_->method == Method::kPut) set(CURLOPT_CUSTOMREQUEST, "PUT");
-  // An empty value takes libcurl's own header away.
+  // An empty value stops libcurl from sending its own `Expect: 100-continue`.
   add_header("Expect:");
   const auto names_type = [](const auto& header) {
     return ascii_lowercase(header.first) == "content-type";
@@ -153,7 +153,8 @@ void Exchange::describe_connection(const Url& url) {
   set(CURLOPT_LOW_SPEED_TIME, stall_seconds);
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_TIMEOUT_MS, static_cast<long>(request_->timeout.count()));
-  // A transfer that stands still holds one buffer; in HTTP/2 it would hold megabytes.
+  // A transfer that can be paused uses HTTP/1.1 and a small buffer: paused in HTTP/2, it would hold
+  // megabytes.
   set(CURLOPT_BUFFERSIZE, request_->has_room ? 1L << 16 : 1L << 19);
   if (request_->has_room) set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   set(CURLOPT_NOSIGNAL, 1L);
@@ -240,7 +241,8 @@ curl_socket_t Exchange::open_socket(void* exchange, curlsocktype /*purpose*/, cu
   return ::socket(peer->family, peer->socktype | SOCK_CLOEXEC, peer->protocol);
 }
 
-/// A connection that is used again opens no socket, and was judged for another request.
+/// Checks the address of a reused connection, which `open_socket` does not see and which was opened
+/// under another request's rules.
 int Exchange::before_request(void* exchange, char* peer, char* /*local*/, int /*peer_port*/,
                              int /*local_port*/) {
   auto& self = *static_cast<Exchange*>(exchange);
@@ -265,7 +267,8 @@ void Exchange::check_address(std::string_view address) const {
 
 bool Exchange::has_room(size_t bytes) const {
   if (!request_->has_room || request_->has_room(bytes)) return true;
-  // libcurl would go on inflating what it has read, a thousandfold, into a buffer of its own.
+  // A compressed transfer cannot be paused: libcurl would go on inflating what it has read, up to a
+  // thousandfold, into a buffer of its own.
   const std::string coding = ascii_lowercase(response_.header("content-encoding"));
   if (coding.empty() || coding == "identity") return false;
   throw Failure(Kind::kTransient, "it is sent compressed, and there is no room to inflate it now");

@@ -66,7 +66,7 @@ class Exchange {
   uint64_t uploaded_bytes_ = 0;
   uint64_t received_bytes_ = 0;
   bool body_is_unwanted_ = false;
-  bool paused_ = false;  // libcurl keeps the piece that found no room, and offers it again.
+  bool paused_ = false;  // libcurl keeps the piece that `has_room` refused, and offers it again.
   std::exception_ptr error_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> connect_to_{nullptr, curl_slist_free_all};

@@ -104,7 +104,7 @@ ServeOptions batch_options(const Settings& settings) {
   ServeOptions options = to_serve_options(settings);
   options.api.api_keys.clear();
   options.api.enable_request_id_headers = true;
-  // A batch waits for room instead of being turned away.
+  // BatchRunner bounds the open requests itself, so the engine must not refuse any with 503.
   options.engine.max_num_queued_reqs.reset();
   options.engine.max_num_queued_tokens.reset();
   return options;

@@ -41,7 +41,7 @@ Descriptor download_batch(const BatchPlace& place) {
   return copy;
 }
 
-/// A file that can be read twice.
+/// Opens the input as a file that can be read twice: a pipe or a URL is copied to disk.
 Descriptor open_batch(const BatchPlace& place, const std::string& name) {
   if (place.url) return download_batch(place);
   Descriptor source(place.is_standard_stream ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
@@ -55,7 +55,7 @@ Descriptor open_batch(const BatchPlace& place, const std::string& name) {
   return copy;
 }
 
-/// All but the body's text. Throws RequestError.
+/// Reads every field of a line's request except the text of its body. Throws RequestError.
 BatchRequest read_envelope(std::string line) {
   const auto json = parse_json_object(std::move(line), "line");
   const Field fields(*json, "");

@@ -119,7 +119,7 @@ void BatchRunner::save_finished(BatchOutput& output, const StopSignals& signals)
     results.swap(window_->finished);
     for (const Window::Result& result : results) window_->held_bytes -= result.line.size();
   }
-  // Either one may be why a request failed, which then does not count as its result.
+  // After a signal or an engine failure, failed requests are not saved: that may be their cause.
   const bool interrupted = signals.received() != 0;
   const std::optional<std::string> failure = engine_->failure();
   for (const Window::Result& result : results) {

@@ -136,7 +136,7 @@ bool ResultFile::replace_by_rename(std::span<Extent* const> lines) {
   return true;
 }
 
-/// The lines are whole on disk in a copy for as long as the file itself is not.
+/// Rewrites the file from a synced copy, which is kept until the file is whole again.
 void ResultFile::replace_in_place(std::span<Extent* const> lines) {
   const auto [copy, copy_path] = Descriptor::create_in(scratch_);
   try {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-// It needs <cstdio> first.
+// jpeglib.h needs <cstdio> first.
 #include <jpeglib.h>
 
 #include "base/random.h"
@@ -14,7 +14,8 @@
 namespace foveal::load {
 namespace {
 
-/// At libjpeg's default quality, as Pillow writes it. The sizes are ones that it takes.
+/// A JPEG of random pixels, at libjpeg's default quality as Pillow writes it. The sides must be
+/// within libjpeg's limits.
 std::string noise_in_base64(int width, int height, uint64_t key) {
   jpeg_compress_struct jpeg;
   jpeg_error_mgr errors;

@@ -17,7 +17,7 @@ bool has_value(simdjson::simdjson_result<Element> found) {
   return !found.error() && !found.is_null();
 }
 
-/// The chunk that only names the role is no token. One whose text is empty without that is.
+/// Whether a chat chunk counts as output. One with empty content does, unless it names the role.
 bool has_output(Element delta) {
   for (const char* key :
        {"content", "reasoning", "reasoning_content", "tool_calls", "function_call"}) {

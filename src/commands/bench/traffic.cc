@@ -13,7 +13,8 @@ namespace {
 
 using SteadyClock = std::chrono::steady_clock;
 
-/// More would hold up the stamping of tokens, and the sending of requests already stamped.
+/// The most requests started between two polls. More would delay the timestamps of arriving tokens,
+/// and the sending of requests whose clock already runs.
 constexpr int kStartsAtOnce = 8;
 constexpr double kProgressSeconds = 0.25;
 

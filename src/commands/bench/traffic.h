@@ -18,7 +18,8 @@ struct Run {
   double seconds = 0;
 };
 
-/// Sends the shots in order, each when it is due and there is room, from the calling thread.
+/// Sends the shots in order, each when it is due and --max-concurrency allows it, from the calling
+/// thread.
 Run play(const Target& target, std::span<const Shot> shots, const TrafficOptions& options);
 
 }  // namespace foveal::load

@@ -150,7 +150,8 @@ class Doctor {
   }
 
   void check_load() {
-    // The report says what the log would. Until now, the log showed the progress of a download.
+    // The report says what the log would. The checks before this one kept the log on, to show the
+    // progress of a download.
     ServeOptions options = options_;
     if (options.log_level == log::Level::kInfo) options.log_level = log::Level::kWarning;
     LoadRecord record;

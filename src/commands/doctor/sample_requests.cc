@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kSampleTokens = 16;
 
-// Plain red, 64 by 64. The clip has four frames in two seconds.
+// Plain red, 64 by 64. The video has four frames in two seconds.
 constexpr const char* kSamplePicture =
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0"
     "lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";

@@ -5,7 +5,7 @@
 
 namespace foveal::cli {
 
-/// Sends a question through the server's own routes, then an image and a clip if the model takes
+/// Sends a question through the server's own routes, then an image and a video if the model takes
 /// them, and reports the replies.
 void run_sample_requests(Engine& engine, const ServeOptions& options, DoctorReport& report);
 

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// The rectangle of `size` whose corner is (`left`, `top`). It must lie inside the picture.
+/// The rectangle of `size` whose corner is (`left`, `top`). It must lie inside the image.
 Image crop(const Image& image, int left, int top, ImageSize size);
 
 }  // namespace foveal

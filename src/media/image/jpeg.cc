@@ -15,7 +15,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// A scan costs a pass over the whole image and as little as a dozen bytes. Encoders write ten.
+// Each scan of a progressive JPEG costs a pass over the whole image, yet may take only a dozen
+// bytes of the file. Encoders write about ten scans.
 constexpr int kMaxScans = 100;
 
 /// A download that broke off may leave zeros in the place of the rest, and zeros decode as pixels.
@@ -50,7 +51,7 @@ class JpegDecoder final : public Decoder {
     return {jpeg_.image_width, jpeg_.image_height, read_orientation(exif_, xmp_)};
   }
 
-  /// Scans add up in a 16-bit coefficient for every sample.
+  /// With several scans, libjpeg keeps a 16-bit coefficient for every sample of the image.
   uint64_t scratch_bytes(ImageSize /*size*/) const override {
     uint64_t blocks = 0;
     for (int i = 0; has_many_scans_ && i < jpeg_.num_components; ++i) {

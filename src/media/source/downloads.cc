@@ -61,8 +61,8 @@ struct Download {
                   "it redirects to a host that is not among --allowed-media-domains");
   }
 
-  /// So that a name cannot give the proxy another answer than it gave here. With https, the
-  /// certificate sees to that.
+  /// Whether the proxy is given the checked address instead of the name, so that DNS cannot give it
+  /// another answer. With https, checking the certificate already rules that out.
   bool is_pinned() const {
     return leg == Leg::kProxied && reach() == AddressClass::kPublic &&
            current.origin().starts_with("http:");

@@ -15,7 +15,7 @@ namespace foveal {
 /// slow costs a socket and holds up nothing else.
 class Downloads {
  public:
-  /// Its functions run on that thread, so they must be brief.
+  /// One URL to fetch. Its callbacks run on the download thread, so they must be brief.
   struct Order {
     std::string_view url;
     MediaAccess access;

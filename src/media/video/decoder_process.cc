@@ -28,7 +28,8 @@ namespace {
 
 constexpr int kPollMilliseconds = 20;
 constexpr int kPipeBytes = 1 << 20;
-// For the program itself, and for a clip whose frames grow midway, as those of a recorded call do.
+// Memory allowed beyond the estimate: for the program itself, and for a video whose frames grow
+// midway, as those of a recorded call do.
 constexpr uint64_t kSpareMemoryBytes = uint64_t{384} << 20;
 
 [[noreturn]] void fail_to_run_decoder(int error) {
@@ -91,7 +92,7 @@ UniqueFd adopt(int number) {
 }
 
 UniqueFd memory_file(std::string_view content) {
-  // The limit on files binds those in memory too, and writing past it raises a deadly signal.
+  // RLIMIT_FSIZE applies to a memfd too, and writing past it raises SIGXFSZ, which is fatal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) {
     fail_to_run_decoder(EFBIG);
   }
@@ -148,8 +149,8 @@ void DecoderProcess::wait_for_output() {
   } while (poll(&output, 1, kPollMilliseconds) <= 0);
 }
 
-// It is watched instead of given a limit, since libav would take a failed allocation for a damaged
-// image and go on without it.
+// The decoder's memory is polled instead of capped by an rlimit, since libav would take a failed
+// allocation for a damaged frame and go on without it.
 void DecoderProcess::check_memory() {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_memory_check_) return;

@@ -11,8 +11,8 @@
 
 namespace foveal {
 
-/// Frame i is the picture shown i / fps seconds after the first. Where the rate varies, `fps` is
-/// its mean.
+/// Frame i is the one shown i / fps seconds after the first. Where the rate varies, `fps` is its
+/// mean.
 struct VideoInfo {
   ImageSize size;  // Upright.
   int frames = 0;
@@ -20,7 +20,7 @@ struct VideoInfo {
   uint64_t decoding_bytes = 0;  // What the decoder will hold, by an estimate that errs high.
 };
 
-/// A clip that cannot even be measured in the memory allowed.
+/// A video that cannot even be measured in the memory allowed.
 class VideoTooLarge : public RequestError {
  public:
   explicit VideoTooLarge(uint64_t bytes)
@@ -47,7 +47,7 @@ struct VideoLimits {
 
 /// Measures an MP4, MOV, WebM or MKV file, known by content, from the packets that it really holds.
 /// That takes a fraction of its `decoding_bytes`; if even that is too much, it throws
-/// VideoTooLarge. A file that has lost much of its clip is refused.
+/// VideoTooLarge. A file that has lost many of its frames is refused.
 VideoInfo probe_video(std::string_view bytes, const VideoLimits& limits);
 
 /// Gives `on_frame` each of `frames`, which must not descend, in turn. A frame that does not decode

@@ -6,7 +6,7 @@
 
 namespace foveal {
 
-/// The packets of a clip's video track, in stored order. It reads nothing but its descriptor.
+/// The packets of a file's video track, in stored order. It reads nothing but its descriptor.
 class Demuxer {
  public:
   /// Throws std::runtime_error unless the file is MP4, MOV, WebM or MKV, and has a video track.

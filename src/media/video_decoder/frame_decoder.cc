@@ -16,7 +16,7 @@ namespace foveal {
 namespace {
 
 int decoding_threads() {
-  constexpr int kMost = 8;  // Each holds an image.
+  constexpr int kMost = 8;  // Each thread holds a frame.
   return std::min(av_cpu_count(), kMost);
 }
 
@@ -53,7 +53,8 @@ Libav<AVCodecContext> open_codec(const AVStream& track, int64_t max_pixels, int 
   codec->thread_count = threads;
   // A stream may outgrow its header. libav counts the padding of its buffers too, hence the margin.
   codec->max_pixels = std::min<int64_t>(max_pixels, INT_MAX / 2) * 2;
-  // Otherwise it guesses how deeply images are reordered, and drops one when it guesses low.
+  // Without strict compliance, libav guesses how deeply frames are reordered, and drops one when it
+  // guesses low.
   if (parameters.codec_id == AV_CODEC_ID_H264) codec->strict_std_compliance = FF_COMPLIANCE_STRICT;
   if (avcodec_open2(codec.get(), decoder, nullptr) < 0) {
     throw std::runtime_error("the header of its video track is damaged");
@@ -78,7 +79,7 @@ uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelF
   const bool refers_far = codec == AV_CODEC_ID_H264 || codec == AV_CODEC_ID_HEVC;
   const uint64_t references =
       refers_far ? std::clamp<uint64_t>(kMostReferencePixels / pixels, 6, 16) : 8;
-  // The player holds two more, and motion vectors add up to half as much again.
+  // FrameDecoder holds two more frames, and motion vectors add up to half as much again.
   const uint64_t pictures = (references + decoding_threads() + 3) * 3 / 2;
   const uint64_t bits = av_get_padded_bits_per_pixel(av_pix_fmt_desc_get(format));
   return kFixedBytes + kBytesPerPacket * timeline.packets().size() +
@@ -99,8 +100,8 @@ FrameDecoder::FrameDecoder(int descriptor, const Timeline& timeline, std::span<c
   require_within(max_pixels, picture_->width, picture_->height);
 }
 
-// Only the wanted frames are decoded, so the damage is estimated from them. A stream may also
-// leave images out on purpose, where nothing moves; its decoder then reports no error.
+// Only the wanted frames are decoded, so the damage is estimated from them. A stream may also leave
+// frames out on purpose, where nothing moves; its decoder then reports no error.
 void FrameDecoder::advance_to(int packet) {
   constexpr double kNearSeconds = 0.25;
   move_to(packet);
@@ -136,7 +137,7 @@ void FrameDecoder::send_packet() {
   AVPacket* packet = next_packet_ < std::ssize(wanted_) ? demuxer_.next() : nullptr;
   if (packet) {
     packet->pts = timeline_->packets()[next_packet_].time;
-    // Only H.264's mark is safe: in HEVC, a higher layer may refer to an image so marked.
+    // Non-reference frames are skipped only in H.264: in HEVC, a higher layer may refer to one.
     const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_];
     codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
     ++next_packet_;
@@ -144,7 +145,7 @@ void FrameDecoder::send_packet() {
     const auto is_zero = [](uint8_t byte) { return byte == 0; };
     if (std::all_of(packet->data, packet->data + packet->size, is_zero)) met_damage_ = true;
   }
-  // A damaged packet costs only its own image.
+  // A damaged packet costs only its own frame.
   const int result = avcodec_send_packet(codec_.get(), packet);
   if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
   if (result < 0 && result != AVERROR_EOF) met_damage_ = true;

@@ -6,12 +6,12 @@
 
 namespace foveal {
 
-/// How many of a clip's frames may be lost without a refusal: a twentieth, up to 3 seconds' worth,
+/// How many of a video's frames may be lost without a refusal: a twentieth, up to 3 seconds' worth,
 /// and always one.
 double tolerated_frames(double frames, double fps);
 
-/// Finds how much of a clip a cut-off or damaged container has lost, by comparing the packets that
-/// it yields with what it says of itself. libav reads such a file as a shorter clip.
+/// Finds how much of a video a cut-off or damaged container has lost, by comparing the packets that
+/// it yields with what it says of itself. libav reads such a file as a shorter video.
 class Losses {
  public:
   /// `demuxer` reads `descriptor`, has yielded no packet yet, and must outlive this.

@@ -1,4 +1,4 @@
-// foveal-video decodes one clip for the server, as media/video/protocol.h describes. It is a
+// foveal-video decodes one video for the server, as media/video/protocol.h describes. It is a
 // program of its own so that a file that crashes or stalls libav costs one request.
 
 #include <dirent.h>
@@ -24,7 +24,7 @@ namespace {
 
 using video_protocol::kClipDescriptor;
 
-constexpr int kMeasuringFraction = 4;  // Measuring decodes one image, on one thread.
+constexpr int kMeasuringFraction = 4;  // Measuring decodes one frame, on one thread.
 
 /// Lets go of the server's sockets, and gives up the right to open any file or socket.
 void confine() {

@@ -22,8 +22,8 @@ RgbConverter::RgbConverter(const AVFrame& first)
   reverse_rows_ = matrix[transposed_ ? 3 : 4] < 0;
 }
 
-/// As PyAV converts: by the image's matrix, range, fields and chroma siting, with bilinear
-/// chroma, and without tone mapping.
+/// As PyAV converts: by the frame's matrix, range, fields and chroma siting, with bilinear chroma,
+/// and without tone mapping.
 Libav<AVFrame> RgbConverter::to_rgb(const AVFrame& picture) {
   const Libav<AVFrame> source = own(av_frame_clone(&picture));
   source->color_trc = AVCOL_TRC_UNSPECIFIED;

@@ -8,8 +8,8 @@
 
 namespace foveal {
 
-/// Turns a clip's images into upright 8-bit RGB. Its first image sets the size and the turn;
-/// where the size changes later, as in a recorded call, images are scaled to the first.
+/// Turns a video's frames into upright 8-bit RGB. Its first frame sets the size and the turn; where
+/// the size changes later, as in a recorded call, frames are scaled to the first.
 class RgbConverter {
  public:
   explicit RgbConverter(const AVFrame& first);
@@ -26,7 +26,7 @@ class RgbConverter {
   int stored_width_;
   int stored_height_;
   bool transposed_ = false;
-  bool reverse_columns_ = false;  // Of the stored image, as are the rows.
+  bool reverse_columns_ = false;  // Of the stored frame, as are the rows.
   bool reverse_rows_ = false;
   Libav<SwsContext> scaler_ = own(sws_alloc_context());
   std::vector<uint8_t> pixels_;

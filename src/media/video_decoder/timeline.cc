@@ -13,7 +13,7 @@
 namespace foveal {
 namespace {
 
-constexpr double kFallbackFps = 25;  // libav's, for a lone image of no stated length.
+constexpr double kFallbackFps = 25;  // libav's, for a lone frame of no stated length.
 
 void require_few_frames(int64_t frames, int64_t max_frames) {
   if (frames <= max_frames) return;
@@ -40,7 +40,7 @@ Timeline::Timeline(int descriptor, int64_t max_frames) {
     const int64_t time = packet->pts == AV_NOPTS_VALUE ? following : packet->pts;
     following = av_sat_add64(time, std::max<int64_t>(packet->duration, 1));
     if (packet->flags & AV_PKT_FLAG_KEY) earlier_key = std::exchange(key, index);
-    // An image that is stored after a key frame but shown before it leans on the group before.
+    // A frame that is stored after a key frame but shown before it depends on the previous GOP.
     const bool leads = key < index && time < packets_[key].time;
     packets_.push_back({time, leads ? earlier_key : key});
     losses.add(*packet, time);

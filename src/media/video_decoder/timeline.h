@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// When each of a clip's images is shown, from one pass over its packets. Headers may be silent
+/// When each of a video's frames is shown, from one pass over its packets. Headers may be silent
 /// about length and rate, as a browser's recording is.
 class Timeline {
  public:
@@ -16,23 +16,23 @@ class Timeline {
     int start = 0;     // The packet from which decoding can reach this one.
   };
 
-  /// Throws std::runtime_error for a clip without pictures, with over `max_frames`, or of which
-  /// much is missing.
+  /// Throws std::runtime_error for a video without frames, with over `max_frames`, or of which much
+  /// is missing.
   Timeline(int descriptor, int64_t max_frames);
 
   int frames() const { return static_cast<int>(shown_.size()); }
   double fps() const { return fps_; }
 
-  /// What the container says of the track, which its images may belie.
+  /// What the container says of the track, which its frames may belie.
   const AVCodecParameters& stated() const { return *stated_; }
 
   /// In stored order.
   const std::vector<Packet>& packets() const { return packets_; }
 
-  /// The packet whose picture is on screen `frame` / fps seconds after the first.
+  /// The packet whose frame is on screen `frame` / fps seconds after the first.
   int packet_at(int frame) const;
 
-  /// How many images are shown from the earlier of two times up to the later.
+  /// How many frames are shown from the earlier of two times up to the later.
   int frames_between(int64_t time, int64_t other_time) const;
 
  private:

@@ -14,7 +14,8 @@ namespace foveal {
 /// A limit on the size of grammars, which is `usual` unless FOVEAL_MAX_GRAMMAR_SIZE is set.
 size_t grammar_limit(size_t usual);
 
-/// A trial has used up its time. The grammar may still compile within the limit.
+/// A compilation has passed its trial time: a short CPU time that tells quick grammars from slow
+/// ones. The grammar may still compile within the full limit.
 class TrialExpired : public Error {
  public:
   TrialExpired() : Error("the grammar is not a quick one") {}
@@ -24,8 +25,8 @@ class TrialExpired : public Error {
 /// built with calls of `checkpoint` in its long loops; see cmake/grammar.cmake.
 class GrammarBudget {
  public:
-  /// With a `trial` time, passing that throws TrialExpired. `is_unwanted` may be null; any thread
-  /// may call it.
+  /// If a `trial` time is given, passing it throws TrialExpired. `is_unwanted` may be null; any
+  /// thread may call it.
   GrammarBudget(std::optional<std::chrono::milliseconds> trial, std::function<bool()> is_unwanted);
 
   /// While it lives, the calling thread's work counts against a budget, or with null against none.

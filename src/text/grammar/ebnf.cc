@@ -37,7 +37,8 @@ std::string choice_ebnf(const std::vector<std::string>& choices) {
       keyword);
 }
 
-/// xgrammar gets these wrong: it allows no escapes in a string with limits, for one.
+/// Refuses the keywords that xgrammar enforces wrongly: it allows no escapes in a string with
+/// limits, for one.
 void require_plain_schema(const Json& schema) {
   if (!schema.is_structured()) return;
   for (const char* keyword : {"minLength", "maxLength", "pattern", "format", "multipleOf"}) {

@@ -24,7 +24,7 @@ namespace {
 constexpr size_t kCacheBytes = 256 << 20;
 constexpr std::chrono::seconds kCostlyRefusalTime{60};
 
-/// One request's use of a cached grammar. Barring it leaves the other requests alone.
+/// One request's handle on a cached grammar, so that `Grammar::bar` affects only that request.
 class BorrowedGrammar final : public Grammar {
  public:
   explicit BorrowedGrammar(std::shared_ptr<const Grammar> shared) : shared_(std::move(shared)) {}
@@ -36,8 +36,8 @@ class BorrowedGrammar final : public Grammar {
   std::shared_ptr<const Grammar> shared_;
 };
 
-/// Stands in the cache for a spec that passed a limit on compiling, which it would pass again, so
-/// that for a while asking costs nothing.
+/// A cached refusal, for a spec that exceeded its GrammarBudget. For a while, requests that repeat
+/// the spec are refused without compiling it again.
 struct CostlySpec final : Grammar {
   explicit CostlySpec(std::string why) : why(std::move(why)) {}
 
@@ -112,7 +112,7 @@ class CachingCompiler final : public GrammarCompiler {
     return grammar;
   }
 
-  /// A token without text is never allowed.
+  /// The bytes of each token. End tokens get none, and a token without text is never allowed.
   std::vector<std::string> token_texts() const {
     std::vector<std::string> texts(std::min(tokenizer_.size(), vocabulary_));
     for (TokenId token = 0; token < std::ssize(texts); ++token) {
@@ -122,7 +122,7 @@ class CachingCompiler final : public GrammarCompiler {
     return texts;
   }
 
-  // These two sort the vocabulary, which takes a moment that a start need not wait for.
+  // These two sort the vocabulary, so they are built on first use and not at startup.
 
   std::shared_ptr<const TextMasks> text_masks() const {
     const GrammarBudget::Scope free_of_charge(nullptr);

@@ -53,7 +53,8 @@ class GrammarCompiler {
   virtual ~GrammarCompiler() = default;
 
   /// Blocks while it compiles. Throws RequestError, without a field, for a spec that is malformed,
-  /// too large, or asks for what cannot be enforced. Each result is barred apart from the others.
+  /// too large, or asks for what cannot be enforced. Barring one result does not bar the others for
+  /// the same spec.
   virtual std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const = 0;
 };
 

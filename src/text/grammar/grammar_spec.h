@@ -23,8 +23,8 @@ struct GrammarSpec {
   bool disable_any_whitespace = false;
   bool disable_additional_properties = false;
   std::optional<std::string> whitespace_pattern;
-  /// Only specs of one owner share a compiled grammar, since a quick start would show that someone
-  /// else had sent the same.
+  /// Only specs of one owner share a compiled grammar, since the speed of a cache hit would show
+  /// that someone else had sent the same spec.
   std::string owner;
 };
 

@@ -30,7 +30,8 @@ struct LibraryCall {
 
 thread_local LibraryCall* current_call = nullptr;
 
-/// Escaped punctuation stands for itself, and anchors add nothing to a match of the whole output.
+/// Whether one of xgrammar's warnings can be ignored: escaped punctuation stands for itself, and
+/// anchors add nothing to a match of the whole output.
 bool is_harmless(std::string_view warning) {
   if (const size_t at = warning.find("Escape sequence"); at != std::string_view::npos) {
     const size_t escaped = warning.find('\\', at) + 1;

@@ -72,9 +72,9 @@ void charge_for(const Json& value) {
   for (const Json& part : value) charge_for(part);
 }
 
-/// Without titles, descriptions and unknown keywords, none of which limits a value. Nor does null,
-/// which some clients write for every keyword that is not set. `uniqueItems` goes too: no grammar
-/// can enforce it, and pydantic writes it for every set.
+/// The keywords of `schema` that limit a value. It drops titles, descriptions and unknown keywords,
+/// and nulls, which some clients write for every keyword that is not set. `uniqueItems` goes too:
+/// no grammar can enforce it, and pydantic writes it for every set.
 Json assertions_of(const Json& schema, const std::string& path) {
   if (schema == true) return Json::object();
   if (schema == false) throw bad_value("", "the schema at {} allows no value", quote(path));

@@ -9,8 +9,8 @@
 
 namespace foveal {
 
-/// A reply drops special tokens, so one that passed for text would leave a gap in it. A grammar
-/// gets only those that it spells out.
+/// A vocabulary's special tokens. A grammar allows only those that it spells out: a reply drops
+/// special tokens, so one that was matched as ordinary text would leave a gap in it.
 struct SpecialTokens {
   /// Those that do not occur in `text`, sorted.
   std::vector<TokenId> all_but_those_in(std::string_view text) const {

@@ -40,7 +40,7 @@ std::string whitespace_of(const GrammarSpec& spec) {
   if (spec.disable_any_whitespace) {
     return spec.kind == GrammarSpec::Kind::kStructuralTag ? R"([ \n\r\t]?)" : "";
   }
-  // Enough for any usual layout, but a model that favours white space cannot go on with it.
+  // Enough for any usual layout, but bounded, so that a model cannot write white space forever.
   return R"([ \t]{0,8}((\r?\n){1,2}[ \t]{0,64})?)";
 }
 

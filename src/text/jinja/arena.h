@@ -38,8 +38,8 @@ class Arena {
 
   Provenance* provenance() const { return provenance_; }
 
-  /// `left` followed by `right`. A long result keeps spare room behind it, so that growing a string
-  /// or a list piece by piece takes linear time.
+  /// `left` followed by `right`. A long result keeps spare capacity behind it, so that growing a
+  /// string or a list piece by piece takes linear time.
   const std::byte* join(std::span<const std::byte> left, std::span<const std::byte> right);
 
  private:

@@ -115,7 +115,8 @@ class JinjaChatTemplate final : public ChatTemplate {
     return bad_value("messages", "the chat template fails on them: {}", describe(error));
   }
 
-  // Stand-ins are revealed before the message is cut, so that no part of one is left in it.
+  // The markers' stand-ins (markers.h) are replaced before the message is cut, so that no part of
+  // one is left in it.
   std::string describe(const Error& error) const {
     return quote(disguise_.reveal(error.what()).text, kMaxMessageBytes);
   }

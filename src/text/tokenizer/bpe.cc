@@ -44,7 +44,7 @@ class Merger {
       const uint64_t best = heap_.back();
       heap_.pop_back();
       const auto at = static_cast<uint32_t>(best);
-      // An offer has lapsed if either of its symbols has merged since.
+      // A pair in the heap is stale if either of its symbols has merged since.
       if (pack(symbols_[at].rule.rank, at) == best) absorb_next(at);
     }
   }

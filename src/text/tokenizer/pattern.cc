@@ -111,7 +111,7 @@ Pattern Pattern::regex(std::string_view source) {
     throw LoadError("the regular expression {} is not supported: {}", quote(source),
                     describe(error));
   }
-  // Where executable memory is forbidden this fails, and the interpreter runs instead.
+  // Where executable memory is forbidden, JIT compilation fails and the interpreter runs instead.
   pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
   Pattern pattern;
   pattern.code_ = code;

@@ -13,7 +13,7 @@
 namespace foveal {
 namespace {
 
-// Each may cost a walk of the whole vocabulary.
+// The most text rules that may apply at one position. Each may cost a walk of the whole vocabulary.
 constexpr size_t kMostTextsAtOnce = 256;
 
 /// The making of one mask. It remembers where each byte leads from each set of readings, since many

@@ -32,7 +32,7 @@ class TextMask {
   /// Sets the bits of the tokens that stay inside and need at most `room` characters.
   void allow_inside(int32_t room, std::span<uint32_t> mask) const;
 
-  /// Those below the root's children.
+  /// The exits that are not a token's first byte; the caller handles those itself.
   std::span<const Exit> exits() const { return exits_; }
 
   size_t memory_bytes() const;

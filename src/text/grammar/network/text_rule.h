@@ -43,7 +43,7 @@ class TextRule {
   /// `dfa` is trimmed and accepts something. `exits` holds each byte that can follow the text.
   TextRule(Dfa dfa, Spelling spelling, std::string exits);
 
-  /// Moves past a byte. False if no accepted text goes on that way; the cursor is then spoilt.
+  /// Moves past a byte. False if no accepted text goes on that way; the cursor is then invalid.
   bool advance(TextCursor& cursor, uint8_t byte) const;
 
   /// The fewest characters still needed, apart from an unfinished one.
