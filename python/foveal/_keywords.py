@@ -131,7 +131,7 @@ class Keywords(TypedDict, total=False):
     #: The hosts that media may be fetched from, at any address; * stands for every public host. By
     #: default a server fetches only from public hosts.
     allowed_media_domains: str | Sequence[str] | None
-    #: GiB of memory for prepared pictures and clips; 0 for none. Default: 4.
+    #: GiB of memory for prepared images and videos; 0 for none. Default: 4.
     mm_processor_cache_gb: float | None
     mm_processor_cache_type: Any  # No effect.
     mm_shm_cache_max_object_size_mb: Any  # No effect.
@@ -139,7 +139,7 @@ class Keywords(TypedDict, total=False):
     mm_processor_device: Any  # No effect.
     encoder_cache_size: Any  # No effect.
     #: data or weights. Under either, each rank holds the whole vision tower and encodes a share of
-    #: a step's pictures. Default: weights.
+    #: a step's images. Default: weights.
     mm_encoder_tp_mode: str | PathLike[str] | None
     mm_encoder_attn_backend: Any  # No effect.
     skip_mm_profiling: bool | None  # No effect.
@@ -152,7 +152,7 @@ class Keywords(TypedDict, total=False):
     #: The GPUs that the model is split across. On the CPU, its ranks share the threads. Default:
     #: 1.
     tensor_parallel_size: int | None
-    #: This process's share of the card's memory. Default: 0.92.
+    #: This process's share of the GPU's memory. Default: 0.92.
     gpu_memory_utilization: float | None
     #: An exact size for the cache instead, such as 8G.
     kv_cache_memory_bytes: int | str | None
