@@ -4,9 +4,7 @@
 #include "backends/cuda/cards.h"
 #include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/gemm/epilogue.h"
-#include "backends/cuda/gemm/gated_sm90.h"
-#include "backends/cuda/gemm/gemv_sm90.h"
-#include "backends/cuda/gemm/skinny.h"
+#include "backends/cuda/gemm/kernels.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/transfer.h"
@@ -166,7 +164,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    return cuda::make_linear(context_, loader_, large_gemm_, spec);
+    return cuda::make_linear(context_, loader_, cublas_, spec);
   }
 
   std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
@@ -186,7 +184,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    return cuda::make_experts(context_, loader_, large_gemm_, spec);
+    return cuda::make_experts(context_, loader_, cublas_, spec);
   }
 
   std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
@@ -195,7 +193,7 @@ class CudaBackend final : public Backend {
 
   void finish_loading() override {
     context_.allocate_scratch();
-    large_gemm_.warm_up();
+    cublas_.warm_up();
     loader_.finish();
   }
 
@@ -208,7 +206,7 @@ class CudaBackend final : public Backend {
   Context context_;
   Traits traits_;
   WeightLoader loader_{context_};
-  LargeGemm large_gemm_{context_};
+  CublasLtGemm cublas_{context_};
 };
 
 std::optional<std::string> why_no_card() {

@@ -5,7 +5,7 @@
 
 namespace foveal {
 
-/// A line for the driver, each card and cuBLASLt, as far as they are found; none without a driver.
+/// A line for the driver, each GPU and cuBLASLt, as far as they are found; none without a driver.
 std::vector<std::string> describe_cuda_installation();
 
 }  // namespace foveal

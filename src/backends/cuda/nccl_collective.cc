@@ -1,4 +1,4 @@
-// One process, with one thread and one communicator for each card, so no call needs a group.
+// NCCL in one process, with a thread and a communicator for each GPU, so no call needs a group.
 
 #include "backends/cuda/nccl_collective.h"
 
@@ -102,9 +102,9 @@ class NcclCollective final : public Collective {
   }
 
  private:
-  /// NCCL's kernel spins until the other ranks' run. Were one of their threads meanwhile held up by
-  /// a call that waits for this card, as loading a kernel may, neither would ever go on. So no rank
-  /// does anything else until all have enqueued theirs.
+  /// Enqueues a collective in step with the other ranks. NCCL's kernel spins until theirs run too.
+  /// If another rank's thread were meanwhile blocked in a call that waits for this GPU, as loading
+  /// a kernel may, both would hang. So no rank does anything else until all have enqueued theirs.
   template <class Enqueue>
   void together(const Enqueue& enqueue) {
     group_->rendezvous.meet();

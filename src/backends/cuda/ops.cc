@@ -3,9 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/gemm/fp8_linear.h"
-#include "backends/cuda/gemm/gemv_sm90.h"
-#include "backends/cuda/gemm/skinny.h"
+#include "backends/cuda/gemm/choose.h"
+#include "backends/cuda/gemm/weights.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
@@ -14,38 +13,49 @@
 namespace foveal::cuda {
 namespace {
 
+/// An FP8 weight stays so in memory. Before a kernel that cannot read it, each call dequantizes it
+/// into a buffer that all FP8 layers share.
 class CudaLinear final : public Linear {
  public:
-  CudaLinear(const Context& context, LargeGemm& large, LinearLayer layer)
-      : context_(context), large_(large), layer_(std::move(layer)) {
-    large_.expect(layer_);
+  CudaLinear(Context& context, WeightLoader& loader, CublasLtGemm& cublas, const Spec& spec)
+      : context_(context),
+        cublas_(cublas),
+        fp8_(spec.weight.is_fp8() ? loader.load_stack({&spec.weight, 1}) : DeviceStack{}),
+        layer_{fp8_.memory ? loader.dequantize_buffer(spec.weight) : loader.load(spec.weight),
+               loader.load(spec.bias), spec.activation, spec.gated, spec.max_rows} {
+    Matrix& bias = layer_.bias.matrix;
+    if (bias.data) bias = bias.joined_rows(bias.rows);
+    cublas.expect(layer_);
+    if (!fp8_.memory) return;
+    prepare_grouped_gemms(context);
+    prepare_dequantize(context);
   }
 
-  const DeviceWeight& weight() const { return layer_.weight; }
+  const DeviceWeight& weight() const {
+    FOVEAL_CHECK(!fp8_.memory);
+    return layer_.weight;
+  }
 
   void run(Matrix in, Matrix out) const override {
     if (in.rows == 0) return;
+    GroupedGemm gemm = layer_.gemm(in, out);
+    if (fp8_.memory) gemm.weights = fp8_.view;
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
-    FOVEAL_CHECK(in.cols == layer_.weight.matrix.cols && out.cols == layer_.outputs());
+    FOVEAL_CHECK(in.cols == gemm.weights.cols && out.cols == layer_.outputs());
     FOVEAL_CHECK(in.dtype == context_.dtype());
-    const Matrix& weight = layer_.weight.matrix;
-    const GroupedGemm gemm{.weights = {.values = weight.data, .cols = weight.cols},
-                           .epilogue = layer_.epilogue(),
-                           .in = in,
-                           .out = out};
-    if (suits_gemv(context_, gemm)) {
-      run_gemv(context_, gemm);
-    } else if (suits_skinny_gemm(in)) {
-      run_skinny_gemm(context_, weight, layer_.epilogue(), in, out);
-    } else {
-      large_.run(layer_, in, out);
+    const GemmKernel kernel = choose_for_linear(context_, gemm);
+    if (fp8_.memory && (kernel == GemmKernel::kGatedSm90 || kernel == GemmKernel::kCublasLt)) {
+      dequantize(context_, fp8_.view, layer_.weight.matrix);
+      gemm = layer_.gemm(in, out);
     }
+    kernel == GemmKernel::kCublasLt ? cublas_.run(gemm) : run_gemm(context_, kernel, gemm);
   }
 
  private:
   const Context& context_;
-  LargeGemm& large_;
-  LinearLayer layer_;
+  CublasLtGemm& cublas_;
+  DeviceStack fp8_;    // Empty for a 16-bit weight.
+  LinearLayer layer_;  // With FP8, its weight is the shared buffer.
 };
 
 class CudaEmbedding final : public Embedding {
@@ -156,18 +166,12 @@ class CudaSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeGemm& large,
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, CublasLtGemm& cublas,
                                     const Linear::Spec& spec) {
   FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
   FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);
   FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
-  if (spec.weight.is_fp8()) return make_fp8_linear(context, loader, large, spec);
-  LinearLayer layer{loader.load(spec.weight), loader.load(spec.bias), spec.activation, spec.gated,
-                    spec.max_rows};
-  if (layer.bias.memory) {
-    layer.bias.matrix = layer.bias.matrix.joined_rows(layer.bias.matrix.rows);
-  }
-  return std::make_unique<CudaLinear>(context, large, std::move(layer));
+  return std::make_unique<CudaLinear>(context, loader, cublas, spec);
 }
 
 std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,

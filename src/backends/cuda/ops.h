@@ -2,16 +2,15 @@
 
 #include <memory>
 
-#include "backends/cuda/gemm/large_gemm.h"
+#include "backends/cuda/gemm/cublaslt.h"
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/weight_loader.h"
 
-// The ops that own weights or state, apart from attention. Each checks its arguments and chooses
-// a kernel.
+// The Linear, Embedding, Norm and Sampler ops. Each checks its arguments and enqueues kernels.
 
 namespace foveal::cuda {
 
-std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, LargeGemm& large,
+std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, CublasLtGemm& cublas,
                                     const Linear::Spec& spec);
 std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,
                                           const Embedding::Spec& spec);

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// The bytes a second that a kernel which does nothing else reads from the card's memory.
+/// The bytes a second that a kernel which does nothing else reads from the GPU's memory.
 double measure_cuda_read_bandwidth(const CudaOptions& options);
 
 }  // namespace foveal

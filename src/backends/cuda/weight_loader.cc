@@ -20,7 +20,7 @@ constexpr int kMaxThreads = 12;
 constexpr int kSlotsPerThread = 2;  // One is read into while the other is copied from.
 constexpr size_t kSlotBytes = size_t{2} << 20;
 
-/// Rows that fit a slot, and where on the card they go.
+/// Rows that fit a slot, and where on the GPU they go.
 struct WeightPiece {
   std::function<void(std::byte*)> read;
   size_t rows = 0;
@@ -37,15 +37,15 @@ Matrix matrix_like(const Weight& weight, void* data, DType dtype) {
 
 }  // namespace
 
-/// Where the rows of a weight go: values of `dtype`, or its codes.
+/// Where the rows of a weight go, as values of `dtype` or, if `quantized`, as E4M3.
 struct WeightLoader::Target {
   std::shared_ptr<std::byte> memory;
   size_t offset = 0;
   int64_t stride = 0;
   DType dtype = DType::kFloat32;
-  bool as_codes = false;
+  bool quantized = false;
 
-  size_t element_bytes() const { return as_codes ? 1 : size_of(dtype); }
+  size_t element_bytes() const { return quantized ? 1 : size_of(dtype); }
   std::byte* at(int64_t row, int64_t col = 0) const {
     return memory.get() + offset + (row * stride + col) * element_bytes();
   }
@@ -148,7 +148,7 @@ DeviceStack WeightLoader::load_stack(std::span<const Weight> weights) {
   const bool fp8 = first.is_fp8();
   const int64_t rows = round_up<int64_t>(first.rows(), kScaleBlock);
   const int64_t cols = round_up<int64_t>(first.cols(), kScaleBlock);
-  Target values{.stride = cols, .dtype = context_.dtype(), .as_codes = fp8};
+  Target values{.stride = cols, .dtype = context_.dtype(), .quantized = fp8};
   const size_t value_bytes = rows * cols * values.element_bytes();
   const size_t scale_bytes = fp8 ? first.scales().size() * sizeof(float) : 0;
   values.memory = context_.allocate(weights.size() * (value_bytes + scale_bytes));
@@ -168,17 +168,17 @@ DeviceStack WeightLoader::load_stack(std::span<const Weight> weights) {
     scales.offset += scale_bytes;
   }
   DeviceStack stack{values.memory, view};
-  if (fp8) new_codes_.emplace_back(stack, rows * std::ssize(weights));
+  if (fp8) new_fp8_stacks_.emplace_back(stack, rows * std::ssize(weights));
   return stack;
 }
 
-DeviceWeight WeightLoader::shared_room(const Weight& weight) {
+DeviceWeight WeightLoader::dequantize_buffer(const Weight& weight) {
   const size_t bytes = weight.size() * size_of(context_.dtype());
-  std::shared_ptr<std::byte> memory = room_.lock();
-  if (!memory || bytes > room_bytes_) {
+  std::shared_ptr<std::byte> memory = dequantize_buffer_.lock();
+  if (!memory || bytes > dequantize_bytes_) {
     memory = context_.allocate(bytes);
-    room_ = memory;
-    room_bytes_ = bytes;
+    dequantize_buffer_ = memory;
+    dequantize_bytes_ = bytes;
   }
   return {memory, matrix_like(weight, memory.get(), context_.dtype())};
 }
@@ -190,7 +190,7 @@ void WeightLoader::place(const Weight& weight, const Target& to) {
       const Matrix rows{to.at(top), to.dtype, static_cast<int>(part.rows),
                         static_cast<int>(weight.cols()), to.stride};
       random_parts_.push_back(
-          {*random, part.first, part.stride, part.col_stride, rows, to.as_codes});
+          {*random, part.first, part.stride, part.col_stride, rows, to.quantized});
       random_memory_.push_back(to.memory);
     } else {
       post_pieces(weight, top, part.rows, to);
@@ -236,10 +236,10 @@ void WeightLoader::draw_random_parts() {
 }
 
 void WeightLoader::finish() {
-  const auto new_codes = std::exchange(new_codes_, {});
+  const auto new_fp8_stacks = std::exchange(new_fp8_stacks_, {});
   draw_random_parts();
   if (const auto pipeline = std::move(pipeline_)) pipeline->finish();
-  for (const auto& [stack, rows] : new_codes) mark_nan_codes(context_, stack.view, rows);
+  for (const auto& [stack, rows] : new_fp8_stacks) mark_nan_scales(context_, stack.view, rows);
   context_.synchronize();
 }
 

@@ -21,7 +21,7 @@ struct DeviceWeight {
 /// Weights one below the other, each padded with zeros until its sides are multiples of
 /// kScaleBlock.
 struct WeightStack {
-  const void* values = nullptr;  // E4M3 codes if there are scales, or else of the model's type.
+  const void* values = nullptr;  // E4M3 if there are scales, or else of the model's type.
   const float* scales = nullptr;
   int cols = 0;
 };
@@ -38,25 +38,25 @@ struct RandomPart {
   int64_t stride = 0;
   int64_t col_stride = 0;
   Matrix to;
-  bool as_codes = false;  // `to` holds E4M3 codes, whatever its type says.
+  bool quantized = false;  // `to` holds E4M3 values, whatever its type says.
 };
 
-/// Brings weights to the card in the background: threads read pieces of them into a few pinned
-/// slots, from which a stream of its own copies them. Random weights are drawn on the card.
+/// Loads weights onto the GPU in the background: threads read pieces of them into a few pinned
+/// slots, from which a stream of its own copies them. Random weights are drawn on the GPU.
 class WeightLoader {
  public:
   explicit WeightLoader(Context& context);
   ~WeightLoader();
 
-  /// The values are there after `finish`.
+  /// Starts loading a weight, in the model's type. Its values are there after `finish`.
   DeviceWeight load(const Weight& weight);
 
   /// The same for weights of one shape and quantization, in one allocation. FP8 stays so.
   DeviceStack load_stack(std::span<const Weight> weights);
 
-  /// Memory for a matrix of the shape of `weight`, which other callers are given too: it holds
-  /// nothing from one op to the next.
-  DeviceWeight shared_room(const Weight& weight);
+  /// A buffer to dequantize `weight` into. Other layers get the same memory, so it holds nothing
+  /// from one op to the next.
+  DeviceWeight dequantize_buffer(const Weight& weight);
 
   /// Waits for all weights, lets go of the threads and slots, and throws the first error met.
   void finish();
@@ -72,10 +72,10 @@ class WeightLoader {
   Context& context_;
   std::unique_ptr<Pipeline> pipeline_;
   std::vector<RandomPart> random_parts_;
-  std::vector<std::shared_ptr<std::byte>> random_memory_;   // Kept until the parts are drawn.
-  std::vector<std::pair<DeviceStack, int64_t>> new_codes_;  // FP8 stacks, with their rows.
-  std::weak_ptr<std::byte> room_;
-  size_t room_bytes_ = 0;
+  std::vector<std::shared_ptr<std::byte>> random_memory_;        // Kept until the parts are drawn.
+  std::vector<std::pair<DeviceStack, int64_t>> new_fp8_stacks_;  // FP8 stacks, with their rows.
+  std::weak_ptr<std::byte> dequantize_buffer_;
+  size_t dequantize_bytes_ = 0;
 };
 
 }  // namespace foveal::cuda

@@ -161,7 +161,7 @@ class Prefill {
   }
 
  private:
-  /// The tall kernel is the faster unless its tiles are too few to keep the card busy.
+  /// The tall kernel is the faster unless its tiles are too few to keep the GPU busy.
   const FlashKernel& flash_for(const Sequences& sequences) const {
     if (!tall_ || sequences.pages != nullptr) return flash_;
     const auto rows_of_busiest_block = [&](const FlashKernel& kernel) {
@@ -173,7 +173,7 @@ class Prefill {
     return 4 * rows_of_busiest_block(*tall_) < 5 * rows_of_busiest_block(flash_) ? *tall_ : flash_;
   }
 
-  /// Where they came from if that is made of whole chunks, and otherwise in scratch memory.
+  /// Where `stage` writes the rotated queries: in place if qkv is whole chunks, or else in scratch.
   StagedQueries place_queries(const HeadRows& qkv, int first_row) const {
     const int chunks = ceil_div(heads_.size, kChunkChannels);
     uint16_t* rows = qkv.data + first_row * qkv.stride;
@@ -184,12 +184,12 @@ class Prefill {
     return {reinterpret_cast<uint4*>(context_.scratch()), heads_.query * chunks, chunks};
   }
 
-  /// As many as keep their keys and values in the L2 cache.
+  /// How many KV heads run side by side: as many as keep their keys and values in the L2 cache.
   int heads_together(int tokens) const {
-    const size_t room = context_.properties().l2CacheSize;
+    const size_t l2_bytes = context_.properties().l2CacheSize;
     const size_t head_bytes = cache_bytes(heads_, tokens) / heads_.key_value;
     int count = heads_.key_value;
-    while (count > 1 && (count * head_bytes > room || heads_.key_value % count != 0)) --count;
+    while (count > 1 && (count * head_bytes > l2_bytes || heads_.key_value % count != 0)) --count;
     return count;
   }
 
@@ -246,7 +246,7 @@ class Decode {
   }
 
  private:
-  /// How many clusters of a size the card holds at once.
+  /// How many clusters of a size the GPU holds at once.
   int count_resident(unsigned cluster) const {
     const auto* function = reinterpret_cast<const void*>(kernel_.function);
     int count = 0;
@@ -265,21 +265,21 @@ class Decode {
 
   int resident(unsigned cluster) const { return resident_[std::countr_zero(cluster)]; }
 
-  /// The largest with which every sequence runs at once. Those of more than two blocks cannot use
-  /// all of the card, so they serve only batches that leave half of it to the spare blocks.
+  /// The largest cluster size with which every sequence runs at once. Clusters of more than two
+  /// blocks cannot fill the GPU, so they serve only batches that need at most half of its SMs.
   int cluster_for(int sequences) const {
     const int sets = sequences * head_sets_;
-    const int room = context_.properties().multiProcessorCount / 2;
+    const int half_the_sms = context_.properties().multiProcessorCount / 2;
     int cluster = kDecodeCluster;
-    while (cluster > 2 && sets * cluster > room) cluster /= 2;
+    while (cluster > 2 && sets * cluster > half_the_sms) cluster /= 2;
     while (cluster > 1 && sets > resident(cluster)) cluster /= 2;
     return cluster;
   }
 
-  /// Every place for a block is used, since some SMs would otherwise get all the work.
+  /// The splits that fill every slot for a block. With fewer, some SMs would get all the work.
   int target_splits(int cluster) const { return std::max(1, resident(cluster) / head_sets_); }
 
-  /// Each sequence rounds its share of the target up.
+  /// An upper bound on the splits, since each sequence rounds its part of the target up.
   int max_splits(int sequences, int cluster) const {
     return target_splits(cluster) + sequences - 1;
   }

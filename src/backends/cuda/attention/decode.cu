@@ -1,13 +1,14 @@
-// The whole attention op, in one launch, for sequences with one new token.
+// Paged decode attention in one launch: the query and key norms, RoPE, the KV cache write and
+// softmax(q Kᵀ) V. Chosen for the sequences with one new token, on any GPU.
 //
-// A block has the query heads of one key-value head as the rows of its products, and visits its
-// pages in turn (decode_work.cuh). Its warps divide a page's keys by token and its values by
-// channel, and trade the weights through shared memory. The new key and value are patched into the
-// last page rather than read back from the cache.
+// A block has the query heads of one KV head as the rows of its MMAs, and visits its pages in turn
+// (decode_work.cuh splits them; decode_merge.cuh merges the results). Its warps divide a page's
+// keys by token and its values by channel, and trade the softmax weights through shared memory. The
+// new key and value are patched into the last page rather than read back from the cache.
 //
-// Pages go straight to registers, which leaves a block small enough to share a
-// SM with the products on either side. It therefore holds its first page, its angles
-// and its norms before the queries exist, and the next product streams weights while it runs.
+// Pages (layout.h) go straight to registers, so a block is small enough to share an SM with the
+// GEMMs before and after it. It thus loads its first page, RoPE angles and norm weights before the
+// queries exist, and the next GEMM streams weights while it runs.
 
 #include "backends/cuda/attention/decode_merge.cuh"
 #include "backends/cuda/attention/dispatch.cuh"
@@ -18,16 +19,16 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kPatches = 8;   // Of one warp in a page's keys, and again in its values.
+constexpr int kPatches = 8;   // For each warp, in a page's keys and again in its values.
 constexpr int kPadWords = 4;  // They put the rows of a matrix in different banks.
 
-template <class Element, int kHeadWidth, bool kCodes>
+template <class Element, int kHeadWidth, bool kFp8Cache>
 struct Shape {
   using T = Element;
-  using Chunk = std::conditional_t<kCodes, uint2, uint4>;  // As the cache holds it.
-  using Operand = std::conditional_t<kCodes, __half, T>;   // One instruction widens codes to it.
+  using Chunk = std::conditional_t<kFp8Cache, uint2, uint4>;  // As the cache holds it.
+  using Operand = std::conditional_t<kFp8Cache, __half, T>;   // One instruction converts FP8 to it.
 
-  static constexpr bool kFp8 = kCodes;
+  static constexpr bool kFp8 = kFp8Cache;
   static constexpr int kWidth = kHeadWidth;
   static constexpr int kWarps = kWidth / kPatchChannels;
   static constexpr int kWarpKeys = kBlockTokens / kWarps;
@@ -42,7 +43,7 @@ struct Shape {
     alignas(16) float tops[kRows][kWarps];
     Chunk new_token[2][kWidth / kChunkChannels];  // Its key and value.
     RowMerger<kWidth> merger;
-    /// Here it spares registers. One that spilled would come back behind a product's weights.
+    /// Kept here to spare registers: reloading a spill would queue behind a GEMM's weight reads.
     DecodeWork work;
   };
 };
@@ -62,7 +63,7 @@ __device__ __forceinline__ void load_once(uint2& to, const uint2* from, CachePol
                : "l"(from), "l"(policy.bits));
 }
 
-/// Of an 8 x 8 matrix whose row lane / 4 has two columns in each lane.
+/// Transposes an 8 x 8 matrix of which each lane holds two columns of row lane / 4.
 __device__ __forceinline__ uint32_t transposed(uint32_t pair) {
   asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
@@ -147,7 +148,7 @@ class PageWalk {
   __device__ __forceinline__ typename S::Chunk* keys(int page) const {
     const PageId id = __shfl_sync(kAllLanes, ids_, page % kWarpSize);
     return reinterpret_cast<typename S::Chunk*>(p_.cache.base + id * p_.cache.page_stride) +
-           work_.key_value_head * 2 * S::kTileChunks;
+           work_.kv_head * 2 * S::kTileChunks;
   }
 
  private:
@@ -182,7 +183,7 @@ __device__ __forceinline__ void take_new_token(const DecodeParams& p, const Deco
   for (int pass = 0; pass < kPasses; ++pass) {
     if (pass > 0 && pass * kPassQueries >= work.rows) break;
     const int row = min(pass * kPassQueries + set - 2, work.rows - 1);
-    const int head = kind == HeadKind::kQuery ? work.first_head + row : work.key_value_head;
+    const int head = kind == HeadKind::kQuery ? work.first_head + row : work.kv_head;
     read[pass] = p.tokens.qkv.aligned ? reader.load(head) : reader.gather(head);
   }
 #pragma unroll
@@ -200,7 +201,7 @@ __device__ __forceinline__ void take_new_token(const DecodeParams& p, const Deco
     } else if (kind != HeadKind::kQuery && pass == 0) {
       const uint4 stored = kind == HeadKind::kKey ? rotated : read[pass];
       if constexpr (S::kFp8) {
-        shared.new_token[set][chunk] = narrow_chunk<T>(stored);
+        shared.new_token[set][chunk] = quantize_chunk<T>(stored);
       } else {
         shared.new_token[set][chunk] = stored;
       }
@@ -216,7 +217,7 @@ __device__ __forceinline__ void cache_new_token(const typename S::Shared& shared
   if (threadIdx.x >= 2 * kChunks) return;
   const int tile = threadIdx.x / kChunks;
   const int chunk = threadIdx.x % kChunks;
-  const int offset = (S::kFp8 ? code_offset : tile_offset)(S::kWidth, slot, chunk);
+  const int offset = (S::kFp8 ? fp8_offset : tile_offset)(S::kWidth, slot, chunk);
   page[tile * S::kTileChunks + offset / sizeof *page] = shared.new_token[tile][chunk];
 }
 
@@ -233,7 +234,7 @@ class RowSums {
   __device__ __forceinline__ void score(const Patches<S, HeadKind::kKey>& keys,
                                         Scores& scores) const {
     const uint32_t queries = shared_address(&shared_.queries[matrix_row_][lane() / 16 * 4]);
-    Scores chains[2] = {};  // Two are half as long as one.
+    Scores chains[2] = {};  // Two MMA dependency chains, each half as long as one.
 #pragma unroll
     for (int column = 0; column < S::kWarps; ++column) {
       uint32_t query[2][4];
@@ -331,7 +332,7 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
   PageWalk<S> walk(p, work);
   Patches<S, HeadKind::kKey> keys;
   Patches<S, HeadKind::kValue> values;
-  // Earlier steps wrote these, and the upload of this step's batch waited for them.
+  // Safe before the wait: earlier steps wrote these, and this step's upload waited for them.
   walk.open(0);
   keys.load(walk.keys(0), walk.first_token(0), work.visible);
   values.load(walk.keys(0), walk.first_token(0), work.visible);
@@ -375,7 +376,7 @@ __global__ void __launch_bounds__(S::kWidth, 512 / S::kWidth)
   __shared__ typename S::Shared shared;
   let_next_start();
   DecodeWork found;
-  // A spare block makes room at once. The others wait for inputs, and the launch ends with them.
+  // A block without work exits at once. The others wait for inputs, so the launch cannot end early.
   if (!find_work(p, S::kRows, found)) return;
   if (threadIdx.x == 0) shared.work = found;
   __syncthreads();

@@ -1,10 +1,10 @@
 #pragma once
 
-// Joins what the blocks of the decode kernel found, always in the same order.
+// Merges the partial results of the decode kernel's blocks, always in the same order.
 //
-// Row r belongs to rank r modulo the cluster's size, and every block sends its sums for that row
-// straight to the shared memory of that rank. Only a sequence of several splits then goes through
-// global memory: the last of its splits to finish merges them.
+// Row r belongs to the block whose rank in the cluster is r modulo its size, and every block sends
+// its sums for that row straight to that block's shared memory. Only a sequence of several splits
+// then goes through global memory: the last of its splits to finish merges them.
 
 #include "backends/cuda/attention/decode_work.cuh"
 
@@ -105,7 +105,7 @@ class RowMerger {
 #endif
   }
 
-  /// Writes the output of the rows that this block owns, unless another split is left to.
+  /// Writes the output of the rows that this block owns. Of several splits, only the last does.
   template <class T>
   __device__ __forceinline__ void finish(const DecodeParams& p, const DecodeWork& work) {
     const int items = own_rows(p, work) * kQuads;
@@ -181,7 +181,7 @@ class RowMerger {
 
   float4 values_[decode_rows(kWidth)][kQuads];  // By own row, and then by sender.
   float2 totals_[decode_rows(kWidth)];
-  PhaseBarrier received_;
+  Mbarrier received_;
 };
 
 }  // namespace foveal::cuda

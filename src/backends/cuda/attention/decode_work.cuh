@@ -15,7 +15,7 @@ namespace foveal::cuda {
 
 inline constexpr int kMergeBatch = 16;  // Splits that are read at once.
 
-/// One block's share of the batch.
+/// One block's part of the batch.
 struct DecodeWork {
   int sequence;     // Also its row.
   int first_split;  // The sequence's splits, in grid y.
@@ -26,7 +26,7 @@ struct DecodeWork {
   int first_page;  // An entry of the page table. The block's next is a cluster further.
   int pages;
   Visible visible;  // The new token is the last.
-  int key_value_head;
+  int kv_head;
   int first_head;  // Query heads.
   int rows;
 };
@@ -41,18 +41,18 @@ __device__ __forceinline__ int visible_pages(const DecodeParams& p, int context)
   return context > 0 ? index / kBlockTokens - window_start(p.rule, index) / kBlockTokens + 1 : 0;
 }
 
-/// Cuts a sequence into splits of at least `share` rounds. Merging them costs about as much as two
-/// more rounds, and grows with the splits, so short sequences get few.
-__device__ __forceinline__ int split_count(int rounds, int share) {
+/// How many splits, of at least `min_rounds` rounds, a sequence gets. Merging them costs about as
+/// much as two more rounds, and grows with the splits, so short sequences get few.
+__device__ __forceinline__ int split_count(int rounds, int min_rounds) {
   constexpr int kUnsplitRounds = 3;
   constexpr int kEnoughRounds = 4;  // For a split to be worth its place in a long merge.
   if (rounds <= kUnsplitRounds) return min(rounds, 1);
-  return ceil_div(rounds, max(share, min(kEnoughRounds, ceil_div(rounds, kMergeBatch))));
+  return ceil_div(rounds, max(min_rounds, min(kEnoughRounds, ceil_div(rounds, kMergeBatch))));
 }
 
-/// Fills in the sequence and its splits, or returns false if the batch needs no such block. While
-/// a product streams its weights, each read that waits for another takes microseconds, so a small
-/// batch is read all at once.
+/// Fills in the sequence and its splits, or returns false if the batch needs no such block. While a
+/// GEMM streams its weights, each dependent read takes microseconds, so the lanes read the lengths
+/// of 32 sequences at once.
 __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& work) {
   const Sequences& all = p.sequences;
   const int lane = threadIdx.x % kWarpSize;
@@ -65,7 +65,7 @@ __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& wo
   for (int s = kWarpSize + lane; s < all.count; s += kWarpSize) {
     batch_rounds += rounds_of(context_of(s));
   }
-  const int share = ceil_div<int>(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
+  const int min_rounds = ceil_div<int>(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
 
   int passed = 0;
 #pragma unroll 1
@@ -74,7 +74,7 @@ __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& wo
       context = context_of(first + lane);
       table_start = table_of(first + lane);
     }
-    const int splits = split_count(rounds_of(context), share);
+    const int splits = split_count(rounds_of(context), min_rounds);
     int end = splits;
 #pragma unroll
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
@@ -111,8 +111,8 @@ __device__ __forceinline__ bool find_work(const DecodeParams& p, int set_rows, D
 
   const int set = per_rank(p, blockIdx.x - work.rank);
   const int first_row = set / p.heads.key_value * set_rows;
-  work.key_value_head = set % p.heads.key_value;
-  work.first_head = work.key_value_head * p.heads.group + first_row;
+  work.kv_head = set % p.heads.key_value;
+  work.first_head = work.kv_head * p.heads.group + first_row;
   work.rows = min(set_rows, p.heads.group - first_row);
   return work.rank < max(work.busy_ranks, work.rows);
 }

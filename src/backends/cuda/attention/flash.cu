@@ -1,8 +1,9 @@
-// Attention over pages for any card from sm_80 on.
+// Flash attention over pages by mma.sync: out = softmax(Q Kᵀ) V, after stage.cu. Chosen for prefill
+// and vision segments where the sm_90 kernels cannot run.
 //
 // A block of four warps takes one query tile; each warp owns one or two strips of 16 rows and
-// visits every page. Shared memory holds the queries, one page of keys and one of values. Values
-// arrive while scores are computed, and the next keys while values are summed.
+// visits every page. Shared memory holds the queries, one page of keys and one of values, as tiles
+// (layout.h). Values arrive while scores are computed, and the next keys while values are summed.
 
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/fp8_cache.cuh"
@@ -24,7 +25,7 @@ constexpr int kStrips = kWidth <= 128 ? 2 : 1;
 template <int kWidth>
 constexpr int kRows = 16 * kStrips<kWidth> * kWarps;
 
-/// A page's keys or values in shared memory. Each warp widens a quarter of an FP8 page.
+/// A page's keys or values in shared memory. Each warp dequantizes a quarter of an FP8 page.
 template <class T, int kWidth>
 struct PageTile {
   static constexpr int kBytes = tile_bytes(kWidth, kBlockTokens);
@@ -39,7 +40,7 @@ struct PageTile {
   __device__ __forceinline__ void start_copy(const std::byte* from) const {
     if (kMayBeFp8 && fp8) {
       const int own = threadIdx.x / kWarpSize * kWarpBytes;
-      return copy_codes<kWarpBytes>(address() + own, from + own / 2);
+      return copy_fp8<kWarpBytes>(address() + own, from + own / 2);
     }
     constexpr int kStride = kThreads * kChunkBytes;
     static_assert(kBytes % kStride == 0);
@@ -53,7 +54,7 @@ struct PageTile {
   __device__ __forceinline__ void finish_copy() const {
     wait_for_copies<0>();
     if constexpr (kMayBeFp8) {
-      if (fp8) dequantize_e4m3<T, kWarpBytes>(memory + threadIdx.x / kWarpSize * kWarpBytes);
+      if (fp8) dequantize_tile<T, kWarpBytes>(memory + threadIdx.x / kWarpSize * kWarpBytes);
     }
     __syncthreads();
   }

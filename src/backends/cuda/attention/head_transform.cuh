@@ -84,7 +84,7 @@ class HeadTransform {
     }
   }
 
-  /// Has the angles worked out here, rather than where they are first used.
+  /// Makes the compiler compute the angles here, rather than where they are first used.
   __device__ __forceinline__ void settle() {
     pin(cos_);
     pin(sin_);

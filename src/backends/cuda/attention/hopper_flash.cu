@@ -1,13 +1,14 @@
-// Attention over pages for sm_90a, after FlashAttention-3 (Shah et al., 2024).
+// Persistent, warp-specialized flash attention over pages, after FlashAttention-3 (Shah et al.,
+// 2024): out = softmax(Q Kᵀ) V, after stage.cu. Chosen on sm_90 for prefill and vision segments.
 //
-// One block stays on each SM and takes query tiles in turn. Its first warpgroup only
-// loads, into rings in shared memory: two warps the plans and queries, one the keys, one the
-// values. Two more warpgroups own 64 rows of each tile, and visit its keys a step at a time.
-// Each computes one step's softmax while the tensor cores sum the values of the step before, even
-// if that belongs to the tile before.
+// One block stays on each SM and takes query tiles in turn. Its producer warpgroup fills rings of
+// tiles (layout.h) in shared memory: two warps the plans and queries, one the keys, one the values.
+// Pages come by TMA, or if FP8, by cp.async. Two consumer warpgroups own 64 rows of each tile, and
+// visit its keys a step at a time. Each computes one step's softmax while wgmma sums the values of
+// the step before, even if that belongs to the tile before.
 //
-// With narrow heads the softmax outlasts the products, and two warpgroups leave the tensor cores
-// idle. The tall kernel has four, each with too few registers to overlap its own work.
+// With narrow heads the softmax outlasts the wgmmas, and two consumers leave the tensor cores idle.
+// The "tall" variant has four, each with too few registers to overlap its own work.
 
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/fp8_cache.cuh"
@@ -30,7 +31,7 @@ template <int kHeadWidth, bool kIsTall>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
-  static constexpr int kGroups = kTall ? 4 : 2;  // Warpgroups that compute.
+  static constexpr int kGroups = kTall ? 4 : 2;  // Consumer warpgroups.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
@@ -113,7 +114,7 @@ __device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::
   });
 }
 
-/// The part of the warp that loads keys, or values. It takes all its lanes to widen codes.
+/// The producer warp of the keys, or of the values. One lane starts TMA; dequantizing takes all.
 template <class T, class S>
 __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
                                            int offset) {
@@ -122,12 +123,12 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
     const auto dequantize_pages = [](auto& ring, const auto& sources) {
 #pragma unroll
       for (int i = 0; i < S::kStepPages; ++i) {
-        copy_codes<kPageBytes>(ring.address() + i * kPageBytes, sources[i]);
+        copy_fp8<kPageBytes>(ring.address() + i * kPageBytes, sources[i]);
       }
 #pragma unroll 1
       for (int i = 0; i < S::kStepPages; ++i) {
         i + 1 < S::kStepPages ? wait_for_copies<1>() : wait_for_copies<0>();
-        dequantize_e4m3<T, kPageBytes>(ring.stage() + i * kPageBytes);
+        dequantize_tile<T, kPageBytes>(ring.stage() + i * kPageBytes);
       }
       ring.publish_stores();
     };
@@ -141,7 +142,7 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
 /// Tells the compiler that every lane holds the same value.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
-/// A computing warp's place among the block's tiles and their keys.
+/// A consumer warp's place among the block's tiles and their keys.
 template <class S>
 struct Walk {
   typename S::PlanRing::Cursor plans;
@@ -177,7 +178,7 @@ struct Walk {
   }
 };
 
-/// The part of one warp, which owns 16 rows from `first_row` on.
+/// A consumer warp, which owns 16 rows from `first_row` on.
 template <class T, class S>
 __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared& shared,
                                        int first_row) {
@@ -218,7 +219,7 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
     at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
     pin(scores);
 
-    // Its wait is a loop, which keeps the assembler from moving the next one above the softmax.
+    // The wait in `next_step` is a loop, so ptxas cannot move the wgmma wait above the softmax.
     at.next_step();
     wait_for_wgmma<0>(sums);
     values.release();
@@ -241,7 +242,7 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   summing.stage().template store<T>(p, first_row, sums, softmax);
 }
 
-/// The same with one product at a time, which needs fewer registers.
+/// The tall variant's consumer warp. It runs one GEMM at a time, which needs fewer registers.
 template <class T, class S>
 __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S::Shared& shared,
                                                int first_row) {
@@ -256,7 +257,7 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
     float sums[kWidth / 2] = {};
 #pragma unroll 1
     while (at.page <= at.last_page) {
-      float scores[S::kStepKeys / 2] = {};  // Otherwise the last step's stay alive.
+      float scores[S::kStepKeys / 2] = {};  // Zeroed to free the last step's registers.
       uint32_t weights[S::kStepKeys / 4];
       pin(scores);
       start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
@@ -293,7 +294,7 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
     if (warp == 3) shared.values.start(p.cache.fp8 ? kWarpSize : 1, kReaders);
   }
   __syncthreads();
-  let_next_start();  // The loaders wait for inputs, and the others for the loaders.
+  let_next_start();  // The producers wait for inputs, and the consumers for the producers.
 
   if (warp < kGroupWarps) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters<S>));

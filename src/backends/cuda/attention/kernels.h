@@ -20,7 +20,7 @@ namespace foveal::cuda {
 struct HeadShape {
   int query = 0;
   int key_value = 0;
-  int group = 0;  // Query heads for each key-value head.
+  int group = 0;  // Query heads for each KV head.
   int size = 0;
   int width = 0;
 };
@@ -96,7 +96,7 @@ constexpr int piece_count(int units, int piece_units, int count) {
   return ceil_div(units, piece_units) + count - 1;
 }
 
-/// A key's weight is 2 ^ (log2_scale × s), where s is the product q · k, or tanh(cap_scale × q · k)
+/// A key's weight is 2 ^ (log2_scale × s), where s is q · k, or tanh(cap_scale × q · k)
 /// if `cap_scale` is positive.
 struct ScoreRule {
   float log2_scale = 0;
@@ -130,8 +130,8 @@ struct FlashParams {
   StagedQueries queries;
   ScoreRule rule;
   HeadRows out;
-  int pieces = 0;          // Query tiles of one key-value head; some are empty.
-  int heads_together = 0;  // Key-value heads that run side by side; it divides their number.
+  int pieces = 0;          // Query tiles of one KV head; some are empty.
+  int heads_together = 0;  // KV heads that run side by side; it divides their number.
 };
 
 /// The most query heads in one block of `decode`, and the most blocks in a cluster.
@@ -146,7 +146,7 @@ struct DecodeParams {
   ScoreRule rule;
   HeadRows out;
   int cluster = 1;                // A power of two.
-  int target_splits = 0;          // Splits of the whole batch that would fill the card.
+  int target_splits = 0;          // Splits of the whole batch that would fill the GPU.
   float* split_values = nullptr;  // [split][query head][width]
   float* split_totals = nullptr;  // [split][query head][reference, sum]
   unsigned* arrivals = nullptr;   // [sequence][grid x] Zero between launches.
@@ -169,8 +169,8 @@ AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width, bool fp8);
 FlashKernel flash_kernel(DType dtype, int width);
 FlashKernel hopper_flash_kernel(DType dtype, int width);
 
-/// Its tiles have twice the rows, and each row takes four fifths of the time. Only for segments, on
-/// Hopper, up to kMaxTallWidth.
+/// A variant of `hopper_flash_kernel` whose tiles have twice the rows, each of which takes four
+/// fifths of the time. Only for segments, up to kMaxTallWidth.
 FlashKernel tall_flash_kernel(DType dtype, int width);
 inline constexpr int kMaxTallWidth = 80;
 

@@ -7,13 +7,13 @@
 // Each 8 x 8 matrix is then 128 contiguous bytes, which `ldmatrix` and `wgmma` read without bank
 // conflicts, so a tile goes from the cache to shared memory as a plain copy.
 //
-// A page is [key-value head][keys, values], each a tile of kBlockTokens rows.
+// A page is [KV head][keys, values], each a tile of kBlockTokens rows.
 //
 // An FP8 tile is half as large, with chunks of 8 bytes. A patch, which is 8 rows by 4 chunks, is
-// contiguous in both kinds, but with codes it is stored as [row % 8][chunk % 4].
+// contiguous in both kinds, but in FP8 it is stored as [row % 8][chunk % 4].
 //
 // Queries and keys are stored with the two channels of each rotary pair side by side, whatever the
-// model's pairing. Their product does not depend on the order of channels.
+// model's pairing. Their dot product does not depend on the order of channels.
 
 #include "base/types.h"
 
@@ -45,7 +45,7 @@ FOVEAL_HOST_DEVICE constexpr int tile_offset(int width, int row, int chunk) {
 }
 
 /// The same in an FP8 tile.
-FOVEAL_HOST_DEVICE constexpr int code_offset(int width, int row, int chunk) {
+FOVEAL_HOST_DEVICE constexpr int fp8_offset(int width, int row, int chunk) {
   return (row >> 3) * width * 8 + ((chunk >> 2) * 32 + (row & 7) * 4 + (chunk & 3)) * 8;
 }
 

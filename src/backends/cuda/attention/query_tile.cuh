@@ -1,7 +1,7 @@
 #pragma once
 
 // The unit of work of the flash kernels: up to kRows queries of one sequence that read the same
-// key-value head. A token's whole group of query heads makes consecutive rows.
+// KV head. A token's whole group of query heads makes consecutive rows.
 
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/sequence.cuh"
@@ -25,7 +25,7 @@ struct TilePlan {
   Visible visible[kRows];
   uint16_t* outputs[kRows];  // Null past the tile's end.
 
-  /// Turns the products with 2 × kCount keys, from the start of `page` on, into weights.
+  /// Turns the scores of 2 × kCount keys, from the start of `page` on, into softmax weights.
   template <int kCount>
   __device__ __forceinline__ void weigh(const ScoreRule& rule, const Visible& by_all, int first_row,
                                         int page, RunningSoftmax& softmax,
@@ -71,7 +71,7 @@ struct TilePlan {
 template <int kWidth, int kRows>
 class QueryTile {
  public:
-  /// Tile `item` of pieces × key-value heads. A sequence's later tiles see more keys, and so come
+  /// Tile `item` of pieces × KV heads. A sequence's later tiles see more keys, and so come
   /// first.
   __device__ QueryTile(const FlashParams& p, unsigned item) : p_(p) {
     const unsigned together = p.heads_together;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding a sequence, its pages and its share of the work on the device.
+// Finding a sequence, its pages and its part of the work on the device.
 
 #include "backends/cuda/attention/kernels.h"
 

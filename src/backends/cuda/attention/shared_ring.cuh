@@ -12,13 +12,13 @@ namespace foveal::cuda {
 template <class Stage, int kStages>
 struct SharedRing {
   alignas(128) Stage stages[kStages];
-  PhaseBarrier filled[kStages];
-  PhaseBarrier released[kStages];
+  Mbarrier filled[kStages];
+  Mbarrier released[kStages];
 
   /// One thread calls it, before a barrier of the whole block.
   __device__ void start(int writing_threads, int reading_warps) {
-    for (PhaseBarrier& barrier : filled) barrier.start(writing_threads);
-    for (PhaseBarrier& barrier : released) barrier.start(reading_warps);
+    for (Mbarrier& barrier : filled) barrier.start(writing_threads);
+    for (Mbarrier& barrier : released) barrier.start(reading_warps);
   }
 
   /// One thread's place in the ring. Only for sm_90 and later.
@@ -46,7 +46,7 @@ struct SharedRing {
     template <int kPieces>
     __device__ void publish_copies(const std::byte* const (&sources)[kPieces]) {
       constexpr int kPieceBytes = sizeof(Stage) / kPieces;
-      PhaseBarrier& barrier = ring_.filled[index()];
+      Mbarrier& barrier = ring_.filled[index()];
       barrier.expect(sizeof(Stage));
 #pragma unroll
       for (int i = 0; i < kPieces; ++i) {

@@ -128,7 +128,7 @@ class RunningSoftmax {
   bool moved_ = false;
 };
 
-/// Rounds weights to the left operand of their product with values: four words for 16 keys.
+/// Rounds weights to the A operand of their MMA with the values: four words for 16 keys.
 template <class T, int kCount>
 __device__ __forceinline__ void pack_weights(uint32_t (&to)[kCount / 2],
                                              const float (&weights)[kCount]) {
@@ -141,12 +141,12 @@ template <int kQuads>
 __device__ __forceinline__ void store_channels(const HeadRows& out, int size, uint16_t* head,
                                                int first, const uint2 (&quads)[kQuads]) {
   uint16_t* to = head + first;
-  const int room = size - first;
+  const int remaining = size - first;
   __builtin_assume(__isGlobal(to));
   if (out.aligned) {
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
-      if (16 * i < room) *reinterpret_cast<uint2*>(to + 16 * i) = quads[i];
+      if (16 * i < remaining) *reinterpret_cast<uint2*>(to + 16 * i) = quads[i];
     }
     return;
   }
@@ -155,7 +155,7 @@ __device__ __forceinline__ void store_channels(const HeadRows& out, int size, ui
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
       const uint32_t pair = channel < 2 ? quads[i].x : quads[i].y;
-      if (16 * i + channel < room) to[16 * i + channel] = pair >> (channel % 2 * 16);
+      if (16 * i + channel < remaining) to[16 * i + channel] = pair >> (channel % 2 * 16);
     }
   }
 }

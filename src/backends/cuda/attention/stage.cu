@@ -1,5 +1,5 @@
-// Normalizes and rotates new tokens, and lays them out for the flash kernels: queries as rows of
-// chunks, keys and values in their pages.
+// Applies the query and key norms and RoPE to new tokens, and lays them out (layout.h): queries as
+// rows of chunks, keys and values in their pages. It runs before every launch of a flash kernel.
 //
 // A block takes a few rows, and up to kStageHeads heads of one kind; grid y counts those sets of
 // heads. A thread reads one chunk of each. Keys and values are transposed through shared memory, so
@@ -31,7 +31,7 @@ __device__ void clear_unused_values(const StageParams& p, int s) {
     for (int chunk = threadIdx.x / kBlockTokens; chunk < kWidth / kChunkChannels;
          chunk += kStageThreads / kBlockTokens) {
       if (p.cache.fp8) {
-        *reinterpret_cast<uint2*>(values + code_offset(kWidth, slot, chunk)) = {};
+        *reinterpret_cast<uint2*>(values + fp8_offset(kWidth, slot, chunk)) = {};
       } else {
         *reinterpret_cast<uint4*>(values + tile_offset(kWidth, slot, chunk)) = {};
       }
@@ -109,7 +109,7 @@ __device__ __forceinline__ void write_to_pages(const StageParams& p, const HeadS
   for (int i = 0; i < set.count; ++i, tile += 2 * p.cache.tile_bytes(kWidth)) {
     const uint4 values = shared[i][threadIdx.x % kRows][chunk];
     if (p.cache.fp8) {
-      *reinterpret_cast<uint2*>(tile + code_offset(kWidth, slot, chunk)) = narrow_chunk<T>(values);
+      *reinterpret_cast<uint2*>(tile + fp8_offset(kWidth, slot, chunk)) = quantize_chunk<T>(values);
     } else {
       *reinterpret_cast<uint4*>(tile + tile_offset(kWidth, slot, chunk)) = values;
     }

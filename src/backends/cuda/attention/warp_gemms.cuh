@@ -1,6 +1,6 @@
 #pragma once
 
-// The two products of attention, by one warp, for kStrips strips of 16 query rows. Queries, keys
+// Attention's two GEMMs by mma.sync, for one warp's kStrips strips of 16 query rows. Queries, keys
 // and values are tiles in shared memory.
 
 #include "backends/cuda/attention/layout.h"

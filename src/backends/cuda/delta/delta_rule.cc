@@ -73,7 +73,7 @@ class CudaDeltaRule final : public DeltaRule {
                        .pages = pages,
                        .in = inputs,
                        .out = out,
-                       .bulk_copies = context_.hopper()};
+                       .use_tma = context_.hopper()};
     if (fast_) {
       launch(step_, dim3(layer_.value_heads, batch.decode_sequences), params);
       params.first_sequence = batch.decode_sequences;
@@ -96,15 +96,15 @@ class CudaDeltaRule final : public DeltaRule {
     context_.launch(kernel.function, {grid, dim3(kernel.threads), kernel.shared_bytes}, params);
   }
 
-  /// With so much shared memory that each block gets an SM to itself. Blocks that start
-  /// early would otherwise pair up on the first ones to come free.
+  /// `kernel`, with so much shared memory that each block gets an SM to itself. Blocks that start
+  /// early would otherwise pair up on the first SMs to fall free.
   DeltaKernel spread_out(DeltaKernel kernel) const {
     kernel.shared_bytes =
         std::max(kernel.shared_bytes, context_.properties().sharedMemPerMultiprocessor / 2 + 1);
     return kernel;
   }
 
-  /// Takes the sequences past the decoding ones.
+  /// Runs the chunked kernels on the sequences after the decoding ones.
   void run_chunks(DeltaParams params) const {
     const DeviceBatch& batch = params.batch;
     const int tokens = batch.tokens - batch.decode_sequences;

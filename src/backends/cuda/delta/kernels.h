@@ -1,15 +1,16 @@
 #pragma once
 
-// The delta rule's kernels and their arguments.
+// The gated delta rule's kernels and their arguments.
 //
 // With heads of kDeltaHead and kDeltaTaps taps, sequences of one new token take the single launch
 // `step`, and longer ones three: `prepare` does all that needs no state, for every chunk at once;
 // `scan` carries the state through the chunks; `finish` normalizes and gates. `general` does the
 // whole op for any sizes, a token at a time.
 //
-// A piece holds Sᵀ as float32 [value_size][key_size], then the convolution's last inputs in the
-// model's type as [taps - 1][q, k and v channels], oldest first. Value heads that share q and k
-// each keep a copy of theirs, so that no block of a step reads what another writes.
+// A piece is one value head's state for one sequence. It holds Sᵀ as float32
+// [value_size][key_size], then the convolution's last inputs in the model's type as [taps - 1][q, k
+// and v channels], oldest first. Value heads that share q and k each keep a copy of theirs, so that
+// no block of a step reads what another writes.
 
 #include <cstddef>
 #include <cstdint>
@@ -85,7 +86,7 @@ struct DeltaParams {
   int sequences = 0;
   ChunkKeys* keys = nullptr;      // [chunk][key head]
   ChunkMixing* mixing = nullptr;  // [chunk][value head]
-  bool bulk_copies = false;       // Whether the copy engine of sm_90 may be used.
+  bool use_tma = false;           // Only on sm_90.
 };
 
 struct DeltaKernel {

@@ -1,10 +1,11 @@
-// The part of a chunk's delta rule that needs no state.
+// The first kernel of the chunked delta rule (kernels.h), which serves prefill: it computes all
+// that needs no state. It leaves v in `out`, and ChunkKeys and ChunkMixing in scratch memory.
 //
 // A block takes one chunk of one head. For a value head it only convolves v. For a key head it
 // convolves and normalizes q and k; then each warp takes kTile tokens, multiplies them with the
 // keys so far, and makes their rows of ChunkMixing for each value head of the group.
 //
-// Only a sequence's first chunk reads the convolution's history, so the threads that do replace it.
+// Only a sequence's first chunk reads the convolution's history, so its threads also replace it.
 
 #include "backends/cuda/delta/tiles.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -16,8 +17,8 @@ constexpr int kPrepareThreads = kTokenTiles * kWarpSize;
 constexpr int kPast = kDeltaTaps - 1;
 constexpr int kRunTokens = kDeltaChunk * kRowPacks / kPrepareThreads;
 
-/// Nothing of the state survives such a decay, and sums of larger logarithms would lose the small
-/// ones that follow.
+/// The floor of a log decay. Nothing of the state survives it, and running sums of lower values
+/// would lose the small terms that follow.
 constexpr float kLeastLogDecay = -30;
 
 struct Chunk {
@@ -33,8 +34,8 @@ enum Part { kQueries, kKeys, kValues };
 /// Reads the history of a pack of channels into `past`, and replaces it with the sequence's last
 /// inputs for `heads` value heads from `head` on.
 template <class T>
-__device__ void exchange_history(const DeltaParams& p, const Sequence& sequence, int head,
-                                 int heads, int channel, Pack<T, kPackWidth>* past) {
+__device__ void swap_history(const DeltaParams& p, const Sequence& sequence, int head, int heads,
+                             int channel, Pack<T, kPackWidth>* past) {
   using Values = Pack<T, kPackWidth>;
   constexpr int kStride = kHeadChannels / kPackWidth;
   const auto history = [&](int owner) {
@@ -81,7 +82,7 @@ __device__ void convolve(const DeltaParams& p, const Chunk& chunk, int part, int
     inputs[i] = first + i >= 0 && first + i < chunk.sequence.rows ? rows[i * stride] : Values{};
   }
   if (chunk.first_token == 0 && run == 0) {
-    exchange_history<T>(p, chunk.sequence, head, heads, channel, inputs);
+    swap_history<T>(p, chunk.sequence, head, heads, channel, inputs);
   }
   float4 taps[kPackWidth];
 #pragma unroll
@@ -130,7 +131,7 @@ __device__ void read_gates(const DeltaParams& p, const Chunk& chunk, int head, M
 }
 
 /// (I + beta A)⁻¹ beta for a block on the diagonal, given -A. Substitution in float32, a column to
-/// a lane, stays accurate where keys repeat; a series of products would not.
+/// a lane, stays accurate where keys repeat; a Neumann series would not.
 __device__ Sums invert(const Sums& negated, const float* beta, MixingSpace& space) {
   const auto entries = [&](int i) -> float2& {
     return reinterpret_cast<float2&>(space.diagonal[pair_row(i)][pair_column(i)]);
@@ -158,7 +159,7 @@ __device__ Sums invert(const Sums& negated, const float* beta, MixingSpace& spac
   return inverse;
 }
 
-/// The products of one warp's tokens with the keys up to theirs.
+/// The dot products of one warp's tokens with the keys up to theirs.
 template <class T>
 class KeyDots {
  public:
@@ -242,11 +243,11 @@ __device__ void prepare_key_head(const DeltaParams& p, const Chunk& chunk, int k
   }
 
   const int warp = threadIdx.x / kWarpSize;
-  const KeyDots<T> gemms(shared, warp);
+  const KeyDots<T> dots(shared, warp);
 #pragma unroll 1
   for (int head = first_head; head < first_head + p.layer.group; ++head) {
     read_gates<T>(p, chunk, head, spaces[warp]);
-    gemms.write(spaces[warp], p.mixing[blockIdx.x * p.layer.value_heads + head]);
+    dots.write(spaces[warp], p.mixing[blockIdx.x * p.layer.value_heads + head]);
   }
 }
 

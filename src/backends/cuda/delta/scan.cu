@@ -1,4 +1,5 @@
-// Carries the delta rule's state through a sequence's chunks, then normalizes and gates the output.
+// The second and third kernels of the chunked delta rule (kernels.h), which serves prefill. `scan`
+// carries the state through a sequence's chunks; a block takes half of one value head's channels.
 //
 // Value channels never mix, so each warp keeps kTile rows of Sᵀ in its registers, as float32, from
 // the first chunk to the last. With a token to a column, U the changes to the state, and the names
@@ -25,13 +26,13 @@ struct Stage {
 
 struct ScanSpace {
   Stage stages[kStages];
-  PhaseBarrier filled[kStages];
+  Mbarrier filled[kStages];
 };
 
 /// Every thread of the block calls it.
 template <class Data>
-__device__ void start_copy(Data& to, const Data& from, bool bulk, PhaseBarrier& barrier) {
-  if (!bulk) {
+__device__ void start_copy(Data& to, const Data& from, bool use_tma, Mbarrier& barrier) {
+  if (!use_tma) {
 #pragma unroll 4
     for (int i = threadIdx.x; i < sizeof(Data) / 16; i += kScanThreads) {
       copy_16_bytes(shared_address(&to) + 16 * i, reinterpret_cast<const uint4*>(&from) + i);
@@ -197,10 +198,10 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
   const auto fill = [&](int chunk) {
     if (chunk >= chunks) return;
     Stage& stage = space.stages[chunk % kStages];
-    PhaseBarrier& barrier = space.filled[chunk % kStages];
-    start_copy(stage.keys, keys[chunk * p.layer.key_heads], p.bulk_copies, barrier);
-    start_copy(stage.mixing, mixing[chunk * p.layer.value_heads], p.bulk_copies, barrier);
-    if (!p.bulk_copies) {
+    Mbarrier& barrier = space.filled[chunk % kStages];
+    start_copy(stage.keys, keys[chunk * p.layer.key_heads], p.use_tma, barrier);
+    start_copy(stage.mixing, mixing[chunk * p.layer.value_heads], p.use_tma, barrier);
+    if (!p.use_tma) {
       barrier.arrive_after_copies();
     } else if (threadIdx.x == 0) {
       barrier.arrive();
@@ -208,7 +209,7 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
   };
   Channels channels(p.out, sequence, head * kDeltaHead + first_channel);
   float* rows = sequence.piece(p, head) + first_channel * kDeltaHead;
-  if (threadIdx.x < kStages) space.filled[threadIdx.x].start(p.bulk_copies ? 1 : kScanThreads);
+  if (threadIdx.x < kStages) space.filled[threadIdx.x].start(p.use_tma ? 1 : kScanThreads);
   __syncthreads();
 
   wait_for_inputs();
@@ -234,7 +235,8 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
 
 constexpr int kFinishThreads = kDeltaFinishHeads * kRowPacks;
 
-/// A thread takes one pack.
+/// The third kernel: out = rms_norm(o) × silu(z) for each head, in place. A block takes
+/// kDeltaFinishHeads heads of one token each, and a thread one pack.
 template <class T>
 __global__ void __launch_bounds__(kFinishThreads) finish(const DeltaParams p) {
   using Values = Pack<T, kPackWidth>;

@@ -1,7 +1,8 @@
-// The delta rule a token at a time. A block takes one value head of one sequence.
+// The whole delta rule op a token at a time: convolution, state update, norm and gate. A block
+// takes one value head of one sequence, whose state is a piece (kernels.h).
 //
-// A row of Sᵀ is one value channel, and needs no other row: with r = decay × row, the row becomes
-// r + change × k, where change = beta × (v - r·k).
+// A row of Sᵀ is one value channel, and needs no other row: with r = decay × row, the row becomes r
+// + change × k, where change = beta × (v - r·k).
 
 #include "backends/cuda/delta/head.cuh"
 #include "backends/cuda/ptx/async_copy.cuh"
@@ -33,7 +34,7 @@ class HeldRows {
     }
   }
 
-  /// Writes the new rows to `piece`, and their products with the query to `o`. `channels` are q, k
+  /// Writes the new rows to `piece`, and their dot products with q to `o`. `channels` are q, k
   /// and v, not yet normalized.
   __device__ void update(const float* channels, float decay, float beta, float* piece,
                          float* o) const {
@@ -88,6 +89,7 @@ class HeldRows {
   float4 quads_[kLaneRows][kLaneQuads];
 };
 
+/// Decode, for heads of kDeltaHead and kDeltaTaps taps. Sᵀ is held in registers, 8 lanes to a row.
 template <class T>
 __global__ void __launch_bounds__(kStepThreads, 2) step(const DeltaParams p) {
   __shared__ alignas(16) float channels[kHeadChannels];
@@ -167,7 +169,8 @@ __device__ float convolve_channel(const DeltaParams& p, int row, int channel, co
   return silu(sum);
 }
 
-/// The state stays in global memory, where a warp takes a row at a time.
+/// The fallback for other sizes, and for prefill with unaligned rows. The state stays in global
+/// memory, where a warp takes a row at a time.
 __global__ void __launch_bounds__(kGeneralThreads) general(const DeltaParams p) {
   __shared__ float channels[3 * kLargestDeltaHead];
   __shared__ float o[kLargestDeltaHead];

@@ -24,7 +24,7 @@ struct Operand {
   uint32_t pairs[4];
 };
 
-/// The same as the right side of a product, which takes pairs 0, 2, 1 and 3 in that order.
+/// The same as the B operand of an MMA, which takes pairs 0, 2, 1 and 3 in that order.
 struct alignas(16) RightOperand {
   uint32_t pairs[4];
 
@@ -82,7 +82,7 @@ __device__ inline uint32_t tile_address(const ChunkRows& rows, int token_tile, i
          kTile * (token_tile * sizeof(rows.values[0]) + key_tile * sizeof(uint16_t));
 }
 
-/// These two have a token to a row.
+/// `load_left` and `load_right` give a tile with a token to a row.
 __device__ inline Operand load_left(const ChunkRows& rows, int token_tile, int key_tile) {
   Operand tile;
   load_matrices(tile.pairs, tile_address(rows, token_tile, key_tile, true));
@@ -95,7 +95,7 @@ __device__ inline RightOperand load_right(const ChunkRows& rows, int token_tile,
   return tile;
 }
 
-/// With a token to a column.
+/// Gives a tile with a token to a column.
 __device__ inline RightOperand load_transposed(const ChunkRows& rows, int token_tile,
                                                int key_tile) {
   RightOperand tile;

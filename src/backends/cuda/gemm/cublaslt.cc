@@ -1,11 +1,14 @@
 #include "backends/cuda/gemm/cublaslt.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <utility>
 
+#include "backends/cuda/gemm/choose.h"
 #include "backends/cuda/runtime/cublas_library.h"
 #include "base/error.h"
 
@@ -16,6 +19,22 @@ namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 constexpr size_t kMaxPlans = 4096;
+
+/// A GEMM with a separate epilogue takes its rows in passes, so that a column of its sums has at
+/// most this many bytes. That bounds the scratch memory, in which a gated GEMM keeps them.
+constexpr size_t kPassColumnBytes = 8192;
+
+constexpr int kWarmUpRows[] = {48, 96, 192, 384, 1024, 2048, 4096};
+constexpr int kMaxWarmUpOutputs = 1 << 25;
+
+/// out = in × weightᵀ, with what cuBLASLt can fuse to it.
+struct Gemm {
+  Matrix weight;
+  Matrix in;
+  Matrix out;
+  const void* bias = nullptr;  // Of the type of `out`.
+  bool gelu_tanh = false;
+};
 
 template <class Handle>
 using CublasOwned = Owned<Handle, cublasStatus_t>;
@@ -40,7 +59,7 @@ CublasOwned<cublasLtMatrixLayout_t> layout_of(const Matrix& matrix) {
                 matrix.stride);
 }
 
-/// In bytes, up to the most that any kernel asks for.
+/// The alignment of every row in bytes, up to the 16 that any kernel asks for.
 uint32_t alignment_of(const Matrix& matrix) {
   const auto offsets = reinterpret_cast<uintptr_t>(matrix.data) |
                        static_cast<uintptr_t>(matrix.stride) * size_of(matrix.dtype);
@@ -62,7 +81,7 @@ PlanKey key_of(const Gemm& gemm) {
           alignment_of(in), alignment_of(out), epilogue_of(gemm)};
 }
 
-/// How to run the products of one key.
+/// The descriptors and the algorithm for the GEMMs of one PlanKey.
 class Plan {
  public:
   Plan(cublasLtHandle_t handle, const Gemm& gemm)
@@ -102,7 +121,7 @@ class Plan {
       check_cublas(cublas().set_preference(preference.get(), attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
-    // The other ways to split a sum round its parts to the output's type.
+    // The other split-K reductions round partial sums to the output's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm.weight));
@@ -132,21 +151,83 @@ struct CublasLtGemm::State {
   Buffer workspace;
   CublasOwned<cublasLtHandle_t> handle = create(cublas().create, cublas().destroy);
   std::map<PlanKey, Plan> plans;
+
+  /// Enqueues the GEMM, or returns false if the library has no kernel for it.
+  [[nodiscard]] bool try_run(const Context& context, const Gemm& gemm) {
+    cudaStream_t stream = context.stream();
+    if (plans.size() == kMaxPlans) plans.clear();
+    Plan& plan = plans.try_emplace(key_of(gemm), handle.get(), gemm).first->second;
+    if (!plan.has_algorithm()) return false;
+    plan.run(handle.get(), gemm, workspace.get(), stream);
+    return true;
+  }
 };
 
-CublasLtGemm::CublasLtGemm(Context& context)
-    : context_(context), state_(std::make_unique<State>(context.allocate(kWorkspaceBytes))) {}
+CublasLtGemm::CublasLtGemm(Context& context) : context_(context) {}
 
 CublasLtGemm::~CublasLtGemm() = default;
 
-bool CublasLtGemm::try_run(const Gemm& gemm) {
-  cudaStream_t stream = context_.stream();
-  cublasLtHandle_t handle = state_->handle.get();
-  if (state_->plans.size() == kMaxPlans) state_->plans.clear();
-  Plan& plan = state_->plans.try_emplace(key_of(gemm), handle, gemm).first->second;
-  if (!plan.has_algorithm()) return false;
-  plan.run(handle, gemm, state_->workspace.get(), stream);
-  return true;
+void CublasLtGemm::expect(const LinearLayer& layer) {
+  const Matrix& weight = layer.weight.matrix;
+  if (layer.gated) {
+    const size_t column_bytes = std::min(layer.max_rows * sizeof(float), kPassColumnBytes);
+    context_.reserve_scratch(column_bytes * weight.rows);
+  }
+  if (kinds_.emplace(weight.rows, weight.cols, bool{layer.bias.memory}, layer.activation).second) {
+    cold_.push_back(layer);
+  }
+}
+
+void CublasLtGemm::warm_up() {
+  if (!state_ && !cold_.empty()) {
+    state_ = std::make_unique<State>(context_.allocate(kWorkspaceBytes));
+  }
+  for (const LinearLayer& layer : std::exchange(cold_, {})) warm_up(layer);
+}
+
+void CublasLtGemm::warm_up(const LinearLayer& layer) {
+  const DType dtype = context_.dtype();
+  const int inputs = layer.weight.matrix.cols;
+  const int outputs = layer.outputs();
+  const int most_rows = std::min(
+      {layer.max_rows, kMaxWarmUpOutputs / outputs, *std::ranges::max_element(kWarmUpRows)});
+  const size_t in_bytes = size_of(dtype) * most_rows * inputs;
+  const Buffer in = context_.allocate(in_bytes);
+  const Buffer out = context_.allocate(size_of(dtype) * most_rows * outputs);
+  context_.fill(in.get(), 0, in_bytes);
+  for (const int wanted : kWarmUpRows) {
+    const int rows = std::min(wanted, most_rows);
+    if (rows == 0) break;
+    const GroupedGemm gemm = layer.gemm({in.get(), dtype, rows, inputs, inputs},
+                                        {out.get(), dtype, rows, outputs, outputs});
+    const GemmKernel kernel = choose_for_many_rows(context_, gemm);
+    kernel == GemmKernel::kCublasLt ? run(gemm) : run_gemm(context_, kernel, gemm);
+  }
+  context_.synchronize();
+}
+
+void CublasLtGemm::run(const GroupedGemm& gemm) {
+  FOVEAL_CHECK(state_ != nullptr);
+  const auto& [bias, activation, gated] = gemm.epilogue;
+  const Matrix weight = gemm.dense_weight();
+  const DType dtype = gemm.out.dtype;
+  const bool gelu = activation == Activation::kGeluTanh;
+  const bool fusable =
+      !gated && (gelu || activation == Activation::kNone) && (!bias.data || bias.dtype == dtype);
+  if (fusable && state_->try_run(context_, {weight, gemm.in, gemm.out, bias.data, gelu})) return;
+
+  const auto pass_rows = static_cast<int>(kPassColumnBytes / size_of(dtype));
+  for (int first = 0; first < gemm.in.rows; first += pass_rows) {
+    const int rows = std::min(pass_rows, gemm.in.rows - first);
+    const Matrix out = gemm.out.row_range(first, rows);
+    const Matrix sums =
+        gated ? Matrix{context_.scratch(), dtype, rows, weight.rows, weight.rows} : out;
+    if (!state_->try_run(context_, {weight, gemm.in.row_range(first, rows), sums})) {
+      throw DeviceError("cuBLASLt has no kernel for {} rows times a {}x{} weight on the {}", rows,
+                        weight.rows, weight.cols, context_.properties().name);
+    }
+    apply_epilogue(context_, gemm.epilogue, sums, out);
+  }
 }
 
 }  // namespace foveal::cuda

@@ -1,3 +1,7 @@
+// out = activation(sums + bias), or with a gate, activation(gate) × up. It follows a cuBLASLt GEMM
+// that could not fuse its epilogue. A row of gated sums is all the gates, then all the ups. Grid y
+// counts rows, and a thread makes one pack of the output (one element if rows are unaligned).
+
 #include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
@@ -14,8 +18,7 @@ struct Params {
   Matrix out;
 };
 
-// A thread makes one pack of the output. The rows that the product wrote last are the likeliest to
-// be in the cache, so they go first.
+// The rows that the GEMM wrote last are the likeliest to be in L2, so they go first.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) epilogue_kernel(const Params p) {
   let_next_start();

@@ -5,7 +5,7 @@
 
 namespace foveal::cuda {
 
-/// What a Linear does to the sums of its product.
+/// What a Linear does to the sums of its GEMM.
 struct Epilogue {
   Matrix bias;  // One row of the model's type, or no data.
   Activation activation = Activation::kNone;

@@ -1,11 +1,15 @@
-// A tile is 128 tokens by two halves of up to 128 weight rows: gates, and their ups.
-// Blocks stay and take tiles in turn. In each, one thread has the copy engine fill a ring of
-// stages, and two warpgroups multiply 64 tokens each. Over 128 tokens blocks work in pairs, on the
-// same weight rows: each copies one half to both.
+// Persistent, warp-specialized GEMM for sm_90: out = activation(x gateᵀ) × (x upᵀ). Unlike
+// cuBLASLt, it applies the gate in registers, and launches while the kernel before it runs. Chosen
+// for a gated Linear of many tokens, where its tiles keep the SMs busy (choose.cc).
+//
+// A tile is 128 tokens by up to 128 gate rows and their up rows. One producer thread fills a
+// 4-stage ring by TMA; two consumer warpgroups run wgmma on 64 tokens each. Above 128 tokens, a
+// cluster of two blocks shares the weight rows: one multicasts the gates, the other the ups. A
+// stage holds 64 inputs of the tokens, the gates and the ups, each with the 128-byte swizzle.
 
 #include <algorithm>
 
-#include "backends/cuda/gemm/gated_sm90.h"
+#include "backends/cuda/gemm/kernels.h"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/ptx/async_copy.cuh"
@@ -17,16 +21,14 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kTileTokens = 128;
 constexpr int kGroupTokens = 64;
-constexpr int kHalfRows = 128;
 constexpr int kStageInputs = kBoxBytes / 2;
 constexpr int kStages = 4;
 constexpr int kGroupWarps = 4;
-constexpr int kThreads = (1 + kTileTokens / kGroupTokens) * kGroupWarps * kWarpSize;
+constexpr int kThreads = (1 + kGatedTileTokens / kGroupTokens) * kGroupWarps * kWarpSize;
 
-constexpr int kTokenBytes = kTileTokens * kBoxBytes;
-constexpr int kHalfBytes = kHalfRows * kBoxBytes;
+constexpr int kTokenBytes = kGatedTileTokens * kBoxBytes;
+constexpr int kHalfBytes = kGatedHalfRows * kBoxBytes;
 constexpr int kStageBytes = kTokenBytes + 2 * kHalfBytes;
 constexpr int kSharedBytes = kStages * kStageBytes + kSwizzleBytes;
 
@@ -41,22 +43,19 @@ struct Params {
   CUtensorMap weight;
   Matrix out;
   Gate gate;
-  int steps;       // Stages in a tile.
-  int token_rows;  // In a box of tokens.
-  int half_rows;   // In a box of weights, which makes as many outputs.
-  int cluster;     // 1, or 2 for pairs.
-  int tiles_down;  // Counting a pair's as one.
-  int tiles_across;
+  int steps;  // Stages in a tile.
+  GatedTiling tiling;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/// Tiles go down this many rows of tiles before across, so that those in work share their operands.
+/// Tiles are ordered down this many rows of tiles and then across, so that those in flight share
+/// their operands in L2.
 constexpr int kBandTiles = 16;
 
 struct Barriers {
-  PhaseBarrier filled[kStages];
-  PhaseBarrier emptied[kStages];
+  Mbarrier filled[kStages];
+  Mbarrier emptied[kStages];
 };
 
 /// Where a warp is in its block's work.
@@ -64,22 +63,23 @@ struct Walk {
   const Params& p;
   Barriers& barriers;
   uint32_t ring;
-  int rank = blockIdx.x % p.cluster;
-  int tile = blockIdx.x / p.cluster;
+  int rank = blockIdx.x % p.tiling.cluster;
+  int tile = blockIdx.x / p.tiling.cluster;
   int stage = 0;
   int parity = 0;
   int token = 0;
   int row = 0;
 
   __device__ bool open_tile() {
-    if (tile >= p.tiles_down * p.tiles_across) return false;
-    const int band = kBandTiles / p.cluster;
-    const int top = tile / (band * p.tiles_across) * band;
-    const int height = min(band, p.tiles_down - top);
-    const int in_band = tile - top * p.tiles_across;
-    token = ((top + in_band % height) * p.cluster + rank) * kTileTokens;
-    row = in_band / height * p.half_rows;
-    tile += gridDim.x / p.cluster;
+    const GatedTiling& t = p.tiling;
+    if (tile >= t.tiles_down * t.tiles_across) return false;
+    const int band = kBandTiles / t.cluster;
+    const int top = tile / (band * t.tiles_across) * band;
+    const int height = min(band, t.tiles_down - top);
+    const int in_band = tile - top * t.tiles_across;
+    token = ((top + in_band % height) * t.cluster + rank) * kGatedTileTokens;
+    row = in_band / height * t.half_rows;
+    tile += gridDim.x / t.cluster;
     return true;
   }
 
@@ -96,8 +96,8 @@ __device__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ void copy_box(uint32_t to, const CUtensorMap& map, int col, int row, CachePolicy policy,
-                         const PhaseBarrier& barrier) {
+__device__ void tma_load(uint32_t to, const CUtensorMap& map, int col, int row, CachePolicy policy,
+                         const Mbarrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
@@ -105,8 +105,8 @@ __device__ void copy_box(uint32_t to, const CUtensorMap& map, int col, int row, 
       : "memory");
 }
 
-__device__ void copy_box_to_pair(uint32_t to, const CUtensorMap& map, int col, int row,
-                                 const PhaseBarrier& barrier) {
+__device__ void tma_multicast(uint32_t to, const CUtensorMap& map, int col, int row,
+                              const Mbarrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
@@ -114,36 +114,36 @@ __device__ void copy_box_to_pair(uint32_t to, const CUtensorMap& map, int col, i
       : "memory");
 }
 
-__device__ void copy_tiles(Walk at) {
+__device__ void produce(Walk at) {
   const Params& p = at.p;
-  const CachePolicy once = CachePolicy::read_once();  // Only a pair's weights serve other tiles.
+  const CachePolicy once = CachePolicy::read_once();  // Without a cluster, weights are read once.
   while (at.open_tile()) {
 #pragma unroll 1
     for (int col = 0; col < p.steps * kStageInputs; col += kStageInputs, at.advance()) {
-      PhaseBarrier& filled = at.barriers.filled[at.stage];
+      Mbarrier& filled = at.barriers.filled[at.stage];
       at.barriers.emptied[at.stage].wait(at.parity ^ 1);
-      filled.expect((p.token_rows + 2 * p.half_rows) * kBoxBytes);
+      filled.expect((p.tiling.token_rows + 2 * p.tiling.half_rows) * kBoxBytes);
       filled.arrive();
       const uint32_t halves = at.address() + kTokenBytes;
-      if (p.cluster == 1) {
-        copy_box(halves, p.weight, col, at.row, once, filled);
-        copy_box(halves + kHalfBytes, p.weight, col, at.row + p.out.cols, once, filled);
+      if (p.tiling.cluster == 1) {
+        tma_load(halves, p.weight, col, at.row, once, filled);
+        tma_load(halves + kHalfBytes, p.weight, col, at.row + p.out.cols, once, filled);
       } else {
-        copy_box_to_pair(halves + at.rank * kHalfBytes, p.weight, col,
-                         at.row + at.rank * p.out.cols, filled);
+        tma_multicast(halves + at.rank * kHalfBytes, p.weight, col, at.row + at.rank * p.out.cols,
+                      filled);
       }
-      copy_box(at.address(), p.tokens, col, at.token, CachePolicy::normal(), filled);
+      tma_load(at.address(), p.tokens, col, at.token, CachePolicy::normal(), filled);
     }
   }
 }
 
 /// A thread's sums: four for each 8 weight rows, two in one token and two in the token 8 further.
-using Sums = float[kHalfRows];
+using Sums = float[kGatedHalfRows];
 
-/// Tells the copiers of the cluster that this warp is done with a stage.
+/// Tells the cluster's producers that this warp is done with a stage.
 __device__ __forceinline__ void release(const Walk& at, int stage) {
   const int lane = threadIdx.x % kWarpSize;
-  if (lane >= at.p.cluster) return;
+  if (lane >= at.p.tiling.cluster) return;
   asm volatile(
       "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; "
       "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(
@@ -198,14 +198,14 @@ template <class T>
 __device__ __forceinline__ void write_tile(const Walk& at, int warp, const Sums& sums) {
   const Params& p = at.p;
   const int lane = threadIdx.x % kWarpSize;
-  const int end = min(at.row + p.half_rows, p.out.cols);
+  const int end = min(at.row + p.tiling.half_rows, p.out.cols);
   const auto value = [&](int i) {
     const float x = sums[i];
     const float y = x * (p.gate.linear + p.gate.cubic * x * x);
-    return __fdividef(x, 1 + __expf(-y)) * sums[i + kHalfRows / 2];
+    return __fdividef(x, 1 + __expf(-y)) * sums[i + kGatedHalfRows / 2];
   };
 #pragma unroll
-  for (int col = 0; col < kHalfRows; col += 4 * kPackWidth) {
+  for (int col = 0; col < kGatedHalfRows; col += 4 * kPackWidth) {
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       Pack<T, kPackWidth> pack = Pack<T, kPackWidth>::of(
@@ -221,7 +221,7 @@ __device__ __forceinline__ void write_tile(const Walk& at, int warp, const Sums&
 }
 
 template <class T>
-__device__ __forceinline__ void multiply_tiles(Walk at, int warp) {
+__device__ __forceinline__ void consume(Walk at, int warp) {
   const int group = warp / kGroupWarps;
   Sums sums;
   while (at.open_tile()) {
@@ -245,7 +245,7 @@ __device__ __forceinline__ void run_block(const Params& p) {
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (threadIdx.x < kStages) {
     barriers.filled[threadIdx.x].start(1);
-    barriers.emptied[threadIdx.x].start(p.cluster * (kThreads / kWarpSize - kGroupWarps));
+    barriers.emptied[threadIdx.x].start(p.tiling.cluster * (kThreads / kWarpSize - kGroupWarps));
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   sync_cluster();
@@ -255,13 +255,13 @@ __device__ __forceinline__ void run_block(const Params& p) {
                    (shared_address(memory) + kSwizzleBytes - 1) & ~(kSwizzleBytes - 1U)};
   if (warp < kGroupWarps) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    wait_for_inputs();  // The other warps wait for these.
-    if (threadIdx.x == 0) copy_tiles(start);
+    wait_for_inputs();  // The consumers wait through the ring.
+    if (threadIdx.x == 0) produce(start);
     __syncwarp();
     sync_cluster();  // No block may leave while the other can still reach its memory.
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    multiply_tiles<T>(start, warp - kGroupWarps);
+    consume<T>(start, warp - kGroupWarps);
     sync_cluster();
   }
 }
@@ -281,56 +281,44 @@ auto kernel_for(DType dtype) {
   return dtype == DType::kFloat16 ? gated_gemm<half> : gated_gemm<nv_bfloat16>;
 }
 
-bool can_run(const Context& context, const Epilogue& epilogue, Matrix in, Matrix out) {
-  const Activation activation = epilogue.activation;
-  return context.hopper() && epilogue.gated && !epilogue.bias.data &&
-         (activation == Activation::kSilu || activation == Activation::kGeluTanh) &&
-         out.dtype == in.dtype && holds_packs(in) && holds_packs(out);
-}
-
-/// Cuts the product into tiles. False if they would leave so much of the card idle that cuBLASLt,
-/// which has tiles of many shapes, is faster.
-bool plan_tiles(int processors, Params& p) {
-  constexpr double kLeastUse = 0.94;
-  constexpr int kLeastStreamedRows = 64;
-  const int down = ceil_div(p.out.rows, kTileTokens);
-  p.cluster = std::min(down, 2);
-  p.tiles_down = ceil_div(down, p.cluster);
-  p.token_rows = std::min(kTileTokens, round_up(p.out.rows, 8));
-  p.half_rows = kHalfRows;
-  if (down == 1) {
-    // Reading the weight takes longer than multiplying, so tiles narrow to share it out evenly.
-    const int turns = ceil_div(p.out.cols, processors * kHalfRows);
-    p.half_rows = round_up(ceil_div(p.out.cols, processors * turns), 8);
-  }
-  p.tiles_across = ceil_div(p.out.cols, p.half_rows);
-  if (down == 1) return p.half_rows >= kLeastStreamedRows;
-  const int turns = ceil_div(p.tiles_down * p.tiles_across, processors / p.cluster);
-  return 1.0 * p.out.rows * p.out.cols >= kLeastUse * turns * processors * kTileTokens * kHalfRows;
-}
-
 }  // namespace
+
+GatedTiling plan_gated_tiles(int sms, const Matrix& out) {
+  const int down = ceil_div(out.rows, kGatedTileTokens);
+  const int cluster = std::min(down, 2);
+  int half_rows = kGatedHalfRows;
+  if (down == 1) {
+    // The GEMM is memory-bound, so tiles narrow until every SM reads as much of the weight.
+    const int waves = ceil_div(out.cols, sms * kGatedHalfRows);
+    half_rows = round_up(ceil_div(out.cols, sms * waves), 8);
+  }
+  return {.token_rows = std::min(kGatedTileTokens, round_up(out.rows, 8)),
+          .half_rows = half_rows,
+          .cluster = cluster,
+          .tiles_down = ceil_div(down, cluster),
+          .tiles_across = ceil_div(out.cols, half_rows)};
+}
 
 void prepare_gated_gemm(Context& context) {
   if (context.hopper()) context.prepare(kernel_for(context.dtype()), kSharedBytes);
 }
 
-bool try_gated_gemm(const Context& context, Matrix weight, const Epilogue& epilogue, Matrix in,
-                    Matrix out) {
-  const int processors = context.properties().multiProcessorCount;
-  Params p{.out = out, .steps = ceil_div(in.cols, kStageInputs)};
-  if (!can_run(context, epilogue, in, out) || !plan_tiles(processors, p)) return false;
-  p.tokens = map_boxes(in, p.token_rows);
-  p.weight = map_boxes(weight, p.half_rows);
-  p.gate = epilogue.activation == Activation::kSilu ? Gate{1, 0} : Gate{1.59576912f, 0.07135481f};
-  const int clusters = std::min(processors / p.cluster, p.tiles_down * p.tiles_across);
-  context.launch(kernel_for(in.dtype),
-                 {.grid = dim3(clusters * p.cluster),
+void run_gated_gemm(const Context& context, const GroupedGemm& gemm) {
+  const int sms = context.properties().multiProcessorCount;
+  const GatedTiling tiling = plan_gated_tiles(sms, gemm.out);
+  const bool silu = gemm.epilogue.activation == Activation::kSilu;
+  const int clusters = std::min(sms / tiling.cluster, tiling.tiles_down * tiling.tiles_across);
+  context.launch(kernel_for(gemm.in.dtype),
+                 {.grid = dim3(clusters * tiling.cluster),
                   .block = kThreads,
                   .shared_bytes = kSharedBytes,
-                  .cluster = static_cast<unsigned>(p.cluster)},
-                 p);
-  return true;
+                  .cluster = static_cast<unsigned>(tiling.cluster)},
+                 {.tokens = make_tensor_map(gemm.in, tiling.token_rows),
+                  .weight = make_tensor_map(gemm.dense_weight(), tiling.half_rows),
+                  .out = gemm.out,
+                  .gate = silu ? Gate{1, 0} : Gate{1.59576912f, 0.07135481f},
+                  .steps = ceil_div(gemm.in.cols, kStageInputs),
+                  .tiling = tiling});
 }
 
 }  // namespace foveal::cuda

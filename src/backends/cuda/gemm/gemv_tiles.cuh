@@ -1,11 +1,11 @@
 #pragma once
 
-// A block's part in multiplying weights by a vector, on Hopper. The block holds all its weights in
-// shared memory, as slabs of eight whole rows, so it can ask for them in one go and before its
-// input exists. Warp (y, z) multiplies part y of slab z, in steps of 128 inputs.
+// One block of the GEMV kernels (gemv_sm90.cu). It holds all its weights in shared memory, as
+// weight tiles of eight whole rows, so it can request them at once and before its input exists.
+// Warp (y, z) multiplies split y of the inputs (split-K) by tile z, in steps of 128 inputs.
 //
-// In a step, a lane holds eight inputs and their weights in four rows. The tensor cores take the
-// dot products: each quad's inputs are one column of the narrow operand, and only the diagonal of
+// In a step, a lane holds eight inputs and their weights in four rows. MMA takes the dot products:
+// the inputs of each quad (four lanes) are one column of its B operand, and only the diagonal of
 // the result is kept.
 
 #include <cstdint>
@@ -17,37 +17,37 @@
 
 namespace foveal::cuda {
 
-inline constexpr int kWeightTileRows = 8;
-inline constexpr int kHalfWeightTileRows = kWeightTileRows / 2;
-inline constexpr int kMaxWeightTileWarps = 16;
-inline constexpr int kMaxWeightTileParts = 8;
+inline constexpr int kGemvTileRows = 8;
+inline constexpr int kGemvHalfRows = kGemvTileRows / 2;
+inline constexpr int kMaxGemvWarps = 16;
+inline constexpr int kMaxGemvSplits = 8;
 inline constexpr int kStepLanes = kScaleBlock / kPackWidth;
 
 /// The shape of a block, and the layout of its shared memory.
 struct GemvPlan {
-  int weight_tiles;
-  int vectors;  // One for all slabs, or one for each.
-  int steps;    // In a row.
-  int parts;
-  int part_steps;
+  int tiles;
+  int vectors;  // Input vectors: one for all tiles, or one for each.
+  int steps;    // Of 128 inputs, in a weight row.
+  int splits;
+  int split_steps;
   int row_bytes;
 
-  FOVEAL_HOST_DEVICE int weight_tile_bytes() const { return kWeightTileRows * row_bytes; }
+  FOVEAL_HOST_DEVICE int tile_bytes() const { return kGemvTileRows * row_bytes; }
   FOVEAL_HOST_DEVICE int packs() const { return vectors * steps * kStepLanes; }
 
-  // After the slabs come the inputs; a unit for each quad of them; the sums of each part, row and
-  // quad; and the scales of each half slab.
-  FOVEAL_HOST_DEVICE int inputs_at() const { return weight_tiles * weight_tile_bytes(); }
+  // Shared memory holds the weight tiles; the inputs; a unit (see kRescaled) for each quad's
+  // inputs; the sums of each split, row and quad; and the FP8 scales of each half tile.
+  FOVEAL_HOST_DEVICE int inputs_at() const { return tiles * tile_bytes(); }
   FOVEAL_HOST_DEVICE int units_at() const { return inputs_at() + packs() * 16; }
   FOVEAL_HOST_DEVICE int sums_at() const { return units_at() + packs(); }
   FOVEAL_HOST_DEVICE int scales_at() const {
-    return sums_at() + weight_tiles * parts * kWeightTileRows * 16;
+    return sums_at() + tiles * splits * kGemvTileRows * 16;
   }
-  FOVEAL_HOST_DEVICE int bytes() const { return scales_at() + weight_tiles * steps * 8; }
+  FOVEAL_HOST_DEVICE int bytes() const { return scales_at() + tiles * steps * 8; }
 };
 
-/// Has a value worked out here and not where it is used. What follows `wait_for_inputs` is a few
-/// hundred instructions that nothing hides, so all addresses are found before it.
+/// Makes the compiler compute `value` here rather than where it is used. Nothing hides the latency
+/// of the code after `wait_for_inputs`, so all addresses are computed before it.
 template <class Value>
 __device__ __forceinline__ Value in_advance(Value value) {
   if constexpr (sizeof(Value) == 8) {
@@ -64,9 +64,9 @@ __device__ __forceinline__ Value& shared_at(uint32_t address) {
 }
 
 /// Consecutive rows of a stack of weights, which share their scales.
-struct HalfWeightTile {
+struct HalfTile {
   int64_t first;
-  int rows = kHalfWeightTileRows;  // Any that are missing hold garbage, whose sums are never read.
+  int rows = kGemvHalfRows;  // Any that are missing hold garbage, whose sums are never read.
 };
 
 template <class T, bool kFp8>
@@ -74,12 +74,12 @@ class GemvBlock {
  public:
   /// The vectors lie end to end, and are not read before `multiply`.
   __device__ GemvBlock(const GemvPlan& plan, const Pack<T, kPackWidth>* vectors) : plan_(plan) {
-    extern __shared__ __align__(128) char weight_tile_memory[];
-    __shared__ PhaseBarrier barriers[kMaxWeightTileWarps];
-    memory_ = shared_address(weight_tile_memory);
+    extern __shared__ __align__(128) char gemv_memory[];
+    __shared__ Mbarrier barriers[kMaxGemvWarps];
+    memory_ = shared_address(gemv_memory);
     barriers_ = shared_address(barriers);
     vectors_ = vectors;
-    if (fetches() && lane() < plan.weight_tiles) barriers[lane()].start(kWarpSize);
+    if (fetches() && lane() < plan.tiles) barriers[lane()].start(kWarpSize);
     __syncwarp();
   }
 
@@ -88,18 +88,18 @@ class GemvBlock {
     return (threadIdx.z * blockDim.y + threadIdx.y) * kWarpSize + lane();
   }
 
-  /// The first warp calls `fetch` for every slab, while the others bring the vectors.
+  /// Whether this is the first warp, which calls `fetch` for every tile. The others load the
+  /// inputs.
   __device__ static bool fetches() { return threadIdx.y == 0 && threadIdx.z == 0; }
 
-  __device__ void fetch(int weight_tile, const WeightStack& weights, HalfWeightTile upper,
-                        HalfWeightTile lower) {
+  __device__ void fetch(int tile, const WeightStack& weights, HalfTile upper, HalfTile lower) {
     const int half = lane() % 2;
-    const HalfWeightTile own = half == 0 ? upper : lower;
-    PhaseBarrier& barrier = shared_at<PhaseBarrier>(barriers_ + weight_tile * sizeof(PhaseBarrier));
+    const HalfTile own = half == 0 ? upper : lower;
+    Mbarrier& barrier = shared_at<Mbarrier>(barriers_ + tile * sizeof(Mbarrier));
     if (lane() < 2 && own.rows > 0) {
       const int bytes = own.rows * plan_.row_bytes;
       barrier.expect(bytes);
-      copy_bulk(memory_ + (2 * weight_tile + half) * kHalfWeightTileRows * plan_.row_bytes,
+      copy_bulk(memory_ + (2 * tile + half) * kGemvHalfRows * plan_.row_bytes,
                 static_cast<const char*>(weights.values) + own.first * plan_.row_bytes, bytes,
                 CachePolicy::read_once(), barrier);
     }
@@ -108,7 +108,7 @@ class GemvBlock {
 #pragma unroll 1
       for (int step = lane() / 2; step < plan_.steps; step += kWarpSize / 2) {
         asm volatile(
-            "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scales(weight_tile, step) + half * 4),
+            "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scales(tile, step) + half * 4),
             "l"(from + step)
             : "memory");
       }
@@ -116,31 +116,30 @@ class GemvBlock {
     barrier.arrive_after_copies();
   }
 
-  /// Waits for the kernel before this one, calls `waited`, and multiplies. Returns, to thread
-  /// 8 × slab + row, the sum of that row.
+  /// Waits for the kernel before this one, calls `waited`, and multiplies. Returns, to thread 8 ×
+  /// tile + row, the sum of that weight row.
   template <class Waited>
   __device__ float multiply(Waited waited) {
     const Staging staging = plan_staging();
-    const Share share = plan_share();
+    const LaneWork work = plan_lane();
     const uint32_t total_at =
-        in_advance(sums(thread() / kWeightTileRows, 0, thread() % kWeightTileRows));
-    const int terms = in_advance(thread() < plan_.weight_tiles * kWeightTileRows ? plan_.parts : 0);
+        in_advance(sums(thread() / kGemvTileRows, 0, thread() % kGemvTileRows));
+    const int terms = in_advance(thread() < plan_.tiles * kGemvTileRows ? plan_.splits : 0);
     // The condition always holds. It keeps the assembler from moving the wait above the addresses.
     const uint32_t all = reinterpret_cast<uintptr_t>(staging.from) % 256 | staging.to |
-                         staging.unit_to | share.weights | share.inputs | share.unit |
-                         share.scales | share.sums | total_at | terms |
-                         (staging.left ^ share.steps) % 256U;
+                         staging.unit_to | work.weights | work.inputs | work.unit | work.scales |
+                         work.sums | total_at | terms | (staging.left ^ work.steps) % 256U;
     if (all != UINT32_MAX) wait_for_inputs();
     waited();
     stage(staging);
     __syncthreads();
-    add_up(share);
+    add_up(work);
     __syncthreads();
     float total = 0;
 #pragma unroll
-    for (int part = 0; part < kMaxWeightTileParts; ++part) {
+    for (int split = 0; split < kMaxGemvSplits; ++split) {
       const float4 quads =
-          part < terms ? shared_at<float4>(total_at + part * kWeightTileRows * 16) : float4{};
+          split < terms ? shared_at<float4>(total_at + split * kGemvTileRows * 16) : float4{};
       total += (quads.x + quads.y) + (quads.z + quads.w);
     }
     return total;
@@ -159,7 +158,7 @@ class GemvBlock {
   };
 
   /// Where a lane finds its first step, and leaves its sums.
-  struct Share {
+  struct LaneWork {
     uint32_t barrier;
     uint32_t weights;
     uint32_t inputs;
@@ -169,9 +168,9 @@ class GemvBlock {
     int steps;
   };
 
-  /// One instruction widens two codes, but only to float16. Inputs of bfloat16 are therefore
-  /// counted in a power of two that suits their quad. That keeps every bit of those within 2³¹ of
-  /// the quad's largest, and the rest are too small to reach a float32 sum.
+  /// The hardware converts FP8 only to float16, so bfloat16 inputs become float16 too. To fit its
+  /// range, each quad's inputs are divided by a power of two, their unit. That keeps every bit of
+  /// those within 2³¹ of the quad's largest, and the rest are too small to reach a float32 sum.
   static constexpr bool kRescaled = kFp8 && !std::is_same_v<T, __half>;
   using Operand = std::conditional_t<kFp8, __half, T>;
 
@@ -198,29 +197,28 @@ class GemvBlock {
 
   __device__ static uint4 weights_at(uint32_t address) {
     if constexpr (!kFp8) return shared_at<uint4>(address);
-    const uint2 codes = shared_at<uint2>(address);
+    const uint2 quantized = shared_at<uint2>(address);
     uint16_t pairs[4];
     asm("mov.b32 {%0, %1}, %4; mov.b32 {%2, %3}, %5;"
         : "=h"(pairs[0]), "=h"(pairs[1]), "=h"(pairs[2]), "=h"(pairs[3])
-        : "r"(codes.x), "r"(codes.y));
-    return {codes_as_float16(pairs[0]), codes_as_float16(pairs[1]), codes_as_float16(pairs[2]),
-            codes_as_float16(pairs[3])};
+        : "r"(quantized.x), "r"(quantized.y));
+    return {e4m3_as_float16(pairs[0]), e4m3_as_float16(pairs[1]), e4m3_as_float16(pairs[2]),
+            e4m3_as_float16(pairs[3])};
   }
 
   __device__ uint32_t input(int pack) const { return memory_ + plan_.inputs_at() + pack * 16; }
   __device__ uint32_t unit(int pack) const { return memory_ + plan_.units_at() + (pack & ~3); }
-  __device__ uint32_t sums(int weight_tile, int part, int row) const {
-    return memory_ + plan_.sums_at() +
-           ((weight_tile * plan_.parts + part) * kWeightTileRows + row) * 16;
+  __device__ uint32_t sums(int tile, int split, int row) const {
+    return memory_ + plan_.sums_at() + ((tile * plan_.splits + split) * kGemvTileRows + row) * 16;
   }
-  __device__ uint32_t scales(int weight_tile, int step) const {
-    return memory_ + plan_.scales_at() + (weight_tile * plan_.steps + step) * 8;
+  __device__ uint32_t scales(int tile, int step) const {
+    return memory_ + plan_.scales_at() + (tile * plan_.steps + step) * 8;
   }
 
   __device__ Staging plan_staging() const {
     const int pack = thread() - kWarpSize;
     return {reinterpret_cast<const uint4*>(vectors_) + pack, in_advance(input(pack)),
-            in_advance(unit(pack)), in_advance((plan_.weight_tiles * plan_.parts - 1) * kWarpSize),
+            in_advance(unit(pack)), in_advance((plan_.tiles * plan_.splits - 1) * kWarpSize),
             __shfl_sync(kAllLanes, fetches() ? 0 : plan_.packs() - pack, 0)};
   }
 
@@ -248,27 +246,27 @@ class GemvBlock {
     }
   }
 
-  /// A lane's rows are the first or the second of the slab, and every other one below.
-  __device__ Share plan_share() const {
-    const int weight_tile = threadIdx.z;
-    const int step = threadIdx.y * plan_.part_steps;
+  /// A lane takes rows 0, 2, 4 and 6 of its weight tile, or rows 1, 3, 5 and 7.
+  __device__ LaneWork plan_lane() const {
+    const int tile = threadIdx.z;
+    const int step = threadIdx.y * plan_.split_steps;
     const int row = lane() / kStepLanes;
     const int place = step * kStepLanes + lane() % kStepLanes;
-    const int pack = (plan_.vectors > 1 ? weight_tile * plan_.steps * kStepLanes : 0) + place;
+    const int pack = (plan_.vectors > 1 ? tile * plan_.steps * kStepLanes : 0) + place;
     const bool on_diagonal = lane() % 4 == lane() / 8;
-    return {in_advance(barriers_ + weight_tile * uint32_t{sizeof(PhaseBarrier)}),
-            in_advance(memory_ + (weight_tile * kWeightTileRows + row) * plan_.row_bytes +
-                       place * kPackBytes),
-            in_advance(input(pack)),
-            in_advance(unit(pack)),
-            in_advance(scales(weight_tile, step)),
-            in_advance(on_diagonal ? sums(weight_tile, threadIdx.y, row) + (lane() & 12) : 0),
-            __shfl_sync(kAllLanes, min(plan_.part_steps, plan_.steps - step), 0)};
+    return {
+        in_advance(barriers_ + tile * uint32_t{sizeof(Mbarrier)}),
+        in_advance(memory_ + (tile * kGemvTileRows + row) * plan_.row_bytes + place * kPackBytes),
+        in_advance(input(pack)),
+        in_advance(unit(pack)),
+        in_advance(scales(tile, step)),
+        in_advance(on_diagonal ? sums(tile, threadIdx.y, row) + (lane() & 12) : 0),
+        __shfl_sync(kAllLanes, min(plan_.split_steps, plan_.steps - step), 0)};
   }
 
-  __device__ void add_up(Share at) const {
+  __device__ void add_up(LaneWork at) const {
     float sums[2][4] = {};
-    shared_at<PhaseBarrier>(at.barrier).wait(0);
+    shared_at<Mbarrier>(at.barrier).wait(0);
 #pragma unroll 1
     for (int step = 0; step < at.steps; ++step) {
       const uint4 in = shared_at<uint4>(at.inputs);

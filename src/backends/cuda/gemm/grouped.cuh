@@ -1,24 +1,24 @@
 #pragma once
 
-// What the kernels of grouped products share.
+// Device code that the GEMV and the grouped GEMM kernels share.
 
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/cuda/gemm/grouped.h"
+#include "backends/cuda/gemm/kernels.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 #include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda {
 
-/// Two of the four E4M3 codes in `codes`, exactly, as a pair of T. The two codes for NaN give ±480:
-/// see `mark_nan_codes`.
+/// Converts two of four E4M3 values, exactly, to a pair of T. NaN gives ±480: see
+/// `mark_nan_scales`.
 template <class T, int kPair>
-__device__ __forceinline__ uint32_t dequantize_e4m3(uint32_t codes) {
-  // Each code, with its sign repeated through the byte above it.
+__device__ __forceinline__ uint32_t dequantize_e4m3(uint32_t quantized) {
+  // Each value, with its sign repeated through the byte above it.
   uint32_t spread;
-  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(spread) : "r"(codes), "n"(kPair == 0 ? 0x9180 : 0xb3a2));
-  // Moved to the low end of T's exponent, a code is too small by the difference of the biases.
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(spread) : "r"(quantized), "n"(kPair == 0 ? 0x9180 : 0xb3a2));
+  // Shifted to the low end of T's exponent, a value is too small by the difference of the biases.
   uint32_t pair;
   if constexpr (std::is_same_v<T, __half>) {
     asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(spread << 7 & 0xbf80bf80), "r"(0x5c005c00));
@@ -30,11 +30,11 @@ __device__ __forceinline__ uint32_t dequantize_e4m3(uint32_t codes) {
   return pair;
 }
 
-/// Two codes as a pair of float16, in one instruction. Only for Hopper's kernels.
-__device__ __forceinline__ uint32_t codes_as_float16([[maybe_unused]] uint16_t codes) {
+/// Converts two E4M3 values to a pair of float16, in one instruction. Only for sm_90 kernels.
+__device__ __forceinline__ uint32_t e4m3_as_float16([[maybe_unused]] uint16_t quantized) {
   uint32_t pair = 0;
 #if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(quantized));
 #endif
   return pair;
 }
@@ -50,7 +50,7 @@ __device__ inline RowTile claim_tile(const GroupedGemm& p, int tile_rows) {
   return {tile.x, tile.y, tile.z};
 }
 
-/// The row of the output that has a place in a tile. Places past the end repeat the last.
+/// The output row at index `place` of a tile. Places past the end repeat the last.
 __device__ inline int row_at(const Grouping& grouping, const RowTile& tile, int place) {
   const int index = tile.first + min(place, tile.count - 1);
   return grouping.rows ? __ldcg(grouping.rows + index) : index;

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "backends/cuda/gemm/epilogue.h"
-#include "backends/cuda/runtime/context.h"
+#include "backends/cuda/kernels/packs.h"
 #include "backends/cuda/weight_loader.h"
 
-// Grouped products, in which each row is multiplied by the weight of its group. The bits of a
-// row's result do not depend on the values of the other rows, nor on its place among them.
+// Grouped GEMMs, in which each row is multiplied by the weight of its group (in MoE, its expert).
+// The bits of a result row depend neither on the values of the other rows nor on its place among
+// them. A Linear is the case of one group.
 
 namespace foveal::cuda {
 
@@ -16,13 +17,13 @@ struct alignas(16) RowTile {
   int count;
 };
 
-/// Lists on the device. Without them there is one group, which has all the rows of the output.
+/// Which rows each group has, as lists on the device. Without them, one group has all the rows.
 struct Grouping {
   const RowTile* tiles = nullptr;
   int tile_count = 0;
   const int* rows = nullptr;  // Rows of the output, by group.
-  /// The kernel just before this one writes the lists. If not, that kernel must be a grouped
-  /// product over them, and weights are read while it still runs.
+  /// Whether the kernel just before this one writes the lists. If not, that kernel must be a
+  /// grouped GEMM over the same lists, and weights are read while it still runs.
   bool fresh = false;
 };
 
@@ -36,26 +37,22 @@ struct GroupedGemm {
   Matrix out;
 
   FOVEAL_HOST_DEVICE int weight_rows() const { return epilogue.gated ? 2 * out.cols : out.cols; }
+  /// The weight, where there is just one and it is not FP8.
+  Matrix dense_weight() const {
+    return {const_cast<void*>(weights.values), in.dtype, weight_rows(), weights.cols, weights.cols};
+  }
   int tile_count(int tile_rows) const {
     return grouping.tiles ? grouping.tile_count : ceil_div(out.rows, tile_rows);
   }
 };
 
-/// Whether `in` has the alignment and width that the input of a product needs.
-bool suits_grouped_gemm(const Matrix& in);
+/// Whether `in` has the alignment and width that the GEMV and the grouped kernels need.
+inline bool suits_grouped_gemm(const Matrix& in) {
+  return holds_packs(in) && in.cols % kScaleBlock == 0;
+}
 
-/// The most rows in a listed tile of each kernel.
-inline constexpr int kStreamedTileRows = 8;
-inline constexpr int kPipelinedTileRows = 128;
-
-/// For few rows in a group, where reading the weights is all the cost.
-void prepare_grouped_skinny(Context& context);
-void run_grouped_skinny(const Context& context, const GroupedGemm& gemm);
-
-/// For many. It takes no bias, an activation only with a gate, and only an `out` that is aligned
-/// and has the type of `in`.
-void prepare_grouped_sm80(Context& context);
-bool suits_grouped_sm80(const GroupedGemm& gemm);
-void run_grouped_sm80(const Context& context, const GroupedGemm& gemm);
+/// The most rows in a listed RowTile: for grouped_skinny, and for grouped_sm80 and grouped_sm90.
+inline constexpr int kSkinnyTileRows = 8;
+inline constexpr int kLargeTileRows = 128;
 
 }  // namespace foveal::cuda

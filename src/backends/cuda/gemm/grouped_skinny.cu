@@ -1,10 +1,14 @@
-// A block multiplies a few lines (rows of a weight) by one tile of tokens. Its warps take turns at
-// chunks of 128 inputs, which go straight from memory to registers, and add up their shares in
-// order. Blocks are small and many, so that the loads in flight fill the memory bus.
+// Memory-bound grouped GEMM (grouped.h) for any GPU, with 16-bit or FP8 weights. Chosen for MoE
+// layers with few rows for each expert, and for an FP8 Linear of few tokens (choose.cc).
 //
-// Lines are the tensor cores' tall operand. The first half of a block's lines are gates and the
-// second their ups; without a gate they are consecutive. A lane reads 16 consecutive bytes of a
-// line and the same inputs of a token, which only reorders the terms of the sum.
+// A block multiplies 16 weight rows (32 of FP8) by one tile of 8 to 32 tokens. Its warps split K in
+// chunks of 128 inputs, which go straight from global memory to registers; shared memory holds only
+// their partial sums, which are added in order. Blocks are small and many, so that the loads in
+// flight fill the memory bus.
+//
+// Weights are the MMA's A operand. With a gate, the first half of a block's rows are gate rows and
+// the second their up rows. A lane reads 16 consecutive bytes of a weight row and the same inputs
+// of a token, which only reorders the terms of the sum.
 
 #include <algorithm>
 
@@ -15,18 +19,17 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kStepTokens = kStreamedTileRows;
+constexpr int kStepTokens = kSkinnyTileRows;
 constexpr int kMaxSteps = 4;
 
 /// The warps whose registers fill an SM.
 constexpr int resident_warps(int steps) { return steps == 1 ? 24 : 32 / steps; }
 
-/// Floats from one token's sums to the next, in a warp's share. The padding spreads them over
-/// banks.
-constexpr FOVEAL_HOST_DEVICE int share_stride(int lines) { return lines + 4; }
+/// Floats from one token's partial sums to the next. The padding spreads them over banks.
+constexpr FOVEAL_HOST_DEVICE int partial_stride(int block_rows) { return block_rows + 4; }
 
-/// A warp's chunk is 4 KiB of either kind of weight.
-constexpr FOVEAL_HOST_DEVICE int lines_of(bool fp8) { return fp8 ? 32 : 16; }
+/// Weight rows in a block: as many as make a warp's chunk 4 KiB.
+constexpr FOVEAL_HOST_DEVICE int block_rows_of(bool fp8) { return fp8 ? 32 : 16; }
 
 __device__ __forceinline__ void read_once(uint32_t (&to)[4], const char* from) {
   asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -34,25 +37,25 @@ __device__ __forceinline__ void read_once(uint32_t (&to)[4], const char* from) {
                : "l"(from));
 }
 
-/// The row, within its weight, of one of this block's lines.
-template <int kLines>
-__device__ int row_of_line(const GroupedGemm& p, int line) {
-  constexpr int kHalf = kLines / 2;
-  if (!p.epilogue.gated) return blockIdx.x * kLines + line;
-  return blockIdx.x * kHalf + line % kHalf + line / kHalf * p.out.cols;
+/// The row of the weight that is this block's row `block_row`.
+template <int kBlockRows>
+__device__ int weight_row(const GroupedGemm& p, int block_row) {
+  constexpr int kHalf = kBlockRows / 2;
+  if (!p.epilogue.gated) return blockIdx.x * kBlockRows + block_row;
+  return blockIdx.x * kHalf + block_row % kHalf + block_row / kHalf * p.out.cols;
 }
 
-/// One warp's share of a block's sums.
+/// One warp's partial sums for the block's tile.
 template <class T, bool kFp8, int kSteps>
-class StreamedShare {
+class WarpPartial {
  public:
-  static constexpr int kLines = lines_of(kFp8);
-  using Sums = float[kSteps * kStepTokens][share_stride(kLines)];
+  static constexpr int kBlockRows = block_rows_of(kFp8);
+  using Sums = float[kSteps * kStepTokens][partial_stride(kBlockRows)];
 
-  __device__ StreamedShare(const GroupedGemm& p, const RowTile& tile) {
-    const int64_t row = int64_t{tile.group} * p.weight_rows() + row_of_line<kLines>(p, quad());
-    lines_ = static_cast<const char*>(p.weights.values) + row * p.weights.cols * kWeightBytes +
-             lane_of_quad() * 16;
+  __device__ WarpPartial(const GroupedGemm& p, const RowTile& tile) {
+    const int64_t row = int64_t{tile.group} * p.weight_rows() + weight_row<kBlockRows>(p, quad());
+    weight_start_ = static_cast<const char*>(p.weights.values) +
+                    row * p.weights.cols * kWeightBytes + lane_of_quad() * 16;
     if constexpr (kFp8) scales_ = scales_of(p.weights, row);
   }
 
@@ -65,11 +68,12 @@ class StreamedShare {
   }
 
   __device__ void read_weights(const GroupedGemm& p, int chunk) {
-    const int first_row = row_of_line<kLines>(p, 0);
+    const int first_row = weight_row<kBlockRows>(p, 0);
 #pragma unroll
     for (int eight = 0; eight < kEights; ++eight) {
-      const int64_t rows_down = row_of_line<kLines>(p, 8 * eight) - first_row;
-      const char* from = lines_ + (rows_down * p.weights.cols + chunk * kScaleBlock) * kWeightBytes;
+      const int64_t rows_down = weight_row<kBlockRows>(p, 8 * eight) - first_row;
+      const char* from =
+          weight_start_ + (rows_down * p.weights.cols + chunk * kScaleBlock) * kWeightBytes;
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         read_once(weights_[eight][piece], from + piece * 64);
@@ -79,7 +83,7 @@ class StreamedShare {
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
         const int blocks_down =
-            row_of_line<kLines>(p, 16 * band) / kScaleBlock - first_row / kScaleBlock;
+            weight_row<kBlockRows>(p, 16 * band) / kScaleBlock - first_row / kScaleBlock;
         scale_[band] = __ldg(scales_ + blocks_down * (p.weights.cols / kScaleBlock) + chunk);
       }
     }
@@ -100,12 +104,12 @@ class StreamedShare {
     for (int i = 0; i < kDepths * kBands; ++i) {
       const int depth = i / kBands;
       const int band = i % kBands;
-      uint32_t lines[4];
-      operand(lines, band, depth);
+      uint32_t fragment[4];
+      operand(fragment, band, depth);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const uint32_t* words = tokens[step][depth / 2].words + depth % 2 * 2;
-        mma<T>(kFp8 ? unscaled[step][band] : sums_[step][band], lines, words[0], words[1]);
+        mma<T>(kFp8 ? unscaled[step][band] : sums_[step][band], fragment, words[0], words[1]);
       }
     }
     if constexpr (kFp8) {
@@ -124,8 +128,8 @@ class StreamedShare {
 
  private:
   static constexpr int kWeightBytes = kFp8 ? 1 : 2;
-  static constexpr int kBands = kLines / 16;  // The lines of one instruction.
-  static constexpr int kEights = kLines / 8;
+  static constexpr int kBands = kBlockRows / 16;  // A band is the weight rows of one MMA.
+  static constexpr int kEights = kBlockRows / 8;
   static constexpr int kPieces = kScaleBlock * kWeightBytes / 64;
   static constexpr int kDepths = kScaleBlock / 16;
 
@@ -152,7 +156,7 @@ class StreamedShare {
     }
   }
 
-  const char* lines_;
+  const char* weight_start_;
   const float* scales_;
   const Pack<T, kPackWidth>* tokens_[kSteps];
   uint32_t weights_[kEights][kPieces][4];
@@ -160,72 +164,72 @@ class StreamedShare {
   float sums_[kSteps][kBands][4] = {};
 };
 
-/// Adds up the warps' shares and applies the epilogue.
-template <class T, int kLines, class Sums>
+/// Adds up the warps' partial sums and applies the epilogue.
+template <class T, int kBlockRows, class Sums>
 __device__ void write_tile(const GroupedGemm& p, const RowTile& tile, const int* rows,
-                           const Sums* shares) {
+                           const Sums* partials) {
   const T* bias = static_cast<const T*>(p.epilogue.bias.data);
-  const int outputs = p.epilogue.gated ? kLines / 2 : kLines;
+  const int outputs = p.epilogue.gated ? kBlockRows / 2 : kBlockRows;
 #pragma unroll 1
-  for (int i = threadIdx.y * kWarpSize + threadIdx.x; i < tile.count * kLines;
+  for (int i = threadIdx.y * kWarpSize + threadIdx.x; i < tile.count * kBlockRows;
        i += blockDim.y * kWarpSize) {
-    const int place = i / kLines;
-    const int line = i % kLines;
-    if (line >= outputs) continue;
-    const auto total = [&](int of_line) {
+    const int place = i / kBlockRows;
+    const int block_row = i % kBlockRows;
+    if (block_row >= outputs) continue;
+    const auto total = [&](int of_row) {
       float sum = 0;
 #pragma unroll 4
-      for (unsigned warp = 0; warp < blockDim.y; ++warp) sum += shares[warp][place][of_line];
-      return bias ? sum + static_cast<float>(bias[row_of_line<kLines>(p, of_line)]) : sum;
+      for (unsigned warp = 0; warp < blockDim.y; ++warp) sum += partials[warp][place][of_row];
+      return bias ? sum + static_cast<float>(bias[weight_row<kBlockRows>(p, of_row)]) : sum;
     };
-    float value = activated(p.epilogue.activation, total(line));
-    if (p.epilogue.gated) value *= total(line + kLines / 2);
-    store(p.out, rows[place], row_of_line<kLines>(p, line), value);
+    float value = activated(p.epilogue.activation, total(block_row));
+    if (p.epilogue.gated) value *= total(block_row + kBlockRows / 2);
+    store(p.out, rows[place], weight_row<kBlockRows>(p, block_row), value);
   }
 }
 
 template <class T, bool kFp8, int kSteps>
 __global__ void __launch_bounds__(resident_warps(kSteps) * kWarpSize, 1)
     grouped_skinny_kernel(const __grid_constant__ GroupedGemm p) {
-  using Share = StreamedShare<T, kFp8, kSteps>;
+  using Partial = WarpPartial<T, kFp8, kSteps>;
   constexpr int kTileRows = kSteps * kStepTokens;
-  extern __shared__ float all_shares[];
+  extern __shared__ float all_partials[];
   __shared__ int rows[kTileRows];
-  auto* shares = reinterpret_cast<typename Share::Sums*>(all_shares);
+  auto* partials = reinterpret_cast<typename Partial::Sums*>(all_partials);
   const RowTile tile = claim_tile(p, kTileRows);
   if (tile.count == 0) return wait_for_inputs();
 
-  Share share(p, tile);
+  Partial partial(p, tile);
   int chunk = threadIdx.y;
-  share.read_weights(p, chunk);
+  partial.read_weights(p, chunk);
   const int row = row_at(p.grouping, tile, threadIdx.x);
-  share.find_tokens(p, tile);
+  partial.find_tokens(p, tile);
   if (threadIdx.y == 0 && threadIdx.x < kTileRows) rows[threadIdx.x] = row;
   wait_for_inputs();
 #pragma unroll 1
   while (true) {
-    share.multiply(chunk);
+    partial.multiply(chunk);
     chunk += blockDim.y;
     if (chunk * kScaleBlock >= p.weights.cols) break;
-    share.read_weights(p, chunk);
+    partial.read_weights(p, chunk);
   }
-  share.hand_over(shares[threadIdx.y]);
+  partial.hand_over(partials[threadIdx.y]);
   __syncthreads();
-  write_tile<T, Share::kLines>(p, tile, rows, shares);
+  write_tile<T, Partial::kBlockRows>(p, tile, rows, partials);
 }
 
 /// Only FP8 has kernels of more than one step.
 template <class T>
-auto streamed_kernel(bool fp8, int steps) {
+auto kernel_for(bool fp8, int steps) {
   if (!fp8) return grouped_skinny_kernel<T, false, 1>;
   if (steps == 1) return grouped_skinny_kernel<T, true, 1>;
   if (steps == 2) return grouped_skinny_kernel<T, true, 2>;
   return grouped_skinny_kernel<T, true, kMaxSteps>;
 }
 
-auto streamed_kernel(DType dtype, bool fp8, int steps) {
-  return dtype == DType::kFloat16 ? streamed_kernel<half>(fp8, steps)
-                                  : streamed_kernel<nv_bfloat16>(fp8, steps);
+auto kernel_for(DType dtype, bool fp8, int steps) {
+  return dtype == DType::kFloat16 ? kernel_for<half>(fp8, steps)
+                                  : kernel_for<nv_bfloat16>(fp8, steps);
 }
 
 int steps_of(const GroupedGemm& p) {
@@ -233,7 +237,7 @@ int steps_of(const GroupedGemm& p) {
   return p.out.rows <= 2 * kStepTokens ? 2 : kMaxSteps;
 }
 
-/// A product with few blocks needs more warps in each to keep the memory busy. With lists the
+/// A GEMM of few blocks needs more warps in each to keep the memory busy. With a Grouping the
 /// number is fixed, and so is the order of a token's sums.
 int warps_of(const Context& context, const GroupedGemm& p, int steps, int blocks) {
   const int usual = steps == 1 ? 8 : 4;
@@ -246,24 +250,23 @@ int warps_of(const Context& context, const GroupedGemm& p, int steps, int blocks
 
 }  // namespace
 
-bool suits_grouped_gemm(const Matrix& in) { return holds_packs(in) && in.cols % kScaleBlock == 0; }
-
 void prepare_grouped_skinny(Context& context) {
-  context.prepare(streamed_kernel(context.dtype(), false, 1));
+  context.prepare(kernel_for(context.dtype(), false, 1));
   for (int steps = 1; steps <= kMaxSteps; steps *= 2) {
-    context.prepare(streamed_kernel(context.dtype(), true, steps));
+    context.prepare(kernel_for(context.dtype(), true, steps));
   }
 }
 
 void run_grouped_skinny(const Context& context, const GroupedGemm& p) {
   const bool fp8 = p.weights.scales != nullptr;
   const int steps = steps_of(p);
-  const dim3 grid(p.weight_rows() / lines_of(fp8), p.tile_count(steps * kStepTokens));
+  const dim3 grid(p.weight_rows() / block_rows_of(fp8), p.tile_count(steps * kStepTokens));
   const int warps = warps_of(context, p, steps, grid.x * grid.y);
-  const size_t share_bytes = sizeof(float) * steps * kStepTokens * share_stride(lines_of(fp8));
+  const size_t partial_bytes =
+      sizeof(float) * steps * kStepTokens * partial_stride(block_rows_of(fp8));
   context.launch(
-      streamed_kernel(p.in.dtype, fp8, steps),
-      {.grid = grid, .block = dim3(kWarpSize, warps), .shared_bytes = warps * share_bytes}, p);
+      kernel_for(p.in.dtype, fp8, steps),
+      {.grid = grid, .block = dim3(kWarpSize, warps), .shared_bytes = warps * partial_bytes}, p);
 }
 
 }  // namespace foveal::cuda

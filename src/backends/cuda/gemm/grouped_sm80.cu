@@ -1,10 +1,11 @@
-// A block multiplies 128 lines (rows of a weight) by one tile of up to 128 tokens, 64 inputs at a
-// time, through a ring of stages in shared memory. A stage holds the tokens and then the lines,
-// both swizzled. Each of four warps takes 32 lines and all the tokens, in steps of 16 as far as
-// there are any: so a short tile costs little, and an FP8 code is widened only once.
+// Pipelined grouped GEMM (grouped.h) by mma.sync, with 16-bit or FP8 weights. Chosen where the
+// sm_90 kernels cannot run: for MoE prefill, and a tall FP8 Linear of 17 to 128 tokens (choose.cc).
 //
-// Rows are dealt to lines so that a thread ends with consecutive outputs of a token: eight, or
-// four gates and their ups.
+// A block multiplies 128 weight rows by one tile of up to 128 tokens, through a ring that cp.async
+// fills. A stage holds 64 inputs of the tokens and then of the weight rows, both swizzled. Each of
+// four warps takes 32 weight rows and all the tokens, 16 at a time: so a short tile costs little,
+// and an FP8 weight is dequantized only once. The weight rows are permuted so that a thread ends
+// with consecutive outputs of a token: eight, or four gates and their ups.
 
 #include "backends/cuda/gemm/grouped.cuh"
 #include "backends/cuda/gemm/panel.cuh"
@@ -15,31 +16,32 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kLines = 128;
-constexpr int kWarpLines = 32;
-constexpr int kBands = kWarpLines / 8;  // The lines of one instruction.
+constexpr int kBlockRows = 128;
+constexpr int kWarpRows = 32;
+constexpr int kBands = kWarpRows / 8;  // A band is the weight rows of one MMA.
 constexpr int kStepTokens = 16;
-constexpr int kSteps = kPipelinedTileRows / kStepTokens;
+constexpr int kSteps = kLargeTileRows / kStepTokens;
 constexpr int kStageInputs = 64;
 constexpr int kDepths = kStageInputs / 16;
-constexpr int kRingBytes = 96 << 10;  // Two blocks share an SM where there is room.
+constexpr int kRingBytes = 96 << 10;  // Two blocks share an SM if its memory allows.
 
 template <bool kFp8>
 struct Stage {
-  static constexpr int kLinePieces = kFp8 ? 4 : 8;
+  static constexpr int kWeightPieces = kFp8 ? 4 : 8;
   static constexpr int kTokenPieces = 8;
-  using Tokens = Panel<kPipelinedTileRows, kTokenPieces, kThreads>;
-  using Lines = Panel<kLines, kLinePieces, kThreads>;
-  static constexpr int kBytes = Tokens::kBytes + Lines::kBytes;
+  using Tokens = Panel<kLargeTileRows, kTokenPieces, kThreads>;
+  using Weights = Panel<kBlockRows, kWeightPieces, kThreads>;
+  static constexpr int kBytes = Tokens::kBytes + Weights::kBytes;
   static constexpr int kCount = kRingBytes / kBytes;
 };
 
-/// The row, within its weight, of one of this block's lines.
-__device__ int row_of_line(const GroupedGemm& p, int line) {
-  const int band = line / 8 % kBands;
-  const int quad_lane = line / kWarpLines * 4 + line % 8 / 2;
-  if (!p.epilogue.gated) return blockIdx.x * kLines + quad_lane * 8 + band * 2 + line % 2;
-  return blockIdx.x * kLines / 2 + quad_lane * 4 + band % 2 * 2 + line % 2 + band / 2 * p.out.cols;
+/// The row of the weight that is this block's row `block_row`.
+__device__ int weight_row(const GroupedGemm& p, int block_row) {
+  const int band = block_row / 8 % kBands;
+  const int quad_lane = block_row / kWarpRows * 4 + block_row % 8 / 2;
+  if (!p.epilogue.gated) return blockIdx.x * kBlockRows + quad_lane * 8 + band * 2 + block_row % 2;
+  return blockIdx.x * kBlockRows / 2 + quad_lane * 4 + band % 2 * 2 + block_row % 2 +
+         band / 2 * p.out.cols;
 }
 
 /// One thread's part in filling stages.
@@ -48,13 +50,13 @@ class StageFiller {
  public:
   __device__ StageFiller(const GroupedGemm& p, const RowTile& tile, const int* rows)
       : count_(tile.count) {
-    const int row_pieces = p.weights.cols / kStageInputs * S::kLinePieces;
-    lines_ = static_cast<const uint4*>(p.weights.values) +
-             int64_t{tile.group} * p.weight_rows() * row_pieces + S::Lines::copied_piece();
+    const int row_pieces = p.weights.cols / kStageInputs * S::kWeightPieces;
+    weights_ = static_cast<const uint4*>(p.weights.values) +
+               int64_t{tile.group} * p.weight_rows() * row_pieces + S::Weights::copied_piece();
     tokens_ = static_cast<const uint4*>(p.in.data) + S::Tokens::copied_piece();
 #pragma unroll
-    for (int i = 0; i < S::kLinePieces; ++i) {
-      line_starts_[i] = row_of_line(p, S::Lines::copied_row(i)) * row_pieces;
+    for (int i = 0; i < S::kWeightPieces; ++i) {
+      weight_starts_[i] = weight_row(p, S::Weights::copied_row(i)) * row_pieces;
     }
 #pragma unroll
     for (int i = 0; i < S::kTokenPieces; ++i) {
@@ -66,9 +68,9 @@ class StageFiller {
   /// never read.
   __device__ void fill(uint32_t stage) {
 #pragma unroll
-    for (int i = 0; i < S::kLinePieces; ++i) {
-      copy_weight_piece(stage + S::Tokens::kBytes + S::Lines::copied_offset(i),
-                        lines_ + line_starts_[i]);
+    for (int i = 0; i < S::kWeightPieces; ++i) {
+      copy_weight_piece(stage + S::Tokens::kBytes + S::Weights::copied_offset(i),
+                        weights_ + weight_starts_[i]);
     }
 #pragma unroll
     for (int i = 0; i < S::kTokenPieces; ++i) {
@@ -76,7 +78,7 @@ class StageFiller {
         copy_16_bytes(stage + S::Tokens::copied_offset(i), tokens_ + token_starts_[i]);
       }
     }
-    lines_ += S::kLinePieces;
+    weights_ += S::kWeightPieces;
     tokens_ += S::kTokenPieces;
   }
 
@@ -84,9 +86,9 @@ class StageFiller {
   using S = Stage<kFp8>;
 
   int count_;
-  const uint4* lines_;
+  const uint4* weights_;
   const uint4* tokens_;
-  uint32_t line_starts_[S::kLinePieces];
+  uint32_t weight_starts_[S::kWeightPieces];
   uint32_t token_starts_[S::kTokenPieces];
 };
 
@@ -96,10 +98,10 @@ class WarpSums {
  public:
   /// `scales` are those of the first two bands and of the last two.
   __device__ void add(const char* stage, int count, const float (&scales)[2]) {
-    uint32_t lines[kBands][2 * kDepths];
+    uint32_t weights[kBands][2 * kDepths];
     uint32_t tokens[2][kDepths][4];
     read_tokens(tokens[0], stage, 0);
-    read_lines(lines, stage + S::Tokens::kBytes);
+    read_weights(weights, stage + S::Tokens::kBytes);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       if (step * kStepTokens >= count) break;
@@ -110,7 +112,7 @@ class WarpSums {
         const int depth = i / kBands;
         const int band = i % kBands;
         mma<T>(kFp8 ? unscaled[band] : sums_[step][band], tokens[step % 2][depth],
-               lines[band][2 * depth], lines[band][2 * depth + 1]);
+               weights[band][2 * depth], weights[band][2 * depth + 1]);
       }
       if constexpr (kFp8) {
 #pragma unroll
@@ -122,7 +124,7 @@ class WarpSums {
   }
 
   __device__ void write(const GroupedGemm& p, const int* rows, int count) const {
-    const int pack = (blockIdx.x * kLines / kWarpLines + warp()) * 4 + lane() % 4;
+    const int pack = (blockIdx.x * kBlockRows / kWarpRows + warp()) * 4 + lane() % 4;
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int place = i * 8 + lane() / 4;
@@ -160,21 +162,22 @@ class WarpSums {
     }
   }
 
-  __device__ static void read_lines(uint32_t (&to)[kBands][2 * kDepths], const char* panel) {
+  __device__ static void read_weights(uint32_t (&to)[kBands][2 * kDepths], const char* panel) {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      const char* lines = panel + (warp() * kWarpLines + band * 8) * S::Lines::kRowBytes;
+      const char* weights = panel + (warp() * kWarpRows + band * 8) * S::Weights::kRowBytes;
       if constexpr (kFp8) {
 #pragma unroll
         for (int i = 0; i < 2 * kDepths; ++i) {
-          const char* codes = lines + S::Lines::offset(lane() / 4, i / 2) + i % 2 * 8;
-          to[band][i] = dequantize_e4m3<T, 0>(reinterpret_cast<const uint16_t*>(codes)[lane() % 4]);
+          const char* quantized = weights + S::Weights::offset(lane() / 4, i / 2) + i % 2 * 8;
+          to[band][i] =
+              dequantize_e4m3<T, 0>(reinterpret_cast<const uint16_t*>(quantized)[lane() % 4]);
         }
       } else {
 #pragma unroll
         for (int i = 0; i < 2 * kDepths; i += 4) {
           load_matrices(reinterpret_cast<uint32_t (&)[4]>(to[band][i]),
-                        shared_address(lines) + S::Lines::offset(lane() % 8, i + lane() / 8));
+                        shared_address(weights) + S::Weights::offset(lane() % 8, i + lane() / 8));
         }
       }
     }
@@ -188,8 +191,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     grouped_sm80_kernel(const __grid_constant__ GroupedGemm p) {
   using S = Stage<kFp8>;
   extern __shared__ __align__(128) char ring[];
-  __shared__ int rows[kPipelinedTileRows];
-  const RowTile tile = claim_tile(p, kPipelinedTileRows);
+  __shared__ int rows[kLargeTileRows];
+  const RowTile tile = claim_tile(p, kLargeTileRows);
   wait_for_inputs();
   if (tile.count == 0) return;
   rows[threadIdx.x] = row_at(p.grouping, tile, threadIdx.x);
@@ -205,8 +208,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     float scales[2] = {};
     if (kFp8 && round >= 0) {
       const int block = round * kStageInputs / kScaleBlock;
-      scales[0] = __ldg(scales_of(p.weights, top + row_of_line(p, 0)) + block);
-      scales[1] = __ldg(scales_of(p.weights, top + row_of_line(p, kWarpLines / 2)) + block);
+      scales[0] = __ldg(scales_of(p.weights, top + weight_row(p, 0)) + block);
+      scales[1] = __ldg(scales_of(p.weights, top + weight_row(p, kWarpRows / 2)) + block);
     }
     wait_for_copies<S::kCount - 2>();
     __syncthreads();
@@ -218,35 +221,23 @@ __global__ void __launch_bounds__(kThreads, 2)
   sums.write(p, rows, tile.count);
 }
 
-template <class T>
-auto pipelined_kernel(bool fp8) {
-  return fp8 ? grouped_sm80_kernel<T, true> : grouped_sm80_kernel<T, false>;
-}
-
-auto pipelined_kernel(DType dtype, bool fp8) {
-  return dtype == DType::kFloat16 ? pipelined_kernel<half>(fp8)
-                                  : pipelined_kernel<nv_bfloat16>(fp8);
+auto kernel_for(DType dtype, bool fp8) {
+  const bool f16 = dtype == DType::kFloat16;
+  if (fp8) return f16 ? grouped_sm80_kernel<half, true> : grouped_sm80_kernel<nv_bfloat16, true>;
+  return f16 ? grouped_sm80_kernel<half, false> : grouped_sm80_kernel<nv_bfloat16, false>;
 }
 
 }  // namespace
 
 void prepare_grouped_sm80(Context& context) {
-  if (context.hopper()) return prepare_grouped_sm90(context);
   for (const bool fp8 : {false, true}) {
-    context.prepare(pipelined_kernel(context.dtype(), fp8), kRingBytes);
+    context.prepare(kernel_for(context.dtype(), fp8), kRingBytes);
   }
 }
 
-bool suits_grouped_sm80(const GroupedGemm& p) {
-  return !p.epilogue.bias.data &&
-         (p.epilogue.gated || p.epilogue.activation == Activation::kNone) &&
-         p.out.dtype == p.in.dtype && holds_packs(p.out);
-}
-
 void run_grouped_sm80(const Context& context, const GroupedGemm& p) {
-  if (context.hopper()) return run_grouped_sm90(context, p);
-  context.launch(pipelined_kernel(p.in.dtype, p.weights.scales != nullptr),
-                 {.grid = dim3(p.weight_rows() / kLines, p.tile_count(kPipelinedTileRows)),
+  context.launch(kernel_for(p.in.dtype, p.weights.scales != nullptr),
+                 {.grid = dim3(p.weight_rows() / kBlockRows, p.tile_count(kLargeTileRows)),
                   .block = kThreads,
                   .shared_bytes = kRingBytes},
                  p);

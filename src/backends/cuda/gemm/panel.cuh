@@ -1,14 +1,12 @@
 #pragma once
 
-// What the two pipelined products share.
+// The shared-memory layout of grouped_sm80.cu and grouped_sm90.cu.
 
 #include <cstdint>
 
-#include "backends/cuda/gemm/grouped.h"
-
 namespace foveal::cuda {
 
-/// Rows of pieces of 16 bytes in shared memory, placed so that one piece of eight consecutive rows
+/// Rows of 16-byte pieces in shared memory, swizzled so that one piece of eight consecutive rows
 /// covers all the banks. Each thread of a block copies one piece of each of kCopies rows.
 template <int kRows, int kRowPieces, int kThreads>
 struct Panel {
@@ -34,9 +32,5 @@ __device__ __forceinline__ void copy_weight_piece(uint32_t to, const uint4* from
   asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
                : "memory");
 }
-
-/// The pipelined product where `context.hopper()`.
-void prepare_grouped_sm90(Context& context);
-void run_grouped_sm90(const Context& context, const GroupedGemm& gemm);
 
 }  // namespace foveal::cuda

@@ -1,3 +1,6 @@
+// Kernels that write weights. An FP8 weight is row-major E4M3 values, with one float32 scale for
+// each block of kScaleBlock × kScaleBlock; the scales are row-major too.
+
 #include "backends/cuda/gemm/grouped.cuh"
 #include "backends/cuda/gemm/weights.h"
 #include "backends/cuda/kernels/elements.cuh"
@@ -9,11 +12,11 @@ namespace {
 constexpr int kWriterThreads = 256;
 constexpr int kBlocksPerPart = 64;
 
-// A warp draws one row of a part at a time.
+// Draws dummy weights, at load. Grid x counts the parts, and a warp draws one row at a time.
 __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* parts) {
   wait_for_inputs();
   const RandomPart part = parts[blockIdx.x];
-  // The mean is added apart from the product, since the host rounds between the two.
+  // The mean is added by itself, not in an FMA, since the host rounds after the multiplication.
   const RandomValues centered{.key = part.values.key, .spread = part.values.spread};
   const Matrix& to = part.to;
   for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < to.rows;
@@ -21,7 +24,7 @@ __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* 
     for (int col = threadIdx.x; col < to.cols; col += kWarpSize) {
       const float value = __fadd_rn(
           part.values.mean, centered.at(part.first + row * part.stride + col * part.col_stride));
-      if (part.as_codes) {
+      if (part.quantized) {
         static_cast<uint8_t*>(to.data)[row * to.stride + col] = to_e4m3(value);
       } else {
         store(to, row, col, value);
@@ -30,21 +33,22 @@ __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* 
   }
 }
 
-// A block takes one square of codes.
+// Sets to NaN the scale of values that include a NaN, at load. A block takes one scale's values.
 __global__ void __launch_bounds__(kWriterThreads) mark_nan_kernel(const WeightStack weights) {
   constexpr int kPieces = kScaleBlock / sizeof(uint4);
   wait_for_inputs();
   const int across = weights.cols / kScaleBlock;
   const int64_t top = int64_t{blockIdx.x / across} * kScaleBlock;
   const uint4* pieces = static_cast<const uint4*>(weights.values) + blockIdx.x % across * kPieces;
-  // Adding 1 to a code's low seven bits carries into the eighth only from NaN.
-  const auto carries = [](uint32_t codes) { return (codes & 0x7f7f7f7f) + 0x01010101; };
+  // Adding 1 to a value's low seven bits carries into the eighth only from NaN.
+  const auto carries = [](uint32_t quantized) { return (quantized & 0x7f7f7f7f) + 0x01010101; };
   uint32_t found = 0;
 #pragma unroll
   for (int i = 0; i < kScaleBlock * kPieces; i += kWriterThreads) {
     const int64_t row = top + (i + threadIdx.x) / kPieces;
-    const uint4 codes = pieces[row * across * kPieces + threadIdx.x % kPieces];
-    found |= carries(codes.x) | carries(codes.y) | carries(codes.z) | carries(codes.w);
+    const uint4 quantized = pieces[row * across * kPieces + threadIdx.x % kPieces];
+    found |=
+        carries(quantized.x) | carries(quantized.y) | carries(quantized.z) | carries(quantized.w);
   }
   if (found & 0x80808080) const_cast<float*>(weights.scales)[blockIdx.x] = NAN;
 }
@@ -54,7 +58,8 @@ struct Dequantization {
   Matrix to;
 };
 
-// A block takes one square of codes with its scale, and a thread one pack of several rows.
+// to = value × scale, before each GEMM whose kernel cannot read FP8. A block takes one scale's
+// values, and a thread one pack of several rows, which it loads while the kernel before it runs.
 template <class T>
 __global__ void __launch_bounds__(kWriterThreads) dequantize_kernel(const Dequantization p) {
   constexpr int kPacks = kScaleBlock / kPackWidth;
@@ -64,18 +69,18 @@ __global__ void __launch_bounds__(kWriterThreads) dequantize_kernel(const Dequan
   const int64_t top = blockIdx.y * kScaleBlock + threadIdx.x / kPacks;
   const int pack = blockIdx.x * kPacks + threadIdx.x % kPacks;
   const float scale = scales_of(p.weights, top)[blockIdx.x];
-  uint2 codes[kRounds];
+  uint2 quantized[kRounds];
 #pragma unroll
   for (int i = 0; i < kRounds; ++i) {
     const int64_t first = (top + i * kRowsAtOnce) * (p.weights.cols / kPackWidth);
-    codes[i] = __ldcs(static_cast<const uint2*>(p.weights.values) + first + pack);
+    quantized[i] = __ldcs(static_cast<const uint2*>(p.weights.values) + first + pack);
   }
   wait_for_inputs();
 #pragma unroll
   for (int i = 0; i < kRounds; ++i) {
     const Pack<T, kPackWidth> values{
-        {dequantize_e4m3<T, 0>(codes[i].x), dequantize_e4m3<T, 1>(codes[i].x),
-         dequantize_e4m3<T, 0>(codes[i].y), dequantize_e4m3<T, 1>(codes[i].y)}};
+        {dequantize_e4m3<T, 0>(quantized[i].x), dequantize_e4m3<T, 1>(quantized[i].x),
+         dequantize_e4m3<T, 0>(quantized[i].y), dequantize_e4m3<T, 1>(quantized[i].y)}};
     packs_of<T, kPackWidth>(p.to, top + i * kRowsAtOnce)[pack] =
         Pack<T, kPackWidth>::of([&](int col) { return values[col] * scale; });
   }
@@ -94,7 +99,7 @@ void draw_parts(const Context& context, const RandomPart* parts, size_t count) {
       parts);
 }
 
-void mark_nan_codes(const Context& context, const WeightStack& weights, int64_t rows) {
+void mark_nan_scales(const Context& context, const WeightStack& weights, int64_t rows) {
   const int64_t squares = rows / kScaleBlock * (weights.cols / kScaleBlock);
   context.launch(mark_nan_kernel, {.grid = dim3(squares), .block = kWriterThreads}, weights);
 }

@@ -5,16 +5,14 @@
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/weight_loader.h"
 
-// Kernels that write weights.
-
 namespace foveal::cuda {
 
-/// `count` parts of random weights, which are listed on the device, all in one launch.
+/// Draws `count` parts of random weights, which are listed on the device, in one launch.
 void draw_parts(const Context& context, const RandomPart* parts, size_t count);
 
-/// Makes NaN the scale of each square of codes that holds a NaN, since not all products read those
-/// two codes as such.
-void mark_nan_codes(const Context& context, const WeightStack& weights, int64_t rows);
+/// Sets to NaN the scale of each block of FP8 values that holds a NaN, since `dequantize_e4m3`
+/// reads NaN as ±480.
+void mark_nan_scales(const Context& context, const WeightStack& weights, int64_t rows);
 
 void prepare_dequantize(Context& context);
 

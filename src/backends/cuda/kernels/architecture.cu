@@ -3,6 +3,7 @@
 namespace foveal::cuda {
 namespace {
 
+/// Never launched: its attributes tell which compiled architecture the driver picked.
 __global__ void probe() {}
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 namespace foveal::cuda {
 
-/// The architecture, such as 90, of the code in this build that the current card runs; 0 if none.
+/// The architecture, such as 90, of the code in this build that the current GPU runs; 0 if none.
 int compiled_architecture();
 
 }  // namespace foveal::cuda

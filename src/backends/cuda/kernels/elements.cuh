@@ -7,14 +7,11 @@
 #include <cstring>
 #include <type_traits>
 
-#include "ops/matrix.h"
+#include "backends/cuda/kernels/packs.h"
 
 // Reading and writing the elements of a Matrix in a kernel.
 
 namespace foveal::cuda {
-
-/// Elements that a thread moves at once where rows are aligned.
-inline constexpr int kPackWidth = 8;
 
 /// Elements that one instruction loads or stores. They are held as words, so that two of 16 bits
 /// share a register.
@@ -40,12 +37,6 @@ struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
     return pack;
   }
 };
-
-/// Whether every row of `matrix` is a whole number of aligned packs.
-inline bool holds_packs(const Matrix& matrix) {
-  return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && matrix.stride % kPackWidth == 0 &&
-         matrix.cols % kPackWidth == 0;
-}
 
 /// One row of a matrix of T, as packs.
 template <class T, int kWidth>

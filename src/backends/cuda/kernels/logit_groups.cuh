@@ -160,7 +160,8 @@ struct GroupedLogits {
     return block_reduce(sum, Sum{});
   }
 
-  /// The key from which there are `count` tokens: exactly, or with all that tie with the last.
+  /// The least key of the top `count` tokens. With `with_ties`, all that tie with the last reach
+  /// it.
   __device__ RankKey threshold(int count, bool with_ties) const {
     // If `count` groups reach a value, so do at least as many tokens.
     const RankKey bound = radix_select(count, 2, [&](auto offer) {

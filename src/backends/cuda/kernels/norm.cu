@@ -1,3 +1,6 @@
+// RMS norm or layer norm, optionally after adding a branch to the float32 residual stream in place.
+// It runs for every Norm that `both_norms_kernel` does not take.
+//
 // A block normalizes one row. Each thread keeps its first kHeld packs in registers, which covers
 // the rows of real models; it reads any further ones from memory again in each pass.
 
@@ -102,6 +105,8 @@ struct BothNorms {
   NormCall second;
 };
 
+/// Two RMS norms fused: stream += first(branch), then out = second(stream). It runs where a layer
+/// normalizes its branch and `try_both_norms` agrees. A block holds one whole row in registers.
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 2) both_norms_kernel(const BothNorms p) {
   using Halves = Pack<T, kWide>;

@@ -21,8 +21,8 @@ struct NormCall {
 void prepare_norm(Context& context);
 void run_norm(const Context& context, const NormCall& call);
 
-/// Runs `first` on the branch of `second`, and then that, as one kernel; if they are RMS norms
-/// without bias, of aligned rows that fit in registers.
+/// Runs `first` on the branch of `second`, and then `second`, as one kernel. Returns false, and
+/// runs nothing, unless both are RMS norms without bias, of aligned rows that fit in registers.
 bool try_both_norms(const Context& context, const NormCall& first, const NormCall& second);
 
 }  // namespace foveal::cuda

@@ -1,5 +1,6 @@
-// A block makes a span of one row, and each of its threads a few elements a block's width apart.
-// An op is `value_of`, which gives an element, and `target_row`, which says where it goes.
+// The elementwise kernel of every op in rows.h, on row-major matrices of any type and alignment. An
+// op overloads `value_of`, which computes an element, and `target_row`, which says where it goes. A
+// block makes 1,024 columns of one row, and a thread four, a block's width apart.
 
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/rows.h"

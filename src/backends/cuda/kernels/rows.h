@@ -6,7 +6,7 @@
 #include "ops/rows.h"
 #include "ops/weight.h"
 
-// The ops that make each element of their output by itself.
+// Elementwise ops: each element of the output is computed independently of the others.
 
 namespace foveal::cuda {
 

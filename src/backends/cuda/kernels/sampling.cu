@@ -1,6 +1,6 @@
-// Sampling takes two kernels. The first spreads the rows over the whole card, a warp to a group of
-// tokens: it shapes the logits (mask, biases, penalties, temperature) and summarizes each group.
-// The second gives each row a block, which searches it through those summaries.
+// The Sampler's kernels, over rows of float32 logits. The steps are numbered as in ops/sampler.h.
+// To shape logits is to apply the mask, biases, penalties and temperature; a group is 256
+// consecutive tokens. The kernels pass their results on through a RowScratch for each row.
 
 #include <algorithm>
 
@@ -16,10 +16,10 @@ constexpr int kSpanGroups = 8;       // Groups in a block of the first kernel.
 constexpr int kSpanTokens = kSpanGroups * kGroupTokens;
 constexpr int kSpanThreads = kSpanGroups * kWarpSize;
 
-/// A lower one draws no differently, and might overflow the logits.
+/// A lower temperature draws no differently, and might overflow the logits.
 constexpr float kLeastTemperature = 1e-20f;
 
-/// Tokens this far below the likeliest lie outside any nucleus.
+/// Tokens whose logit is this far below the largest lie outside any top-p nucleus.
 constexpr float kNegligibleGap = 64;
 
 /// What the first kernel leaves for the second, for one row.
@@ -111,7 +111,7 @@ __device__ float penalized(const SampleRow& row, float logit, Appearances appear
   return count > 0 ? logit - (count * row.frequency_penalty + row.presence_penalty) : logit;
 }
 
-/// Steps 3 to 5, but for the choice.
+/// Shapes one logit: steps 3 to 5, without the greedy choice.
 __device__ float shaped_logit(const Params& p, const SampleRow& row, const float* biases,
                               float logit, TokenId token) {
   if (row.mask >= 0) {
@@ -123,6 +123,8 @@ __device__ float shaped_logit(const Params& p, const SampleRow& row, const float
   return row.temperature > 0 ? logit / fmaxf(row.temperature, kLeastTemperature) : logit;
 }
 
+/// Runs first, on all SMs, with a warp for each group of each row: it shapes the logits, and writes
+/// the summaries of the group and, where it can, its winning draw.
 __global__ void __launch_bounds__(kSpanThreads) summarize_kernel(const __grid_constant__ Params p) {
   __shared__ float biases[kSpanTokens];
   let_next_start();
@@ -137,7 +139,7 @@ __global__ void __launch_bounds__(kSpanThreads) summarize_kernel(const __grid_co
 
   const RowScratch scratch(p.scratch, vocabulary, blockIdx.y);
   const bool writes = threadIdx.x % kWarpSize == 0;
-  // Any fault shows as an infinite largest logit.
+  // A NaN or infinite logit becomes +infinity, so that the largest logit reveals it.
 #pragma unroll
   for (int i = 0; i < kLaneTokens; ++i) {
     if (lane_token(group, i) < vocabulary && !isfinite(values[i])) values[i] = INFINITY;
@@ -175,7 +177,7 @@ __device__ TokenId first_token_from(const GroupedLogits& logits, float floor) {
   return token_of(block_reduce(best, Largest{}));
 }
 
-/// Steps 6 and 7, as the least logit that they keep.
+/// The least logit that min_p and top_k keep (steps 6 and 7).
 __device__ float least_kept(const SampleRow& row, const GroupedLogits& logits, float largest) {
   float floor = kLowestLogit;
   if (row.min_p > 0) floor = fmaxf(floor, fminf(largest, largest + logf(row.min_p)));
@@ -185,9 +187,9 @@ __device__ float least_kept(const SampleRow& row, const GroupedLogits& logits, f
   return floor;
 }
 
-/// Steps 6 to 9. The edge of the nucleus is never found: a winner that lies outside it rules out
-/// every token that is no likelier, and the same noise then picks among the others. Each such round
-/// halves the remaining probability on average.
+/// Draws a token (steps 6 to 9). Top-p is done by rejection, without sorting: a winner outside the
+/// nucleus rules out every token that is no likelier, and the same noise then picks among the
+/// others. Each such round halves the remaining probability on average.
 __device__ TokenId draw(const SampleRow& row, const GroupedLogits& logits, const RankKey* draws,
                         float largest) {
   float floor = least_kept(row, logits, largest);
@@ -275,6 +277,8 @@ __device__ void remember(const Params& p, const SampleRow& row, TokenId token) {
   if ((appearances & kMaxOutputCount) < kMaxOutputCount) ++appearances;
 }
 
+/// Runs second, with a block for each row: it searches the summaries for the row's token and
+/// logprobs, and records the token in the SamplerState.
 __global__ void __launch_bounds__(kSearchThreads) choose_kernel(const __grid_constant__ Params p) {
   let_next_start();
   wait_for_inputs();
@@ -312,7 +316,8 @@ __device__ float nucleus_edge(const SampleRow& row, const GroupedLogits& logits,
   }
 }
 
-/// Replaces the logprobs of `choose_kernel` where the call asks for another report.
+/// Runs third, with a block for each row, if the call wants logits or processed logprobs: it writes
+/// them over the raw logprobs of `choose_kernel`.
 __global__ void __launch_bounds__(kSearchThreads) report_kernel(const __grid_constant__ Params p) {
   let_next_start();
   wait_for_inputs();

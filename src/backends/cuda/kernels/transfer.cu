@@ -17,7 +17,8 @@ struct Params {
   bool from_host;
 };
 
-/// It does not let the next kernel start, since kernels may read uploads before they wait.
+/// Copies a small, aligned upload or download between pinned memory and the GPU, a 32-bit word to a
+/// thread. It never calls `let_next_start`, since kernels may read uploads before they wait.
 __global__ void __launch_bounds__(kThreads) transfer_kernel(const Params p) {
   const int word = blockIdx.x * kThreads + threadIdx.x;
   if (!p.from_host) wait_for_inputs();

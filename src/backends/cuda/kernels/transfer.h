@@ -8,8 +8,8 @@ namespace foveal::cuda {
 
 void prepare_transfer(Context& context);
 
-/// Copies between the card and pinned memory. A kernel moves a few aligned kilobytes, which spares
-/// the stream two hand-overs to and from a copy engine.
+/// Copies between the GPU and pinned memory. Up to 64 aligned KiB go by a kernel rather than by
+/// cudaMemcpyAsync, which spares the stream two switches to and from the copy engine.
 void transfer(const Context& context, void* to, const void* from, size_t bytes,
               cudaMemcpyKind kind);
 

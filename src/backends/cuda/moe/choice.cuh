@@ -1,6 +1,6 @@
 #pragma once
 
-// A warp chooses one token's experts. All its lanes call these functions together.
+// Top-k routing: a warp chooses one token's experts. All its lanes call these functions together.
 
 #include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/moe/routing.h"
@@ -70,7 +70,7 @@ class Ranking {
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int expert_at(int i) { return i * kWarpSize + lane(); }
 
-  /// A number above zero that is ordered as the finite `value` is.
+  /// An integer above zero that sorts as the finite `value` does.
   __device__ static unsigned key_of(float value) {
     const unsigned bits = __float_as_uint(value == 0 ? 0.0f : value);
     return bits >> 31 ? ~bits : bits | 0x80000000;

@@ -4,8 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/gemm/gemv_sm90.h"
-#include "backends/cuda/gemm/grouped.h"
+#include "backends/cuda/gemm/choose.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/moe/routing.h"
 #include "backends/cuda/ops.h"
@@ -14,11 +13,8 @@
 namespace foveal::cuda {
 namespace {
 
-/// Tokens are taken so many at a time, which bounds the scratch memory.
+/// The most tokens in one pass through the layer, which bounds the scratch memory.
 constexpr int kPassTokens = 8192;
-
-/// Products are streamed while a routed expert has at most this many rows on average.
-constexpr int kMaxStreamedMeanRows = 4;
 
 /// Deals out consecutive aligned pieces of a region.
 class Carver {
@@ -81,7 +77,7 @@ Linear::Spec router_of(const Experts::Spec& spec) {
   return {.weight = Weight::stacked(rows), .max_rows = std::min(spec.max_rows, kPassTokens)};
 }
 
-/// A gate and its up projection are two weights where each needs padding.
+/// Each expert's gate and up rows. Where they need padding, they are loaded as two weights.
 std::vector<Weight> gates_and_ups_of(const Experts::Spec& spec) {
   std::vector<Weight> weights;
   for (const Experts::Expert* expert : all_experts(spec)) {
@@ -104,9 +100,9 @@ std::vector<Weight> downs_of(const Experts::Spec& spec) {
 
 class CudaExperts final : public Experts {
  public:
-  CudaExperts(Context& context, WeightLoader& loader, LargeGemm& large, const Spec& spec)
+  CudaExperts(Context& context, WeightLoader& loader, CublasLtGemm& cublas, const Spec& spec)
       : context_(context),
-        router_(make_linear(context, loader, large, router_of(spec))),
+        router_(make_linear(context, loader, cublas, router_of(spec))),
         gates_and_ups_(loader.load_stack(gates_and_ups_of(spec))),
         downs_(loader.load_stack(downs_of(spec))),
         channels_(static_cast<int>(spec.router.cols())),
@@ -118,8 +114,7 @@ class CudaExperts final : public Experts {
         max_rows_(spec.max_rows) {
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
     prepare_routing(context);
-    prepare_grouped_skinny(context);
-    prepare_grouped_sm80(context);
+    prepare_grouped_gemms(context);
   }
 
   void run(Matrix in, Matrix out) const override {
@@ -139,7 +134,8 @@ class CudaExperts final : public Experts {
   int padded_width() const { return downs_.view.cols; }
   int logits_stride() const { return round_up(routed_ + shared_, 8); }
 
-  /// A group's tiles are full but for one, which has a row at least.
+  /// An upper bound on the row tiles: a group's tiles are all full but one, which has a row at
+  /// least.
   int most_tiles(int tokens, int tile_rows) const {
     const int rows = tokens * choices();
     const int groups = std::min(routed_, tokens * active_) + shared_;
@@ -154,7 +150,7 @@ class CudaExperts final : public Experts {
             .groups = scratch.take(sizeof(int) * rows),
             .weights = scratch.take(sizeof(float) * rows),
             .rows = scratch.take(sizeof(int) * rows),
-            .tiles = scratch.take(sizeof(RowTile) * most_tiles(tokens, kStreamedTileRows)),
+            .tiles = scratch.take(sizeof(RowTile) * most_tiles(tokens, kSkinnyTileRows)),
             .inputs = scratch.take(element * tokens * padded_channels()),
             .hidden = scratch.take(element * rows * padded_width()),
             .results = scratch.take(element * rows * padded_channels()),
@@ -203,24 +199,26 @@ class CudaExperts final : public Experts {
     const Matrix inputs = fit_for_gemms(in, at);
     const Matrix hidden = activations_at(at.hidden, in.rows * choices(), padded_width());
     const RouterLogits logits = run_router(inputs.col_range(0, channels_), at);
-    const GemvMoe few{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden, out};
-    if (suits_gemv_moe(context_, few)) return run_gemv_moe(context_, few);
+    const GemvMoe moe{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden, out};
+    const GemmKernel kernel = choose_for_moe(context_, moe);
+    if (kernel == GemmKernel::kGemvSm90) return run_gemv_moe(context_, moe);
 
-    const bool streamed = in.rows * active_ <= kMaxStreamedMeanRows * routed_;
-    const auto multiply = streamed ? run_grouped_skinny : run_grouped_sm80;
     const Matrix results = activations_at(at.results, hidden.rows, padded_channels());
-    const Routing routing = route(logits, streamed ? kStreamedTileRows : kPipelinedTileRows, at);
-    multiply(context_, {.weights = gates_and_ups_.view,
-                        .epilogue = {.activation = activation_, .gated = true},
-                        .grouping = {routing.tiles, routing.tile_count, routing.rows, true},
-                        .in = inputs,
-                        .fan_out = choices(),
-                        .out = hidden});
-    multiply(context_, {.weights = downs_.view,
-                        .grouping = {routing.tiles, routing.tile_count, routing.rows, false},
-                        .in = hidden,
-                        .out = results});
-    run_mixing(context_, {results, routing.weights, choices(), out});
+    const Routing routing =
+        route(logits, kernel == GemmKernel::kGroupedSkinny ? kSkinnyTileRows : kLargeTileRows, at);
+    run_gemm(context_, kernel,
+             {.weights = gates_and_ups_.view,
+              .epilogue = {.activation = activation_, .gated = true},
+              .grouping = {routing.tiles, routing.tile_count, routing.rows, true},
+              .in = inputs,
+              .fan_out = choices(),
+              .out = hidden});
+    run_gemm(context_, kernel,
+             {.weights = downs_.view,
+              .grouping = {routing.tiles, routing.tile_count, routing.rows, false},
+              .in = hidden,
+              .out = results});
+    run_moe_combine(context_, {results, routing.weights, choices(), out});
   }
 
   const Context& context_;
@@ -238,10 +236,10 @@ class CudaExperts final : public Experts {
 
 }  // namespace
 
-std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, LargeGemm& large,
+std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, CublasLtGemm& cublas,
                                       const Experts::Spec& spec) {
   check_supported(spec);
-  return std::make_unique<CudaExperts>(context, loader, large, spec);
+  return std::make_unique<CudaExperts>(context, loader, cublas, spec);
 }
 
 }  // namespace foveal::cuda

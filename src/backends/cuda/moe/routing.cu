@@ -1,5 +1,5 @@
-// A warp chooses one token's experts. Then a single block sorts all the choices by counting, and
-// cuts each group into tiles. With few tokens that block also does the choosing.
+// Top-k, sorting and combine: the kernels around an MoE layer's grouped GEMMs. They run unless the
+// GEMV takes the layer (gemm/choose.cc). routing.h has the order of rows.
 
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/reduce.cuh"
@@ -10,10 +10,10 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kChoosingWarps = 4;
+constexpr int kTopKWarps = 4;
 constexpr int kSortingThreads = 1024;
 constexpr int kFewTokens = kSortingThreads / kWarpSize;
-constexpr int kMixingThreads = 64;
+constexpr int kCombineThreads = 64;
 static_assert(kMaxRoutedExperts < kSortingThreads);
 
 __device__ void choose(const Routing& p, int token, int* groups) {
@@ -32,11 +32,12 @@ __device__ void choose(const Routing& p, int token, int* groups) {
   }
 }
 
-__global__ void __launch_bounds__(kChoosingWarps* kWarpSize)
-    choosing_kernel(const __grid_constant__ Routing p) {
+/// Writes the experts and routing weights of each token, a warp to a token. Only above kFewTokens.
+__global__ void __launch_bounds__(kTopKWarps* kWarpSize)
+    top_k_kernel(const __grid_constant__ Routing p) {
   let_next_start();
   wait_for_inputs();
-  choose(p, blockIdx.x * kChoosingWarps + threadIdx.x / kWarpSize, p.groups);
+  choose(p, blockIdx.x * kTopKWarps + threadIdx.x / kWarpSize, p.groups);
 }
 
 /// The sums of `value` over the threads of the block before this one, and over all.
@@ -85,7 +86,7 @@ __device__ void for_each_row(const int* groups, int rows, Visit visit) {
   }
 }
 
-/// Thread g has charge of group g.
+/// Writes the rows and the tiles of the Routing. Thread g writes the tiles of group g.
 __device__ void sort_rows(const Routing& p, const int* groups, int* counters) {
   const int rows = p.logits.tokens() * p.logits.choices();
   const int group = threadIdx.x;
@@ -109,13 +110,15 @@ __device__ void sort_rows(const Routing& p, const int* groups, int* counters) {
                [&](int row, int of_row) { p.rows[atomicAdd(&counters[of_row], 1)] = row; });
 }
 
+/// One block sorts the rows by expert (a counting sort, with a counter for each expert in shared
+/// memory) and cuts each group into row tiles. Up to kFewTokens, it first does the top-k itself.
 __global__ void __launch_bounds__(kSortingThreads)
     sorting_kernel(const __grid_constant__ Routing p) {
   __shared__ int counters[kSortingThreads];
   __shared__ int few_groups[kFewTokens * (kMaxActiveExperts + 1)];
   counters[threadIdx.x] = 0;
   wait_for_inputs();
-  // Any sooner, and the product's blocks would crowd onto the first SMs to fall free.
+  // If it started any sooner, the GEMM's blocks would crowd onto the first SMs to fall free.
   let_next_start();
   const bool few = p.logits.tokens() <= kFewTokens;
   if (few) choose(p, threadIdx.x / kWarpSize, few_groups);
@@ -129,19 +132,20 @@ __global__ void __launch_bounds__(kSortingThreads)
   }
 }
 
-struct MixingParams : Mixing {
+struct CombineParams : MoeCombine {
   bool packed;
 };
 
-// A thread makes one pack of the output. The rows are read in batches that cover the common counts.
+// out = Σ routing weight × result over a token's rows, which are consecutive. Grid y counts tokens,
+// and a thread makes one pack of the output. One batch of loads covers the usual top-k.
 template <class T>
-__global__ void __launch_bounds__(kMixingThreads)
-    mixing_kernel(const __grid_constant__ MixingParams p) {
+__global__ void __launch_bounds__(kCombineThreads)
+    combine_kernel(const __grid_constant__ CombineParams p) {
   constexpr int kBatch = 9;
   let_next_start();
   wait_for_inputs();
   const int token = blockIdx.y;
-  const int pack = blockIdx.x * kMixingThreads + threadIdx.x;
+  const int pack = blockIdx.x * kCombineThreads + threadIdx.x;
   if (pack * kPackWidth >= p.out.cols) return;
 
   float sums[kPackWidth] = {};
@@ -172,32 +176,32 @@ __global__ void __launch_bounds__(kMixingThreads)
   }
 }
 
-auto mixing_kernel_for(DType dtype) {
-  return dtype == DType::kFloat16 ? mixing_kernel<half> : mixing_kernel<nv_bfloat16>;
+auto combine_kernel_for(DType dtype) {
+  return dtype == DType::kFloat16 ? combine_kernel<half> : combine_kernel<nv_bfloat16>;
 }
 
 }  // namespace
 
 void prepare_routing(Context& context) {
-  context.prepare(choosing_kernel);
+  context.prepare(top_k_kernel);
   context.prepare(sorting_kernel);
-  context.prepare(mixing_kernel_for(context.dtype()));
+  context.prepare(combine_kernel_for(context.dtype()));
 }
 
 void run_routing(const Context& context, const Routing& routing) {
   if (routing.logits.tokens() > kFewTokens) {
-    context.launch(choosing_kernel,
-                   {.grid = dim3(ceil_div(routing.logits.tokens(), kChoosingWarps)),
-                    .block = kChoosingWarps * kWarpSize},
+    context.launch(top_k_kernel,
+                   {.grid = dim3(ceil_div(routing.logits.tokens(), kTopKWarps)),
+                    .block = kTopKWarps * kWarpSize},
                    routing);
   }
   context.launch(sorting_kernel, {.grid = 1, .block = kSortingThreads}, routing);
 }
 
-void run_mixing(const Context& context, const Mixing& mixing) {
-  const dim3 grid(ceil_div(mixing.out.cols, kMixingThreads * kPackWidth), mixing.out.rows);
-  context.launch(mixing_kernel_for(context.dtype()), {.grid = grid, .block = kMixingThreads},
-                 MixingParams{mixing, holds_packs(mixing.out)});
+void run_moe_combine(const Context& context, const MoeCombine& combine) {
+  const dim3 grid(ceil_div(combine.out.cols, kCombineThreads * kPackWidth), combine.out.rows);
+  context.launch(combine_kernel_for(context.dtype()), {.grid = grid, .block = kCombineThreads},
+                 CombineParams{combine, holds_packs(combine.out)});
 }
 
 }  // namespace foveal::cuda

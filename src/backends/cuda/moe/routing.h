@@ -3,8 +3,9 @@
 #include "backends/cuda/gemm/grouped.h"
 #include "backends/cuda/runtime/context.h"
 
-// Sending tokens to experts and gathering the results. Choice c of token t is row
-// t × choices + c of the experts' products. The shared expert is the last choice and group.
+// Routing tokens to experts and combining the results. A group is one expert's rows, and a choice
+// is one of a token's experts. Choice c of token t is row t × choices + c of the experts' GEMMs.
+// The shared expert is the last choice and the last group.
 
 namespace foveal::cuda {
 
@@ -36,7 +37,7 @@ struct Routing {
 };
 
 /// out[t] = the sum, in order, of the token's rows of `results` times their `weights`.
-struct Mixing {
+struct MoeCombine {
   Matrix results;  // Holds packs, and may be wider than `out`.
   const float* weights = nullptr;
   int choices = 0;
@@ -48,6 +49,6 @@ void prepare_routing(Context& context);
 /// The order of the rows within a group is not fixed.
 void run_routing(const Context& context, const Routing& routing);
 
-void run_mixing(const Context& context, const Mixing& mixing);
+void run_moe_combine(const Context& context, const MoeCombine& combine);
 
 }  // namespace foveal::cuda

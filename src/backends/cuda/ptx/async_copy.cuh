@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-// Copies from global to shared memory that report to a barrier. Shared memory is named by its
-// 32-bit address.
+// cp.async and TMA copies from global to shared memory, and the mbarrier that they report to.
+// Shared memory is named by its 32-bit address.
 
 namespace foveal::cuda {
 
@@ -11,8 +11,8 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// A barrier in shared memory. A phase ends when all have arrived and all expected bytes have come.
-class PhaseBarrier {
+/// An mbarrier in shared memory. A phase ends when all have arrived and all expected bytes came.
+class Mbarrier {
  public:
   /// One thread calls it, before a barrier of the whole block.
   __device__ void start(int arrivals) {
@@ -85,7 +85,7 @@ struct CachePolicy {
   }
 };
 
-/// It takes no CachePolicy: with one, CUDA 13.0 can assemble an illegal instruction for sm_90.
+/// A cp.async without a CachePolicy: with one, CUDA 13.0 can emit an illegal instruction for sm_90.
 __device__ inline void copy_16_bytes(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
@@ -93,9 +93,9 @@ __device__ inline void copy_16_bytes(uint32_t to, const void* from) {
 /// A thread that called `copy_16_bytes` calls this before it ends.
 __device__ inline void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// Has the copy engine of sm_90 and later move a multiple of 16 bytes.
+/// Starts a TMA copy of a multiple of 16 bytes. Only for sm_90 and later.
 __device__ inline void copy_bulk(uint32_t to, const void* from, int bytes, CachePolicy policy,
-                                 const PhaseBarrier& barrier) {
+                                 const Mbarrier& barrier) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
@@ -105,7 +105,7 @@ __device__ inline void copy_bulk(uint32_t to, const void* from, int bytes, Cache
 #endif
 }
 
-/// Has the same engine bring a multiple of 16 bytes into the L2 cache.
+/// Starts a TMA prefetch of a multiple of 16 bytes into L2. It does nothing before sm_90.
 __device__ inline void prefetch_bulk(const void* from, int bytes, CachePolicy policy) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),

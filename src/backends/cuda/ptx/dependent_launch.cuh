@@ -1,6 +1,6 @@
 #pragma once
 
-// Programmatic dependent launch. On cards without it, kernels run one after the other and both
+// Programmatic dependent launch. On GPUs without it, kernels run one after the other and both
 // calls do nothing.
 
 namespace foveal::cuda {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-// A warp's products of 16-bit values. Each eight lanes give the addresses of the rows of one 8 x 8
-// matrix in shared memory.
+// ldmatrix and mma.sync on 16-bit values. In `load_matrices`, each eight lanes give the addresses
+// of the rows of one 8 x 8 matrix in shared memory.
 
 namespace foveal::cuda {
 

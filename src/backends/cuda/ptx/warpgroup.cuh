@@ -1,6 +1,6 @@
 #pragma once
 
-// What all users of Hopper's warpgroup products share. Only for sm_90a.
+// wgmma, Hopper's asynchronous warpgroup MMA. Only for sm_90a.
 
 #include <cuda_fp16.h>
 
@@ -35,7 +35,7 @@
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
                " {" FOVEAL_NAMES_##count "}, " operands ";" : FOVEAL_SUMS_##count(0) : __VA_ARGS__)
 
-/// FOVEAL_WGMMA(columns, count, operands, inputs...) starts a product in the type T, into `count`
+/// FOVEAL_WGMMA(columns, count, operands, inputs...) starts a wgmma in the type T, into `count`
 /// floats of `sums`. The text `operands` numbers its inputs from `count` on.
 #define FOVEAL_WGMMA(...) \
   if constexpr (std::is_same_v<T, __half>) { \
@@ -50,7 +50,7 @@ namespace foveal::cuda {
 /// Eight rows of 128 bytes, within which 16-byte pieces are swizzled.
 inline constexpr int kSwizzleBytes = 1024;
 
-/// An operand whose rows lie in such groups, one after the other.
+/// The wgmma descriptor of an operand whose rows lie in such groups, one after the other.
 __device__ __forceinline__ uint64_t describe_swizzled(uint32_t address) {
   return uint64_t{1} << 62 | uint64_t{kSwizzleBytes >> 4} << 32 | (address & 0x3ffff) >> 4;
 }
@@ -63,7 +63,7 @@ __device__ __forceinline__ void commit_wgmma() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Waits until at most kPending of the products started are unfinished.
+/// Waits until at most kPending of the committed wgmma groups are unfinished.
 template <int kPending>
 __device__ __forceinline__ void wait_for_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");

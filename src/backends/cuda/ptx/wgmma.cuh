@@ -1,6 +1,6 @@
 #pragma once
 
-// Hopper's warpgroup products, on tiles as layout.h describes them. Only for sm_90a.
+// Attention's two GEMMs by wgmma, on tiles as attention/layout.h describes them. Only for sm_90a.
 
 #include <cstdint>
 
@@ -10,13 +10,13 @@
 
 namespace foveal::cuda {
 
-/// An unswizzled operand. Its 8 x 8 matrices lie `inner_bytes` apart along the dimension that is
-/// summed over, and `outer_bytes` apart along the other.
+/// The wgmma descriptor of an unswizzled operand. Its 8 x 8 matrices lie `inner_bytes` apart along
+/// the dimension that is summed over, and `outer_bytes` apart along the other.
 __device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, int outer_bytes) {
   return uint64_t(outer_bytes >> 4) << 32 | ((address >> 4) + (inner_bytes >> 4 << 16));
 }
 
-/// Waits until at most kPending of the products started are unfinished, `result` not among them.
+/// Waits until at most kPending wgmma groups are unfinished, `result` not among them.
 template <int kPending, int kCount>
 __device__ __forceinline__ void wait_for_wgmma(float (&result)[kCount]) {
   wait_for_wgmma<kPending>();

@@ -10,7 +10,7 @@
 namespace foveal::cuda {
 namespace {
 
-/// Makes a card current and describes it.
+/// Makes a GPU current and describes it.
 cudaDeviceProp open_device(int device) {
   int count = 0;
   check(cudaGetDeviceCount(&count), "counting GPUs");
@@ -77,7 +77,7 @@ Buffer Context::allocate(size_t bytes) {
                                  ? cudaErrorMemoryAllocation
                                  : cudaMalloc(&data, std::max<size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // Clears it, or cuBLASLt would take it for its own.
+    cudaGetLastError();  // Clears the error, or cuBLASLt would report it as its own.
     const MemoryInfo info = memory();
     throw LoadError(
         "the GPU is out of memory: {} more is needed, and {} of {} is free; stop other programs "

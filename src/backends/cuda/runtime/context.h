@@ -18,7 +18,7 @@ struct LaunchShape {
   unsigned cluster = 1;     // Blocks in a cluster, along x. Above 1 only where `hopper()`.
 };
 
-/// What every op of one CUDA back end shares: the card, the stream and the scratch memory.
+/// What every op of one CUDA back end shares: the GPU, the stream and the scratch memory.
 class Context {
  public:
   explicit Context(const CudaOptions& options);
@@ -26,14 +26,14 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
-  /// Makes the card current on the calling thread, as every method that reaches the card does.
+  /// Makes the GPU current on the calling thread, as every method that reaches the GPU does.
   void activate() const;
 
   DType dtype() const;
   cudaStream_t stream() const;
   const cudaDeviceProp& properties() const;
 
-  /// Whether kernels for sm_90a may run: the card is one, and general kernels are not forced.
+  /// Whether kernels for sm_90a may run: the GPU is one, and `general_kernels` is not set.
   bool hopper() const;
 
   MemoryInfo memory() const;
@@ -62,7 +62,7 @@ class Context {
     prepare(reinterpret_cast<const void*>(kernel), shared_bytes);
   }
 
-  /// Enqueues a kernel that takes one struct. Where the card allows, it may start before the last
+  /// Enqueues a kernel that takes one struct. Where the GPU allows, it may start before the last
   /// one ends, so it must call `wait_for_inputs()` (dependent_launch.cuh) before it writes anything
   /// or reads what earlier work wrote.
   template <class Params>

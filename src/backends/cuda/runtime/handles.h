@@ -22,7 +22,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>
 Owned<cudaStream_t> create_stream();
 Owned<cudaEvent_t> create_event(unsigned flags = cudaEventDisableTiming);
 
-/// Host memory that the card can copy to and from directly.
+/// Host memory that the GPU can copy to and from directly.
 Buffer allocate_pinned(size_t bytes);
 
 }  // namespace foveal::cuda

@@ -9,7 +9,7 @@
 namespace foveal::cuda {
 namespace {
 
-// Together they hold a 16-megapixel image.
+// The segments together hold a 16-megapixel image.
 constexpr size_t kSegments = 32;
 constexpr size_t kSegmentBytes = size_t{2} << 20;
 constexpr size_t kAlignment = 256;

@@ -9,7 +9,7 @@
 namespace foveal::cuda {
 
 /// Pinned memory through which uploads pass, so that they join the queue without waiting for it.
-/// An upload blocks only when the whole ring holds bytes that the card has not fetched yet.
+/// An upload blocks only when the whole ring holds bytes that the GPU has not fetched yet.
 class StagingRing {
  public:
   StagingRing();

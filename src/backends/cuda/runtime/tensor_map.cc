@@ -23,7 +23,7 @@ auto* find_map_encoder() {
 
 }  // namespace
 
-CUtensorMap map_boxes(const Matrix& matrix, int rows) {
+CUtensorMap make_tensor_map(const Matrix& matrix, int rows) {
   static auto* const encode = find_map_encoder();
   const std::array sizes = {static_cast<cuuint64_t>(matrix.cols),
                             static_cast<cuuint64_t>(matrix.rows)};

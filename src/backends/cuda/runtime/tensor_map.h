@@ -6,12 +6,11 @@
 
 namespace foveal::cuda {
 
-/// Bytes in a row of a box.
+/// Bytes in a row of a box, the rectangle that one TMA copy moves.
 inline constexpr int kBoxBytes = 128;
 
-/// Describes a 16-bit matrix to the copy engine of sm_90 and later, which then moves boxes of
-/// `rows` rows into shared memory, swizzled over 128 bytes, with zeros for what lies outside the
-/// matrix. Its rows must start on 16 bytes.
-CUtensorMap map_boxes(const Matrix& matrix, int rows);
+/// The TMA descriptor of a 16-bit matrix, whose rows must start on 16 bytes. TMA then moves boxes
+/// of `rows` rows into shared memory, with the 128-byte swizzle and zeros outside the matrix.
+CUtensorMap make_tensor_map(const Matrix& matrix, int rows);
 
 }  // namespace foveal::cuda
