@@ -220,5 +220,7 @@ TARGETS = {
     "tool_calls": Target(replies, ["chat/output/parsers/*"], 512),
     "jinja": Target(templates, ["text/jinja/*"], 768, template_variables, EXTREMES),
     "url": Target(urls, ["net/url.cc", "media/source/*"], 300),
-    "request": Target(requests.bodies, ["server/api/**/*.cc", "chat/*.cc"], 2048, requests.model),
+    "request": Target(
+        requests.bodies, ["server/api/**/*.cc", "chat/re*/*.cc"], 2048, requests.model
+    ),
 }

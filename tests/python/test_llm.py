@@ -34,7 +34,13 @@ def text_model(checkpoint):
 
 def test_two_ranks_answer_as_one(llm, checkpoint):
     settings = SamplingParams(temperature=0, max_tokens=12, ignore_eos=True)
-    split = LLM(checkpoint("qwen3_vl"), dtype="float32", max_model_len=64, tensor_parallel_size=2)
+    split = LLM(
+        checkpoint("qwen3_vl"),
+        dtype="float32",
+        max_model_len=64,
+        tensor_parallel_size=2,
+        device="cpu",
+    )
     one, two = (generate(each, "Once upon", settings).outputs[0] for each in (llm, split))
     split.shutdown()
     assert len(one.token_ids) == 12
