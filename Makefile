@@ -100,8 +100,8 @@ format: .env/lint/.installed
 
 bundle: test-programs bench-programs
 	$(PYTHON) tools/bundle.py $(BUILD)/bundle.tgz \
-	  $(addprefix $(BUILD)/bin/,foveal backends_test kernel_check_test cpu_ceilings cuda_ceilings \
-	    vision_tower routing_server)
+	  $(addprefix $(BUILD)/bin/,foveal fault_probe backends_test kernel_check_test cpu_ceilings \
+	    cuda_ceilings vision_tower routing_server)
 
 wheel: python-programs
 	$(PYTHON) -m tools.make_wheel $(BUILD)

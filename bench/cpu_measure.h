@@ -103,7 +103,7 @@ class Rows {
 inline double large_matmul_rate() {
   constexpr int kSide = 2048;
   const auto backend = make_cpu_backend({.model_type = DType::kFloat32});
-  const auto op = backend->make_linear({.weight = random_weight(kSide, kSide), .max_rows = kSide});
+  const auto op = backend->make<Linear>({.weight = random_weight(kSide, kSide), .max_rows = kSide});
   backend->finish_loading();
   const Rows in(*backend, kSide, kSide);
   const Rows out(*backend, kSide, kSide);

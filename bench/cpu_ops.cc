@@ -71,26 +71,26 @@ Rope rope_for(const Heads& heads) {
 
 struct Layer {
   explicit Layer(Backend& backend)
-      : norm(backend.make_norm({.weight = random_weight(1, kHidden, 1)})),
+      : norm(backend.make<Norm>({.weight = random_weight(1, kHidden, 1)})),
         qkv(linear(backend, kQkvWidth, kHidden)),
-        attention(backend.make_attention(PagedAttention::Spec{
-            .heads = kHeads,
-            .scale = 1 / std::sqrt(float{kHeads.size}),
-            .query_norm = Norm::Spec{.weight = random_weight(1, kHeads.size, 1)},
-            .key_norm = Norm::Spec{.weight = random_weight(1, kHeads.size, 1)},
-            .rope = rope_for(kHeads),
-            .max_tokens = kMaxTokens,
-            .max_sequences = 1,
-            .max_context = kMaxContext})),
+        attention(backend.make<PagedAttention>(
+            {.heads = kHeads,
+             .scale = 1 / std::sqrt(float{kHeads.size}),
+             .query_norm = Norm::Spec{.weight = random_weight(1, kHeads.size, 1)},
+             .key_norm = Norm::Spec{.weight = random_weight(1, kHeads.size, 1)},
+             .rope = rope_for(kHeads),
+             .max_tokens = kMaxTokens,
+             .max_sequences = 1,
+             .max_context = kMaxContext})),
         output(linear(backend, kHidden, kQueryWidth)),
         up(linear(backend, 2 * kMlpWidth, kHidden, true)),
         down(linear(backend, kHidden, kMlpWidth)) {}
 
   static std::unique_ptr<Linear> linear(Backend& backend, int rows, int cols, bool gated = false) {
-    return backend.make_linear({.weight = random_weight(rows, cols),
-                                .activation = gated ? Activation::kSilu : Activation::kNone,
-                                .gated = gated,
-                                .max_rows = kMaxTokens});
+    return backend.make<Linear>({.weight = random_weight(rows, cols),
+                                 .activation = gated ? Activation::kSilu : Activation::kNone,
+                                 .gated = gated,
+                                 .max_rows = kMaxTokens});
   }
 
   std::unique_ptr<Norm> norm;
@@ -105,8 +105,9 @@ class Model {
  public:
   explicit Model(Backend& backend)
       : head_(Layer::linear(backend, kVocabulary, kHidden)),
-        embedding_(backend.make_embedding({.tied = head_.get()})),
-        sampler_(backend.make_sampler({.vocabulary = kVocabulary, .state_rows = 1, .max_rows = 1})),
+        embedding_(backend.make<Embedding>({.tied = head_.get()})),
+        sampler_(
+            backend.make<Sampler>({.vocabulary = kVocabulary, .state_rows = 1, .max_rows = 1})),
         ids_(kMaxTokens),
         stream_(backend, kMaxTokens, kHidden),
         hidden_(backend, kMaxTokens, kHidden),
@@ -227,8 +228,8 @@ void time_vision_attention(Backend& backend, const Report& report) {
   constexpr int kWidth = kTower.query * kTower.size;
   constexpr int32_t kStarts[] = {0, 1024};
   constexpr int kPatches = kStarts[1];
-  const auto op = backend.make_attention(SegmentAttention::Spec{
-      .heads = kTower, .scale = 0.118f, .rope = rope_for(kTower), .max_tokens = kPatches});
+  const auto op = backend.make<SegmentAttention>(
+      {.heads = kTower, .scale = 0.118f, .rope = rope_for(kTower), .max_tokens = kPatches});
   backend.finish_loading();
   const std::vector<Position> positions(kPatches, {3, 3, 3});
   const Rows qkv(backend, kPatches, 3 * kWidth);

@@ -94,8 +94,8 @@ class Trial {
 
  private:
   double segment_seconds() {
-    const auto op = backend_.make_attention(
-        SegmentAttention::Spec{shape_.heads, scale(), rope_for(shape_.heads), shape_.tokens()});
+    const auto op = backend_.make<SegmentAttention>(
+        {shape_.heads, scale(), rope_for(shape_.heads), shape_.tokens()});
     backend_.finish_loading();
     const std::vector<int32_t> starts = multiples(shape_.context, shape_.sequences + 1);
     const Mirrored<int32_t> mirrored{starts, rig_.upload(starts)};
@@ -108,15 +108,15 @@ class Trial {
   double paged_seconds() {
     const Norm::Spec norm{
         .weight = {RandomValues{.mean = 1, .spread = 0.5f}, 1, shape_.heads.size}};
-    const auto op = backend_.make_attention(PagedAttention::Spec{.heads = shape_.heads,
-                                                                 .scale = scale(),
-                                                                 .query_norm = norm,
-                                                                 .key_norm = norm,
-                                                                 .rope = rope_for(shape_.heads),
-                                                                 .max_tokens = shape_.tokens(),
-                                                                 .max_sequences = shape_.sequences,
-                                                                 .max_context = shape_.context,
-                                                                 .fp8_cache = fp8_});
+    const auto op = backend_.make<PagedAttention>({.heads = shape_.heads,
+                                                   .scale = scale(),
+                                                   .query_norm = norm,
+                                                   .key_norm = norm,
+                                                   .rope = rope_for(shape_.heads),
+                                                   .max_tokens = shape_.tokens(),
+                                                   .max_sequences = shape_.sequences,
+                                                   .max_context = shape_.context,
+                                                   .fp8_cache = fp8_});
     if (shape_.kind == Shape::Kind::kLayer) make_gemms();
     backend_.finish_loading();
     const int block_tokens = backend_.traits().block_tokens;
@@ -134,7 +134,7 @@ class Trial {
 
   void make_gemms() {
     const auto gemm = [&](int outputs, int inputs) {
-      return backend_.make_linear(
+      return backend_.make<Linear>(
           {.weight = rig_.random_weight(outputs, inputs), .max_rows = shape_.tokens()});
     };
     for (int layer = 0; layer < kWeightLayers; ++layer) {

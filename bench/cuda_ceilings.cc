@@ -39,7 +39,7 @@ std::string gemm_rates(CudaRig& rig, std::string_view format,
 
 std::string bf16_rates(CudaRig& rig) {
   const auto gemm =
-      rig.backend().make_linear({.weight = rig.random_weight(kSize, kSize), .max_rows = kSize});
+      rig.backend().make<Linear>({.weight = rig.random_weight(kSize, kSize), .max_rows = kSize});
   rig.backend().finish_loading();
   const Matrix in = rig.random_activations(kSize, kSize);
   const Matrix out = rig.random_activations(kSize, kSize);

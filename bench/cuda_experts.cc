@@ -57,7 +57,7 @@ void time_experts(bool fp8) {
   };
   std::vector<std::unique_ptr<Experts>> layers(3);
   for (std::unique_ptr<Experts>& layer : layers) {
-    layer = rig.backend().make_experts(
+    layer = rig.backend().make<Experts>(
         {.router = rig.random_weight(kExperts, kChannels),
          .routed = {kExperts, {weight(2 * kWidth, kChannels), weight(kChannels, kWidth)}},
          .active = 8,
@@ -70,10 +70,10 @@ void time_fp8_gemm(int rows, int cols, bool gated = false) {
   CudaRig rig;
   std::vector<std::unique_ptr<Linear>> layers(kCalls);
   for (std::unique_ptr<Linear>& layer : layers) {
-    layer = rig.backend().make_linear({.weight = random_fp8(rows, cols),
-                                       .activation = gated ? Activation::kSilu : Activation::kNone,
-                                       .gated = gated,
-                                       .max_rows = kMostRows});
+    layer = rig.backend().make<Linear>({.weight = random_fp8(rows, cols),
+                                        .activation = gated ? Activation::kSilu : Activation::kNone,
+                                        .gated = gated,
+                                        .max_rows = kMostRows});
   }
   print_times(rig, fmt::format("FP8 {}x{}{}", rows, cols, gated ? ", gated" : ""), layers, cols,
               gated ? rows / 2 : rows);

@@ -72,14 +72,14 @@ struct Stack {
       add_layer(rig, down, Activation::kNone);
     }
     for (int i = 0; i <= 2 * shape.layers; ++i) {
-      norms.push_back(rig.backend().make_norm(norm_spec(shape.channels, shape.vision)));
+      norms.push_back(rig.backend().make<Norm>(norm_spec(shape.channels, shape.vision)));
     }
   }
 
   void add_layer(CudaRig& rig, Gemms& gemms, Activation activation) const {
     const bool gated = activation == Activation::kSilu;
     gemms.weight_rows = gemms.out.cols * (gated ? 2 : 1);
-    gemms.layers.push_back(rig.backend().make_linear(
+    gemms.layers.push_back(rig.backend().make<Linear>(
         {.weight = rig.random_weight(gemms.weight_rows, gemms.in.cols),
          .bias = shape.vision ? rig.random_weight(1, gemms.weight_rows) : Weight(),
          .activation = activation,
@@ -120,7 +120,7 @@ struct Stack {
 class Benchmark {
  public:
   Benchmark() {
-    head_.layers.push_back(backend_.make_linear(
+    head_.layers.push_back(backend_.make<Linear>(
         {.weight = rig_.random_weight(kVocabulary, kDecoder.channels), .max_rows = kMaxSequences}));
     backend_.finish_loading();
     arena_ = rig_.random_bytes(backend_.traits().model_type, page_bytes() * page_count());
@@ -264,19 +264,18 @@ class Benchmark {
   Gemms head_{"head", decoder_.normed,
               rig_.random_matrix(DType::kFloat32, kMaxSequences, kVocabulary), kVocabulary};
   std::unique_ptr<PagedAttention> attention_ =
-      backend_.make_attention(PagedAttention::Spec{.heads = kDecoder.heads,
-                                                   .scale = kDecoder.scale(),
-                                                   .query_norm = norm_spec(kDecoder.heads.size),
-                                                   .key_norm = norm_spec(kDecoder.heads.size),
-                                                   .rope = rope_for(kDecoder.heads),
-                                                   .max_tokens = kDecoder.max_rows,
-                                                   .max_sequences = kMaxSequences,
-                                                   .max_context = 32768});
-  std::unique_ptr<SegmentAttention> segment_attention_ =
-      backend_.make_attention(SegmentAttention::Spec{kTower.heads, kTower.scale(),
-                                                     rope_for(kTower.heads), kTower.max_rows});
+      backend_.make<PagedAttention>({.heads = kDecoder.heads,
+                                     .scale = kDecoder.scale(),
+                                     .query_norm = norm_spec(kDecoder.heads.size),
+                                     .key_norm = norm_spec(kDecoder.heads.size),
+                                     .rope = rope_for(kDecoder.heads),
+                                     .max_tokens = kDecoder.max_rows,
+                                     .max_sequences = kMaxSequences,
+                                     .max_context = 32768});
+  std::unique_ptr<SegmentAttention> segment_attention_ = backend_.make<SegmentAttention>(
+      {kTower.heads, kTower.scale(), rope_for(kTower.heads), kTower.max_rows});
   std::unique_ptr<Sampler> sampler_ =
-      backend_.make_sampler({kVocabulary, kMaxSequences, kMaxSequences});
+      backend_.make<Sampler>({kVocabulary, kMaxSequences, kMaxSequences});
   std::byte* arena_ = nullptr;
 };
 

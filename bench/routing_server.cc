@@ -50,8 +50,8 @@ class RecordedExperts final : public Experts {
         log_(log),
         experts_(static_cast<int>(spec.router.rows())),
         active_(spec.active),
-        layer_(backend.make_experts(spec)),
-        router_(backend.make_linear({.weight = spec.router, .max_rows = spec.max_rows})),
+        layer_(backend.make<Experts>(spec)),
+        router_(backend.make<Linear>({.weight = spec.router, .max_rows = spec.max_rows})),
         device_logits_(backend.allocate(logit_bytes(spec.max_rows))),
         host_logits_(backend.allocate_host(logit_bytes(spec.max_rows))),
         downloaded_(backend.make_event()) {}
@@ -94,8 +94,10 @@ class RecordingBackend final : public ForwardingBackend {
 
   const Traits& traits() const override { return traits_; }
 
-  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    return std::make_unique<RecordedExperts>(inner(), spec, log_);
+  std::unique_ptr<Op> make(const OpSpec& spec) override {
+    const auto* experts = std::get_if<Experts::Spec>(&spec);
+    if (experts == nullptr) return inner().make(spec);
+    return std::make_unique<RecordedExperts>(inner(), *experts, log_);
   }
 
  private:

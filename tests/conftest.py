@@ -42,14 +42,14 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def serve(bin_folder):
-    """serve(model, *flags, env=None): a context manager that gives a Server of tools/server.py.
+    """serve(model, *flags, env=None, program="foveal"): a context manager that gives a Server.
 
     It runs on the CPU unless the flags name a device.
     """
 
-    def start(model, *flags, env=None):
+    def start(model, *flags, env=None, program="foveal"):
         device = [] if "--device" in flags else ["--device", "cpu"]
-        return server.serve(bin_folder / "foveal", model, *flags, *device, env=env)
+        return server.serve(bin_folder / program, model, *flags, *device, env=env)
 
     return start
 

@@ -56,8 +56,7 @@ DeviceKind gpus([[maybe_unused]] const EngineOptions& options, [[maybe_unused]] 
                 [[maybe_unused]] int count) {
   DeviceKind kind{.is_gpu = true};
 #ifdef FOVEAL_WITH_CUDA
-  // For tests on a machine with one GPU: every rank takes that one.
-  const bool shared = environment_switch("FOVEAL_TEST_SHARE_GPU");
+  const bool shared = options.share_gpu;
   if (const int cards = count_cuda_cards(); count > cards && !shared) {
     throw LoadError(
         "--tensor-parallel-size {} and --data-parallel-size {} take {} GPUs, but CUDA sees {}; "
@@ -73,7 +72,7 @@ DeviceKind gpus([[maybe_unused]] const EngineOptions& options, [[maybe_unused]] 
         {.model_type = dtype, .device = shared ? 0 : index, .general_kernels = general});
   };
   if (options.tensor_parallel_size > 1) kind.join = shared ? join_by_shared_memory : join_by_nccl;
-  if (environment_switch("FOVEAL_TEST_FORCE_NCCL")) kind.join = join_by_nccl;
+  if (options.force_nccl) kind.join = join_by_nccl;
   kind.sharers = shared ? count : 1;
 #endif
   return kind;

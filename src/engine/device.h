@@ -13,13 +13,13 @@ namespace foveal {
 /// The device of one rank.
 struct OpenDevice {
   std::unique_ptr<Backend> backend;
-  std::unique_ptr<Collective> collective;  // Not yet connected. Null if it exchanges nothing.
+  std::unique_ptr<Collective> collective;  // Not yet connected. Null for a lone rank.
   Rank rank;
   bool is_gpu = false;
   int sharers = 1;  // The ranks, of all replicas, that take their memory from the same place.
 };
 
-/// The type that `options` or the model's config name.
+/// The model's dtype: the one that `options` or else its config name.
 DType model_type_of(const EngineOptions& options, const Config& config);
 
 /// For each replica, a device for each rank: the back end that `options` ask for, in the type that

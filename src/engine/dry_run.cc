@@ -8,40 +8,13 @@
 namespace foveal {
 namespace {
 
-struct IdleEmbedding : Embedding {
-  void run(const TokenId*, const TokenId*, Matrix) const override {}
-};
-
-/// Only its callers know the type of its output.
-struct IdleLinear : Linear {
-  IdleLinear(Spec given, KernelSpecs& all) : spec(std::move(given)), kernels(all) {}
+/// Lists each type of output that it is asked for, which its spec does not say.
+struct ListedLinear final : Linear {
+  ListedLinear(Spec given, KernelSpecs& all) : spec(std::move(given)), kernels(all) {}
   void run(Matrix, Matrix out) const override { kernels.add(KernelSpecs::Gemm{spec, {out.dtype}}); }
 
   Spec spec;
   KernelSpecs& kernels;
-};
-
-struct IdleNorm : Norm {
-  void run(Matrix, Matrix) const override {}
-  void add_and_run(Matrix, Matrix, Matrix) const override {}
-};
-
-struct IdlePagedAttention : PagedAttention {
-  size_t token_bytes() const override { return 1; }
-  void run(const DeviceBatch&, KvPages, Matrix, Matrix) const override {}
-};
-
-struct IdleSegmentAttention : SegmentAttention {
-  void run(Mirrored<int32_t>, const Position*, Matrix, Matrix) const override {}
-};
-
-struct IdleDeltaRule : DeltaRule {
-  size_t piece_bytes() const override { return 1; }
-  void run(const DeviceBatch&, StatePages, const Inputs&, Matrix) const override {}
-};
-
-struct IdleExperts : Experts {
-  void run(Matrix, Matrix) const override {}
 };
 
 struct IdleCollective : Collective {
@@ -75,66 +48,53 @@ class DryRunBackend : public Backend {
   void copy(void*, const void*, size_t) override {}
   void fill(void*, uint8_t, size_t) override {}
   void finish_loading() override {}
-  void run(const CopyRows& op) override { kernels_.add(op); }
-  void run(const BlendRows& op) override { kernels_.add(op); }
-  void run(const GateRows& op) override { kernels_.add(op); }
-  void run(const CutPatches& op) override { kernels_.add(op); }
 
-  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
-    count({spec.table});
+  std::unique_ptr<Op> make(const OpSpec& spec) override {
+    return std::visit(
+        [&](const auto& each) {
+          for (const Weight& weight : each.weights())
+            weight_bytes_ += weight.bytes(traits_.model_type);
+          return make_idle(each);
+        },
+        spec);
+  }
+
+  void run(const RowOp& op) override {
+    std::visit([&](const auto& each) { kernels_.add(each); }, op);
+  }
+
+  // Only a runner asks for these, and a dry run has none.
+  std::unique_ptr<Event> make_event() override { return nullptr; }
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return nullptr; }
+  std::unique_ptr<Graph> capture(const std::function<void()>&) override { return nullptr; }
+
+ private:
+  template <class Spec>
+  std::unique_ptr<Op> make_idle(const Spec& spec) {
+    kernels_.add(spec);
+    return std::make_unique<typename Spec::Interface::Idle>();
+  }
+
+  std::unique_ptr<Op> make_idle(const Embedding::Spec& spec) {
     KernelSpecs::Lookup lookup{.spec = spec};
     if (const auto* head =
-            dynamic_cast<const IdleLinear*>(std::exchange(lookup.spec.tied, nullptr))) {
+            dynamic_cast<const ListedLinear*>(std::exchange(lookup.spec.tied, nullptr))) {
       lookup.spec.table = head->spec.weight;
       lookup.tied_max_rows = head->spec.max_rows;
     }
     kernels_.add(lookup);
-    return std::make_unique<IdleEmbedding>();
+    return std::make_unique<Embedding::Idle>();
   }
-  std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    count({spec.weight, spec.bias});
-    // Layers share that memory, but one that is larger than all before it gets its own.
+
+  std::unique_ptr<Op> make_idle(const Linear::Spec& spec) {
+    // FP8 layers share a buffer to dequantize into, but one that is larger than all before it
+    // allocates another.
     if (spec.weight.is_fp8() && spec.weight.size() > largest_fp8_size_) {
       largest_fp8_size_ = spec.weight.size();
       dequantize_bytes_ += largest_fp8_size_ * size_of(traits_.model_type);
     }
     kernels_.add(KernelSpecs::Gemm{spec});
-    return std::make_unique<IdleLinear>(spec, kernels_);
-  }
-  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
-    count({spec.weight, spec.bias});
-    kernels_.add(spec);
-    return std::make_unique<IdleNorm>();
-  }
-  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) override {
-    kernels_.add(spec);
-    return std::make_unique<IdlePagedAttention>();
-  }
-  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
-    kernels_.add(spec);
-    return std::make_unique<IdleSegmentAttention>();
-  }
-  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
-    count({spec.convolution});
-    kernels_.add(spec);
-    return std::make_unique<IdleDeltaRule>();
-  }
-  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    count({spec.router, spec.shared_gate, spec.shared.gate_and_up, spec.shared.down});
-    for (const Experts::Expert& expert : spec.routed) count({expert.gate_and_up, expert.down});
-    kernels_.add(spec);
-    return std::make_unique<IdleExperts>();
-  }
-
-  // Only a runner asks for these, and models never see one.
-  std::unique_ptr<Event> make_event() override { return nullptr; }
-  std::unique_ptr<Stopwatch> make_stopwatch() override { return nullptr; }
-  std::unique_ptr<Graph> capture(const std::function<void()>&) override { return nullptr; }
-  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec&) override { return nullptr; }
-
- private:
-  void count(std::initializer_list<Weight> weights) {
-    for (const Weight& weight : weights) weight_bytes_ += weight.bytes(traits_.model_type);
+    return std::make_unique<ListedLinear>(spec, kernels_);
   }
 
   Traits traits_;

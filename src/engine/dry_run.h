@@ -12,11 +12,11 @@ namespace foveal {
 struct DryRun {
   uint64_t weight_bytes = 0;
   size_t workspace_bytes = 0;
-  uint64_t dequantize_bytes = 0;  // Where a GPU widens an FP8 weight to multiply many rows by it.
+  uint64_t dequantize_bytes = 0;  // A GPU dequantizes FP8 weights into these for large GEMMs.
   KernelSpecs kernels;
 };
 
-/// Loads a rank's share of the model on a back end that does no work, after which `tensors` can be
+/// Loads a rank's shard of the model on a back end that does no work, after which `tensors` can be
 /// verified.
 DryRun dry_run_model(const Family& family, TensorStore& tensors, const PassLimits& limits,
                      const Backend::Traits& traits, Rank rank = {}, bool fp8_cache = false);

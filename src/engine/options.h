@@ -43,6 +43,8 @@ struct EngineOptions {
   int data_parallel_size = 1;
   /// For tests: stands between the engine and each back end that it opens, to inject faults.
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
+  bool share_gpu = false;   // For tests on one GPU: every rank of every replica takes the first.
+  bool force_nccl = false;  // For tests: joins ranks by NCCL even if they share a GPU, or are one.
   LoadObserver* observer = nullptr;  // For `foveal doctor`.
   /// A device that takes longer over a step counts as lost. If unset, only a GPU has a limit.
   std::optional<std::chrono::milliseconds> step_timeout;

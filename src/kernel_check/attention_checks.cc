@@ -135,7 +135,7 @@ class PagedCheck {
     Layer(const PagedCheck& check, CheckContext& on, const PagedAttention::Spec& spec,
           const Tiling& qkv)
         : context(on),
-          op(context.backend().make_attention(spec)),
+          op(context.backend().make<PagedAttention>(spec)),
           block(context.backend().traits().block_tokens),
           trunk_pages(ceil_div(check.tokens_, block)) {
       context.backend().finish_loading();
@@ -254,7 +254,7 @@ OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting) {
     SegmentAttention::Spec own = spec;
     own.heads = op_heads;
     return [=, type = setting.activation_type](CheckContext& context) {
-      const std::unique_ptr<SegmentAttention> op = context.backend().make_attention(own);
+      const std::unique_ptr<SegmentAttention> op = context.backend().make<SegmentAttention>(own);
       context.backend().finish_loading();
       const Matrix inputs =
           context.matrix(heads.inputs(tokens, type), context.activation_type(), qkv);

@@ -25,7 +25,7 @@ int tokens_of(const DeltaScript& script) {
 /// `inputs` has the columns of qkv, z, b and a. Steps are cut down to the spec's bounds.
 void run_delta_steps(CheckContext& context, const DeltaRule::Spec& spec, Matrix inputs,
                      std::span<const DeltaStep> steps) {
-  const std::unique_ptr<DeltaRule> op = context.backend().make_delta_rule(spec);
+  const std::unique_ptr<DeltaRule> op = context.backend().make<DeltaRule>(spec);
   context.backend().finish_loading();
   const size_t piece_bytes = round_up<size_t>(op->piece_bytes(), 256);
   std::vector<StatePages::Place> places(spec.value_heads);

@@ -44,7 +44,7 @@ class HostLayer {
   HostLayer(Backend& reference, Linear::Spec spec)
       : outputs_(static_cast<int>(spec.weight.rows()) / (spec.gated ? 2 : 1)) {
     spec.max_rows = 1;
-    op_ = reference.make_linear(spec);
+    op_ = reference.make<Linear>(spec);
   }
 
   std::vector<float> operator()(std::span<float> in) const {
@@ -159,7 +159,7 @@ class MoeCase {
     Experts::Spec spec = spec_;
     for (int i = 0; i < spec.router.rows(); ++i) spec.routed.push_back(routed_.whole(i));
     if (shared_) spec.shared = shared_->whole(0);
-    const std::unique_ptr<Experts> op = context.backend().make_experts(spec);
+    const std::unique_ptr<Experts> op = context.backend().make<Experts>(spec);
     context.backend().finish_loading();
     const std::vector<int> counts = setting_.row_counts(spec.max_rows);
     const Matrix pattern = context.matrix(inputs(), context.activation_type());
@@ -203,7 +203,7 @@ OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting) {
   };
   const auto run = [=](CheckContext& context) {
     const std::unique_ptr<Linear> op =
-        context.backend().make_linear(whole_layer(distinct, columns));
+        context.backend().make<Linear>(whole_layer(distinct, columns));
     context.backend().finish_loading();
     const std::vector<int> counts = setting.row_counts(distinct.max_rows);
     const Matrix pattern = context.matrix(values(), setting.activation_type);
@@ -231,10 +231,10 @@ OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting) {
       Backend& backend = context.backend();
       const Weight table = random_weight(1, tokens, channels);
       const std::unique_ptr<Linear> head =
-          tied_max_rows > 0 ? backend.make_linear({.weight = table, .max_rows = tied_max_rows})
+          tied_max_rows > 0 ? backend.make<Linear>({.weight = table, .max_rows = tied_max_rows})
                             : nullptr;
       const std::unique_ptr<Embedding> op =
-          backend.make_embedding({head ? Weight() : table, head.get(), first, scale});
+          backend.make<Embedding>({head ? Weight() : table, head.get(), first, scale});
       backend.finish_loading();
       // Both ends of the table, a token of another rank, and one that only the device has seen.
       const std::vector<TokenId> ids{first, first + tokens - 1, first + tokens, -2};

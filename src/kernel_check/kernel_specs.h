@@ -9,31 +9,52 @@
 
 namespace foveal {
 
-/// The ops of one rank's share of a model: one for each spec that differs in more than its values.
+/// The ops that one rank's shard of a model uses, each listed once. Specs that differ only in the
+/// values of their weights count as one.
 class KernelSpecs {
  public:
+  /// A Linear, with what only its callers know.
   struct Gemm {
     Linear::Spec spec;
     std::set<DType> out_types;  // If empty, the activation type.
+
+    /// Equal GEMMs share one check, with the most rows and every output type of any of them.
+    auto checked_fields() const {
+      Linear::Spec fields = spec;
+      fields.max_rows = 0;
+      return fields;
+    }
+    std::string describe() const { return spec.describe(); }
   };
 
+  /// An Embedding, without its pointer to the Linear that it may be tied to.
   struct Lookup {
     Embedding::Spec spec;   // It has a table even if it is tied.
-    int tied_max_rows = 0;  // Of the product that it is tied to, if any.
+    int tied_max_rows = 0;  // The `max_rows` of that Linear, or 0 if it is not tied.
+
+    bool operator==(const Lookup&) const = default;
+    std::string describe() const { return spec.describe() + remark(tied_max_rows > 0, "tied"); }
   };
 
-  /// In the order of their checks. Of a row op only sizes, types and settings count.
-  using Op = std::variant<CopyRows, BlendRows, GateRows, CutPatches, Norm::Spec, Gemm, Lookup,
-                          PagedAttention::Spec, SegmentAttention::Spec, DeltaRule::Spec,
-                          Experts::Spec, Sampler::Spec>;
+  /// What is listed for a spec of this type.
+  template <class Spec>
+  using Entry =
+      std::conditional_t<std::is_same_v<Spec, Linear::Spec>, Gemm,
+                         std::conditional_t<std::is_same_v<Spec, Embedding::Spec>, Lookup, Spec>>;
+
+#define FOVEAL_CHECKED_ENTRY(Name) , Entry<Name::Spec>
+  using Op = VariantOfList<void FOVEAL_FOR_EACH_ROW_OP(FOVEAL_ROW_OP_ENTRY)
+                               FOVEAL_FOR_EACH_OP(FOVEAL_CHECKED_ENTRY)>;
+
+  /// Sorted by place in `Op`, then by description, such as "linear 4096 to 6144, FP8". Specs with
+  /// different fields may share a description.
+  using Ops = std::multimap<std::pair<size_t, std::string>, Op>;
 
   void add(Op op);
-
-  /// By their place in `Op` and their description, such as "linear 4096 to 6144, FP8".
-  const std::map<std::pair<size_t, std::string>, Op>& ops() const { return ops_; }
+  const Ops& ops() const { return ops_; }
 
  private:
-  std::map<std::pair<size_t, std::string>, Op> ops_;
+  Ops ops_;
 };
 
 }  // namespace foveal

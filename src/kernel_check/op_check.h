@@ -52,18 +52,14 @@ inline constexpr int kPeriod = 7;
 
 std::string at_rows(int rows);
 
-OpCheck make_check(const CopyRows& op, const Setting& setting);
-OpCheck make_check(const BlendRows& op, const Setting& setting);
-OpCheck make_check(const GateRows& op, const Setting& setting);
-OpCheck make_check(const CutPatches& op, const Setting& setting);
-OpCheck make_check(const Norm::Spec& spec, const Setting& setting);
-OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting);
-OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting);
-OpCheck make_check(const PagedAttention::Spec& spec, const Setting& setting);
-OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting);
-OpCheck make_check(const DeltaRule::Spec& spec, const Setting& setting);
-OpCheck make_check(const Experts::Spec& spec, const Setting& setting);
-OpCheck make_check(const Sampler::Spec& spec, const Setting& setting);
+#define FOVEAL_DECLARE(Name) \
+  OpCheck make_check(const KernelSpecs::Entry<Name::Spec>& spec, const Setting& setting);
+FOVEAL_FOR_EACH_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
+
+#define FOVEAL_DECLARE(Name) OpCheck make_check(const Name& op, const Setting& setting);
+FOVEAL_FOR_EACH_ROW_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
 
 /// Compares what the two sides of `check` observed. The finding's `op` is left empty.
 KernelFinding judge(const OpCheck& check, std::span<const Observation> reference,

@@ -15,8 +15,8 @@ OpCheck alike_on_both(const std::function<void(CheckContext&)>& run, const Setti
 void run_norms(CheckContext& context, const Norm::Spec& spec, DType value_type,
                std::span<const int> row_counts) {
   Backend& backend = context.backend();
-  const std::unique_ptr<Norm> norm = backend.make_norm(with_random_parameters(spec, 1));
-  const std::unique_ptr<Norm> first = backend.make_norm(with_random_parameters(spec, 2));
+  const std::unique_ptr<Norm> norm = backend.make<Norm>(with_random_parameters(spec, 1));
+  const std::unique_ptr<Norm> first = backend.make<Norm>(with_random_parameters(spec, 2));
   backend.finish_loading();
 
   const auto channels = static_cast<int>(spec.weight.size());

@@ -33,7 +33,7 @@ constexpr std::array<SampleRow, kPeriod> kSampleRows{{
 class SamplerRig {
  public:
   SamplerRig(CheckContext& context, const Sampler::Spec& spec, int most_rows)
-      : context_(context), op_(context.backend().make_sampler(spec)) {
+      : context_(context), op_(context.backend().make<Sampler>(spec)) {
     context.backend().finish_loading();
     const int vocabulary = spec.vocabulary;
     Table logits = random_table(1, kPeriod, vocabulary, DType::kFloat32, 0, 8);

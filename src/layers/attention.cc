@@ -61,7 +61,7 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
   }
 
   inputs_ = in.linear(load_attention_inputs(in, config, queries, keys), limits.tokens);
-  attention_ = in.backend().make_attention(spec);
+  attention_ = in.backend().make<PagedAttention>(spec);
   output_ = in.linear(output, limits.tokens);
   cache_slot_ =
       in.claim_cache({.kind = config.window_tokens > 0 ? CacheKind::kWindow : CacheKind::kFull,

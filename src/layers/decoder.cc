@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "ops/collective.h"
-
 namespace foveal {
 namespace {
 
@@ -27,80 +25,35 @@ void apply_media(const Step& step, int level, Matrix stream) {
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Loader& embedding, const Loader& head, const Config& config)
-    : config_(config), rank_(head.rank()) {
-  const Shard shard = rank_.uneven_shard(config.size);
-  const auto table = [&](const Loader& in) {
-    return in.weight({config.size, config.channels}).row_range(shard.first, shard.count);
-  };
-
-  // A tied checkpoint may store either tensor. If it stores both, each is used as it is, which is
-  // right whether or not they are equal.
-  const bool one_table = config.tied && !(embedding.stores_weight() && head.stores_weight());
-  const Loader& head_source = one_table && !head.stores_weight() ? embedding : head;
-  head_ = head.linear({table(head_source)}, head.limits().logit_rows);
-  embedding_ = head.backend().make_embedding({.table = one_table ? Weight() : table(embedding),
-                                              .tied = one_table ? head_.get() : nullptr,
-                                              .first_id = shard.first,
-                                              .scale = config.embedding_scale});
+void DecoderLayer::run(const Step& step, Residual& stream) const {
+  stream.add(parts_.mixer->run(step, stream.normed(*parts_.before_mixer)),
+             parts_.after_mixer.get());
+  stream.drop_unwanted(step.workspace);
+  stream.add(parts_.feed_forward->run(step, stream.normed(*parts_.before_feed_forward)),
+             parts_.after_feed_forward.get());
 }
 
-void Vocabulary::embed(const TokenId* ids, const TokenId* latest, Matrix out) const {
-  embedding_->run(ids, latest, out);
-  if (rank_.collective != nullptr) rank_.collective->all_reduce(out);
-}
-
-Matrix Vocabulary::predict(Workspace& workspace, Matrix hidden) const {
-  const int rows = hidden.rows;
-  const Matrix logits = workspace.matrix(rows, config_.size, DType::kFloat32);
-  if (rank_.collective == nullptr) {
-    head_->run(hidden, logits);
-    return logits;
-  }
-  const Workspace::Scope scope(workspace);
-  const int widest = ceil_div(config_.size, rank_.count);
-  const Matrix mine = workspace.matrix(rows, widest, DType::kFloat32);
-  const Matrix all = workspace.matrix(rank_.count * rows, widest, DType::kFloat32);
-  head_->run(hidden, mine.col_range(0, rank_.uneven_shard(config_.size).count));
-  rank_.collective->gather(mine.data, all.data, bytes_of(mine));
-  if (rank_.index != 0) return logits;
-  for (Rank other = rank_; other.index < other.count; ++other.index) {
-    const Shard shard = other.uneven_shard(config_.size);
-    workspace.backend().run(
-        CopyRows{.from = all.row_range(other.index * rows, rows).col_range(0, shard.count),
-                 .to = logits.col_range(shard.first, shard.count),
-                 .count = rows});
-  }
-  return logits;
-}
-
-Decoder::Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers,
+Decoder::Decoder(TokenEmbedding embedding, std::vector<std::unique_ptr<Layer>> layers,
                  std::unique_ptr<Norm> last_norm)
-    : vocabulary_(std::move(vocabulary)),
+    : embedding_(std::move(embedding)),
       layers_(std::move(layers)),
       last_norm_(std::move(last_norm)) {}
 
 Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>> wanted) const {
-  const int channels = vocabulary_.config().channels;
-  Residual stream(step.workspace, step.batch.tokens, channels, vocabulary_.rank().collective);
-  const auto keep_wanted = [&] {
-    if (!wanted) return;
-    stream.keep(step.workspace, step.workspace.upload(*wanted).device,
-                static_cast<int>(wanted->size()));
-    wanted.reset();
-  };
-  vocabulary_.embed(step.tokens, step.latest_tokens, stream.values());
+  Residual stream(step.workspace, step.batch.tokens, embedding_.channels, embedding_.collective);
+  embedding_.run(step.tokens, step.latest_tokens, stream.values());
   apply_media(step, 0, stream.values());
+  // Media rows are added by token, so every row must stay if some follow the last layer.
+  const bool drops_early = !has_media(step, static_cast<int>(layers_.size()), embedding_.channels);
   int depth = 0;
-  for (const DecoderLayer& layer : layers_) {
-    stream.add(layer.mixer->run(step, stream.normed(*layer.before_mixer)), layer.after_mixer.get());
+  for (const std::unique_ptr<Layer>& layer : layers_) {
     ++depth;
-    if (depth == std::ssize(layers_) && !has_media(step, depth, channels)) keep_wanted();
-    stream.add(layer.feed_forward->run(step, stream.normed(*layer.before_feed_forward)),
-               layer.after_feed_forward.get());
+    if (depth == std::ssize(layers_) && drops_early) stream.want_only(std::exchange(wanted, {}));
+    layer->run(step, stream);
     apply_media(step, depth, stream.values());
   }
-  keep_wanted();
+  if (wanted) stream.want_only(wanted);
+  stream.drop_unwanted(step.workspace);
   return stream.normed(*last_norm_);
 }
 

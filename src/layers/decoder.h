@@ -3,69 +3,60 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "layers/branch.h"
-#include "layers/loader.h"
+#include "layers/vocabulary.h"
 
 namespace foveal {
 
-/// A token mixer and a feed-forward network, each reading the stream through its own norm. Some
-/// families normalize each branch again on its way back in.
-struct DecoderLayer {
-  std::unique_ptr<Norm> before_mixer;
-  std::unique_ptr<Branch> mixer;
-  std::unique_ptr<Norm> after_mixer;
-  std::unique_ptr<Norm> before_feed_forward;
-  std::unique_ptr<Branch> feed_forward;
-  std::unique_ptr<Norm> after_feed_forward;
+/// One layer of a decoder. A family whose layers are no DecoderLayer implements this itself.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  /// Reads the residual stream and adds to it. Once tokens have stopped mixing, it may call
+  /// `stream.drop_unwanted`, which saves work in the last layer.
+  virtual void run(const Step& step, Residual& stream) const = 0;
 };
 
-/// The token embedding and the output head. Ranks split both by token id.
-class Vocabulary {
+/// The usual layer: a token mixer (attention or DeltaNet), then a feed-forward network (an MLP or
+/// an MoE), each reading the stream through its own norm.
+class DecoderLayer final : public Layer {
  public:
-  struct Config {
-    int size = 0;
-    int channels = 0;
-    bool tied = false;
-    float embedding_scale = 1;
+  /// The two `after_` norms may be null. Some families have them, to normalize a branch's output.
+  struct Parts {
+    std::unique_ptr<Norm> before_mixer;
+    std::unique_ptr<Branch> mixer;
+    std::unique_ptr<Norm> after_mixer;
+    std::unique_ptr<Norm> before_feed_forward;
+    std::unique_ptr<Branch> feed_forward;
+    std::unique_ptr<Norm> after_feed_forward;
   };
 
-  Vocabulary(const Loader& embedding, const Loader& head, const Config& config);
+  explicit DecoderLayer(Parts parts) : parts_(std::move(parts)) {}
 
-  const Config& config() const { return config_; }
-  Rank rank() const { return rank_; }
-
-  /// As Embedding::run, over the whole vocabulary.
-  void embed(const TokenId* ids, const TokenId* latest, Matrix out) const;
-
-  /// The float32 logits of `hidden`, in the workspace. Only rank 0's hold values.
-  Matrix predict(Workspace& workspace, Matrix hidden) const;
+  void run(const Step& step, Residual& stream) const override;
 
  private:
-  Config config_;
-  Rank rank_;
-  std::unique_ptr<Linear> head_;
-  std::unique_ptr<Embedding> embedding_;
+  Parts parts_;
 };
 
-/// A language model: embeddings, with encoder rows in place of placeholders; layers; a last norm.
+/// A language model up to its head: embeddings, with encoder rows in place of placeholders; layers;
+/// a last norm.
 class Decoder {
  public:
-  Decoder(Vocabulary vocabulary, std::vector<DecoderLayer> layers, std::unique_ptr<Norm> last_norm);
+  Decoder(TokenEmbedding embedding, std::vector<std::unique_ptr<Layer>> layers,
+          std::unique_ptr<Norm> last_norm);
 
-  /// One row for each of the step's tokens, in the step's workspace; or for only the `wanted` ones,
-  /// which spares the others the last feed-forward network.
+  /// The hidden states of the step's tokens, in the step's workspace. With `wanted`, it gives only
+  /// those rows, and the others may skip the last feed-forward network.
   Matrix forward(const Step& step, std::optional<std::span<const int32_t>> wanted = {}) const;
 
-  /// `hidden` holds rows that `forward` gave.
-  Matrix predict(Workspace& workspace, Matrix hidden) const {
-    return vocabulary_.predict(workspace, hidden);
-  }
-
  private:
-  Vocabulary vocabulary_;
-  std::vector<DecoderLayer> layers_;
+  TokenEmbedding embedding_;
+  std::vector<std::unique_ptr<Layer>> layers_;
   std::unique_ptr<Norm> last_norm_;
 };
 

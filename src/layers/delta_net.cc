@@ -38,7 +38,7 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
   } else {
     inputs_ = in.linear(Projection::fused({inputs, rates}), tokens);
   }
-  rule_ = in.backend().make_delta_rule(
+  rule_ = in.backend().make<DeltaRule>(
       {.key_heads = key_heads.count,
        .value_heads = value_heads.count,
        .key_size = config.key_size,

@@ -139,10 +139,10 @@ Projection Loader::projection(const Shape& shape, bool has_bias) const {
 
 std::unique_ptr<Linear> Loader::linear(const Projection& projection, int max_rows,
                                        Activation activation) const {
-  return backend().make_linear({.weight = projection.weight,
-                                .bias = projection.bias,
-                                .activation = activation,
-                                .max_rows = max_rows});
+  return backend().make<Linear>({.weight = projection.weight,
+                                 .bias = projection.bias,
+                                 .activation = activation,
+                                 .max_rows = max_rows});
 }
 
 Norm::Spec Loader::norm_spec(Norm::Kind kind, int channels, float epsilon, float offset) const {
@@ -157,7 +157,7 @@ Norm::Spec Loader::norm_spec(Norm::Kind kind, int channels, float epsilon, float
 
 std::unique_ptr<Norm> Loader::norm(Norm::Kind kind, int channels, float epsilon,
                                    float offset) const {
-  return backend().make_norm(norm_spec(kind, channels, epsilon, offset));
+  return backend().make<Norm>(norm_spec(kind, channels, epsilon, offset));
 }
 
 int Loader::claim_cache(const CacheNeed& need) const {

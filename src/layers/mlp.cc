@@ -25,11 +25,11 @@ GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
   width_ = shard.count;
 
   const Projection gate_and_up = load_gate_and_up(in, config, shard);
-  gate_and_up_ = in.backend().make_linear({.weight = gate_and_up.weight,
-                                           .bias = gate_and_up.bias,
-                                           .activation = config.activation,
-                                           .gated = true,
-                                           .max_rows = max_rows});
+  gate_and_up_ = in.backend().make<Linear>({.weight = gate_and_up.weight,
+                                            .bias = gate_and_up.bias,
+                                            .activation = config.activation,
+                                            .gated = true,
+                                            .max_rows = max_rows});
   down_ = in.linear(down.inputs(shard, in.rank()), max_rows);
 }
 

@@ -26,9 +26,10 @@ class Encoder {
                       Matrix out) const = 0;
 };
 
-/// One rank's share of a loaded model.
+/// One rank's shard of a loaded model.
 struct Model {
   Decoder decoder;
+  std::unique_ptr<const Head> head;
   std::unique_ptr<const Encoder> encoder;  // Null if it takes only text.
 };
 

@@ -93,7 +93,7 @@ Moe::Moe(const Loader& in, const Config& config) {
     spec.shared = load_separate_expert(in / "shared_expert", config.channels, config.shared_width);
   }
   require_one_quantization(spec);
-  experts_ = in.backend().make_experts(spec);
+  experts_ = in.backend().make<Experts>(spec);
 }
 
 Partial Moe::run(const Step& /*step*/, Matrix normed) const {

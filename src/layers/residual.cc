@@ -31,7 +31,10 @@ void Residual::add(Partial branch, const Norm* norm) {
   pending_ = branch.values;
 }
 
-void Residual::keep(Workspace& workspace, const int32_t* rows, int count) {
+void Residual::drop_unwanted(Workspace& workspace) {
+  if (!wanted_) return;
+  const int32_t* rows = workspace.upload(*wanted_).device;
+  const auto count = static_cast<int>(wanted_->size());
   Residual kept(workspace, count, stream_.cols, collective_);
   const auto gather = [&](Matrix from, Matrix to) {
     workspace.backend().run(CopyRows{.from = from, .from_rows = rows, .to = to, .count = count});

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <span>
+
 #include "layers/workspace.h"
 
 namespace foveal {
@@ -29,8 +32,12 @@ class Residual {
   /// With a `norm`, the branch is normalized first.
   void add(Partial branch, const Norm* norm = nullptr);
 
-  /// Drops all rows but these, whose numbers are on the device.
-  void keep(Workspace& workspace, const int32_t* rows, int count);
+  /// Names the only rows that will be read, or nullopt for all. `rows` is host memory, and
+  /// must stay valid until `drop_unwanted`.
+  void want_only(std::optional<std::span<const int32_t>> rows) { wanted_ = rows; }
+
+  /// Shrinks the stream to the rows that `want_only` named; otherwise it does nothing.
+  void drop_unwanted(Workspace& workspace);
 
  private:
   Collective* collective_;
@@ -38,6 +45,7 @@ class Residual {
   Matrix normed_;
   Matrix pending_;
   const Norm* pending_norm_ = nullptr;
+  std::optional<std::span<const int32_t>> wanted_;
 };
 
 }  // namespace foveal

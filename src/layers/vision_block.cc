@@ -11,7 +11,7 @@ DeviceGrid::DeviceGrid(Workspace& workspace, const PatchGrid& grid)
 VisionAttention::VisionAttention(const Loader& in, const Projection& qkv,
                                  const SegmentAttention::Spec& spec, const Projection& output)
     : qkv_(in.linear(qkv, spec.max_tokens)),
-      attention_(in.backend().make_attention(spec)),
+      attention_(in.backend().make<SegmentAttention>(spec)),
       output_(in.linear(output, spec.max_tokens)) {}
 
 Partial VisionAttention::run(Workspace& workspace, const DeviceGrid& grid, Matrix normed) const {

@@ -25,6 +25,8 @@ struct Rope {
   std::vector<uint8_t> axes;
   Pairing pairing = Pairing::kHalves;
   float magnitude = 1;
+
+  bool operator==(const Rope&) const = default;
 };
 
 /// One rank's heads. Query head i reads key and value head i / (query / key_value).
@@ -32,11 +34,20 @@ struct Heads {
   int query = 0;
   int key_value = 0;
   int size = 0;  // Anything from 1 to kMaxHeadSize is valid; common sizes are also fast.
+
+  bool operator==(const Heads&) const = default;
 };
+
+inline std::string describe_heads(const Heads& heads, const Rope& rope) {
+  return concat(heads.query, "/", heads.key_value, " heads of ", heads.size,
+                remark(!rope.frequencies.empty(),
+                       rope.pairing == Rope::Pairing::kAdjacent ? "interleaved " : "", "rope on ",
+                       2 * rope.frequencies.size()));
+}
 
 /// A decoder layer's attention: normalize and rotate the new queries and keys, write the new keys
 /// and values to the cache in the model's type, then attend over the cache.
-class PagedAttention {
+class PagedAttention : public Op {
  public:
   struct Spec {
     Heads heads;
@@ -51,14 +62,23 @@ class PagedAttention {
     int max_tokens = 0;  // Bounds on any batch.
     int max_sequences = 0;
     int max_context = 0;
-    /// Keys and values are rounded once more, by `to_e4m3` with no scale, and cached as bytes. New
-    /// tokens too are seen so, whatever the chunks that a prompt comes in.
+    /// Keys and values are rounded once more, by `to_e4m3` with no scale, and cached as bytes. A
+    /// step's own tokens are rounded too, so the result does not depend on how a prompt is chunked.
     bool fp8_cache = false;
+
+    using Interface = PagedAttention;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {}; }
+    std::string describe() const {
+      return concat("paged attention, ", describe_heads(heads, rope),
+                    remark(query_norm || key_norm, "head norms"),
+                    remark(window_tokens > 0, "window ", window_tokens),
+                    remark(soft_cap > 0, "soft cap"), remark(fp8_cache, "FP8 cache"));
+    }
   };
+  struct Idle;
 
-  virtual ~PagedAttention() = default;
-
-  /// The cache that one token needs in this layer.
+  /// The bytes of KV cache that one token needs in this layer.
   virtual size_t token_bytes() const = 0;
 
   /// A row of `qkv` is all query heads, all key heads, then all value heads; the op may overwrite
@@ -66,22 +86,35 @@ class PagedAttention {
   virtual void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const = 0;
 };
 
+struct PagedAttention::Idle final : PagedAttention {
+  size_t token_bytes() const override { return 1; }
+  void run(const DeviceBatch&, KvPages, Matrix, Matrix) const override {}
+};
+
 /// A vision tower's attention: rotate, then attend in both directions within each segment.
-class SegmentAttention {
+class SegmentAttention : public Op {
  public:
   struct Spec {
     Heads heads;
     float scale = 1;
     Rope rope;
     int max_tokens = 0;
-  };
 
-  virtual ~SegmentAttention() = default;
+    using Interface = SegmentAttention;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {}; }
+    std::string describe() const { return "segment attention, " + describe_heads(heads, rope); }
+  };
+  struct Idle;
 
   /// Segment i is rows starts[i] to starts[i + 1]. `positions` has one entry a row, on the device,
   /// and may be null without a rope. `qkv` and `out` are as for PagedAttention.
   virtual void run(Mirrored<int32_t> starts, const Position* positions, Matrix qkv,
                    Matrix out) const = 0;
+};
+
+struct SegmentAttention::Idle final : SegmentAttention {
+  void run(Mirrored<int32_t>, const Position*, Matrix, Matrix) const override {}
 };
 
 }  // namespace foveal

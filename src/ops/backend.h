@@ -8,17 +8,11 @@
 
 #include "base/dtype.h"
 #include "base/system.h"
-#include "ops/attention.h"
-#include "ops/delta_rule.h"
-#include "ops/experts.h"
-#include "ops/linear.h"
-#include "ops/norm.h"
-#include "ops/rows.h"
-#include "ops/sampler.h"
+#include "ops/op_list.h"
 
 namespace foveal {
 
-/// Memory from a back end, aligned to 256 bytes and not initialized. It must not outlive it.
+/// Memory from a back end, aligned to 256 bytes and not initialized. Free it before the back end.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 /// A point in a back end's queue.
@@ -96,23 +90,20 @@ class Backend {
   /// `uses_graphs`; uploads, segment attention and the sampler cannot be recorded.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) = 0;
 
-  virtual std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) = 0;
-  virtual std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) = 0;
-  virtual std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) = 0;
-  virtual std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) = 0;
-  virtual std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) = 0;
-  virtual std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) = 0;
-  virtual std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) = 0;
-  virtual std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) = 0;
+  /// Returns an op of the spec's `Interface`. Callers use the typed form below.
+  virtual std::unique_ptr<Op> make(const OpSpec& spec) = 0;
+
+  /// As in `backend.make<Linear>({.weight = weight, .max_rows = 8})`.
+  template <class Interface>
+  std::unique_ptr<Interface> make(const typename Interface::Spec& spec) {
+    return std::unique_ptr<Interface>(static_cast<Interface*>(make(OpSpec(spec)).release()));
+  }
 
   /// Waits for the weights of the ops made so far and reserves their scratch memory. More ops may
   /// be made, and this called again, until a graph is captured.
   virtual void finish_loading() = 0;
 
-  virtual void run(const CopyRows& op) = 0;
-  virtual void run(const BlendRows& op) = 0;
-  virtual void run(const GateRows& op) = 0;
-  virtual void run(const CutPatches& op) = 0;
+  virtual void run(const RowOp& op) = 0;
 };
 
 }  // namespace foveal

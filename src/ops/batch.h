@@ -33,8 +33,8 @@ struct DeviceBatch {
   const Position* positions = nullptr;  // [tokens] For rotary embeddings only.
 };
 
-/// One layer's share of the cache arena: `block_tokens × token_bytes()` bytes of every page, laid
-/// out as the op pleases. Slots that were never written may hold anything, NaN included.
+/// One layer's part of the KV cache: `block_tokens × token_bytes()` bytes of every page, in a
+/// layout that the op chooses. Slots that were never written may hold anything, NaN included.
 struct KvPages {
   std::byte* base = nullptr;  // The layer's bytes in page 0; aligned to 256.
   size_t page_stride = 0;     // Bytes between pages; a multiple of 256.

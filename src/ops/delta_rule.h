@@ -33,7 +33,7 @@ struct StatePages {
 ///     decay = exp(-exp(decay_log[h]) × softplus(a + step_bias[h])):
 ///       S = decay × S;  S += k (beta × (v - Sᵀk))ᵀ;  o = Sᵀq.
 ///  4. out = output_norm(o) × SiLU(z), for each head.
-class DeltaRule {
+class DeltaRule : public Op {
  public:
   struct Spec {
     int key_heads = 0;
@@ -46,7 +46,16 @@ class DeltaRule {
     Norm::Spec output_norm;  // An RMS norm of value_size channels.
     int max_tokens = 0;
     int max_sequences = 0;
+
+    using Interface = DeltaRule;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {convolution}; }
+    std::string describe() const {
+      return concat("delta rule, ", value_heads, "/", key_heads, " heads of ", key_size, "x",
+                    value_size, ", ", convolution.cols(), " taps");
+    }
   };
+  struct Idle;
 
   /// All have the activation type, and the op may overwrite them.
   struct Inputs {
@@ -56,14 +65,17 @@ class DeltaRule {
     Matrix a;    // [tokens, value_heads]
   };
 
-  virtual ~DeltaRule() = default;
-
-  /// A sequence's state, with the convolution's last inputs, is one piece for each value head, laid
-  /// out as the op pleases.
+  /// The bytes of one piece: a sequence's state for one value head, with its part of the
+  /// convolution's last inputs. The op chooses the layout.
   virtual size_t piece_bytes() const = 0;
 
   virtual void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
                    Matrix out) const = 0;
+};
+
+struct DeltaRule::Idle final : DeltaRule {
+  size_t piece_bytes() const override { return 1; }
+  void run(const DeviceBatch&, StatePages, const Inputs&, Matrix) const override {}
 };
 
 }  // namespace foveal

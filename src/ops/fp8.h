@@ -9,11 +9,11 @@
 namespace foveal {
 
 // E4M3 has a sign, four bits of exponent with a bias of 7, and three of fraction. It has no
-// infinity, and only the codes 0x7f and 0xff are NaN.
+// infinity, and only the bytes 0x7f and 0xff are NaN.
 
 inline constexpr float kLargestE4m3 = 448;
 
-/// Exact.
+/// The conversion is exact.
 FOVEAL_HOST_DEVICE inline float from_e4m3(uint8_t code) {
   const uint32_t magnitude = code & 0x7fu;
   const uint32_t bits = magnitude == 0x7f ? 0x7fc00000u : (magnitude + (120u << 3)) << 20;

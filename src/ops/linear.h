@@ -4,14 +4,19 @@
 
 #include "base/types.h"
 #include "ops/matrix.h"
-#include "ops/weight.h"
+#include "ops/op.h"
 
 namespace foveal {
 
 enum class Activation { kNone, kSilu, kGeluTanh, kGeluExact };
 
-/// out = activation(in × weightᵀ + bias), summed in float32.
-class Linear {
+inline std::string remark(Activation activation) {
+  constexpr const char* kNames[] = {"", "SiLU", "tanh GELU", "GELU"};
+  return remark(activation != Activation::kNone, kNames[static_cast<int>(activation)]);
+}
+
+/// A GEMM with its epilogue: out = activation(in × weightᵀ + bias), summed in float32.
+class Linear : public Op {
  public:
   struct Spec {
     Weight weight;  // [outputs, inputs]. If FP8, it stays so in memory.
@@ -21,29 +26,46 @@ class Linear {
     /// out = activation(gate) × up, which is half as wide.
     bool gated = false;
     int max_rows = 0;  // The most rows that `run` will be given.
-  };
 
-  virtual ~Linear() = default;
+    using Interface = Linear;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {weight, bias}; }
+    std::string describe() const {
+      return concat("linear ", weight.cols(), " to ", weight.rows() / (gated ? 2 : 1),
+                    remark(weight.is_fp8(), "FP8"), remark(!bias.empty(), "bias"),
+                    remark(gated, "gated"), remark(activation));
+    }
+  };
 
   /// `in` has the activation type; `out` has that or float32.
   virtual void run(Matrix in, Matrix out) const = 0;
 };
 
 /// Looks tokens up in a table: out[i] = scale × table[token i - first_id].
-class Embedding {
+class Embedding : public Op {
  public:
   struct Spec {
     Weight table;                  // [ids, channels]; absent when tied.
     const Linear* tied = nullptr;  // An ungated op of this back end whose weight is the table.
-    TokenId first_id = 0;          // Tokens outside this rank's share give zeros.
+    TokenId first_id = 0;          // Tokens outside this rank's shard give zeros.
     float scale = 1;
-  };
 
-  virtual ~Embedding() = default;
+    using Interface = Embedding;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {table}; }
+    std::string describe() const {
+      return concat("embedding of ", table.rows(), " tokens in ", table.cols());
+    }
+  };
+  struct Idle;
 
   /// Token i is `ids[i]`, or `latest[-1 - ids[i]]` where that is negative: a token that an earlier
   /// step sampled and the host has not seen yet. Both are on the device. `out` is float32.
   virtual void run(const TokenId* ids, const TokenId* latest, Matrix out) const = 0;
+};
+
+struct Embedding::Idle final : Embedding {
+  void run(const TokenId*, const TokenId*, Matrix) const override {}
 };
 
 }  // namespace foveal

@@ -2,13 +2,17 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 
 #include "ops/matrix.h"
+#include "ops/op.h"
 
 namespace foveal {
 
-// Ops without parameters, which move rows about. Their index arrays are on the device, and each
-// of their matrices is float32 or has the activation type.
+// Row ops have no weights or state, so each is just a struct of arguments for `Backend::run`. Their
+// index arrays are on the device, and each of their matrices is float32 or has the activation type.
+// The kernel check runs once for all calls with equal `checked_fields()`, and tries any field that
+// is not among them at values of its own.
 
 /// For i below `count`: to[to_rows[i]] = from[from_rows[i]], or += if `add`. A null list stands
 /// for 0, 1, 2, ... No target row appears twice.
@@ -19,6 +23,9 @@ struct CopyRows {
   const int32_t* to_rows = nullptr;
   int count = 0;
   bool add = false;
+
+  auto checked_fields() const { return std::tuple(from.cols); }
+  std::string describe() const { return concat("copying rows of ", from.cols); }
 };
 
 /// to[i] += the sum over t below `taps` of weights[i][t] × from[rows[i][t]]: resampling or pooling.
@@ -28,6 +35,11 @@ struct BlendRows {
   const float* weights = nullptr;
   int taps = 0;
   Matrix to;
+
+  auto checked_fields() const { return std::tuple(from.dtype, taps, to.cols, to.dtype); }
+  std::string describe() const {
+    return concat("blending ", taps, " rows of ", to.cols, " into ", name_of(to.dtype));
+  }
 };
 
 /// to ×= gate(gates), element by element. With the normal distribution's gate and `gates` = `to`,
@@ -38,6 +50,12 @@ struct GateRows {
   Matrix gates;
   Matrix to;
   Gate gate = Gate::kSigmoid;
+
+  auto checked_fields() const { return std::tuple(gates.dtype, to.cols, to.dtype, gate); }
+  std::string describe() const {
+    return concat("gating rows of ", to.cols, " by ",
+                  gate == Gate::kSigmoid ? "a sigmoid" : "the normal distribution");
+  }
 };
 
 /// Cuts RGB frames into patches of (sample / 255 - mean) / deviation.
@@ -56,6 +74,14 @@ struct CutPatches {
   std::array<float, 3> mean{};
   std::array<float, 3> deviation{};
   Matrix to;
+
+  auto checked_fields() const {
+    return std::tuple(patch_size, temporal_size, merge_size, mean, deviation, to.dtype);
+  }
+  std::string describe() const {
+    return concat("cutting patches of ", patch_size, "x", patch_size, "x", temporal_size,
+                  " in blocks of ", merge_size, "x", merge_size);
+  }
 };
 
 }  // namespace foveal

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/types.h"
 #include "ops/matrix.h"
+#include "ops/op.h"
 
 namespace foveal {
 
@@ -33,7 +34,7 @@ struct TokenBias {
 struct SampleRow {
   uint64_t seed = 0;
   int32_t index = 0;  // The index in its sequence of the token being chosen.
-  /// The sampler row that takes the chosen token. With `scored_token` it is -1.
+  /// The row of the sampler's state that records the chosen token. With `scored_token` it is -1.
   int32_t state_row = -1;
   /// If not negative, nothing is chosen: steps 3 to 9 are skipped and this token is reported.
   TokenId scored_token = -1;
@@ -71,18 +72,24 @@ struct SampleResult {
 
 /// Chooses tokens on the device. It keeps, for each running sequence, the latest token and the
 /// counts that penalties need, so a step can be enqueued before the last one's tokens are known.
-class Sampler {
+class Sampler : public Op {
  public:
   struct Spec {
     int vocabulary = 0;
     int state_rows = 0;
     int max_rows = 0;  // The most rows of logits in one call.
+
+    using Interface = Sampler;
+    bool operator==(const Spec&) const = default;
+    std::vector<Weight> weights() const { return {}; }
+    std::string describe() const { return concat("sampler over ", vocabulary, " tokens"); }
   };
+  struct Idle;
 
   /// What a call gives as logprobs.
   struct Report {
     /// They come from the logits after step 8, or after step 4 at temperature 0. Tokens dropped by
-    /// then have minus infinity, and places in `top` past all others have that and any token.
+    /// then have minus infinity, and so do unfilled places in `top`, whose token is arbitrary.
     bool processed = false;
     bool logits = false;  // The logits themselves, not normalized.
   };
@@ -99,17 +106,21 @@ class Sampler {
     Report report{};
   };
 
-  virtual ~Sampler() = default;
-
   /// [state_rows], on the device: the token that each row last took.
   virtual const TokenId* latest_tokens() const = 0;
 
-  /// Starts a row's counts afresh, from host memory. Only rows that penalize need it, and `run`
-  /// counts the tokens only of those. Counts stop at 32,767.
+  /// Resets a state row's token counts to those of `prompt` and `output`, which are host memory.
+  /// Only rows with penalties need it, and `run` updates only their counts. Counts stop at 32,767.
   virtual void start_row(int state_row, std::span<const TokenId> prompt,
                          std::span<const TokenId> output) = 0;
 
   virtual void run(const Call& call) = 0;
+};
+
+struct Sampler::Idle final : Sampler {
+  const TokenId* latest_tokens() const override { return nullptr; }
+  void start_row(int, std::span<const TokenId>, std::span<const TokenId>) override {}
+  void run(const Call&) override {}
 };
 
 }  // namespace foveal

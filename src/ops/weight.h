@@ -39,7 +39,7 @@ using HeldValues = std::shared_ptr<const std::vector<float>>;
 inline constexpr int kScaleBlock = 128;
 
 /// A recipe for a matrix of parameters; a vector is one row. Nothing is read until a back end
-/// builds an op from it, so fusing and sharding cost nothing and a rank reads only its share.
+/// builds an op from it, so fusing and sharding cost nothing and a rank reads only its shard.
 class Weight {
  public:
   using Values = std::variant<StoredValues, RandomValues, HeldValues>;
@@ -62,10 +62,10 @@ class Weight {
   /// `weights`, all of one width, one below the other.
   static Weight stacked(std::span<const Weight> weights);
 
-  /// E4M3 `codes`, each block of which is multiplied by one of `scales`. Stored codes take a byte
-  /// each, whatever their `dtype` says; other values are rounded to E4M3. Both sides of such a
-  /// weight, and the bounds of any range of it, are multiples of kScaleBlock, and it stacks only
-  /// with its like. It reads as the float32 products; back ends keep the codes instead.
+  /// A block-quantized weight. `codes` holds the quantized E4M3 values: stored ones take a byte
+  /// each, whatever their `dtype` says, and others are rounded to E4M3. Each block is multiplied by
+  /// one of `scales`. Both dimensions, and the bounds of any range, are multiples of kScaleBlock,
+  /// and it stacks only with other FP8 weights. `read` dequantizes it; back ends do not.
   static Weight block_fp8(Weight codes, Weight scales);
 
   bool is_fp8() const { return scales_ != nullptr; }
@@ -73,11 +73,16 @@ class Weight {
   /// Of an FP8 weight: [rows / kScaleBlock, cols / kScaleBlock].
   const Weight& scales() const { return *scales_; }
 
-  /// Of an FP8 weight: writes the codes of any `count` rows from `first` on, as `read` would.
+  /// Of an FP8 weight: writes the quantized values of `count` rows from `first` on, row-major.
   void read_codes(int64_t first, int64_t count, uint8_t* to) const;
 
-  /// What a back end keeps of it, where other weights are of `model_type`.
+  /// The bytes that it takes on a device. Unless it is FP8, it is held as `model_type`.
   uint64_t bytes(DType model_type) const;
+
+  /// Compares shape and format, which choose kernels, and not values.
+  bool operator==(const Weight& other) const {
+    return rows_ == other.rows_ && cols_ == other.cols_ && is_fp8() == other.is_fp8();
+  }
 
   bool empty() const { return parts_.empty(); }
   int64_t rows() const { return rows_; }
@@ -88,7 +93,7 @@ class Weight {
   Weight row_range(int64_t first, int64_t count) const;
   Weight col_range(int64_t first, int64_t count) const;
 
-  /// Of a weight of one part.
+  /// The weight must have exactly one part.
   Weight transposed() const;
 
   /// Writes the whole weight, contiguous and row-major, to host memory. Any thread may call it;

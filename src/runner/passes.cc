@@ -7,14 +7,14 @@
 
 namespace foveal {
 
-Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
+Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows) {
   const Matrix chosen = workspace.activations(static_cast<int>(rows.size()), hidden.cols);
   workspace.backend().run(CopyRows{.from = hidden,
                                    .from_rows = workspace.upload(rows).device,
                                    .to = chosen,
                                    .count = chosen.rows});
-  return decoder.predict(workspace, chosen);
+  return head.run(workspace, chosen);
 }
 
 size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,
@@ -32,9 +32,9 @@ size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits&
   const std::vector<int32_t> rows(limits.logit_rows);
   {
     const Workspace::Scope scope(workspace);
-    model.decoder.predict(workspace, model.decoder.forward(step, rows));
+    model.head->run(workspace, model.decoder.forward(step, rows));
   }
-  predict(workspace, model.decoder, model.decoder.forward(step), rows);
+  predict(workspace, *model.head, model.decoder.forward(step), rows);
   return workspace.peak_bytes();
 }
 

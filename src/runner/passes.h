@@ -7,7 +7,7 @@
 namespace foveal {
 
 /// The logits of some rows of `hidden`, in the workspace.
-Matrix predict(Workspace& workspace, const Decoder& decoder, Matrix hidden,
+Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows);
 
 /// The workspace that the largest passes take. It runs them, so `model` must have been loaded on

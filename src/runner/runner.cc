@@ -119,7 +119,7 @@ void Runner::capture(int sequences) {
   DecodeGraph& decode = graphs_[sequences];
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
-    decode.logits = model_.decoder.predict(workspace_, model_.decoder.forward(step));
+    decode.logits = model_.head->run(workspace_, model_.decoder.forward(step));
   });
 }
 
@@ -194,7 +194,8 @@ void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_
   const Decoder& decoder = model_.decoder;
   const Step step = step_of(batch_.upload(plan.sequences, 0));
   if (std::ssize(sampled_rows) <= config_.limits.logit_rows) {
-    const Matrix logits = decoder.predict(workspace_, decoder.forward(step, rows_of(sampled_rows)));
+    const Matrix logits =
+        model_.head->run(workspace_, decoder.forward(step, rows_of(sampled_rows)));
     return sample(plan, sampled_rows, logits, step_output);
   }
   const Matrix hidden = decoder.forward(step);
@@ -203,7 +204,7 @@ void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_
         sampled_rows.first(std::min<size_t>(sampled_rows.size(), config_.limits.logit_rows));
     sampled_rows = sampled_rows.subspan(some.size());
     const Workspace::Scope logits_scope(workspace_);
-    sample(plan, some, predict(workspace_, decoder, hidden, rows_of(some)), step_output);
+    sample(plan, some, predict(workspace_, *model_.head, hidden, rows_of(some)), step_output);
   }
 }
 

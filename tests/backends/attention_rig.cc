@@ -163,7 +163,7 @@ class Layer {
   Layer(Backend& backend, const Scenario& scenario, int page_count)
       : backend_(backend),
         scenario_(scenario),
-        op_(backend.make_attention(scenario.spec)),
+        op_(backend.make<PagedAttention>(scenario.spec)),
         share_bytes_(op_->token_bytes() * backend.traits().block_tokens),
         pages_{.page_stride = round_up<size_t>(share_bytes_, 256) + 2 * kOtherLayerBytes,
                .page_count = page_count,
@@ -336,7 +336,7 @@ void check_segments(Backend& tested, Backend& reference, SegmentAttention::Spec 
   const Table values = random_table(1, starts.back(), qkv_channels(spec.heads), activation_type);
 
   const auto attend = [&](Backend& backend) {
-    const std::unique_ptr<SegmentAttention> op = backend.make_attention(spec);
+    const std::unique_ptr<SegmentAttention> op = backend.make<SegmentAttention>(spec);
     backend.finish_loading();
     const DType type = backend.traits().activation_type;
     const DeviceArray device_starts(backend, starts);

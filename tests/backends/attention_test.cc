@@ -185,7 +185,7 @@ TEST_P(Ops, AttentionPassesOnANanKeyToTheTokensThatSeeIt) {
 
 TEST_P(Ops, AnFp8CacheTakesOneByteForEachChannel) {
   const PagedAttention::Spec spec{.heads = {4, 2, 128}, .fp8_cache = true};
-  EXPECT_EQ(tested().make_attention(spec)->token_bytes(), 2 * 2 * 128);
+  EXPECT_EQ(tested().make<PagedAttention>(spec)->token_bytes(), 2 * 2 * 128);
 }
 
 TEST_P(Ops, AnFp8CacheTakesAnyHeadSize) {

@@ -74,17 +74,17 @@ Table prefill(int threads, int chunk) {
   constexpr int kTokens = 300;
   constexpr Heads kHeads{6, 2, 40};
   const auto backend = make_cpu_backend({.threads = threads});
-  const auto linear = backend->make_linear({.weight = random_weight(1, 800, 600, 0, 0.1f),
-                                            .bias = random_weight(2, 1, 800),
-                                            .activation = Activation::kSilu,
-                                            .gated = true,
-                                            .max_rows = kTokens});
-  const auto attention = backend->make_attention(PagedAttention::Spec{.heads = kHeads,
-                                                                      .scale = scale_for(kHeads),
-                                                                      .window_tokens = 150,
-                                                                      .max_tokens = kTokens,
-                                                                      .max_sequences = 1,
-                                                                      .max_context = kTokens});
+  const auto linear = backend->make<Linear>({.weight = random_weight(1, 800, 600, 0, 0.1f),
+                                             .bias = random_weight(2, 1, 800),
+                                             .activation = Activation::kSilu,
+                                             .gated = true,
+                                             .max_rows = kTokens});
+  const auto attention = backend->make<PagedAttention>({.heads = kHeads,
+                                                        .scale = scale_for(kHeads),
+                                                        .window_tokens = 150,
+                                                        .max_tokens = kTokens,
+                                                        .max_sequences = 1,
+                                                        .max_context = kTokens});
   backend->finish_loading();
   const DeviceMatrix in(*backend, DType::kFloat32, random_table(3, kTokens, 600, DType::kFloat32));
   const DeviceMatrix qkv(*backend, DType::kFloat32, kTokens, 400);
@@ -131,8 +131,8 @@ Table picture_after(int rows_before) {
   constexpr Heads kHeads{2, 2, 40};
   const int rows = rows_before + kRows;
   const auto backend = make_cpu_backend({.threads = 2});
-  const auto attention = backend->make_attention(
-      SegmentAttention::Spec{.heads = kHeads, .scale = scale_for(kHeads), .max_tokens = rows});
+  const auto attention = backend->make<SegmentAttention>(
+      {.heads = kHeads, .scale = scale_for(kHeads), .max_tokens = rows});
   backend->finish_loading();
   Table values = random_table(4, rows, 240, DType::kFloat32);
   const Table own = random_table(5, kRows, 240, DType::kFloat32);

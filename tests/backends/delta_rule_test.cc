@@ -83,7 +83,7 @@ class DeltaLayerRig {
       : backend_(backend),
         scenario_(scenario),
         spec_(delta_spec(scenario)),
-        op_(backend.make_delta_rule(spec_)),
+        op_(backend.make<DeltaRule>(spec_)),
         slot_bytes_(round_up<size_t>(op_->piece_bytes(), 256) + kGapBytes),
         table_pages_(ceil_div(spec_.value_heads, kPagePieces)),
         page_order_(shuffled(1, sequence_count() * table_pages_)),

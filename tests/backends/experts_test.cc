@@ -79,10 +79,10 @@ Table run_experts(Backend& backend, const Experts& op, const Table& in, const Mo
 class Trial {
  public:
   Trial(Backend& tested, Backend& reference, const MoeCase& moe, const Experts::Spec& spec)
-      : tested_(tested), moe_(moe), op_(tested.make_experts(spec)) {
+      : tested_(tested), moe_(moe), op_(tested.make<Experts>(spec)) {
     tested.finish_loading();
     choose_inputs(reference, spec);
-    want_ = run_experts(reference, *reference.make_experts(spec), in_, moe);
+    want_ = run_experts(reference, *reference.make<Experts>(spec), in_, moe);
     size_ = root_mean_square(want_.row(0), want_.rows * want_.cols);
   }
 
@@ -122,7 +122,7 @@ class Trial {
     for (int row = 0; row < drawn.rows; ++row) drawn.row(row)[cols - 1] = 1;
     const DeviceMatrix input(reference, DType::kFloat32, drawn);
     const DeviceMatrix output(reference, DType::kFloat32, drawn.rows, moe_.experts);
-    reference.make_linear({.weight = spec.router, .max_rows = drawn.rows})
+    reference.make<Linear>({.weight = spec.router, .max_rows = drawn.rows})
         ->run(input.view(), output.view());
     const Table logits = output.read();
     for (const float logit : logits.values) {
@@ -169,14 +169,15 @@ TEST(ReferenceExperts, MatchAnExampleWorkedByHand) {
   const float ln2 = std::log(2.0f);
   for (const bool renormalize : {false, true}) {
     // An input of 2 gives odds of 4, 1, 16 and 4, a shared weight of 4/5, and 4 inside each expert.
-    const auto op = backend->make_experts({.router = column({ln2, 0, 2 * ln2, ln2}),
-                                           .routed = {times(1), times(10), times(100), times(1000)},
-                                           .active = 2,
-                                           .renormalize = renormalize,
-                                           .shared_gate = column({ln2}),
-                                           .shared = times(5),
-                                           .activation = Activation::kNone,
-                                           .max_rows = 1});
+    const auto op =
+        backend->make<Experts>({.router = column({ln2, 0, 2 * ln2, ln2}),
+                                .routed = {times(1), times(10), times(100), times(1000)},
+                                .active = 2,
+                                .renormalize = renormalize,
+                                .shared_gate = column({ln2}),
+                                .shared = times(5),
+                                .activation = Activation::kNone,
+                                .max_rows = 1});
     EXPECT_NEAR(run_experts(*backend, *op, {1, 1, {2}}, {}).values[0],
                 4 * ((4 * 1 + 16 * 100) / (renormalize ? 20.0 : 25.0) + 0.8 * 5), 1e-3);
   }
@@ -188,7 +189,7 @@ TEST(CpuExperts, BitsDoNotDependOnOtherTokensOrThreads) {
     const MoeCase moe{.channels = 256, .fp8 = fp8, .shared = true, .row_counts = {in.rows}};
     const auto mix = [&](int threads, int rows) {
       const auto backend = make_cpu_backend({.model_type = DType::kBFloat16, .threads = threads});
-      const auto op = backend->make_experts(spec_of(moe));
+      const auto op = backend->make<Experts>(spec_of(moe));
       return run_experts(*backend, *op, in.row_range(0, rows), moe);
     };
     const Table whole = mix(1, in.rows);

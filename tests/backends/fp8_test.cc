@@ -59,7 +59,7 @@ void check_fp8(Backend& tested, Backend& reference, const Fp8Gemm& gemm,
       .gated = gemm.gated,
       .max_rows = row_counts.back()};
   const Table in = random_table(3, spec.max_rows, inputs, type);
-  const std::unique_ptr<Linear> op = tested.make_linear(spec);
+  const std::unique_ptr<Linear> op = tested.make<Linear>(spec);
   tested.finish_loading();
   std::vector<Table> results;
   for (const int rows : row_counts) {
@@ -71,7 +71,8 @@ void check_fp8(Backend& tested, Backend& reference, const Fp8Gemm& gemm,
     Linear::Spec narrow = spec;
     narrow.weight = rows_of_block(spec.weight, first, spec.gated);
     narrow.bias = rows_of_block(spec.bias, first, spec.gated);
-    const Table want = run_linear(reference, *reference.make_linear(narrow), in, kScaleBlock, gemm);
+    const Table want =
+        run_linear(reference, *reference.make<Linear>(narrow), in, kScaleBlock, gemm);
     const Tolerance tolerance =
         rounding_tolerance(root_mean_square(want.row(0), want.rows * want.cols), inputs, type);
     for (const Table& got : results) {
@@ -148,7 +149,7 @@ TEST_P(Ops, Fp8LinearDecodesEveryCodeExactly) {
   const Weight weight = Weight::block_fp8(
       {in_file(codes, DType::kFloat32), kScaleBlock, kScaleBlock}, {std::vector{0.25f}, 1, 1});
   const std::unique_ptr<Linear> op =
-      tested().make_linear({.weight = weight, .max_rows = want.rows});
+      tested().make<Linear>({.weight = weight, .max_rows = want.rows});
   tested().finish_loading();
   for (const int rows : {2, 16, kScaleBlock}) {
     EXPECT_TRUE(is_close(run_linear(tested(), *op, identity.row_range(0, rows), want.cols, {}),
@@ -167,7 +168,7 @@ TEST_P(Ops, Fp8LinearGivesNanForANanCode) {
     const Weight weight = Weight::block_fp8({in_file(codes, DType::kFloat32), kSide, kSide},
                                             {std::vector(4, 0x1p-9f), 2, 2});
     const std::unique_ptr<Linear> op =
-        tested().make_linear({.weight = weight, .max_rows = in.rows});
+        tested().make<Linear>({.weight = weight, .max_rows = in.rows});
     tested().finish_loading();
     for (const int rows : {1, 9, 40, in.rows}) {
       const Table got = run_linear(tested(), *op, in.row_range(0, rows), kSide, {});
@@ -179,7 +180,7 @@ TEST_P(Ops, Fp8LinearGivesNanForANanCode) {
 
 TEST_P(Ops, Fp8LinearTakesInputsOfAnySize) {
   const Linear::Spec spec{.weight = fp8_weight(1, 128, 384), .max_rows = 1};
-  const std::unique_ptr<Linear> op = tested().make_linear(spec);
+  const std::unique_ptr<Linear> op = tested().make<Linear>(spec);
   tested().finish_loading();
   const int range = activation_type() == DType::kFloat16 ? 4 : 40;
   for (const int exponent : {-range, range}) {
@@ -189,7 +190,7 @@ TEST_P(Ops, Fp8LinearTakesInputsOfAnySize) {
         in.values[i] = std::ldexp(in.values[i], exponent + (i % large == 0 ? 6 : 0));
       }
       const Fp8Gemm gemm{.float_output = true};
-      const Table want = run_linear(reference(), *reference().make_linear(spec), in, 128, gemm);
+      const Table want = run_linear(reference(), *reference().make<Linear>(spec), in, 128, gemm);
       EXPECT_TRUE(is_close(
           run_linear(tested(), *op, in, want.cols, gemm), want,
           rounding_tolerance(root_mean_square(want.row(0), want.cols), in.cols, DType::kFloat32)))

@@ -105,10 +105,10 @@ void check(Backend& tested, Backend& reference, const Gemm& gemm,
   const Linear::Spec spec = spec_of(gemm, row_counts.back());
   const std::vector<int> columns = checked_columns(gemm);
   const Table in = random_table(3, spec.max_rows, gemm.inputs, type, 0, gemm.input_spread);
-  const Table want = multiply(reference, *reference.make_linear(narrowed(spec, columns)), in,
+  const Table want = multiply(reference, *reference.make<Linear>(narrowed(spec, columns)), in,
                               static_cast<int>(columns.size()), gemm);
 
-  const std::unique_ptr<Linear> op = tested.make_linear(spec);
+  const std::unique_ptr<Linear> op = tested.make<Linear>(spec);
   tested.finish_loading();
   for (const int rows : row_counts) {
     SCOPED_TRACE(fmt::format("M={}, checking every {} columns", rows, gemm.checked_every));
@@ -291,10 +291,10 @@ TEST_P(Ops, EmbeddingLooksUpOwnTiedAndPendingTokens) {
                                .scale = plain ? 1 : 50.6f};
           std::unique_ptr<Linear> head;
           if (tied) {
-            head = backend.make_linear({.weight = std::exchange(spec.table, {}), .max_rows = 4});
+            head = backend.make<Linear>({.weight = std::exchange(spec.table, {}), .max_rows = 4});
             spec.tied = head.get();
           }
-          const std::unique_ptr<Embedding> op = backend.make_embedding(spec);
+          const std::unique_ptr<Embedding> op = backend.make<Embedding>(spec);
           backend.finish_loading();
           const DeviceArray device_ids(backend, ids);
           const DeviceArray device_latest(backend, latest);

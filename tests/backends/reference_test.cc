@@ -27,7 +27,7 @@ class Reference : public testing::Test {
   Table attend(PagedAttention::Spec spec, Table qkv, const std::vector<int32_t>& last_visible) {
     spec.max_tokens = qkv.rows;
     spec.max_sequences = 1;
-    const auto op = backend_->make_attention(spec);
+    const auto op = backend_->make<PagedAttention>(spec);
     const Buffer page = backend_->allocate(16 * op->token_bytes());
     const int32_t zeros[3] = {};
     const int32_t indices[] = {0, 1, 2};
@@ -46,7 +46,7 @@ class Reference : public testing::Test {
 
   /// Which tokens a hundred draws give, as a set of bits.
   int drawn(Table logits, SampleRow row) {
-    const auto sampler = backend_->make_sampler({.vocabulary = logits.cols, .max_rows = 1});
+    const auto sampler = backend_->make<Sampler>({.vocabulary = logits.cols, .max_rows = 1});
     int tokens = 0;
     for (; row.index < 100; ++row.index) {
       SampleResult result{};
@@ -64,11 +64,11 @@ TEST_F(Reference, LinearRoundsParametersAndPutsTheGateAbove) {
   const auto run = [&](Activation activation, bool gated) {
     Table out = blank(1, gated ? 1 : 2);
     backend_
-        ->make_linear({.weight = Weight({1.001f, 2, 3, 4}, 2, 2),
-                       .bias = Weight({1, 0.5f}, 1, 2),
-                       .activation = activation,
-                       .gated = gated,
-                       .max_rows = 1})
+        ->make<Linear>({.weight = Weight({1.001f, 2, 3, 4}, 2, 2),
+                        .bias = Weight({1, 0.5f}, 1, 2),
+                        .activation = activation,
+                        .gated = gated,
+                        .max_rows = 1})
         ->run(view(in), view(out));
     return out;
   };
@@ -82,7 +82,7 @@ TEST_F(Reference, EmbeddingResolvesPendingTokensAndZeroesOthersShares) {
   const TokenId ids[] = {11, -2, 9, 12};
   const TokenId latest[] = {11, 10};
   Table out = blank(4, 1);
-  backend_->make_embedding({.table = Weight({3, 5}, 2, 1), .first_id = 10, .scale = 2})
+  backend_->make<Embedding>({.table = Weight({3, 5}, 2, 1), .first_id = 10, .scale = 2})
       ->run(ids, latest, view(out));
   EXPECT_TRUE(holds(out, {10, 6, 0, 0}));
 }
@@ -90,14 +90,14 @@ TEST_F(Reference, EmbeddingResolvesPendingTokensAndZeroesOthersShares) {
 TEST_F(Reference, NormsPutEpsilonUnderTheRoot) {
   Table values{1, 2, {1, 7}};
   Table out = blank(1, 2);
-  backend_->make_norm({.weight = Weight({2, 5}, 1, 2), .epsilon = 11, .weight_offset = 1})
+  backend_->make<Norm>({.weight = Weight({2, 5}, 1, 2), .epsilon = 11, .weight_offset = 1})
       ->run(view(values), view(out));
   EXPECT_TRUE(holds(out, {0.5f, 7}));
   backend_
-      ->make_norm({.kind = Norm::Kind::kLayer,
-                   .weight = Weight({4, 8}, 1, 2),
-                   .bias = Weight({1, 2}, 1, 2),
-                   .epsilon = 7})
+      ->make<Norm>({.kind = Norm::Kind::kLayer,
+                    .weight = Weight({4, 8}, 1, 2),
+                    .bias = Weight({1, 2}, 1, 2),
+                    .epsilon = 7})
       ->run(view(values), view(out));
   EXPECT_TRUE(holds(out, {-2, 8}));
 }
@@ -134,14 +134,14 @@ TEST_F(Reference, RopeTurnsEachPairByItsOwnAxis) {
     const Position positions[] = {{5, 1, 7}, {9, 0, 2}};
     Table out = blank(2, 5);
     backend_
-        ->make_attention(SegmentAttention::Spec{
-            .heads = {1, 1, 5},
-            .scale = std::log(3.0f) / 4,
-            .rope = {.frequencies = {std::numbers::pi_v<float> / 2, 1},
-                     .axes = {1, 0},
-                     .pairing = partner == 1 ? Rope::Pairing::kAdjacent : Rope::Pairing::kHalves,
-                     .magnitude = 2},
-            .max_tokens = 2})
+        ->make<SegmentAttention>(
+            {.heads = {1, 1, 5},
+             .scale = std::log(3.0f) / 4,
+             .rope = {.frequencies = {std::numbers::pi_v<float> / 2, 1},
+                      .axes = {1, 0},
+                      .pairing = partner == 1 ? Rope::Pairing::kAdjacent : Rope::Pairing::kHalves,
+                      .magnitude = 2},
+             .max_tokens = 2})
         ->run({starts, starts}, positions, view(qkv), view(out));
     EXPECT_TRUE(holds(out, {3, 0, 0, 0, 0, 2, 0, 0, 0, 0}));
   }
@@ -180,7 +180,7 @@ TEST_F(Reference, LogprobsAreTheLogSoftmax) {
   const SampleRow row{.scored_token = 2, .top_logprobs = 2};
   SampleResult result{};
   TokenLogprob top[2];
-  backend_->make_sampler({.vocabulary = 3, .max_rows = 1})
+  backend_->make<Sampler>({.vocabulary = 3, .max_rows = 1})
       ->run({.logits = view(logits), .rows = {{&row, 1}, &row}, .results = &result, .top = top});
   EXPECT_NEAR(result.logprob, std::log(0.25), 1e-6);
   EXPECT_EQ(result.rank, 2);

@@ -101,7 +101,7 @@ TEST_P(Ops, NormTakesEitherTypeAndWorksInPlace) {
       SCOPED_TRACE(format_as(type));
       const Table in = norm_input(3, rows, spec.weight.cols(), dtype_of(type, tested()));
       const auto normalize = [&](Backend& backend) {
-        const std::unique_ptr<Norm> op = backend.make_norm(spec);
+        const std::unique_ptr<Norm> op = backend.make<Norm>(spec);
         backend.finish_loading();
         const DeviceMatrix input(backend, dtype_of(type, backend), in, layout);
         const DeviceMatrix output(backend, dtype_of(Type::kActivation, backend), rows, in.cols);
@@ -123,7 +123,7 @@ TEST_P(Ops, NormAddsABranchToTheStream) {
     for (const bool in_place : {false, true}) {
       SCOPED_TRACE(in_place ? "in place" : "out of place");
       const auto add = [&](Backend& backend) {
-        const std::unique_ptr<Norm> op = backend.make_norm(spec);
+        const std::unique_ptr<Norm> op = backend.make<Norm>(spec);
         backend.finish_loading();
         const DType type = backend.traits().activation_type;
         const DeviceMatrix stream(backend, DType::kFloat32, stream_values, layout);
@@ -144,8 +144,8 @@ TEST_P(Ops, NormAddsABranchToTheStream) {
 TEST_P(Ops, NormTakesTheBranchThroughAnotherNormAsTwoCallsWould) {
   for_each_norm([&](const Norm::Spec& spec, int rows, Layout layout) {
     const int channels = spec.weight.cols();
-    const std::unique_ptr<Norm> op = tested().make_norm(spec);
-    const std::unique_ptr<Norm> first = tested().make_norm(
+    const std::unique_ptr<Norm> op = tested().make<Norm>(spec);
+    const std::unique_ptr<Norm> first = tested().make<Norm>(
         {.weight = random_weight(7, 1, channels, 0, 0.5f), .epsilon = 1e-4f, .weight_offset = 2});
     tested().finish_loading();
     const auto add = [&](bool at_once) {
@@ -293,13 +293,13 @@ TEST_P(Ops, AChainOfOpsGivesTheSameBitsQueuedOrCapturedAsOneAtATime) {
   constexpr int kChannels = 512;
   constexpr int kRows = 3;
   Backend& backend = tested();
-  const auto embedding = backend.make_embedding({.table = random_weight(1, 50, kChannels)});
-  const auto norm = backend.make_norm(norm_spec(Norm::Kind::kRms, kChannels, false));
-  const auto up = backend.make_linear({.weight = random_weight(2, 2048, kChannels, 0, 0.07f),
-                                       .activation = Activation::kSilu,
-                                       .gated = true,
-                                       .max_rows = kRows});
-  const auto down = backend.make_linear(
+  const auto embedding = backend.make<Embedding>({.table = random_weight(1, 50, kChannels)});
+  const auto norm = backend.make<Norm>(norm_spec(Norm::Kind::kRms, kChannels, false));
+  const auto up = backend.make<Linear>({.weight = random_weight(2, 2048, kChannels, 0, 0.07f),
+                                        .activation = Activation::kSilu,
+                                        .gated = true,
+                                        .max_rows = kRows});
+  const auto down = backend.make<Linear>(
       {.weight = random_weight(3, kChannels, 1024, 0, 0.05f), .max_rows = kRows});
   backend.finish_loading();
 

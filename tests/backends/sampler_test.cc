@@ -36,7 +36,7 @@ struct Reply {
 
 std::unique_ptr<Sampler> make_sampler(Backend& backend, int vocabulary, int rows) {
   auto sampler =
-      backend.make_sampler({.vocabulary = vocabulary, .state_rows = rows, .max_rows = rows});
+      backend.make<Sampler>({.vocabulary = vocabulary, .state_rows = rows, .max_rows = rows});
   backend.finish_loading();
   return sampler;
 }

@@ -141,23 +141,23 @@ class FailingDevice final : public ForwardingBackend {
     return event;
   }
 
-  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
+  std::unique_ptr<Op> make(const OpSpec& spec) override {
+    if (std::holds_alternative<Norm::Spec>(spec) && state_.order() == "slow") {
+      std::this_thread::sleep_for(kSlowNorm);
+    }
+    const auto* embedding = std::get_if<Embedding::Spec>(&spec);
+    if (embedding == nullptr) return inner().make(spec);
     auto op = std::make_unique<PoisonedEmbedding>();
     op->backend = this;
     op->state = &state_;
-    op->real = inner().make_embedding(spec);
+    op->real = inner().make<Embedding>(*embedding);
     return op;
   }
 
-  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
-    if (state_.order() == "slow") std::this_thread::sleep_for(kSlowNorm);
-    return inner().make_norm(spec);
-  }
-
-  using ForwardingBackend::run;
-  void run(const CutPatches& op) override {
+  void run(const RowOp& op) override {
     inner().run(op);
-    if (state_.order() == "nan") fill(op.to.data, 0xff, sizeof(float));
+    const auto* cut = std::get_if<CutPatches>(&op);
+    if (cut != nullptr && state_.order() == "nan") fill(cut->to.data, 0xff, sizeof(float));
   }
 
  private:

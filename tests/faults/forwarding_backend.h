@@ -29,35 +29,9 @@ class ForwardingBackend : public Backend {
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     return inner_->capture(enqueue);
   }
-  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
-    return inner_->make_embedding(spec);
-  }
-  std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    return inner_->make_linear(spec);
-  }
-  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
-    return inner_->make_norm(spec);
-  }
-  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) override {
-    return inner_->make_attention(spec);
-  }
-  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
-    return inner_->make_attention(spec);
-  }
-  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
-    return inner_->make_delta_rule(spec);
-  }
-  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    return inner_->make_experts(spec);
-  }
-  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
-    return inner_->make_sampler(spec);
-  }
+  std::unique_ptr<Op> make(const OpSpec& spec) override { return inner_->make(spec); }
   void finish_loading() override { inner_->finish_loading(); }
-  void run(const CopyRows& op) override { inner_->run(op); }
-  void run(const BlendRows& op) override { inner_->run(op); }
-  void run(const GateRows& op) override { inner_->run(op); }
-  void run(const CutPatches& op) override { inner_->run(op); }
+  void run(const RowOp& op) override { inner_->run(op); }
 
  protected:
   Backend& inner() const { return *inner_; }

@@ -5,6 +5,8 @@
 //   GENERAL_KERNEL_FAULT  In the general ones.
 //   DEVICE_ORDERS         A file of orders for the device.
 //   FAULTY_RANK           If set, only the back end of this number has them.
+//
+// For tests on one GPU, SHARE_GPU and FORCE_NCCL set the EngineOptions of those names.
 
 #include <array>
 #include <memory>
@@ -22,6 +24,8 @@ std::unique_ptr<Engine> faulty_load(const EngineOptions& options) asm("__wrap_" 
 
 std::unique_ptr<Engine> faulty_load(const EngineOptions& options) {
   EngineOptions faulty = options;
+  faulty.share_gpu = environment_switch("SHARE_GPU");
+  faulty.force_nccl = environment_switch("FORCE_NCCL");
   // How many it has seen, of tuned and of general kernels.
   const auto counts = std::make_shared<std::array<int, 2>>();
   faulty.wrap_backend = [counts](std::unique_ptr<Backend> backend) {

@@ -78,14 +78,36 @@ class KernelFault final : public ForwardingBackend {
   KernelFault(std::unique_ptr<Backend> inner, std::string fault)
       : ForwardingBackend(std::move(inner)), fault_(std::move(fault)) {}
 
-  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& given) override {
+  std::unique_ptr<Op> make(const OpSpec& spec) override {
+    return std::visit([&](const auto& each) { return make_faulty(each); }, spec);
+  }
+
+  void run(const RowOp& given) override {
+    RowOp op = given;
+    if (auto* copy = std::get_if<CopyRows>(&op); copy && is("copy_add")) copy->add = false;
+    if (auto* blend = std::get_if<BlendRows>(&op); blend && is("blend_tail")) --blend->to.rows;
+    if (auto* gate = std::get_if<GateRows>(&op); gate && is("gate_kind")) {
+      gate->gate = GateRows::Gate::kNormalDistribution;
+    }
+    if (auto* cut = std::get_if<CutPatches>(&op); cut && is("patch_mean")) cut->mean[2] += 0.02f;
+    inner().run(op);
+  }
+
+ private:
+  /// For an op that has no faults.
+  template <class Spec>
+  std::unique_ptr<Op> make_faulty(const Spec& spec) {
+    return inner().make(spec);
+  }
+
+  std::unique_ptr<Op> make_faulty(const Embedding::Spec& given) {
     Embedding::Spec spec = given;
     if (spec.tied) spec.tied = dynamic_cast<const SpoiledLinear&>(*spec.tied).real.get();
     if (is("embedding_scale")) spec.scale *= 1.002f;
-    return inner().make_embedding(spec);
+    return inner().make<Embedding>(spec);
   }
 
-  std::unique_ptr<Linear> make_linear(const Linear::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const Linear::Spec& given) {
     Linear::Spec spec = given;
     if (is("linear_bias")) spec.bias = {};
     if (is("gate_activation") && spec.gated) spec.activation = Activation::kGeluTanh;
@@ -99,7 +121,7 @@ class KernelFault final : public ForwardingBackend {
       spec.weight = Weight::block_fp8(Weight::stacked(codes), times(spec.weight.scales(), 1.03f));
     }
     auto op = std::make_unique<SpoiledLinear>();
-    op->real = inner().make_linear(spec);
+    op->real = inner().make<Linear>(spec);
     op->spoil = [this](Matrix out) {
       const size_t element = size_of(out.dtype);
       if (is("linear_tail") && out.rows > 8 && out.rows % 8 != 0) {
@@ -111,14 +133,14 @@ class KernelFault final : public ForwardingBackend {
     return op;
   }
 
-  std::unique_ptr<Norm> make_norm(const Norm::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const Norm::Spec& given) {
     Norm::Spec spec = given;
     if (is("norm_epsilon")) spec.epsilon *= 10;
     if (is("norm_kind")) spec.kind = Norm::Kind::kRms;
-    return inner().make_norm(spec);
+    return inner().make<Norm>(spec);
   }
 
-  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const PagedAttention::Spec& given) {
     PagedAttention::Spec spec = given;
     if (is("attention_scale") || is("decode_scale")) spec.scale *= 1.05f;
     if (is("window")) spec.window_tokens = 0;
@@ -126,42 +148,42 @@ class KernelFault final : public ForwardingBackend {
     if (is("soft_cap")) spec.soft_cap = 0;
     if (is("key_norm")) spec.key_norm.reset();
     if (is("rope_axes")) spec.rope.axes.assign(spec.rope.axes.size(), 0);
-    if (!is("decode_scale")) return inner().make_attention(spec);
+    if (!is("decode_scale")) return inner().make(spec);
     auto op = std::make_unique<WrongInBatches>();
-    op->real = inner().make_attention(given);
-    op->wrong = inner().make_attention(spec);
+    op->real = inner().make<PagedAttention>(given);
+    op->wrong = inner().make<PagedAttention>(spec);
     return op;
   }
 
-  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const SegmentAttention::Spec& given) {
     SegmentAttention::Spec spec = given;
     if (is("segment_scale")) spec.scale *= 1.05f;
-    return inner().make_attention(spec);
+    return inner().make(spec);
   }
 
-  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const DeltaRule::Spec& given) {
     DeltaRule::Spec spec = given;
     if (is("delta_decay")) spec.decay_log = times(spec.decay_log, 0.9f);
-    if (!is("delta_state")) return inner().make_delta_rule(spec);
+    if (!is("delta_state")) return inner().make<DeltaRule>(spec);
     auto op = std::make_unique<SharedState>();
-    op->real = inner().make_delta_rule(spec);
+    op->real = inner().make<DeltaRule>(spec);
     return op;
   }
 
-  std::unique_ptr<Experts> make_experts(const Experts::Spec& given) override {
+  std::unique_ptr<Op> make_faulty(const Experts::Spec& given) {
     Experts::Spec spec = given;
     if (is("experts_active")) --spec.active;
     if (is("experts_weights")) spec.renormalize = !spec.renormalize;
     if (is("experts_order"))
       std::rotate(spec.routed.begin(), spec.routed.begin() + 1, spec.routed.end());
     if (is("shared_expert")) spec.shared_gate = {};
-    return inner().make_experts(spec);
+    return inner().make<Experts>(spec);
   }
 
-  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
+  std::unique_ptr<Op> make_faulty(const Sampler::Spec& spec) {
     auto op = std::make_unique<EditedSampler>();
     op->backend = this;
-    op->real = inner().make_sampler(spec);
+    op->real = inner().make<Sampler>(spec);
     op->edit = [this](SampleRow& row) {
       if (is("top_k")) row.top_k = 0;
       if (is("top_p")) row.top_p = 1;
@@ -173,31 +195,6 @@ class KernelFault final : public ForwardingBackend {
     return op;
   }
 
-  void run(const CopyRows& given) override {
-    CopyRows op = given;
-    if (is("copy_add")) op.add = false;
-    inner().run(op);
-  }
-
-  void run(const BlendRows& given) override {
-    BlendRows op = given;
-    if (is("blend_tail")) --op.to.rows;
-    inner().run(op);
-  }
-
-  void run(const GateRows& given) override {
-    GateRows op = given;
-    if (is("gate_kind")) op.gate = GateRows::Gate::kNormalDistribution;
-    inner().run(op);
-  }
-
-  void run(const CutPatches& given) override {
-    CutPatches op = given;
-    if (is("patch_mean")) op.mean[2] += 0.02f;
-    inner().run(op);
-  }
-
- private:
   bool is(std::string_view fault) const { return fault_ == fault; }
 
   std::string fault_;

@@ -16,10 +16,10 @@ def test_more_gpus_than_exist_are_refused(serve, checkpoint):
 
 
 def test_a_missing_nccl_is_named(serve, checkpoint, tmp_path):
-    env = {"FOVEAL_TEST_FORCE_NCCL": "1", "VLLM_NCCL_SO_PATH": str(tmp_path / "absent.so")}
+    env = {"FORCE_NCCL": "1", "VLLM_NCCL_SO_PATH": str(tmp_path / "absent.so")}
     with (
         pytest.raises(StartError, match=r"cannot load .*absent\.so.*give the path of libnccl"),
-        serve(checkpoint("qwen3_vl"), "--device", "cuda", env=env),
+        serve(checkpoint("qwen3_vl"), "--device", "cuda", env=env, program="fault_probe"),
     ):
         pass
 

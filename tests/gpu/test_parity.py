@@ -22,7 +22,7 @@ from tools.server import StartError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_THE_CARD = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "1G"]
-SHARING_A_CARD = {"FOVEAL_TEST_SHARE_GPU": "1"}
+SHARING_A_CARD = {"SHARE_GPU": "1"}
 FEW_SEQUENCES = ["--max-num-seqs", 32]
 # SmolVLM has 9 heads, and the 30B's experts are 6 FP8 blocks wide.
 UNSUITED_SIZES = {("smolvlm_256m_widths", ranks) for ranks in (2, 4, 8)} | {
@@ -49,12 +49,13 @@ def assert_as_close_as_transformers(errors, record_property):
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
 
-    def run(name, folder, dtype, *flags, env=None):
+    def run(name, folder, dtype, *flags, env=None, program="foveal"):
         sees = "vision_config" in recipes()[name].config
         text = random_words(random.Random(4), 300)
         large = [("user", [picture(1024, 768, seed=12), text] if sees else text)]
         own, others = [*conversations_for(sees), large], crowd(sees, 12)
-        with serve(folder, *ON_THE_CARD, "--dtype", dtype, *flags, env=env) as server:
+        flags = [*ON_THE_CARD, "--dtype", dtype, *flags]
+        with serve(folder, *flags, env=env, program=program) as server:
             answers = [ask(server, each, prompt_logprobs=2) for each in own]
             with ThreadPoolExecutor(len(own + others)) as pool:
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
@@ -89,8 +90,9 @@ def test_published_widths_with_an_fp8_cache(wide_model, check):
 @pytest.mark.parametrize("ranks", [2, 4, 8])
 def test_published_widths_across_ranks(wide_model, ranks, check):
     """On one card, which they share. They exchange through its memory, without graphs."""
+    flags = ["-tp", ranks, *FEW_SEQUENCES]
     try:
-        check(*wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=SHARING_A_CARD)
+        check(*wide_model, "bfloat16", *flags, env=SHARING_A_CARD, program="fault_probe")
     except StartError as error:
         if (wide_model[0], ranks) not in UNSUITED_SIZES:
             raise
@@ -102,13 +104,15 @@ def test_published_widths_through_nccl(wide_model, ranks, check):
     """Inside the graphs. With too few cards, ranks share one where NCCL allows that."""
     if wide_model[0] not in ("qwen3_vl_8b_widths", "qwen3_5_122b_fp8_widths"):
         pytest.skip("two families stand for all, since the exchanges are the same")
-    env = {"FOVEAL_TEST_FORCE_NCCL": "1"}
+    env = {"FORCE_NCCL": "1"}
     if ranks > torch.cuda.device_count():
         if nccl_version() < 23000:
             pytest.skip(f"{ranks} ranks need as many GPUs, or NCCL 2.30 in VLLM_NCCL_SO_PATH")
         env |= SHARING_A_CARD | {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
         env |= {"NCCL_MAX_CTAS": "4"}  # Its kernels must leave each other room.
-    log = check(*wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=env)
+    log = check(
+        *wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=env, program="fault_probe"
+    )
     assert f"Joining {ranks} ranks by NCCL" in log
 
 

@@ -31,7 +31,7 @@ def test_replicas_that_run_at_once_each_answer_as_one_engine_does(serve, checkpo
     with serve(model, *FLAGS) as server:
         expected_tokens, expected_logprobs = answers(server, 0)
     with (
-        serve(model, *FLAGS, "-dp", 2, env={"FOVEAL_TEST_SHARE_GPU": "1"}) as server,
+        serve(model, *FLAGS, "-dp", 2, env={"SHARE_GPU": "1"}, program="fault_probe") as server,
         ThreadPoolExecutor(2) as pool,
     ):
         for tokens, logprobs in pool.map(lambda rank: answers(server, rank), (0, 1)):

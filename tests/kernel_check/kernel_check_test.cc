@@ -208,5 +208,33 @@ TEST(KernelSpecs, KeepsOneOfEachShape) {
   EXPECT_EQ(std::get<KernelSpecs::Gemm>(op).out_types.size(), 2);
 }
 
+TEST(KernelSpecs, WeightsThatDifferOnlyInValueShareACheck) {
+  KernelSpecs specs = all_specs(DType::kFloat32);
+  const size_t count = specs.ops().size();
+  for (const auto& [name, op] : every_op(DType::kFloat32)) specs.add(op);
+  specs.add(Norm::Spec{Norm::Kind::kLayer, kernel_check::random_weight(1, 1, 72),
+                       Weight(std::vector<float>(72), 1, 72)});
+  float elsewhere = 0;
+  const Matrix rows{.data = &elsewhere, .rows = 5, .cols = 72, .stride = 80};
+  specs.add(CopyRows{.from = rows, .to = rows, .count = 5});
+  specs.add(GateRows{rows, rows});
+  EXPECT_EQ(specs.ops().size(), count);
+}
+
+TEST(KernelSpecs, SpecsWithOneDescriptionAreEachChecked) {
+  KernelSpecs specs;
+  for (const Norm::Spec& spec :
+       {Norm::Spec{.weight = shaped(1, 72), .epsilon = 0}, Norm::Spec{.weight = shaped(1, 72)}}) {
+    specs.add(spec);
+  }
+  // Ten times the epsilon is no fault where that is 0, so only the second spec shows it.
+  const auto backend = with_kernel_fault(make_cpu_backend({.threads = 1}), "norm_epsilon");
+  const std::vector<KernelFinding> findings = check_kernels(*backend, specs, CheckExtent::kBrief);
+  ASSERT_EQ(findings.size(), 2);
+  EXPECT_EQ(findings[0].op, findings[1].op);
+  EXPECT_EQ(findings[0].fault, "");
+  EXPECT_NE(findings[1].fault, "");
+}
+
 }  // namespace
 }  // namespace foveal

@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "layers/attention.h"
-#include "layers/decoder.h"
 #include "layers/mlp.h"
 #include "layers/rope.h"
+#include "layers/vocabulary.h"
 
 namespace foveal {
 namespace {
@@ -151,14 +151,15 @@ TEST(Ranks, TheVocabularySplitsByTokenId) {
       collectives[index]->connect();
       const Loader root(ranks[index].shared,
                         {index, count, count > 1 ? collectives[index].get() : nullptr});
-      const Vocabulary vocabulary(root / "table", root / "head", {kSize, kChannels, true});
+      const Vocabulary vocabulary =
+          load_vocabulary(root / "table", root / "head", {kSize, kChannels, true});
       Workspace workspace(*backends[index], 1 << 16);
       std::vector<float> hidden = random_input(kRows);
-      const Matrix predicted = vocabulary.predict(workspace, matrix_of(hidden, kChannels));
+      const Matrix predicted = vocabulary.head->run(workspace, matrix_of(hidden, kChannels));
       const auto* values = static_cast<const float*>(predicted.data);
       if (index == 0) logits.assign(values, values + ptrdiff_t{kRows} * kSize);
       const TokenId ids[kRows] = {1, kSize - 1};
-      vocabulary.embed(ids, nullptr, matrix_of(embedded[index], kChannels));
+      vocabulary.embedding.run(ids, nullptr, matrix_of(embedded[index], kChannels));
     });
     EXPECT_THAT(embedded, Each(embedded.front()));
     return std::pair(logits, embedded.front());

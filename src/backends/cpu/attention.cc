@@ -179,12 +179,11 @@ class CpuSegmentAttention final : public SegmentAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> make_attention(Context& context, const PagedAttention::Spec& spec) {
+std::unique_ptr<PagedAttention> make(Context& context, const PagedAttention::Spec& spec) {
   return std::make_unique<CpuPagedAttention>(context, spec);
 }
 
-std::unique_ptr<SegmentAttention> make_attention(Context& context,
-                                                 const SegmentAttention::Spec& spec) {
+std::unique_ptr<SegmentAttention> make(Context& context, const SegmentAttention::Spec& spec) {
   return std::make_unique<CpuSegmentAttention>(context, spec);
 }
 

@@ -1,5 +1,3 @@
-#include "backends/cpu/delta_rule.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -128,7 +126,7 @@ class CpuDeltaRule final : public DeltaRule {
 
 }  // namespace
 
-std::unique_ptr<DeltaRule> make_delta_rule(Context& context, const DeltaRule::Spec& spec) {
+std::unique_ptr<DeltaRule> make(Context& context, const DeltaRule::Spec& spec) {
   return std::make_unique<CpuDeltaRule>(context, spec);
 }
 

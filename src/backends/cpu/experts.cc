@@ -2,14 +2,13 @@
 // runs every gate and up product and another every down product. A token then sums its slots in the
 // order of their weights, and its bits depend on no other token.
 
-#include "backends/cpu/experts.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
 #include <utility>
 
+#include "backends/cpu/ops.h"
 #include "backends/cpu/projection.h"
 #include "base/error.h"
 
@@ -168,7 +167,7 @@ class CpuExperts final : public Experts {
 
 }  // namespace
 
-std::unique_ptr<Experts> make_experts(Context& context, const Experts::Spec& spec) {
+std::unique_ptr<Experts> make(Context& context, const Experts::Spec& spec) {
   FOVEAL_CHECK(spec.router.rows() == std::ssize(spec.routed));
   FOVEAL_CHECK(spec.active > 0 && spec.active <= spec.router.rows());
   return std::make_unique<CpuExperts>(context, spec);

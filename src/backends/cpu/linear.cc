@@ -56,11 +56,11 @@ class CpuEmbedding final : public Embedding {
 
 }  // namespace
 
-std::unique_ptr<Linear> make_linear(Context& context, const Linear::Spec& spec) {
+std::unique_ptr<Linear> make(Context& context, const Linear::Spec& spec) {
   return std::make_unique<CpuLinear>(context, spec);
 }
 
-std::unique_ptr<Embedding> make_embedding(Context& context, const Embedding::Spec& spec) {
+std::unique_ptr<Embedding> make(Context& context, const Embedding::Spec& spec) {
   return std::make_unique<CpuEmbedding>(context, spec);
 }
 

@@ -27,17 +27,12 @@ class RowNorm {
   bool centered_;
 };
 
-std::unique_ptr<Embedding> make_embedding(Context& context, const Embedding::Spec& spec);
-std::unique_ptr<Linear> make_linear(Context& context, const Linear::Spec& spec);
-std::unique_ptr<Norm> make_norm(Context& context, const Norm::Spec& spec);
-std::unique_ptr<PagedAttention> make_attention(Context& context, const PagedAttention::Spec& spec);
-std::unique_ptr<SegmentAttention> make_attention(Context& context,
-                                                 const SegmentAttention::Spec& spec);
-std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spec);
+#define FOVEAL_DECLARE(Name) std::unique_ptr<Name> make(Context& context, const Name::Spec& spec);
+FOVEAL_FOR_EACH_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
 
-void run(Context& context, const CopyRows& op);
-void run(Context& context, const BlendRows& op);
-void run(Context& context, const GateRows& op);
-void run(Context& context, const CutPatches& op);
+#define FOVEAL_DECLARE(Name) void run(Context& context, const Name& op);
+FOVEAL_FOR_EACH_ROW_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
 
 }  // namespace foveal::cpu

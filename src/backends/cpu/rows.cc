@@ -53,7 +53,7 @@ void RowNorm::apply(const float* from, float* to) const {
                      from, to);
 }
 
-std::unique_ptr<Norm> make_norm(Context& context, const Norm::Spec& spec) {
+std::unique_ptr<Norm> make(Context& context, const Norm::Spec& spec) {
   return std::make_unique<CpuNorm>(context, spec);
 }
 

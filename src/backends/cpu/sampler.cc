@@ -135,7 +135,7 @@ class CpuSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spec) {
+std::unique_ptr<Sampler> make(Context& context, const Sampler::Spec& spec) {
   return std::make_unique<CpuSampler>(context, spec);
 }
 

@@ -10,6 +10,7 @@
 #include "backends/cuda/kernels/transfer.h"
 #include "backends/cuda/moe/experts.h"
 #include "backends/cuda/nccl_collective.h"
+#include "backends/cuda/op_factory.h"
 #include "backends/cuda/ops.h"
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/runtime/cublas_library.h"
@@ -159,36 +160,16 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaGraph>(context_, enqueue);
   }
 
-  std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec) override {
-    return cuda::make_embedding(context_, loader_, spec);
+  std::unique_ptr<Op> make(const OpSpec& spec) override {
+    return std::visit(
+        [&](const auto& each) -> std::unique_ptr<Op> {
+          return cuda::make(Resources{context_, loader_, cublas_}, each);
+        },
+        spec);
   }
 
-  std::unique_ptr<Linear> make_linear(const Linear::Spec& spec) override {
-    return cuda::make_linear(context_, loader_, cublas_, spec);
-  }
-
-  std::unique_ptr<Norm> make_norm(const Norm::Spec& spec) override {
-    return cuda::make_norm(context_, loader_, spec);
-  }
-
-  std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec) override {
-    return cuda::make_attention(context_, spec);
-  }
-
-  std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) override {
-    return cuda::make_attention(context_, spec);
-  }
-
-  std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec) override {
-    return cuda::make_delta_rule(context_, loader_, spec);
-  }
-
-  std::unique_ptr<Experts> make_experts(const Experts::Spec& spec) override {
-    return cuda::make_experts(context_, loader_, cublas_, spec);
-  }
-
-  std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) override {
-    return cuda::make_sampler(context_, spec);
+  void run(const RowOp& op) override {
+    std::visit([&](const auto& each) { run_row_op(context_, each); }, op);
   }
 
   void finish_loading() override {
@@ -196,11 +177,6 @@ class CudaBackend final : public Backend {
     cublas_.warm_up();
     loader_.finish();
   }
-
-  void run(const CopyRows& op) override { run_row_op(context_, op); }
-  void run(const BlendRows& op) override { run_row_op(context_, op); }
-  void run(const GateRows& op) override { run_row_op(context_, op); }
-  void run(const CutPatches& op) override { run_row_op(context_, op); }
 
  private:
   Context context_;
@@ -232,6 +208,33 @@ std::optional<std::string> why_no_card() {
 }
 
 }  // namespace
+
+std::unique_ptr<Embedding> make(const Resources& shared, const Embedding::Spec& spec) {
+  return make_embedding(shared.context, shared.loader, spec);
+}
+std::unique_ptr<Linear> make(const Resources& shared, const Linear::Spec& spec) {
+  return make_linear(shared.context, shared.loader, shared.cublas, spec);
+}
+std::unique_ptr<Norm> make(const Resources& shared, const Norm::Spec& spec) {
+  return make_norm(shared.context, shared.loader, spec);
+}
+std::unique_ptr<PagedAttention> make(const Resources& shared, const PagedAttention::Spec& spec) {
+  return make_attention(shared.context, spec);
+}
+std::unique_ptr<SegmentAttention> make(const Resources& shared,
+                                       const SegmentAttention::Spec& spec) {
+  return make_attention(shared.context, spec);
+}
+std::unique_ptr<DeltaRule> make(const Resources& shared, const DeltaRule::Spec& spec) {
+  return make_delta_rule(shared.context, shared.loader, spec);
+}
+std::unique_ptr<Experts> make(const Resources& shared, const Experts::Spec& spec) {
+  return make_experts(shared.context, shared.loader, shared.cublas, spec);
+}
+std::unique_ptr<Sampler> make(const Resources& shared, const Sampler::Spec& spec) {
+  return make_sampler(shared.context, spec);
+}
+
 }  // namespace cuda
 
 std::optional<std::string> why_no_cuda() {

@@ -164,12 +164,13 @@ class ReferenceSegmentAttention final : public SegmentAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec, DType model_type,
-                                               int block_tokens) {
-  return std::make_unique<ReferencePagedAttention>(spec, model_type, block_tokens);
+std::unique_ptr<PagedAttention> make(const PagedAttention::Spec& spec,
+                                     const Backend::Traits& traits) {
+  return std::make_unique<ReferencePagedAttention>(spec, traits.model_type, traits.block_tokens);
 }
 
-std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec) {
+std::unique_ptr<SegmentAttention> make(const SegmentAttention::Spec& spec,
+                                       const Backend::Traits& /*traits*/) {
   return std::make_unique<ReferenceSegmentAttention>(spec);
 }
 

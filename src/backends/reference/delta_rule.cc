@@ -1,5 +1,3 @@
-#include "backends/reference/delta_rule.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -120,8 +118,8 @@ class ReferenceDeltaRule final : public DeltaRule {
 
 }  // namespace
 
-std::unique_ptr<DeltaRule> make_delta_rule(const DeltaRule::Spec& spec, DType model_type) {
-  return std::make_unique<ReferenceDeltaRule>(spec, model_type);
+std::unique_ptr<DeltaRule> make(const DeltaRule::Spec& spec, const Backend::Traits& traits) {
+  return std::make_unique<ReferenceDeltaRule>(spec, traits.model_type);
 }
 
 }  // namespace foveal::reference

@@ -16,7 +16,7 @@ class RowProjection {
   RowProjection(Linear::Spec spec, DType model_type)
       : outputs_(spec.weight.rows() / (spec.gated ? 2 : 1)) {
     spec.max_rows = 1;
-    linear_ = make_linear(spec, model_type);
+    linear_ = make(spec, {.model_type = model_type});
   }
 
   Row operator()(const Row& input) const {
@@ -110,8 +110,8 @@ std::vector<ExpertChoice> choose_experts(std::span<const double> logits, int act
   return choices;
 }
 
-std::unique_ptr<Experts> make_experts(const Experts::Spec& spec, DType model_type) {
-  return std::make_unique<ReferenceExperts>(spec, model_type);
+std::unique_ptr<Experts> make(const Experts::Spec& spec, const Backend::Traits& traits) {
+  return std::make_unique<ReferenceExperts>(spec, traits.model_type);
 }
 
 }  // namespace foveal::reference

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
-
-#include "ops/backend.h"
 
 namespace foveal::reference {
 
@@ -13,10 +10,8 @@ struct ExpertChoice {
   double weight;
 };
 
-/// Where a token with these finite router logits goes.
+/// The experts that a token goes to, with their weights. Its router `logits` must be finite.
 std::vector<ExpertChoice> choose_experts(std::span<const double> logits, int active,
                                          bool renormalize);
-
-std::unique_ptr<Experts> make_experts(const Experts::Spec& spec, DType model_type);
 
 }  // namespace foveal::reference

@@ -85,12 +85,12 @@ class ReferenceEmbedding final : public Embedding {
 
 }  // namespace
 
-std::unique_ptr<Linear> make_linear(const Linear::Spec& spec, DType model_type) {
-  return std::make_unique<ReferenceLinear>(spec, model_type);
+std::unique_ptr<Linear> make(const Linear::Spec& spec, const Backend::Traits& traits) {
+  return std::make_unique<ReferenceLinear>(spec, traits.model_type);
 }
 
-std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec, DType model_type) {
-  return std::make_unique<ReferenceEmbedding>(spec, model_type);
+std::unique_ptr<Embedding> make(const Embedding::Spec& spec, const Backend::Traits& traits) {
+  return std::make_unique<ReferenceEmbedding>(spec, traits.model_type);
 }
 
 }  // namespace foveal::reference

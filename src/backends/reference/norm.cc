@@ -50,8 +50,8 @@ void Normalizer::apply(std::span<double> values) const {
   }
 }
 
-std::unique_ptr<Norm> make_norm(const Norm::Spec& spec, DType model_type) {
-  return std::make_unique<ReferenceNorm>(spec, model_type);
+std::unique_ptr<Norm> make(const Norm::Spec& spec, const Backend::Traits& traits) {
+  return std::make_unique<ReferenceNorm>(spec, traits.model_type);
 }
 
 }  // namespace foveal::reference

@@ -27,17 +27,13 @@ class Normalizer {
   std::vector<float> bias_;
 };
 
-std::unique_ptr<Embedding> make_embedding(const Embedding::Spec& spec, DType model_type);
-std::unique_ptr<Linear> make_linear(const Linear::Spec& spec, DType model_type);
-std::unique_ptr<Norm> make_norm(const Norm::Spec& spec, DType model_type);
-std::unique_ptr<PagedAttention> make_attention(const PagedAttention::Spec& spec, DType model_type,
-                                               int block_tokens);
-std::unique_ptr<SegmentAttention> make_attention(const SegmentAttention::Spec& spec);
-std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec);
+#define FOVEAL_DECLARE(Name) \
+  std::unique_ptr<Name> make(const Name::Spec& spec, const Backend::Traits& traits);
+FOVEAL_FOR_EACH_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
 
-void run(const CopyRows& op);
-void run(const BlendRows& op);
-void run(const GateRows& op);
-void run(const CutPatches& op);
+#define FOVEAL_DECLARE(Name) void run(const Name& op);
+FOVEAL_FOR_EACH_ROW_OP(FOVEAL_DECLARE)
+#undef FOVEAL_DECLARE
 
 }  // namespace foveal::reference

@@ -161,7 +161,7 @@ class ReferenceSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Sampler> make_sampler(const Sampler::Spec& spec) {
+std::unique_ptr<Sampler> make(const Sampler::Spec& spec, const Backend::Traits& /*traits*/) {
   return std::make_unique<ReferenceSampler>(spec);
 }
 

@@ -60,9 +60,10 @@ Rope read_decoder_rope(const Config& config, int head_size,
                    defaults.rope_theta);
 }
 
-DecoderLayer load_usual_layer(const DecoderConfig& config, const Loader& in, int index) {
-  DecoderLayer layer{.before_mixer = config.load_norm(in / "input_layernorm"),
-                     .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
+std::unique_ptr<Layer> load_usual_layer(const DecoderConfig& config, const Loader& in, int index) {
+  DecoderLayer::Parts layer{
+      .before_mixer = config.load_norm(in / "input_layernorm"),
+      .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
   if (config.recurrent.contains(index)) {
     layer.mixer = std::make_unique<DeltaNet>(in / "linear_attn", config.recurrent.at(index));
   } else {
@@ -73,7 +74,7 @@ DecoderLayer load_usual_layer(const DecoderConfig& config, const Loader& in, int
   } else {
     layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
   }
-  return layer;
+  return std::make_unique<DecoderLayer>(std::move(layer));
 }
 
 class TextFamily : public Family {
@@ -91,7 +92,7 @@ class TextFamily : public Family {
   }
 
   Model load(const Loader& root) const override {
-    return {.decoder = decoder_.load(root / "model", root / "lm_head")};
+    return decoder_.load(root / "model", root / "lm_head");
   }
 
  private:
@@ -126,16 +127,17 @@ std::unique_ptr<Norm> DecoderConfig::load_norm(const Loader& in) const {
   return in.norm(Norm::Kind::kRms, vocabulary.channels, norm_epsilon, norm_offset);
 }
 
-Decoder DecoderConfig::load(const Loader& body, const Loader& head,
-                            const LoadLayer& load_layer) const {
-  std::vector<DecoderLayer> layers;
+Model DecoderConfig::load(const Loader& body, const Loader& head,
+                          const LoadLayer& load_layer) const {
+  std::vector<std::unique_ptr<Layer>> layers;
   layers.reserve(attention.size());
   for (int i = 0; i < std::ssize(attention); ++i) {
     const Loader in = (body / "layers" / i).quantizable();
     layers.push_back(load_layer ? load_layer(in, i) : load_usual_layer(*this, in, i));
   }
-  return {Vocabulary(body / "embed_tokens", head, vocabulary), std::move(layers),
-          load_norm(body / "norm")};
+  Vocabulary ends = load_vocabulary(body / "embed_tokens", head, vocabulary);
+  return {.decoder = {std::move(ends.embedding), std::move(layers), load_norm(body / "norm")},
+          .head = std::move(ends.head)};
 }
 
 std::unique_ptr<Family> make_text_family(DecoderConfig decoder) {

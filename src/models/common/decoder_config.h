@@ -30,11 +30,11 @@ struct DecoderConfig {
 
   DecoderConfig(const Config& config, const Defaults& defaults);
 
-  using LoadLayer = std::function<DecoderLayer(const Loader& in, int index)>;
+  using LoadLayer = std::function<std::unique_ptr<Layer>(const Loader& in, int index)>;
 
-  /// `body` holds `embed_tokens`, `layers` and `norm`. A family whose layers differ from Llama's
-  /// gives `load_layer`.
-  Decoder load(const Loader& body, const Loader& head, const LoadLayer& load_layer = {}) const;
+  /// Loads a model without an encoder. `body` holds `embed_tokens`, `layers` and `norm`. A family
+  /// whose layers differ from Llama's gives `load_layer`.
+  Model load(const Loader& body, const Loader& head, const LoadLayer& load_layer = {}) const;
 
   std::unique_ptr<Norm> load_norm(const Loader& in) const;
 

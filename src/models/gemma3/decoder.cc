@@ -83,19 +83,20 @@ DecoderConfig read_gemma3_decoder(const Config& text) {
   return decoder;
 }
 
-Decoder load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head) {
+Model load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head) {
   // The scale is rounded to the model's type, as in transformers: 50.5 for 2,560 in bfloat16.
   const float scale = std::sqrt(static_cast<float>(config.vocabulary.channels));
   config.vocabulary.embedding_scale = rounded_to(body.backend().traits().model_type, scale);
 
   // Gemma normalizes each branch twice: on its way out of the stream and on its way back in.
-  return config.load(body, head, [&](const Loader& in, int index) -> DecoderLayer {
-    return {.before_mixer = config.load_norm(in / "input_layernorm"),
-            .mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]),
-            .after_mixer = config.load_norm(in / "post_attention_layernorm"),
-            .before_feed_forward = config.load_norm(in / "pre_feedforward_layernorm"),
-            .feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp),
-            .after_feed_forward = config.load_norm(in / "post_feedforward_layernorm")};
+  return config.load(body, head, [&](const Loader& in, int index) {
+    return std::make_unique<DecoderLayer>(DecoderLayer::Parts{
+        .before_mixer = config.load_norm(in / "input_layernorm"),
+        .mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]),
+        .after_mixer = config.load_norm(in / "post_attention_layernorm"),
+        .before_feed_forward = config.load_norm(in / "pre_feedforward_layernorm"),
+        .feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp),
+        .after_feed_forward = config.load_norm(in / "post_feedforward_layernorm")});
   });
 }
 

@@ -7,6 +7,6 @@ namespace foveal {
 /// `text` is a text-only model's config, or the `text_config` of one that sees.
 DecoderConfig read_gemma3_decoder(const Config& text);
 
-Decoder load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head);
+Model load_gemma3_decoder(DecoderConfig config, const Loader& body, const Loader& head);
 
 }  // namespace foveal

@@ -117,7 +117,7 @@ class Gemma3 : public Family {
   }
 
   Model load(const Loader& root) const override {
-    Model model{.decoder = load_gemma3_decoder(decoder_, root / "model", root / "lm_head")};
+    Model model = load_gemma3_decoder(decoder_, root / "model", root / "lm_head");
     if (images_ && root.limits().encoder_rows > 0) {
       const int channels = decoder_.vocabulary.channels;
       model.encoder =

@@ -74,9 +74,9 @@ class Glm4v : public Family {
   }
 
   Model load(const Loader& root) const override {
-    Model model{.decoder = decoder_.load(
-                    root / "model.language_model", root / "lm_head",
-                    [this](const Loader& in, int index) { return load_layer(in, index); })};
+    Model model =
+        decoder_.load(root / "model.language_model", root / "lm_head",
+                      [this](const Loader& in, int index) { return load_layer(in, index); });
     if (root.limits().encoder_rows > 0) {
       model.encoder =
           load_glm4v_vision(root / "model.visual", vision_,
@@ -86,13 +86,14 @@ class Glm4v : public Family {
   }
 
  private:
-  DecoderLayer load_layer(const Loader& in, int index) const {
-    return {.before_mixer = decoder_.load_norm(in / "input_layernorm"),
-            .mixer = std::make_unique<Attention>(in / "self_attn", decoder_.attention[index]),
-            .after_mixer = decoder_.load_norm(in / "post_self_attn_layernorm"),
-            .before_feed_forward = decoder_.load_norm(in / "post_attention_layernorm"),
-            .feed_forward = std::make_unique<GatedMlp>(in / "mlp", decoder_.mlp),
-            .after_feed_forward = decoder_.load_norm(in / "post_mlp_layernorm")};
+  std::unique_ptr<Layer> load_layer(const Loader& in, int index) const {
+    return std::make_unique<DecoderLayer>(DecoderLayer::Parts{
+        .before_mixer = decoder_.load_norm(in / "input_layernorm"),
+        .mixer = std::make_unique<Attention>(in / "self_attn", decoder_.attention[index]),
+        .after_mixer = decoder_.load_norm(in / "post_self_attn_layernorm"),
+        .before_feed_forward = decoder_.load_norm(in / "post_attention_layernorm"),
+        .feed_forward = std::make_unique<GatedMlp>(in / "mlp", decoder_.mlp),
+        .after_feed_forward = decoder_.load_norm(in / "post_mlp_layernorm")});
   }
 
   Config config_;

@@ -49,7 +49,7 @@ class QwenVisionFamily : public Family {
   std::vector<MediaToken> media_tokens() const override { return qwen3_vl_tokens(config_); }
 
   Model load(const Loader& root) const override {
-    Model model{.decoder = decoder_.load(root / "model.language_model", root / "lm_head")};
+    Model model = decoder_.load(root / "model.language_model", root / "lm_head");
     if (root.limits().encoder_rows > 0) {
       model.encoder = load_qwen3_vl_vision(
           root / "model.visual", vision_,

@@ -86,7 +86,7 @@ class SmolVlm : public Family {
   }
 
   Model load(const Loader& root) const override {
-    Model model{.decoder = decoder_.load(root / "model.text_model", root / "lm_head")};
+    Model model = decoder_.load(root / "model.text_model", root / "lm_head");
     if (root.limits().encoder_rows > 0) {
       const int channels = decoder_.vocabulary.channels;
       auto connector = std::make_unique<SmolVlmConnector>(

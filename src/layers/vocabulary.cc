@@ -1,0 +1,74 @@
+#include "layers/vocabulary.h"
+
+#include <utility>
+
+#include "ops/collective.h"
+
+namespace foveal {
+namespace {
+
+/// Each rank computes the logits of its own tokens, and rank 0 gathers them.
+class LmHead final : public Head {
+ public:
+  LmHead(std::unique_ptr<Linear> shard, int tokens, Rank rank)
+      : shard_(std::move(shard)), tokens_(tokens), rank_(rank) {}
+
+  Matrix run(Workspace& workspace, Matrix hidden) const override {
+    const int rows = hidden.rows;
+    const Matrix logits = workspace.matrix(rows, tokens_, DType::kFloat32);
+    if (rank_.collective == nullptr) {
+      shard_->run(hidden, logits);
+      return logits;
+    }
+    const Workspace::Scope scope(workspace);
+    const int widest = ceil_div(tokens_, rank_.count);
+    const Matrix mine = workspace.matrix(rows, widest, DType::kFloat32);
+    const Matrix all = workspace.matrix(rank_.count * rows, widest, DType::kFloat32);
+    shard_->run(hidden, mine.col_range(0, rank_.uneven_shard(tokens_).count));
+    rank_.collective->gather(mine.data, all.data, bytes_of(mine));
+    if (rank_.index != 0) return logits;
+    for (Rank other = rank_; other.index < other.count; ++other.index) {
+      const Shard shard = other.uneven_shard(tokens_);
+      workspace.backend().run(
+          CopyRows{.from = all.row_range(other.index * rows, rows).col_range(0, shard.count),
+                   .to = logits.col_range(shard.first, shard.count),
+                   .count = rows});
+    }
+    return logits;
+  }
+
+ private:
+  std::unique_ptr<Linear> shard_;
+  int tokens_;
+  Rank rank_;
+};
+
+}  // namespace
+
+void TokenEmbedding::run(const TokenId* ids, const TokenId* latest, Matrix out) const {
+  shard->run(ids, latest, out);
+  if (collective != nullptr) collective->all_reduce(out);
+}
+
+Vocabulary load_vocabulary(const Loader& embedding, const Loader& head,
+                           const Vocabulary::Config& config) {
+  const Rank rank = head.rank();
+  const Shard shard = rank.uneven_shard(config.size);
+  const auto table = [&](const Loader& in) {
+    return in.weight({config.size, config.channels}).row_range(shard.first, shard.count);
+  };
+
+  // A tied checkpoint may store either tensor. If it stores both, each is used as it is, which is
+  // right whether or not they are equal.
+  const bool one_table = config.tied && !(embedding.stores_weight() && head.stores_weight());
+  const Loader& head_source = one_table && !head.stores_weight() ? embedding : head;
+  auto linear = head.linear({table(head_source)}, head.limits().logit_rows);
+  auto lookup = head.backend().make<Embedding>({.table = one_table ? Weight() : table(embedding),
+                                                .tied = one_table ? linear.get() : nullptr,
+                                                .first_id = shard.first,
+                                                .scale = config.embedding_scale});
+  return {{std::move(lookup), config.channels, rank.collective},
+          std::make_unique<LmHead>(std::move(linear), config.size, rank)};
+}
+
+}  // namespace foveal
