@@ -18,9 +18,9 @@ class Backlog {
 
   explicit Backlog(Limits limits) : limits_(limits) {}
 
-  /// Throws unless `requests` more may enter, and kUnavailable only if waiting can help. Their own
-  /// tokens do not count, so a long prompt gets in once the others are through.
-  /// `pending` others are on their way, and have the first claim.
+  /// Throws unless `requests` more may enter; the error is kUnavailable only if waiting can help.
+  /// Their own tokens do not count, so a long prompt gets in once the others are through. `pending`
+  /// counts requests that are about to enter, which come first.
   void require_room(int64_t requests, int64_t pending) {
     if (limits_.requests && requests > *limits_.requests) {
       throw bad_value("n",

@@ -13,8 +13,9 @@ namespace {
 constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kGiB = 1 << 30;
 
-/// What a process holds on a GPU besides its allocations. Memory in use at start, up to the first
-/// amount, is taken to be this process's context; graphs and library kernels come after the cache.
+/// GPU memory that a process holds besides its allocations. Up to kGpuContextBytes of what is in
+/// use at start is taken to be its own CUDA context. kGpuLateBytes is kept for graphs and library
+/// kernels, which are loaded after the cache is reserved.
 constexpr uint64_t kGpuContextBytes = 768 * kMiB;
 constexpr uint64_t kGpuLateBytes = 384 * kMiB;
 

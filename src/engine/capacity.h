@@ -22,16 +22,18 @@ class Capacity {
   /// Nothing is loaded on `device` yet. Its back end must outlive this.
   Capacity(const EngineOptions& options, const OpenDevice& device);
 
-  /// Without the encoder's rows. `context` may yet shrink to what the cache holds.
+  /// The bounds on a pass, with `encoder_rows` left unset. `context` may yet shrink to what the
+  /// cache holds.
   PassLimits limits(int model_context) const;
 
-  /// After the kernel check this also counts the kernels' scratch memory, which that leaves.
+  /// Throws unless the model fits. After the kernel check this also counts the kernels' scratch
+  /// memory, which stays allocated.
   void require_room(const DryRun& dry_run) const;
 
-  /// What a cache could take now.
+  /// The free bytes that a cache could take now.
   uint64_t spare_bytes() const;
 
-  /// Once all but the cache is reserved.
+  /// Sizes the cache. Call it once all other memory is reserved.
   Cache fit_cache(const CacheLayout& layout, const PassLimits& limits) const;
 
  private:

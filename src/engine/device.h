@@ -13,13 +13,13 @@ namespace foveal {
 /// The device of one rank.
 struct OpenDevice {
   std::unique_ptr<Backend> backend;
-  std::unique_ptr<Collective> collective;  // Not yet connected. Null for a lone rank.
+  std::unique_ptr<Collective> collective;  // Not yet connected. Null if it runs none.
   Rank rank;
   bool is_gpu = false;
   int sharers = 1;  // The ranks, of all replicas, that take their memory from the same place.
 };
 
-/// The model's dtype: the one that `options` or else its config name.
+/// The model's dtype, from `options` or else from its config.
 DType model_type_of(const EngineOptions& options, const Config& config);
 
 /// For each replica, a device for each rank: the back end that `options` ask for, in the type that

@@ -19,7 +19,7 @@ std::string first_word_of(const std::filesystem::path& path) {
   return word;
 }
 
-/// Asks the driver, which also knows the cards that WSL and sandboxes keep out of /sys and /dev.
+/// Asks the driver, which also knows the GPUs that WSL and sandboxes keep out of /sys and /dev.
 bool driver_shows_card() {
   constexpr int kStubLibrary = 34;  // Values of CUresult.
   constexpr int kNoDevice = 100;

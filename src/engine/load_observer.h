@@ -8,7 +8,7 @@
 
 namespace foveal {
 
-/// Hears what a load finds, before the load acts on it. Each rank and each attempt reports, from
+/// Is told what a load finds, before the load acts on it. Each rank and each attempt reports, from
 /// any thread.
 class LoadObserver {
  public:

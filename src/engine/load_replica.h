@@ -8,7 +8,7 @@
 
 namespace foveal {
 
-/// Loads each rank's share of the model on its device, and gives the rest of their memory to the
+/// Loads each rank's shard of the model on its device, and gives the rest of their memory to the
 /// cache. Replicas may load at the same time. Throws LoadError.
 EngineParts load_replica(const EngineOptions& options, const Family& family, const ModelPlan& plan,
                          std::vector<OpenDevice> devices, PhaseClock clock);

@@ -40,7 +40,7 @@ std::vector<int> sizes_that_split(const Family& family, const ModelPlan& plan,
   return sizes;
 }
 
-/// Shares differ where a width does not divide, so each rank has its own survey.
+/// Shards differ where a width does not divide, so each rank has its own dry run.
 void dry_run_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDevice> devices,
                    bool fp8_cache) {
   const Backend::Traits& traits = devices.front().backend->traits();

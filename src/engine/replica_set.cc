@@ -19,7 +19,7 @@ namespace {
 
 using Replicas = std::vector<std::unique_ptr<Engine>>;
 
-/// Cards may differ in their free memory, and a request must fit wherever it is sent.
+/// GPUs may differ in their free memory, and a request must fit wherever it is sent.
 ModelInfo info_of_shortest(const Replicas& replicas) {
   const auto context = [](const auto& replica) { return replica->info().max_model_len; };
   return (*std::ranges::min_element(replicas, {}, context))->info();
@@ -52,8 +52,8 @@ SchedulerStats total_stats(const Replicas& replicas) {
   return total;
 }
 
-/// It has no thread of its own. Its lock may be held while a replica's is taken, since a replica
-/// holds none while it calls a sink.
+/// The engine that routes requests to replicas. It has no thread of its own. Its lock may be held
+/// while a replica's is taken, since a replica holds none while it calls a sink.
 class ReplicaSet : public Engine {
  public:
   ReplicaSet(Replicas replicas, const EngineOptions& options)
@@ -83,7 +83,7 @@ class ReplicaSet : public Engine {
   }
 
   void validate(const Prompt& prompt, const SamplingParams& params) const override {
-    validate_request(prompt, params, info_);  // First, so that an error names this context.
+    validate_request(prompt, params, info_);  // Here, so that an error names the set's limit.
     for (const auto& replica : replicas_) replica->validate(prompt, params);
   }
 
@@ -213,7 +213,8 @@ class ReplicaSet : public Engine {
   }
 
   void pass_on(Relay& relay, RequestUpdate update) {
-    // Before the sink hears of it, so that whoever has a reply finds its place free.
+    // Free the place before calling the sink, so that a client with its reply can send another
+    // request.
     if (update.finish || relay.queued_tokens > 0) {
       const int ended = update.finish ? 1 : 0;
       const std::lock_guard lock(mutex_);

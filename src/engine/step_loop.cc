@@ -19,10 +19,10 @@ namespace {
 /// As in vLLM: below this, dividing by the temperature risks overflow and changes nothing.
 constexpr float kLowestTemperature = 0.01f;
 
-/// So that /health fails for a device that is lost while idle, before a request has to.
+/// An idle device is probed this often, so that /health finds it lost before a request does.
 constexpr std::chrono::seconds kIdleProbeInterval{5};
 
-/// The engine thread alone touches the scheduler, the team and the sinks. Other threads leave it
+/// The engine thread alone touches the scheduler, the ranks and the sinks. Other threads leave it
 /// messages.
 class StepLoop : public Engine {
  public:
@@ -161,10 +161,10 @@ class StepLoop : public Engine {
     }
   }
 
-  /// Follows every change to the scheduler, before any sink hears of it.
+  /// Call it after every change to the scheduler, before any sink is told of the change.
   void publish_stats() {
     const SchedulerStats stats = scheduler_->stats();
-    // The first, then ever more rarely.
+    // Warn of the first preemption, and then each time that their count has more than doubled.
     if (stats.preemptions > 2 * reported_preemptions_) {
       reported_preemptions_ = stats.preemptions;
       log::warning(
@@ -205,7 +205,8 @@ class StepLoop : public Engine {
     return true;
   }
 
-  /// Submits one step if there is room, or else waits for one; the inbox is read in between.
+  /// Submits one step if another may be in flight, or else waits for one; the inbox is read in
+  /// between.
   void step() {
     if (in_flight_ < parts_.steps_in_flight) {
       if (std::shared_ptr<const StepPlan> plan = scheduler_->plan()) {
@@ -237,7 +238,8 @@ class StepLoop : public Engine {
     const RequestId id = update.id;
     const bool last = update.finish.has_value();
     Client& client = clients_.at(id);
-    // Before the sink hears of it, so that whoever has a reply finds its place free.
+    // Free the place before calling the sink, so that a client with its reply can send another
+    // request.
     if (last || client.queued_tokens > 0) {
       const std::lock_guard lock(mutex_);
       backlog_.remove(last ? 1 : 0, std::exchange(client.queued_tokens, 0));

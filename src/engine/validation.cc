@@ -9,7 +9,7 @@
 namespace foveal {
 namespace {
 
-/// Written so that NaN fails.
+/// The comparison is written so that NaN fails it.
 void require_within(const char* field, float value, float least, float most) {
   if (!(value >= least && value <= most)) {
     throw bad_value(field, "must be from {} to {}, not {}", least, most, value);

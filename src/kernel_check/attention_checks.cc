@@ -11,14 +11,15 @@ namespace {
 /// or scale moves the result.
 constexpr float kScoreDeviation = 1.5f;
 
-/// Queries, keys and probabilities are rounded, and the error of a score is its deviation times as
-/// large.
+/// The roundoffs allowed. Queries, keys and probabilities are each rounded, and a score's error
+/// grows with the deviation of the scores.
 constexpr double kAttentionRoundoffs = 4;
 
-/// The last bit of a sine can decide between two FP8 codes of a key, which lie an eighth apart.
+/// The last bit of a sine can decide between two FP8 values of a key, which lie an eighth apart.
 constexpr double kFp8CacheNoise = 0x1p-6;
 
-// The longest sequence. A GPU splits it among clusters of blocks.
+// The length of the longest sequence. A GPU splits that of the whole check among clusters of
+// blocks.
 constexpr int kWholeTokens = 2200;
 constexpr int kBriefTokens = 100;
 
@@ -28,7 +29,7 @@ constexpr int kDecodeSteps = 3;
 constexpr int kImageEnd = 24;
 constexpr int kDecodeBatches[] = {2, 3, 7, 13, 29, 70};
 
-/// The heads of a layer, and the few that the reference computes.
+/// Maps a layer's heads to the few distinct ones that the reference computes; see tiling.h.
 struct AttentionHeads {
   AttentionHeads(const Heads& heads, float scale, const Rope& rope)
       : query_gain(kScoreDeviation / (scale * std::sqrt(static_cast<float>(heads.size)) *
@@ -41,7 +42,7 @@ struct AttentionHeads {
     }
   }
 
-  /// Rows of the distinct heads.
+  /// Random rows of qkv for the distinct heads.
   Table inputs(int rows, DType dtype) const {
     const int queries = distinct.query * distinct.size;
     Table table = random_table(1, rows, queries + 2 * distinct.key_value * distinct.size, dtype);
@@ -53,21 +54,22 @@ struct AttentionHeads {
     return table;
   }
 
-  float query_gain;  // It gives scores their deviation.
+  float query_gain;  // Scales queries so that scores have kScoreDeviation.
   Heads distinct;
   Tiling qkv;
   Tiling out;
 };
 
-/// One sequence, the trunk, is prefilled and then decoded. Others then branch off it at marks, as
-/// after a hit in the prefix cache, and so fill batches without a history of their own.
+/// Checks paged attention. One sequence, the trunk, is prefilled and then decoded. Other sequences
+/// then branch off it at chosen tokens, the marks, as after a hit in the prefix cache. That fills
+/// batches without prefilling each sequence.
 class PagedCheck {
  public:
   PagedCheck(PagedAttention::Spec spec, const Setting& setting)
       : spec_(std::move(spec)), setting_(setting), heads_(spec_.heads, spec_.scale, spec_.rope) {
     if (auto& norm = spec_.query_norm) norm = with_random_parameters(*norm, 2, heads_.query_gain);
     if (auto& norm = spec_.key_norm) norm = with_random_parameters(*norm, 3);
-    // A cap or a window that these scores and tokens would not reach is drawn in.
+    // Lower a soft cap or a window that these scores and tokens would never reach.
     spec_.soft_cap = std::min(spec_.soft_cap, 2 * kScoreDeviation);
     const int usual = setting.whole ? kWholeTokens : kBriefTokens;
     if (4 * spec_.window_tokens > 3 * usual) spec_.window_tokens = usual / 2;
@@ -117,7 +119,7 @@ class PagedCheck {
       layer.step(chunks);
     }
 
-    // Decoding beside prompts, each of which ends at a mark.
+    // A mixed batch of decodes and prompt chunks, each of which ends at a mark.
     std::vector<Chunk> chunks;
     int buffer = std::min(spec_.max_tokens, kBriefTokens);
     for (const auto& [mark, wanted] : {std::pair(7, 1), {2, 1}, {5, 5}, {8, kBriefTokens}}) {
@@ -165,7 +167,8 @@ class PagedCheck {
       return chunk;
     }
 
-    /// It shares the trunk's full pages, and has a copy of one that it goes on in.
+    /// A sequence that shares the trunk's full pages, with its own copy of the page that it
+    /// continues.
     Chunk branch(int first, int count) {
       Chunk chunk = trunk(first, count);
       const auto address = [&](PageId page) { return pages.base + page * pages.page_stride; };
@@ -231,7 +234,8 @@ void run_segments(CheckContext& context, const SegmentAttention& op, const Heads
 OpCheck make_check(const PagedAttention::Spec& spec, const Setting& setting) {
   const auto check = std::make_shared<const PagedCheck>(spec, setting);
   Tolerance tolerance = Tolerance::of(kAttentionRoundoffs, setting.activation_type);
-  // Where only the cache is rounded, the reference rounds alike, but for a value now and then.
+  // With float32 activations only the cache is rounded. The reference rounds it too, but a value
+  // now and then falls the other way.
   tolerance.noise = std::max(tolerance.noise, 1.5 * roundoff(setting.model_type));
   if (spec.fp8_cache) tolerance.noise += kFp8CacheNoise;
   return {[check](CheckContext& context) { check->expect(context); },
@@ -246,7 +250,7 @@ OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting) {
     if (tokens == spec.max_tokens) break;
     tokens += lengths.emplace_back(std::min(wanted, spec.max_tokens - tokens));
   }
-  // A GPU has another kernel for calls that fill it.
+  // A GPU has another kernel for calls large enough to occupy every SM.
   constexpr int kManyTokens = 8192;
   const int repeats = setting.whole ? std::min(spec.max_tokens, kManyTokens) / tokens : 1;
 

@@ -25,12 +25,13 @@ struct Observation {
   int cols = 0;
   std::vector<std::byte> bytes;
   bool overran = false;  // The call wrote past its last row.
-  bool open = false;     // Of the reference: rounding may decide these rows, so any value passes.
+  bool open = false;     // Reference only: rounding may decide these rows, so any value passes.
 
   std::vector<float> values(size_t index) const;
 };
 
-/// Where a trial runs an op: it holds the device memory, and notes what the op wrote.
+/// Runs one side of an OpCheck on one back end: it owns the device memory, and records what the op
+/// wrote.
 class CheckContext {
  public:
   explicit CheckContext(Backend& backend) : backend_(backend) {}
@@ -38,7 +39,7 @@ class CheckContext {
   Backend& backend() const { return backend_; }
   DType activation_type() const { return backend_.traits().activation_type; }
 
-  /// Memory that is NaN in every float type.
+  /// Allocates memory whose bytes are NaN in every float type.
   std::byte* take(size_t bytes);
 
   template <class T>
@@ -48,13 +49,13 @@ class CheckContext {
     return reinterpret_cast<T*>(device);
   }
 
-  /// All NaN, as is a row past its end that `observe` looks at.
+  /// Allocates a matrix of NaN, with a guard row after it in which `observe` finds overruns.
   Matrix matrix(int rows, int cols, DType dtype);
 
-  /// Such a matrix with the values of `table`; with a tiling, the columns that it names.
+  /// The same with the values of `table`; with a tiling, the columns that it names.
   Matrix matrix(const Table& table, DType dtype, const Tiling& tiling = {});
 
-  /// The first rows of `whole`, as `matrix` would give them.
+  /// Resets the first `rows` of `whole` and their guard row to NaN, and returns those rows.
   Matrix cleared(Matrix whole, int rows);
 
   /// The same, filled with the rows of `pattern` over and over.
@@ -62,18 +63,18 @@ class CheckContext {
 
   void copy_rows(Matrix from, Matrix to);
 
-  /// These wait for the queue.
+  /// Both wait for the queue. `observe` records some `rows` of `out`.
   void read(void* to, const void* from, size_t bytes);
   void observe(std::string call, Matrix out, std::vector<KeyedRow> rows);
 
-  /// For an output whose keys run from `first_key` and repeat after `period` rows. Of many rows it
-  /// takes a sample, with both ends.
+  /// Records an output whose keys run from `first_key` and repeat after `period` rows. If there are
+  /// many rows it takes a sample, which includes the first and the last.
   void observe(std::string call, Matrix out, int period, int first_key = 0);
 
-  /// A row that is already on the host.
+  /// Records a row that is already on the host.
   Observation& note(std::string call, KeyedRow row, std::span<const float> values);
 
-  /// Ends a trial, and frees its memory.
+  /// Returns what was recorded, and frees the check's memory.
   std::vector<Observation> finish();
 
  private:

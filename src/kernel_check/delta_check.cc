@@ -9,13 +9,13 @@ namespace {
 
 constexpr int kDeltaSequences = 3;
 
-/// Each step's new tokens of each sequence. A GPU takes prompts in chunks of 64.
+/// The number of new tokens of each sequence in one step. A GPU scans prompts in chunks of 64.
 using DeltaStep = std::array<int, kDeltaSequences>;
 using DeltaScript = std::array<DeltaStep, 5>;
 constexpr DeltaScript kWholeScript{{{131, 0, 0}, {1, 70, 5}, {1, 1, 66}, {1, 1, 1}, {1, 0, 0}}};
 constexpr DeltaScript kBriefScript{{{21, 0, 0}, {1, 9, 2}, {1, 1, 6}, {1, 1, 1}, {1, 0, 0}}};
 
-/// Of the first sequence, which is the longest.
+/// The length of the first sequence, which is the longest.
 int tokens_of(const DeltaScript& script) {
   int tokens = 0;
   for (const DeltaStep& step : script) tokens += step.front();

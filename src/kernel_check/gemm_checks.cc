@@ -10,19 +10,19 @@
 namespace foveal::kernel_check {
 namespace {
 
-/// What a brief check keeps of a weight's rows, of an expert's width, and of the experts.
+/// A brief check shrinks a weight's rows, an expert's width and the number of experts to these.
 constexpr int kBriefOutputs = 256;
 constexpr int kBriefWidth = kScaleBlock;
 constexpr int kBriefExperts = 16;
 
-/// Router logits closer than this may be ordered otherwise by float32 sums.
+/// Router logits closer than this may change order under float32 sums.
 constexpr double kRouterTie = 1e-3;
 
 Weight stack(const Weight& top, const Weight& bottom) {
   return Weight::stacked(std::array{top, bottom});
 }
 
-/// The small layer that stands for one like `spec`, of `outputs` from `inputs`.
+/// The small layer (see tiling.h) for one like `spec` with these `outputs` and `inputs`.
 Linear::Spec distinct_layer(Linear::Spec spec, uint64_t seed, int outputs, int inputs, bool fp8) {
   const int rows = distinct_outputs(outputs) * (spec.gated ? 2 : 1);
   spec.weight = gemm_weight(seed, rows, inputs, fp8);
@@ -68,7 +68,7 @@ std::vector<float> expanded(std::span<const float> distinct, const Tiling& tilin
   return whole;
 }
 
-/// Experts that are all laid together from one small expert, each in an order of its own.
+/// Experts that are all tiled from one small expert, each in a different order.
 struct ExpertKind {
   ExpertKind(uint64_t seed, const Experts::Expert& like, Activation activation,
              const Setting& setting)
@@ -217,7 +217,7 @@ OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting) {
       }
     }
   };
-  // Sums may be rounded before an activation or a gate, and so may a widened FP8 weight.
+  // Sums may be rounded before an activation or a gate, and so may a dequantized FP8 weight.
   const bool plain = like.activation == Activation::kNone && !like.gated;
   const double roundoffs = (plain ? 1.5 : 3) * (like.weight.is_fp8() ? std::sqrt(2.0) : 1);
   return {expect, run, Tolerance::of(roundoffs, setting.activation_type), columns};
@@ -248,7 +248,7 @@ OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting) {
 
 OpCheck make_check(const Experts::Spec& spec, const Setting& setting) {
   const auto moe = std::make_shared<const MoeCase>(spec, setting);
-  // Hidden values, each expert's result and the sum are rounded, and so may FP8 weights be.
+  // Hidden values, each expert's result and the sum are rounded, as dequantized FP8 weights may be.
   return {[moe](CheckContext& context) { moe->expect(context); },
           [moe](CheckContext& context) { moe->run(context); },
           Tolerance::of(4, setting.activation_type)};

@@ -13,15 +13,15 @@ namespace foveal {
 /// How one op compared with the reference.
 struct KernelFinding {
   std::string op;
-  double error = 0;   // The largest, as a share of what is allowed.
+  double error = 0;   // The largest, as a fraction of the tolerance.
   std::string fault;  // Where and how it differs; empty if it agrees.
 };
 
 enum class CheckExtent {
-  /// Every shape as it is, at up to thousands of rows.
+  /// The model's real shapes, at up to thousands of rows.
   kWhole,
-  /// For a CPU, whose kernels do not change with those sizes: tall weights lose whole blocks of
-  /// their rows, experts are fewer and narrower, and sequences are short.
+  /// Smaller shapes, for a CPU, whose kernels do not depend on size: weights have fewer rows,
+  /// experts are fewer and narrower, and sequences are short.
   kBrief,
 };
 

@@ -7,16 +7,16 @@
 namespace foveal::kernel_check {
 namespace {
 
-// Vector kernels take one row or two, and others up to 8, 16, 32, 64, 128 and 256. The larger
-// counts lie beside those at which a GPU warms its library up, so that no further kernel has to be
-// loaded.
+// One row count for each GEMM kernel: GEMV takes one row or two, and others up to 8, 16, 32, 64,
+// 128 and 256. The larger counts are next to those at which a GPU warms cuBLASLt up, so the check
+// loads no further kernel.
 constexpr int kWholeRowCounts[] = {1, 2, 7, 13, 29, 47, 95, 191, 1023, 4096};
 constexpr int kBriefRowCounts[] = {1, 7, 13, 45};
 
 /// One value may be off by so many times the noise of its row.
 constexpr double kPeakNoise = 6;
 
-/// A row of fewer values may be small by chance, and is given the size of the largest.
+/// A row narrower than this may be small by chance, so it is judged by the size of the largest row.
 constexpr size_t kNarrowRow = 64;
 
 struct Expectation {
@@ -45,7 +45,7 @@ std::map<int, Expectation> expectations_of(std::span<const Observation> referenc
 }
 
 struct RowError {
-  double share = 0;  // Of what is allowed.
+  double share = 0;  // The error, as a fraction of the tolerance.
   int col = 0;       // The value that is furthest off.
   float got = 0;
   float want = 0;
@@ -71,7 +71,7 @@ RowError error_of(std::span<const float> got, const Expectation& want, const OpC
       ++col;
     }
   }
-  // The mean over few values scatters.
+  // A mean over few values varies more, so it is allowed more.
   const double scatter = 1 + 4 / std::sqrt(std::min(distinct, col));
   worst.share =
       std::max(worst.share, std::sqrt(squares / col) / (scatter * noise * want.size + absolute));

@@ -17,31 +17,33 @@ struct Tolerance {
   double absolute = 0;
 
   /// Rounding once to `dtype` leaves about 0.4 roundoffs, and further roundings add in squares.
-  /// Each trial allows about three times what its op's roundings leave. On top comes the noise of
+  /// Each check allows about three times what its op's roundings leave. On top comes the noise of
   /// float32 sums of up to a million terms.
   static Tolerance of(double roundoffs, DType dtype) {
     return {.noise = roundoffs * roundoff(dtype) + 0x1p-13};
   }
 };
 
-/// The check of one op.
+/// The check of one op: the calls to run on the reference and on the back end under test.
 struct OpCheck {
-  std::function<void(CheckContext&)> reference;  // It observes every key.
+  std::function<void(CheckContext&)> reference;  // Must record every key that `tested` does.
   std::function<void(CheckContext&)> tested;
   Tolerance tolerance;
   Tiling columns;  // Of the tested op's output, if the reference computes fewer.
 };
 
-/// What trials know of the back end under check.
+/// What a check knows of the back end under test.
 struct Setting {
   DType model_type;
   DType activation_type;
   bool whole = false;
 
-  /// One within each range of rows that has a kernel of its own, none past `most`, in rising order.
+  /// The row counts to test, in rising order: one for each range that has its own kernel, and none
+  /// above `most`.
   std::vector<int> row_counts(int most) const;
 
-  /// Unless the check is whole, `size` without all but one of the whole `block`s in it.
+  /// The size to test: `size` in a whole check; in a brief one, at most one `block` plus the
+  /// remainder.
   int shortened(int64_t size, int block) const {
     return static_cast<int>(whole ? size : std::min(size, block + size % block));
   }

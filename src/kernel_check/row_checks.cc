@@ -7,7 +7,7 @@
 namespace foveal::kernel_check {
 namespace {
 
-/// Each of these ops rounds its result, and nothing else.
+/// A check that runs the same calls on both back ends, for an op that rounds only its result.
 OpCheck alike_on_both(const std::function<void(CheckContext&)>& run, const Setting& setting) {
   return {run, run, Tolerance::of(1.5, setting.activation_type)};
 }
@@ -22,7 +22,7 @@ void run_norms(CheckContext& context, const Norm::Spec& spec, DType value_type,
   const auto channels = static_cast<int>(spec.weight.size());
   const DType type = context.activation_type();
   Table values = random_table(3, kPeriod, channels, value_type, 0.5f);
-  // In a row this small, epsilon matters.
+  // Make one row so small that epsilon matters.
   for (float& value : std::span(values.row(1), channels)) {
     value = rounded_to(value_type, value * 0x1p-10f);
   }

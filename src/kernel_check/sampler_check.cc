@@ -58,7 +58,7 @@ class SamplerRig {
     call_.top_stride = kTopLogprobs;
   }
 
-  /// Rows of each kind in turn, from `first` on.
+  /// Samples `count` rows, which cycle through kSampleRows from `first` on.
   void run(int first, int count, bool processed) {
     std::vector<SampleRow> rows;
     for (int i = 0; i < count; ++i) {
@@ -110,7 +110,7 @@ class SamplerRig {
 
 OpCheck make_check(const Sampler::Spec& spec, const Setting& setting) {
   Sampler::Spec own = spec;
-  // The rows name three tokens, which a smaller vocabulary would not have.
+  // One row asks for kTopLogprobs tokens, so the vocabulary needs at least that many.
   own.vocabulary = std::max(kTopLogprobs, setting.shortened(spec.vocabulary, 8192));
   const auto expect = [own](CheckContext& context) {
     SamplerRig rig(context, {own.vocabulary, kPeriod, kPeriod}, kPeriod);

@@ -1,8 +1,8 @@
 #pragma once
 
-// The reference is too slow for a whole layer. So a layer under check is laid together, in random
-// order, from copies of two blocks of outputs, or of a few heads. The reference computes only
-// those, and yet every output of the layer has a known value.
+// The reference is too slow for a whole layer. So the layer under test is tiled, in random order,
+// from copies of a small layer: two blocks of outputs, or a few heads, called distinct. The
+// reference computes only the small layer, and that gives the value of every output.
 
 #include <cstdint>
 #include <vector>
@@ -26,7 +26,7 @@ int channels_of(const Tiling& tiling);
 /// Adds `more`, whose channels start at `offset` in the small layer.
 void append(Tiling& tiling, const Tiling& more, int offset);
 
-/// The outputs of the small layer that stands for one of `outputs`.
+/// How many outputs the small layer has, if the whole layer has `outputs`.
 int distinct_outputs(int outputs);
 
 Tiling tile_outputs(uint64_t seed, int outputs);
@@ -34,7 +34,7 @@ Tiling tile_outputs(uint64_t seed, int outputs);
 /// The rows of `distinct` that `tiling` names.
 Weight tiled(const Weight& distinct, const Tiling& tiling);
 
-/// A weight whose products keep the variance of their input.
+/// A random weight, scaled so that a GEMM keeps the variance of its input.
 Weight gemm_weight(uint64_t seed, int outputs, int inputs, bool fp8);
 
 /// `spec` with random parameters, which multiply by about `gain`.

@@ -21,7 +21,7 @@ struct TokenStream {
   using Op = std::function<void(const DeviceBatch& batch, Matrix in, Matrix out)>;
 
   Matrix inputs;
-  Matrix in_buffer;  // These hold any step.
+  Matrix in_buffer;  // Both buffers are large enough for any step.
   Matrix out_buffer;
   int first_position = 0;
   Run image;                   // These tokens see each other. No chunk may end inside it.
@@ -33,7 +33,7 @@ struct TokenStream {
   void step(CheckContext& context, std::span<const Chunk> chunks, const Op& op) const;
 };
 
-/// A place that differs on each axis.
+/// A position that differs on each axis.
 Position position_of(int first, int index);
 
 }  // namespace foveal::kernel_check

@@ -4,7 +4,7 @@ namespace foveal {
 
 namespace {
 
-/// Some heads of a gated `q_proj`: their queries (`half` 0) or their gates (`half` 1).
+/// Selects some heads of a gated `q_proj`: their queries (`half` 0) or their gates (`half` 1).
 Projection half_of_each_head(const Projection& whole, Shard heads, int size, int half) {
   Projection gathered = whole.outputs({(2 * heads.first + half) * size, size});
   for (int head = heads.first + 1; head < heads.first + heads.count; ++head) {

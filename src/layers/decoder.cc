@@ -43,7 +43,7 @@ Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>
   Residual stream(step.workspace, step.batch.tokens, embedding_.channels, embedding_.collective);
   embedding_.run(step.tokens, step.latest_tokens, stream.values());
   apply_media(step, 0, stream.values());
-  // Media rows are added by token, so every row must stay if some follow the last layer.
+  // DeepStack addresses rows by token, so none may be dropped before its last level is added.
   const bool drops_early = !has_media(step, static_cast<int>(layers_.size()), embedding_.channels);
   int depth = 0;
   for (const std::unique_ptr<Layer>& layer : layers_) {

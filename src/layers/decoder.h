@@ -11,7 +11,7 @@
 
 namespace foveal {
 
-/// One layer of a decoder. A family whose layers are no DecoderLayer implements this itself.
+/// One layer of a decoder. A family implements it itself if DecoderLayer does not fit.
 class Layer {
  public:
   virtual ~Layer() = default;

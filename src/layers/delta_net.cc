@@ -32,7 +32,7 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
       {shard_of_mixed((in / "in_proj_qkv").projection({all_mixed, config.channels}, false)),
        (in / "in_proj_z").projection({all_values, config.channels}, false).outputs(values)});
   const Projection rates = Projection::fused({rate("in_proj_b"), rate("in_proj_a")});
-  if (inputs.weight.is_fp8()) {  // The rates never are.
+  if (inputs.weight.is_fp8()) {  // The rates (b and a) are never FP8, so they cannot be fused.
     inputs_ = in.linear(inputs, tokens);
     rates_ = in.linear(rates, tokens);
   } else {
@@ -63,7 +63,7 @@ Partial DeltaNet::run(const Step& step, Matrix normed) const {
   const Matrix all = step.workspace.activations(normed.rows, first_rate + 2 * value_heads_);
   const Matrix mixed = step.workspace.activations(normed.rows, value_channels_);
   if (rates_) {
-    // The small product goes first, so that the large one's weights stream meanwhile.
+    // The small GEMM goes first, so that the large one's weights stream meanwhile.
     rates_->run(normed, all.col_range(first_rate, 2 * value_heads_));
     inputs_->run(normed, all.col_range(0, first_rate));
   } else {

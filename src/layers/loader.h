@@ -29,10 +29,10 @@ struct Projection {
   /// Several projections of one input, as one.
   static Projection fused(std::initializer_list<Projection> parts);
 
-  /// A share of the outputs, each complete.
+  /// A shard of the outputs (column parallel), each of which is complete.
   Projection outputs(Shard shard) const;
 
-  /// A share of the inputs, which gives partial sums.
+  /// A shard of the inputs (row parallel), which gives partial sums.
   Projection inputs(Shard shard, Rank rank) const;
 };
 
@@ -100,7 +100,7 @@ class Loader {
   Norm::Spec norm_spec(Norm::Kind kind, int channels, float epsilon, float offset = 0) const;
   std::unique_ptr<Norm> norm(Norm::Kind kind, int channels, float epsilon, float offset = 0) const;
 
-  /// Reserves room for a layer in the cache, and returns the index of its slot in the layout.
+  /// Reserves a layer's part of the cache, and returns the index of its slot in the layout.
   int claim_cache(const CacheNeed& need) const;
 
  private:

@@ -14,14 +14,15 @@ class Encoder {
  public:
   virtual ~Encoder() = default;
 
-  /// An output row is a token's embedding, then what is added to it after each of the first layers.
+  /// The width of an output row: a token's embedding, then what is added to it after each of the
+  /// first layers (DeepStack).
   virtual int row_width() const = 0;
 
   /// An item of at least `rows` rows, without pixels, for measuring the workspace.
   virtual MediaPlan plan_of_size(int rows) const = 0;
 
-  /// Writes the rows of all `items`, one after the other. Its use of the workspace is greatest for
-  /// one item of the most rows.
+  /// Writes the rows of all `items`, one after the other. One item of the most rows must be the
+  /// case that takes the most workspace.
   virtual void encode(Workspace& workspace, std::span<const MediaItem* const> items,
                       Matrix out) const = 0;
 };

@@ -17,7 +17,7 @@ Experts::Expert shard_of_expert(const Weight& gate, const Weight& up, const Weig
       down.col_range(shard.first, shard.count)};
 }
 
-/// Three tensors, as a dense MLP has.
+/// One expert stored as three tensors, like a dense MLP.
 Experts::Expert load_separate_expert(const Loader& in, int channels, int width) {
   return shard_of_expert((in / "gate_proj").projection({width, channels}, false).weight,
                          (in / "up_proj").projection({width, channels}, false).weight,
@@ -33,7 +33,7 @@ bool stores_inputs_first(const Loader& in, const MoeConfig& config) {
                    Shape{config.experts, config.channels, 2 * config.width};
 }
 
-/// Two tensors that hold all experts.
+/// Experts stored fused, in two tensors that hold them all.
 std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MoeConfig& config) {
   const bool inputs_first = stores_inputs_first(in, config);
   const std::vector<Weight> gates_and_ups =
@@ -44,7 +44,7 @@ std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MoeConfi
   std::vector<Experts::Expert> experts;
   for (int i = 0; i < config.experts; ++i) {
     const Weight& both = gates_and_ups[i];
-    // Whole, a transposed matrix is read in one piece instead of in strips.
+    // An unsharded transposed matrix is read in one piece instead of in strips.
     experts.push_back(in.rank().count == 1
                           ? Experts::Expert{both, downs[i]}
                           : shard_of_expert(both.row_range(0, config.width),

@@ -8,8 +8,8 @@
 
 namespace foveal {
 
-/// A router (`gate`), `experts` in any of their three layouts on disk, and perhaps a
-/// `shared_expert`. Every rank routes alike, and holds a share of each expert's inner channels.
+/// An MoE layer: a router (`gate`), `experts` in any of their three layouts on disk, and perhaps a
+/// `shared_expert`. Every rank routes alike, and holds a shard of each expert's inner channels.
 class Moe : public Branch {
  public:
   struct Config {

@@ -20,7 +20,7 @@ std::array<Tap, 2> linear_taps_along(int index, int size, int table_side) {
   return {{{below, 1 - fraction}, {std::min(below + 1, table_side - 1), fraction}}};
 }
 
-/// Keys' kernel, with PyTorch's sharpness. `distance` is at most 2.
+/// The bicubic interpolation kernel of Keys, with PyTorch's coefficient. `distance` is at most 2.
 float cubic_weight(float distance) {
   constexpr float kA = -0.75f;
   if (distance <= 1) return ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;

@@ -21,15 +21,15 @@ class Residual {
   /// Branches are summed over the ranks of `collective`, if there is one.
   Residual(Workspace& workspace, int rows, int channels, Collective* collective = nullptr);
 
-  /// For writing embeddings, and for additions that are the same on every rank. It may lack the
-  /// last branch, so it is not for reading.
+  /// The stream itself, for writing embeddings and for additions that are the same on every rank.
+  /// Do not read it: the last branch may not have been added yet.
   Matrix values() const { return stream_; }
 
-  /// The result is valid until the next call, and a branch may write its output over it. With
-  /// `joined` above 1, each run of that many rows is normalized as one row.
+  /// Returns the normalized stream. It is valid until the next call, and a branch may write its
+  /// output over it. With `joined` above 1, each run of that many rows is normalized as one row.
   Matrix normed(const Norm& norm, int joined = 1);
 
-  /// With a `norm`, the branch is normalized first.
+  /// All-reduces `branch` and adds it to the stream. With a `norm`, it is normalized first.
   void add(Partial branch, const Norm* norm = nullptr);
 
   /// Names the only rows that will be read, or nullopt for all. `rows` is host memory, and

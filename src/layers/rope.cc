@@ -11,7 +11,8 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// Rounded to float32 where transformers rounds: at position 100,000 a last bit is 0.006 radians.
+/// Frequencies are rounded to float32 where transformers rounds: at position 100,000 a last bit is
+/// 0.006 radians.
 std::vector<float> base_frequencies(int channels, double theta) {
   std::vector<float> frequencies;
   for (int channel = 0; channel + 1 < channels; channel += 2) {
@@ -48,7 +49,7 @@ Config rope_source(const Config& config, const char* key) {
   return config;
 }
 
-/// `used` is what `key` comes to without `rope_parameters`, if `rope_scaling` hides those.
+/// Throws if `rope_scaling` hides a `key` of `rope_parameters` that differs from the `used` value.
 void require_not_hidden(const Config& config, const char* key, const std::vector<double>& used) {
   const Config parameters = config.child("rope_parameters");
   if (rope_settings(config).has(key) || parameters.numbers(key, used) == used) return;
@@ -63,7 +64,7 @@ double read_rope_number(const Config& config, const char* key, double fallback) 
   return value;
 }
 
-/// Slows a frequency by `factor` as far as `amount`, from 0 to 1, says.
+/// Interpolates between a frequency (`amount` 0) and that frequency divided by `factor` (1).
 void slow(float& frequency, double factor, double amount) {
   amount = std::clamp(amount, 0.0, 1.0);
   frequency = static_cast<float>(frequency / factor * amount + frequency * (1 - amount));

@@ -21,7 +21,7 @@ double read_rope_theta(const Config& config, double fallback);
 int read_rotated_channels(const Config& decoder, int head_size, double default_share);
 
 /// `mrope_section`: how many pairs follow time, height and width. `interleaved` is the order in
-/// which the family deals them.
+/// which the family assigns them.
 std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fallback,
                                      bool interleaved);
 

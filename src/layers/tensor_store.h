@@ -33,7 +33,7 @@ struct TensorNames {
 
 enum class Quantization { kNone, kBlockFp8 };
 
-/// A checkpoint's tensors under their canonical names, and the account of which were taken.
+/// A checkpoint's tensors under their canonical names, and a record of which were taken.
 class TensorStore {
  public:
   /// What a layer expects of a tensor.
@@ -68,7 +68,7 @@ class TensorStore {
     bool taken = false;
   };
 
-  /// Null, and noted, unless the tensor is stored with that shape.
+  /// The stored tensor. If it is missing or has another shape, this notes that and returns null.
   const StoredTensor* find(const std::string& name, const Shape& shape);
 
   bool random_;

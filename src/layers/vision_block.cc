@@ -2,7 +2,7 @@
 
 namespace foveal {
 
-// The starts take room for the most segments that this many patches could form, so that the
+// The starts reserve space for the most segments that this many patches could form, so that the
 // workspace measured for one large image also holds many small ones.
 DeviceGrid::DeviceGrid(Workspace& workspace, const PatchGrid& grid)
     : starts(workspace.upload<int32_t>(grid.starts, grid.patches() + 1)),

@@ -45,7 +45,7 @@ class Workspace {
     return reinterpret_cast<T*>(take(count * sizeof(T)));
   }
 
-  /// Takes room for `capacity` values, if that is more.
+  /// Uploads `values`, into space for at least `capacity` of them.
   template <class T>
   Mirrored<T> upload(std::span<const T> values, size_t capacity = 0) {
     T* device = array<T>(std::max(values.size(), capacity));

@@ -13,7 +13,8 @@ bool has_object(const Json& config, const char* key) {
   return config.contains(key) && config[key].is_object() && !config[key].empty();
 }
 
-/// Null if `settings` name none. `type` is the older name of `rope_type`.
+/// The kind of rope scaling, or null if `settings` name none. `type` is the older name of
+/// `rope_type`.
 Json named_rope_kind(const Json& settings) {
   return settings.value("rope_type", settings.value("type", Json()));
 }
@@ -37,7 +38,8 @@ bool has_rope_by_layer(const Json& config) {
                                              config[kParameters].contains("sliding_attention"));
 }
 
-/// There, `rope_scaling` and `rope_theta` speak of the full layers.
+/// Where each type of layer has its own rope, `rope_scaling` and `rope_theta` apply to the layers
+/// with full attention.
 void override_rope_by_layer(Json& file, Json& overrides) {
   if (!has_object(file, kParameters)) file[kParameters] = Json::object();
   for (Json* level : {&file, &overrides}) {

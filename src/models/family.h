@@ -35,7 +35,7 @@ class Family {
     return nullptr;
   }
 
-  /// The tokenizer must have these ids for them.
+  /// The media tokens whose ids the config gives. The tokenizer must agree with them.
   virtual std::vector<MediaToken> media_tokens() const { return {}; }
 
   virtual Model load(const Loader& root) const = 0;

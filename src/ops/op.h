@@ -8,14 +8,15 @@
 
 namespace foveal {
 
-/// The base of every op that a back end makes at load, because it holds weights or state. Its
-/// header gives all that code which handles any op needs:
+/// The base of every op that a back end makes at load, because it holds weights or state. Each
+/// op's header provides these, so that the dry run and the kernel check need not know the op:
 ///
 ///  - `Spec`, from which it is made. `Spec::Interface` is the op's class.
 ///  - `Spec::operator==`, defaulted. The kernel check runs once for all specs that are equal.
 ///  - `Spec::describe()`, its name in the log and in `foveal doctor`.
 ///  - `Spec::weights()`, which the dry run adds up. Vectors of a head's size may be left out.
-///  - `Idle`, a form of the op that does nothing, for the dry run. (That has its own Linear.)
+///  - `Idle`, a form of the op that does nothing, for the dry run. (Linear has none: the dry run
+///    brings its own, which records output types.)
 class Op {
  public:
   virtual ~Op() = default;

@@ -17,11 +17,11 @@ constexpr int64_t kChunk = 16384;  // Elements converted at a time; they stay in
 constexpr int64_t kFileBlockBytes = int64_t{256} * 1024;
 constexpr int64_t kCheapGapBytes = 4096;  // Reading this much costs about as much as a system call.
 
-// The tile of a transposed weight that is read and turned at a time.
+// The tile of a transposed weight that is read and transposed at a time.
 constexpr int64_t kTurnedRows = 2048;
 constexpr int64_t kTurnedCols = 64;
 
-/// A type of values, or none for E4M3 codes.
+/// The type of a weight's values, or nullopt for quantized E4M3 bytes.
 using Encoding = std::optional<DType>;
 
 int64_t bytes_of(Encoding encoding) {

@@ -61,7 +61,7 @@ BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequence
   batch.last_visible = pack(arrays_.last_visible);
   batch.positions = reinterpret_cast<const Position*>(pack(arrays_.positions));
   contents.tokens = pack(arrays_.tokens);
-  batch.pages = pack(arrays_.pages);  // Its length varies, so nothing that a graph reads follows.
+  batch.pages = pack(arrays_.pages);  // Its length varies: graphs read nothing after it.
   contents.media.encoded_rows = pack(arrays_.encoded_rows);
   contents.media.token_rows = pack(arrays_.token_rows);
   contents.media.count = static_cast<int>(arrays_.token_rows.size());

@@ -34,7 +34,7 @@ bool allows_any(std::span<const uint32_t> mask) {
 
 constexpr std::string_view kBlanks = " \t\r\n";
 
-/// A reply drops these between its reasoning and its answer.
+/// Whether `text` is only blank lines, which a reply drops between its reasoning and its answer.
 bool is_blank_lines(std::string_view text) {
   return text.empty() || (text.back() == '\n' && text.find_first_not_of(kBlanks) == text.npos);
 }
@@ -125,8 +125,8 @@ void Constraint::read_reasoning(std::string_view text) {
   if (recent_.size() > longest_tag_) recent_.erase(0, recent_.size() - longest_tag_);
 }
 
-/// Those that would end the reasoning and start the answer too, in a way that the grammar does not
-/// allow or would not see. The vocabulary is searched only while a tag is partly spelled.
+/// The tokens that would end the reasoning and start the answer too, in a way that the grammar does
+/// not allow or would not see. The vocabulary is searched only while a tag is partly spelled.
 std::vector<TokenId> Constraint::tokens_that_evade_the_grammar() const {
   std::vector<TokenId> tokens;
   if (recent_.ends_with('\n')) tokens = false_openers_;

@@ -27,14 +27,15 @@ class Constraint {
 
   static bool is_needed(const SamplingParams& params);
 
-  /// Both must be alive during every call.
+  /// `request` and `vocabulary` must be alive during every call.
   Constraint(const Request& request, const Vocabulary& vocabulary);
 
   /// Takes the next token of the output.
   void take(TokenId token);
 
-  /// Only kMasked fills `mask`, which then heeds `allowed_token_ids` and `min_tokens` too. Neither
-  /// keeps an output from ending once its grammar is complete and no other token is left.
+  /// Says what may come next, and fills `mask` if the verdict is kMasked. The mask also applies
+  /// `allowed_token_ids` and `min_tokens`, but neither keeps an output from ending once its grammar
+  /// is complete and no other token is left.
   Verdict fill(std::span<uint32_t> mask);
 
   int taken() const { return taken_; }

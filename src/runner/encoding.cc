@@ -8,7 +8,8 @@
 namespace foveal {
 namespace {
 
-/// Calls `run(items, rows of the cache on the device, room for those rows)` for each pass.
+/// Calls `run` for each encoder pass, with its items, their rows in the cache (on the device) and a
+/// buffer for its output.
 template <class Run>
 void for_each_pass(Workspace& workspace, std::span<const EncodeJob> jobs, int max_rows,
                    int row_width, const Run& run) {

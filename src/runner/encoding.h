@@ -15,7 +15,7 @@ void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const E
 /// The jobs that each of `ranks` encodes: the largest first, each to the rank with the fewest rows.
 std::vector<std::vector<EncodeJob>> deal_jobs(std::span<const EncodeJob> jobs, int ranks);
 
-/// Like `encode_into`, but each rank encodes only the jobs dealt to it, and sends the others its
+/// Like `encode_into`, but each rank encodes only the jobs assigned to it, and sends the others its
 /// rows. It takes no more of the workspace.
 void encode_among_ranks(Workspace& workspace, const Encoder& encoder,
                         std::span<const EncodeJob> jobs, int max_rows, Matrix cache, Rank rank);

@@ -42,17 +42,17 @@ struct MaskMaker::Row {
   void advance(const Request& own_request, std::span<const TokenId> tokens);
 
   std::weak_ptr<const Request> request;
-  // Before the constraint, which must not outlive them.
+  // These are declared before the constraint, which must not outlive them.
   std::shared_ptr<const Constraint::Vocabulary> vocabulary;
   std::shared_ptr<const Grammar> grammar;
   std::unique_ptr<Constraint> constraint;
-  std::chrono::nanoseconds overrun{};  // Of the time that its masks may take.
+  std::chrono::nanoseconds overrun{};  // By how much its masks exceeded their allowance.
   Mask mask;
 };
 
 void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId> tokens) {
   mask.applies = false;
-  // Or else each choice of this request would hold up a step in its turn.
+  // Fail at once on a barred grammar, or each choice of the request would hold up a step in turn.
   if (grammar && grammar->is_barred()) {
     mask.grammar_failure = slow_grammar();
     return;

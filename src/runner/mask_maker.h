@@ -29,17 +29,18 @@ class MaskMaker {
 
   /// Makes the masks of sequences that need a Constraint and sample in this step. It waits for the
   /// step before if one of them has a pending token. A mask that takes too long is given up: its
-  /// sequence is at a dead end, and its request's grammar is barred.
+  /// sequence gets a GrammarFailure, and its request's grammar is barred.
   void make(std::span<const SequenceStep* const> sequences);
 
-  /// Only for a sequence that was given to `make` in this step.
+  /// The mask of a sequence that was given to `make` in this step.
   const Mask& mask_of(const SequenceStep& sequence) const;
 
-  /// Follows a step's last sampler call.
+  /// Call it after a step's last sampler call.
   void end_step();
 
  private:
-  /// It owns all that its masks are made of, since a worker may be left alone with it.
+  /// One sampler row's state. It owns all that its masks need, since an abandoned worker may
+  /// outlive the MaskMaker.
   struct Row;
 
   TimedWorkers::Task task_for(const SequenceStep& sequence);

@@ -113,7 +113,7 @@ class RankGroup::Impl {
     fail(failure);
   }
 
-  /// Keeps the first failure, of which later ones are only the echo.
+  /// Records the first failure only, since it causes the later ones.
   void fail(const std::exception_ptr& failure) {
     if (!failure_) failure_ = failure;
     for (const Member& member : members_) {
@@ -123,7 +123,7 @@ class RankGroup::Impl {
   }
 
   std::vector<Member> members_;
-  std::mutex mutex_;  // Guards the failure, and what jobs have come to.
+  std::mutex mutex_;  // Guards the failure, and the progress of jobs.
   std::condition_variable changed_;
   std::exception_ptr failure_;
   std::deque<WorkerPool> waiters_;
@@ -136,7 +136,7 @@ RankGroup::RankGroup(std::vector<Member> members, std::optional<std::chrono::mil
 RankGroup::~RankGroup() {
   const auto patience = impl_->has_failed() ? kTimeToStop : timeout_;
   if (!patience) return;
-  // The task must be the crew's only owner, to destroy it on its own thread.
+  // The task must be the only owner of the Impl, so that it is destroyed on the task's thread.
   (void)run_unless_stuck(*patience, [impl = std::shared_ptr(std::move(impl_))](const Progress&) {});
 }
 

@@ -13,12 +13,12 @@ namespace foveal {
 
 /// The ranks of one model, which all run each step. Each has a thread that enqueues its work, so
 /// that the engine can plan the next step meanwhile, and another that waits for its device, so that
-/// the engine never waits on one that is lost. Whatever a call throws leaves the team unusable.
+/// the engine never waits on one that is lost. Whatever a call throws leaves the group unusable.
 class RankGroup {
  public:
   struct Member {
     std::unique_ptr<Backend> backend;
-    std::unique_ptr<Collective> collective;  // Null if it exchanges nothing.
+    std::unique_ptr<Collective> collective;  // Null if the model runs no collectives.
     std::unique_ptr<Runner> runner;
   };
 
@@ -40,7 +40,7 @@ class RankGroup {
   /// Blocks for the oldest step in flight.
   StepResult collect();
 
-  /// Those of rank 0, which waits for the others' rows. Any thread may call it.
+  /// The encoder times of rank 0, which waits for the others' rows. Any thread may call it.
   TimeHistogram encoder_times() const;
 
  private:

@@ -11,17 +11,19 @@
 namespace foveal {
 namespace {
 
-/// Larger steps take long enough to hide their launches.
+/// The most sequences that get a graph. Larger steps take long enough to hide their kernel
+/// launches.
 constexpr int kLargestGraph = 512;
 
-/// 1, 2, 4, 8, then steps of 8 that widen so that padding stays a small share.
+/// Graph sizes are 1, 2, 4, 8, then steps that grow from 8 to 64, so that padding stays a small
+/// fraction.
 int next_graph_size(int size) {
   if (size < 8) return 2 * size;
   return size + (size < 32 ? 8 : size < 128 ? 16 : size < 256 ? 32 : 64);
 }
 
-/// A graph holds only what every decode step does. A prompt's chunk can be one token long too, and
-/// that token may lie in an image.
+/// Whether a sequence can run in a decode graph. One new token is not enough: a prompt's chunk can
+/// be that short too, and its token may lie in an image.
 bool only_decodes(const SequenceStep& sequence) {
   return sequence.tokens.size() == 1 && sequence.samples && sequence.media.empty() &&
          sequence.score_count == 0;

@@ -30,7 +30,7 @@ class Runner {
   /// Reserves all device memory but the cache's. `model` was loaded on `backend`.
   Runner(Backend& backend, Model model, const Config& config, const Sampling::Config& sampling);
 
-  /// Joins the other ranks, if there are any, and checks their exchanges.
+  /// Joins the other ranks, if there are any, and checks their collectives.
   void connect();
 
   /// Reserves the cache, and captures a graph for each size of decode step.
@@ -78,7 +78,7 @@ class Runner {
   Collective* collective_;
   Workspace workspace_;
   BatchBuffer batch_;
-  std::unique_ptr<Sampling> sampling_;  // Null but on rank 0.
+  std::unique_ptr<Sampling> sampling_;  // Null except on rank 0.
   std::array<StepOutput, kMostInFlight> step_outputs_;
   std::array<EncoderClock, kMostInFlight> encoder_clocks_;
   mutable std::mutex times_mutex_;

@@ -32,7 +32,7 @@ class Sampling {
 
   Sampling(Backend& backend, const PassLimits& limits, const Config& config);
 
-  /// The most likeliest-token entries that one call writes.
+  /// The most top-logprob entries that one call writes.
   int top_entries() const { return top_capacity_; }
   const TokenId* latest_tokens() const { return sampler_->latest_tokens(); }
 
@@ -40,12 +40,12 @@ class Sampling {
   void start_rows(const StepPlan& plan);
 
   /// Row i of `logits` belongs to `sampled_rows[i]`. Most steps are one call; more are made where
-  /// biases, masks or logprobs outgrow the room for one, so no request's settings can limit
+  /// biases, masks or logprobs outgrow one call's buffers, so no request's settings can limit
   /// another's.
   void run(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
            StepOutput& step_output);
 
-  /// Follows a step's last `run`.
+  /// Call it after a step's last `run`.
   void end_step() { masks_.end_step(); }
 
  private:

@@ -11,20 +11,20 @@ namespace foveal {
 /// Brings one step's tokens and logprobs back from the device. Each step in flight has its own.
 class StepOutput {
  public:
-  /// Whom one row of a sampler call answers.
+  /// Which sequence a row of a sampler call belongs to, and what that asked for.
   struct Row {
     int sequence = 0;
     bool scores_prompt = false;
     int top_logprobs = -1;
   };
 
-  /// Room for a step's `rows` results, and for `top_entries` of their likeliest tokens at a time.
+  /// Reserves buffers for a step's `rows` results, and for `top_entries` top logprobs at a time.
   StepOutput(Backend& backend, int rows, int top_entries);
 
   void begin(int sequences);
 
   /// Enqueues the download of a call's outputs. It waits for earlier ones only if they fill the
-  /// room, which takes thousands of rows of logprobs.
+  /// buffers, which takes thousands of rows of logprobs.
   void add(const Sampler::Call& call, const std::vector<Row>& rows);
 
   /// Says why a sequence's token must not be used.

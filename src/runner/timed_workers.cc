@@ -18,7 +18,7 @@ namespace foveal {
 namespace {
 
 constexpr std::chrono::milliseconds kWatchInterval{10};
-constexpr size_t kTasksPerWorker = 2;  // Fewer are done before another thread has woken.
+constexpr size_t kTasksPerWorker = 2;  // Fewer would finish before another thread woke.
 
 std::chrono::nanoseconds read_clock(clockid_t clock) {
   timespec time{};

@@ -14,10 +14,10 @@ namespace {
 
 constexpr int kTileKeys = 128;
 constexpr int kTaskRows = 96;
-constexpr int kStreamedQueries = 16;  // Up to here, the products read the pages themselves.
+constexpr int kStreamedQueries = 16;  // Up to here, matmuls read the pages in place.
 
-/// The products take E4M3's NaN for a number. So a token with a NaN in its key or value has this as
-/// its key's first code, and its scores are set to NaN.
+/// The matmul kernel reads E4M3's NaN as a number. So a token with a NaN in its key or value gets
+/// this as its key's first byte, and its scores are set to NaN.
 constexpr std::byte kNonFiniteKey{0x7f};
 
 constexpr auto kUnitScales = [] {
@@ -106,7 +106,8 @@ class Attender::Task {
     return attender_.values_of(run_.pages, index, head_);
   }
 
-  /// `matmul` on a page as it is stored. The processor cannot guess where the next one lies.
+  /// `matmul` on a page as it is stored. It prefetches `next`, whose address the processor cannot
+  /// guess.
   Matmul streamed(Matmul matmul, const std::byte* page, const std::byte* next) const {
     matmul.right = page;
     matmul.right_type = spec_.cache_type;
@@ -120,7 +121,7 @@ class Attender::Task {
               : kernels_.widen(stored, spec_.cache_type, to, count);
   }
 
-  /// Column 0 of the scores is for this index.
+  /// The token index that column 0 of the scores stands for.
   static int page_start(Range keys) { return keys.first / kBlockTokens * kBlockTokens; }
 
   /// Scores whole pages; `weigh` hides the slots that may hold anything.
@@ -280,7 +281,7 @@ void Attender::attend(std::span<const QueryRun> runs) const {
   int tasks = 0;
   for (const QueryRun& run : runs) tasks += blocks_of(run) * key_heads;
 
-  // Last to first, because prefills follow decodes and late tokens see most.
+  // Last to first, because prefills follow decodes and late tokens take longest.
   context_.pool().run(tasks, [&](int task, int thread) {
     const QueryRun* run = &runs.back();
     for (; task >= blocks_of(*run) * key_heads; --run) task -= blocks_of(*run) * key_heads;

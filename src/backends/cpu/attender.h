@@ -41,14 +41,14 @@ struct QueryRun {
 /// Attention over pages of keys and values, a tile of keys at a time with a running softmax.
 ///
 /// For each head a page holds its keys as one panel, [channel][token], and then its values as
-/// panels of kPanel channels, [panel][token][channel], so that both products run on it as it is.
-/// Tiles start at fixed indices, so a token's result has the same bits however it is batched.
+/// panels of kPanel channels, [panel][token][channel], so that both matmuls read it in place. Tiles
+/// start at fixed indices, so a token's result has the same bits however it is batched.
 class Attender {
  public:
   struct Spec {
     Heads heads;
     DType cache_type = DType::kFloat32;
-    bool fp8 = false;  // Values of `cache_type` are rounded again, and kept as E4M3 codes.
+    bool fp8 = false;  // Values of `cache_type` are rounded again, and kept as E4M3 bytes.
     float scale = 1;
     float soft_cap = 0;
     int window_tokens = 0;

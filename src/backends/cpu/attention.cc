@@ -80,8 +80,8 @@ class CpuPagedAttention final : public PagedAttention {
       return PageList{pages.base, pages.page_stride,
                       batch.pages + batch.table_starts[sequence * batch.groups + pages.group]};
     };
-    // A page's worth to a task, since the keys of a page share cache lines. Where that would leave
-    // threads idle, the heads are shared out too.
+    // Each task takes a page of tokens, since the keys of a page share cache lines. Where that
+    // would leave threads idle, the heads are shared out too.
     const int runs = ceil_div(batch.tokens, kBlockTokens);
     const int part_heads =
         ceil_div(heads_.key_value, ceil_div(context_.pool().threads(), std::max(runs, 1)));

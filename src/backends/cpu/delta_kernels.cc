@@ -20,7 +20,7 @@ namespace {
 
 #include "backends/cpu/simd/vectors-inl.h"
 
-/// Columns of the state that are updated together, in vectors: enough to hide a product's latency.
+/// Columns of the state that are updated together, in vectors: enough to hide a multiply's latency.
 constexpr int kStrip = kStatePanel / kPanel;
 
 HWY_INLINE Vector silu(Vector x) {

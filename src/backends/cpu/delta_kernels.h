@@ -45,7 +45,7 @@ struct DeltaKernels {
   void (*gate)(const float* values, const float* gates, float* out, int count);
 };
 
-/// Those for the instruction set that `kernels` use.
+/// The delta kernels for the instruction set that `kernels` use.
 DeltaKernels delta_kernels_like(const Kernels& kernels);
 
 }  // namespace foveal::cpu

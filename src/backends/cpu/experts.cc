@@ -1,5 +1,5 @@
 // Each token has a slot for each of its experts. The slots are sorted by expert, so that one job
-// runs every gate and up product and another every down product. A token then sums its slots in the
+// runs every gate and up matmul and another every down matmul. A token then sums its slots in the
 // order of their weights, and its bits depend on no other token.
 
 #include <algorithm>

@@ -8,18 +8,18 @@
 
 namespace foveal::cpu {
 
-/// The right-hand side of every product is cut into panels of this many columns, each stored as
+/// The right-hand side of every matmul is cut into panels of this many columns, each stored as
 /// [depth][kPanel]. Weights and the cache are kept that way on every processor.
 inline constexpr int kPanel = 16;
 
-/// sums = left × right, or += if `accumulate`. Each sum takes its terms one by one in order, so
-/// its bits do not depend on how a product is cut up, along any side.
+/// sums = left × right, or += if `accumulate`. Each sum takes its terms one by one in order, so its
+/// bits do not depend on how a matmul is cut up, along any side.
 struct Matmul {
   const float* left = nullptr;  // [rows][depth]
   int64_t left_stride = 0;
   const void* right = nullptr;  // [panels][depth][kPanel]
   DType right_type = DType::kFloat32;
-  const float* scales = nullptr;  // If set, `right` holds E4M3 codes, and each panel has a scale.
+  const float* scales = nullptr;  // If set, `right` is E4M3, and each panel has a scale.
   int64_t panel_stride = 0;       // In elements, like the other strides.
   float* sums = nullptr;          // [rows][panels × kPanel]
   int64_t sums_stride = 0;
@@ -70,7 +70,8 @@ struct Kernels {
   void (*multiply)(const Matmul& matmul);
   void (*finish)(const Epilogue& epilogue);
 
-  /// These take a multiple of kPanel elements. Here and in `multiply`, a NaN code is a number.
+  /// These take a multiple of kPanel elements. Here and in `multiply`, E4M3's NaN is read as a
+  /// number.
   void (*dequantize)(const void* codes, float scale, float* to, int count);
   void (*widen)(const void* from, DType dtype, float* to, int count);
   void (*narrow)(const float* from, void* to, DType dtype, int count);
@@ -96,10 +97,10 @@ struct Kernels {
   int (*list_from)(float floor, const float* logits, int count, int32_t* indices);
 };
 
-/// The best that this processor runs.
+/// The fastest kernels that this processor runs.
 Kernels best_kernels();
 
-/// Those that every processor of this architecture runs.
+/// The kernels that every processor of this architecture runs.
 Kernels baseline_kernels();
 
 }  // namespace foveal::cpu

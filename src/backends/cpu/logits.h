@@ -10,7 +10,7 @@ namespace foveal::cpu {
 /// Questions about one row of logits, each answered in a few passes and without sorting it.
 class Logits {
  public:
-  /// `scratch` has room for as many entries as there are logits.
+  /// `scratch` has one entry for each logit.
   Logits(const Kernels& kernels, std::span<const float> values, TokenLogprob* scratch);
 
   bool finite() const { return summary_.finite; }

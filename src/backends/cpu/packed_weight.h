@@ -10,9 +10,9 @@
 
 namespace foveal::cpu {
 
-/// Matrices of one shape, in the model's type or as FP8 codes. Each is panels of kPanel of its
-/// rows; the last is padded with zeros. The panels of a gated weight's two halves alternate, so a
-/// gate lies beside its partner.
+/// Weight matrices of one shape, packed for Matmul, in the model's type or as FP8. Each panel holds
+/// kPanel weight rows; the last is padded with zeros. The panels of a gated weight's two halves
+/// alternate, so a gate lies beside its up row.
 class PackedWeight {
  public:
   /// Reads the matrices, on every thread.
@@ -20,18 +20,18 @@ class PackedWeight {
 
   bool is_fp8() const { return !scales_.empty(); }
 
-  /// Of one half, if gated.
+  /// The rows of a matrix, or of one half if it is gated.
   int outputs() const { return outputs_; }
   int depth() const { return depth_; }
   int panels() const { return halves_ * ceil_div(outputs_, kPanel); }
 
-  /// Step `step` of a panel's depth.
+  /// The address of a panel's kPanel values for input channel `step`.
   std::byte* at(int64_t matrix, int panel, int step = 0) const {
     return memory_.get() + ((matrix * panels() + panel) * depth_ + step) * kPanel * element_bytes_;
   }
 
-  /// Of FP8 matrices: the scale of a panel at `step`, followed by those of the next panels. It is
-  /// NaN wherever one of the codes is.
+  /// The scale of an FP8 panel at `step`, followed by those of the next panels. It is NaN if any
+  /// value that it scales is.
   const float* scales_at(int64_t matrix, int panel, int step) const {
     return &scales_[scale_index(matrix, panel, step)];
   }
@@ -59,7 +59,7 @@ class PackedWeight {
     return (matrix * depth_ + step) / kScaleBlock * panels() + panel;
   }
 
-  /// Those of `count` panels of one half.
+  /// The weight rows in `count` panels of one half.
   Rows rows_of(int first_panel, int count = 1) const;
 
   void pack_values(const Kernels& kernels, const Slab& slab, float* scratch) const;

@@ -1,6 +1,6 @@
-// A task takes a block of rows by a run of panels through the whole depth, into its own sums, and
-// then finishes them. With few rows, the weights stream straight through the kernel. With many,
-// pieces of both sides are first copied as float32 to where the caches will keep them.
+// A task multiplies a block of rows by a run of panels over the whole depth, into its own sums, and
+// then applies the epilogue. With few rows, the weights stream straight through the kernel. With
+// many, pieces of both sides are first copied as float32 into buffers that stay in the caches.
 
 #include "backends/cpu/projection.h"
 
@@ -12,15 +12,15 @@
 namespace foveal::cpu {
 namespace {
 
-constexpr int kStreamedRows = 32;  // Up to here, widening the weights costs more than it saves.
+constexpr int kStreamedRows = 32;  // Up to here, float32 copies cost more than they save.
 constexpr int kStreamedFp8Rows = 8;
 constexpr int kStreamedPanels = 4;
 constexpr int kBlockRows = Projection::kGroupRows;
 constexpr int kBlockPanels = 8;
 constexpr int kBlockDepth = 256;
 
-/// Asking for weights ahead of their use speeds a Xeon up by a fifth, and slows an EPYC by a tenth,
-/// whose own prefetcher it disturbs.
+/// Prefetching weights speeds a Xeon up by a fifth, and slows an EPYC by a tenth, whose own
+/// prefetcher it disturbs.
 int weight_prefetch_bytes() {
 #ifdef __x86_64__
   if (__builtin_cpu_is("amd")) return 0;

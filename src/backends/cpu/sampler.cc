@@ -40,7 +40,7 @@ void apply_penalties(const SampleRow& row, const Tally* tallies, std::span<float
   }
 }
 
-/// One row to a task.
+/// Each task samples one row.
 class CpuSampler final : public Sampler {
  public:
   CpuSampler(Context& context, const Spec& spec)

@@ -6,8 +6,8 @@
 
 namespace foveal {
 
-/// All but the ops of a back end whose device is the host. Work is done before each call returns,
-/// and activations are float32.
+/// The memory, events and stopwatches of a back end whose device is the host; subclasses add the
+/// ops. Work is done before each call returns, and activations are float32.
 class HostBackend : public Backend {
  public:
   HostBackend(std::string name, DType model_type, int block_tokens);

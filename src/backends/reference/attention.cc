@@ -14,7 +14,7 @@ namespace {
 
 int query_channels(const Heads& heads) { return heads.query * heads.size; }
 
-/// Of one token's keys and values together.
+/// The channels of one token's keys and values together.
 int key_value_channels(const Heads& heads) { return 2 * heads.key_value * heads.size; }
 
 /// Head `index` of a row of qkv, counting on from the query heads to the key heads.

@@ -39,7 +39,8 @@ void refuse_other_decoders(const Config& config) {
   }
 }
 
-/// For a family without windows, whose cache transformers and vLLM would still cut to one.
+/// Refuses a sliding window in a family that has none: transformers and vLLM would still cut the
+/// cache to it.
 void refuse_windows(const Config& config, int context_length) {
   const int64_t window = config.integer("sliding_window", 0);
   if (config.flag("use_sliding_window", true) && window > 0 && window < context_length) {

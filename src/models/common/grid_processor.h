@@ -10,13 +10,13 @@ namespace foveal {
 
 // What the media processors of models with a GridTowerConfig have in common.
 
-/// What most of their processor classes fall back on.
+/// The default normalization of most of their processor classes.
 inline constexpr PixelNormalization kOpenAiClipNormalization{
     {0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}};
 
 ImageSettings read_grid_image_settings(Config settings);
 
-/// The same for a video processor, whose class has `fallback`. One tower takes pictures and clips,
+/// The same for a video processor, whose class has `fallback`. One tower takes images and videos,
 /// so it throws LoadError if the two are normalized differently.
 ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
                                   const ImageSettings& images);
@@ -32,7 +32,7 @@ PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, i
 /// `budget` under `min_pixels` and `max_pixels`, which only Qwen's image processor reads.
 PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings);
 
-/// A clip's plan has text around its blocks, and an image's has none.
+/// Whether a plan is a video's. Only a video has text after its blocks.
 inline bool is_clip_plan(const MediaPlan& plan) { return !plan.text_after.empty(); }
 
 /// One block, as yet without text, for each patch of `frames` frames of a fitted `size`. Throws

@@ -27,8 +27,8 @@ struct GridTowerConfig : PatchShape {
   double rope_theta;
 };
 
-/// Every naming of a checkpoint that has such a tower, as `model.visual`, `model.language_model`
-/// and `lm_head`.
+/// Maps each published naming of a checkpoint with such a tower to `model.visual`,
+/// `model.language_model` and `lm_head`.
 TensorNames grid_model_names(bool with_encoder);
 
 }  // namespace foveal

@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-/// What a checkpoint says of its image or video processor, as far as all families say it alike.
+/// The settings of an image or video processor that all families spell alike.
 struct ImageSettings {
   /// The fallbacks are those of the family's processor class. Throws LoadError if the settings
   /// leave out a step that foveal always takes.

@@ -25,7 +25,7 @@ class ProcessorFiles {
   /// The settings of the image processor, which must be one of `classes`.
   Config images(ClassNames classes) const;
 
-  /// Those of the video processor, or of the image processor if it has none.
+  /// The settings of the video processor, or of the image processor if it has none.
   Config clips() const;
 
   /// Which of `classes` lays out the prompt.

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kUsualMostCrops = 4;
 
-/// Of all crops but the last, which may be shorter.
+/// The length of all crops but the last, which may be shorter.
 int crop_length(int long_side, int crops) { return (long_side + crops - 1) / crops; }
 
 int count_crops(ImageSize size, const ProcessorOptions& options) {
@@ -48,7 +48,7 @@ class Gemma3Processor : public MediaProcessor {
   Gemma3Processor(const Gemma3ImageConfig& config, Resampling resampling,
                   const ProcessorOptions& options, int max_rows)
       : config_(config), resampling_(resampling), options_(options) {
-    // A request may turn pan-and-scan on, so there is always room for the usual crops.
+    // A request may turn pan-and-scan on, so the bound always counts the usual crops.
     const int crops = std::max(options.pan_and_scan_max_num_crops.value_or(0), kUsualMostCrops);
     max_rows_ = std::min(max_rows, (1 + crops) * config.tower.tokens_per_frame());
   }

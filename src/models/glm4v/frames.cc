@@ -20,13 +20,14 @@ FrameIndices frames_at_places(const ClipInfo& clip, double count, const Place& p
   return frames;
 }
 
-// The order of the operations in these two is transformers', since it decides close roundings.
+// The next two functions keep transformers' order of operations, since it decides close roundings.
 
 FrameIndices frames_at_rate(const ClipInfo& clip, double rate) {
   const double count = std::max(std::floor(clip.seconds * rate), 1.0);
   const auto place = [&](double sample) { return sample * clip.fps / rate; };
   if (rate <= 2 * clip.fps) return frames_at_places(clip, count, place);
-  // Such a rate misses no frame, and the work must not grow with it.
+  // A rate this high takes every frame, so count frames instead: the work must not grow with the
+  // rate.
   const double reached = std::min<double>(clip.frames, std::ceil(place(count - 1)) + 1);
   return frames_at_places(clip, reached, [](double frame) { return frame; });
 }
@@ -62,7 +63,7 @@ FrameIndices sample_glm46v_frames(const ClipInfo& clip, int temporal_size) {
       std::min(static_cast<int>(seconds * patch_rate * temporal_size), kMostGlm46vFrames);
   if (clip.frames < count) return frames_between(0, clip.frames - 1, count);
 
-  // transformers walks the clip's whole seconds at that rate, and spaces the frames evenly instead
+  // transformers walks the video's whole seconds at that rate, and spaces the frames evenly instead
   // if the walk misses the count. Its sums are kept, since they decide close roundings.
   FrameIndices frames;
   double next = 0;

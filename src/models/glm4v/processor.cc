@@ -15,7 +15,7 @@ namespace {
 
 /// Where GLM-4.6V's processor classes, which some checkpoints of this architecture name, differ.
 struct Glm46vRules {
-  bool frames = false;      // Its video processor's rate falls with a clip's length.
+  bool frames = false;      // Its video processor's rate falls with a video's length.
   bool timestamps = false;  // Its processor writes "1.5 seconds" for "1".
 };
 
@@ -92,7 +92,7 @@ class Glm4vProcessor : public MediaProcessor {
   }
 
  private:
-  /// The repeats that fill the last patch count against the budget, an image's too.
+  /// The frames repeated to fill the last patch count against the budget, also for an image.
   MediaPlan plan(const PixelBudget& budget, ImageSize size, int frames) const {
     const int depth = shape_.temporal_size;
     const ImageSize fitted = budget.fit_frames(size, (frames + depth - 1) / depth * depth, depth);
@@ -122,7 +122,7 @@ class Glm4vProcessor : public MediaProcessor {
   PixelBudget image_budget_;
   PixelBudget clip_budget_;
   double fps_;
-  int max_seconds_;  // A longer clip gets only as many frames as one this long.
+  int max_seconds_;  // A longer video gets only as many frames as one this long.
   bool samples_frames_;
   int max_rows_;  // Last, since it follows from the others.
 };

@@ -7,7 +7,7 @@
 namespace foveal {
 namespace {
 
-/// No published checkpoint slides, but the configs allow it. 0 if this one does not.
+/// The sliding window, or 0 for none. No published checkpoint has one, but the configs allow it.
 int read_qwen3_window(const Config& config) {
   const bool slides = config.flag("use_sliding_window", false) && !config.is_null("sliding_window");
   return slides ? config.size("sliding_window", 4096) : 0;

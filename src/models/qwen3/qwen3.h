@@ -11,7 +11,8 @@ DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defa
 /// Routed experts, renormalized, as every Qwen config spells them.
 Moe::Config read_experts(const Config& config, const DecoderConfig& decoder);
 
-/// For the families in which transformers passes over `norm_topk_prob`, while vLLM follows it.
+/// Refuses `norm_topk_prob: false`, for families in which transformers ignores the key while vLLM
+/// follows it.
 void require_renormalized_experts(const Config& config);
 
 /// Puts experts in every `decoder_sparse_step`-th layer, apart from `mlp_only_layers`.

@@ -99,7 +99,7 @@ class Qwen3VlProcessor : public MediaProcessor {
   }
 
   /// Each patch of frames is laid out like an image, after its time. The markers that the template
-  /// put around the whole clip stay.
+  /// put around the whole video stay.
   MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                        const ProcessorOptions& request) const override {
     const PixelBudget budget = clip_budget(video_.budget, options_.with(request));

@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// `rope`, with its pairs dealt to time, height and width as the config's `mrope_section` says.
+/// `rope`, with its pairs assigned to time, height and width as the config's `mrope_section` says.
 Rope with_three_axes(Rope rope, const Config& text, std::vector<int> default_sections);
 
 /// How a family that has Qwen3-VL's tower and processor differs from it.

@@ -1,5 +1,6 @@
-// Products. A tile of a few rows by a few panels stays in registers while the depth goes by: each
-// step loads one row of each panel, and multiplies it by one broadcast value from each left row.
+// The matmul kernel. A tile of a few rows by a few panels stays in registers while the depth goes
+// by: each step loads one row of each panel, and multiplies it by one broadcast value from each
+// left row.
 
 constexpr int kPanelVectors = kPanel / kLanes;
 
@@ -18,13 +19,13 @@ constexpr int panels_beside(int rows) {
   return 1;
 }
 
-/// Two neighbouring bfloat16 values widen by one shift and one mask, which is cheaper than keeping
-/// them in order. Each two vectors of sums then hold the even and the odd columns.
+/// Two neighbouring bfloat16 values become float32 by one shift and one mask, which is cheaper than
+/// keeping them in order. Each two vectors of sums then hold the even and the odd columns.
 template <class T>
 constexpr bool kSplitsColumns = hwy::IsSame<T, hwy::bfloat16_t>() && kPanelVectors > 1;
 
-/// An E4M3 code. With its sign repeated once and zeros below, it is the float16 of 1/256 of its
-/// value, subnormal or not.
+/// A quantized E4M3 value. With its sign repeated once and zeros below, it is the float16 of 1/256
+/// of its value, subnormal or not.
 using Code = int8_t;
 
 HWY_INLINE Vector code_factor(float scale) { return splat(scale * 256); }
@@ -43,7 +44,7 @@ void dequantize(const void* codes, float scale, float* to, int count) {
   }
 }
 
-/// Vector `v` of one row of a panel. Only codes have a `factor`.
+/// Vector `v` of one row of a panel. Only E4M3 values have a `factor`.
 template <class T>
 HWY_INLINE Vector load_columns(const T* row, int v, [[maybe_unused]] Vector factor) {
   if constexpr (hwy::IsSame<T, Code>()) {
@@ -160,7 +161,8 @@ HWY_INLINE void multiply_strip(const Matmul& matmul, int first_row, int rows, in
 /// Strips of nearly equal height share each group of panels while it is in the nearest cache.
 template <class T>
 void multiply_panels(const Matmul& matmul) {
-  // A full tile of eight lanes leaves no register for the constants that widening needs.
+  // A full tile of eight lanes leaves no register for the constants that conversion to float32
+  // needs.
   constexpr int kConstants = hwy::IsSame<T, Code>() ? 2 : kSplitsColumns<T> ? 1 : 0;
   constexpr int kRows = kLanes == 8 ? kTileRows - kConstants : kTileRows;
   const int strips = ceil_div(matmul.rows, kRows);
