@@ -53,7 +53,7 @@ def main() -> None:
         for name, path in libraries.items():
             place(path.read_bytes(), Path(folder, "lib", name), "$ORIGIN")
         args.archive.parent.mkdir(parents=True, exist_ok=True)
-        with tarfile.open(args.archive, "w:gz", compresslevel=3) as archive:
+        with tarfile.open(args.archive, "w:gz", compresslevel=6) as archive:
             archive.add(folder, arcname=args.archive.stem)
     print(f"{args.archive}: {args.archive.stat().st_size / 2**20:.1f} MiB")
 
