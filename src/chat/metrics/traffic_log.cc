@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/utf8.h"
 
 namespace foveal {
 namespace {
@@ -13,8 +14,7 @@ std::string excerpt(std::string_view text, const TrafficLogOptions& options) {
   if (!options.max_log_len) return quote(text, text.size());
   size_t bytes = 0;
   for (int characters = 0; bytes < text.size(); ++bytes) {
-    const bool starts_character = (static_cast<unsigned char>(text[bytes]) & 0xC0) != 0x80;
-    if (starts_character && characters++ == *options.max_log_len) break;
+    if (!utf8::is_continuation(text[bytes]) && characters++ == *options.max_log_len) break;
   }
   return quote(text, bytes);
 }

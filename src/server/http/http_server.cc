@@ -208,7 +208,7 @@ void Server::start(Handler handler) {
   FOVEAL_CHECK(!state.bound.sockets.empty());
   start_listening(state.bound);
   state.service.handler = std::move(handler);
-  for (Descriptor& socket : state.bound.sockets) {
+  for (UniqueFd& socket : state.bound.sockets) {
     state.wait_for_clients(state.acceptors.emplace_back(state.io, socket.release()));
   }
   state.bound.sockets.clear();

@@ -39,7 +39,7 @@ struct Address {
   }
 };
 
-void set_option(const Descriptor& socket, int level, int option, int value) {
+void set_option(const UniqueFd& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
@@ -72,7 +72,7 @@ std::vector<Address> resolve(std::string host) {
 
 /// Adds a socket for `address`, unless this machine lacks the address or its whole family.
 void try_bind(Address address, BoundPort& bound) {
-  Descriptor socket(
+  UniqueFd socket(
       ::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (socket.get() < 0) {
     if (errno == EAFNOSUPPORT) return;
@@ -106,10 +106,6 @@ std::string describe(Address address) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 BoundPort bind_port(const std::string& host, int port) {
   if (port < 0 || port > 65535) throw LoadError("--port must be from 0 to 65535, not {}", port);
   BoundPort bound{.port = port};
@@ -125,7 +121,7 @@ BoundPort bind_port(const std::string& host, int port) {
 }
 
 void start_listening(const BoundPort& bound) {
-  for (const Descriptor& socket : bound.sockets) {
+  for (const UniqueFd& socket : bound.sockets) {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (listen(socket.get(), kBacklog) != 0) fail_to_take(bound.port, errno);
   }
@@ -133,8 +129,8 @@ void start_listening(const BoundPort& bound) {
 
 Client accept_client(int listener) {
   Address address;
-  Descriptor socket(accept4(listener, address.get(), &address.size, SOCK_CLOEXEC));
-  if (socket.get() < 0) return {Descriptor(), 0, "", {errno, std::generic_category()}};
+  UniqueFd socket(accept4(listener, address.get(), &address.size, SOCK_CLOEXEC));
+  if (socket.get() < 0) return {UniqueFd(), 0, "", {errno, std::generic_category()}};
   if (address.storage.ss_family == AF_UNIX) return {std::move(socket), AF_UNIX, "unix", {}};
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   // Finds clients that vanish without a word while they wait.

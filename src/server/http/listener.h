@@ -3,28 +3,15 @@
 #include <cstddef>
 #include <string>
 #include <system_error>
-#include <utility>
 #include <vector>
+
+#include "base/unique_fd.h"
 
 namespace foveal::http {
 
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
-  ~Descriptor();
-
-  int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
-
 /// The sockets that hold one port, one for each address of a host.
 struct BoundPort {
-  std::vector<Descriptor> sockets;
+  std::vector<UniqueFd> sockets;
   int port = 0;
 };
 
@@ -36,7 +23,7 @@ BoundPort bind_port(const std::string& host, int port);
 void start_listening(const BoundPort& bound);
 
 struct Client {
-  Descriptor socket;  // Negative if `error` is set.
+  UniqueFd socket;  // Negative if `error` is set.
   int family = 0;
   std::string peer;
   std::error_code error;

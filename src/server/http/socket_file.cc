@@ -31,7 +31,7 @@ void remove_if_stale(const std::string& path, const sockaddr_un& address) {
   }
   // A datagram probe is refused only if no process holds the socket. A stream probe would also be
   // refused by a server that is still loading its model.
-  const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const UniqueFd probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (connect(probe.get(), as_generic(address), sizeof address) == 0 || errno == EPROTOTYPE) {
     throw LoadError("--uds {} is already in use; stop what holds it, or choose another path",
                     quote(path));
@@ -50,7 +50,7 @@ SocketFile::SocketFile(std::string path, BoundPort& bound) : path_(std::move(pat
   path_.copy(address.sun_path, path_.size());
   remove_if_stale(path_, address);
 
-  Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  UniqueFd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   struct stat file{};
   if (listener.get() < 0 || bind(listener.get(), as_generic(address), sizeof address) != 0 ||
       lstat(path_.c_str(), &file) != 0) {

@@ -126,7 +126,7 @@ class RawClient {
   }
 
   int family_;
-  Descriptor socket_;
+  UniqueFd socket_;
   std::string received_;
 };
 

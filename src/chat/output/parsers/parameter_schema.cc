@@ -8,6 +8,8 @@
 #include <string>
 #include <utility>
 
+#include "base/utf8.h"
+
 namespace foveal {
 namespace {
 
@@ -125,9 +127,8 @@ class SchemaWalk {
     if (value.is_string()) {
       const auto& text = value.get_ref<const std::string&>();
       steps_ += std::ssize(text) / 16;
-      const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
       return is_within(schema, "minLength", "maxLength",
-                       static_cast<double>(std::ranges::count_if(text, starts_character)));
+                       static_cast<double>(utf8::count_characters(text)));
     }
     if (value.is_number()) return allows_number(schema, value.get<double>());
     if (value.is_array()) return allows_list(schema, value);
