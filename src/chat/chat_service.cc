@@ -77,7 +77,7 @@ struct Job {
   }
 
   std::string prompt_field(size_t index) const {
-    return request.conversation ? "messages" : request.plain_prompts[index].field;
+    return request.conversation ? request.conversation->field : request.plain_prompts[index].field;
   }
 };
 
@@ -273,20 +273,20 @@ ChatService::ChatService(Engine& engine, const ChatOptions& options)
 // Open work may still call this object, so it ends before the pointer is cleared.
 ChatService::~ChatService() { pipeline_->close(); }
 
-void ChatService::generate(PromptRequest request, GenerationParams params,
-                           std::shared_ptr<Cancellation> cancellation,
+void ChatService::generate(InferenceRequest request, std::shared_ptr<Cancellation> cancellation,
                            std::shared_ptr<ReplyListener> listener) {
   const auto job = pipeline_->open(
-      std::move(request), std::move(cancellation),
+      std::move(request.prompts), std::move(cancellation),
       [listener](std::exception_ptr error) { listener->on_error(std::move(error)); });
-  pipeline_->generate(job, std::make_shared<Admission>(Admission{.params = std::move(params),
-                                                                 .listener = std::move(listener)}));
+  pipeline_->generate(
+      job, std::make_shared<Admission>(
+               Admission{.params = std::move(request.params), .listener = std::move(listener)}));
 }
 
-void ChatService::tokenize(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
+void ChatService::tokenize(InferenceRequest request, std::shared_ptr<Cancellation> cancellation,
                            OnPrompts on_prompts, OnError on_error) {
   pipeline_->tokenize(
-      pipeline_->open(std::move(request), std::move(cancellation), std::move(on_error)),
+      pipeline_->open(std::move(request.prompts), std::move(cancellation), std::move(on_error)),
       std::move(on_prompts));
 }
 

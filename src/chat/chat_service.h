@@ -26,14 +26,13 @@ class ChatService {
   /// Cancels what is open and waits for it to end. The engine must still exist.
   ~ChatService();
 
-  /// Continues each prompt `params.n` times. All are checked before any is run.
-  void generate(PromptRequest request, GenerationParams params,
-                std::shared_ptr<Cancellation> cancellation,
+  /// Continues each prompt `request.params.n` times. All are checked before any is run.
+  void generate(InferenceRequest request, std::shared_ptr<Cancellation> cancellation,
                 std::shared_ptr<ReplyListener> listener);
 
   /// Yields the prompts that `generate` would run, even if they exceed the context. Images are
   /// planned but not decoded.
-  void tokenize(PromptRequest request, std::shared_ptr<Cancellation> cancellation,
+  void tokenize(InferenceRequest request, std::shared_ptr<Cancellation> cancellation,
                 OnPrompts on_prompts, OnError on_error);
 
   /// The traffic so far, in Prometheus' text format.

@@ -18,12 +18,6 @@ Timings timings_of(const Metrics::Timeline& timeline, const RequestUpdate::Times
           .generating = Seconds(timeline.last_token - timeline.first_token).count()};
 }
 
-bool caches_prefixes(const ModelInfo& model) {
-  return std::ranges::none_of(model.cache_settings, [](const auto& setting) {
-    return setting.first == "enable_prefix_caching" && setting.second == "False";
-  });
-}
-
 }  // namespace
 
 /// One request's choices. Once they are submitted, only the output thread calls it.
@@ -137,7 +131,7 @@ class Generator::Generation {
     // A prompt's later choices find it cached by its first, which says nothing to the caller.
     if (last.index % n_ == 0) {
       usage_.cached_tokens += last.cached_tokens;
-      if (timeline.tokens > 0 && caches_prefixes(engine_->info())) {
+      if (timeline.tokens > 0 && engine_->info().prefix_caching) {
         usage_.created_cache_tokens += timeline.prompt_tokens - last.cached_tokens;
       }
     }

@@ -31,6 +31,7 @@ struct ModelInfo {
   std::string model_type;  // As in config.json, such as "qwen3_vl_moe".
   /// The cache's settings under vLLM's names, such as {"block_size", "64"}.
   std::vector<std::pair<std::string, std::string>> cache_settings;
+  bool prefix_caching = false;
   int64_t cache_tokens = 0;  // The most that the prefix cache could keep; 0 if it is off.
   int vocabulary = 0;        // Rows of the embedding.
   int max_model_len = 0;

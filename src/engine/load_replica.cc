@@ -118,6 +118,7 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   ModelInfo info = plan.info;
   info.max_model_len = cache.max_model_len;
   info.cache_settings = cache_settings(options, scheduling);
+  info.prefix_caching = scheduling.prefix_caching;
   info.cache_tokens = options.enable_prefix_caching ? int64_t{cache.pages} * block_tokens : 0;
   clock.end("cache and graphs");
 

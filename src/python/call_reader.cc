@@ -1,19 +1,12 @@
 #include "python/call_reader.h"
 
 #include <climits>
-#include <deque>
 #include <utility>
 
 #include "chat/media/decoded_media.h"
 
 namespace foveal::python {
 namespace {
-
-struct CallStorage {
-  std::shared_ptr<const Json> json;
-  std::shared_ptr<const void> of_body;
-  std::deque<DecodedMedia> media;
-};
 
 /// Takes one of `attachments` for each frame.
 DecodedMedia read_decoded(const Field& item, std::span<const std::string_view>& attachments) {
@@ -49,17 +42,15 @@ Part& part_for(const Field& item, PromptRequest& request) {
 }  // namespace
 
 CallReader::CallReader(const ModelInfo& model, const cli::ServeOptions& options)
-    : model_(&model),
-      options_(&options),
-      reader_(model, options.chat, options.api),
-      seeds_(options.engine.seed) {}
+    : server_{&model, &options.chat, &options.api}, seeds_(options.engine.seed) {}
 
-GenerationCall CallReader::read(const std::shared_ptr<const Json>& json,
-                                std::span<const std::string_view> attachments) {
+InferenceRequest CallReader::read(const std::shared_ptr<const Json>& json,
+                                  std::span<const std::string_view> attachments) {
   const Field arguments(*json, "");
   Body body(std::shared_ptr<const Json>(json, arguments["body"].object()));
   const bool is_chat = static_cast<bool>(body["messages"]);
-  GenerationCall call = is_chat ? reader_.chat(body) : reader_.completion(body);
+  InferenceRequest call =
+      is_chat ? read_chat_request(body, server_) : read_completion_request(body, server_);
 
   PromptRequest& request = call.prompts;
   if (is_chat) {
@@ -68,14 +59,11 @@ GenerationCall CallReader::read(const std::shared_ptr<const Json>& json,
   } else {
     request.plain_prompts.at(0).mm_processor_kwargs = body["mm_processor_kwargs"].object();
   }
-  const auto storage = std::make_shared<CallStorage>(json, std::move(request.storage));
-  request.storage = storage;
   const Field media = arguments["media"];
   for (size_t i = 0; i < media.size(); ++i) {
     const Field item = media.item(i);
     Part& part = part_for(item, request);
-    if (item["frames"])
-      part.decoded = &storage->media.emplace_back(read_decoded(item, attachments));
+    if (item["frames"]) part.decoded = &request.keep(read_decoded(item, attachments));
   }
 
   // Offline, as in vLLM, text is not split, and a limit shrinks to fit the context.
@@ -83,8 +71,9 @@ GenerationCall CallReader::read(const std::shared_ptr<const Json>& json,
   params.split_reasoning = false;
   params.default_max_tokens = std::exchange(params.max_tokens, std::nullopt).value_or(INT_MAX);
   if (request.truncate_prompt_tokens == PromptRequest::kToFit &&
-      params.default_max_tokens >= model_->max_model_len) {
-    request.truncate_prompt_tokens = model_->max_model_len - 1;  // No prompt leaves room for that.
+      params.default_max_tokens >= server_.model->max_model_len) {
+    request.truncate_prompt_tokens =
+        server_.model->max_model_len - 1;  // No prompt leaves room for that.
   }
   params.names = {};
   params.request_id = arguments["request_id"].text();
@@ -108,12 +97,12 @@ std::shared_ptr<const Renderer> CallReader::renderer_for(const Field& arguments)
   std::string settings = format.dump() + source.dump();
   const std::lock_guard lock(mutex_);
   if (settings == renderer_settings_) return renderer_;
-  ChatOptions options = options_->chat;
+  ChatOptions options = *server_.chat;
   if (format_name == "string") options.chat_template_content_format = ContentFormat::kString;
   if (format_name == "openai") options.chat_template_content_format = ContentFormat::kOpenAi;
   try {
     renderer_ = std::make_shared<const Renderer>(
-        *model_, options, source ? std::optional<std::string>(source.text()) : std::nullopt);
+        *server_.model, options, source ? std::optional<std::string>(source.text()) : std::nullopt);
   } catch (const LoadError& error) {
     throw bad_value(source.path(), "{}", error.what());
   }

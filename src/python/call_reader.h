@@ -22,17 +22,15 @@ class CallReader {
   CallReader(const ModelInfo& model, const cli::ServeOptions& options);
 
   /// The attachments are copied. Throws RequestError.
-  GenerationCall read(const std::shared_ptr<const Json>& json,
-                      std::span<const std::string_view> attachments);
+  InferenceRequest read(const std::shared_ptr<const Json>& json,
+                        std::span<const std::string_view> attachments);
 
   /// For the `chat_template` and `chat_template_content_format` of `arguments`. Null if they ask
   /// for nothing.
   std::shared_ptr<const Renderer> renderer_for(const Field& arguments);
 
  private:
-  const ModelInfo* model_;
-  const cli::ServeOptions* options_;
-  RequestReader reader_;
+  ServerSettings server_;
 
   std::mutex mutex_;
   std::mt19937_64 seeds_;

@@ -123,10 +123,10 @@ class Session::Dispatcher {
   void generate(const std::shared_ptr<const Json>& json,
                 std::span<const std::string_view> attachments) {
     const Field arguments(*json, "");
-    GenerationCall call = model_->reader.read(json, attachments);
+    InferenceRequest request = model_->reader.read(json, attachments);
     const auto cancellation = std::make_shared<Cancellation>();
     model_->service.generate(
-        std::move(call.prompts), std::move(call.params), cancellation,
+        std::move(request), cancellation,
         mailbox_.open(arguments["id"].wide_integer(), arguments["stream"].boolean(), cancellation));
   }
 

@@ -80,10 +80,12 @@ struct OutputPlanner::Parts {
   }
 
   void check_reasoning_flags(const GenerationParams& params) const {
-    const auto refusal = [&](const char* field) {
+    const auto refusal = [&](const std::string& field) {
       return bad_value(field, "needs foveal to be started with {}", reasoning_advice);
     };
-    if (params.thinking_token_budget && !reasoning_tags) throw refusal("thinking_token_budget");
+    if (params.thinking_token_budget && !reasoning_tags) {
+      throw refusal(params.names.thinking_token_budget);
+    }
     if (!params.include_reasoning && !reasoning_format && may_reason) {
       throw refusal("include_reasoning");
     }

@@ -75,7 +75,7 @@ PreparedPrompt PromptTokenizer::prepare(std::string_view text,
   check_media_rows(sites);
   const std::string_view part = worth_tokenizing(text);
   if (part.size() < text.size() && !sites.empty()) {
-    throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
+    throw bad_value(request_->truncate_field, "cannot cut a prompt that holds media");
   }
   return finish(build_prompt(*tokenizer_, part, sites, request_->add_special_tokens), text);
 }
@@ -90,7 +90,7 @@ PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens,
 PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_view> text) const {
   if (const int excess = prompt.size() - limit_->truncate_to.value_or(prompt.size()); excess > 0) {
     if (!prompt.spans.empty()) {
-      throw bad_value("truncate_prompt_tokens", "cannot cut a prompt that holds media");
+      throw bad_value(request_->truncate_field, "cannot cut a prompt that holds media");
     }
     // As in vLLM, the special tokens that the tokenizer added stay, if there is room for them.
     auto [before, after] =

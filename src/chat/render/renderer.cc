@@ -36,24 +36,25 @@ size_t count_sites(const RenderedChat& chat, int marker) {
   return std::ranges::count(chat.sites, marker, &RenderedChat::Site::marker);
 }
 
-/// `suspect` is the part to blame if there are too few sites, or null.
-RequestError misplaced_media(Part::Kind kind, size_t sites, size_t parts, const Part* suspect) {
-  return bad_value(suspect && sites < parts ? suspect->field : "messages",
+/// `suspect` is the part to blame if there are too few sites, or null. Otherwise it is `field`.
+RequestError misplaced_media(Part::Kind kind, size_t sites, size_t parts, const Part* suspect,
+                             const std::string& field) {
+  return bad_value(suspect && sites < parts ? suspect->field : field,
                    "the chat template {0} {1}s: it made {2} places for the {3} that were sent; "
                    "put {1}s in user messages, or use another --chat-template",
                    sites < parts ? "dropped" : "repeated", part_type(kind), sites, parts);
 }
 
 /// Text that no template could print is refused before it is copied for one.
-void check_text_bytes(std::span<const Message> messages) {
+void check_text_bytes(const Conversation& conversation) {
   size_t bytes = 0;
-  for (const Message& message : messages) {
+  for (const Message& message : conversation.messages) {
     for (const Part& part : message.parts) {
       if (part.kind == Part::Kind::kText) bytes += part.content.size();
     }
   }
   if (const size_t most = request_limits().template_text(); bytes > most) {
-    throw bad_value("messages",
+    throw bad_value(conversation.field,
                     "hold {} of text, but a chat template may write {}; send less, or raise "
                     "FOVEAL_MAX_TEMPLATE_MEMORY",
                     format_bytes(bytes), format_bytes(most));
@@ -66,12 +67,11 @@ bool gives_instructions(const Message* message) {
 
 /// One system message for them all. Its text is kept in `text`.
 Message merge_instructions(std::span<const Message* const> messages, std::string& text) {
-  Message merged{.role = "system"};
+  Message merged{.role = "system", .field = messages.empty() ? "" : messages[0]->field};
   for (const Message* message : messages) {
     std::string own = message->text();
-    if (message->source) {
-      const Field name = Field(*message->source, "")["name"];
-      if (name.is_text() && !name.text().empty()) own.insert(0, fmt::format("{}: ", name.text()));
+    if (const std::string_view name = message->name.value_or(""); !name.empty()) {
+      own.insert(0, fmt::format("{}: ", name));
     }
     text.append(text.empty() || own.empty() ? "" : "\n\n").append(own);
     for (const Part& part : message->parts) {
@@ -118,11 +118,11 @@ bool Renderer::must_merge_instructions(std::span<const Message> messages) const 
 
 RenderedConversation Renderer::render(const Conversation& conversation) const {
   if (!template_) {
-    throw bad_value("messages",
+    throw bad_value(conversation.field,
                     "this model has no chat template; send a plain prompt, or start foveal with "
                     "--chat-template");
   }
-  check_text_bytes(conversation.messages);
+  check_text_bytes(conversation);
   std::vector<const Message*> ordered;
   ordered.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) ordered.push_back(&message);
@@ -134,7 +134,6 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   const std::vector<const Part*> videos = find_media(ordered, Part::Kind::kVideo);
   std::string instructions;
   const Message merged = merge_instructions({ordered.begin(), others}, instructions);
-  const Message* first_merged = merges ? ordered.front() : nullptr;
   if (merges) ordered.insert(ordered.erase(ordered.begin(), others), &merged);
 
   Json variables = template_settings(conversation, *default_kwargs_);
@@ -143,17 +142,15 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   origins.reserve(ordered.size());
   size_t json_values = 0;
   for (const Message* message : ordered) {
-    const Message* sent = message == &merged ? first_merged : message;
     const auto media = std::ranges::find_if(message->parts, is_media);
-    origins.push_back({.field = fmt::format("messages[{}]", sent - conversation.messages.data()),
+    origins.push_back({.field = message->field,
                        .first_media = media == message->parts.end() ? nullptr : &*media});
-    Json& entry =
-        messages.emplace_back(template_message(*message, origins.back().field, json_values));
-    // Last, since a growing object copies its members.
-    entry["content"] = content_of(*message, entry.contains("tool_calls"));
+    Json& entry = messages.emplace_back(template_message(*message, json_values));
+    entry["content"] = content_of(*message);
   }
   Rewording rewording(variables, std::move(origins), *traits_, call_format_);
-  RenderedChat chat = render_whole(variables, rewording, images.size(), videos.size());
+  RenderedChat chat =
+      render_whole(conversation, variables, rewording, images.size(), videos.size());
 
   RenderedConversation result{.text = std::move(chat.text)};
   auto next_image = images.begin();
@@ -170,8 +167,8 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
 
 /// Renders until nothing is left out. If rewording makes the template fail, or lose other text, the
 /// client is told of the loss that its own request met.
-RenderedChat Renderer::render_whole(Json& variables, Rewording& rewording, size_t images,
-                                    size_t videos) const {
+RenderedChat Renderer::render_whole(const Conversation& conversation, Json& variables,
+                                    Rewording& rewording, size_t images, size_t videos) const {
   const bool continues = variables["continue_final_message"] == true;
   std::exception_ptr refusal;
   std::vector<LostText> first_losses;
@@ -182,17 +179,20 @@ RenderedChat Renderer::render_whole(Json& variables, Rewording& rewording, size_
       chat = template_->render(variables, continues, shown);
     } catch (const RequestError& error) {
       if (refusal) break;
-      throw error.at("messages");
+      // The template knows its own variables, which not every protocol spells alike.
+      const bool is_continuation = error.field() == "continue_final_message";
+      throw with_field(error, is_continuation ? conversation.continue_field : conversation.field);
     }
 
     const size_t image_sites = count_sites(chat, kImageMarker);
     const size_t video_sites = count_sites(chat, kVideoMarker);
     if (image_sites != images || video_sites != videos) {
       const Part* suspect = rewording.media_of_other_roles();
-      refusal = std::make_exception_ptr(
-          image_sites != images
-              ? misplaced_media(Part::Kind::kImage, image_sites, images, suspect)
-              : misplaced_media(Part::Kind::kVideo, video_sites, videos, suspect));
+      refusal = std::make_exception_ptr(image_sites != images
+                                            ? misplaced_media(Part::Kind::kImage, image_sites,
+                                                              images, suspect, conversation.field)
+                                            : misplaced_media(Part::Kind::kVideo, video_sites,
+                                                              videos, suspect, conversation.field));
       if (!rewording.move_media_results()) break;
       continue;
     }
@@ -256,7 +256,7 @@ std::vector<const Part*> Renderer::find_media(std::span<const Message* const> me
 
 /// Content keeps the form that it was sent in, as it would in transformers, if the template can
 /// read that.
-Json Renderer::content_of(const Message& message, bool has_calls) const {
+Json Renderer::content_of(const Message& message) const {
   const bool has_media = std::ranges::any_of(message.parts, is_media);
   const ContentForm form = traits_->form_of(message.role);
   if (has_media ? traits_->takes_parts() : message.has_list && form != ContentForm::kString) {
@@ -273,7 +273,7 @@ Json Renderer::content_of(const Message& message, bool has_calls) const {
   if (!has_media) {
     if (form != ContentForm::kParts) return text;
     // Templates set calls apart from any list that is not empty.
-    if (text.empty() && has_calls) return Json::array();
+    if (text.empty() && !message.calls.empty()) return Json::array();
     return Json::array({{{"type", "text"}, {"text", std::move(text)}}});
   }
   // As in vLLM, a message's media go before its text, one to a line.

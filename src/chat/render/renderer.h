@@ -46,9 +46,9 @@ class Renderer {
   std::vector<const Part*> find_media(std::span<const Message* const> messages,
                                       Part::Kind kind) const;
   bool must_merge_instructions(std::span<const Message> messages) const;
-  Json content_of(const Message& message, bool has_calls) const;
-  RenderedChat render_whole(Json& variables, Rewording& rewording, size_t images,
-                            size_t videos) const;
+  Json content_of(const Message& message) const;
+  RenderedChat render_whole(const Conversation& conversation, Json& variables, Rewording& rewording,
+                            size_t images, size_t videos) const;
 
   const ModelInfo* model_;
   std::unique_ptr<const ChatTemplate> own_template_;

@@ -25,48 +25,30 @@ Json parsed_arguments(const Field& arguments, size_t& json_values) {
   return *parse_json_object(std::string(text), arguments.path(), json_values);
 }
 
-Json parsed_function(const Field& function, size_t& json_values) {
-  if (!function.is_object()) throw function.mismatch("an object");
-  function["name"].text();
-  Json parsed = *function.json();
-  parsed["arguments"] = parsed_arguments(function["arguments"], json_values);
-  return parsed;
+Json template_calls(const Message& message, size_t& json_values) {
+  Json calls = Json::array();
+  for (const PastCall& call : message.calls) {
+    Json function = call.function_source ? *call.function_source : Json::object();
+    function["name"] = call.name;
+    function["arguments"] = parsed_arguments(call.arguments, json_values);
+    if (call.may_repeat_first && !calls.empty() && calls[0]["function"] == function) continue;
+    Json& entry = calls.emplace_back(call.source ? *call.source : Json::object());
+    if (call.id) entry["id"] = *call.id;
+    if (!call.source) entry["type"] = "function";
+    entry["function"] = std::move(function);
+  }
+  return calls;
 }
 
-/// `function_call` is the retired form of one call.
-Json parsed_calls(const Field& message, size_t& json_values) {
-  Json result = Json::array();
-  const Field calls = message["tool_calls"];
-  for (size_t i = 0; calls && i < calls.size(); ++i) {
-    Json function = parsed_function(calls.item(i)["function"], json_values);
-    result.emplace_back(*calls.item(i).json())["function"] = std::move(function);
-  }
-  // Some clients fill it with empty strings, or repeat their first call in it.
-  const Field retired = message["function_call"];
-  if (!retired.is_object() || !retired["name"] || retired["name"].text().empty()) return result;
-  Json function = parsed_function(retired, json_values);
-  if (result.empty() || result[0]["function"] != function) {
-    result.push_back({{"type", "function"}, {"function", std::move(function)}});
-  }
-  return result;
-}
-
-/// Null members are left out, since templates ask whether a key is present.
-void add_other_members(const Field& source, Json::object_t& message, size_t& json_values) {
-  const auto members = source.members();
-  message.reserve(members.size() + 3);
-  for (const auto& [key, value] : members) {
-    if (value && std::ranges::count(kRewrittenMembers, key) == 0) {
-      message.emplace_back(key, *value.json());
-    }
-  }
-  if (Json calls = parsed_calls(source, json_values); !calls.empty()) {
-    message.emplace_back("tool_calls", std::move(calls));
-  }
-  if (const Field reasoning = source[source["reasoning"] ? "reasoning" : "reasoning_content"]) {
-    message.emplace_back("reasoning", reasoning.text());
-    message.emplace_back("reasoning_content", reasoning.text());
-  }
+Json template_tool(const Tool& tool) {
+  if (tool.source) return *tool.source;
+  Json function = {{"name", tool.name}};
+  if (tool.description) function["description"] = *tool.description;
+  if (tool.parameters) function["parameters"] = *tool.parameters.json();
+  if (tool.strict) function["strict"] = *tool.strict;
+  if (tool.input_examples) function["input_examples"] = *tool.input_examples;
+  if (tool.output_schema) function["output_schema"] = *tool.output_schema;
+  return {{"type", "function"}, {"function", std::move(function)}};
 }
 
 }  // namespace
@@ -87,9 +69,7 @@ void add_template_kwargs(const Field& kwargs, Json& variables) {
 Json template_settings(const Conversation& conversation, const Json& default_kwargs) {
   Json variables = {{"tools", nullptr}, {"documents", nullptr}};
   add_template_kwargs(Field(default_kwargs, "chat_template_kwargs"), variables);
-  if (conversation.reasoning_effort) {
-    variables["enable_thinking"] = *conversation.reasoning_effort != "none";
-  }
+  if (conversation.enable_thinking) variables["enable_thinking"] = *conversation.enable_thinking;
   if (conversation.chat_template_kwargs) {
     add_template_kwargs(Field(*conversation.chat_template_kwargs, "chat_template_kwargs"),
                         variables);
@@ -102,21 +82,40 @@ Json template_settings(const Conversation& conversation, const Json& default_kwa
   const bool prompts = conversation.add_generation_prompt.value_or(
       kwargs["add_generation_prompt"].boolean_or(!continues));
   if (continues && prompts) {
-    throw bad_value("continue_final_message",
+    throw bad_value(conversation.continue_field,
                     "cannot be true together with add_generation_prompt; set one to false");
   }
   variables["continue_final_message"] = continues;
   variables["add_generation_prompt"] = prompts;
-  if (conversation.tools) variables["tools"] = *conversation.tools;
+  if (!conversation.tools.empty()) {
+    Json& tools = variables["tools"] = Json::array();
+    for (const Tool& tool : conversation.tools) tools.push_back(template_tool(tool));
+  }
   if (conversation.documents) variables["documents"] = *conversation.documents;
   return variables;
 }
 
-Json template_message(const Message& message, const std::string& path, size_t& json_values) {
+Json template_message(const Message& message, size_t& json_values) {
+  constexpr size_t kTypedMembers = 7;
   Json::object_t entry;
+  // A growing object would copy its members.
+  entry.reserve(kTypedMembers + (message.source ? message.source->size() : 0));
   entry.emplace_back("role", message.role);
   entry.emplace_back("content", nullptr);
-  if (message.source) add_other_members(Field(*message.source, path), entry, json_values);
+  if (message.source) {
+    for (const auto& [key, value] : message.source->get_ref<const Json::object_t&>()) {
+      // Null members are left out, since templates ask whether a key is present.
+      if (value.is_null() || std::ranges::count(kRewrittenMembers, key) > 0) continue;
+      entry.emplace_back(key, value);
+    }
+  }
+  if (message.name) entry["name"] = *message.name;
+  if (message.call_id) entry["tool_call_id"] = *message.call_id;
+  if (!message.calls.empty()) entry["tool_calls"] = template_calls(message, json_values);
+  if (message.reasoning) {
+    entry["reasoning"] = *message.reasoning;
+    entry["reasoning_content"] = *message.reasoning;
+  }
   return entry;
 }
 

@@ -12,8 +12,8 @@ void add_template_kwargs(const Field& kwargs, Json& variables);
 /// the server's.
 Json template_settings(const Conversation& conversation, const Json& default_kwargs);
 
-/// A message with its role, all its other members, and null for its content. `path` is where the
-/// request has it. `json_values` counts the values in the arguments of all calls.
-Json template_message(const Message& message, const std::string& path, size_t& json_values);
+/// A message as templates take it, with null for its content. `json_values` is a running count of
+/// the JSON values in the arguments of all calls, which share one limit.
+Json template_message(const Message& message, size_t& json_values);
 
 }  // namespace foveal

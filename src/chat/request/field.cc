@@ -94,6 +94,10 @@ std::optional<bool> Field::optional_boolean() const {
   return value_ ? std::optional(boolean()) : std::nullopt;
 }
 
+std::optional<std::string_view> Field::optional_text() const {
+  return value_ ? std::optional(text()) : std::nullopt;
+}
+
 std::optional<int> Field::at_least(int least) const {
   if (!value_) return std::nullopt;
   const int value = integer();
@@ -154,6 +158,11 @@ std::string member_path(std::string_view parent, std::string_view key) {
   return fmt::format("{}{}{}{}", parent, parent.empty() ? "" : ".",
                      key.substr(0, kMaxKeyBytesInPath),
                      key.size() > kMaxKeyBytesInPath ? "..." : "");
+}
+
+RequestError with_field(const RequestError& error, std::string field) {
+  const size_t prefix = error.field().empty() ? 0 : error.field().size() + 2;
+  return {error.kind(), std::move(field), "{}", error.what() + prefix};
 }
 
 RequestError not_supported(std::string field, std::string_view what) {

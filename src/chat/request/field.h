@@ -47,6 +47,7 @@ class Field {
   float number_or(float fallback) const { return value_ ? number() : fallback; }
 
   std::optional<bool> optional_boolean() const;
+  std::optional<std::string_view> optional_text() const;
   /// An integer, if there is a value.
   std::optional<int> at_least(int least) const;
   std::string_view one_of(std::initializer_list<std::string_view> choices) const;
@@ -77,6 +78,9 @@ class Field {
 
 /// The path of member `key` under `parent`, with a long key cut short.
 std::string member_path(std::string_view parent, std::string_view key);
+
+/// `error` under the name `field`, in place of the field that it names.
+RequestError with_field(const RequestError& error, std::string field);
 
 /// The error for a setting that vLLM has and foveal does not.
 RequestError not_supported(std::string field, std::string_view what);

@@ -15,6 +15,8 @@ struct FieldNames {
   std::string logprobs = "logprobs";
   std::string prompt_logprobs = "prompt_logprobs";
   std::string structured_output = "structured_outputs";
+  std::string stop = "stop";
+  std::string thinking_token_budget = "thinking_token_budget";
 };
 
 /// Ends a choice whose last `min_count` patterns of tokens are the same.
@@ -31,6 +33,7 @@ struct ToolChoice {
   Mode mode = Mode::kNone;  // With kNone, tools reach the template and nothing else.
   std::string name;         // With kNamed.
   bool parallel = true;     // If false, at most one call.
+  std::string field = "tool_choice";
 
   bool is_forced() const { return mode == Mode::kRequired || mode == Mode::kNamed; }
 };

@@ -96,9 +96,34 @@ void refuse_other_content(const Field& message) {
   }
 }
 
+PastCall parse_function(const Field& function) {
+  if (!function.is_object()) throw function.mismatch("an object");
+  return {.name = function["name"].text(),
+          .arguments = function["arguments"],
+          .function_source = function.json()};
+}
+
+std::vector<PastCall> parse_calls(const Field& message) {
+  std::vector<PastCall> calls;
+  const Field list = message["tool_calls"];
+  for (size_t i = 0; list && i < list.size(); ++i) {
+    const Field item = list.item(i);
+    PastCall& call = calls.emplace_back(parse_function(item["function"]));
+    if (item["id"].is_text()) call.id = item["id"].text();
+    call.source = item.json();
+  }
+  // `function_call` is the retired form of one call. Some clients fill it with empty strings, or
+  // repeat their first call in it.
+  const Field retired = message["function_call"];
+  if (retired.is_object() && retired["name"] && !retired["name"].text().empty()) {
+    calls.emplace_back(parse_function(retired)).may_repeat_first = true;
+  }
+  return calls;
+}
+
 Message parse_message(const Field& field, ConversationSize& size) {
   if (!field.is_object()) throw field.mismatch("an object");
-  Message message{.role = field["role"].text(), .source = field.json()};
+  Message message{.role = field["role"].text(), .field = field.path(), .source = field.json()};
   const Field content = field["content"];
   size.add_parts(content);
   size.add_calls(field["tool_calls"]);
@@ -113,7 +138,21 @@ Message parse_message(const Field& field, ConversationSize& size) {
   }
   add_refusal(field["refusal"], message);
   refuse_other_content(field);
+  // A name or an id of another type reaches the template as any unknown member does.
+  if (const Field name = field["name"]; name.is_text()) message.name = name.text();
+  if (const Field id = field["tool_call_id"]; id.is_text()) message.call_id = id.text();
+  message.calls = parse_calls(field);
+  message.reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].optional_text();
   return message;
+}
+
+void check_conversation_size(size_t count, std::string_view what, const std::string& field) {
+  if (const size_t most = request_limits().messages; count > most) {
+    throw bad_value(field,
+                    "brings the conversation to {} {}, but at most {} are allowed; send fewer, or "
+                    "raise FOVEAL_MAX_MESSAGES",
+                    count, what, most);
+  }
 }
 
 }  // namespace
@@ -129,14 +168,13 @@ std::string Message::text() const {
   return joined;
 }
 
+void check_message_count(size_t count, const std::string& field) {
+  if (count == 0) throw bad_value(field, "must hold at least one message");
+  check_conversation_size(count, "messages", field);
+}
+
 void ConversationSize::add(size_t& count, const Field& list, std::string_view what) {
-  if (list.is_list()) count += list.size();
-  if (const size_t most = request_limits().messages; count > most) {
-    throw bad_value(list.path(),
-                    "brings the conversation to {} {}, but at most {} are allowed; send fewer, or "
-                    "raise FOVEAL_MAX_MESSAGES",
-                    count, what, most);
-  }
+  if (list.is_list()) check_conversation_size(count += list.size(), what, list.path());
 }
 
 void refuse_mixed_part(const Field& part, Part::Kind kind) {
@@ -155,9 +193,8 @@ void refuse_mixed_part(const Field& part, Part::Kind kind) {
 }
 
 std::vector<Message> parse_messages(const Field& list) {
-  if (list.size() == 0) throw bad_value(list.path(), "must hold at least one message");
+  check_message_count(list.size(), list.path());
   ConversationSize size;
-  size.add_messages(list);
   std::vector<Message> messages;
   messages.reserve(list.size());
   for (size_t i = 0; i < list.size(); ++i) messages.push_back(parse_message(list.item(i), size));

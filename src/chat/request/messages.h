@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "chat/request/field.h"
+#include "chat/request/tools.h"
 
 namespace foveal {
 
@@ -30,11 +31,26 @@ struct Part {
   bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
 };
 
+/// A tool call that the assistant made earlier in the conversation.
+struct PastCall {
+  std::optional<std::string_view> id;
+  std::string_view name;
+  Field arguments;  // An object, JSON text, or absent.
+  /// The call and its `function` as sent in chat's format. Their other members reach the template.
+  const Json* source = nullptr;
+  const Json* function_source = nullptr;
+  bool may_repeat_first = false;  // It is dropped if it equals its message's first call.
+};
+
 struct Message {
   std::string_view role;
+  std::string field;  // Where the request has it.
   std::vector<Part> parts;
-  /// The message as sent, if it came as JSON. Its other members, such as `name` and `tool_calls`,
-  /// reach the template.
+  std::optional<std::string_view> name;
+  std::optional<std::string_view> reasoning;
+  std::vector<PastCall> calls;
+  std::optional<std::string_view> call_id;  // Of the call that a tool's result answers.
+  /// The message as sent in chat's format. Its other members reach the template, in their order.
   const Json* source = nullptr;
   bool has_list = false;  // Its content came as a list of parts, and not as a string or null.
 
@@ -45,28 +61,32 @@ struct Message {
 /// Messages, and all else that shapes their prompt. A null pointer is a setting left out.
 struct Conversation {
   std::vector<Message> messages;
+  std::string field = "messages";             // Where the request has them.
   std::optional<bool> add_generation_prompt;  // Unset: true, unless the final message is continued.
   std::optional<bool> continue_final_message;
+  std::string continue_field = "continue_final_message";
   std::optional<std::string_view> reasoning_effort;
-  const Json* tools = nullptr;
+  std::optional<bool> enable_thinking;  // `chat_template_kwargs` may overrule it.
+  std::vector<Tool> tools;
   const Json* documents = nullptr;
   const Json* chat_template_kwargs = nullptr;
   const Json* mm_processor_kwargs = nullptr;
   const Json* media_io_kwargs = nullptr;
 };
 
-/// Holds a conversation to FOVEAL_MAX_MESSAGES before its items are read. Each call adds the items
-/// of a list, passes over any other value, and throws RequestError past the limit.
+/// Throws RequestError, naming `field`, for no messages or for more than FOVEAL_MAX_MESSAGES.
+void check_message_count(size_t count, const std::string& field);
+
+/// Holds a conversation's parts and calls to FOVEAL_MAX_MESSAGES before they are read. Each method
+/// counts the items of a list, ignores any other value, and throws RequestError past the limit.
 class ConversationSize {
  public:
-  void add_messages(const Field& list) { add(messages_, list, "messages"); }
   void add_parts(const Field& list) { add(parts_, list, "parts"); }
   void add_calls(const Field& list) { add(calls_, list, "tool calls"); }
 
  private:
   static void add(size_t& count, const Field& list, std::string_view what);
 
-  size_t messages_ = 0;
   size_t parts_ = 0;
   size_t calls_ = 0;
 };

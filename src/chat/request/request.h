@@ -4,12 +4,14 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "base/types.h"
 #include "chat/request/generation_params.h"
 #include "chat/request/messages.h"
+#include "chat/request/reply_options.h"
 
 namespace foveal {
 
@@ -34,12 +36,29 @@ struct PromptRequest {
   bool add_special_tokens = false;
   std::optional<int> truncate_prompt_tokens;  // How many to keep, or kToFit.
   bool truncate_right = false;                // Drop the end instead of the start.
+  std::string truncate_field = "truncate_prompt_tokens";
   std::string cache_salt;
   std::string caller;      // Tells apart the holders of API keys; empty where none is needed.
   bool keep_text = false;  // Fill PreparedPrompt::text.
 
   /// Keeps alive what the views and pointers above refer to.
-  std::shared_ptr<const void> storage;
+  std::vector<std::shared_ptr<const void>> storage;
+
+  /// Moves `value` into `storage`, so that the request may refer to it.
+  template <class T>
+  const T& keep(T value) {
+    const auto kept = std::make_shared<const T>(std::move(value));
+    storage.push_back(kept);
+    return *kept;
+  }
+};
+
+/// A request as every protocol and the Python package fill it. Its values carry the names that the
+/// caller gave them, so an error at any later stage names the caller's own field.
+struct InferenceRequest {
+  PromptRequest prompts;
+  GenerationParams params;
+  ReplyOptions reply;
 };
 
 }  // namespace foveal

@@ -12,10 +12,11 @@ constexpr int kMaxPatternTokens = 8192;
 
 void check_stops(const GenerationParams& params, int max_strings) {
   const RequestLimits& limits = request_limits();
-  require_at_most(max_strings, params.stop.size(), "strings", "stop", "VLLM_MAX_STOP_STRINGS");
+  const std::string& field = params.names.stop;
+  require_at_most(max_strings, params.stop.size(), "strings", field, "VLLM_MAX_STOP_STRINGS");
   for (const std::string& stop : params.stop) {
-    if (stop.empty()) throw bad_value("stop", "a stop string must not be empty");
-    require_at_most(limits.stop_length, stop.size(), "bytes in one string", "stop",
+    if (stop.empty()) throw bad_value(field, "a stop string must not be empty");
+    require_at_most(limits.stop_length, stop.size(), "bytes in one string", field,
                     "FOVEAL_MAX_STOP_LENGTH");
   }
   require_at_most(limits.stop_token_ids, params.sampling.stop_token_ids.size(), "ids",
@@ -161,11 +162,10 @@ void validate(const Engine& engine, const Prompt& prompt, const SamplingParams& 
         {"max_tokens", &names.max_tokens},
         {"logprobs", &names.logprobs},
         {"prompt_logprobs", &names.prompt_logprobs},
+        {"thinking_token_budget", &names.thinking_token_budget},
         {"prompt", &prompt_field}};
     for (const auto& [engine_name, name] : renamings) {
-      if (field != engine_name) continue;
-      const std::string_view problem = std::string_view(error.what()).substr(field.size() + 2);
-      throw RequestError(error.kind(), *name, "{}", problem);
+      if (field == engine_name) throw with_field(error, *name);
     }
     throw;
   }

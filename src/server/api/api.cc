@@ -18,6 +18,7 @@
 #include "server/api/http_metrics.h"
 #include "server/api/missing_routes.h"
 #include "server/api/new_id.h"
+#include "server/api/openai/reply_format.h"
 #include "server/api/openai/requests.h"
 #include "server/api/responses/responses.h"
 
@@ -55,7 +56,7 @@ class Api {
       : engine_(&engine),
         options_(std::move(options)),
         keys_(options_.api_keys),
-        reader_(engine.info(), chat, options_),
+        chat_options_(chat),
         chat_(engine, chat) {
     FOVEAL_CHECK(!options_.served_model_names.empty());
   }
@@ -161,13 +162,13 @@ class Api {
   }
 
   void chat_completions(Call& call, Body& body) {
-    generate(call, reader_.chat(body), [&](ReplyOptions reply) {
+    generate(call, read_chat_request(body, server_), [&](ReplyOptions reply) {
       return make_chunk_writer(make_chat_format(std::move(reply), *model().tokenizer));
     });
   }
 
   void completions(Call& call, Body& body) {
-    generate(call, reader_.completion(body), [&](ReplyOptions reply) {
+    generate(call, read_completion_request(body, server_), [&](ReplyOptions reply) {
       return make_chunk_writer(make_completion_format(std::move(reply), *model().tokenizer));
     });
   }
@@ -178,50 +179,35 @@ class Api {
   }
 
   void responses(Call& call, Body& body) {
-    GenerationCall generation = translate(call, read_responses_request(body));
-    std::string settings = repeated_settings(body, generation);
-    generate(call, std::move(generation), [&](ReplyOptions reply) {
+    InferenceRequest request = read_responses_request(body, server_);
+    std::string settings = repeated_settings(body, request.params.sampling);
+    generate(call, std::move(request), [&](ReplyOptions reply) {
       return make_responses_writer(std::move(reply), std::move(settings), *model().tokenizer);
     });
   }
 
   void messages(Call& call, Body& body) {
-    generate(call, translate(call, read_anthropic_request(body)), make_anthropic_writer);
+    generate(call, read_anthropic_request(body, server_), make_anthropic_writer);
   }
 
   void count_tokens(Call& call, Body& body) {
-    ChatDraft draft = read_anthropic_prompt(body);
-    call.exchange.restate_errors(draft.origins());
-    Body chat = draft.finish();
-    PromptRequest request = reader_.tokenization(chat);
-    draft.bind_media(request);
-    send_tokens(call, std::move(request), [](const std::vector<TokenId>& tokens) {
+    send_tokens(call, read_anthropic_prompt(body, server_), [](const std::vector<TokenId>& tokens) {
       return fmt::format(R"({{"input_tokens":{}}})", tokens.size());
     });
   }
 
-  GenerationCall translate(Call& call, ChatDraft draft) const {
-    call.exchange.restate_errors(draft.origins());
-    Body chat = draft.finish();
-    GenerationCall generation = reader_.chat(chat);
-    draft.bind_media(generation.prompts);
-    return generation;
-  }
-
-  void generate(const Call& call, GenerationCall generation,
+  void generate(const Call& call, InferenceRequest request,
                 const std::function<std::unique_ptr<ReplyWriter>(ReplyOptions)>& make_writer) {
-    ReplyOptions& reply = generation.reply;
+    ReplyOptions& reply = request.reply;
     if (reply.request_id.empty() || call.request.header(kRequestIdHeader)) {
       reply.request_id = checked_request_id(call.id, kRequestIdHeader);
     }
-    generation.params.request_id = reply.request_id;
-    generation.params.data_parallel_rank = pinned_rank(call.request);
-    generation.prompts.caller = caller_of(call);
-    const bool stream = reply.stream;
-    auto writer = make_writer(std::move(reply));
-    chat_.generate(std::move(generation.prompts), std::move(generation.params), call.cancellation,
-                   counted(stream ? call.exchange.streamed_reply(std::move(writer))
-                                  : call.exchange.whole_reply(std::move(writer), chat_)));
+    request.params.request_id = reply.request_id;
+    request.params.data_parallel_rank = pinned_rank(call.request);
+    request.prompts.caller = caller_of(call);
+    auto listener = reply.stream ? call.exchange.streamed_reply(make_writer(reply))
+                                 : call.exchange.whole_reply(make_writer(reply), chat_);
+    chat_.generate(std::move(request), call.cancellation, counted(std::move(listener)));
   }
 
   /// The same listener, which counts towards /load until the chat path lets go of it.
@@ -233,15 +219,15 @@ class Api {
 
   void tokenize(Call& call, Body& body) {
     const bool spell = body["return_token_strs"].boolean_or(false);
-    send_tokens(call, reader_.tokenization(body),
+    send_tokens(call, read_tokenize_request(body, server_),
                 [this, spell](const std::vector<TokenId>& tokens) {
                   return describe_tokens(tokens, spell);
                 });
   }
 
-  void send_tokens(const Call& call, PromptRequest request,
+  void send_tokens(const Call& call, InferenceRequest request,
                    std::function<std::string(const std::vector<TokenId>&)> describe) {
-    request.caller = caller_of(call);
+    request.prompts.caller = caller_of(call);
     const Exchange& exchange = call.exchange;
     chat_.tokenize(
         std::move(request), call.cancellation,
@@ -271,7 +257,7 @@ class Api {
   }
 
   void detokenize(Call& call, Body& body) {
-    reader_.check_model(body);
+    check_model(body, server_);
     const Field tokens = body["tokens"];
     require_at_most(tokenize_limit(model()).max_tokens, tokens.size(), "tokens", tokens.path(),
                     "--max-tokenize-tokens");
@@ -353,7 +339,8 @@ class Api {
   std::time_t started_ = std::time(nullptr);
   ApiKeys keys_;
   HttpMetrics http_metrics_;
-  RequestReader reader_;
+  ChatOptions chat_options_;
+  ServerSettings server_{&engine_->info(), &chat_options_, &options_};
   std::atomic<int> load_ = 0;
   ChatService chat_;  // Last, so that its tasks end before what they use.
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,13 @@
 #include "chat/request/field.h"
 
 namespace foveal {
+
+/// A field of vLLM's that foveal lacks.
+struct Unsupported {
+  std::string_view field;
+  std::string_view neutral;  // The value that asks for nothing, as JSON; null always does.
+  std::string_view feature;
+};
 
 /// A request's JSON object. It notes which fields were read, so that the rest can be logged.
 class Body {
@@ -25,8 +33,8 @@ class Body {
   /// What every field, and every view into one, refers to.
   const std::shared_ptr<const Json>& json() const { return json_; }
 
-  /// Throws RequestError for a field of vLLM's that foveal lacks, unless it has its default value.
-  void refuse_unsupported();
+  /// Throws RequestError if one of `fields` has another value than its neutral one.
+  void refuse_unsupported(std::span<const Unsupported> fields);
 
   void log_unread() const;
 

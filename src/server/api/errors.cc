@@ -1,7 +1,6 @@
 #include "server/api/errors.h"
 
 #include <new>
-#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -107,23 +106,6 @@ std::string ApiError::json(ErrorShape shape) const {
 std::string ApiError::reason() const {
   const size_t excerpt = message.find("the string \"");  // As Field::mismatch words it.
   return excerpt == std::string::npos ? message : message.substr(0, excerpt) + "a string";
-}
-
-void FieldOrigins::add(std::string path, std::string origin) {
-  origins_.insert_or_assign(std::move(path), std::move(origin));
-}
-
-ApiError FieldOrigins::restate(ApiError error) const {
-  for (size_t size = error.param.size(); size > 0 && size != std::string::npos;
-       size = error.param.find_last_of(".[", size - 1)) {
-    const auto found = origins_.find(std::string_view(error.param).substr(0, size));
-    if (found == origins_.end()) continue;
-    // A RequestError's message starts with its field.
-    error.message.replace(0, size, found->second);
-    error.param.replace(0, size, found->second);
-    break;
-  }
-  return error;
 }
 
 }  // namespace foveal

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <exception>
-#include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -28,19 +26,6 @@ struct ApiError {
   /// The message as the access log gives it: without the start of a misplaced string, which may
   /// be a prompt.
   std::string reason() const;
-};
-
-/// Where the fields of a translated request are in the caller's own.
-class FieldOrigins {
- public:
-  /// `origin` stands for `path`, also where that starts a longer one.
-  void add(std::string path, std::string origin);
-
-  /// The same error, blamed on the caller's field.
-  ApiError restate(ApiError error) const;
-
- private:
-  std::map<std::string, std::string, std::less<>> origins_;
 };
 
 }  // namespace foveal

@@ -63,8 +63,7 @@ class Exchange::Stream : public ReplyListener {
 
   void on_error(std::exception_ptr error) override {
     const ApiError reported = ApiError::from(error);
-    streaming_ ? end(writer_->error_events(exchange_.restated(reported)))
-               : exchange_.send_error(reported);
+    streaming_ ? end(writer_->error_events(reported)) : exchange_.send_error(reported);
   }
 
  private:
@@ -97,9 +96,8 @@ void Exchange::send(http::Response response) const {
 }
 
 void Exchange::send_error(const ApiError& error, http::Headers headers) const {
-  const ApiError told = restated(error);
   headers.emplace_back("Content-Type", "application/json");
-  send({told.status, std::move(headers), told.json(error_shape_), told.reason()});
+  send({error.status, std::move(headers), error.json(error_shape_), error.reason()});
 }
 
 std::shared_ptr<Cancellation> Exchange::watch_client() const {
@@ -120,10 +118,6 @@ std::shared_ptr<ReplyListener> Exchange::whole_reply(std::unique_ptr<ReplyWriter
 http::Headers Exchange::with(http::Headers more) const {
   more.insert(more.end(), headers_.begin(), headers_.end());
   return more;
-}
-
-ApiError Exchange::restated(const ApiError& error) const {
-  return origins_ ? origins_->restate(error) : error;
 }
 
 }  // namespace foveal

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "chat/chat_service.h"
 #include "server/api/errors.h"
@@ -17,11 +16,6 @@ class Exchange {
   /// Every response carries `headers`.
   Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers,
            ErrorShape error_shape);
-
-  /// From here on, errors name the fields that those of a translated request came from.
-  void restate_errors(std::shared_ptr<const FieldOrigins> origins) {
-    origins_ = std::move(origins);
-  }
 
   void send(http::Response response) const;
   void send_json(int status, std::string body) const;
@@ -41,12 +35,10 @@ class Exchange {
   class Stream;
 
   http::Headers with(http::Headers more) const;
-  ApiError restated(const ApiError& error) const;
 
   std::shared_ptr<http::Responder> responder_;
   http::Headers headers_;
   ErrorShape error_shape_;
-  std::shared_ptr<const FieldOrigins> origins_;  // Null unless the request was translated.
 };
 
 }  // namespace foveal

@@ -1,17 +1,12 @@
 #include "server/api/structure_fields.h"
 
+#include <span>
 #include <utility>
 
 #include "chat/request/json_parser.h"
 
 namespace foveal {
 namespace {
-
-/// A constraint, and the field that states it.
-struct Constraint {
-  GrammarSpec::Kind kind;
-  Field field;
-};
 
 /// JSON may be sent as itself or as text.
 std::string json_text_of(const Field& field) {
@@ -57,26 +52,23 @@ std::optional<Constraint> read_response_format(const Field& format) {
   return Constraint{GrammarSpec::Kind::kJsonSchema, description["schema"]};
 }
 
-/// Every constraint that the body states.
-std::vector<Constraint> read_constraints(Body& body, const Field& outputs) {
+/// Every constraint that a request states. The fields of `guided` may be absent.
+std::vector<Constraint> read_constraints(const Field& outputs, std::span<const Constraint> guided,
+                                         const std::optional<Constraint>& format) {
   using Kind = GrammarSpec::Kind;
   std::vector<Constraint> constraints = {{Kind::kJsonSchema, outputs["json"]},
                                          {Kind::kRegex, outputs["regex"]},
                                          {Kind::kChoice, outputs["choice"]},
                                          {Kind::kEbnf, outputs["grammar"]},
-                                         {Kind::kStructuralTag, outputs["structural_tag"]},
-                                         {Kind::kJsonSchema, body["guided_json"]},
-                                         {Kind::kRegex, body["guided_regex"]},
-                                         {Kind::kChoice, body["guided_choice"]},
-                                         {Kind::kEbnf, body["guided_grammar"]},
-                                         {Kind::kStructuralTag, body["structural_tag"]}};
+                                         {Kind::kStructuralTag, outputs["structural_tag"]}};
+  constraints.insert(constraints.end(), guided.begin(), guided.end());
   std::erase_if(constraints, [](const Constraint& constraint) { return !constraint.field; });
   if (const Field any_object = outputs["json_object"]; any_object.boolean_or(false)) {
     constraints.push_back({Kind::kJsonObject, any_object});
   }
   // Clients send a JSON format beside a schema of vLLM's own. That is one constraint if the format
   // is any object, or the same schema.
-  if (const auto format = read_response_format(body["response_format"])) {
+  if (format) {
     const bool has_schema = constraints.size() == 1 && constraints[0].kind == Kind::kJsonSchema;
     if (has_schema && format->kind == Kind::kJsonObject) return constraints;
     if (has_schema && is_same_schema(constraints[0].field, format->field)) constraints.clear();
@@ -85,14 +77,9 @@ std::vector<Constraint> read_constraints(Body& body, const Field& outputs) {
   return constraints;
 }
 
-}  // namespace
-
-void read_structure_fields(Body& body, GenerationParams& params) {
-  const Field outputs = body["structured_outputs"];
-  const Field old_pattern = body["guided_whitespace_pattern"];
-  body["guided_decoding_backend"];  // Every back end is to give the same answers.
-
-  const std::vector<Constraint> constraints = read_constraints(body, outputs);
+void constrain_output(const Field& outputs, std::span<const Constraint> guided,
+                      const std::optional<Constraint>& format, GenerationParams& params) {
+  const std::vector<Constraint> constraints = read_constraints(outputs, guided, format);
   if (constraints.size() > 1) {
     throw bad_value(constraints[1].field.path(),
                     "cannot be sent together with {}; an output takes one constraint",
@@ -111,11 +98,32 @@ void read_structure_fields(Body& body, GenerationParams& params) {
   GrammarSpec spec = spec_of(constraints[0]);
   spec.disable_any_whitespace = outputs["disable_any_whitespace"].boolean_or(false);
   spec.disable_additional_properties = outputs["disable_additional_properties"].boolean_or(false);
-  for (const Field& pattern : {old_pattern, outputs["whitespace_pattern"]}) {
-    if (pattern) spec.whitespace_pattern = pattern.text();
-  }
+  spec.whitespace_pattern = outputs["whitespace_pattern"].optional_text();
   params.structured_output = std::move(spec);
   params.names.structured_output = constraints[0].field.path();
+}
+
+}  // namespace
+
+void read_structured_outputs(Body& body, const std::optional<Constraint>& format,
+                             GenerationParams& params) {
+  constrain_output(body["structured_outputs"], {}, format, params);
+}
+
+void read_structure_fields(Body& body, GenerationParams& params) {
+  using Kind = GrammarSpec::Kind;
+  const Constraint guided[] = {{Kind::kJsonSchema, body["guided_json"]},
+                               {Kind::kRegex, body["guided_regex"]},
+                               {Kind::kChoice, body["guided_choice"]},
+                               {Kind::kEbnf, body["guided_grammar"]},
+                               {Kind::kStructuralTag, body["structural_tag"]}};
+  constrain_output(body["structured_outputs"], guided,
+                   read_response_format(body["response_format"]), params);
+  const Field pattern = body["guided_whitespace_pattern"];
+  if (auto& spec = params.structured_output; spec && !spec->whitespace_pattern) {
+    spec->whitespace_pattern = pattern.optional_text();
+  }
+  body["guided_decoding_backend"];  // Ignored: every back end is to give the same answers.
 }
 
 }  // namespace foveal

@@ -10,15 +10,14 @@ namespace {
 
 /// The tools that may be called.
 std::vector<Tool> chosen_tools(const ToolChoice& choice, const PromptRequest& request) {
-  std::vector<Tool> tools;
-  if (request.conversation && request.conversation->tools) {
-    tools = parse_tools(Field(*request.conversation->tools, "tools"));
+  if (!request.conversation || request.conversation->tools.empty()) {
+    throw bad_value(choice.field, "asks for a call, but there are no tools");
   }
-  if (tools.empty()) throw bad_value("tool_choice", "asks for a call, but there are no tools");
+  const std::vector<Tool>& tools = request.conversation->tools;
   if (choice.mode != ToolChoice::Mode::kNamed) return tools;
   const auto named = std::ranges::find(tools, choice.name, &Tool::name);
   if (named == tools.end()) {
-    throw bad_value("tool_choice", "names the function {}, which is not among the tools",
+    throw bad_value(choice.field, "names the function {}, which is not among the tools",
                     quote(choice.name));
   }
   return {*named};
@@ -71,7 +70,7 @@ void CallPlanner::plan(GenerationParams& params, const PromptRequest& request,
                        OutputPlan& plan) const {
   const ToolChoice& choice = params.tool_choice;
   const std::vector<Tool> tools = chosen_tools(choice, request);
-  check_flags(choice.mode);
+  check_flags(choice);
   plan.syntax.calls = format_;
   plan.syntax.parallel_calls = choice.parallel && choice.mode != ToolChoice::Mode::kNamed;
   plan.syntax.tools = ToolSignatures(tools);
@@ -106,10 +105,11 @@ void CallPlanner::plan(GenerationParams& params, const PromptRequest& request,
   spec = grammar.spec();
 }
 
-void CallPlanner::check_flags(ToolChoice::Mode mode) const {
-  const bool lacks_auto = mode == ToolChoice::Mode::kAuto && !options_->enable_auto_tool_choice;
+void CallPlanner::check_flags(const ToolChoice& choice) const {
+  const bool lacks_auto =
+      choice.mode == ToolChoice::Mode::kAuto && !options_->enable_auto_tool_choice;
   if (format_ && !lacks_auto) return;
-  throw bad_value("tool_choice",
+  throw bad_value(choice.field,
                   "tool calls need foveal to be started with {}{}; or set it to \"none\" to only "
                   "show the tools to the model",
                   lacks_auto ? "--enable-auto-tool-choice " : "", parser_flag_);

@@ -23,7 +23,7 @@ class CallPlanner {
   void plan(GenerationParams& params, const PromptRequest& request, OutputPlan& plan) const;
 
  private:
-  void check_flags(ToolChoice::Mode mode) const;
+  void check_flags(const ToolChoice& choice) const;
   bool is_strict(const Tool& tool) const;
 
   const OutputOptions* options_;

@@ -2,30 +2,14 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chat/output/parsers/value_type.h"
-#include "chat/request/field.h"
+#include "chat/request/tools.h"
 
 namespace foveal {
-
-constexpr size_t kMaxToolNameBytes = 256;
-
-/// A function that a request declares. It refers to the request's JSON.
-struct Tool {
-  std::string_view name;
-  std::optional<bool> strict;
-  Field parameters;  // An object, or absent.
-};
-
-/// Throws RequestError if `list` is a list of more than FOVEAL_MAX_TOOLS.
-void check_tool_count(const Field& list);
-
-/// Reads a list of tools in OpenAI's format. Throws RequestError.
-std::vector<Tool> parse_tools(const Field& list);
 
 /// What a parser must know of the tools: their names, and the types of their parameters.
 class ToolSignatures {

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "chat/output/parsers/tools.h"
 #include "server/api/anthropic/anthropic.h"
+#include "server/api/blocks/block_messages.h"
+#include "server/api/structure_fields.h"
 
 namespace foveal {
 namespace {
@@ -11,10 +12,10 @@ namespace {
 /// which would defeat the prefix cache.
 constexpr std::string_view kBillingHeader = "x-anthropic-billing-header";
 
-/// Turns `system` and `messages` into chat messages.
+/// Gathers `system` and `messages` into the messages of a request's conversation.
 class AnthropicHistory {
  public:
-  explicit AnthropicHistory(ChatDraft& draft) : draft_(&draft) {}
+  explicit AnthropicHistory(PromptRequest& request) : request_(&request) {}
 
   void add_system(const Field& content) {
     std::string text;
@@ -30,8 +31,8 @@ class AnthropicHistory {
     });
     if (text.empty()) return;
     turns_.push_back({.role = "system",
-                      .origin = content.path(),
-                      .parts = {{.content = draft_->keep(std::move(text))}}});
+                      .field = content.path(),
+                      .parts = {{.content = request_->keep(std::move(text))}}});
   }
 
   void add_message(const Field& message) {
@@ -41,7 +42,7 @@ class AnthropicHistory {
     role == "user" ? add_user(message) : add_assistant(message);
   }
 
-  std::vector<Turn> take() { return std::move(turns_); }
+  std::vector<Message> take() { return std::move(turns_); }
 
  private:
   template <class OnText, class OnBlock>
@@ -56,7 +57,7 @@ class AnthropicHistory {
     }
   }
 
-  static auto text_adder(Turn& turn) {
+  static auto text_adder(Message& turn) {
     return [&turn](std::string_view text) { turn.parts.push_back({.content = text}); };
   }
 
@@ -68,7 +69,7 @@ class AnthropicHistory {
 
   /// Each tool result is a message of its own, and goes before the rest of what the user says.
   void add_user(const Field& message) {
-    Turn turn{.role = "user", .origin = message.path()};
+    Message turn{.role = "user", .field = message.path()};
     const size_t earlier_turns = turns_.size();
     for_each_block(message["content"], text_adder(turn),
                    [&](const Field& block, std::string_view type) {
@@ -80,8 +81,7 @@ class AnthropicHistory {
   }
 
   void add_tool_result(const Field& result) {
-    Turn turn{
-        .role = "tool", .origin = result.path(), .answered_call = result["tool_use_id"].text()};
+    Message turn{.role = "tool", .field = result.path(), .call_id = result["tool_use_id"].text()};
     if (const Field content = result["content"]) {
       for_each_block(content, text_adder(turn), [&](const Field& block, std::string_view type) {
         if (!add_content(turn, block, type)) throw misplaced(block, "a result", "text or image");
@@ -94,27 +94,29 @@ class AnthropicHistory {
   /// Chat has no flag for a tool that failed, so its result says so.
   void mark_as_error(std::vector<Part>& parts) {
     if (parts.empty() || parts[0].kind != Part::Kind::kText) parts.emplace(parts.begin());
-    parts[0].content = draft_->keep(fmt::format("Error: {}", parts[0].content));
+    parts[0].content = request_->keep(fmt::format("Error: {}", parts[0].content));
   }
 
   void add_assistant(const Field& message) {
-    Turn turn{.role = "assistant", .origin = message.path()};
+    Message turn{.role = "assistant", .field = message.path()};
+    std::string reasoning;
     for_each_block(
         message["content"], text_adder(turn), [&](const Field& block, std::string_view type) {
           if (type == "thinking") {
-            turn.reasoning += block["thinking"].text();
+            reasoning += block["thinking"].text();
           } else if (type == "tool_use") {
             block["input"].object();
-            turn.calls.push_back({block["id"].text(), block["name"], block["input"]});
+            turn.calls.push_back({block["id"].text(), block["name"].text(), block["input"]});
           } else if (type != "redacted_thinking" && !add_content(turn, block, type)) {
             throw misplaced(block, "an assistant's message", "text, thinking or tool_use");
           }
         });
+    if (!reasoning.empty()) turn.reasoning = request_->keep(std::move(reasoning));
     turns_.push_back(std::move(turn));
   }
 
   /// Returns false for a block that is neither text nor an image.
-  bool add_content(Turn& turn, const Field& block, std::string_view type) {
+  bool add_content(Message& turn, const Field& block, std::string_view type) {
     if (type == "text") {
       turn.parts.push_back({.content = block["text"].text()});
     } else if (type == "tool_reference") {  // The prompt already describes every tool.
@@ -132,123 +134,121 @@ class AnthropicHistory {
     const Field source = block["source"];
     if (!source.is_object()) throw source.mismatch("an object");
     if (const Field type = source["type"]; type && type.one_of({"base64", "url"}) == "url") {
-      return ChatDraft::borrow_media(Part::Kind::kImage, source["url"], block);
+      return media_block(Part::Kind::kImage, source["url"].text(), block);
     }
     // The decoder is chosen by content, so `media_type` is not needed.
     std::string url = "data:image/*;base64,";
     url += source["data"].text();
-    return {.kind = Part::Kind::kImage,
-            .content = draft_->keep(std::move(url)),
-            .field = block.path(),
-            .source = block.json()};
+    return media_block(Part::Kind::kImage, request_->keep(std::move(url)), block);
   }
 
-  ChatDraft* draft_;
+  PromptRequest* request_;
   ConversationSize size_;
-  std::vector<Turn> turns_;
+  std::vector<Message> turns_;
 };
 
-void read_anthropic_messages(Body& body, ChatDraft& draft) {
-  AnthropicHistory history(draft);
+void read_anthropic_messages(Body& body, PromptRequest& request) {
+  AnthropicHistory history(request);
   if (const Field system = body["system"]) history.add_system(system);
   const Field messages = body["messages"];
-  if (messages.size() == 0) throw bad_value(messages.path(), "must hold at least one message");
-  ConversationSize().add_messages(messages);
+  check_message_count(messages.size(), messages.path());
   for (size_t i = 0; i < messages.size(); ++i) history.add_message(messages.item(i));
 
-  std::vector<Turn> turns = history.take();
+  Conversation& conversation = request.conversation.emplace();
+  std::vector<Message>& turns = conversation.messages = history.take();
   // Text that the assistant has begun is continued.
   if (!turns.empty() && turns.back().role == "assistant" && turns.back().calls.empty()) {
     const std::vector<Part>& begun = turns.back().parts;
     if (begun.empty() || begun.back().content.empty()) {
       if (begun.size() <= 1) turns.pop_back();
     } else {
-      draft.put("continue_final_message", "true", messages.item(messages.size() - 1));
+      conversation.continue_final_message = true;
+      conversation.continue_field = turns.back().field;
     }
   }
-  draft.set_turns(std::move(turns), messages);
+  finish_block_messages(request);
 }
 
-void read_anthropic_tools(Body& body, ChatDraft& draft) {
-  const Field tools = body["tools"];
-  check_tool_count(tools);
-  for (size_t i = 0; tools && i < tools.size(); ++i) {
-    const Field tool = tools.item(i);
+std::vector<Tool> read_anthropic_tools(const Field& list) {
+  std::vector<Tool> tools;
+  for (size_t i = 0, count = count_tools(list); i < count; ++i) {
+    const Field tool = list.item(i);
     if (const Field type = tool["type"]; type && type.text() != "custom") {
       throw not_supported(tool.path(), "a tool of type " + quote(type.text()));
     }
     const Field schema = tool["input_schema"];
     if (!schema.is_object()) throw schema.mismatch("an object");
-    draft.add_tool(tool, schema);
+    tools.push_back(parse_flat_tool(tool, schema));
   }
-
-  const Field choice = body["tool_choice"];
-  if (!choice) return;
-  const std::string_view type = choice["type"].one_of({"auto", "any", "tool", "none"});
-  if (type == "auto" || type == "none") {
-    if (!draft.has_tools()) return;
-    draft.copy("tool_choice", choice["type"]);
-  } else if (type == "any") {
-    draft.put("tool_choice", R"("required")", choice);
-  } else {
-    choice["name"].text();
-    draft.put("tool_choice.type", R"("function")", choice["type"]);
-    draft.copy("tool_choice.function.name", choice["name"]);
-  }
-  if (const Field serial = choice["disable_parallel_tool_use"]; serial.boolean_or(false)) {
-    draft.put("parallel_tool_calls", "false", serial);
-  }
+  return tools;
 }
 
-void read_anthropic_thinking(Body& body, ChatDraft& draft) {
-  draft.copy("reasoning_effort", body["output_config"]["effort"]);
+ToolChoice read_anthropic_choice(const Field& choice, const Conversation& conversation) {
+  using enum ToolChoice::Mode;
+  if (!choice) return {.mode = read_tool_mode(choice, conversation)};
+  const Field type = choice["type"];
+  const std::string_view name = type.one_of({"auto", "any", "tool", "none"});
+  const bool parallel = !choice["disable_parallel_tool_use"].boolean_or(false);
+  if (name == "any") return {.mode = kRequired, .parallel = parallel};
+  if (name == "tool") return {kNamed, std::string(choice["name"].text()), parallel};
+  return {.mode = read_tool_mode(type, conversation), .parallel = parallel, .field = type.path()};
+}
+
+void read_anthropic_thinking(Body& body, Conversation& conversation) {
+  const Field effort = body["output_config"]["effort"];
   const Field thinking = body["thinking"];
-  if (!thinking) return;
   const std::string_view type =
-      thinking["type"].one_of({"enabled", "adaptive", "disabled", "between_tools"});
+      thinking ? thinking["type"].one_of({"enabled", "adaptive", "disabled", "between_tools"})
+               : "adaptive";
   if (type == "disabled" || type == "between_tools") {
-    draft.put("reasoning_effort", R"("none")", thinking);
-  } else if (type == "enabled") {
+    conversation.reasoning_effort = "none";
+    conversation.enable_thinking = false;
+    return;
+  }
+  read_reasoning_effort(effort, conversation);
+  if (type == "enabled") {
     thinking["budget_tokens"].integer();
-    draft.copy("thinking_token_budget", thinking["budget_tokens"]);
-    if (!body["chat_template_kwargs"]["enable_thinking"]) {
-      draft.put("chat_template_kwargs.enable_thinking", "true", thinking);
-    }
+    conversation.enable_thinking = true;
   }
 }
 
-void read_anthropic_format(Body& body, ChatDraft& draft) {
+std::optional<Constraint> read_anthropic_format(Body& body) {
   const Field older = body["output_format"];
   const Field format = older ? older : body["output_config"]["format"];
-  if (!format) return;
+  if (!format) return std::nullopt;
   if (const Field type = format["type"]) type.one_of({"json_schema"});
   if (!format["schema"].is_object()) throw format["schema"].mismatch("an object");
-  draft.put("response_format", R"({"type":"json_schema","json_schema":{"name":"output"}})", format);
-  draft.copy("response_format.json_schema.schema", format["schema"]);
+  return Constraint{GrammarSpec::Kind::kJsonSchema, format["schema"]};
 }
 
 }  // namespace
 
-ChatDraft read_anthropic_prompt(Body& body) {
-  for (const char* name : {"container", "mcp_servers"}) {
-    const Field field = body[name];
-    if (field && !field.equals("[]")) throw not_supported(name, "tools that the server runs");
-  }
-  ChatDraft draft(body);
-  read_anthropic_messages(body, draft);
-  read_anthropic_tools(body, draft);
-  read_anthropic_thinking(body, draft);
-  return draft;
+InferenceRequest read_anthropic_prompt(Body& body, const ServerSettings& server) {
+  constexpr Unsupported kServerTools[] = {{"container", "[]", "tools that the server runs"},
+                                          {"mcp_servers", "[]", "tools that the server runs"}};
+  body.refuse_unsupported(kServerTools);
+  InferenceRequest request = begin_request(body, server);
+  read_anthropic_messages(body, request.prompts);
+  Conversation& conversation = *request.prompts.conversation;
+  conversation.tools = read_anthropic_tools(body["tools"]);
+  request.params.tool_choice = read_anthropic_choice(body["tool_choice"], conversation);
+  read_anthropic_thinking(body, conversation);
+  read_conversation_fields(body, server, request);
+  return request;
 }
 
-ChatDraft read_anthropic_request(Body& body) {
-  ChatDraft draft = read_anthropic_prompt(body);
-  body["max_tokens"].integer();
+InferenceRequest read_anthropic_request(Body& body, const ServerSettings& server) {
+  InferenceRequest request = read_anthropic_prompt(body, server);
+  body["max_tokens"].integer();  // Required.
   body["metadata"].object();
-  draft.copy("max_tokens", body["max_tokens"]);
-  draft.copy("stop", body["stop_sequences"]);
-  read_anthropic_format(body, draft);
-  return draft;
+  read_generation_fields(body, body["stop_sequences"], server, request);
+  read_max_tokens(body["max_tokens"], 1, request.params);
+  if (const Field thinking = body["thinking"]; thinking["type"].equals(R"("enabled")")) {
+    read_thinking_budget(thinking["budget_tokens"], request.params);
+  }
+  read_structured_outputs(body, read_anthropic_format(body), request.params);
+  read_include_reasoning(body, server, request);
+  return request;
 }
 
 }  // namespace foveal

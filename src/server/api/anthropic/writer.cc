@@ -4,7 +4,7 @@
 #include "base/sha256.h"
 #include "chat/output/parsers/json_syntax.h"
 #include "server/api/anthropic/anthropic.h"
-#include "server/api/translation/block_writer.h"
+#include "server/api/blocks/block_writer.h"
 
 namespace foveal {
 namespace {

@@ -7,31 +7,12 @@
 #include <vector>
 
 #include "chat/output/reply.h"
+#include "chat/request/reply_options.h"
 #include "server/api/json_writer.h"
 #include "server/api/token_logprobs.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace foveal {
-
-/// What a request and the server's flags say about the reply's form.
-struct ReplyOptions {
-  std::string request_id;
-  std::string model;
-  bool stream = false;
-  bool include_usage = false;
-  bool continuous_usage_stats = false;
-  bool prompt_tokens_details = false;
-  bool metrics = false;
-  bool is_parsed = false;  // Some tokens add nothing to a delta but markup.
-  bool logprobs = false;
-  bool prompt_logprobs = false;
-  bool return_token_ids = false;
-  bool return_tokens_as_token_ids = false;
-  bool return_prompt_text = false;
-  bool echo = false;
-  std::string role;         // Of a chat reply.
-  std::string echoed_text;  // What a chat reply's content starts with.
-};
 
 /// Writes one request's reply in one of OpenAI's two shapes.
 class ReplyFormat {

@@ -1,19 +1,22 @@
-#include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
-#include "chat/output/parsers/tools.h"
+#include "server/api/blocks/block_messages.h"
 #include "server/api/json_writer.h"
 #include "server/api/responses/responses.h"
+#include "server/api/structure_fields.h"
 
 namespace foveal {
 namespace {
 
-/// Turns `instructions` and `input` into chat messages. A reply's items, which are its reasoning,
+/// Gathers `instructions` and `input` into messages. A reply's items, which are its reasoning,
 /// text and calls, become one message again.
 class ResponsesHistory {
  public:
+  explicit ResponsesHistory(PromptRequest& request) : request_(&request) {}
+
   void add_text(std::string_view role, const Field& text) {
-    turns_.push_back({.role = role, .origin = text.path(), .parts = {{.content = text.text()}}});
+    turns_.push_back({.role = role, .field = text.path(), .parts = {{.content = text.text()}}});
   }
 
   void add_item(const Field& item) {
@@ -33,15 +36,15 @@ class ResponsesHistory {
     throw not_supported(item.path(), "an item of type " + quote(type));
   }
 
-  std::vector<Turn> take() { return std::move(turns_); }
+  std::vector<Message> take() { return std::move(turns_); }
 
  private:
   bool assistant_is_speaking() const {
     return !turns_.empty() && turns_.back().role == "assistant";
   }
 
-  Turn& begin(std::string_view role, const Field& item) {
-    return turns_.emplace_back(Turn{.role = role, .origin = item.path()});
+  Message& begin(std::string_view role, const Field& item) {
+    return turns_.emplace_back(Message{.role = role, .field = item.path()});
   }
 
   void add_message(const Field& item) {
@@ -61,22 +64,22 @@ class ResponsesHistory {
       if (!sealed.text().empty()) throw not_supported(sealed.path(), "encrypted reasoning");
     }
     if (text.empty()) return;
-    const bool joins = assistant_is_speaking() && turns_.back().reasoning.empty();
-    (joins ? turns_.back() : begin("assistant", item)).reasoning = std::move(text);
+    const bool joins = assistant_is_speaking() && !turns_.back().reasoning;
+    (joins ? turns_.back() : begin("assistant", item)).reasoning = request_->keep(std::move(text));
   }
 
   void add_call(const Field& item) {
-    Turn& turn = assistant_is_speaking() ? turns_.back() : begin("assistant", item);
-    turn.calls.push_back({item["call_id"].text(), item["name"], item["arguments"]});
+    Message& turn = assistant_is_speaking() ? turns_.back() : begin("assistant", item);
+    turn.calls.push_back({item["call_id"].text(), item["name"].text(), item["arguments"]});
   }
 
   void add_output(const Field& item) {
-    Turn& turn = begin("tool", item);
-    turn.answered_call = item["call_id"].text();
+    Message& turn = begin("tool", item);
+    turn.call_id = item["call_id"].text();
     add_content(turn, item["output"]);
   }
 
-  void add_content(Turn& turn, const Field& content) {
+  void add_content(Message& turn, const Field& content) {
     if (content.is_text()) return turn.parts.push_back({.content = content.text()});
     if (!content.is_list()) throw content.mismatch("a string or a list of parts");
     size_.add_parts(content);
@@ -105,11 +108,12 @@ class ResponsesHistory {
     }
     const Part::Kind kind = is_video ? Part::Kind::kVideo : Part::Kind::kImage;
     refuse_mixed_part(part, kind);
-    return ChatDraft::borrow_media(kind, media.is_object() ? media["url"] : media, part);
+    return media_block(kind, (media.is_object() ? media["url"] : media).text(), part);
   }
 
+  PromptRequest* request_;
   ConversationSize size_;
-  std::vector<Turn> turns_;
+  std::vector<Message> turns_;
 };
 
 void refuse_stored_state(Body& body) {
@@ -130,8 +134,9 @@ void refuse_stored_state(Body& body) {
   }
 }
 
-void read_responses_input(Body& body, ChatDraft& draft) {
-  ResponsesHistory history;
+void read_responses_input(Body& body, PromptRequest& request) {
+  Conversation& conversation = request.conversation.emplace();
+  ResponsesHistory history(request);
   if (const Field instructions = body["instructions"];
       instructions && !instructions.text().empty()) {
     history.add_text("system", instructions);
@@ -142,89 +147,93 @@ void read_responses_input(Body& body, ChatDraft& draft) {
   } else {
     if (!input.is_list()) throw input.mismatch("a string or a list of items");
     if (input.size() == 0) throw bad_value(input.path(), "must hold at least one item");
-    ConversationSize().add_messages(input);
+    check_message_count(input.size(), input.path());
     for (size_t i = 0; i < input.size(); ++i) history.add_item(input.item(i));
 
     const Field last = input.item(input.size() - 1);
     const Field status = last["status"];
     if (last["role"].equals(R"("assistant")") &&
         (status.equals(R"("incomplete")") || status.equals(R"("in_progress")"))) {
-      draft.put("continue_final_message", "true", status);
+      conversation.continue_final_message = true;
+      conversation.continue_field = status.path();
     }
   }
-  draft.set_turns(history.take(), input);
+  conversation.messages = history.take();
+  conversation.field = input.path();
+  finish_block_messages(request);
 
   const Field truncation = body["truncation"];
   if (truncation && truncation.one_of({"auto", "disabled"}) == "auto") {
-    draft.put("truncate_prompt_tokens", "-1", truncation);
+    request.truncate_prompt_tokens = PromptRequest::kToFit;
+    request.truncate_field = truncation.path();
   }
 }
 
-void read_responses_tools(Body& body, ChatDraft& draft) {
+void read_responses_tools(Body& body, Conversation& conversation, ToolChoice& choice) {
   const Field tools = body["tools"];
-  check_tool_count(tools);
-  for (size_t i = 0; tools && i < tools.size(); ++i) {
+  for (size_t i = 0, count = count_tools(tools); i < count; ++i) {
     const Field tool = tools.item(i);
     if (const std::string_view type = tool["type"].text(); type != "function") {
       throw not_supported(tool.path(), "a tool of type " + quote(type));
     }
-    draft.add_tool(tool, tool["parameters"]);
+    conversation.tools.push_back(parse_flat_tool(tool, tool["parameters"]));
   }
-  draft.copy("parallel_tool_calls", body["parallel_tool_calls"]);
 
-  const Field choice = body["tool_choice"];
-  if (!choice.is_object()) {
-    if (draft.has_tools() || !choice.equals(R"("auto")")) draft.copy("tool_choice", choice);
+  choice.parallel = body["parallel_tool_calls"].boolean_or(true);
+  const Field field = body["tool_choice"];
+  if (!field.is_object()) {
+    choice.mode = read_tool_mode(field, conversation);
     return;
   }
-  if (const std::string_view type = choice["type"].text(); type != "function") {
-    throw not_supported(choice.path(), "a choice of type " + quote(type));
+  if (const std::string_view type = field["type"].text(); type != "function") {
+    throw not_supported(field.path(), "a choice of type " + quote(type));
   }
-  choice["name"].text();
-  draft.copy("tool_choice.type", choice["type"]);
-  draft.copy("tool_choice.function.name", choice["name"]);
+  choice.mode = ToolChoice::Mode::kNamed;
+  choice.name = field["name"].text();
 }
 
-void read_responses_format(const Field& format, ChatDraft& draft) {
-  if (!format) return;
+std::optional<Constraint> read_responses_format(const Field& format) {
+  if (!format) return std::nullopt;
   const std::string_view type = format["type"].one_of({"text", "json_object", "json_schema"});
-  if (type == "text") return;
-  if (type == "json_object") return draft.copy("response_format", format);
+  if (type == "text") return std::nullopt;
+  if (type == "json_object") return Constraint{GrammarSpec::Kind::kJsonObject, format};
   if (!format["schema"].is_object()) throw format["schema"].mismatch("an object");
-  draft.put("response_format", R"({"type":"json_schema"})", format);
-  draft.copy("response_format.json_schema", format);
+  return Constraint{GrammarSpec::Kind::kJsonSchema, format["schema"]};
 }
 
-/// Whatever else `include` may name belongs to items that foveal never produces.
-void read_responses_logprobs(Body& body, ChatDraft& draft) {
+/// Logprobs are the only thing that `include` can add: its other values belong to items that foveal
+/// never produces.
+void read_responses_logprobs(Body& body, GenerationParams& params) {
   const Field include = body["include"];
-  const Field top = body["top_logprobs"];
-  bool wanted = top.integer_or(0) != 0;
+  const int top = body["top_logprobs"].at_least(-1).value_or(0);
+  bool wanted = top != 0;
   for (size_t i = 0; include && i < include.size(); ++i) {
     wanted |= include.item(i).text() == "message.output_text.logprobs";
   }
-  if (!wanted) return;
-  draft.put("logprobs", "true", include);
-  draft.copy("top_logprobs", top);
+  if (wanted) params.sampling.logprobs = top;
+  params.names.logprobs = "top_logprobs";
 }
 
 }  // namespace
 
-ChatDraft read_responses_request(Body& body) {
+InferenceRequest read_responses_request(Body& body, const ServerSettings& server) {
   refuse_stored_state(body);
-  ChatDraft draft(body);
-  read_responses_input(body, draft);
-  read_responses_tools(body, draft);
-  read_responses_format(body["text"]["format"], draft);
-  read_responses_logprobs(body, draft);
-  draft.copy("max_tokens", body["max_output_tokens"]);
-  draft.copy("reasoning_effort", body["reasoning"]["effort"]);
-  draft.copy("stop", body["stop"]);
+  InferenceRequest request = begin_request(body, server);
+  read_responses_input(body, request.prompts);
+  Conversation& conversation = *request.prompts.conversation;
+  read_responses_tools(body, conversation, request.params.tool_choice);
+  read_reasoning_effort(body["reasoning"]["effort"], conversation);
+  read_conversation_fields(body, server, request);
+  read_generation_fields(body, body["stop"], server, request);
+  read_max_tokens(body["max_output_tokens"], 1, request.params);
+  read_structured_outputs(body, read_responses_format(body["text"]["format"]), request.params);
+  read_responses_logprobs(body, request.params);
+  read_include_reasoning(body, server, request);
   body["metadata"].object();
-  return draft;
+  return request;
 }
 
-std::string repeated_settings(Body& body, const GenerationCall& call) {
+std::string repeated_settings(Body& body, const SamplingParams& sampling) {
   // Each with its default, as JSON.
   constexpr std::pair<std::string_view, std::string_view> kRepeated[] = {
       {"instructions", "null"},
@@ -246,9 +255,8 @@ std::string repeated_settings(Body& body, const GenerationCall& call) {
   JsonWriter json(out);
   for (const auto& [name, fallback] : kRepeated) {
     const Field given = body[name];
-    given ? json.key(name).raw(ascii_json_of(given)) : json.key(name).raw(fallback);
+    json.key(name).raw(given ? given.json()->dump(-1, ' ', /*ensure_ascii=*/true) : fallback);
   }
-  const SamplingParams& sampling = call.params.sampling;
   json.key("temperature").number(sampling.temperature).key("top_p").number(sampling.top_p);
   json.key("presence_penalty").number(sampling.presence_penalty);
   json.key("frequency_penalty").number(sampling.frequency_penalty);

@@ -4,20 +4,19 @@
 #include <string>
 #include <string_view>
 
-#include "server/api/openai/requests.h"
 #include "server/api/reply_writer.h"
-#include "server/api/translation/chat_draft.h"
+#include "server/api/shared_fields.h"
 
 // OpenAI's Responses API, with nothing stored between requests.
 
 namespace foveal {
 
 /// Throws RequestError.
-ChatDraft read_responses_request(Body& body);
+InferenceRequest read_responses_request(Body& body, const ServerSettings& server);
 
-/// The settings that every response object repeats, as members of a JSON object. `call` is what
-/// `body` was translated to.
-std::string repeated_settings(Body& body, const GenerationCall& call);
+/// The settings that every response object repeats, as members of a JSON object. `sampling` is
+/// what was read from `body`, with the defaults filled in.
+std::string repeated_settings(Body& body, const SamplingParams& sampling);
 
 /// The error for any use of a stored response.
 RequestError no_stored_response(std::string field, std::string_view id);

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "chat/output/parsers/json_syntax.h"
+#include "server/api/blocks/block_writer.h"
 #include "server/api/responses/responses.h"
 #include "server/api/token_logprobs.h"
-#include "server/api/translation/block_writer.h"
 
 namespace foveal {
 namespace {

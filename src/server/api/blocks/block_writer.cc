@@ -1,4 +1,4 @@
-#include "server/api/translation/block_writer.h"
+#include "server/api/blocks/block_writer.h"
 
 #include <algorithm>
 #include <iterator>

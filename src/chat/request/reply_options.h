@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+namespace foveal {
+
+/// What a request and the server's flags say about the reply's form.
+struct ReplyOptions {
+  std::string request_id;  // Empty until the body or the route gives one.
+  std::string model;
+  bool stream = false;
+  bool include_usage = false;
+  bool continuous_usage_stats = false;
+  bool prompt_tokens_details = false;
+  bool metrics = false;
+  bool is_parsed = false;  // Some tokens add nothing to a delta but markup.
+  bool logprobs = false;
+  bool prompt_logprobs = false;
+  bool return_token_ids = false;
+  bool return_tokens_as_token_ids = false;
+  bool return_prompt_text = false;
+  bool echo = false;
+  std::string role;         // Of a chat reply.
+  std::string echoed_text;  // What a chat reply's content starts with.
+};
+
+}  // namespace foveal

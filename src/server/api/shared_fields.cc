@@ -1,0 +1,192 @@
+#include "server/api/shared_fields.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+namespace foveal {
+namespace {
+
+constexpr float kMaxLogitBias = 100;
+constexpr size_t kMaxCacheSaltBytes = 128;
+constexpr size_t kMaxRequestIdBytes = 256;
+
+constexpr Unsupported kUnsupportedEverywhere[] = {
+    {"bad_words", "[]", "banning words"},
+    {"kv_transfer_params", "{}", "cache transfer"},
+    {"ec_transfer_params", "{}", "cache transfer"},
+    {"vllm_xargs", "{}", "vLLM's extension arguments"},
+};
+
+std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
+  std::map<TokenId, float> biases;  // "7" and "07" are one id.
+  for (const auto& [key, bias] : field.members()) {
+    TokenId id = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+    if (error != std::errc() || end != key.data() + key.size()) {
+      throw bad_value(field.path(), "its keys must be token ids, not {}", quote(key));
+    }
+    biases[id] = std::clamp(bias.number(), -kMaxLogitBias, kMaxLogitBias);
+  }
+  return {biases.begin(), biases.end()};
+}
+
+void read_sampling(Body& body, SamplingParams& sampling) {
+  sampling.temperature = body["temperature"].number_or(sampling.temperature);
+  sampling.top_p = body["top_p"].number_or(sampling.top_p);
+  sampling.top_k = body["top_k"].integer_or(sampling.top_k);
+  sampling.min_p = body["min_p"].number_or(sampling.min_p);
+  sampling.repetition_penalty = body["repetition_penalty"].number_or(sampling.repetition_penalty);
+  sampling.frequency_penalty = body["frequency_penalty"].number_or(sampling.frequency_penalty);
+  sampling.presence_penalty = body["presence_penalty"].number_or(sampling.presence_penalty);
+  sampling.min_tokens = body["min_tokens"].integer_or(0);
+  sampling.ignore_eos = body["ignore_eos"].boolean_or(false);
+  sampling.logit_bias = read_logit_bias(body["logit_bias"]);
+  if (const Field priority = body["priority"]) sampling.priority = priority.wide_integer();
+  if (const Field seed = body["seed"]; seed && seed.wide_integer() != -1) {
+    sampling.seed = seed.wide_integer();
+  }
+  if (const Field ids = body["stop_token_ids"]) sampling.stop_token_ids = ids.token_ids();
+  if (const Field ids = body["allowed_token_ids"]) {
+    if (ids.size() == 0) throw bad_value(ids.path(), "must hold an id; leave it out to allow all");
+    sampling.allowed_token_ids = ids.token_ids();
+  }
+}
+
+std::vector<std::string> read_stop(const Field& field) {
+  if (!field) return {};
+  if (field.is_text()) return {std::string(field.text())};
+  if (!field.is_list()) throw field.mismatch("a string or a list of strings");
+  std::vector<std::string> stops(field.size());
+  for (size_t i = 0; i < stops.size(); ++i) stops[i] = field.item(i).text();
+  return stops;
+}
+
+RepetitionDetection read_repetition_detection(const Field& field) {
+  return {.max_pattern_size = field["max_pattern_size"].integer_or(0),
+          .min_pattern_size = field["min_pattern_size"].integer_or(0),
+          .min_count = field["min_count"].integer_or(0)};
+}
+
+std::string_view read_cache_salt(const Field& salt) {
+  if (!salt) return {};
+  if (salt.text().empty() || salt.text().size() > kMaxCacheSaltBytes) {
+    throw bad_value(salt.path(), "must have 1 to {} bytes, not {}", kMaxCacheSaltBytes,
+                    salt.text().size());
+  }
+  return salt.text();
+}
+
+/// Null if absent.
+const Json* list_of_objects(const Field& list) {
+  for (size_t i = 0; list && i < list.size(); ++i) {
+    if (const Field item = list.item(i); !item.is_object()) throw item.mismatch("an object");
+  }
+  return list.json();
+}
+
+}  // namespace
+
+void check_model(Body& body, const ServerSettings& server) {
+  const Field model = body["model"];
+  const std::vector<std::string>& names = server.api->served_model_names;
+  if (!model || model.text().empty() || server.api->skip_model_name_validation) return;
+  if (std::ranges::find(names, model.text()) == names.end()) {
+    throw RequestError(RequestError::Kind::kNotFound, model.path(),
+                       "the model {} does not exist; this server has {}", quote(model.text()),
+                       names);
+  }
+}
+
+InferenceRequest begin_request(Body& body, const ServerSettings& server) {
+  check_model(body, server);
+  body.refuse_unsupported(kUnsupportedEverywhere);
+  return {.prompts = {.storage = {body.json()}}};
+}
+
+void read_generation_fields(Body& body, const Field& stop, const ServerSettings& server,
+                            InferenceRequest& request) {
+  auto& [prompts, params, reply] = request;
+  const ApiOptions& api = *server.api;
+  params.stop = read_stop(stop);
+  params.names.stop = stop.path();
+  params.include_stop_str_in_output = body["include_stop_str_in_output"].boolean_or(false);
+  params.skip_special_tokens = body["skip_special_tokens"].boolean_or(true);
+  params.repetition_detection = read_repetition_detection(body["repetition_detection"]);
+  params.stream_interval = api.stream_interval;
+  read_thinking_budget(body["thinking_token_budget"], params);
+  params.sampling = server.model->default_sampling;
+  read_sampling(body, params.sampling);
+  prompts.cache_salt = read_cache_salt(body["cache_salt"]);
+
+  reply = {.model = api.served_model_names.front(),
+           .stream = body["stream"].boolean_or(false),
+           .prompt_tokens_details = api.enable_prompt_tokens_details,
+           .metrics = api.enable_per_request_metrics,
+           .return_tokens_as_token_ids = api.return_tokens_as_token_ids};
+  if (const Field id = body["request_id"]) {
+    reply.request_id = checked_request_id(id.text(), id.path());
+  }
+}
+
+void read_conversation_fields(Body& body, const ServerSettings& server, InferenceRequest& request) {
+  Conversation& conversation = *request.prompts.conversation;
+  conversation.documents = list_of_objects(body["documents"]);
+  conversation.chat_template_kwargs = body["chat_template_kwargs"].object();
+  conversation.mm_processor_kwargs = body["mm_processor_kwargs"].object();
+  conversation.media_io_kwargs = body["media_io_kwargs"].object();
+  if (request.params.tool_choice.mode == ToolChoice::Mode::kNone &&
+      server.chat->output.exclude_tools_when_tool_choice_none) {
+    conversation.tools.clear();
+  }
+}
+
+void read_include_reasoning(Body& body, const ServerSettings& server, InferenceRequest& request) {
+  auto& [prompts, params, reply] = request;
+  params.split_reasoning = true;
+  params.include_reasoning = body["include_reasoning"].boolean_or(true);
+  const bool has_parser = !server.chat->output.reasoning_parser.empty();
+  reply.is_parsed = has_parser || params.tool_choice.mode != ToolChoice::Mode::kNone;
+  if (has_parser && !params.include_reasoning) {  // Logprobs and ids would reveal the reasoning.
+    reply.logprobs = reply.return_token_ids = false;
+    params.sampling.logprobs.reset();
+  }
+}
+
+void read_reasoning_effort(const Field& effort, Conversation& conversation) {
+  if (!effort) return;
+  conversation.reasoning_effort =
+      effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  conversation.enable_thinking = effort.text() != "none";
+}
+
+void read_thinking_budget(const Field& budget, GenerationParams& params) {
+  if (!budget) return;
+  params.thinking_token_budget = budget.at_least(-1);
+  if (params.thinking_token_budget == -1) params.thinking_token_budget.reset();
+  params.names.thinking_token_budget = budget.path();
+}
+
+void read_max_tokens(const Field& limit, int least, GenerationParams& params) {
+  params.max_tokens = limit.at_least(least);
+  params.names.max_tokens = limit.path();
+}
+
+ToolChoice::Mode read_tool_mode(const Field& mode, const Conversation& conversation) {
+  using enum ToolChoice::Mode;
+  if (mode && !mode.is_text()) throw mode.mismatch("a string, or an object that names a tool");
+  const std::string_view name = mode ? mode.one_of({"none", "auto", "required"}) : "auto";
+  if (name == "required") return kRequired;
+  return name == "auto" && !conversation.tools.empty() ? kAuto : kNone;
+}
+
+std::string checked_request_id(std::string_view id, const std::string& field) {
+  if (id.size() > kMaxRequestIdBytes) {
+    throw bad_value(field, "must have at most {} bytes, not {}", kMaxRequestIdBytes, id.size());
+  }
+  return std::string(id);
+}
+
+}  // namespace foveal
