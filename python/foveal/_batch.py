@@ -17,7 +17,7 @@ from foveal.outputs import RequestOutput
 
 UseTqdm = bool | Callable[..., Any]
 
-# Until it is accepted, a request holds a full-size copy of its pictures.
+# Until it is accepted, a request holds a full-size copy of its images.
 _MOST_UNCHECKED = 16
 
 
@@ -78,7 +78,7 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         self._model = model
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._transcripts: dict[int, Transcript] = {}
-        self._unchecked: dict[int, str] = {}  # What errors call each.
+        self._unchecked: dict[int, str] = {}  # The name that errors give each prompt.
         self._uncounted: list[RequestOutput] = []
         self._unfinished = 0
 
@@ -115,7 +115,7 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         return [transcript.so_far() for transcript in self._transcripts.values()]
 
     def cancel(self) -> None:
-        for number in reversed(self._transcripts):  # So that none starts in another's place.
+        for number in reversed(self._transcripts):  # Last first, so that no waiting one starts.
             self._model.forget(number)
 
     def finished_outputs(self) -> list[RequestOutput | None]:

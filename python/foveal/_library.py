@@ -59,7 +59,7 @@ def exception_of(error: Mapping[str, Any]) -> Exception:
 
 
 class Session:
-    """src/python/session.h. Any thread of the process that made it may call it."""
+    """The Session of src/python/session.h. Any thread of the process that made it may call it."""
 
     def __init__(self) -> None:
         self._library = _library()

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # A signal that lands on another thread does not wake a waiting one.
 _WAKE_SECONDS = 0.1
-# A model that is loading, or was given up and is being freed, holds memory that the next measures.
+# Loads take turns: one that is running, or being freed, holds memory that the next would measure.
 _one_load_at_a_time = threading.Lock()
 
 

@@ -10,7 +10,7 @@ _EXIF_ORIENTATION = 0x0112
 
 
 class Pixels(NamedTuple):
-    """src/chat/media/decoded_media.h."""
+    """One frame, as src/chat/media/decoded_media.h takes it."""
 
     width: int
     height: int
@@ -23,20 +23,20 @@ def is_pil_image(value: object) -> bool:
 
 
 def dimensions(value: object) -> int | None:
-    """Of an array or a tensor."""
+    """The number of axes of an array or a tensor."""
     return getattr(value, "ndim", None)
 
 
-def picture_pixels(picture: Any, field: str) -> Pixels:
-    if is_pil_image(picture):
-        return _from_pil(picture, field)
-    if dimensions(picture) == 2:
-        return _from_array(picture[None, :, :, None], field, channels_last=True)[0]
-    if dimensions(picture) == 3:
-        return _from_array(picture[None], field)[0]
+def image_pixels(image: Any, field: str) -> Pixels:
+    if is_pil_image(image):
+        return _from_pil(image, field)
+    if dimensions(image) == 2:
+        return _from_array(image[None, :, :, None], field, channels_last=True)[0]
+    if dimensions(image) == 3:
+        return _from_array(image[None], field)[0]
     raise ValueError(
         f"{field}: must be a PIL image, or an array or tensor of 3 dimensions, not "
-        f"{_describe(picture)}; files and URLs go to PIL.Image.open() or to chat()"
+        f"{_describe(image)}; files and URLs go to PIL.Image.open() or to chat()"
     )
 
 
@@ -44,7 +44,7 @@ def frame_pixels(frames: Any, field: str) -> list[Pixels]:
     if dimensions(frames) == 4:
         return _from_array(frames, field)
     if isinstance(frames, list | tuple):
-        return [picture_pixels(frame, f"{field}[{i}]") for i, frame in enumerate(frames)]
+        return [image_pixels(frame, f"{field}[{i}]") for i, frame in enumerate(frames)]
     raise ValueError(
         f"{field}: must be a list of frames, or an array or tensor of 4 dimensions, not "
         f"{_describe(frames)}; files and URLs go to chat() as a video_url"
@@ -73,7 +73,7 @@ def _from_pil(image: Any, field: str) -> Pixels:
 
         levels = np.asarray(image)
         is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and levels.max() > 255)
-        return picture_pixels(levels >> 8 if is_16_bit else levels, field)
+        return image_pixels(levels >> 8 if is_16_bit else levels, field)
     if image.mode not in _CHANNELS_OF_MODE or "transparency" in image.info:
         is_opaque = image.mode in ("1", "CMYK", "YCbCr", "LAB", "HSV", "RGBX")
         image = image.convert("RGB" if is_opaque else "LA" if image.mode == "La" else "RGBA")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal._library import plain
-from foveal._pixels import Pixels, dimensions, frame_pixels, is_pil_image, picture_pixels
+from foveal._pixels import Pixels, dimensions, frame_pixels, image_pixels, is_pil_image
 from foveal.sampling_params import SamplingParams
 
 _PROMPT_KEYS = (
@@ -126,7 +126,7 @@ def add_prompt(request: Request, prompt: Any, mm_processor_kwargs: Any = None) -
     return request
 
 
-def _is_picture(value: Any) -> bool:
+def _is_image(value: Any) -> bool:
     return is_pil_image(value) or dimensions(value) in (2, 3)
 
 
@@ -146,7 +146,7 @@ def _items_of(kind: str, data: Any) -> list[Any]:
         return list(data)
     if not isinstance(data, list | tuple):
         return [data]
-    if kind == "video" and (_has_metadata(data) or (data and _is_picture(data[0]))):
+    if kind == "video" and (_has_metadata(data) or (data and _is_image(data[0]))):
         return [data]
     return list(data)
 
@@ -173,30 +173,32 @@ def _add_media(request: Request, prompt: Mapping[str, Any], processing: dict[str
                 request.media.append(description)
                 request.needs_cached_media = True
             elif kind == "image":
-                request.attach([picture_pixels(item, field)], **description)
+                request.attach([image_pixels(item, field)], **description)
             else:
                 frames, metadata = item if _has_metadata(item) else (item, None)
                 pixels = frame_pixels(frames, field)
                 rate = rates[i] if rates and i < len(rates) else processing.get("fps")
-                clip = _describe_clip(metadata, rate)
-                request.attach(pixels, metadata={"video": clip}, **description)
+                described = _describe_video(metadata, rate)
+                request.attach(pixels, metadata={"video": described}, **description)
 
 
-def _describe_clip(metadata: Any, sampling_rate: Any) -> dict[str, Any]:
-    clip = {} if metadata is None else plain(metadata)
-    clip.pop("width", None)  # transformers' VideoMetadata has these.
-    clip.pop("height", None)
-    if isinstance(clip.get("total_num_frames"), float):  # Some loaders multiply a length by a rate.
-        clip["total_num_frames"] = -(-clip["total_num_frames"] // 1)
-    if clip.get("fps") is None and clip.get("duration") is None:
-        clip["fps"] = sampling_rate
+def _describe_video(metadata: Any, sampling_rate: Any) -> dict[str, Any]:
+    described = {} if metadata is None else plain(metadata)
+    described.pop("width", None)  # transformers' VideoMetadata has these.
+    described.pop("height", None)
+    if isinstance(
+        described.get("total_num_frames"), float
+    ):  # Some loaders multiply a length by a rate.
+        described["total_num_frames"] = -(-described["total_num_frames"] // 1)
+    if described.get("fps") is None and described.get("duration") is None:
+        described["fps"] = sampling_rate
         if sampling_rate is None:
             warnings.warn(
                 "a video came without its rate, so its frames count as one second apart; pass "
                 '(frames, {"fps": ...}) to give the model true times',
                 stacklevel=1,  # One place, so that it is shown once.
             )
-    return clip
+    return described
 
 
 def template_settings(chat_template: Any, content_format: str = "auto") -> dict[str, Any]:
@@ -220,7 +222,7 @@ def add_conversation(
         raise ValueError(f"messages: must be a list, not a {type(messages).__name__}")
     request.template = template
     body = request.body
-    body["messages"] = [_take_pictures(request, i, message) for i, message in enumerate(messages)]
+    body["messages"] = [_take_images(request, i, message) for i, message in enumerate(messages)]
     body.update(settings, tool_choice="none")
     count = body.pop("logprobs")
     if count is not None:
@@ -228,7 +230,7 @@ def add_conversation(
     return request
 
 
-def _take_pictures(request: Request, index: int, message: Any) -> Any:
+def _take_images(request: Request, index: int, message: Any) -> Any:
     """The message, with an empty `image_url` in the place of each `image_pil`."""
     if not isinstance(message, Mapping) or not isinstance(message.get("content"), list | tuple):
         return message
@@ -236,14 +238,14 @@ def _take_pictures(request: Request, index: int, message: Any) -> Any:
     for i, part in enumerate(parts):
         if not isinstance(part, Mapping):
             continue
-        picture = part.get("image_pil")
+        image = part.get("image_pil")
         if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
             others = {key: value for key, value in part.items() if key != "image_pil"}
             parts[i] = {**others, "type": "image_url", "image_url": ""}
-            if picture is not None or not part.get("uuid"):
+            if image is not None or not part.get("uuid"):
                 field = f"messages[{index}].content[{i}].image_pil"
-                request.attach([picture_pixels(picture, field)], message=index, part=i)
-        if part.get("uuid") and picture is None:
+                request.attach([image_pixels(image, field)], message=index, part=i)
+        if part.get("uuid") and image is None:
             media = part.get("image_url") or part.get("video_url")
             url = media.get("url") if isinstance(media, Mapping) else media
             request.needs_cached_media |= not url

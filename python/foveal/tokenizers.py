@@ -21,7 +21,7 @@ class Encoding(dict[str, Any]):
 
 
 def _without_media(value: Any) -> Any:
-    """Messages as transformers takes them hold their pictures, which no template reads."""
+    """Messages as transformers takes them hold their images, which no template reads."""
     if isinstance(value, Mapping):
         return {key: _without_media(member) for key, member in value.items()}
     if isinstance(value, list | tuple):

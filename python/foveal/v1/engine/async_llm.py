@@ -61,7 +61,7 @@ class AsyncLLM:
             transcript = Transcript(request_id, request)
             streams = kind != RequestOutputKind.FINAL_ONLY
             self._model.submit(number, str(request_id), request, streams, listen)
-            del request  # It holds a copy of the pictures.
+            del request  # It holds a copy of the images.
             if number not in self._open:
                 self._model.cancel(number)
 

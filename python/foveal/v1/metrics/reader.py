@@ -41,7 +41,7 @@ class Histogram(Metric):
 
 
 def parse_metrics(text: str) -> list[Metric]:
-    """From Prometheus' text format."""
+    """Parses Prometheus' text format."""
     metrics: list[Metric] = []
     histograms: dict[str, Histogram] = {}
     family = kind = ""
