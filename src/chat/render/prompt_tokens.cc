@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "chat/render/placeholders.h"
 
 namespace foveal {
@@ -14,7 +15,7 @@ constexpr size_t kUsualBytesPerToken = 5;  // Prose has about 4.
 constexpr size_t kSpareTokens = 1024;
 
 bool starts_character(std::string_view text, size_t offset) {
-  return offset == text.size() || (static_cast<uint8_t>(text[offset]) & 0xC0) != 0x80;
+  return offset == text.size() || !utf8::is_continuation(text[offset]);
 }
 
 /// A start or end of `text` that holds well over `tokens` tokens, or all of it. Text is counted in

@@ -1,18 +1,13 @@
 // The replies of /v1/completions.
 
-#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
+#include "base/utf8.h"
 #include "server/api/openai/reply_format.h"
 
 namespace foveal {
 namespace {
-
-int64_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text,
-                               [](char c) { return (static_cast<uint8_t>(c) & 0xC0) != 0x80; });
-}
 
 class CompletionFormat : public ReplyFormat {
  public:
@@ -75,7 +70,7 @@ class CompletionFormat : public ReplyFormat {
     json.begin_object().key("text_offset").begin_list();
     for (const Place& place : places) {
       json.integer(progress.text_offset);
-      progress.text_offset += count_characters(place.name);
+      progress.text_offset += static_cast<int64_t>(utf8::count_characters(place.name));
     }
     json.end_list().key("token_logprobs").begin_list();
     for (const Place& place : places) {
