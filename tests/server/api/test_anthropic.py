@@ -239,6 +239,7 @@ def user(*blocks):
 
 
 BAD_RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [text("a"), image(b"x")]}
+NAMELESS_CALL = {"role": "assistant", "content": [{"type": "tool_use", "id": "a"}]}
 BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
 
 
@@ -253,6 +254,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
         ("messages[0].content[1].content[1]", user(text("Hi"), BAD_RESULT)),
         ("messages[0].content[0].type", user({"type": "document"})),
         ("messages[0].content[0].source.type", user({"type": "image", "source": {"type": "file"}})),
+        ("messages[1].content[0].name", {"system": "Hi", "messages": [*HELLO, NAMELESS_CALL]}),
         ("system[0].type", {"system": [image(png(1))]}),
         ("stop_sequences", {"stop_sequences": [""]}),
         ("stop_sequences[1]", {"stop_sequences": ["a", 1]}),
