@@ -21,13 +21,14 @@
 namespace foveal {
 namespace {
 
-constexpr int kMinTextThreads = 4;  // So that a few huge requests leave room for small ones.
+constexpr int kMinTextThreads = 4;  // So that a few huge requests cannot take every thread.
 constexpr int kMaxTextThreads = 16;
 
 /// The work that is still open, so that it can be cancelled and awaited.
 class OpenWork {
  public:
-  /// The same cancellation; the work counts as open until the last copy of the result is gone.
+  /// Returns an alias of `cancellation`. The work counts as open until the last copy of the result
+  /// is gone.
   std::shared_ptr<Cancellation> track(std::shared_ptr<Cancellation> cancellation) {
     {
       const std::lock_guard lock(mutex_);
@@ -70,7 +71,8 @@ struct Job {
   std::vector<PreparedPrompt> prompts;
   std::optional<PendingRequests::Place> place;
 
-  /// Frees the place first, so that whoever has the error finds it free.
+  /// Gives up the job's place in the queue before reporting the error, so that a client that
+  /// retries at once finds the place free.
   void fail(const std::exception_ptr& error) {
     place.reset();
     on_error(error);
@@ -250,7 +252,7 @@ class ChatService::Pipeline {
     }
     admission.prompts = std::move(job.prompts);
     admission.cancellation = job.cancellation;
-    job.place.reset();  // The engine counts it from here on.
+    job.place.reset();  // From here on, the engine's own queue counts the request.
     generator_.run(std::move(admission));
   }
 

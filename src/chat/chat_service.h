@@ -23,7 +23,7 @@ class ChatService {
   /// Throws LoadError for bad options.
   ChatService(Engine& engine, const ChatOptions& options);
 
-  /// Cancels what is open and waits for it to end. The engine must still exist.
+  /// Cancels the open requests and waits for them to end. The engine must still exist.
   ~ChatService();
 
   /// Continues each prompt `request.params.n` times. All are checked before any is run.

@@ -23,7 +23,7 @@ Timings timings_of(const Metrics::Timeline& timeline, const RequestUpdate::Times
 /// One request's choices. Once they are submitted, only the output thread calls it.
 class Generator::Generation {
  public:
-  /// `starts` has one for each prompt.
+  /// `starts` says, for each prompt, whether its output begins inside reasoning.
   Generation(const Generator& generator, const Admission& admission,
              const std::vector<ReasoningStart>& starts)
       : cancellation_(admission.cancellation),
@@ -57,7 +57,8 @@ class Generator::Generation {
     }
   }
 
-  /// Tells the listener, unless an update that overtook this call has done so.
+  /// Calls the listener's `on_start`, once: the first update may arrive before the task that `run`
+  /// posts for this.
   void start() {
     if (!listener_ || std::exchange(started_, true)) return;
     listener_->on_start(std::move(prompts_));
@@ -128,7 +129,8 @@ class Generator::Generation {
 
   void count_ending(const ChoiceDelta& last, const RequestUpdate::Times& times) {
     const Metrics::Timeline& timeline = choices_[last.index].timeline;
-    // A prompt's later choices find it cached by its first, which says nothing to the caller.
+    // Only a prompt's first choice counts towards cached tokens: the later ones always hit what the
+    // first has just cached.
     if (last.index % n_ == 0) {
       usage_.cached_tokens += last.cached_tokens;
       if (timeline.tokens > 0 && engine_->info().prefix_caching) {
@@ -149,7 +151,7 @@ class Generator::Generation {
   Engine* engine_;
   Metrics* metrics_;
   const TrafficLogOptions* logging_;
-  std::shared_ptr<ReplyListener> listener_;  // Null once it has heard the end.
+  std::shared_ptr<ReplyListener> listener_;  // Null once the request has finished or failed.
   std::vector<PreparedPrompt> prompts_;
   std::shared_ptr<const OutputPlan> output_;
   StopStrings stops_;
@@ -197,7 +199,8 @@ void Generator::run(Admission admission) {
     failure = std::current_exception();
   }
 
-  // A cancellation may outlive the engine; a generation cannot.
+  // The cancellation may outlive the engine, but the generation cannot. So the engine is called
+  // only while the generation is alive.
   admission.cancellation->on_cancel(
       [engine = engine_, weak = std::weak_ptr(generation), ids = std::move(ids)] {
         if (const auto alive = weak.lock()) {
@@ -212,7 +215,7 @@ void Generator::run(Admission admission) {
   });
 }
 
-/// Runs on the engine thread. Only a letter that finds the inbox empty wakes the output thread, so
+/// Runs on the engine thread. Only an update that finds the inbox empty wakes the output thread, so
 /// one wake-up serves all the streams of a step.
 void Generator::enqueue_update(PendingUpdate pending) {
   std::unique_lock lock(mutex_);
@@ -233,7 +236,8 @@ void Generator::deliver() {
       pending.generation->attempt(
           [&] { pending.generation->update(pending.choice, std::move(pending.update)); });
     } catch (...) {  // NOLINT(bugprone-empty-catch)
-      // Not even its error could be sent. Its listener is gone, and the other letters must arrive.
+      // The request's listener threw while it was told of an error, and has been dropped. The other
+      // requests' updates must still be delivered.
     }
   }
 }

@@ -37,7 +37,7 @@ class Generator {
   Generator(Engine& engine, Metrics& metrics, const ChatOptions& options)
       : engine_(&engine), metrics_(&metrics), options_(&options) {}
 
-  /// Submits every choice. From here on the listener hears of all that happens, errors included.
+  /// Submits every choice. From here on, all results and errors go to the listener.
   void run(Admission admission);
 
  private:

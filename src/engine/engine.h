@@ -29,10 +29,10 @@ struct ModelInfo {
   std::shared_ptr<const MediaProcessor> media;  // Null if the model takes only text.
   std::shared_ptr<const GrammarCompiler> grammars;
   std::string model_type;  // As in config.json, such as "qwen3_vl_moe".
-  /// The cache's settings under vLLM's names, such as {"block_size", "64"}.
+  /// The cache's settings for display, under vLLM's names, such as {"block_size", "64"}.
   std::vector<std::pair<std::string, std::string>> cache_settings;
   bool prefix_caching = false;
-  int64_t cache_tokens = 0;  // The most that the prefix cache could keep; 0 if it is off.
+  int64_t cache_tokens = 0;  // The prefix cache's capacity in tokens; 0 if it is off.
   int vocabulary = 0;        // Rows of the embedding.
   int max_model_len = 0;
   int max_logprobs = 0;
@@ -40,7 +40,7 @@ struct ModelInfo {
   std::vector<TokenId> end_tokens;
   /// The generation config's temperature, top_p, top_k, min_p and three penalties.
   SamplingParams default_sampling;
-  std::optional<int> default_max_tokens;  // Its max_new_tokens.
+  std::optional<int> default_max_tokens;  // The generation config's max_new_tokens.
 };
 
 /// A loaded model and the threads that run it. Any thread may call it.
@@ -69,9 +69,9 @@ class Engine {
   /// lengths against the context, and media spans against their plans.
   virtual void validate(const Prompt& prompt, const SamplingParams& params) const = 0;
 
-  /// Throws RequestError unless so many sequences could be queued now, after `pending` others that
-  /// are on their way: kUnavailable if the queue is full or the engine has stopped, and a bad value
-  /// if they would never fit. It reserves nothing.
+  /// Throws RequestError unless `sequences` more could be queued now, after `pending` others that
+  /// are still being prepared: kUnavailable if the queue is full or the engine has stopped, and a
+  /// bad value if they would never fit. It reserves nothing.
   virtual void require_room(int64_t sequences, int64_t pending) = 0;
 
   /// Validates, then queues all of them or none. It also throws as `require_room` does.
@@ -90,13 +90,13 @@ class Engine {
   /// Why the engine stopped, such as a lost device; empty while it is healthy.
   virtual std::optional<std::string> failure() const = 0;
 
-  /// As of the last step, over all replicas.
+  /// The scheduler's counts as of the last step, over all replicas.
   virtual SchedulerStats stats() const = 0;
 
-  /// Of one replica: how long the vision encoder ran, in each step that had media.
+  /// How long the vision encoder ran in each step that had media. Ask each of `replicas()`.
   virtual TimeHistogram encoder_times() const { return {}; }
 
-  /// The engines that share its requests, by data-parallel rank.
+  /// The data-parallel replicas behind this engine, by rank; itself if it is the only one.
   virtual std::vector<const Engine*> replicas() const { return {this}; }
 };
 

@@ -66,20 +66,22 @@ InferenceRequest CallReader::read(const std::shared_ptr<const Json>& json,
     if (item["frames"]) part.decoded = &request.keep(read_decoded(item, attachments));
   }
 
-  // Offline, as in vLLM, text is not split, and a limit shrinks to fit the context.
+  // Offline, as in vLLM, reasoning is not split from the text, and `max_tokens` shrinks to fit the
+  // context.
   GenerationParams& params = call.params;
   params.split_reasoning = false;
   params.default_max_tokens = std::exchange(params.max_tokens, std::nullopt).value_or(INT_MAX);
   if (request.truncate_prompt_tokens == PromptRequest::kToFit &&
       params.default_max_tokens >= server_.model->max_model_len) {
     request.truncate_prompt_tokens =
-        server_.model->max_model_len - 1;  // No prompt leaves room for that.
+        server_.model->max_model_len - 1;  // The reply could never fit.
   }
   params.names = {};
   params.request_id = arguments["request_id"].text();
   if (const Field rank = body["data_parallel_rank"]) params.data_parallel_rank = rank.integer();
 
-  // Requests overtake each other on their way to the engine, so its own seeds would not repeat.
+  // Draw the seed here, in the order of the calls. Requests may reach the engine in any order, so
+  // seeds drawn there would differ from run to run.
   if (!params.sampling.seed) {
     const std::lock_guard lock(mutex_);
     params.sampling.seed = seeds_() >> 2;

@@ -25,8 +25,8 @@ class CallReader {
   InferenceRequest read(const std::shared_ptr<const Json>& json,
                         std::span<const std::string_view> attachments);
 
-  /// For the `chat_template` and `chat_template_content_format` of `arguments`. Null if they ask
-  /// for nothing.
+  /// The renderer for the `chat_template` and `chat_template_content_format` of `arguments`. Null
+  /// if they ask for nothing.
   std::shared_ptr<const Renderer> renderer_for(const Field& arguments);
 
  private:

@@ -9,10 +9,10 @@
 
 namespace foveal::python {
 
-/// `{"message", "is_callers"}`: what is the caller's fault becomes a ValueError.
+/// An error as `{"message", "is_callers"}`. Python raises ValueError if it is the caller's fault.
 Json describe_error(const std::exception_ptr& error);
 
-/// As python/foveal/_transcript.py reads it.
+/// An event in the form that python/foveal/_transcript.py reads.
 Json describe_event(int64_t id, const PendingEvent& pending, const Tokenizer& tokenizer);
 
 }  // namespace foveal::python

@@ -23,21 +23,21 @@ struct PendingEvent {
   std::exception_ptr error;  // or it failed.
 };
 
-/// Holds the news of requests until Python collects it, so that no thread of the engine ever waits
-/// for the interpreter. Any thread may call it. It must outlive its listeners.
+/// Holds the events of requests until Python collects them, so that no thread of the engine ever
+/// waits for the interpreter. Any thread may call it. It must outlive its listeners.
 class Mailbox {
  public:
   using PendingEvents = std::map<int64_t, PendingEvent>;
 
-  /// The listener of a request with one prompt. Unless it streams, its choices come only with its
-  /// end.
+  /// Makes the listener for a request with one prompt. Unless `streams`, its choices are held back
+  /// until it ends.
   std::shared_ptr<ReplyListener> open(int64_t id, bool streams,
                                       std::shared_ptr<Cancellation> cancellation);
 
   /// Does nothing if the request has ended.
   void cancel(int64_t id);
 
-  /// Waits until there is a letter, or the mailbox is closed.
+  /// Waits until there is an event, or the mailbox is closed.
   PendingEvents take();
   void close();
 

@@ -22,8 +22,8 @@ namespace {
 
 std::atomic<int> loads_in_progress = 0;
 
-/// A load cannot be stopped, and libraries must not be torn down under it. So from now on, a
-/// process that exits during one skips that.
+/// A load cannot be stopped, and libraries must not be torn down under it. After this call, a
+/// process that exits during a load skips that teardown.
 void allow_exit_during_load() {
   on_exit(
       [](int status, void* /*unused*/) {
@@ -108,7 +108,7 @@ class Session::Dispatcher {
     mailbox_.close();
   }
 
-  /// Waits for news of the requests. Null once the model is closed.
+  /// Waits for events of the requests. Null once the model is closed.
   Json poll() {
     const Mailbox::PendingEvents batch = mailbox_.take();
     const std::shared_lock lock(lifetime_);

@@ -15,14 +15,14 @@ using jinja::ShownText;
 constexpr std::pair<std::string_view, std::string_view> kPastReasoningTags[] = {
     {"<think>", "</think>"}, {"<|channel>", "<channel|>"}};
 
-/// `holds(key, value)` for each member of an object.
+/// Whether `holds(key, value)` is true of every member of an object.
 template <class Holds>
 bool all_members(const Json& object, const Holds& holds) {
   return std::ranges::all_of(object.get_ref<const Json::object_t&>(),
                              [&](const auto& entry) { return holds(entry.first, entry.second); });
 }
 
-/// Every string and key.
+/// Whether every string and key in `value` is shown.
 bool shows_value(const ShownText& shown, const Json& value) {
   if (value.is_string()) return shown.holds(value.get_ref<const std::string&>());
   if (value.is_array()) {
@@ -33,7 +33,8 @@ bool shows_value(const ShownText& shown, const Json& value) {
   });
 }
 
-/// Templates that have a notation of their own for schemas leave out the lesser keywords.
+/// Whether a schema's property names, descriptions and listed values are shown. Other keywords are
+/// not required, since templates with their own notation for schemas leave them out.
 bool shows_schema(const ShownText& shown, const Json& schema) {
   if (schema.is_array()) {
     return std::ranges::all_of(schema, [&](const Json& item) { return shows_schema(shown, item); });

@@ -5,8 +5,9 @@
 #include "base/json.h"
 #include "text/jinja/provenance.h"
 
-// What a model must be shown of each thing that a chat template is given. Ids, past reasoning and
-// white space may be left out. The arguments must lie in the variables that `shown` is about.
+// Checks that a rendered prompt shows what the chat template was given. Ids, past reasoning and
+// white space may be left out. `shown` knows text by its address, so each JSON argument must lie
+// inside the variables that were rendered.
 namespace foveal {
 
 /// Where the answer starts in an assistant's text: after any reasoning that opens it.
@@ -14,10 +15,11 @@ size_t end_of_reasoning(std::string_view text);
 
 bool shows_content(const jinja::ShownText& shown, const Json& message);
 
-/// The name and the arguments of each of a message's calls.
+/// Whether the name and the arguments of each of a message's calls are shown.
 bool shows_calls(const jinja::ShownText& shown, const Json& message);
 
-/// Its name, description and examples; the names, descriptions and listed values of its parameters.
+/// Whether a tool's name, description and examples are shown, and the names, descriptions and
+/// listed values of its parameters.
 bool shows_tool(const jinja::ShownText& shown, const Json& tool);
 
 bool shows_document(const jinja::ShownText& shown, const Json& document);

@@ -49,7 +49,8 @@ std::pair<int, int> count_special_tokens(const Tokenizer& tokenizer) {
 
 void PromptTokenizer::refuse_if_hopeless(std::string_view text) const { worth_tokenizing(text); }
 
-/// All of `text`, or as much as truncation could keep.
+/// The part of `text` to tokenize: all of it, or as much as truncation could keep. Throws if it is
+/// far too long and may not be truncated.
 std::string_view PromptTokenizer::worth_tokenizing(std::string_view text) const {
   const bool truncates = limit_->truncate_to && *limit_->truncate_to <= limit_->max_tokens;
   const std::string_view part =
@@ -93,7 +94,7 @@ PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_
     if (!prompt.spans.empty()) {
       throw bad_value(request_->truncate_field, "cannot cut a prompt that holds media");
     }
-    // As in vLLM, the special tokens that the tokenizer added stay, if there is room for them.
+    // As in vLLM, the special tokens that the tokenizer added stay, if they fit.
     auto [before, after] =
         text && request_->add_special_tokens ? count_special_tokens(*tokenizer_) : std::pair(0, 0);
     if (before + after > prompt.size() - excess) before = after = 0;

@@ -18,7 +18,7 @@ constexpr int kMaxRenderings = 5;  // Of one conversation; the first is usually 
 constexpr int kImageMarker = 0;
 constexpr int kVideoMarker = 1;
 
-/// As templates spell it.
+/// A part's type, as templates spell it.
 const char* part_type(Part::Kind kind) {
   if (kind == Part::Kind::kText) return "text";
   return kind == Part::Kind::kImage ? "image" : "video";
@@ -65,7 +65,7 @@ bool gives_instructions(const Message* message) {
   return message->role == "system" || message->role == "developer";
 }
 
-/// One system message for them all. Its text is kept in `text`.
+/// Merges system and developer messages into one system message, whose text is kept in `text`.
 Message merge_instructions(std::span<const Message* const> messages, std::string& text) {
   Message merged{.role = "system", .field = messages.empty() ? "" : messages[0]->field};
   for (const Message* message : messages) {
@@ -108,7 +108,8 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
   }
 }
 
-/// Instructions that the template would refuse or drop go first, as one system message.
+/// Whether the template would refuse or drop a system or developer message where it stands. If so,
+/// all of them go first, as one system message.
 bool Renderer::must_merge_instructions(std::span<const Message> messages) const {
   return std::ranges::any_of(messages, [&](const Message& message) {
     if (message.role == "developer" && !traits_->knows_developer()) return true;

@@ -20,7 +20,7 @@ class Rewording;
 struct RenderedConversation {
   std::string text;
   std::vector<const Part*> media;  // In the order of the text.
-  std::vector<MediaSite> sites;    // One for each; the items are still null.
+  std::vector<MediaSite> sites;    // One for each of `media`; their items are still null.
 };
 
 /// Turns conversations into text with the model's chat template. Threads may share it.
@@ -31,10 +31,10 @@ class Renderer {
   Renderer(const ModelInfo& model, const ChatOptions& options,
            const std::optional<std::string>& source = std::nullopt);
 
-  /// Null if there is none.
+  /// The template in use; null if there is none.
   const ChatTemplate* chat_template() const { return template_; }
 
-  /// Throws RequestError unless the model takes these, and so many.
+  /// Throws RequestError unless the model takes these kinds of media, and this many of each.
   void check_media(std::span<const Part> media) const;
 
   /// The text holds all that the conversation says, but for ids and past reasoning. Where the

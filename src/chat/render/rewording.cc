@@ -113,7 +113,8 @@ RequestError LostText::refusal() const {
                    what);
 }
 
-/// All of these are found before any is reworded, since a ShownText goes by the addresses of text.
+/// What one rendering left out. All losses are found before any is reworded, since a ShownText
+/// knows text by its address, which rewording changes.
 struct Rewording::Losses {
   struct OfMessage {
     bool content = false;
@@ -237,7 +238,7 @@ void Rewording::add_message(Json message, const MessageOrigin& origin) {
   origins_.push_back(origin);
 }
 
-/// At the end of the opening system message, which is made if there is none.
+/// Appends `text` to the opening system message, which is made if there is none.
 void Rewording::add_instructions(const std::string& text, const std::string& field) {
   const std::string_view role = text_member(messages_->front(), "role");
   if (role != "system" && role != "developer") {

@@ -23,10 +23,10 @@ class TemplateTraits {
 
   ContentForm form_of(std::string_view role) const;
 
-  /// Whether it treats the role "developer" otherwise than one that it has never heard of.
+  /// Whether the template treats the role "developer" differently from an unknown role.
   bool knows_developer() const { return knows_developer_; }
 
-  /// Whether it refuses or drops instructions of `role` that are not the first message.
+  /// Whether the template refuses or drops instructions of `role` that are not the first message.
   bool loses_later(std::string_view role) const;
 
  private:

@@ -48,7 +48,7 @@ class Field {
 
   std::optional<bool> optional_boolean() const;
   std::optional<std::string_view> optional_text() const;
-  /// An integer, if there is a value.
+  /// The integer, which must be at least `least`; nothing if the field is absent.
   std::optional<int> at_least(int least) const;
   std::string_view one_of(std::initializer_list<std::string_view> choices) const;
 

@@ -40,8 +40,8 @@ struct ToolChoice {
 
 /// How to continue each prompt.
 struct GenerationParams {
-  /// As vLLM's users write it: -1 turns `top_k` off, and asks for all `logprobs` or
-  /// `prompt_logprobs`. Its `max_tokens` is not read.
+  /// Until `normalize`, this follows vLLM's conventions: -1 turns `top_k` off, and asks for all
+  /// `logprobs` or `prompt_logprobs`. Its `max_tokens` is not read.
   SamplingParams sampling;
   /// Unset: `default_max_tokens`, or else the model's, or else the rest of the context.
   std::optional<int> max_tokens;
@@ -55,11 +55,11 @@ struct GenerationParams {
   std::optional<GrammarSpec> structured_output;  // Compiled into `sampling.grammar`.
   std::optional<int> thinking_token_budget;
   bool split_reasoning = false;   // Set reasoning apart from text, given a reasoning parser.
-  bool include_reasoning = true;  // If false, what is set apart is dropped.
+  bool include_reasoning = true;  // If false, that reasoning is dropped.
   ToolChoice tool_choice;
   bool repeats_prompt = false;  // Each choice of the reply will hold its prompt's text or ids.
-  size_t echoed_bytes = 0;      // Other text that each will hold.
-  int stream_interval = 1;      // Tokens to a delta, after the first.
+  size_t echoed_bytes = 0;      // The size of other text that each choice will repeat.
+  int stream_interval = 1;      // Tokens gathered into each delta but the first.
   std::optional<int> data_parallel_rank;  // The replica to run on. If unset, the engine chooses.
   std::string request_id;                 // For the log.
   FieldNames names;

@@ -13,7 +13,8 @@ namespace foveal {
 /// Throws RequestError naming the faulty value under `field`, which is empty for a request's body.
 std::shared_ptr<const Json> parse_json_object(std::string text, const std::string& field);
 
-/// The same for one of several texts that share the limit. It adds its own count to `values`.
+/// The same for one of several texts that share the limit on values. `values` is their running
+/// count.
 std::shared_ptr<const Json> parse_json_object(std::string text, const std::string& field,
                                               size_t& values);
 

@@ -24,12 +24,12 @@ constexpr std::array<std::string_view, 10> kUnsupportedTypes = {
     "video",        "video_embeds", "audio_url",    "input_audio", "audio",
     "audio_embeds", "image_pil",    "image_embeds", "file",        "input_file"};
 
-/// A part without a type is known by its key.
+/// A part's `type`, or else the type that its keys imply.
 std::string_view type_of(const Field& part) {
   if (const Field type = part["type"]) return type.text();
   if (part["image_url"]) return "image_url";
   if (part["video_url"]) return "video_url";
-  for (const auto& [key, value] : part.members()) {  // Null beside a uuid.
+  for (const auto& [key, value] : part.members()) {  // The URL may be null beside a uuid.
     if (part["uuid"] && (key == "image_url" || key == "video_url")) return key;
   }
   for (const std::string_view type : kUnsupportedTypes) {
@@ -69,7 +69,7 @@ Part parse_part(const Field& part) {
                   quote(type));
 }
 
-/// A past refusal is what the assistant said.
+/// Adds a message's `refusal` to its text, since it is what the assistant said.
 void add_refusal(const Field& refusal, Message& message) {
   if (!refusal || refusal.text().empty()) return;
   if (!message.has_list && message.text().empty()) message.parts.clear();
@@ -77,7 +77,7 @@ void add_refusal(const Field& refusal, Message& message) {
   message.parts.push_back({.content = refusal.text()});
 }
 
-/// Members that hold content which no prompt can show.
+/// Throws for members of a message that hold content which no prompt can show.
 void refuse_other_content(const Field& message) {
   const auto is_given = [&](std::string_view key) {
     const Field member = message[key];

@@ -16,13 +16,13 @@ namespace foveal {
 
 struct DecodedMedia;
 
-/// Media comes as a URL, or as pixels, or as a `uuid` alone.
+/// A text, an image or a video in a message. Media comes as a URL, as pixels, or as a `uuid` alone.
 struct Part {
   enum class Kind { kText, kImage, kVideo };
 
   Kind kind = Kind::kText;
   std::string_view content;  // The text, or the URL.
-  std::string field;         // Of media: where the request has it.
+  std::string field;         // For media, its path in the request.
   const DecodedMedia* decoded = nullptr;
   std::string_view uuid;  // The caller's name for the media, if not empty.
   /// The part as sent, if it came as a JSON object. Media settings may be written on it.

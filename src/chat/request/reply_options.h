@@ -13,7 +13,7 @@ struct ReplyOptions {
   bool continuous_usage_stats = false;
   bool prompt_tokens_details = false;
   bool metrics = false;
-  bool is_parsed = false;  // Some tokens add nothing to a delta but markup.
+  bool is_parsed = false;  // A parser removes markup, so a token may leave its delta empty.
   bool logprobs = false;
   bool prompt_logprobs = false;
   bool return_token_ids = false;

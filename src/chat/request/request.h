@@ -21,7 +21,7 @@ class Renderer;
 struct PlainPrompt {
   std::variant<std::string_view, std::vector<TokenId>> content;
   std::string field = "prompt";
-  /// The content has one placeholder for each. A prompt with media is its request's only one.
+  /// `content` has one placeholder for each item. A prompt with media is its request's only prompt.
   std::vector<Part> media;
   const Json* mm_processor_kwargs = nullptr;
 };

@@ -95,7 +95,8 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
   if (sampling.logprobs == -1) sampling.logprobs = model.vocabulary;
   if (sampling.prompt_logprobs == -1) sampling.prompt_logprobs = model.vocabulary;
 
-  // The shortest prompt stands in, so that a bad value is refused before any media is fetched.
+  // Validate with a prompt of one token, so that a bad value is refused before any media is
+  // fetched.
   sampling.max_tokens = output_limit(params, 1, model);
   validate(engine, Prompt{.tokens = {0}}, sampling, params.names, "prompt");
 

@@ -21,7 +21,7 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
 PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& request,
                          const ModelInfo& model);
 
-/// How long one may be if it is only turned into tokens, or back.
+/// How long a prompt may be if it is only turned into tokens, or back.
 PromptLimit tokenize_limit(const ModelInfo& model);
 
 /// The `max_tokens` for a prompt of this length. Throws if the context is too short for both.

@@ -42,12 +42,12 @@ std::optional<int> pinned_rank(const http::Request& request) {
   throw bad_value(kRankHeader, "must be the number of a replica, such as 0, not {}", quote(*text));
 }
 
-/// One request, and the way back.
+/// One HTTP request, and the connection that its response goes to.
 struct Call {
   http::Request request;
   Exchange exchange;
   std::string id;                              // The client's header, or else a new one.
-  std::shared_ptr<Cancellation> cancellation;  // Of one that has work to do.
+  std::shared_ptr<Cancellation> cancellation;  // Set only for routes that read a body.
 };
 
 class Api {
@@ -86,7 +86,8 @@ class Api {
   }
 
  private:
-  /// A route is either answered at once on the network thread, or reads a body off it.
+  /// A route has either `answer`, which runs on the network thread, or `work`, which reads the body
+  /// on a text thread.
   struct Route {
     std::string_view method;
     std::string_view path;

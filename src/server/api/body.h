@@ -30,7 +30,7 @@ class Body {
   /// `key` must outlive the body.
   Field operator[](std::string_view key);
 
-  /// What every field, and every view into one, refers to.
+  /// The parsed JSON, which must outlive every field and every view into one.
   const std::shared_ptr<const Json>& json() const { return json_; }
 
   /// Throws RequestError if one of `fields` has another value than its neutral one.

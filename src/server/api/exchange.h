@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-/// The way back to one client, in JSON or as server-sent events. Copies share the connection.
+/// Sends one client its response, as JSON or as server-sent events. Copies share the connection.
 class Exchange {
  public:
   /// Every response carries `headers`.
@@ -21,7 +21,7 @@ class Exchange {
   void send_json(int status, std::string body) const;
   void send_error(const ApiError& error, http::Headers headers = {}) const;
 
-  /// Cancelled when the client leaves. Call it once.
+  /// A cancellation that fires when the client disconnects. Call it once.
   std::shared_ptr<Cancellation> watch_client() const;
 
   /// Sends each delta as it comes.

@@ -12,7 +12,7 @@
 namespace foveal {
 namespace {
 
-/// Probes and scrapes would drown the requests that do work.
+/// Probes and scrapes are not counted, since they would outnumber the requests that do work.
 constexpr std::string_view kUncountedRoutes[] = {"/metrics", "/health",  "/load",
                                                  "/ping",    "/version", "/server_info"};
 

@@ -7,7 +7,7 @@
 namespace foveal {
 namespace {
 
-/// Each with all that lies under it.
+/// vLLM's routes that foveal lacks. Each stands for the paths below it too.
 constexpr std::string_view kUnsupportedPaths[] = {"/tokenizer_info",
                                                   "/v1/responses",
                                                   "/v1/messages",

@@ -91,7 +91,7 @@ class AnthropicHistory {
     turns_.push_back(std::move(turn));
   }
 
-  /// Chat has no flag for a tool that failed, so its result says so.
+  /// Chat templates have no flag for a tool that failed, so the result's text says so.
   void mark_as_error(std::vector<Part>& parts) {
     if (parts.empty() || parts[0].kind != Part::Kind::kText) parts.emplace(parts.begin());
     parts[0].content = request_->keep(fmt::format("Error: {}", parts[0].content));

@@ -16,9 +16,10 @@ struct OutputBlock {
   enum class Kind { kReasoning, kText, kCall };
 
   Kind kind = Kind::kText;
-  std::string text;                // So far. Of a call, its arguments.
-  ToolCall call;                   // Its index, id and name.
-  std::vector<Logprobs> logprobs;  // Of text, with those of the tokens that led up to it.
+  std::string text;  // The text so far; for a call, its arguments.
+  ToolCall call;     // Its index, id and name.
+  std::vector<Logprobs>
+      logprobs;  // Text only. Includes those of earlier tokens that made no text block.
 };
 
 /// The base of protocols whose reply is one choice as a list of blocks. A stream starts, extends

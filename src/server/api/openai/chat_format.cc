@@ -90,7 +90,7 @@ class ChatFormat : public ReplyFormat {
     }
   }
 
-  /// What follows the message or the delta.
+  /// Writes a choice's logprobs, finish reason and token ids.
   void write_outcome(JsonWriter& json, const ChoiceDelta& delta) const {
     json.key("logprobs");
     if (options().logprobs) {

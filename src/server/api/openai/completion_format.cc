@@ -85,7 +85,8 @@ class CompletionFormat : public ReplyFormat {
     json.end_list().end_object();
   }
 
-  /// Parts of characters share a name; the likeliest keeps it.
+  /// Tokens that are only part of a character all decode to one name. Keys must be unique, so the
+  /// likeliest of them keeps it.
   void write_top(JsonWriter& json, const Logprobs& logprobs) const {
     std::unordered_set<std::string> names;
     const auto write_entry = [&](const Logprobs::Entry& entry) {

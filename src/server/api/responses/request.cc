@@ -234,7 +234,7 @@ InferenceRequest read_responses_request(Body& body, const ServerSettings& server
 }
 
 std::string repeated_settings(Body& body, const SamplingParams& sampling) {
-  // Each with its default, as JSON.
+  // The fields to repeat, each with its default as JSON.
   constexpr std::pair<std::string_view, std::string_view> kRepeated[] = {
       {"instructions", "null"},
       {"max_output_tokens", "null"},
