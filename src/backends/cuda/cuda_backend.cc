@@ -1,17 +1,14 @@
 #include "backends/cuda/cuda_backend.h"
 
-#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/attention/layout.h"
 #include "backends/cuda/cards.h"
-#include "backends/cuda/delta/delta_rule.h"
 #include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/gemm/kernels.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/transfer.h"
-#include "backends/cuda/moe/experts.h"
 #include "backends/cuda/nccl_collective.h"
 #include "backends/cuda/op_factory.h"
-#include "backends/cuda/ops.h"
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/runtime/cublas_library.h"
 #include "base/error.h"
@@ -208,33 +205,6 @@ std::optional<std::string> why_no_card() {
 }
 
 }  // namespace
-
-std::unique_ptr<Embedding> make(const Resources& shared, const Embedding::Spec& spec) {
-  return make_embedding(shared.context, shared.loader, spec);
-}
-std::unique_ptr<Linear> make(const Resources& shared, const Linear::Spec& spec) {
-  return make_linear(shared.context, shared.loader, shared.cublas, spec);
-}
-std::unique_ptr<Norm> make(const Resources& shared, const Norm::Spec& spec) {
-  return make_norm(shared.context, shared.loader, spec);
-}
-std::unique_ptr<PagedAttention> make(const Resources& shared, const PagedAttention::Spec& spec) {
-  return make_attention(shared.context, spec);
-}
-std::unique_ptr<SegmentAttention> make(const Resources& shared,
-                                       const SegmentAttention::Spec& spec) {
-  return make_attention(shared.context, spec);
-}
-std::unique_ptr<DeltaRule> make(const Resources& shared, const DeltaRule::Spec& spec) {
-  return make_delta_rule(shared.context, shared.loader, spec);
-}
-std::unique_ptr<Experts> make(const Resources& shared, const Experts::Spec& spec) {
-  return make_experts(shared.context, shared.loader, shared.cublas, spec);
-}
-std::unique_ptr<Sampler> make(const Resources& shared, const Sampler::Spec& spec) {
-  return make_sampler(shared.context, spec);
-}
-
 }  // namespace cuda
 
 std::optional<std::string> why_no_cuda() {

@@ -1,4 +1,4 @@
-#include "backends/cuda/ops.h"
+// The Linear, Embedding, Norm and Sampler ops. Each checks its arguments and enqueues kernels.
 
 #include <utility>
 #include <vector>
@@ -8,6 +8,7 @@
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
+#include "backends/cuda/op_factory.h"
 #include "base/error.h"
 
 namespace foveal::cuda {
@@ -166,28 +167,25 @@ class CudaSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Linear> make_linear(Context& context, WeightLoader& loader, CublasLtGemm& cublas,
-                                    const Linear::Spec& spec) {
+std::unique_ptr<Linear> make(const Resources& shared, const Linear::Spec& spec) {
   FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
   FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);
   FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
-  return std::make_unique<CudaLinear>(context, loader, cublas, spec);
+  return std::make_unique<CudaLinear>(shared.context, shared.loader, shared.cublas, spec);
 }
 
-std::unique_ptr<Embedding> make_embedding(Context& context, WeightLoader& loader,
-                                          const Embedding::Spec& spec) {
-  return std::make_unique<CudaEmbedding>(
-      context,
-      spec.tied ? dynamic_cast<const CudaLinear&>(*spec.tied).weight() : loader.load(spec.table),
-      spec);
+std::unique_ptr<Embedding> make(const Resources& shared, const Embedding::Spec& spec) {
+  DeviceWeight table = spec.tied ? dynamic_cast<const CudaLinear&>(*spec.tied).weight()
+                                 : shared.loader.load(spec.table);
+  return std::make_unique<CudaEmbedding>(shared.context, std::move(table), spec);
 }
 
-std::unique_ptr<Norm> make_norm(Context& context, WeightLoader& loader, const Norm::Spec& spec) {
-  return std::make_unique<CudaNorm>(context, loader, spec);
+std::unique_ptr<Norm> make(const Resources& shared, const Norm::Spec& spec) {
+  return std::make_unique<CudaNorm>(shared.context, shared.loader, spec);
 }
 
-std::unique_ptr<Sampler> make_sampler(Context& context, const Sampler::Spec& spec) {
-  return std::make_unique<CudaSampler>(context, spec);
+std::unique_ptr<Sampler> make(const Resources& shared, const Sampler::Spec& spec) {
+  return std::make_unique<CudaSampler>(shared.context, spec);
 }
 
 }  // namespace foveal::cuda

@@ -1,4 +1,6 @@
-#include "backends/cuda/attention/attention.h"
+// The attention ops. Their kernels read a batch's arrays, and the starts of segments, while earlier
+// kernels still run. So those must come from a copy, or from a kernel that does not let its
+// successor start early.
 
 #include <algorithm>
 #include <array>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/attention/kernels.h"
+#include "backends/cuda/op_factory.h"
 #include "base/error.h"
 
 namespace foveal::cuda {
@@ -386,13 +389,13 @@ class CudaSegmentAttention final : public SegmentAttention {
 
 }  // namespace
 
-std::unique_ptr<PagedAttention> make_attention(Context& context, const PagedAttention::Spec& spec) {
-  return std::make_unique<CudaPagedAttention>(context, spec);
+std::unique_ptr<PagedAttention> make(const Resources& shared, const PagedAttention::Spec& spec) {
+  return std::make_unique<CudaPagedAttention>(shared.context, spec);
 }
 
-std::unique_ptr<SegmentAttention> make_attention(Context& context,
-                                                 const SegmentAttention::Spec& spec) {
-  return std::make_unique<CudaSegmentAttention>(context, spec);
+std::unique_ptr<SegmentAttention> make(const Resources& shared,
+                                       const SegmentAttention::Spec& spec) {
+  return std::make_unique<CudaSegmentAttention>(shared.context, spec);
 }
 
 }  // namespace foveal::cuda

@@ -1,9 +1,8 @@
-#include "backends/cuda/delta/delta_rule.h"
-
 #include <algorithm>
 #include <vector>
 
 #include "backends/cuda/delta/kernels.h"
+#include "backends/cuda/op_factory.h"
 #include "base/error.h"
 
 namespace foveal::cuda {
@@ -137,9 +136,8 @@ class CudaDeltaRule final : public DeltaRule {
 
 }  // namespace
 
-std::unique_ptr<DeltaRule> make_delta_rule(Context& context, WeightLoader& /*loader*/,
-                                           const DeltaRule::Spec& spec) {
-  return std::make_unique<CudaDeltaRule>(context, spec);
+std::unique_ptr<DeltaRule> make(const Resources& shared, const DeltaRule::Spec& spec) {
+  return std::make_unique<CudaDeltaRule>(shared.context, spec);
 }
 
 }  // namespace foveal::cuda

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cuda/runtime/context.h"
+#include "backends/cuda/op_factory.h"
 #include "ops/rows.h"
 #include "ops/weight.h"
 
@@ -30,10 +30,7 @@ struct DrawRows {
 
 void prepare_row_ops(Context& context);
 
-void run_row_op(const Context& context, const CopyRows& op);
-void run_row_op(const Context& context, const BlendRows& op);
-void run_row_op(const Context& context, const GateRows& op);
-void run_row_op(const Context& context, const CutPatches& op);
+/// op_factory.h declares the overloads for the ops of `RowOp`.
 void run_row_op(const Context& context, const LookUpRows& op);
 void run_row_op(const Context& context, const DrawRows& op);
 

@@ -1,5 +1,3 @@
-#include "backends/cuda/moe/experts.h"
-
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -7,7 +5,7 @@
 #include "backends/cuda/gemm/choose.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/moe/routing.h"
-#include "backends/cuda/ops.h"
+#include "backends/cuda/op_factory.h"
 #include "base/error.h"
 
 namespace foveal::cuda {
@@ -100,11 +98,11 @@ std::vector<Weight> downs_of(const Experts::Spec& spec) {
 
 class CudaExperts final : public Experts {
  public:
-  CudaExperts(Context& context, WeightLoader& loader, CublasLtGemm& cublas, const Spec& spec)
-      : context_(context),
-        router_(make_linear(context, loader, cublas, router_of(spec))),
-        gates_and_ups_(loader.load_stack(gates_and_ups_of(spec))),
-        downs_(loader.load_stack(downs_of(spec))),
+  CudaExperts(const Resources& resources, const Spec& spec)
+      : context_(resources.context),
+        router_(make(resources, router_of(spec))),
+        gates_and_ups_(resources.loader.load_stack(gates_and_ups_of(spec))),
+        downs_(resources.loader.load_stack(downs_of(spec))),
         channels_(static_cast<int>(spec.router.cols())),
         routed_(static_cast<int>(spec.routed.size())),
         active_(spec.active),
@@ -112,6 +110,7 @@ class CudaExperts final : public Experts {
         renormalize_(spec.renormalize),
         activation_(spec.activation),
         max_rows_(spec.max_rows) {
+    Context& context = resources.context;
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
     prepare_routing(context);
     prepare_grouped_gemms(context);
@@ -236,10 +235,10 @@ class CudaExperts final : public Experts {
 
 }  // namespace
 
-std::unique_ptr<Experts> make_experts(Context& context, WeightLoader& loader, CublasLtGemm& cublas,
-                                      const Experts::Spec& spec) {
+/// Throws LoadError if there are more experts than the kernels take, or they are not all alike.
+std::unique_ptr<Experts> make(const Resources& shared, const Experts::Spec& spec) {
   check_supported(spec);
-  return std::make_unique<CudaExperts>(context, loader, cublas, spec);
+  return std::make_unique<CudaExperts>(shared, spec);
 }
 
 }  // namespace foveal::cuda
