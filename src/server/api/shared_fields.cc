@@ -106,6 +106,20 @@ InferenceRequest begin_request(Body& body, const ServerSettings& server) {
   return {.prompts = {.storage = {body.json()}}};
 }
 
+void refuse_chat_fields(Body& body) {
+  if (const Field n = body["n"]; n && !n.equals("1")) {
+    throw bad_value(n.path(), "this route makes one output; use /v1/chat/completions for more");
+  }
+  for (const char* key : {"response_format", "structural_tag", "guided_json", "guided_regex",
+                          "guided_choice", "guided_grammar"}) {
+    if (body[key] && !body[key].equals(R"({"type": "text"})")) {
+      throw bad_value(key,
+                      "is a field of chat completions; on this route, send the constraint in "
+                      "structured_outputs");
+    }
+  }
+}
+
 void read_generation_fields(Body& body, const Field& stop, const ServerSettings& server,
                             InferenceRequest& request) {
   auto& [prompts, params, reply] = request;

@@ -27,6 +27,10 @@ void check_model(Body& body, const ServerSettings& server);
 /// An empty request that keeps `body` alive. Checks the model, and refuses what no protocol has.
 InferenceRequest begin_request(Body& body, const ServerSettings& server);
 
+/// For Responses and Messages: refuses chat's ways to ask for several outputs or to constrain one,
+/// which would otherwise be passed over as unknown fields.
+void refuse_chat_fields(Body& body);
+
 /// Reads sampling, stopping, the cache salt and the reply's form. The token limit, logprobs and
 /// structured output are left to the protocol.
 void read_generation_fields(Body& body, const Field& stop, const ServerSettings& server,

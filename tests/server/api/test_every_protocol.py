@@ -129,3 +129,13 @@ def test_a_request_that_is_left_in_the_queue_ends_there(narrow, path, stream):
         with sent(narrow, path, {**hello(path, CONTEXT // 2), "stream": stream}):
             wait_for(lambda: load() == 2)
         wait_for(lambda: load() == 1)
+
+
+@pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
+def test_a_constraint_or_a_count_in_chats_spelling_is_not_passed_over(server, path):
+    asked = {"n": 2, "response_format": {"type": "json_object"}, "guided_choice": ["a"]}
+    for field, value in asked.items():
+        reply = server.post(path, {**hello(path, 1), field: value})
+        assert reply.status_code == 400 and reply.json()["error"]["message"].startswith(f"{field}:")
+    neutral = {"n": 1, "response_format": {"type": "text"}}
+    assert server.post(path, {**hello(path, 1), **neutral}).status_code == 200

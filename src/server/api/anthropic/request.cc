@@ -228,6 +228,7 @@ InferenceRequest read_anthropic_prompt(Body& body, const ServerSettings& server)
                                           {"mcp_servers", "[]", "tools that the server runs"}};
   body.refuse_unsupported(kServerTools);
   InferenceRequest request = begin_request(body, server);
+  refuse_chat_fields(body);
   read_anthropic_messages(body, request.prompts);
   Conversation& conversation = *request.prompts.conversation;
   conversation.tools = read_anthropic_tools(body["tools"]);

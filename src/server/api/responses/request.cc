@@ -219,6 +219,7 @@ void read_responses_logprobs(Body& body, GenerationParams& params) {
 InferenceRequest read_responses_request(Body& body, const ServerSettings& server) {
   refuse_stored_state(body);
   InferenceRequest request = begin_request(body, server);
+  refuse_chat_fields(body);
   read_responses_input(body, request.prompts);
   Conversation& conversation = *request.prompts.conversation;
   read_responses_tools(body, conversation, request.params.tool_choice);
