@@ -21,7 +21,7 @@ PrefixCache::PrefixCache(CacheLayout layout, int pages, bool enabled)
     : layout_(std::move(layout)),
       enabled_(enabled),
       pool_(pages),
-      shelves_(layout_.groups.size()),
+      indexes_(layout_.groups.size()),
       entry_of_page_(pages) {}
 
 PageId PrefixCache::allocate() {
@@ -73,14 +73,14 @@ PrefixCache::EntryRef PrefixCache::publish(const EntryRef& unpublished, PrefixKe
   if (!recurrent && earlier.entry) {
     if (const Match shorter = longest_prefix(group, key); shorter.entry) drop(*shorter.entry);
   }
-  unpublished->place = shelves_[group].emplace(std::move(key), unpublished).first;
+  unpublished->place = indexes_[group].emplace(std::move(key), unpublished).first;
   return unpublished;
 }
 
 void PrefixCache::drop(Entry& entry) {
   // Its last reference may be one of those given up here, so the entry is emptied first.
   const std::vector<PageId> pages = std::exchange(entry.pages, {});
-  if (const auto place = std::exchange(entry.place, {})) shelves_[entry.group].erase(*place);
+  if (const auto place = std::exchange(entry.place, {})) indexes_[entry.group].erase(*place);
   for (const PageId page : pages) {
     entry_of_page_[page] = nullptr;
     pool_.stop_keeping(page);
@@ -97,23 +97,23 @@ void PrefixCache::forget(const TokenChain& chain) {
 }
 
 PrefixCache::Match PrefixCache::longest_overlap(int group, const PrefixKey& key) const {
-  const Shelf& shelf = shelves_[group];
+  const Index& index = indexes_[group];
   Match best;
-  const auto consider = [&](Shelf::const_iterator place) {
+  const auto consider = [&](Index::const_iterator place) {
     const int tokens = shared_tokens(place->first, key);
     if (tokens > best.tokens) best = {place->second, tokens};
   };
-  const auto next = shelf.lower_bound(key);
-  if (next != shelf.end()) consider(next);
-  if (next != shelf.begin()) consider(std::prev(next));
+  const auto next = index.lower_bound(key);
+  if (next != index.end()) consider(next);
+  if (next != index.begin()) consider(std::prev(next));
   return best;
 }
 
 PrefixCache::Match PrefixCache::longest_prefix(int group, PrefixKey key) const {
-  const Shelf& shelf = shelves_[group];
+  const Index& index = indexes_[group];
   while (!key.symbols.empty()) {
-    const auto next = shelf.upper_bound(key);
-    if (next == shelf.begin()) break;
+    const auto next = index.upper_bound(key);
+    if (next == index.begin()) break;
     const auto& [before, entry] = *std::prev(next);
     const int tokens = shared_tokens(before, key);
     if (tokens == std::ssize(before.symbols)) return {entry, tokens};
@@ -171,7 +171,7 @@ int PrefixCache::resume_together(const TokenChain& chain, int limit, bool with_r
 
 std::vector<PrefixCache::EntryRef> PrefixCache::entries_for(int group, const TokenChain& chain,
                                                             int length) const {
-  if (kind_of(group) == CacheKind::kRecurrent) return {shelves_[group].at(chain.key(length))};
+  if (kind_of(group) == CacheKind::kRecurrent) return {indexes_[group].at(chain.key(length))};
   const int block_tokens = layout_.block_tokens;
   std::vector<EntryRef> entries;
   for (int start = layout_.first_visible_block(layout_.groups[group], length) * block_tokens;

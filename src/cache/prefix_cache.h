@@ -21,12 +21,12 @@ class PrefixCache {
  public:
   struct Entry;
   using EntryRef = std::shared_ptr<Entry>;
-  using Shelf = std::map<PrefixKey, EntryRef>;
+  using Index = std::map<PrefixKey, EntryRef>;
 
   struct Entry {
     int group = 0;
     std::vector<PageId> pages;             // Empty once it is evicted or dropped.
-    std::optional<Shelf::iterator> place;  // Unset in a draft.
+    std::optional<Index::iterator> place;  // Unset in a draft.
   };
 
   /// Where a sequence can resume. It is valid until the cache next changes.
@@ -84,13 +84,13 @@ class PrefixCache {
   int resume_together(const TokenChain& chain, int limit, bool with_recurrent) const;
   std::vector<EntryRef> entries_for(int group, const TokenChain& chain, int length) const;
   CacheKind kind_of(int group) const { return layout_.groups[group].kind; }
-  int groups() const { return static_cast<int>(shelves_.size()); }
+  int groups() const { return static_cast<int>(indexes_.size()); }
 
   CacheLayout layout_;
   bool enabled_;
   PagePool pool_;
   /// One for each group. On an attention shelf no key is a prefix of another.
-  std::vector<Shelf> shelves_;
+  std::vector<Index> indexes_;
   std::vector<EntryRef> entry_of_page_;
 };
 

@@ -135,16 +135,16 @@ std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
 bool BudgetScheduler::advance_running(Step& step) {
   step.plan.sequences.reserve(running_.size());
   bool all_advanced = true;
-  size_t resting = 0;
+  size_t skipped_victims = 0;
   // Preemption shortens the list on the way, which rules out iterators.
-  for (size_t index = 0; index + resting < running_.size(); ++index) {
+  for (size_t index = 0; index + skipped_victims < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
     if (sequence.run->pages->length() == sequence.ready_tokens()) continue;
     Outcome outcome = advance(sequence, step);
     while (outcome == Outcome::kShortOfPages && sequence.run) {
       // A victim first sits out a step, so that its last token is known and its pages vouched for.
       if (running_.back()->run->steps_in_flight > 0) {
-        resting = 1;
+        skipped_victims = 1;
         break;
       }
       preempt_last();
@@ -169,17 +169,17 @@ BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step
 }
 
 void BudgetScheduler::admit_waiting(Step& step) {
-  const auto has_room = [&] {
+  const auto can_admit = [&] {
     // A deferred sequence keeps a row in reserve, or later arrivals could shut it out.
     return waiting_.front() && !admission_paused_ && step.budget > 0 &&
            std::ssize(free_rows_) > waiting_.deferred();
   };
-  if (!has_room()) return;
+  if (!can_admit()) return;
   int reserved = 0;
   for (const Sequence* sequence : running_) {
     reserved += pages_wanted(*sequence, sequence->run->pages->length());
   }
-  while (has_room()) {
+  while (can_admit()) {
     Sequence& sequence = *waiting_.front();
     const PrefixCache::Hit hit = find_hit(sequence);
     if (waiting_.defer(sequence, hit.tokens)) continue;

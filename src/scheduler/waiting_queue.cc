@@ -12,13 +12,13 @@ constexpr int kMaxWaits = 2;
 }  // namespace
 
 void WaitingQueue::add(Sequence& sequence) {
-  line_.emplace(turn_of(sequence), &sequence);
+  queue_.emplace(turn_of(sequence), &sequence);
   places_.emplace(sequence.arrival(), Place());
 }
 
 void WaitingQueue::remove(const Sequence& sequence) {
   if (Claim* claim = places_.at(sequence.arrival()).awaited) std::erase(claim->waiters, &sequence);
-  line_.erase(turn_of(sequence));
+  queue_.erase(turn_of(sequence));
   places_.erase(sequence.arrival());
 }
 
@@ -34,7 +34,7 @@ bool WaitingQueue::defer(Sequence& sequence, int cached_tokens) {
   if (!claim) return false;
   claim->waiters.push_back(&sequence);
   place = {.awaited = claim, .waits = place.waits + 1};
-  line_.erase(turn_of(sequence));
+  queue_.erase(turn_of(sequence));
   return true;
 }
 
@@ -57,7 +57,7 @@ void WaitingQueue::end_claim(const Sequence& sequence) {
   for (const Digest& digest : claim->second.digests) claimed_.erase(digest);
   for (Sequence* waiter : claim->second.waiters) {
     places_.at(waiter->arrival()).awaited = nullptr;
-    line_.emplace(turn_of(*waiter), waiter);
+    queue_.emplace(turn_of(*waiter), waiter);
   }
   claims_.erase(claim);
 }

@@ -24,9 +24,9 @@ class WaitingQueue {
 
   int size() const { return static_cast<int>(places_.size()); }
   /// How many of them are out of the line.
-  int deferred() const { return size() - static_cast<int>(line_.size()); }
+  int deferred() const { return size() - static_cast<int>(queue_.size()); }
   /// The first in line, or null.
-  Sequence* front() const { return line_.empty() ? nullptr : line_.begin()->second; }
+  Sequence* front() const { return queue_.empty() ? nullptr : queue_.begin()->second; }
 
   void add(Sequence& sequence);
   void remove(const Sequence& sequence);
@@ -61,7 +61,7 @@ class WaitingQueue {
 
   const PrefixCache& prefixes_;
   const EncoderCache& items_;
-  std::map<Turn, Sequence*> line_;
+  std::map<Turn, Sequence*> queue_;
   // These two are keyed by arrival.
   std::unordered_map<uint64_t, Place> places_;
   std::unordered_map<uint64_t, Claim> claims_;

@@ -135,8 +135,8 @@ void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions pr
 }
 
 /// Fills the images and the size.
-void read_listed_pictures(std::string_view url, const DecodeOptions& decoding,
-                          const VideoLimits& limits, SampledClip& clip) {
+void read_listed_images(std::string_view url, const DecodeOptions& decoding,
+                        const VideoLimits& limits, SampledClip& clip) {
   url = url.substr(0, url.find_last_not_of(", \t\r\n") + 1);
   require_few_frames(std::ranges::count(url, ','), limits);
   for (size_t comma = url.find(','); comma != url.npos;) {
@@ -145,15 +145,15 @@ void read_listed_pictures(std::string_view url, const DecodeOptions& decoding,
     const std::string_view text = trimmed(url.substr(start, comma - start));
     if (text.empty()) continue;
     if (limits.cancelled()) throw bad_value("", "the frames' reading was cancelled");
-    on_listed_frame(clip.pictures.size(), [&] {
+    on_listed_frame(clip.images.size(), [&] {
       const auto [size, decoding_bytes] =
-          read_image_cost(clip.pictures.emplace_back(decode_base64(text)), decoding);
+          read_image_cost(clip.images.emplace_back(decode_base64(text)), decoding);
       clip.decoding_bytes = std::max(clip.decoding_bytes, decoding_bytes);
-      if (clip.pictures.size() == 1) clip.info.size = size;
+      if (clip.images.size() == 1) clip.info.size = size;
       require_one_size(size, clip.info.size);
     });
   }
-  if (clip.pictures.empty()) {
+  if (clip.images.empty()) {
     throw bad_value("", "the list has no frames; write it as data:video/jpeg;base64,FRAME,FRAME");
   }
 }
@@ -172,8 +172,8 @@ Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) co
   const auto add_text = [&](std::string_view text) { hash.add(text.size()).add_bytes(text); };
   add_text("clip");
   add_text(file);
-  hash.add(pictures.size());
-  for (const std::string& picture : pictures) add_text(picture);
+  hash.add(images.size());
+  for (const std::string& image : images) add_text(image);
   if (!decoded.empty()) {
     for (const int pick : picks) decoded[pick].add_to(hash);
   }
@@ -204,9 +204,9 @@ SampledClip ClipReader::sample_file(std::string& file) const {
 
 SampledClip ClipReader::read_frame_list(std::string_view url) const {
   SampledClip clip;
-  read_listed_pictures(url, settings.decoding, limits, clip);
-  pick_listed(static_cast<int>(clip.pictures.size()), processor, settings.processing,
-              settings.video, "media_io_kwargs.video", clip);
+  read_listed_images(url, settings.decoding, limits, clip);
+  pick_listed(static_cast<int>(clip.images.size()), processor, settings.processing, settings.video,
+              "media_io_kwargs.video", clip);
   resize_clip(settings.resized, clip);
   return clip;
 }
@@ -241,7 +241,7 @@ std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPla
   for (const int pick : clip.picks) {
     if (limits.cancelled()) throw bad_value("", "the frames' decoding was cancelled");
     append(on_listed_frame(pick, [&] {
-      return clip.decoded.empty() ? decode_image(clip.pictures.at(pick), decoding, limits.cancelled)
+      return clip.decoded.empty() ? decode_image(clip.images.at(pick), decoding, limits.cancelled)
                                   : clip.decoded[pick].to_image(decoding);
     }));
   }

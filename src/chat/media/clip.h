@@ -17,11 +17,11 @@ namespace foveal {
 struct SampledClip {
   ClipInfo info;  // Its size is the one that the processor is given.
   FrameIndices frames;
-  std::string file;                   // A video file; or else
-  std::vector<std::string> pictures;  // image files
-  std::span<const Pixels> decoded;    // or a caller's pixels,
-  std::vector<int> picks;             // and which of them each of `frames` is.
-  uint64_t decoding_bytes = 0;        // The most that making one full-size frame holds.
+  std::string file;                 // A video file; or else
+  std::vector<std::string> images;  // image files
+  std::span<const Pixels> decoded;  // or a caller's pixels,
+  std::vector<int> picks;           // and which of them each of `frames` is.
+  uint64_t decoding_bytes = 0;      // The most that making one full-size frame holds.
 
   /// Covers the content, the frames chosen, and all of `plan` that options can change.
   Digest key(const MediaPlan& plan, const DecodeOptions& decoding) const;

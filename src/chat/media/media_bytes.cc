@@ -9,32 +9,32 @@
 
 namespace foveal {
 
-MediaBytes bytes_to_reserve(const RequestMedia& load, size_t most_at_a_time,
+MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
                             uint64_t capacity_bytes) {
-  MediaBytes room;
+  MediaBytes bytes;
   std::vector<uint64_t> working;
   uint64_t all_pixel_bytes = 0;
   uint64_t most_working_bytes = 0;
-  for (const RequestMedia::Slot& slot : load.slots) {
+  for (const RequestMedia::Slot& slot : media.slots) {
     if (slot.is_repeat) continue;
     const uint64_t pixel_bytes = slot.item->plan.pixel_bytes();
     all_pixel_bytes += pixel_bytes;
     most_working_bytes = std::max(most_working_bytes, slot.working_bytes);
     require_fit(all_pixel_bytes + most_working_bytes, capacity_bytes, slot.part->field);
     if (!slot.unfilled) continue;
-    room.pixel_bytes += pixel_bytes;
+    bytes.pixel_bytes += pixel_bytes;
     working.push_back(slot.working_bytes);
   }
-  if (working.empty()) return room;
+  if (working.empty()) return bytes;
 
   // Working on several items at once only saves time, so it may not crowd other requests out.
   std::ranges::sort(working, std::greater());
-  room.working_bytes = working[0];
-  while (room.at_a_time < std::min(most_at_a_time, working.size()) &&
-         room.pixel_bytes + room.working_bytes + working[room.at_a_time] <= capacity_bytes / 2) {
-    room.working_bytes += working[room.at_a_time++];
+  bytes.working_bytes = working[0];
+  while (bytes.at_a_time < std::min(most_at_a_time, working.size()) &&
+         bytes.pixel_bytes + bytes.working_bytes + working[bytes.at_a_time] <= capacity_bytes / 2) {
+    bytes.working_bytes += working[bytes.at_a_time++];
   }
-  return room;
+  return bytes;
 }
 
 void require_fit(uint64_t bytes, uint64_t capacity_bytes, const std::string& field) {

@@ -18,7 +18,7 @@ struct MediaBytes {
 
 /// For a planned load. Cached items take none, since the cache counts them; but it throws
 /// RequestError if the request could not fit without the cache, which must not decide its fate.
-MediaBytes bytes_to_reserve(const RequestMedia& load, size_t most_at_a_time,
+MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
                             uint64_t capacity_bytes);
 
 /// Throws RequestError, blamed on `field`, if no waiting would make room for so many bytes.

@@ -25,14 +25,14 @@ void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::s
   }
 }
 
-void charge_file(RequestMedia& load, uint64_t bytes, const ChatOptions& options) {
-  charge(load.file_bytes, bytes, options.max_request_download_bytes, "media files",
+void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
+  charge(media.file_bytes, bytes, options.max_request_download_bytes, "media files",
          "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
 }
 
 /// Cached items are charged too, so that the cache never decides whether a request is taken.
-void charge_decoded(RequestMedia& load, uint64_t bytes, const ChatOptions& options) {
-  charge(load.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
+void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
+  charge(media.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
          "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
 }
 
@@ -51,7 +51,7 @@ Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
 Digest content_of(const RequestMedia::Slot& slot) {
   Sha256 hash;
   hash.add_bytes(slot.bytes).add_bytes(slot.clip.file);
-  for (const std::string& picture : slot.clip.pictures) hash.add(picture.size()).add_bytes(picture);
+  for (const std::string& image : slot.clip.images) hash.add(image.size()).add_bytes(image);
   if (const DecodedMedia* decoded = slot.part->decoded) {
     for (const Pixels& frame : decoded->frames) frame.add_to(hash);
   }
@@ -59,42 +59,42 @@ Digest content_of(const RequestMedia::Slot& slot) {
 }
 
 /// The part's uuid, as the ledger knows it.
-Digest scoped_uuid(const RequestMedia& load, const Part& part) {
-  return Sha256().add_bytes("uuid").add(load.scope).add(part.kind).add_bytes(part.uuid).finish();
+Digest scoped_uuid(const RequestMedia& media, const Part& part) {
+  return Sha256().add_bytes("uuid").add(media.scope).add(part.kind).add_bytes(part.uuid).finish();
 }
 
 /// The cache has an item for each set of settings.
-Digest uuid_key(const RequestMedia& load, const RequestMedia::Slot& slot) {
-  return Sha256().add(scoped_uuid(load, *slot.part)).add(slot.settings->digest).finish();
+Digest uuid_key(const RequestMedia& media, const RequestMedia::Slot& slot) {
+  return Sha256().add(scoped_uuid(media, *slot.part)).add(slot.settings->digest).finish();
 }
 
-Image image_of(const RequestMedia& load, const RequestMedia::Slot& slot) {
+Image image_of(const RequestMedia& media, const RequestMedia::Slot& slot) {
   const MediaSettings& settings = *slot.settings;
   const DecodedMedia* decoded = slot.part->decoded;
-  Image image = decoded
-                    ? decoded->frames.at(0).to_image(settings.decoding)
-                    : decode_image(slot.bytes, settings.decoding, [&] { return load.abandoned(); });
+  Image image =
+      decoded ? decoded->frames.at(0).to_image(settings.decoding)
+              : decode_image(slot.bytes, settings.decoding, [&] { return media.abandoned(); });
   if (!settings.resized) return image;
   return resize(std::move(image), *settings.resized, Resampling::kBicubic);
 }
 
-/// An item that a request holds twice is decoded once. One that it decodes is tied to its room.
-void settle_items(RequestMedia& load) {
+/// An item that a request holds twice is decoded once. One that it decodes is tied to its bytes.
+void settle_items(RequestMedia& media) {
   std::vector<RequestMedia::Slot*> slots;
-  slots.reserve(load.slots.size());
-  for (RequestMedia::Slot& slot : load.slots) slots.push_back(&slot);
+  slots.reserve(media.slots.size());
+  for (RequestMedia::Slot& slot : media.slots) slots.push_back(&slot);
   // A uuid alone may stand for an item that only a later slot can decode.
   std::ranges::stable_partition(slots, [](auto* slot) { return !slot->part->has_only_uuid(); });
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
   for (RequestMedia::Slot* slot : slots) {
     const auto [first, is_new] = items.try_emplace(slot->item->key, slot->item);
     if (!is_new) {
-      load.drop_source(*slot);
+      media.drop_source(*slot);
       slot->unfilled = nullptr;
       slot->is_repeat = true;
     } else if (slot->unfilled) {
-      load.kept->items.push_back(slot->unfilled);
-      first->second = std::shared_ptr<const MediaItem>(load.kept, slot->unfilled.get());
+      media.kept->items.push_back(slot->unfilled);
+      first->second = std::shared_ptr<const MediaItem>(media.kept, slot->unfilled.get());
     }
     slot->item = first->second;
   }
@@ -120,204 +120,204 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
 size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
 
 std::shared_ptr<RequestMedia> MediaLoader::make_load(
-    const PromptRequest& request, const std::vector<const Part*>& media,
+    const PromptRequest& request, const std::vector<const Part*>& parts,
     const std::shared_ptr<Cancellation>& cancellation) {
-  auto settings = read_media_settings(request, media, *options_);
-  auto load = std::make_shared<RequestMedia>(budgets_, cancellation);
-  if (media.empty()) return load;
-  for (size_t i = 0; i < media.size(); ++i) {
-    load->slots.push_back({.part = media[i], .settings = std::move(settings[i])});
+  auto settings = read_media_settings(request, parts, *options_);
+  auto media = std::make_shared<RequestMedia>(budgets_, cancellation);
+  if (parts.empty()) return media;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    media->slots.push_back({.part = parts[i], .settings = std::move(settings[i])});
   }
-  load->scope = Sha256().add_bytes(request.cache_salt).finish();
+  media->scope = Sha256().add_bytes(request.cache_salt).finish();
   {
     const std::lock_guard lock(ledgers_mutex_);
-    load->uuids = &ledgers_[request.caller];
+    media->uuids = &ledgers_[request.caller];
   }
-  cancellation->on_cancel([weak = std::weak_ptr(load)] {
+  cancellation->on_cancel([weak = std::weak_ptr(media)] {
     if (const auto alive = weak.lock()) alive->stop_waiting();
   });
-  return load;
+  return media;
 }
 
-void MediaLoader::plan(const std::shared_ptr<RequestMedia>& load, Done done) {
+void MediaLoader::plan(const std::shared_ptr<RequestMedia>& media, Done done) {
   std::vector<RequestMedia::Slot*> slots;
-  slots.reserve(load->slots.size());
-  for (RequestMedia::Slot& slot : load->slots) {
+  slots.reserve(media->slots.size());
+  for (RequestMedia::Slot& slot : media->slots) {
     if (!slot.part->has_only_uuid()) slots.push_back(&slot);
   }
   const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
   std::make_shared<MediaStage>(
-      load, std::move(slots),
-      [this](MediaTask& media_task) {
-        media_task.post(readers_, [this](MediaTask& same) { read(same); });
+      media, std::move(slots),
+      [this](MediaTask& task) {
+        task.post(readers_, [this](MediaTask& resumed) { read(resumed); });
       },
-      [this, load, done = std::move(done)](std::exception_ptr error) {
-        load->connections.give_back();
+      [this, media, done = std::move(done)](std::exception_ptr error) {
+        media->connections.give_back();
         try {
-          if (!error) settle_uuids(*load);
-          if (!error) settle_items(*load);
+          if (!error) settle_uuids(*media);
+          if (!error) settle_items(*media);
         } catch (...) {
           error = std::current_exception();
         }
         done(error);
       })
-      ->start(1 + load->connections.take_up_to(more));
+      ->start(1 + media->connections.take_up_to(more));
 }
 
-void MediaLoader::decode(const std::shared_ptr<RequestMedia>& load, Done done) {
-  const MediaBytes room = bytes_to_reserve(*load, most_at_a_time(), budgets_.pixels.capacity());
+void MediaLoader::decode(const std::shared_ptr<RequestMedia>& media, Done done) {
+  const MediaBytes bytes = bytes_to_reserve(*media, most_at_a_time(), budgets_.pixels.capacity());
   std::vector<RequestMedia::Slot*> slots;
-  for (RequestMedia::Slot& slot : load->slots) {
+  for (RequestMedia::Slot& slot : media->slots) {
     if (slot.unfilled) slots.push_back(&slot);
   }
   const size_t video_decoders =
-      std::min<size_t>(std::ranges::count_if(slots, is_video_file), room.at_a_time);
-  const auto begin = [this](MediaTask& media_task) {
-    media_task.post(is_video_file(&media_task.slot()) ? video_pool_ : decoders_,
-                    [this](MediaTask& same) { decode_slot(same.load(), same.slot()); });
+      std::min<size_t>(std::ranges::count_if(slots, is_video_file), bytes.at_a_time);
+  const auto begin = [this](MediaTask& task) {
+    task.post(is_video_file(&task.slot()) ? video_pool_ : decoders_,
+              [this](MediaTask& resumed) { decode_slot(resumed.media(), resumed.slot()); });
   };
-  const auto end = [this, load, room, done = std::move(done)](const std::exception_ptr& error) {
-    load->video_decoders.give_back();
-    load->kept->room.give_back(room.working_bytes);
-    for (const RequestMedia::Slot& slot : load->slots) {
+  const auto end = [this, media, bytes, done = std::move(done)](const std::exception_ptr& error) {
+    media->video_decoders.give_back();
+    media->kept->share.give_back(bytes.working_bytes);
+    for (const RequestMedia::Slot& slot : media->slots) {
       if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
-      cache_.give_name(uuid_key(*load, slot), slot.item->key);
+      cache_.give_name(uuid_key(*media, slot), slot.item->key);
     }
     done(error);
   };
-  const auto stage = std::make_shared<MediaStage>(load, std::move(slots), begin, end);
-  const auto start = [stage, room] { stage->start(room.at_a_time); };
-  const auto reserve_bytes = [load, room, start] {
-    if (load->kept->room.take(room.pixel_bytes + room.working_bytes, start)) start();
+  const auto stage = std::make_shared<MediaStage>(media, std::move(slots), begin, end);
+  const auto start = [stage, bytes] { stage->start(bytes.at_a_time); };
+  const auto reserve_bytes = [media, bytes, start] {
+    if (media->kept->share.take(bytes.pixel_bytes + bytes.working_bytes, start)) start();
   };
-  if (load->video_decoders.take(video_decoders, reserve_bytes)) reserve_bytes();
+  if (media->video_decoders.take(video_decoders, reserve_bytes)) reserve_bytes();
 }
 
-void MediaLoader::read(MediaTask& media_task) {
-  RequestMedia& load = media_task.load();
-  RequestMedia::Slot& slot = media_task.slot();
+void MediaLoader::read(MediaTask& task) {
+  RequestMedia& media = task.media();
+  RequestMedia::Slot& slot = task.slot();
   const Part& part = *slot.part;
-  if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(load, slot);
+  if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(media, slot);
   if (part.decoded) {
-    slot.clip = clip_reader(load, slot).take_frames(*part.decoded, part.field);
-    return plan_clip(load, slot);
+    slot.clip = clip_reader(media, slot).take_frames(*part.decoded, part.field);
+    return plan_clip(media, slot);
   }
   if (part.kind == Part::Kind::kVideo && is_frame_list(part.content)) {
-    charge_file(load, part.content.size() / 4 * 3, *options_);
-    slot.clip = clip_reader(load, slot).read_frame_list(part.content);
-    return plan_clip(load, slot);
+    charge_file(media, part.content.size() / 4 * 3, *options_);
+    slot.clip = clip_reader(media, slot).read_frame_list(part.content);
+    return plan_clip(media, slot);
   }
   const MediaScheme scheme = media_scheme(part.content);
-  if (scheme == MediaScheme::kHttp) return download(media_task);
+  if (scheme == MediaScheme::kHttp) return download(task);
   if (scheme == MediaScheme::kData) {  // Smaller than the request, so no budget counts it again.
     slot.bytes = read_data_url(part.content, options_->media_access);
-    charge_file(load, slot.bytes.size(), *options_);
-    return plan_file(media_task);
+    charge_file(media, slot.bytes.size(), *options_);
+    return plan_file(task);
   }
   const LocalFile file(part.content, options_->media_access);
-  charge_file(load, file.size(), *options_);
+  charge_file(media, file.size(), *options_);
   slot.file_bytes = file.size();
-  media_task.post_after_acquiring(load.files, file.size(), readers_, [this, file](MediaTask& same) {
+  task.post_after_acquiring(media.files, file.size(), readers_, [this, file](MediaTask& resumed) {
     const auto start = Metrics::Clock::now();
-    same.slot().bytes = file.read();
+    resumed.slot().bytes = file.read();
     metrics_->record_media_fetch(start);
-    plan_file(same);
+    plan_file(resumed);
   });
 }
 
-void MediaLoader::download(MediaTask& media_task) {
-  const auto self = media_task.shared_from_this();
-  Downloads::Order order{.url = media_task.slot().part->content,
+void MediaLoader::download(MediaTask& task) {
+  const auto self = task.shared_from_this();
+  Downloads::Order order{.url = task.slot().part->content,
                          .access = options_->media_access,
                          .timeout_variable = "VLLM_IMAGE_FETCH_TIMEOUT"};
-  if (media_task.slot().part->kind == Part::Kind::kVideo) {
+  if (task.slot().part->kind == Part::Kind::kVideo) {
     order.access.timeout = options_->video_fetch_timeout;
     order.timeout_variable = "VLLM_VIDEO_FETCH_TIMEOUT";
   }
-  order.cancelled = [self] { return self->load().abandoned(); };
+  order.cancelled = [self] { return self->media().abandoned(); };
   order.reserve_bytes = [this, self](uint64_t bytes, std::function<void()> granted) {
-    RequestMedia& load = self->load();
-    if (load.abandoned()) throw bad_value("", "the download was cancelled");
-    charge_file(load, bytes, *options_);
+    RequestMedia& media = self->media();
+    if (media.abandoned()) throw bad_value("", "the download was cancelled");
+    charge_file(media, bytes, *options_);
     self->slot().file_bytes += bytes;
-    return load.files.take(bytes, [self, granted = std::move(granted)] { granted(); });
+    return media.files.take(bytes, [self, granted = std::move(granted)] { granted(); });
   };
   order.done = [this, self, start = Metrics::Clock::now()](std::string bytes,
                                                            const std::exception_ptr& error) {
     metrics_->record_media_fetch(start);
     if (error) return self->fail(error);
     self->slot().bytes = std::move(bytes);
-    self->post(readers_, [this](MediaTask& same) { plan_file(same); });
+    self->post(readers_, [this](MediaTask& resumed) { plan_file(resumed); });
   };
   downloads_->start(std::move(order));
 }
 
-void MediaLoader::plan_file(MediaTask& media_task) {
-  if (media_task.slot().part->kind == Part::Kind::kImage) {
-    return plan_image(media_task.load(), media_task.slot());
+void MediaLoader::plan_file(MediaTask& task) {
+  if (task.slot().part->kind == Part::Kind::kImage) {
+    return plan_image(task.media(), task.slot());
   }
-  media_task.post_after_acquiring(
-      media_task.load().video_decoders, 1, video_pool_, [this](MediaTask& same) {
-        measure_clip(same, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
+  task.post_after_acquiring(
+      task.media().video_decoders, 1, video_pool_, [this](MediaTask& resumed) {
+        measure_clip(resumed, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
       });
 }
 
 /// The errand holds one of the players, and gives it back.
-void MediaLoader::measure_clip(MediaTask& media_task, uint64_t memory_bytes, bool may_ask_again) {
-  const uint64_t room = memory_bytes + media_task.slot().bytes.size();  // The decoder has a copy.
-  require_fit(room, budgets_.pixels.capacity(), "");
-  const auto measure = [=, this](MediaTask& same) {
-    RequestMedia& load = same.load();
-    RequestMedia::Slot& slot = same.slot();
+void MediaLoader::measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again) {
+  const uint64_t bytes = memory_bytes + task.slot().bytes.size();  // The decoder has a copy.
+  require_fit(bytes, budgets_.pixels.capacity(), "");
+  const auto measure = [=, this](MediaTask& resumed) {
+    RequestMedia& media = resumed.media();
+    RequestMedia::Slot& slot = resumed.slot();
     try {
-      slot.clip = clip_reader(load, slot, memory_bytes).sample_file(slot.bytes);
+      slot.clip = clip_reader(media, slot, memory_bytes).sample_file(slot.bytes);
     } catch (const VideoTooLarge& large) {
       if (!may_ask_again) throw;
-      load.kept->room.give_back(room);
-      return measure_clip(same, large.decoding_bytes(), false);
+      media.kept->share.give_back(bytes);
+      return measure_clip(resumed, large.decoding_bytes(), false);
     }
-    load.kept->room.give_back(room);
-    load.video_decoders.give_back(1);
-    plan_clip(load, slot);
+    media.kept->share.give_back(bytes);
+    media.video_decoders.give_back(1);
+    plan_clip(media, slot);
   };
-  media_task.post_after_acquiring(media_task.load().kept->room, room, video_pool_, measure);
+  task.post_after_acquiring(task.media().kept->share, bytes, video_pool_, measure);
 }
 
-void MediaLoader::look_up(RequestMedia& load, RequestMedia::Slot& slot, MediaItem planned) {
-  if (!slot.part->uuid.empty()) load.uuids->bind(scoped_uuid(load, *slot.part), content_of(slot));
-  planned.key = Sha256().add(load.scope).add(planned.key).finish();
+void MediaLoader::look_up(RequestMedia& media, RequestMedia::Slot& slot, MediaItem planned) {
+  if (!slot.part->uuid.empty()) media.uuids->bind(scoped_uuid(media, *slot.part), content_of(slot));
+  planned.key = Sha256().add(media.scope).add(planned.key).finish();
   slot.item = cache_.find(planned.key);
   metrics_->record_media_lookup(slot.item != nullptr);
-  if (slot.item) return load.drop_source(slot);
+  if (slot.item) return media.drop_source(slot);
   slot.unfilled = std::make_shared<MediaItem>(std::move(planned));
   slot.item = slot.unfilled;
 }
 
 /// It comes after the request's other media is planned, since that may rebind a uuid, or bring it.
-void MediaLoader::settle_uuids(RequestMedia& load) {
+void MediaLoader::settle_uuids(RequestMedia& media) {
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> brought;
-  for (const RequestMedia::Slot& slot : load.slots) {
+  for (const RequestMedia::Slot& slot : media.slots) {
     if (!slot.item || slot.part->uuid.empty()) continue;
-    const auto first = brought.try_emplace(uuid_key(load, slot), slot.item).first;
+    const auto first = brought.try_emplace(uuid_key(media, slot), slot.item).first;
     if (first->second && first->second->key != slot.item->key) first->second = nullptr;
   }
-  for (RequestMedia::Slot& slot : load.slots) {
+  for (RequestMedia::Slot& slot : media.slots) {
     if (!slot.part->has_only_uuid()) continue;
     try {
-      slot.item = brought[uuid_key(load, slot)];
-      if (!slot.item) slot.item = find_by_uuid(load, slot);
-      charge_decoded(load, slot.item->plan.pixel_bytes(), *options_);
+      slot.item = brought[uuid_key(media, slot)];
+      if (!slot.item) slot.item = find_by_uuid(media, slot);
+      charge_decoded(media, slot.item->plan.pixel_bytes(), *options_);
     } catch (const RequestError& error) {
       throw error.at(slot.part->field);
     }
   }
 }
 
-std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const RequestMedia& load,
+std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const RequestMedia& media,
                                                            const RequestMedia::Slot& slot) {
-  auto item = cache_.find(uuid_key(load, slot));
+  auto item = cache_.find(uuid_key(media, slot));
   // Asked second: whoever named the item that was found had told the ledger before.
-  const bool is_in_doubt = load.uuids->is_in_doubt(scoped_uuid(load, *slot.part));
+  const bool is_in_doubt = media.uuids->is_in_doubt(scoped_uuid(media, *slot.part));
   metrics_->record_media_lookup(item && !is_in_doubt);
   if (is_in_doubt) {
     throw bad_value("",
@@ -334,7 +334,7 @@ std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const RequestMedia& l
   return item;
 }
 
-void MediaLoader::plan_image(RequestMedia& load, RequestMedia::Slot& slot) {
+void MediaLoader::plan_image(RequestMedia& media, RequestMedia::Slot& slot) {
   const MediaSettings& settings = *slot.settings;
   ImageCost cost;
   if (const DecodedMedia* decoded = slot.part->decoded) {
@@ -344,28 +344,28 @@ void MediaLoader::plan_image(RequestMedia& load, RequestMedia::Slot& slot) {
   } else {
     cost = read_image_cost(slot.bytes, settings.decoding);
   }
-  charge_decoded(load, rgb_bytes(cost.size), *options_);
+  charge_decoded(media, rgb_bytes(cost.size), *options_);
   if (const std::optional<ImageSize>& size = settings.resized) {
-    charge_decoded(load, rgb_bytes(*size), *options_);
+    charge_decoded(media, rgb_bytes(*size), *options_);
     cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};
   }
   MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing)};
   item.key = key_of(slot, item.plan);
   slot.working_bytes = image_working_bytes(cost, item.plan);
-  look_up(load, slot, std::move(item));
+  look_up(media, slot, std::move(item));
 }
 
-void MediaLoader::plan_clip(RequestMedia& load, RequestMedia::Slot& slot) {
+void MediaLoader::plan_clip(RequestMedia& media, RequestMedia::Slot& slot) {
   const SampledClip& clip = slot.clip;
   const MediaSettings& settings = *slot.settings;
   MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, settings.processing)};
-  charge_decoded(load, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
+  charge_decoded(media, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
   item.key = clip.key(item.plan, settings.decoding);
   slot.working_bytes = clip.decoding_bytes + resizing_bytes(clip.info.size, item.plan.size);
-  look_up(load, slot, std::move(item));
+  look_up(media, slot, std::move(item));
 }
 
-ClipReader MediaLoader::clip_reader(const RequestMedia& load, const RequestMedia::Slot& slot,
+ClipReader MediaLoader::clip_reader(const RequestMedia& media, const RequestMedia::Slot& slot,
                                     uint64_t memory_bytes) const {
   return {.processor = *processor_,
           .settings = *slot.settings,
@@ -373,10 +373,10 @@ ClipReader MediaLoader::clip_reader(const RequestMedia& load, const RequestMedia
                      .max_frames = options_->max_video_frames,
                      .memory_bytes = memory_bytes,
                      .timeout = options_->video_decode_timeout,
-                     .cancelled = [&load] { return load.abandoned(); }}};
+                     .cancelled = [&media] { return media.abandoned(); }}};
 }
 
-void MediaLoader::decode_slot(RequestMedia& load, RequestMedia::Slot& slot) {
+void MediaLoader::decode_slot(RequestMedia& media, RequestMedia::Slot& slot) {
   MediaItem& item = *slot.unfilled;
   if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
     item.pixels = cached->pixels;
@@ -384,12 +384,12 @@ void MediaLoader::decode_slot(RequestMedia& load, RequestMedia::Slot& slot) {
     const auto start = Metrics::Clock::now();
     item.pixels =
         slot.part->kind == Part::Kind::kImage
-            ? processor_->prepare(image_of(load, slot), item.plan)
-            : clip_reader(load, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+            ? processor_->prepare(image_of(media, slot), item.plan)
+            : clip_reader(media, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
     metrics_->record_media_decoding(start);
     cache_.insert(slot.unfilled);
   }
-  load.drop_source(slot);
+  media.drop_source(slot);
 }
 
 }  // namespace foveal

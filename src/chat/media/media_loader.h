@@ -33,35 +33,35 @@ class MediaLoader {
   /// Reads the media settings; throws RequestError for a bad one. It sets the function
   /// that `cancellation` calls, which its owner may replace once `decode` has ended.
   std::shared_ptr<RequestMedia> make_load(const PromptRequest& request,
-                                          const std::vector<const Part*>& media,
+                                          const std::vector<const Part*>& parts,
                                           const std::shared_ptr<Cancellation>& cancellation);
 
   /// Reads each file and plans it from its header.
-  void plan(const std::shared_ptr<RequestMedia>& load, Done done);
+  void plan(const std::shared_ptr<RequestMedia>& media, Done done);
 
   /// Gives pixels to every item that did not come from the cache, and then names those that
   /// have a uuid. An item is always keyed by its content, so no uuid changes what another request's
   /// content means. It first waits for room for all of that at once; the items then keep theirs
   /// for as long as anything but the cache refers to them.
-  void decode(const std::shared_ptr<RequestMedia>& load, Done done);
+  void decode(const std::shared_ptr<RequestMedia>& media, Done done);
 
   /// The uuids that were sent with two contents stay in doubt.
   void reset_cache() { cache_.clear(); }
 
  private:
-  void read(MediaTask& media_task);
-  void download(MediaTask& media_task);
-  void plan_file(MediaTask& media_task);
-  void measure_clip(MediaTask& media_task, uint64_t memory_bytes, bool may_ask_again);
-  void plan_image(RequestMedia& load, RequestMedia::Slot& slot);
-  void plan_clip(RequestMedia& load, RequestMedia::Slot& slot);
-  void look_up(RequestMedia& load, RequestMedia::Slot& slot, MediaItem planned);
-  void settle_uuids(RequestMedia& load);
-  std::shared_ptr<const MediaItem> find_by_uuid(const RequestMedia& load,
+  void read(MediaTask& task);
+  void download(MediaTask& task);
+  void plan_file(MediaTask& task);
+  void measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again);
+  void plan_image(RequestMedia& media, RequestMedia::Slot& slot);
+  void plan_clip(RequestMedia& media, RequestMedia::Slot& slot);
+  void look_up(RequestMedia& media, RequestMedia::Slot& slot, MediaItem planned);
+  void settle_uuids(RequestMedia& media);
+  std::shared_ptr<const MediaItem> find_by_uuid(const RequestMedia& media,
                                                 const RequestMedia::Slot& slot);
-  ClipReader clip_reader(const RequestMedia& load, const RequestMedia::Slot& slot,
+  ClipReader clip_reader(const RequestMedia& media, const RequestMedia::Slot& slot,
                          uint64_t memory_bytes = 0) const;
-  void decode_slot(RequestMedia& load, RequestMedia::Slot& slot);
+  void decode_slot(RequestMedia& media, RequestMedia::Slot& slot);
   size_t most_at_a_time() const;
 
   std::shared_ptr<const MediaProcessor> processor_;

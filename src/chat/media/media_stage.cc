@@ -7,9 +7,9 @@
 
 namespace foveal {
 
-MediaStage::MediaStage(std::shared_ptr<RequestMedia> load, std::vector<RequestMedia::Slot*> slots,
+MediaStage::MediaStage(std::shared_ptr<RequestMedia> media, std::vector<RequestMedia::Slot*> slots,
                        Begin begin, Done done)
-    : load_(std::move(load)),
+    : media_(std::move(media)),
       slots_(std::move(slots)),
       begin_(std::move(begin)),
       done_(std::move(done)) {}
@@ -28,18 +28,18 @@ void MediaStage::start(size_t at_a_time) {
 
 void MediaStage::begin_next() {
   const size_t index = next_++;
-  if (index >= slots_.size() || load_->failed) return;
-  std::shared_ptr<MediaTask> media_task;
+  if (index >= slots_.size() || media_->failed) return;
+  std::shared_ptr<MediaTask> task;
   try {
-    media_task = std::make_shared<MediaTask>(shared_from_this(), *slots_[index]);
-    begin_(*media_task);
+    task = std::make_shared<MediaTask>(shared_from_this(), *slots_[index]);
+    begin_(*task);
   } catch (...) {
     fail(std::current_exception(), *slots_[index]->part);
   }
 }
 
 void MediaStage::fail(const std::exception_ptr& error, const Part& part) {
-  if (load_->failed.exchange(true)) return;
+  if (media_->failed.exchange(true)) return;
   try {
     std::rethrow_exception(error);
   } catch (const RequestError& refusal) {
@@ -47,14 +47,14 @@ void MediaStage::fail(const std::exception_ptr& error, const Part& part) {
   } catch (...) {
     error_ = error;
   }
-  load_->stop_waiting();
+  media_->stop_waiting();
 }
 
 void MediaTask::post(WorkerPool& pool, Step step) {
   pool.post([self = shared_from_this(), step = std::move(step)] {
     try {
-      self->load().cancellation->check();
-      if (!self->load().failed) step(*self);
+      self->media().cancellation->check();
+      if (!self->media().failed) step(*self);
     } catch (...) {
       self->fail(std::current_exception());
     }

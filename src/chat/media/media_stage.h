@@ -22,7 +22,7 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
   using Begin = std::function<void(MediaTask&)>;
 
   /// `done` gets the first error, or null.
-  MediaStage(std::shared_ptr<RequestMedia> load, std::vector<RequestMedia::Slot*> slots,
+  MediaStage(std::shared_ptr<RequestMedia> media, std::vector<RequestMedia::Slot*> slots,
              Begin begin, Done done);
   MediaStage(const MediaStage&) = delete;
   MediaStage& operator=(const MediaStage&) = delete;
@@ -37,7 +37,7 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
   void begin_next();
   void fail(const std::exception_ptr& error, const Part& part);
 
-  std::shared_ptr<RequestMedia> load_;
+  std::shared_ptr<RequestMedia> media_;
   std::vector<RequestMedia::Slot*> slots_;
   Begin begin_;
   Done done_;
@@ -57,7 +57,7 @@ class MediaTask : public std::enable_shared_from_this<MediaTask> {
   MediaTask& operator=(const MediaTask&) = delete;
   ~MediaTask() { stage_->begin_next(); }
 
-  RequestMedia& load() const { return *stage_->load_; }
+  RequestMedia& media() const { return *stage_->media_; }
   RequestMedia::Slot& slot() const { return *slot_; }
 
   /// Runs `step` on `pool` unless the load has been abandoned. What it throws fails the stage.

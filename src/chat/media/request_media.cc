@@ -43,7 +43,7 @@ RequestMedia::RequestMedia(const MediaBudgets& budgets,
 void RequestMedia::stop_waiting() {
   files.stop_waiting();
   video_decoders.stop_waiting();
-  kept->room.stop_waiting();
+  kept->share.stop_waiting();
 }
 
 void RequestMedia::drop_source(Slot& slot) {

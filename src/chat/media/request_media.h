@@ -44,9 +44,9 @@ struct RequestMedia {
 
   /// The request's own pixels. Its prompt keeps them, and their room, as long as it lives.
   struct Kept {
-    explicit Kept(const Budget& budget) : room(budget) {}
+    explicit Kept(const Budget& budget) : share(budget) {}
 
-    Budget::Share room;
+    Budget::Share share;
     std::vector<std::shared_ptr<const MediaItem>> items;
   };
 

@@ -13,7 +13,7 @@ constexpr uint64_t kLeastShareBytes = 4 << 10;  // A waiting request holds more 
 
 }  // namespace
 
-void BodyShare::require_room(uint64_t bytes) const {
+void BodyShare::require_fit(uint64_t bytes) const {
   const uint64_t others = budget_->used_bytes_ - bytes_;
   const uint64_t usual = budget_->most_bytes_;
   const uint64_t most = bytes <= kSmallBodyBytes ? usual + usual / 4 : usual;
@@ -26,7 +26,7 @@ void BodyShare::require_room(uint64_t bytes) const {
 
 void BodyShare::grow_to(uint64_t bytes) {
   bytes = std::max(bytes, kLeastShareBytes);
-  require_room(bytes);
+  require_fit(bytes);
   budget_->used_bytes_ += bytes - bytes_;
   bytes_ = bytes;
 }

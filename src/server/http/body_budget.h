@@ -32,7 +32,7 @@ class BodyShare {
   ~BodyShare() { budget_->used_bytes_ -= bytes_; }
 
   /// Throws ProtocolError unless a body of this size fits beside the others. One alone always does.
-  void require_room(uint64_t bytes) const;
+  void require_fit(uint64_t bytes) const;
 
   /// Throws likewise.
   void grow_to(uint64_t bytes);

@@ -23,12 +23,15 @@ Channel::Channel(boost::asio::io_context& io, Client& client, const TlsContext& 
   SSL_set_accept_state(tls_.get());
 }
 
-void Channel::read_some(std::span<char> room, Done done) {
+void Channel::read_some(std::span<char> buffer, Done done) {
   if (!tls_) {
-    return socket_.async_read_some(boost::asio::buffer(room.data(), room.size()), std::move(done));
+    return socket_.async_read_some(boost::asio::buffer(buffer.data(), buffer.size()),
+                                   std::move(done));
   }
   repeat_until_done(
-      [=, this](size_t* size) { return SSL_read_ex(tls_.get(), room.data(), room.size(), size); },
+      [=, this](size_t* size) {
+        return SSL_read_ex(tls_.get(), buffer.data(), buffer.size(), size);
+      },
       std::move(done));
 }
 
@@ -66,19 +69,19 @@ void Channel::repeat_until_done(TlsCall call, Done done) {
   boost::asio::post(executor(), [done = std::move(done), error, bytes] { done(error, bytes); });
 }
 
-void Channel::say_goodbye() {
+void Channel::send_close_notify() {
   if (!tls_ || std::exchange(tls_ended_, true)) return;
   if (SSL_is_init_finished(tls_.get())) SSL_shutdown(tls_.get());
 }
 
 void Channel::finish_writing() {
-  say_goodbye();
+  send_close_notify();
   boost::system::error_code ignored;
   std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
 }
 
 void Channel::close() {
-  say_goodbye();
+  send_close_notify();
   boost::system::error_code ignored;
   std::ignore = socket_.close(ignored);
 }

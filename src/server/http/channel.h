@@ -30,7 +30,7 @@ class Channel {
   /// Why TLS gave up on the client; empty if it did not.
   const std::string& tls_failure() const { return tls_failure_; }
 
-  void read_some(std::span<char> room, Done done);
+  void read_some(std::span<char> buffer, Done done);
   void write_some(std::string_view bytes, Done done);
 
   /// Tells the client that nothing more will be written.
@@ -43,7 +43,7 @@ class Channel {
   using TlsCall = std::function<int(size_t* bytes)>;
 
   void repeat_until_done(TlsCall call, Done done);
-  void say_goodbye();
+  void send_close_notify();
 
   Socket socket_;
   std::unique_ptr<SSL, void (*)(SSL*)> tls_;

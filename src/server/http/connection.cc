@@ -25,7 +25,7 @@ constexpr size_t kMaxPipelinedBytes = 1 << 20;
 constexpr int kMostLoggedReason = 600;  // In characters.
 
 constexpr size_t kSlowestBytesPerSecond = 4 << 10;
-constexpr std::chrono::seconds kPatienceWhenShort{2};
+constexpr std::chrono::seconds kTimeoutUnderPressure{2};
 
 constexpr std::string_view kClientLeft = "the client left";
 constexpr std::string_view kShuttingDown = "the server is shutting down";
@@ -63,14 +63,14 @@ void Connection::start() {
   guarded([&] { read(); });
 }
 
-void Connection::await_input(Clock::duration patience) {
+void Connection::await_input(Clock::duration timeout) {
   awaited_since_ = Clock::now();
-  read_deadline_ = awaited_since_ + patience;
+  read_deadline_ = awaited_since_ + timeout;
 }
 
 /// Whether the client has been slow with what others are waiting for.
-bool Connection::must_make_way(Clock::time_point now) const {
-  if (read_deadline_ == kNever || now - awaited_since_ < kPatienceWhenShort) return false;
+bool Connection::is_stalled_under_pressure(Clock::time_point now) const {
+  if (read_deadline_ == kNever || now - awaited_since_ < kTimeoutUnderPressure) return false;
   return service_.is_crowded() || (parser_ && parser_->has_header() && service_.bodies->is_tight());
 }
 
@@ -83,7 +83,7 @@ void Connection::check_deadlines(Clock::time_point now) {
     reply_->write_keep_alive();
   }
   const bool is_late = now >= read_deadline_;
-  if (!is_late && !must_make_way(now)) return;
+  if (!is_late && !is_stalled_under_pressure(now)) return;
   if (!parser_) return close({});
   refuse(408, is_late ? "the rest of the request did not arrive in time; send it faster, or raise "
                         "FOVEAL_HTTP_STALL_TIMEOUT"
@@ -145,17 +145,17 @@ void Connection::on_read(const error_code& error, size_t bytes) {
 
 /// Leaves `room` bytes after the unparsed ones. A buffer that a large body stretched is let go, so
 /// that a waiting client costs little.
-void Connection::resize_input(size_t room) {
+void Connection::resize_input(size_t free_bytes) {
   const size_t kept = unparsed().size();
   if (kept == 0) {
     parsed_ = received_ = 0;
-    if (input_.size() > room) input_ = std::vector<char>();
+    if (input_.size() > free_bytes) input_ = std::vector<char>();
   } else if (parsed_ >= kept) {
     std::ranges::copy(unparsed(), input_.begin());
     parsed_ = 0;
     received_ = kept;
   }
-  if (input_.size() < received_ + room) input_.resize(received_ + room);
+  if (input_.size() < received_ + free_bytes) input_.resize(received_ + free_bytes);
 }
 
 void Connection::parse() {
@@ -316,7 +316,7 @@ void Connection::on_write(const error_code& error, size_t bytes) {
 }
 
 /// `mishap` says why the reply did not reach its end, if it did not.
-void Connection::close_reply(std::string_view mishap) {
+void Connection::close_reply(std::string_view failure) {
   const std::shared_ptr<Reply> reply = std::exchange(reply_, nullptr);
   --service_.open_replies;
   const Reply::Progress progress = reply->progress();
@@ -327,7 +327,7 @@ void Connection::close_reply(std::string_view mishap) {
     std::string line = fmt::format("{} {} {} {:.1f} ms", peer_, request_line_,
                                    progress.status == 0 ? "-" : std::to_string(progress.status),
                                    1000 * answered_.seconds);
-    for (const std::string& remark : {reply->reason(), std::string(mishap)}) {
+    for (const std::string& remark : {reply->reason(), std::string(failure)}) {
       if (!remark.empty()) line += fmt::format(": {:.{}}", remark, kMostLoggedReason);
     }
     log::info("{}", line);
@@ -346,10 +346,10 @@ void Connection::linger() {
   read();
 }
 
-void Connection::close(std::string_view mishap) {
+void Connection::close(std::string_view failure) {
   if (!channel_.is_open()) return;
   channel_.close();
-  if (reply_) close_reply(mishap);
+  if (reply_) close_reply(failure);
   service_.on_close(shared_from_this());
 }
 

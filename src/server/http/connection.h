@@ -65,12 +65,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   template <class Step>
   void guarded(const Step& step);
 
-  void await_input(Clock::duration patience);
-  bool must_make_way(Clock::time_point now) const;
+  void await_input(Clock::duration timeout);
+  bool is_stalled_under_pressure(Clock::time_point now) const;
 
   void read();
   void on_read(const boost::system::error_code& error, size_t bytes);
-  void resize_input(size_t room);
+  void resize_input(size_t free_bytes);
   void parse();
   bool admit();
   void dispatch();
@@ -82,10 +82,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void flush();
   void write();
   void on_write(const boost::system::error_code& error, size_t bytes);
-  void close_reply(std::string_view mishap);
+  void close_reply(std::string_view failure);
 
   void linger();
-  void close(std::string_view mishap);
+  void close(std::string_view failure);
 
   Service& service_;
   Channel channel_;

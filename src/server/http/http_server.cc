@@ -67,7 +67,7 @@ struct Server::State {
                 .port = bound.port,
                 .tls = load_tls_context(options.tls),
                 .bodies = std::make_shared<BodyBudget>(options.max_pending_body_bytes)} {
-    share_out_files(raise_open_file_limit());
+    limit_connections(raise_open_file_limit());
     if (!options.unix_socket.empty()) socket_file.emplace(options.unix_socket, bound);
     service.on_close = [this](const std::shared_ptr<Connection>& connection) {
       connections.erase(connection);
@@ -76,13 +76,14 @@ struct Server::State {
     };
   }
 
-  void share_out_files(size_t files) {
+  void limit_connections(size_t files) {
     const size_t surplus = std::min(kMostSurplusClients, files / 8);
-    const size_t room = files - surplus - std::min(kMostOtherFiles, files / 2);
+    const size_t available = files - surplus - std::min(kMostOtherFiles, files / 2);
     size_t& most = service.options.max_connections;
-    if (room < most) {
-      log::info("Taking at most {} connections, as `ulimit -Hn` allows {} open files", room, files);
-      most = room;
+    if (available < most) {
+      log::info("Taking at most {} connections, as `ulimit -Hn` allows {} open files", available,
+                files);
+      most = available;
       service.connection_setting = "its limit on open files (ulimit -Hn)";
     }
     most_clients = most + surplus;

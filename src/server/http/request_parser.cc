@@ -102,7 +102,7 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
     framing.keep_alive = keep_alive();
     if (!budget_ || is_done()) return;
     request.share = share_ = std::make_shared<BodyShare>(budget_);
-    share_->require_room(content_length().value_or(0));
+    share_->require_fit(content_length().value_or(0));
   }
 
   size_t on_body_impl(Text bytes, Code&) override {

@@ -1,6 +1,5 @@
 #include "chat/output/parsers/value_type.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -9,6 +8,7 @@
 #include "chat/output/parsers/json_text.h"
 #include "chat/output/parsers/marker_scanner.h"
 #include "chat/request/json_parser.h"
+#include "net/url.h"
 
 namespace foveal {
 namespace {
@@ -24,11 +24,6 @@ constexpr Literal kLiterals[] = {
     {"true", "true", value_kind::kBoolean},   {"True", "true", value_kind::kBoolean},
     {"false", "false", value_kind::kBoolean}, {"False", "false", value_kind::kBoolean},
     {"null", "null", value_kind::kNull},      {"None", "null", value_kind::kNull}};
-
-std::string_view without_white_space(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
-}
 
 std::string_view respelled(std::string_view word) {
   for (const Literal& literal : kLiterals) {
@@ -88,7 +83,7 @@ std::string ValueType::to_json(std::string_view value) const {
 /// Forgives white space, quotes round a listed string, and 0 or 1 for a boolean.
 std::string ValueType::misfit_to_json(std::string_view value) const {
   if ((kinds_ & value_kind::kOtherString) != 0) return json_quoted(value);
-  const std::string_view bare = without_white_space(value);
+  const std::string_view bare = trimmed(value);
   if (allows_string(bare)) return json_quoted(bare);
   const std::string_view json = respelled(bare);
   if ((kinds_ & ~value_kind::kNull) == value_kind::kBoolean && (json == "0" || json == "1")) {
@@ -101,7 +96,7 @@ std::string ValueType::misfit_to_json(std::string_view value) const {
 }
 
 std::string ValueType::to_cut_json(std::string_view start) const {
-  if (start.empty() || (kinds_ & kinds_that_start(without_white_space(start))) != 0) {
+  if (start.empty() || (kinds_ & kinds_that_start(trimmed(start))) != 0) {
     return std::string(start);
   }
   std::string json = "\"";
