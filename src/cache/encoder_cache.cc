@@ -7,7 +7,7 @@
 namespace foveal {
 namespace {
 
-/// The entry for `key` that has this owner and was not dropped, or null.
+/// Returns the live entry for `key` with this owner (unset: the published one), or null.
 auto* find_in(auto& entries, const Digest& key, std::optional<EncoderCache::Owner> owner) {
   const auto [first, last] = entries.equal_range(key);
   const auto found = std::find_if(first, last, [&](const auto& item) {

@@ -10,40 +10,40 @@
 
 namespace foveal {
 
-/// Which rows of the encoder's output buffer hold which item. An item's rows need not be adjacent.
-/// Items that are not pinned are evicted in the order they were unpinned.
+/// Tracks which rows of the vision encoder's output buffer hold which image or video. An item's
+/// rows need not be adjacent. Unpinned items are evicted in LRU order.
 ///
-/// An item is private to the sequence that encoded it until that sequence vouches for it, since a
-/// NaN in it shows only in that sequence's logits.
+/// An item is private to the sequence that encoded it until that sequence publishes it, because a
+/// NaN in the item shows only later, in that sequence's logits.
 class EncoderCache {
  public:
-  /// Names a sequence.
+  /// A sequence's arrival number.
   using Owner = uint64_t;
 
   struct Entry {
     Digest key{};
     std::vector<int32_t> rows;
-    std::optional<Owner> owner;  // Unset once it is vouched for.
+    std::optional<Owner> owner;  // Unset once published.
     int pins = 0;
-    bool dropped = false;                    // It goes with its last pin.
-    std::list<Entry*>::iterator idle_place;  // Valid without pins.
+    bool dropped = false;                    // Evict it when the last pin goes.
+    std::list<Entry*>::iterator idle_place;  // Valid while `pins` is 0.
   };
 
   explicit EncoderCache(int rows);
 
   int pinned_rows() const { return pinned_rows_; }
-  /// Whether any sequence could pin the item.
+  /// Whether the item is published, so that any sequence can pin it.
   bool offers(const Digest& key) const;
 
-  /// Null if the item is not there for `owner`. An entry stays valid while it is pinned.
+  /// Pins and returns `owner`'s own or the published entry, or null. It stays valid while pinned.
   Entry* pin(const Digest& key, Owner owner);
-  /// Finds rows for an item that `owner` will encode, and pins them. Null if pins leave no room.
+  /// Returns a new pinned entry for `owner` to encode into, or null if too many rows are pinned.
   Entry* add(const Digest& key, int rows, Owner owner);
   void unpin(Entry& entry);
 
-  /// Offers `owner`'s private copy of the item, if there is one, to all.
+  /// Makes `owner`'s private entry for the item, if it has one, available to all sequences.
   void publish(const Digest& key, Owner owner);
-  /// Drops the copy of the item that is private to `owner` or, without one, the copy on offer.
+  /// Drops `owner`'s private entry for the item or, without an owner, the published one.
   void drop(const Digest& key, std::optional<Owner> owner);
 
  private:

@@ -14,18 +14,18 @@ namespace {
 
 constexpr size_t kAlignment = 256;
 
-// Every group costs each sequence a page table in each step, so fewer groups are worth this share
-// of a page.
+// Every group adds a page table to each sequence in each step, so wasting up to this fraction of
+// the pages is a fair price for fewer groups.
 constexpr double kTolerableWaste = 1.0 / 16;
 
-/// One need, as `count` parts that must each lie within a page.
+/// One layer's CacheNeed, as `count` equal parts of which none may straddle two pages.
 struct Parts {
   size_t need = 0;
   int count = 0;
   size_t bytes = 0;
 };
 
-/// Needs that may share pages, because their contents live equally long.
+/// Layers of one kind and window size. They can share pages, as their contents live equally long.
 struct Family {
   CacheGroup group;
   std::vector<Parts> members;  // Largest parts first.
@@ -33,7 +33,7 @@ struct Family {
 
 struct Candidate {
   CacheLayout layout;
-  double waste = 0;  // The unused share of the pages of the worst family.
+  double waste = 0;  // The unused fraction of the pages of the worst-packed family.
 
   auto rank() const {
     return std::tuple(std::max(waste, kTolerableWaste), layout.groups.size(), waste);
@@ -64,7 +64,7 @@ std::vector<Family> sort_into_families(std::span<const CacheNeed> needs, int blo
   return families;
 }
 
-/// The sizes that some attention layers fill exactly or, without any, the whole recurrent state.
+/// Returns the page sizes that some attention layers fill exactly; without any, the state's size.
 std::set<size_t> page_sizes_to_try(const std::vector<Family>& families) {
   size_t largest_part = 0;
   for (const Family& family : families) {
@@ -87,7 +87,7 @@ std::set<size_t> page_sizes_to_try(const std::vector<Family>& families) {
   return sizes;
 }
 
-/// Adds the family to the layout by first fit, and returns the share of its pages left unused.
+/// Packs the family into the layout by first fit. Returns the unused fraction of its pages.
 double pack(const Family& family, CacheLayout& layout) {
   const bool recurrent = family.group.kind == CacheKind::kRecurrent;
   const int first_group = static_cast<int>(layout.groups.size());
@@ -122,7 +122,7 @@ int CacheLayout::most_pages(const CacheGroup& group, int tokens, int step_tokens
   if (group.kind == CacheKind::kRecurrent) return group.state_pages;
   const int blocks = ceil_div(tokens, block_tokens);
   if (group.kind == CacheKind::kFull) return blocks;
-  // At worst the earliest token that a step sees is the last of its block.
+  // Worst case: the oldest token in the window is the last of its block, and holds a whole page.
   const int later_tokens =
       std::min(group.window_tokens, tokens) + std::min(step_tokens, tokens) - 2;
   return std::min(blocks, 1 + ceil_div(later_tokens, block_tokens));

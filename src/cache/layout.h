@@ -12,11 +12,11 @@ enum class CacheKind {
   kRecurrent,  // A state of fixed size, which cannot be cut back to an earlier token.
 };
 
-/// What one layer keeps for each sequence.
+/// The KV cache or recurrent state that one layer keeps for each sequence.
 struct CacheNeed {
   CacheKind kind = CacheKind::kFull;
   int window_tokens = 0;
-  size_t token_bytes = 0;  // Attention.
+  size_t token_bytes = 0;  // Attention: one token's keys and values.
   int pieces = 0;  // Recurrent: this many equal pieces, such as heads. None straddles pages.
   size_t piece_bytes = 0;
 };
@@ -29,7 +29,7 @@ struct CacheGroup {
   int state_pages = 0;
 };
 
-/// Where one need lies in its group's pages.
+/// Where one layer's data lies in its group's pages.
 struct CacheSlot {
   struct Place {
     int page = 0;       // An index into a recurrent group's table; 0 for attention.
@@ -51,7 +51,7 @@ struct CacheLayout {
   /// `step_tokens`. A pool with this many besides the scratch page can always finish it.
   int pages_to_finish(int tokens, int step_tokens) const;
 
-  /// One group's share of `pages_to_finish`.
+  /// One group's part of `pages_to_finish`.
   int most_pages(const CacheGroup& group, int tokens, int step_tokens) const;
 
   /// The earliest block of an attention group that the token at `index` can see.
@@ -61,8 +61,8 @@ struct CacheLayout {
   int state_pages() const;
 };
 
-/// Chooses the page size and groups the layers, into as few groups as leave at most a sixteenth
-/// of each kind's pages unused; failing that, wasting as little as it can.
+/// Returns the layout with the fewest groups among those that leave at most 1/16 of each kind's
+/// pages unused. If there is none, it returns the least wasteful.
 CacheLayout plan_cache(std::span<const CacheNeed> needs, int block_tokens);
 
 }  // namespace foveal

@@ -11,8 +11,8 @@ struct PageCopy {
   PageId to = 0;
 };
 
-/// Reference counts for the arena's pages. A page that nobody holds is free, or else idle: its
-/// contents are being kept, and it queues for eviction in the order of release.
+/// Reference counts for the KV cache's pages. A page without references is either free or idle. An
+/// idle page still holds a cached prefix, and waits for eviction in LRU order.
 class PagePool {
  public:
   /// `pages` includes the scratch page, which is never handed out.
@@ -23,7 +23,7 @@ class PagePool {
   int available() const { return static_cast<int>(pages_.size()) - 1 - held_; }
   bool is_held(PageId page) const { return pages_[page].references > 0; }
   bool has_free() const { return !free_.empty(); }
-  /// There must be one.
+  /// Returns the next page to evict. There must be an idle page.
   PageId longest_idle() const;
 
   /// Takes a free page, with one reference.
@@ -34,14 +34,14 @@ class PagePool {
 
   /// Makes a held page idle instead of free once it is released.
   void keep(PageId page);
-  /// Undoes `keep`, which frees an idle page.
+  /// Undoes `keep`. If the page is idle, it becomes free.
   void stop_keeping(PageId page);
 
  private:
   struct Page {
     int references = 0;
     bool kept = false;
-    // Idle pages form a ring through the scratch page.
+    // The LRU list of idle pages is circular, with the scratch page as its sentinel.
     PageId older = kScratchPage;
     PageId newer = kScratchPage;
   };

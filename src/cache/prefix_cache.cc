@@ -63,7 +63,7 @@ PrefixCache::EntryRef PrefixCache::publish(const EntryRef& unpublished, PrefixKe
   Match earlier = recurrent ? longest_prefix(group, key) : longest_overlap(group, key);
   if (earlier.tokens == std::ssize(key.symbols)) {
     drop(*unpublished);
-    // Computing it again counts as a use.
+    // Move the existing entry to the back of the LRU list: recomputing it counts as a use.
     for (const PageId page : earlier.entry->pages) {
       pool_.retain(page);
       pool_.release(page);
@@ -78,7 +78,7 @@ PrefixCache::EntryRef PrefixCache::publish(const EntryRef& unpublished, PrefixKe
 }
 
 void PrefixCache::drop(Entry& entry) {
-  // Its last reference may be one of those given up here, so the entry is emptied first.
+  // Empty the entry first: erasing it from the index and page map may destroy it.
   const std::vector<PageId> pages = std::exchange(entry.pages, {});
   if (const auto place = std::exchange(entry.place, {})) indexes_[entry.group].erase(*place);
   for (const PageId page : pages) {
@@ -153,8 +153,8 @@ int PrefixCache::resume_recurrent(int group, const TokenChain& chain, int limit)
   return 0;
 }
 
-// Full attention accepts any shorter prefix too. Windows and snapshots do not, so each may send the
-// others further back until all agree.
+// Full attention can resume at any shorter prefix, but sliding windows and snapshots cannot. So
+// lowering the limit for one group may rule it out for another: repeat until all groups agree.
 int PrefixCache::resume_together(const TokenChain& chain, int limit, bool with_recurrent) const {
   for (int before = -1; limit != before;) {
     before = limit = chain.last_cut(limit);

@@ -14,9 +14,9 @@ namespace foveal {
 
 /// The page pool, and an index of the prefixes that its pages hold.
 ///
-/// An entry is one attention page, whole or partly filled, or one snapshot of a recurrent state.
-/// Entries are sorted by key, so the one that shares most tokens with a block is its neighbour and
-/// hits are exact to the token. Those that no sequence holds are evicted in the order of release.
+/// An entry is one KV page, whole or partly filled, or one snapshot of a recurrent state. Entries
+/// are sorted by key, so a block's best match is its neighbour in the index, and hits are exact to
+/// the token. Entries that no sequence holds are evicted in LRU order.
 class PrefixCache {
  public:
   struct Entry;
@@ -26,20 +26,20 @@ class PrefixCache {
   struct Entry {
     int group = 0;
     std::vector<PageId> pages;             // Empty once it is evicted or dropped.
-    std::optional<Index::iterator> place;  // Unset in a draft.
+    std::optional<Index::iterator> place;  // Unset until it is published.
   };
 
   /// Where a sequence can resume. It is valid until the cache next changes.
   struct Hit {
     int tokens = 0;
-    /// Where the attention layers alone could resume, which is where the sequence parts from those
-    /// seen before; 0 if there are no such layers.
+    /// The hit that the attention layers alone would allow, which is where this sequence branches
+    /// off from earlier ones; 0 if the model has no attention layers.
     int branch = 0;
     /// For each group, its snapshot or its blocks from the first visible one on. Empty on a miss.
     std::vector<std::vector<EntryRef>> entries;
   };
 
-  /// If not `enabled`, nothing is kept and so nothing hits.
+  /// If not `enabled`, it only allocates pages, and every lookup misses.
   PrefixCache(CacheLayout layout, int pages, bool enabled);
 
   const CacheLayout& layout() const { return layout_; }
@@ -53,12 +53,12 @@ class PrefixCache {
   /// The longest prefix of at most `limit` tokens at which every group can resume.
   Hit find(const TokenChain& chain, int limit) const;
 
-  /// Keeps the contents of held pages, replacing any entry they had. A draft can be evicted like
-  /// any entry, but nobody finds it until it is published.
+  /// Returns a new entry for these held pages, dropping any that they had. It can be evicted like
+  /// any other, but `find` does not see it until it is published.
   EntryRef add_unpublished(int group, std::span<const PageId> pages);
 
-  /// Offers a draft that was not evicted as the prefix `key`. Returns the entry that now serves
-  /// that prefix: the draft, or an earlier one in whose favour the draft was dropped.
+  /// Returns the entry that now serves the prefix `key`: `unpublished`, which must not have been
+  /// evicted, or an existing entry for that prefix, in which case `unpublished` is dropped.
   EntryRef publish(const EntryRef& unpublished, PrefixKey key);
 
   /// Does nothing to an entry that is already gone.
@@ -76,7 +76,7 @@ class PrefixCache {
   Match longest_overlap(int group, const PrefixKey& key) const;
   Match longest_prefix(int group, PrefixKey key) const;
 
-  /// Each is the greatest length up to `limit` at which one kind of group can resume.
+  /// Each returns the greatest length up to `limit` at which a group of its kind can resume.
   int resume_full(int group, const TokenChain& chain, int limit) const;
   int resume_window(int group, const TokenChain& chain, int limit) const;
   int resume_recurrent(int group, const TokenChain& chain, int limit) const;
@@ -89,7 +89,7 @@ class PrefixCache {
   CacheLayout layout_;
   bool enabled_;
   PagePool pool_;
-  /// One for each group. On an attention shelf no key is a prefix of another.
+  /// One for each group. In an attention group's index, no key is a prefix of another.
   std::vector<Index> indexes_;
   std::vector<EntryRef> entry_of_page_;
 };

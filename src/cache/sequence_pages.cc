@@ -45,7 +45,7 @@ SequencePages::SequencePages(PrefixCache& cache, const TokenChain& chain,
       published_blocks_(hit.tokens / block_tokens_),
       tables_(cache.layout().groups.size()) {
   if (length_ == 0) return;
-  // The whole hit is held before any allocation can evict part of it.
+  // Retain all pages of the hit first, since the allocations below could evict them.
   for (int group = 0; group < groups(); ++group) {
     tables_[group].assign(cache.layout().first_visible_block(group_at(group), length_),
                           kScratchPage);
@@ -58,7 +58,7 @@ SequencePages::SequencePages(PrefixCache& cache, const TokenChain& chain,
   }
   for (int group = 0; group < groups(); ++group) {
     std::vector<PageId>& table = tables_[group];
-    // The pages that the sequence will write: all of a state, or a partly filled block.
+    // Copy on write: the sequence will change all of a recurrent state, and a partly filled block.
     size_t written = is_recurrent(group) ? 0 : published_blocks_;
     if (written < table.size()) copied_.push_back(hit.entries[group].back());
     for (; written < table.size(); ++written) {
@@ -106,15 +106,15 @@ void SequencePages::publish(int length) {
   while (published_blocks_ < length / block_tokens_) {
     publish_block(++published_blocks_ * block_tokens_);
   }
-  // The end of a prompt is worth offering at once. The sequence goes on writing that page, but only
-  // past the tokens offered, and a reader takes a copy.
+  // Publish the prompt's partial last block at once, for requests with the same prompt. That is
+  // safe: the sequence writes only past the published tokens, and readers copy the page.
   if (first) publish_partial_block();
 }
 
 void SequencePages::release() {
   if (cache_.enabled() && published_ > 0) {
     publish_partial_block();
-    // The state itself becomes a snapshot, unless a step in flight has carried it further.
+    // The live state becomes a snapshot, unless a step in flight is taking it past `published_`.
     for (int group = 0; group < groups() && published_ == length_; ++group) {
       if (!is_recurrent(group)) continue;
       cache_.publish(cache_.add_unpublished(group, tables_[group]), chain_.key(length_));
@@ -152,8 +152,8 @@ void SequencePages::publish_block(int end) {
     if (page == kScratchPage) continue;
     const PageId cached =
         cache_.publish(cache_.add_unpublished(group, {&page, 1}), chain_.key(end))->pages[0];
-    // Trading a duplicate for the cached page keeps that one from being evicted ahead of the blocks
-    // that follow it.
+    // If the block was already cached, hold that page instead of our duplicate. Left idle, it would
+    // be evicted before the blocks that follow it, making them useless.
     if (cached != page && end % block_tokens_ == 0) {
       cache_.pool().retain(cached);
       cache_.pool().release(std::exchange(page, cached));
@@ -165,7 +165,7 @@ void SequencePages::publish_partial_block() {
   if (published_ % block_tokens_ != 0) publish_block(published_);
 }
 
-// Tails go first, and so are evicted first: a block is of no use without those before it.
+// Release the last blocks first, so they are evicted first: a block is useless without its prefix.
 void SequencePages::release_tables() {
   for (const Unpublished& unpublished : unpublished_) cache_.drop(*unpublished.entry);
   unpublished_.clear();

@@ -7,24 +7,24 @@
 
 namespace foveal {
 
-/// The pages of one sequence while it runs.
+/// The page tables of one running sequence.
 ///
-/// Steps run in order on one queue, so a page may be given up as soon as the last step that uses it
-/// has been planned: whoever takes it writes it in a later step.
+/// Steps run in order on one device queue, so a page can be released as soon as the last step that
+/// uses it has been planned: its next owner writes it only in a later step.
 ///
-/// A NaN shows only in logits, which may come many chunks after the page it spoiled. So nothing is
-/// offered to other sequences until `publish` covers it.
+/// A non-finite value in a page shows only in the logits, perhaps many prefill chunks later. So
+/// other sequences can hit a page only after `publish` has covered it.
 class SequencePages {
  public:
-  /// The available pages that a sequence takes by resuming at `hit`.
+  /// How many of the pool's available pages a sequence takes by resuming at `hit`.
   static int pages_to_resume(const PrefixCache& cache, const PrefixCache::Hit& hit);
 
-  /// At most how many more a sequence of `length` tokens holds on its way to `end`, in steps of at
-  /// most `step_tokens`. It is exact for a single step.
+  /// An upper bound on the further pages needed to grow from `length` to `end` tokens, in steps of
+  /// at most `step_tokens`. It is exact for a single step.
   static int pages_to_grow(const CacheLayout& layout, int length, int end, int step_tokens);
 
-  /// Resumes at `hit`, adding the copies that must precede the first step. `cache` and `chain` must
-  /// outlive it, and `release` or `discard` must end it.
+  /// Resumes at `hit`, and appends to `copies` what must be copied before the first step. `cache`
+  /// and `chain` must outlive it. Call `release` or `discard` before destroying it.
   SequencePages(PrefixCache& cache, const TokenChain& chain, const PrefixCache::Hit& hit,
                 std::vector<PageCopy>& copies);
   SequencePages(const SequencePages&) = delete;
@@ -35,23 +35,23 @@ class SequencePages {
   /// One for each group.
   const std::vector<std::vector<PageId>>& tables() const { return tables_; }
 
-  /// Takes the pages for a step that computes up to `end`.
+  /// Allocates the pages for a step that computes up to `end`.
   void grow(int end);
-  /// Adds the copies that keep the recurrent state after that step. The pages must be available.
+  /// Appends the copies that snapshot the state after that step. Enough pages must be available.
   void snapshot(std::vector<PageCopy>& copies);
-  /// Gives up what only that step needed. Call it once the whole step is planned.
+  /// Releases the pages that only that step needed. Call it once the whole step is planned.
   void close_step();
 
-  /// Offers the first `length` tokens to other sequences, now that they gave finite logits.
+  /// Puts the first `length` tokens in the prefix cache. Call it once they gave finite logits.
   void publish(int length);
 
-  /// Gives up every page; what was vouched for stays cached.
+  /// Releases every page; what was published stays cached.
   void release();
-  /// Gives up every page, and drops from the cache all that the sequence read or wrote.
+  /// After non-finite logits: releases every page, and evicts all that the sequence read or wrote.
   void discard();
 
  private:
-  /// Contents that left the tables before they were vouched for.
+  /// A snapshot, or a block that slid out of its window, which `publish` has not reached yet.
   struct Unpublished {
     int end = 0;
     PrefixCache::EntryRef entry;

@@ -9,7 +9,7 @@
 namespace foveal {
 namespace {
 
-// Leads each hash, so that no salt can pose as a block of another chain.
+// Domain separation: the first byte of each hash, so that no salt can collide with a block.
 enum class Domain : uint8_t { kSalt, kBlock };
 
 Digest hash_block(const Digest& parent, const std::vector<Symbol>& symbols) {

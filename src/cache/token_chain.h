@@ -22,8 +22,8 @@ struct MediaRun {
   int end() const { return start + length; }
 };
 
-/// What the model reads at one index. A placeholder that a user typed has no row, so it differs
-/// from every token of an image.
+/// One position of a sequence, as the prefix cache compares it. A placeholder token that a user
+/// typed as text has no encoder row, so it never matches a token of an image.
 struct Symbol {
   static constexpr int32_t kText = -1;
 
@@ -34,7 +34,7 @@ struct Symbol {
   auto operator<=>(const Symbol&) const = default;
 };
 
-/// Names a prefix: the digest of all that precedes its last block, and that block so far.
+/// The cache key of a prefix: the digest of all before its last block, and that block's symbols.
 struct PrefixKey {
   Digest parent{};
   std::vector<Symbol> symbols;
@@ -42,16 +42,16 @@ struct PrefixKey {
   auto operator<=>(const PrefixKey&) const = default;
 };
 
-/// A sequence's tokens, with a chain of SHA-256 digests over its blocks that starts from the salt.
-/// Each block is hashed once, when first needed. The tokens that it was made with are its prompt,
-/// which it may share with other chains of the same thread.
+/// A sequence's tokens, with a chain of SHA-256 digests over its blocks, seeded by the cache salt.
+/// Each block is hashed once, when first needed. The tokens given to the constructor are the
+/// prompt, which forked chains share without a lock, so they must stay on one thread.
 class TokenChain {
  public:
   /// `runs` are in order, without overlap.
   TokenChain(std::vector<TokenId> tokens, std::vector<MediaRun> runs, std::string_view salt,
              int block_tokens);
 
-  /// A chain that shares this one's prompt and its digests, without what was pushed since.
+  /// Returns a chain that shares this one's prompt and its digests, and has no output.
   TokenChain fork() const { return TokenChain(prompt_); }
 
   int size() const { return prompt_tokens_ + static_cast<int>(output_.size()); }
@@ -62,7 +62,7 @@ class TokenChain {
   const std::vector<TokenId>& output() const { return output_; }
   void push_back(TokenId token) { output_.push_back(token); }
 
-  /// Of the first `length` tokens, of which there is at least one.
+  /// The key and the digest of the first `length` tokens. `length` must be at least 1.
   PrefixKey key(int length) const;
   Digest digest(int length) const;
 
@@ -87,7 +87,7 @@ class TokenChain {
   int prompt_tokens_;
   int block_tokens_;
   std::vector<TokenId> output_;
-  mutable std::vector<Digest> output_digests_;  // They follow the prompt's.
+  mutable std::vector<Digest> output_digests_;  // Continues `prompt_->digests`.
 };
 
 }  // namespace foveal

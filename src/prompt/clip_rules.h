@@ -7,18 +7,18 @@
 
 namespace foveal {
 
-/// `count` frames from the first to the last of `frames`, each rounded to the nearest.
+/// Returns `count` evenly spaced indices from 0 to `frames` - 1, each rounded to the nearest.
 FrameIndices evenly_spaced_frames(int frames, int count);
 
-/// `budget` with the bounds that `options` sets for clips.
+/// Returns `budget` with the bounds that `options` sets for videos.
 PixelBudget clip_budget(const PixelBudget& budget, const ProcessorOptions& options);
 
-/// Thinner strips stay a token tall however little of the budget a frame gets, and room for them
-/// would nearly double the encoder's memory.
+/// The widest aspect ratio of a video that encoder memory is reserved for. A wider frame stays one
+/// token tall whatever its budget, and reserving for that would nearly double the memory.
 constexpr int kWidestReservedClip = 32;
 
-/// No result of `fit_frames` for up to `frames` frames has more tokens, if one side is at most
-/// kWidestReservedClip times the other. Rounding can take a short clip past `max_pixels`.
+/// An upper bound on the tokens that `fit_frames` gives up to `frames` frames, for aspect ratios up
+/// to kWidestReservedClip. Rounding can take a short video past `max_pixels`.
 int64_t most_clip_tokens(const PixelBudget& budget, int frames, int temporal_size);
 
 }  // namespace foveal

@@ -10,8 +10,8 @@
 
 namespace foveal {
 
-/// All that follows from an image's size and the processing options, decided once. Placeholders,
-/// positions and encoder rows are all read from here, so they cannot disagree.
+/// How an image or video is resized and laid out in the prompt, decided once from its size and
+/// options. Placeholders, positions and encoder rows all come from here, so they cannot disagree.
 struct MediaPlan {
   /// A run of placeholder tokens, each of which takes one encoder row.
   struct Block {
@@ -40,7 +40,7 @@ struct MediaPlan {
   }
 };
 
-/// An image or clip, ready for the encoder.
+/// An image or video, ready for the encoder.
 struct MediaItem {
   MediaPlan plan;
   std::vector<uint8_t> pixels;  // [frames][height][width][3]

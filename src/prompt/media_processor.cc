@@ -37,7 +37,7 @@ int whole_number(const Json& value, const std::string& field, int most) {
   return static_cast<int>(number);
 }
 
-/// Reads `key` if it is a setting for cutting a picture into parts, and says whether it is.
+/// Returns whether `key` is a setting for cropping or tiling an image, and if so reads it.
 bool read_cutting(const std::string& key, const Json& value, const std::string& field,
                   ProcessorOptions& options) {
   constexpr int kLargestCrop = 1 << 16;
@@ -59,7 +59,7 @@ bool read_cutting(const std::string& key, const Json& value, const std::string& 
   return true;
 }
 
-/// Reads `key` if it is a setting for sampling a clip's frames, and says whether it is.
+/// Returns whether `key` is a setting for sampling a video's frames, and if so reads it.
 bool read_frame_sampling(const std::string& key, const Json& value, const std::string& field,
                          ProcessorOptions& options) {
   constexpr int kMostSampledFrames = 1 << 16;
@@ -81,7 +81,7 @@ bool read_frame_sampling(const std::string& key, const Json& value, const std::s
   throw bad_value(field, "{} is not supported; use {}", quote(key), supported);
 }
 
-/// Which media a level of the keyword arguments speaks of. The outermost speaks of both.
+/// Which media one level of `mm_processor_kwargs` applies to. The top level applies to both.
 struct KwargsScope {
   bool images = false;
   bool videos = false;
@@ -156,7 +156,7 @@ ProcessorOptions ProcessorOptions::with(const ProcessorOptions& request) const {
   const auto take = [&](auto... members) {
     ((request.*members ? void(merged.*members = request.*members) : void()), ...);
   };
-  if (request.fps || request.num_frames) {  // They are two ways to say one thing.
+  if (request.fps || request.num_frames) {  // Either one replaces both of the server's.
     merged.fps = request.fps;
     merged.num_frames = request.num_frames;
   }

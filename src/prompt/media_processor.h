@@ -22,18 +22,18 @@ struct ProcessorOptions {
   std::optional<double> pan_and_scan_min_ratio_to_activate;
   std::optional<bool> do_image_splitting;  // SmolVLM's tiles.
 
-  /// For clips. Their pixel counts cover all frames together.
+  /// For videos. Their pixel counts cover all frames together.
   std::optional<int64_t> video_min_pixels;
   std::optional<int64_t> video_max_pixels;
   std::optional<double> fps;
   std::optional<int> num_frames;
   std::optional<bool> do_sample_frames;
 
-  /// These options, with those that `request` sets in their place.
+  /// Returns these options, overridden by those that `request` sets.
   ProcessorOptions with(const ProcessorOptions& request) const;
 };
 
-/// A clip, as far as planning needs it. Frame i is the image shown at i / fps seconds.
+/// What planning needs to know of a video. Frame i is the image shown at i / fps seconds.
 struct ClipInfo {
   ImageSize size;  // Upright.
   int frames = 0;
@@ -41,10 +41,10 @@ struct ClipInfo {
   double seconds = 0;
 };
 
-/// The frames of a clip that the model will see. Sampling happens once, before planning.
+/// The frames of a video that the model will see. Sampling happens once, before planning.
 using FrameIndices = std::vector<int>;
 
-/// Throws RequestError, naming the key under `field`, for a bad value or a key that is not built.
+/// Throws RequestError, naming the key under `field`, for a bad value or an unsupported key.
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field);
 
 /// How a model family lays images out in a prompt. It is immutable, so threads may share it.
@@ -55,31 +55,30 @@ class MediaProcessor {
   /// The token that a chat template writes for an image, which the plan's blocks replace.
   virtual std::string image_marker() const = 0;
 
-  /// The marker with its surroundings, for a template that takes content as a string.
+  /// The marker with the tokens around it, for a template that takes content as a string.
   virtual std::string image_text() const = 0;
 
-  /// `request` is laid over the server's options. Throws RequestError, without a field, for a
-  /// picture that the model cannot take or that would exceed `max_rows`.
+  /// Returns the plan under the server's options as overridden by `request`. Throws RequestError,
+  /// without a field, for an image that the model cannot take or that would exceed `max_rows`.
   virtual MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const = 0;
 
-  /// The pixels of the MediaItem for `image`, whose size `plan` was made from. For a clip,
-  /// the pixels of one frame.
+  /// Returns the MediaItem's pixels for `image`, or for one video frame, of the size planned for.
   virtual std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const = 0;
 
-  /// Like those for images; empty for a model that takes no video.
+  /// As `image_marker` and `image_text`; empty for a model that takes no video.
   virtual std::string video_marker() const { return ""; }
   virtual std::string video_text() const { return ""; }
 
-  /// The frames that the model's own processor would sample, in order, without any repeat that only
-  /// fills a patch. Never empty.
+  /// Returns the frames that transformers' processor would sample, in order, without the repeats
+  /// that only pad a temporal patch. Never empty.
   virtual FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const;
 
-  /// The plan for exactly these frames, whose times follow from `clip.fps`. It has as many
-  /// `frames`, since the encoder repeats the last to fill a patch. Throws like `plan_image`.
+  /// Returns the plan for exactly these frames, timed by `clip.fps`. Its `frames` is unpadded: the
+  /// encoder itself repeats the last frame to fill a temporal patch. Throws like `plan_image`.
   virtual MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                                const ProcessorOptions& request) const;
 
-  /// No plan has more rows; the encoder's memory is reserved for this many.
+  /// The most rows that any plan has. The encoder's memory is reserved for this many.
   virtual int max_rows() const = 0;
 };
 

@@ -8,8 +8,8 @@
 namespace foveal {
 namespace {
 
-/// `size` times `scale`, of which `frames` share the budget. Whether they exceed it is judged on
-/// `rounded_frames`.
+/// Returns transformers' `smart_resize` of `size` times `scale`, for `frames` that share the
+/// budget. Whether they are over or under the budget is judged on `rounded_frames`.
 ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale, double frames,
                         double rounded_frames) {
   const double width = std::floor(size.width * scale);
@@ -21,8 +21,8 @@ ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale,
                     size.width, size.height, PixelBudget::kMaxAspectRatio);
   }
 
-  // In tokens. The order of these operations is transformers', since it decides close roundings;
-  // nearbyint takes ties to even, as Python does.
+  // `cols` and `rows` count tokens. Keep transformers' order of operations, which decides close
+  // roundings; nearbyint takes ties to even, as Python does.
   const double side = budget.token_side;
   double cols = std::nearbyint(width / side);
   double rows = std::nearbyint(height / side);

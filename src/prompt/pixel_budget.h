@@ -18,14 +18,14 @@ struct PixelBudget {
 
   PixelBudget with(const ProcessorOptions& options) const;
 
-  /// Throws RequestError past the aspect ratio limit.
+  /// Returns the size to resize an image to. Throws RequestError past kMaxAspectRatio.
   ImageSize fit(ImageSize size) const;
 
-  /// The rule for clips, whose bounds cover all `frames` together; a patch is `temporal_size`
-  /// frames deep. A side shorter than a token is enlarged first. Throws like `fit`.
+  /// Returns the frame size of a video, whose bounds cover all `frames` together; a patch is
+  /// `temporal_size` frames deep. A side shorter than a token is enlarged first. Throws like `fit`.
   ImageSize fit_frames(ImageSize size, int frames, int temporal_size) const;
 
-  /// No result of `fit` has more tokens. Rounding can take a thin picture past `max_pixels`.
+  /// An upper bound on the tokens from `fit`. Rounding can take a thin image past `max_pixels`.
   int64_t most_tokens() const;
 };
 

@@ -10,13 +10,13 @@
 namespace foveal {
 namespace {
 
-/// The position of the text that follows a token. A grid ends on its largest position.
+/// Returns the M-RoPE position of the text after `last`: one past the largest of its axes.
 int32_t position_after(const Position& last) { return *std::ranges::max_element(last.axis) + 1; }
 
 Position text_position(int32_t value) { return {{value, value, value}}; }
 
-/// Tokenizes the text between blocks of placeholders, one stretch at a time, so that a block's
-/// place never depends on what the text holds.
+/// Builds a prompt by tokenizing each stretch of text between placeholder blocks separately, so
+/// that a placeholder typed into the text cannot move an image.
 class PromptBuilder {
  public:
   PromptBuilder(const Tokenizer& tokenizer, bool add_special_tokens)
@@ -52,8 +52,8 @@ class PromptBuilder {
   }
 
  private:
-  /// The text is tokenized between the placeholders that surround it, as it would be in the whole
-  /// prompt: tokenizers treat the start of a text, and the space beside a token, specially.
+  /// Tokenizes the pending text together with the placeholders on either side, then strips those.
+  /// Alone it could differ: tokenizers treat a text's start, and spaces beside a token, specially.
   void end_text(std::optional<TokenId> next_placeholder) {
     const bool opens_prompt = prompt_.spans.empty();
     if (!opens_prompt) text_.insert(0, tokenizer_.spelling(prompt_.tokens.back()));
@@ -71,8 +71,8 @@ class PromptBuilder {
     prompt_.tokens.insert(prompt_.tokens.end(), ids.begin() + (opens_prompt ? 0 : 1), end);
   }
 
-  /// A chat prompt ends with a few tokens that open the reply, which templates may write otherwise
-  /// once the reply is history. The special token that starts them stays. 0 if there is none.
+  /// Returns the length up to the last special token, or 0 if none is near the end. The tokens
+  /// after it open the assistant's reply, which a template may render differently next turn.
   int length_before_reply_opening() const {
     constexpr int kLongestOpening = 16;
     for (int length = prompt_.size(); length > std::max(1, prompt_.size() - kLongestOpening);

@@ -24,7 +24,7 @@ struct MediaSpan {
   int end() const { return start + length; }
 };
 
-/// What the model reads. Media is bound by the spans alone, never by token ids.
+/// A tokenized prompt. Only `spans` say where media embeddings go; token ids are never scanned.
 struct Prompt {
   std::vector<TokenId> tokens;
   std::vector<std::shared_ptr<const MediaItem>> media;
@@ -46,7 +46,7 @@ struct MediaSite {
   std::shared_ptr<const MediaItem> item;
 };
 
-/// Expands the sites, which are in order, and tokenizes.
+/// Returns `text` tokenized, with each of `sites`, which are in order, expanded into placeholders.
 Prompt build_prompt(const Tokenizer& tokenizer, std::string_view text,
                     std::span<const MediaSite> sites, bool add_special_tokens);
 

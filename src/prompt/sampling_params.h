@@ -12,10 +12,10 @@ namespace foveal {
 
 class Grammar;
 
-/// The reasoning that opens an output, as far as sampling must know of it.
+/// What the sampler must know of the reasoning that opens an output, for grammars and budgets.
 struct ReasoningPhase {
-  /// If not empty, the prompt left reasoning unopened: the output reasons only if, white space
-  /// aside, it starts with these tokens, and a grammar allows that beside its own first tokens.
+  /// Empty if the prompt has opened the reasoning. Otherwise the output reasons only if it starts
+  /// with these tokens, white space aside; a grammar allows them beside its own first tokens.
   std::vector<TokenId> opener;
   std::vector<TokenId> closer;  // These tokens in a row end it, and belong to it.
   /// Any one of these ends it too, but belongs to the answer, such as `<tool_call>`.
@@ -24,8 +24,8 @@ struct ReasoningPhase {
   std::vector<TokenId> forced_close;  // these are forced. They end with `closer`.
 };
 
-/// How to continue one prompt, once. Stop strings are not here: they are matched on text, off the
-/// engine thread, and end a request by cancelling it.
+/// The sampling settings of one sequence. Stop strings are not here: they are matched on text, off
+/// the engine thread, and end a request by cancelling it.
 struct SamplingParams {
   int max_tokens = 16;  // 0 only scores the prompt.
   int min_tokens = 0;   // Until then the stop and end tokens are banned.
@@ -43,9 +43,9 @@ struct SamplingParams {
   bool ignore_eos = false;
   std::optional<int> logprobs;         // How many likeliest tokens to report beside the chosen one.
   std::optional<int> prompt_logprobs;  // The same for the prompt, which then reads no cache.
-  std::shared_ptr<const Grammar> grammar;   // Binds all of the output that follows the reasoning.
+  std::shared_ptr<const Grammar> grammar;   // Constrains the output after the reasoning.
   std::optional<ReasoningPhase> reasoning;  // Unset if the output is all answer.
-  bool grammar_binds_reasoning = false;     // The grammar applies from the first token even so.
+  bool grammar_binds_reasoning = false;     // It constrains the reasoning too.
   int64_t priority = 0;                     // Lower runs first, under the priority policy.
 };
 

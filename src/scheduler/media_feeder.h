@@ -8,17 +8,17 @@
 
 namespace foveal {
 
-/// Supplies chunks with their encoder rows, encoding the items that are not cached.
+/// Finds the encoder rows for each prefill chunk, and schedules the encoding of uncached items.
 ///
-/// Between steps a sequence pins only the item that it is partway through. It can always finish
-/// that item without more room, so sequences never wait for each other in a circle, and a prompt's
-/// items need not fit in the cache together.
+/// Between steps a sequence pins only the image or video that it is partway through, which it can
+/// finish without further rows. So sequences cannot deadlock on the encoder cache, and a prompt's
+/// items need not all fit in it at once.
 class MediaFeeder {
  public:
   struct Chunk {
     int end = 0;
     std::vector<SequenceStep::MediaRow> rows;
-    std::vector<EncoderCache::Entry*> new_pins;  // For the sequence's run to take over.
+    std::vector<EncoderCache::Entry*> new_pins;  // The caller moves these to `Run::pins`.
   };
 
   /// A step encodes at most `step_rows` rows, or else a single item.
@@ -26,20 +26,20 @@ class MediaFeeder {
 
   const EncoderCache& cache() const { return cache_; }
 
-  /// Feeds the tokens from `start` up to `end`, or up to the first item that must wait for a later
-  /// step. Once one must, no other is pinned in this step, so the rows go to the first in line.
+  /// Returns the chunk from `start` to `end`, cut short at an item that must wait for a later step.
+  /// After such a cut the step pins nothing more, so that later sequences cannot starve this one.
   Chunk feed(const Sequence& sequence, int start, int end);
 
   /// Ends the step, and returns what it must encode.
   std::vector<EncodeJob> close_step();
-  /// Unpins the items that a sequence of the closed step has passed.
+  /// Unpins the items that the sequence has finished with. Call it after `close_step`.
   void advance(Sequence& sequence);
 
-  /// Offers what the sequence encoded to others.
+  /// Makes the items that the sequence encoded available to other sequences.
   void publish(const Sequence& sequence);
-  /// Ends a run. What it encoded stays only if it was vouched for.
+  /// Unpins the sequence's items, and drops those that it encoded but did not publish.
   void release(Sequence& sequence);
-  /// Drops the sequence's items, whoever encoded them.
+  /// After non-finite logits: drops the published entries of the sequence's items.
   void forget(const Sequence& sequence);
 
  private:
@@ -47,7 +47,7 @@ class MediaFeeder {
 
   EncoderCache cache_;
   int step_rows_;
-  // Of the step being planned.
+  // The state of the step being planned.
   std::vector<EncodeJob> jobs_;
   int job_rows_ = 0;
   bool blocked_ = false;

@@ -23,7 +23,7 @@ struct Request {
   std::vector<TokenId> end_tokens;  // The model's; empty under `ignore_eos`.
 };
 
-/// A token's log probability, with the likeliest tokens at its place.
+/// A token's log probability, with the likeliest tokens at its position.
 struct Logprobs {
   struct Entry {
     TokenId token = 0;
@@ -59,10 +59,10 @@ struct RequestUpdate {
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
-  /// With kError: how to refuse a request that met a dead end. Unset if the engine failed it.
+  /// With kError: the kind of a GrammarFailure. Unset if the fault is the engine's.
   std::optional<RequestError::Kind> refusal;
   Times times;      // Set by the engine.
-  int replica = 0;  // Likewise: the data-parallel rank that runs it.
+  int replica = 0;  // The data-parallel rank that runs it; also set by the engine.
 };
 
 }  // namespace foveal

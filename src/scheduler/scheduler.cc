@@ -20,9 +20,9 @@ constexpr const char* kNonFiniteMessage =
     "the model produced non-finite logits (NaN or infinity) for this request; if it runs in "
     "float16, try --dtype bfloat16";
 
-/// One token budget per step. Running sequences take from it by priority and then in the order of
-/// their admission; then waiting ones, by priority and then in the order of their arrival. The
-/// first running sequence is never preempted, so there is always progress.
+/// Continuous batching with one token budget per step for prefill and decode. Running sequences
+/// take from it first, by priority and then admission order; then waiting ones, by priority and
+/// then arrival. The first running sequence is never preempted, so there is always progress.
 class BudgetScheduler final : public Scheduler {
  public:
   explicit BudgetScheduler(const SchedulerConfig& config);
@@ -42,7 +42,7 @@ class BudgetScheduler final : public Scheduler {
     int budget = 0;
   };
 
-  /// A sequence's share of a step in flight. The sequence may end before the step does.
+  /// One sequence's part of a step in flight. It has no pointer, as the sequence may end first.
   struct Share {
     RequestId id = 0;
     uint64_t arrival = 0;
@@ -81,7 +81,7 @@ class BudgetScheduler final : public Scheduler {
   std::deque<std::vector<Share>> in_flight_;
   uint64_t arrivals_ = 0;
   RequestId last_added_ = 0;
-  /// Pages were too short to admit, and no request has since ended or finished its prompt.
+  /// Set when pages run short: skips admission until a request ends, prefills or jumps the queue.
   bool admission_paused_ = false;
   SchedulerStats totals_;
 };
@@ -99,7 +99,7 @@ BudgetScheduler::BudgetScheduler(const SchedulerConfig& config)
 void BudgetScheduler::add(std::shared_ptr<const Request> request) {
   check_can_finish(config_, *request->prompt, request->params.max_tokens);
   const RequestId id = request->id;
-  // The choices of a prompt arrive in a row, and share its tokens and digests.
+  // The n choices of a prompt are added one after another; let them share its tokens and digests.
   const auto previous = sequences_.find(last_added_);
   TokenChain chain =
       previous != sequences_.end() && previous->second.request().prompt == request->prompt
@@ -131,18 +131,19 @@ std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
   return totals_.preemptions > preemptions ? plan() : nullptr;
 }
 
-/// Returns whether all had what they needed, so that there may be room for more.
+/// Returns whether every running sequence that was ready advanced; only then may more be admitted.
 bool BudgetScheduler::advance_running(Step& step) {
   step.plan.sequences.reserve(running_.size());
   bool all_advanced = true;
   size_t skipped_victims = 0;
-  // Preemption shortens the list on the way, which rules out iterators.
+  // Loop by index: preemption removes sequences from the back of the list.
   for (size_t index = 0; index + skipped_victims < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
     if (sequence.run->pages->length() == sequence.ready_tokens()) continue;
     Outcome outcome = advance(sequence, step);
     while (outcome == Outcome::kShortOfPages && sequence.run) {
-      // A victim first sits out a step, so that its last token is known and its pages vouched for.
+      // Don't preempt a sequence with a step in flight. Skip it this step: once that result
+      // arrives, its pages are in the prefix cache, and it can resume from them.
       if (running_.back()->run->steps_in_flight > 0) {
         skipped_victims = 1;
         break;
@@ -170,7 +171,7 @@ BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step
 
 void BudgetScheduler::admit_waiting(Step& step) {
   const auto can_admit = [&] {
-    // A deferred sequence keeps a row in reserve, or later arrivals could shut it out.
+    // Keep a device row free for each deferred sequence, or later arrivals could starve it.
     return waiting_.front() && !admission_paused_ && step.budget > 0 &&
            std::ssize(free_rows_) > waiting_.deferred();
   };
@@ -191,7 +192,7 @@ void BudgetScheduler::admit_waiting(Step& step) {
   }
 }
 
-/// False, with nothing changed, if the step's budget or the encoder leaves it no first chunk.
+/// Returns false, with nothing changed, if the token budget or the encoder allows no first chunk.
 bool BudgetScheduler::admit(Sequence& sequence, const PrefixCache::Hit& hit, Step& step) {
   std::vector<int> snapshots = snapshot_points(config_, sequence, hit);
   const int end = chunk_end(sequence, hit.tokens, snapshots, step.budget);
@@ -219,7 +220,8 @@ bool BudgetScheduler::admit(Sequence& sequence, const PrefixCache::Hit& hit, Ste
 PrefixCache::Hit BudgetScheduler::find_hit(const Sequence& sequence) const {
   const int limit = sequence.cache_limit();
   if (!running_.empty()) return cache_.find(sequence.chain(), limit);
-  // A lone sequence must run even if the pool has no room for the originals of what it would copy.
+  // A lone sequence must run. If the pool cannot hold both the hit and its copy-on-write copies,
+  // fall back to whole blocks, and then to no hit.
   const auto fits = [&](const PrefixCache::Hit& hit) {
     const int end = std::min(sequence.ready_tokens(), hit.tokens + config_.max_step_tokens);
     return SequencePages::pages_to_resume(cache_, hit) +
@@ -232,7 +234,7 @@ PrefixCache::Hit BudgetScheduler::find_hit(const Sequence& sequence) const {
   return fits(hit) ? hit : PrefixCache::Hit();
 }
 
-/// Where the chunk from `start` ends unless the encoder cuts it short; `start` if none fits.
+/// Returns the end of the chunk from `start`, before any cut by the encoder; `start` if none fits.
 int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
                                const std::vector<int>& snapshots, int budget) const {
   int end = longest_chunk_end(sequence, start);
@@ -247,7 +249,7 @@ int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
   return end;
 }
 
-/// A prompt that is alone keeps no other waiting, so it may take whole steps.
+/// Applies `max_chunk_tokens`, except to a lone request, whose prefill delays no other.
 int BudgetScheduler::longest_chunk_end(const Sequence& sequence, int start) const {
   const int most = config_.max_chunk_tokens;
   const int ready = sequence.ready_tokens();
@@ -258,8 +260,8 @@ int BudgetScheduler::longest_chunk_end(const Sequence& sequence, int start) cons
   return cut > start ? cut : spans_past(sequence.prompt(), start).front().end();
 }
 
-/// The further pages that take a sequence of `length` through the tokens it has, and a block more.
-/// Admission leaves these to every running sequence, so that it does not lead to a preemption.
+/// Returns the pages that a sequence of `length` still needs for its known tokens and one block
+/// more. Admission reserves these for every running sequence, so that it causes no preemption.
 int BudgetScheduler::pages_wanted(const Sequence& sequence, int length) const {
   const int ready = sequence.ready_tokens();
   const int end = std::min(ready + config_.layout.block_tokens, sequence.final_tokens());
@@ -287,7 +289,7 @@ void BudgetScheduler::close(Step& step) {
   ++totals_.steps[std::ranges::lower_bound(bounds, tokens) - bounds.begin()];
   totals_.step_tokens += tokens;
 
-  // Snapshots get only the pages that no sequence took.
+  // Snapshots are optional, so they get only the pages left after every sequence has taken its own.
   for (Sequence* sequence : step.members) {
     const Sequence::Run& run = *sequence->run;
     if (std::ranges::binary_search(run.snapshot_points, run.pages->length()) &&

@@ -14,32 +14,32 @@
 
 namespace foveal {
 
-/// The most tokens that a request ever has in the cache: its last token is never read.
+/// The most tokens that a request ever has in the KV cache. Its last output token gets no KV.
 int most_cached_tokens(const Prompt& prompt, int max_tokens);
 
 /// The prompt's spans that end past `index`.
 std::span<const MediaSpan> spans_past(const Prompt& prompt, int index);
 
-/// Names the prompt's prefixes as the cache does: by salt, tokens and media.
+/// Returns the chain that gives the prompt's prefix-cache keys: by salt, tokens and media.
 TokenChain chain_of(const Prompt& prompt, int block_tokens);
 
 /// A request inside the scheduler, from its arrival to its end.
 class Sequence {
  public:
-  /// What it holds from an admission until it ends or is preempted.
+  /// What the sequence holds from its admission until it ends or is preempted.
   struct Run {
     int row = 0;
     std::unique_ptr<SequencePages> pages;
     std::vector<int> snapshot_points;
-    /// Its items in the step being planned. Between steps, at most the one it is partway through.
+    /// Its media in the step being planned. Between steps, at most the item it is partway through.
     std::vector<EncoderCache::Entry*> pins;
     int steps_in_flight = 0;
     int samples_in_flight = 0;
     bool has_sampled = false;
-    bool published = false;  // It has had finite logits for all that it was admitted with.
+    bool published = false;  // Its prefill has ended with finite logits.
   };
 
-  /// `chain` is that of the request's prompt.
+  /// `chain` must be `chain_of` the request's prompt, or a fork of it.
   Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain);
 
   const Request& request() const { return *request_; }
@@ -51,20 +51,20 @@ class Sequence {
   /// The prompt and the output so far.
   const TokenChain& chain() const { return chain_; }
 
-  /// The tokens that a step could compute up to now, one that is still being sampled included.
+  /// The length that the next step can compute up to, counting a token still being sampled.
   int ready_tokens() const;
   int final_tokens() const { return most_cached_tokens(prompt(), request_->params.max_tokens); }
-  /// The longest prefix that it may take from the cache.
+  /// The longest prefix-cache hit that it can use: tokens whose logits it needs must be computed.
   int cache_limit() const;
 
   int cached_tokens() const { return cached_tokens_.value_or(0); }
-  /// Records a hit. False if this is not its first run, which alone counts.
+  /// Records the first run's prefix-cache hit. Returns false, and ignores it, after a preemption.
   bool note_cached_tokens(int tokens);
 
-  /// Takes the pages to compute up to `end`, and describes that step but for its media.
+  /// Returns the step that computes up to `end`, without its `media`, and allocates its pages.
   SequenceStep plan_step(int end);
 
-  /// Takes the finite result of its oldest step in flight, which computed up to `end`.
+  /// Applies the finite result of its oldest step, which ran up to `end`. No update in mid-prefill.
   std::optional<RequestUpdate> take_result(SequenceResult result, int end);
 
   std::optional<Run> run;
@@ -78,7 +78,7 @@ class Sequence {
   TokenChain chain_;
   std::optional<int> cached_tokens_;
   int scored_tokens_ = 0;
-  std::vector<Logprobs> scores_;  // Until the first update takes them.
+  std::vector<Logprobs> scores_;  // Prompt logprobs, gathered for the first update.
 };
 
 }  // namespace foveal

@@ -7,17 +7,17 @@ namespace foveal {
 std::vector<int> snapshot_points(const SchedulerConfig& config, const Sequence& sequence,
                                  const PrefixCache::Hit& hit) {
   if (!config.prefix_caching || config.layout.state_pages() == 0) return {};
-  if (sequence.request().params.max_tokens == 0) return {};  // Nothing would vouch for them.
+  if (sequence.request().params.max_tokens == 0) return {};  // It never publishes.
   const Prompt& prompt = sequence.prompt();
   const TokenChain& chain = sequence.chain();
-  // A snapshot costs a step and as much memory as thousands of tokens, so it must save this many.
+  // A snapshot costs a step and as much memory as thousands of tokens, so skip one that saves less.
   const int least_gain = config.layout.block_tokens;
 
-  // Where the next turn parts from this one or, if that is unknown, where a repeat would resume.
+  // Where the chat's next turn will branch off; if unknown, where a repeat of the prompt resumes.
   const int stable = chain.last_cut(
       std::min(prompt.stable_tokens > 0 ? prompt.stable_tokens : prompt.size(), prompt.size() - 1));
   std::vector<int> candidates = {stable, hit.branch};
-  // Images that follow each other closely, like the frames of a clip, count as one.
+  // Snapshot after each image, but once only for close neighbours, such as a video's frames.
   for (size_t index = 0; index < prompt.spans.size(); ++index) {
     const int end = prompt.spans[index].end();
     const bool last = index + 1 == prompt.spans.size();

@@ -8,8 +8,8 @@
 
 namespace foveal {
 
-/// The lengths, in order, at which a sequence that resumes at `hit` should keep its recurrent state
-/// because a later prompt is likely to part from it there. Each ends a chunk.
+/// Returns the lengths, ascending, at which a sequence resuming at `hit` should snapshot its
+/// recurrent state, because a later prompt is likely to branch off there. Each ends a chunk.
 std::vector<int> snapshot_points(const SchedulerConfig& config, const Sequence& sequence,
                                  const PrefixCache::Hit& hit);
 

@@ -11,10 +11,10 @@
 
 namespace foveal {
 
-/// Stands for a token that a step still in flight is sampling: the latest of the sequence's row.
+/// Stands for the token that a step in flight is still sampling. The device fills it in by row.
 inline constexpr TokenId kPendingToken = -1;
 
-/// One sequence's share of a step.
+/// One sequence's part of a step: a prefill chunk, or one decode token.
 struct SequenceStep {
   /// A new token whose embedding is a row of the encoder cache.
   struct MediaRow {
@@ -32,12 +32,11 @@ struct SequenceStep {
   std::vector<MediaRow> media;
 
   bool samples = false;  // The last new token's logits choose the next token.
-  /// Set in the first step that samples since the sequence took its row: its whole output so far,
-  /// from which the row's penalty counts and place in its grammar are rebuilt.
+  /// The whole output so far, set in the first step that samples after each admission. The row's
+  /// penalty counts and grammar state are rebuilt from it, as a preemption loses them.
   std::optional<std::vector<TokenId>> restored_output;
 
-  /// For prompt logprobs: the `score_count` new tokens from index `score_first` of `tokens` on each
-  /// score the prompt token that follows.
+  /// For prompt logprobs: the range of `tokens` whose logits each score the next prompt token.
   int score_first = 0;
   int score_count = 0;
 };
@@ -56,7 +55,7 @@ struct StepPlan {
   std::vector<PageCopy> copies_after;   // Taking recurrent snapshots.
 };
 
-/// Why no token can be chosen for a sequence, although the model is sound.
+/// Why a sequence's grammar lets no token be chosen, although its logits are finite.
 struct GrammarFailure {
   std::string why;
   RequestError::Kind kind = RequestError::Kind::kBadValue;

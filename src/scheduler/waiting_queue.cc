@@ -5,8 +5,8 @@
 namespace foveal {
 namespace {
 
-// Enough for a shared system prompt and then a shared question. Without a bound, sequences would
-// run one by one whenever the cache is too small to keep what they wait for.
+// How often one sequence may be deferred: for a shared system prompt, then a shared question.
+// Unbounded, sequences would run one by one whenever the cache cannot keep what they wait for.
 constexpr int kMaxWaits = 2;
 
 }  // namespace
@@ -39,7 +39,7 @@ bool WaitingQueue::defer(Sequence& sequence, int cached_tokens) {
 }
 
 void WaitingQueue::claim(const Sequence& sequence, int cached_tokens) {
-  // Without logits for its last token, nothing vouches for what it computes.
+  // A request that only scores its prompt never publishes, so there is nothing to wait for.
   if (sequence.request().params.max_tokens == 0) return;
   std::vector<Digest> digests = items_to_encode(sequence, cached_tokens);
   for (const int length : claimable_lengths(sequence, cached_tokens + 1)) {

@@ -15,28 +15,27 @@ namespace foveal {
 
 /// The sequences that are not running, by priority and then in the order of arrival.
 ///
-/// A running sequence claims the prefixes and images that it is about to compute. One that would
-/// compute the same steps out of the line until the claim ends, and then finds them cached.
+/// A running sequence *claims* the prefixes and images that it is about to compute. One that needs
+/// the same is *deferred*: it leaves the queue until the claim ends, and then finds them cached.
 class WaitingQueue {
  public:
   WaitingQueue(const PrefixCache& prefixes, const EncoderCache& items)
       : prefixes_(prefixes), items_(items) {}
 
   int size() const { return static_cast<int>(places_.size()); }
-  /// How many of them are out of the line.
   int deferred() const { return size() - static_cast<int>(queue_.size()); }
-  /// The first in line, or null.
+  /// The next sequence to admit, or null. It is never a deferred one.
   Sequence* front() const { return queue_.empty() ? nullptr : queue_.begin()->second; }
 
   void add(Sequence& sequence);
   void remove(const Sequence& sequence);
 
-  /// Takes a sequence out of the line if another has claimed what it needs past `cached_tokens`.
+  /// Returns true, and defers it, if another has claimed what it needs past `cached_tokens`.
   bool defer(Sequence& sequence, int cached_tokens);
 
   /// Claims what a newly admitted sequence will compute past `cached_tokens`.
   void claim(const Sequence& sequence, int cached_tokens);
-  /// Ends its claim, if it has one, and returns those who waited for it to their places.
+  /// Ends the sequence's claim, if any, and requeues those that were deferred on it.
   void end_claim(const Sequence& sequence);
 
  private:
@@ -55,7 +54,7 @@ class WaitingQueue {
   static Turn turn_of(const Sequence& one) { return {one.priority(), one.arrival()}; }
   Claim* claim_on(const Digest& digest) const;
   Claim* claim_on_prefix(const Sequence& sequence, int least_length) const;
-  /// The lengths of its prefixes that can be claimed, longest first, down to `least_length`.
+  /// Returns the sequence's length, then each block boundary below it, down to `least_length`.
   std::vector<int> claimable_lengths(const Sequence& sequence, int least_length) const;
   std::vector<Digest> items_to_encode(const Sequence& sequence, int cached_tokens) const;
 

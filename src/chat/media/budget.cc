@@ -42,7 +42,7 @@ struct Budget::Ledger {
     if (used <= terms.capacity) overdrawn = nullptr;
   }
 
-  /// Takes a share's waits out of the line.
+  /// Removes a share's waits from the queue, and returns their callbacks.
   Calls withdraw(const Share& share) {
     Calls calls;
     const auto [first, last] = waits.equal_range(share.ticket_);
@@ -51,7 +51,7 @@ struct Budget::Ledger {
     return calls;
   }
 
-  /// Grants what now fits, unlocks, and then makes the calls that are due, after `calls`.
+  /// Grants the waits that fit, in order. Then unlocks, and runs `calls` and their callbacks.
   void serve(std::unique_lock<std::mutex>& lock, Calls calls = {}) {
     for (auto first = waits.begin();
          first != waits.end() && grant(*first->second.share, first->second.amount);
@@ -73,7 +73,7 @@ struct Budget::Ledger {
   std::atomic<uint64_t> next_ticket = 0;
   std::mutex mutex;
   uint64_t used = 0;
-  const Share* overdrawn = nullptr;     // Without its part, `used` is within the capacity.
+  const Share* overdrawn = nullptr;     // The one share that may be over the capacity.
   std::multimap<uint64_t, Wait> waits;  // By ticket, and then in the order asked.
   std::chrono::steady_clock::time_point next_warning;
 };

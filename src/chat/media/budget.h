@@ -7,12 +7,12 @@
 
 namespace foveal {
 
-/// An amount, such as bytes of memory, that requests share. Those that find no room wait for it
-/// without a thread, oldest request first, and no younger one overtakes them. Any thread may call
-/// it, and a share may outlive it.
+/// An asynchronous counting semaphore over a resource that requests share, such as bytes of memory.
+/// Requests that do not fit wait without holding a thread, strictly oldest first. Any thread may
+/// call it, and a share may outlive it.
 ///
-/// A request that waits while it holds part of the same budget could wait for ever. So either it
-/// asks for all that it needs at once, or the budget allows an overdraft.
+/// Waiting while holding part of the same budget could deadlock. So either a request asks for all
+/// that it needs at once, or the budget allows an overdraft.
 class Budget {
   struct Ledger;
 
@@ -23,7 +23,7 @@ class Budget {
     std::string warning;     // If not empty, logged at most once a minute while shares must wait.
   };
 
-  /// One request's part, which is given back when this is destroyed. Its age sets its place.
+  /// One request's part, given back on destruction. Shares queue in the order of their creation.
   class Share {
    public:
     explicit Share(const Budget& budget);
@@ -31,12 +31,12 @@ class Budget {
     Share& operator=(const Share&) = delete;
     ~Share();
 
-    /// True if `amount` was taken now. Otherwise `then` is called once it has been, on the thread
-    /// that made room, so it must be brief and not throw. Without an overdraft, `amount` must not
-    /// exceed the capacity.
+    /// Returns true if `amount` was taken at once. Otherwise `then` is called once it has been, on
+    /// the thread that freed it, so it must be brief and not throw. Without an overdraft, `amount`
+    /// must not exceed the capacity.
     bool take(uint64_t amount, std::function<void()> then);
 
-    /// Takes `amount`, or as much of it as is free, without waiting. Returns how much.
+    /// Returns how much it took without waiting: up to `amount`, and none while others wait.
     uint64_t take_up_to(uint64_t amount);
 
     /// Gives back at most what is held.
@@ -50,7 +50,7 @@ class Budget {
 
     std::shared_ptr<Ledger> ledger_;
     uint64_t ticket_;
-    uint64_t held_ = 0;  // Guarded by the ledger, as is the next.
+    uint64_t held_ = 0;  // This and `stopped_` are guarded by the ledger's mutex.
     bool stopped_ = false;
   };
 

@@ -18,7 +18,7 @@ constexpr int kAllFrames = VideoOptions::kAllFrames;
 constexpr double kDefaultListedFps = 1;  // These two are vLLM's.
 constexpr double kDefaultSamplingFps = 2;
 
-/// `count`, brought within the bounds of `media_io_kwargs`.
+/// Returns the frame count `count`, clamped to the bounds of `media_io_kwargs`.
 int bounded_count(int count, const ClipInfo& clip, std::optional<double> sampling_fps,
                   const VideoOptions& video) {
   count = std::max(count, std::min(video.min_frames, clip.frames));
@@ -29,7 +29,7 @@ int bounded_count(int count, const ClipInfo& clip, std::optional<double> samplin
   return static_cast<int>(std::clamp<double>(most, 1, count));
 }
 
-/// The model's own choice, unless `media_io_kwargs` calls for another number of frames.
+/// Returns the model's own sampling, or evenly spaced frames if `media_io_kwargs` alters the count.
 FrameIndices choose_frames(const MediaProcessor& processor, const ClipInfo& clip,
                            ProcessorOptions processing, const VideoOptions& video) {
   const bool processor_has_say = processing.fps || processing.num_frames;
@@ -45,7 +45,7 @@ FrameIndices choose_frames(const MediaProcessor& processor, const ClipInfo& clip
   int count = static_cast<int>(frames.size());
   const bool is_counted = video.num_frames.value_or(kAllFrames) != kAllFrames;
   if (is_counted && !processing.fps && !processing.num_frames) count = clip.frames;
-  if (video.fps && processor_has_say && video.fps != processing.fps) {  // The lesser holds.
+  if (video.fps && processor_has_say && video.fps != processing.fps) {  // The lower rate wins.
     count = static_cast<int>(std::clamp<double>(clip.seconds * *video.fps, 1, count));
   }
   count = bounded_count(count, clip, processing.fps, video);
@@ -75,8 +75,8 @@ void require_few_frames(size_t frames, const VideoLimits& limits) {
                   limits.max_frames);
 }
 
-/// Fills in the clip that `source`, at `field`, describes, and returns the number in it of each of
-/// `count` listed frames. If nothing else gives a rate, the list was sampled at `sampling_fps`.
+/// Returns the index of each of `count` listed frames in the video that `source` (at `field`)
+/// describes, and fills in `info`. If nothing else gives a rate, the list has `sampling_fps`.
 FrameIndices place_frames(int count, const VideoOptions& source, std::optional<double> sampling_fps,
                           const std::string& field, ClipInfo& info) {
   const int total = std::max(source.total_num_frames.value_or(count), count);
@@ -100,7 +100,7 @@ FrameIndices place_frames(int count, const VideoOptions& source, std::optional<d
   return places;
 }
 
-/// For each of `wanted`, the index of the nearest of `places`, once each.
+/// Returns the index in `places` of the frame nearest to each of `wanted`, without repeats.
 std::vector<int> nearest_listed(const FrameIndices& wanted, const FrameIndices& places) {
   std::vector<int> picks;
   for (const int frame : wanted) {
@@ -112,8 +112,8 @@ std::vector<int> nearest_listed(const FrameIndices& wanted, const FrameIndices& 
   return picks;
 }
 
-/// Places `count` listed frames in their clip, and picks among them. They count as already sampled,
-/// unless `do_sample_frames`, a count, or a lower rate than theirs asks for the model's rule.
+/// Chooses which of `count` listed frames the model sees. A list counts as already sampled, unless
+/// `do_sample_frames`, `num_frames` or an `fps` below the list's asks for the model's sampling.
 void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions processing,
                  const VideoOptions& source, const std::string& field, SampledClip& clip) {
   const FrameIndices places = place_frames(count, source, processing.fps, field, clip.info);
@@ -134,7 +134,7 @@ void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions pr
   for (const int pick : clip.picks) clip.frames.push_back(places[pick]);
 }
 
-/// Fills the images and the size.
+/// Reads a frame list's base64 images into `clip.images`, and their size from their headers.
 void read_listed_images(std::string_view url, const DecodeOptions& decoding,
                         const VideoLimits& limits, SampledClip& clip) {
   url = url.substr(0, url.find_last_not_of(", \t\r\n") + 1);
@@ -158,7 +158,7 @@ void read_listed_images(std::string_view url, const DecodeOptions& decoding,
   }
 }
 
-/// Makes a clip of stored frames stand for one of frames of the size `resized`.
+/// Applies a part's `resized_width` and `resized_height` to the planned size and memory.
 void resize_clip(std::optional<ImageSize> resized, SampledClip& clip) {
   if (!resized) return;
   clip.decoding_bytes += rgb_bytes(*resized) + resizing_bytes(clip.info.size, *resized);

@@ -13,41 +13,41 @@
 
 namespace foveal {
 
-/// A clip whose frames are chosen, but not yet decoded. Nothing samples them again.
+/// A video whose frames have been chosen, once and for all, but not yet decoded.
 struct SampledClip {
   ClipInfo info;  // Its size is the one that the processor is given.
   FrameIndices frames;
-  std::string file;                 // A video file; or else
-  std::vector<std::string> images;  // image files
-  std::span<const Pixels> decoded;  // or a caller's pixels,
-  std::vector<int> picks;           // and which of them each of `frames` is.
-  uint64_t decoding_bytes = 0;      // The most that making one full-size frame holds.
+  std::string file;                 // The source is a video file,
+  std::vector<std::string> images;  // or a list of image files,
+  std::span<const Pixels> decoded;  // or frames that the caller decoded.
+  std::vector<int> picks;           // For those two: the list index of each of `frames`.
+  uint64_t decoding_bytes = 0;      // Peak memory to decode one full-size frame.
 
-  /// Covers the content, the frames chosen, and all of `plan` that options can change.
+  /// The cache key, over the content, the chosen frames, and all that options change in `plan`.
   Digest key(const MediaPlan& plan, const DecodeOptions& decoding) const;
 };
 
 /// Whether `url` is a list of JPEG frames: `data:video/jpeg;base64,FRAME,FRAME`.
 bool is_frame_list(std::string_view url);
 
-/// Reads clips under one part's settings, which must outlive it. It blocks, and its errors are
-/// RequestErrors without a field.
+/// Reads videos under one part's settings, which must outlive it. Its calls block, and throw
+/// RequestError without a field.
 struct ClipReader {
   const MediaProcessor& processor;
   const MediaSettings& settings;
   VideoLimits limits;
 
-  /// Takes over `file`, unless it throws.
+  /// Probes a video file and chooses its frames. Moves from `file`, unless it throws.
   SampledClip sample_file(std::string& file) const;
 
-  /// All frames are taken, unless the settings call for fewer, which are then spread over the list.
+  /// Keeps all frames of the list, unless the settings call for fewer, which are spread over it.
   SampledClip read_frame_list(std::string_view url) const;
 
-  /// Likewise, with `media.clip` in the place of `media_io_kwargs`. `media` must outlive the
-  /// result. Errors in its description of the clip are named under `field`.
+  /// As `read_frame_list`, with `media.clip` in place of `media_io_kwargs`; errors in it are named
+  /// under `field`. `media` must outlive the result.
   SampledClip take_frames(const DecodedMedia& media, const std::string& field) const;
 
-  /// The pixels of the clip's MediaItem. One frame at a time is held at its full size.
+  /// Returns the pixels of the video's MediaItem. Only one frame at a time is held at full size.
   std::vector<uint8_t> prepare(const SampledClip& clip, const MediaPlan& plan) const;
 };
 

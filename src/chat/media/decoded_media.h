@@ -15,7 +15,7 @@ struct Pixels {
   int channels = 3;     // 8-bit grey, grey and alpha, RGB, or RGBA.
   std::string samples;  // [height][width][channels]
 
-  /// Holds it to the limits on files. Throws RequestError, without a field.
+  /// Throws RequestError, without a field, if it is empty or over the pixel limit of image files.
   void check(const DecodeOptions& decoding) const;
 
   void add_to(Sha256& hash) const;
@@ -24,10 +24,10 @@ struct Pixels {
   Image to_image(const DecodeOptions& decoding) const;
 };
 
-/// The content of a part that has no URL.
+/// An image or video that the caller passes as pixels instead of a URL.
 struct DecodedMedia {
   std::vector<Pixels> frames;  // An image has one.
-  VideoOptions clip;           // Of a video: the clip that the frames were taken from.
+  VideoOptions clip;           // Describes the video that the frames were taken from.
 };
 
 }  // namespace foveal

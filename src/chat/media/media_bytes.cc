@@ -27,7 +27,7 @@ MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
   }
   if (working.empty()) return bytes;
 
-  // Working on several items at once only saves time, so it may not crowd other requests out.
+  // Decoding items in parallel only saves time, so it may fill at most half of the budget.
   std::ranges::sort(working, std::greater());
   bytes.working_bytes = working[0];
   while (bytes.at_a_time < std::min(most_at_a_time, working.size()) &&
@@ -49,8 +49,8 @@ uint64_t image_working_bytes(const ImageCost& cost, const MediaPlan& plan) {
   const bool is_scaled = plan.scaled.width > 0;
   uint64_t preparing = rgb_bytes(cost.size) + rgb_bytes(plan.size) +
                        resizing_bytes(cost.size, is_scaled ? plan.scaled : plan.size);
-  // An image is cut into frames as it is, a copy of one part at a time, or else once it has been
-  // scaled, and then stretched to a whole number of them.
+  // Tiling scales the image, then stretches it to a whole number of tiles: two more copies.
+  // Cropping without scaling copies one crop at a time.
   if (is_scaled) {
     preparing += 2 * plan.pixel_bytes();
   } else if (plan.frames > 1) {

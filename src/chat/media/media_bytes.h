@@ -11,20 +11,20 @@ namespace foveal {
 
 /// What one request takes from the budget of decoded media.
 struct MediaBytes {
-  uint64_t pixel_bytes = 0;    // Until its prompt is let go.
-  uint64_t working_bytes = 0;  // Until it has been decoded,
-  size_t at_a_time = 1;        // with so many items in work.
+  uint64_t pixel_bytes = 0;    // Held until its prompt is destroyed.
+  uint64_t working_bytes = 0;  // Held until its media is decoded.
+  size_t at_a_time = 1;        // The parallel decodes that `working_bytes` covers.
 };
 
-/// For a planned load. Cached items take none, since the cache counts them; but it throws
-/// RequestError if the request could not fit without the cache, which must not decide its fate.
+/// Returns the bytes to reserve for decoding a request's planned media; cached items need none.
+/// Throws RequestError if it would not fit with an empty cache: no refusal depends on the cache.
 MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
                             uint64_t capacity_bytes);
 
-/// Throws RequestError, blamed on `field`, if no waiting would make room for so many bytes.
+/// Throws RequestError, naming `field`, if `bytes` exceed the whole budget.
 void require_fit(uint64_t bytes, uint64_t capacity_bytes, const std::string& field);
 
-/// The most that decoding and preparing an image holds, beside the plan's pixels.
+/// Returns the peak memory to decode and resize an image, not counting the resulting pixels.
 uint64_t image_working_bytes(const ImageCost& cost, const MediaPlan& plan);
 
 }  // namespace foveal

@@ -5,7 +5,7 @@
 namespace foveal {
 
 uint64_t MediaCache::Entry::bytes() const {
-  constexpr uint64_t kNameBytes = 256;  // With the nodes that hold it.
+  constexpr uint64_t kNameBytes = 256;  // Including its list and map nodes.
   return item ? item->pixels.size() : kNameBytes;
 }
 
@@ -53,7 +53,7 @@ void MediaCache::put(Entry entry) {
   entries_.push_front(std::move(entry));
   places_.emplace(entries_.front().key, entries_.begin());
   const auto added = entries_.begin();
-  while (bytes_ > capacity_bytes_) {  // At worst, the new entry's turn comes.
+  while (bytes_ > capacity_bytes_) {  // Ends, at worst, by evicting the new entry.
     const auto last = std::prev(entries_.end());
     if (last != added && last->item.use_count() > 1) {
       entries_.splice(entries_.begin(), entries_, last);

@@ -10,19 +10,18 @@
 
 namespace foveal {
 
-/// Prepared media by key, and callers' names for it. Past its capacity it drops what was used least
-/// recently, but never an item that a request holds: that would free nothing, and the item would
-/// be counted nowhere. Any thread may call it.
+/// An LRU cache of preprocessed images and videos, by content key or by a name made from a client's
+/// uuid. It never evicts an item that a request holds: that would free nothing, and no budget would
+/// count the item. Any thread may call it.
 class MediaCache {
  public:
   explicit MediaCache(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
-  /// Takes a key or a name. Null if absent.
+  /// Returns the item with this key or name, or null.
   std::shared_ptr<const MediaItem> find(const Digest& key);
   void insert(std::shared_ptr<const MediaItem> item);
 
-  /// Makes `name` stand for the item under `key`, instead of what it stood for. No item's own key
-  /// is affected.
+  /// Makes `name` an alias of `key`, replacing any earlier alias. No item's own key is affected.
   void give_name(const Digest& name, const Digest& key);
 
   void clear();

@@ -12,10 +12,10 @@
 namespace foveal {
 namespace {
 
-/// For a first look at a video file. It is enough up to 1080p; a larger clip asks again.
+/// Memory for probing a video file. It is enough up to 1080p; a larger video retries with more.
 constexpr uint64_t kMeasuringBytes = uint64_t{64} << 20;
 
-/// Adds to one of a request's totals. A limit of 0 is none.
+/// Adds to one of a request's totals, and throws RequestError past `limit`, unless that is 0.
 void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
             std::string_view variable) {
   total += bytes;
@@ -47,7 +47,7 @@ Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
   return hash.add(plan.size).add(plan.frames).add(plan.scaled).finish();
 }
 
-/// All that was sent for the slot, whatever the settings take of it.
+/// Returns a digest of the slot's content as sent, which no setting affects.
 Digest content_of(const RequestMedia::Slot& slot) {
   Sha256 hash;
   hash.add_bytes(slot.bytes).add_bytes(slot.clip.file);
@@ -58,12 +58,12 @@ Digest content_of(const RequestMedia::Slot& slot) {
   return hash.finish();
 }
 
-/// The part's uuid, as the ledger knows it.
+/// Returns the part's name in the UuidLedger: its uuid, scoped by caller, salt and kind of media.
 Digest scoped_uuid(const RequestMedia& media, const Part& part) {
   return Sha256().add_bytes("uuid").add(media.scope).add(part.kind).add_bytes(part.uuid).finish();
 }
 
-/// The cache has an item for each set of settings.
+/// Returns the part's name in the MediaCache, where a uuid has an item for each set of settings.
 Digest uuid_key(const RequestMedia& media, const RequestMedia::Slot& slot) {
   return Sha256().add(scoped_uuid(media, *slot.part)).add(slot.settings->digest).finish();
 }
@@ -78,12 +78,13 @@ Image image_of(const RequestMedia& media, const RequestMedia::Slot& slot) {
   return resize(std::move(image), *settings.resized, Resampling::kBicubic);
 }
 
-/// An item that a request holds twice is decoded once. One that it decodes is tied to its bytes.
+/// Merges a request's repeated items, so that each is decoded once. An item to be decoded gets a
+/// pointer that owns `media.kept`, so its pixels stay charged to the budget while in use.
 void settle_items(RequestMedia& media) {
   std::vector<RequestMedia::Slot*> slots;
   slots.reserve(media.slots.size());
   for (RequestMedia::Slot& slot : media.slots) slots.push_back(&slot);
-  // A uuid alone may stand for an item that only a later slot can decode.
+  // Slots with only a uuid go last: they cannot decode their item, but a later slot may.
   std::ranges::stable_partition(slots, [](auto* slot) { return !slot->part->has_only_uuid(); });
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> items;
   for (RequestMedia::Slot* slot : slots) {
@@ -262,7 +263,7 @@ void MediaLoader::plan_file(MediaTask& task) {
       });
 }
 
-/// The errand holds one of the players, and gives it back.
+/// Probes and plans a video file. The task holds one of `video_decoders`, and gives it back.
 void MediaLoader::measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again) {
   const uint64_t bytes = memory_bytes + task.slot().bytes.size();  // The decoder has a copy.
   require_fit(bytes, budgets_.pixels.capacity(), "");
@@ -293,7 +294,7 @@ void MediaLoader::look_up(RequestMedia& media, RequestMedia::Slot& slot, MediaIt
   slot.item = slot.unfilled;
 }
 
-/// It comes after the request's other media is planned, since that may rebind a uuid, or bring it.
+/// Resolves uuid-only parts. It runs last, as another part may supply or rebind the same uuid.
 void MediaLoader::settle_uuids(RequestMedia& media) {
   std::unordered_map<Digest, std::shared_ptr<const MediaItem>, DigestHash> brought;
   for (const RequestMedia::Slot& slot : media.slots) {
@@ -316,7 +317,7 @@ void MediaLoader::settle_uuids(RequestMedia& media) {
 std::shared_ptr<const MediaItem> MediaLoader::find_by_uuid(const RequestMedia& media,
                                                            const RequestMedia::Slot& slot) {
   auto item = cache_.find(uuid_key(media, slot));
-  // Asked second: whoever named the item that was found had told the ledger before.
+  // Ask the ledger after the cache: a request binds its uuid there before it names its item here.
   const bool is_in_doubt = media.uuids->is_in_doubt(scoped_uuid(media, *slot.part));
   metrics_->record_media_lookup(item && !is_in_doubt);
   if (is_in_doubt) {

@@ -18,9 +18,9 @@
 
 namespace foveal {
 
-/// Loads media on its own threads, in two stages, so that a prompt can be laid out and refused
-/// before any image is decoded. Headers, images and video files each have threads to
-/// themselves. Nothing holds a thread while it waits for a host or for room in a budget.
+/// Loads media in two stages, `plan` and `decode`, so that a prompt can be laid out and refused
+/// before any image is decoded. Headers, images and video files each have a thread pool. Waiting
+/// for a download or a budget holds no thread.
 class MediaLoader {
  public:
   /// Called once when a stage ends, from any thread, with its first error or null.
@@ -30,22 +30,21 @@ class MediaLoader {
   MediaLoader(std::shared_ptr<const MediaProcessor> processor, const ChatOptions& options,
               Metrics& metrics);
 
-  /// Reads the media settings; throws RequestError for a bad one. It sets the function
-  /// that `cancellation` calls, which its owner may replace once `decode` has ended.
+  /// Returns the request's media, not yet fetched; throws RequestError for a bad media setting. It
+  /// installs `cancellation`'s callback, which the caller may replace once `decode` has ended.
   std::shared_ptr<RequestMedia> make_load(const PromptRequest& request,
                                           const std::vector<const Part*>& parts,
                                           const std::shared_ptr<Cancellation>& cancellation);
 
-  /// Reads each file and plans it from its header.
+  /// Fetches each file, and makes its MediaPlan from its header.
   void plan(const std::shared_ptr<RequestMedia>& media, Done done);
 
-  /// Gives pixels to every item that did not come from the cache, and then names those that
-  /// have a uuid. An item is always keyed by its content, so no uuid changes what another request's
-  /// content means. It first waits for room for all of that at once; the items then keep theirs
-  /// for as long as anything but the cache refers to them.
+  /// Decodes every item that was not cached, then records uuids as aliases in the cache. Items are
+  /// keyed by content, so no uuid can change what another request's content means. It first
+  /// reserves all its memory at once; pixels stay charged while anything but the cache holds them.
   void decode(const std::shared_ptr<RequestMedia>& media, Done done);
 
-  /// The uuids that were sent with two contents stay in doubt.
+  /// Leaves the ledgers alone, so a uuid that was sent with two contents stays ambiguous.
   void reset_cache() { cache_.clear(); }
 
  private:
@@ -74,7 +73,7 @@ class MediaLoader {
   std::optional<Downloads> downloads_;
   WorkerPool readers_;
   WorkerPool decoders_;
-  WorkerPool video_pool_;  // Each waits for a process, and resizes its frames.
+  WorkerPool video_pool_;  // Each thread waits on a decoder process, and resizes its frames.
 };
 
 }  // namespace foveal

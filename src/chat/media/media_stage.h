@@ -13,9 +13,8 @@ namespace foveal {
 
 class MediaTask;
 
-/// Takes some of a load's slots through one stage, a few at a time, so that requests take turns on
-/// the threads. The first failure stops the rest. The stage ends when nothing refers to it any
-/// more.
+/// Runs a MediaTask for each of some slots of a request, a few at a time, so that requests take
+/// turns on the threads. The first failure stops the rest. The destructor calls `done`.
 class MediaStage : public std::enable_shared_from_this<MediaStage> {
  public:
   using Done = std::function<void(std::exception_ptr)>;
@@ -28,7 +27,7 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
   MediaStage& operator=(const MediaStage&) = delete;
   ~MediaStage();
 
-  /// `begin` may run on any thread, so it does no more than post the errand's first step.
+  /// Starts `at_a_time` tasks. `begin` may run on any thread, so it only posts a task's first step.
   void start(size_t at_a_time);
 
  private:
@@ -45,8 +44,8 @@ class MediaStage : public std::enable_shared_from_this<MediaStage> {
   std::exception_ptr error_;
 };
 
-/// The work on one slot: a chain of steps, of which each posts the next. It holds no thread between
-/// steps, and it is over when nothing refers to it any more.
+/// The work on one slot: a chain of steps, each of which posts the next. It holds no thread between
+/// steps. When its last reference goes, the stage begins the next slot.
 class MediaTask : public std::enable_shared_from_this<MediaTask> {
  public:
   using Step = std::function<void(MediaTask&)>;
@@ -60,10 +59,10 @@ class MediaTask : public std::enable_shared_from_this<MediaTask> {
   RequestMedia& media() const { return *stage_->media_; }
   RequestMedia::Slot& slot() const { return *slot_; }
 
-  /// Runs `step` on `pool` unless the load has been abandoned. What it throws fails the stage.
+  /// Runs `step` on `pool` unless the request has failed or was cancelled. A throw fails the stage.
   void post(WorkerPool& pool, Step step);
 
-  /// Likewise, once `amount` has been taken.
+  /// As `post`, once `share` has taken `amount` from its budget.
   void post_after_acquiring(Budget::Share& share, uint64_t amount, WorkerPool& pool, Step step);
 
   void fail(const std::exception_ptr& error) { stage_->fail(error, *slot_->part); }

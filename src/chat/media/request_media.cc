@@ -22,8 +22,8 @@ Budget::Terms memory_terms(uint64_t bytes, bool overdraft, std::string_view what
 
 }  // namespace
 
-// A download's size is not known until it ends, hence the overdraft. One request works on at most
-// `media_threads` items at a time, so it leaves half of the players to the others.
+// `files` has an overdraft because a download's size is unknown until it ends. One request works on
+// at most `media_threads` items at a time, so it leaves half of the video decoders to the others.
 MediaBudgets::MediaBudgets(const ChatOptions& options)
     : connections({.capacity = kSpareConnections}),
       files(memory_terms(options.max_fetched_media_bytes, true, "fetched media",

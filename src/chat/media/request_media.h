@@ -17,12 +17,12 @@
 
 namespace foveal {
 
-/// What the media of all requests share. A request waits for one only while it holds nothing of
-/// those after it, so requests never wait for each other in a circle.
+/// The budgets that all requests share. To rule out deadlock they are taken in the order listed: a
+/// request waits for one only while it holds none of the later ones.
 struct MediaBudgets {
   explicit MediaBudgets(const ChatOptions& options);
 
-  Budget connections;     // Beyond the one that every request may have. Nothing waits for these.
+  Budget connections;     // Parallel fetches beyond each request's first. Never waited for.
   Budget files;           // Bytes fetched or read from the disk, until they are decoded.
   Budget video_decoders;  // Processes that decode video.
   Budget pixels;          // Bytes that decoding needs, and then the bytes of its results.
@@ -34,15 +34,15 @@ struct RequestMedia {
     const Part* part = nullptr;
     std::shared_ptr<const MediaSettings> settings;
     std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
-    std::shared_ptr<MediaItem> unfilled;    // The same item, if it is this slot's to decode.
-    std::string bytes;                      // An image's file, until then,
-    SampledClip clip;                       // or a video.
-    uint64_t file_bytes = 0;                // What those count for in the budget of files.
+    std::shared_ptr<MediaItem> unfilled;    // The same item, if this slot must decode it.
+    std::string bytes;                      // The fetched file, until it is decoded or in `clip`.
+    SampledClip clip;                       // Set for a video.
+    uint64_t file_bytes = 0;                // What those two hold of the `files` budget.
     uint64_t working_bytes = 0;             // What decoding needs beside the item's pixels.
     bool is_repeat = false;                 // An earlier slot has the same item.
   };
 
-  /// The request's own pixels. Its prompt keeps them, and their room, as long as it lives.
+  /// The items that the request decodes, and their share of `pixels`. The prompt keeps it alive.
   struct Kept {
     explicit Kept(const Budget& budget) : share(budget) {}
 
@@ -54,10 +54,10 @@ struct RequestMedia {
 
   bool abandoned() const { return failed || cancellation->cancelled(); }
 
-  /// Ends its waits for room, once it has been abandoned.
+  /// Ends its waits on the budgets. Call it once the request has failed or been cancelled.
   void stop_waiting();
 
-  /// Frees what the slot's item is made from.
+  /// Frees the slot's file or frames, and gives their bytes back to the `files` budget.
   void drop_source(Slot& slot);
 
   std::shared_ptr<const Cancellation> cancellation;

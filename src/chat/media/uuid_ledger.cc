@@ -7,10 +7,10 @@
 namespace foveal {
 namespace {
 
-// 32 MiB. After 20 million retired names, it doubts one new name in 600.
+// The Bloom filter takes 32 MiB. With 20 million names in it, it doubts one new name in 600.
 constexpr uint32_t kFilterBits = uint32_t{1} << 28;
 
-/// A digest is eight independent hashes.
+/// Returns a name's bits in the Bloom filter. A digest's eight words serve as independent hashes.
 std::array<uint32_t, 8> filter_bits_of(const Digest& name) {
   auto bits = std::bit_cast<std::array<uint32_t, 8>>(name);
   for (uint32_t& bit : bits) bit %= kFilterBits;

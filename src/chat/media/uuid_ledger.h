@@ -12,12 +12,12 @@
 
 namespace foveal {
 
-/// Remembers which names have been sent with two different contents. Clients that share a scope
-/// cannot be told apart, so such a name alone could be answered from another client's media.
+/// Remembers which media uuids (`name`s) are *in doubt*: sent with two different contents. Clients
+/// in one scope cannot be told apart, so such a uuid alone could select another client's image.
 ///
-/// It outlasts the media cache, in bounded memory. A name that has not been sent for `most_names`
-/// others moves to a Bloom filter, and is in doubt from then on; so the ledger may doubt a sound
-/// name, but never trusts an unsound one. Any thread may call it.
+/// It outlasts the media cache, in bounded memory. Beyond the `most_names` most recently sent,
+/// names move to a Bloom filter and are in doubt from then on. So it may doubt a good name, but
+/// never trusts an ambiguous one. Any thread may call it.
 class UuidLedger {
  public:
   explicit UuidLedger(size_t most_names = size_t{1} << 18) : most_names_(most_names) {}
@@ -41,7 +41,7 @@ class UuidLedger {
   std::mutex mutex_;
   Entries entries_;  // Most recently bound first.
   std::unordered_map<Digest, Entries::iterator, DigestHash> places_;
-  std::vector<bool> retired_;  // The filter, which is made for the first name to leave.
+  std::vector<bool> retired_;  // The Bloom filter, allocated when the first name is retired.
 };
 
 }  // namespace foveal

@@ -29,7 +29,7 @@ using Buckets = prometheus::Histogram::BucketBoundaries;
 constexpr auto kGauge = prometheus::MetricType::Gauge;
 constexpr auto kCounter = prometheus::MetricType::Counter;
 
-/// Names that vLLM has retired and old dashboards still ask for, each after today's.
+/// Pairs of a metric's name and its retired vLLM name, which old dashboards still query.
 constexpr std::pair<std::string_view, std::string_view> kRetiredNames[] = {
     {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"},
     {"vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"},
@@ -53,7 +53,7 @@ prometheus::ClientMetric sample(double value) {
   return metric;
 }
 
-/// A value that is kept elsewhere, as a series of its own.
+/// Returns a gauge or counter for a value that is kept outside the registry.
 prometheus::MetricFamily reading(const char* name, const char* help, prometheus::MetricType type,
                                  double value) {
   return {.name = name, .help = help, .type = type, .metric = {sample(value)}};
@@ -70,7 +70,7 @@ prometheus::MetricFamily readings(const char* name, const char* help, prometheus
   return family;
 }
 
-/// A histogram that is kept elsewhere. `counts` has one more than `bounds`, for what is over all.
+/// Returns a histogram of counts kept outside the registry. The last count is the +Inf bucket's.
 prometheus::MetricFamily counted(const char* name, const char* help, const auto& bounds,
                                  std::span<const int64_t> counts, double sum) {
   prometheus::ClientMetric metric;
@@ -336,7 +336,7 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
   series.output_length.Observe(timeline.tokens);
   series.output_limit.Observe(timeline.max_tokens);
   ++series.ended;
-  // One that was given up in the queue has waited all its time.
+  // A request that was cancelled before its first step spent all its time in the queue.
   const bool ran = times.first_step != Clock::time_point();
   series.queue.Observe(seconds_between(times.admitted, ran ? times.first_step : times.now));
   if (timeline.tokens == 0) return;

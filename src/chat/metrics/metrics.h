@@ -13,8 +13,8 @@
 
 namespace foveal {
 
-/// The traffic so far, under vLLM's metric names, with one `engine` for each replica. One thread
-/// records; any may render. It also logs the periodic lines.
+/// Prometheus metrics under vLLM's names, with an `engine` label for each replica, and the periodic
+/// stats log. One thread records, except where noted; any may render.
 class Metrics {
  public:
   using Clock = std::chrono::steady_clock;
@@ -31,7 +31,7 @@ class Metrics {
     Clock::time_point last_token;
   };
 
-  /// All three must outlive it. What is pending has no replica yet, and waits under the first.
+  /// The arguments must outlive it. Pending requests, having no replica, count under the first.
   Metrics(const Engine& engine, const PendingRequests& pending, const ChatOptions& options);
   ~Metrics();
 
@@ -46,8 +46,7 @@ class Metrics {
   /// Any thread may call it. Replicas share the media cache, which counts towards the first.
   void record_media_lookup(bool hit);
 
-  /// Likewise, for one file's download or reading, and for one item's decoding and resizing, which
-  /// began at `start` and has just ended.
+  /// As above, for one file's fetch or one item's decoding and resizing, from `start` until now.
   void record_media_fetch(Clock::time_point start);
   void record_media_decoding(Clock::time_point start);
 

@@ -13,7 +13,7 @@
 
 namespace foveal {
 
-/// The load at one moment. The counts run from the start.
+/// The server's load at one moment. The counts are totals since start-up.
 struct LoadReading {
   std::chrono::steady_clock::time_point time;
   SchedulerStats scheduler;
@@ -41,7 +41,7 @@ class StatsReporter {
   std::string name_;
   LoadReading last_;
   bool was_busy_ = false;
-  std::deque<LoadReading> window_;  // Hit rates are taken from its front.
+  std::deque<LoadReading> window_;  // Hit rates cover the time since its first reading.
 };
 
 struct StatsSource {
@@ -49,8 +49,7 @@ struct StatsSource {
   std::function<LoadReading()> read;
 };
 
-/// Logs each source's line after each `interval` until the thread is destroyed; idle ones at debug
-/// level.
+/// Returns a thread that logs each source's line every `interval`; idle lines at debug level.
 std::jthread start_stats_log(std::chrono::milliseconds interval, std::vector<StatsSource> sources);
 
 }  // namespace foveal

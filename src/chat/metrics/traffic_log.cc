@@ -19,7 +19,7 @@ std::string excerpt(std::string_view text, const TrafficLogOptions& options) {
   return quote(text, bytes);
 }
 
-/// With one placeholder for each run of them.
+/// Returns the prompt as text, with each run of media placeholders cut to one.
 std::string text_of(const Prompt& prompt, const Tokenizer& tokenizer) {
   std::vector<TokenId> tokens;
   auto next = prompt.tokens.begin();

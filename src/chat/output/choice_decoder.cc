@@ -21,8 +21,8 @@ Ending ending_of(FinishReason finish, const std::vector<TokenId>& tokens) {
   }
 }
 
-/// Such a stop string can only be meant for the end of the reasoning, so all the output is searched
-/// for it. The others are about the answer.
+/// A stop string that contains `</think>` is matched on the whole output, since it can only be
+/// meant for the end of the reasoning. All others are matched on the answer alone.
 bool names_reasoning_end(std::string_view stop) {
   return stop.find(marker::kThinkEnd) != std::string_view::npos;
 }
@@ -38,7 +38,7 @@ std::unique_ptr<ReplyParser> make_reply_parser(const Tokenizer& tokenizer, const
       .first_closer_ends =
           params.thinking_token_budget || (sampling.grammar && !sampling.grammar_binds_reasoning)};
   if (!plan.is_parsed()) {
-    // Text that is returned unparsed is still read for where its answer starts.
+    // Even unparsed output needs a parser if it may reason: stop strings apply only to its answer.
     const bool may_reason = start != ReasoningStart::kClosed && plan.reasoning_tags &&
                             plan.reasoning_tags->has_parser();
     if (!may_reason || stops.size() == 0) return nullptr;
@@ -102,7 +102,7 @@ void ChoiceDecoder::add_token(TokenId token, ChoiceDelta& delta) {
   if (parser_) parser_->end_token();
 }
 
-/// A special token is kept where it is a parser's tag, or part of a call's arguments.
+/// Applies `skip_special_tokens`, but keeps a parser's tags and tokens in a tool call's arguments.
 bool ChoiceDecoder::is_skipped(TokenId token) const {
   if (!skip_special_tokens_ || !tokenizer_->is_special(token)) return false;
   if (!parser_) return true;
@@ -126,7 +126,7 @@ void ChoiceDecoder::add_text(std::string_view text, ChoiceDelta& delta) {
   ended_ = true;
 }
 
-/// The text that was withheld may still complete a stop string, which then is the ending.
+/// Flushes the detokenizer first. If that completes a stop string, the stop replaces `ending`.
 void ChoiceDecoder::end(Ending ending, ChoiceDelta& delta) {
   add_text(stream_.finish(), delta);
   if (std::exchange(ended_, true)) return;

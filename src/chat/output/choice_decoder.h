@@ -11,17 +11,17 @@
 
 namespace foveal {
 
-/// Turns the engine's updates for one choice into deltas, and ends the choice at a stop string, a
-/// loop, or the one call that it may make. How tokens are grouped into updates changes nothing in
-/// their sum.
+/// Detokenizes and parses the engine's updates for one choice into deltas. It ends the choice at a
+/// stop string, a repetition loop, or its only allowed tool call. The sum of the deltas does not
+/// depend on how tokens are grouped into updates.
 class ChoiceDecoder {
  public:
   /// The references must outlive it.
   ChoiceDecoder(const Tokenizer& tokenizer, const StopStrings& stops,
                 const GenerationParams& params, const OutputPlan& plan, ReasoningStart start);
 
-  /// `update` is not an error. Tokens past the ending are dropped. The delta's indices are left for
-  /// the caller.
+  /// Returns the delta, without its `index` and `prompt`, for an update that is not an error.
+  /// Tokens past the ending are dropped.
   ChoiceDelta push(RequestUpdate update);
 
   /// Once true, nothing more may be pushed.
@@ -37,7 +37,7 @@ class ChoiceDecoder {
   const Tokenizer* tokenizer_;
   const OutputPlan* plan_;
   TextStream stream_;
-  std::unique_ptr<ReplyParser> parser_;  // Null if the output is all answer, and all text.
+  std::unique_ptr<ReplyParser> parser_;  // Null if there is no reasoning or tool call to parse.
   StopMatcher matcher_;                  // For the stop strings that the parser does not match.
   RepetitionDetector repetition_;
   int min_tokens_;

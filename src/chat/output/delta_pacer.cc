@@ -11,7 +11,7 @@ void DeltaPacer::push(ChoiceDelta delta, ReplyListener& listener) {
     delta = std::exchange(gathered_, {});
     has_sent_token_ |= !delta.tokens.empty();
   }
-  // A delta's text counts as coming before its calls, so the end of an earlier call goes ahead.
+  // Clients read a delta's text before its calls, so send the tail of an earlier call on its own.
   if (!delta.text.empty() && !delta.tool_calls.empty() && delta.tool_calls.front().id.empty()) {
     listener.on_delta({.index = delta.index,
                        .prompt = delta.prompt,

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// Passes one choice's deltas on, joined so that each but the first and last has `interval` tokens.
+/// Merges one choice's deltas, so that each but the first and last has at least `interval` tokens.
 class DeltaPacer {
  public:
   explicit DeltaPacer(int interval) : interval_(interval) {}

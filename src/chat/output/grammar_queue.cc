@@ -51,7 +51,7 @@ void GrammarQueue::release_followers(const Job& leader) {
   std::unique_lock lock(mutex_);
   std::vector<Job> followers = std::move(followers_.extract(leader.key).mapped());
   lock.unlock();
-  // A leader that was cancelled may have left nothing in the cache, so another takes its place.
+  // A cancelled leader may have cached nothing, so its followers are posted again for a new leader.
   const bool gave_up = leader.cancellation->cancelled();
   for (Job& job : followers) {
     gave_up && !job.cancellation->cancelled() ? post(std::move(job)) : start(std::move(job), false);

@@ -15,9 +15,9 @@
 
 namespace foveal {
 
-/// Runs compilations so that slow ones hold up only each other. Each first gets a short trial; one
-/// that needs more starts again on other threads. Jobs with one key wait for the first of them
-/// without holding a thread, and then find its result cached.
+/// Compiles grammars so that slow ones hold up only each other. A job first runs under a short time
+/// limit, its *trial*; if that expires, it restarts on the slow pool. The first job with a key is
+/// the *leader*; later ones wait for it without holding a thread, then find its result cached.
 class GrammarQueue {
  public:
   using Trial = std::optional<std::chrono::milliseconds>;
@@ -25,7 +25,7 @@ class GrammarQueue {
   struct Job {
     size_t key = 0;
     std::shared_ptr<Cancellation> cancellation;
-    /// Given a trial time, it may throw TrialExpired, and is then called again without.
+    /// Given a time limit, it may throw TrialExpired, and is then called again without one.
     std::function<void(Trial)> compile;
     std::function<void(std::exception_ptr)> done;  // With the error or null.
   };

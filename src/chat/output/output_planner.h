@@ -13,8 +13,8 @@ namespace foveal {
 
 struct OutputPlan;
 
-/// Decides what holds a request's outputs to a form, and how they are split into reasoning, text
-/// and tool calls. Any thread may call it.
+/// Decides which grammar constrains a request's outputs, and how they are split into reasoning,
+/// text and tool calls. Any thread may call it.
 class OutputPlanner {
  public:
   using Done = std::function<void(std::exception_ptr)>;
@@ -23,13 +23,13 @@ class OutputPlanner {
   OutputPlanner(const ModelInfo& model, const OutputOptions& options);
   ~OutputPlanner();
 
-  /// Leaves in `params.structured_output` the grammar to compile, if there is one, forced calls
-  /// included. Throws RequestError.
+  /// Returns the plan, and leaves in `params.structured_output` the grammar to compile, if any,
+  /// with tool calls included. Throws RequestError.
   std::shared_ptr<const OutputPlan> plan(GenerationParams& params,
                                          const PromptRequest& request) const;
 
-  /// Fills `params.sampling.grammar` on a thread that does nothing else, and calls `done` there
-  /// with the error or null. `params` and `plan` must live until then.
+  /// Compiles it into `params.sampling.grammar` on a grammar thread, and calls `done` there with
+  /// the error or null. `params` and `plan` must live until then.
   void compile(GenerationParams& params, const OutputPlan& plan,
                std::shared_ptr<Cancellation> cancellation, Done done);
 

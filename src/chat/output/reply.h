@@ -16,7 +16,7 @@ namespace foveal {
 struct PreparedPrompt {
   std::shared_ptr<const Prompt> prompt;
   std::string text;      // If asked for. Media is not expanded in it.
-  int video_tokens = 0;  // Of its placeholders; the rest are images'.
+  int video_tokens = 0;  // How many of its placeholder tokens are videos' rather than images'.
 };
 
 /// Why a choice ended.
@@ -44,7 +44,7 @@ struct ChoiceDelta {
   int prompt = 0;         // The prompt that it continues.
   std::string reasoning;  // Within a delta the order is reasoning, text, calls.
   std::string text;
-  std::vector<ToolCall> tool_calls;  // In a sum, one for each call.
+  std::vector<ToolCall> tool_calls;  // Pieces; once deltas are appended, one for each call.
   std::vector<TokenId> tokens;
   int reasoning_tokens = 0;               // Of those.
   int cached_tokens = 0;                  // In the last delta: prompt tokens that the cache served.
@@ -74,9 +74,8 @@ struct Usage {
   std::optional<Timings> timings;  // Of a request with one choice, if it has a token.
 };
 
-/// Hears of one request: `on_start`, deltas, then `on_finish`; or `on_error`, at any point, and
-/// nothing after. Calls never overlap. They come on a thread that serves every request, so they
-/// must be brief.
+/// Receives one request's events: `on_start`, deltas, then `on_finish`; or `on_error` at any point,
+/// and nothing after. Calls never overlap. Their thread serves every request, so keep them brief.
 class ReplyListener {
  public:
   virtual ~ReplyListener() = default;

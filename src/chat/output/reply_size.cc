@@ -7,7 +7,7 @@
 namespace foveal {
 namespace {
 
-// About what each takes as JSON.
+// Rough sizes in the JSON reply.
 constexpr double kReplyBytesPerToken = 8;
 constexpr double kReplyBytesPerLogprob = 80;
 

@@ -7,11 +7,10 @@
 
 namespace foveal {
 
-/// Estimates the bytes of a request's reply, and holds them to FOVEAL_MAX_REPLY_SIZE. Passing it
-/// throws RequestError.
+/// Estimates the size of a request's reply, and throws RequestError past FOVEAL_MAX_REPLY_SIZE.
 class ReplySize {
  public:
-  /// What the choices will repeat or score of one prompt. `params` are normalized.
+  /// Adds one prompt's echo and prompt logprobs, for all n choices. `params` are normalized.
   void add_prompt(const PreparedPrompt& prompt, const GenerationParams& params);
   void add_output(const ChoiceDelta& delta);
 

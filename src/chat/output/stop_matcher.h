@@ -36,9 +36,9 @@ class StopMatcher {
   StopMatcher(const StopStrings& stops, bool include_stop,
               bool (*is_sought)(std::string_view) = nullptr);
 
-  /// Appends to `out` the text that can no longer be part of a match. Returns the stop string that
-  /// `text` completes, after which nothing more may be pushed, or null. Unless `may_stop`, matches
-  /// that end in this piece are passed over.
+  /// Returns the stop string that `text` completes, after which nothing more may be pushed, or
+  /// null. Appends to `out` the text that can no longer be part of a match. Unless `may_stop`,
+  /// matches that end in this piece are ignored.
   const std::string* push(std::string_view text, bool may_stop, std::string& out);
 
   /// Appends what was withheld, once the text has ended without a match.

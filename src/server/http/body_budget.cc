@@ -9,7 +9,7 @@ namespace foveal::http {
 namespace {
 
 constexpr uint64_t kSmallBodyBytes = 64 << 10;
-constexpr uint64_t kLeastShareBytes = 4 << 10;  // A waiting request holds more than its body.
+constexpr uint64_t kLeastShareBytes = 4 << 10;  // Covers a waiting request's other memory.
 
 }  // namespace
 

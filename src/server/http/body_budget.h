@@ -7,13 +7,13 @@
 
 namespace foveal::http {
 
-/// Counts the bytes of all bodies that are being received, or that the application still holds.
-/// Small ones may use a quarter more than the limit, so that large ones cannot shut them out.
+/// Limits the total bytes of the request bodies being received or still held by the application.
+/// Small bodies may go a quarter over the limit, so that large ones cannot starve them.
 class BodyBudget {
  public:
   explicit BodyBudget(uint64_t most_bytes) : most_bytes_(most_bytes) {}
 
-  /// Whether so little is left that a stalled upload should make way.
+  /// Whether over half is in use, at which point stalled uploads are dropped early.
   bool is_tight() const { return used_bytes_ > most_bytes_ / 2; }
 
  private:
@@ -23,7 +23,7 @@ class BodyBudget {
   std::atomic<uint64_t> used_bytes_ = 0;
 };
 
-/// What one body takes of the budget. It grows on the network thread, and any thread may end it.
+/// One body's part of the budget. It grows on the network thread; any thread may destroy it.
 class BodyShare {
  public:
   explicit BodyShare(std::shared_ptr<BodyBudget> budget) : budget_(std::move(budget)) {}
@@ -31,10 +31,10 @@ class BodyShare {
   BodyShare& operator=(const BodyShare&) = delete;
   ~BodyShare() { budget_->used_bytes_ -= bytes_; }
 
-  /// Throws ProtocolError unless a body of this size fits beside the others. One alone always does.
+  /// Throws a 503 ProtocolError unless `bytes` fit beside the other bodies, or there are no others.
   void require_fit(uint64_t bytes) const;
 
-  /// Throws likewise.
+  /// Raises the share to `bytes` in all. Throws like `require_fit`.
   void grow_to(uint64_t bytes);
 
  private:

@@ -13,27 +13,27 @@
 
 namespace foveal::http {
 
-/// The bytes to and from one client, in the clear or under TLS. One read and one write may be
-/// pending at a time; their callbacks must keep the channel alive, and never run within the call.
+/// One client's socket, plain or under TLS. One read and one write may be pending at a time. Their
+/// callbacks must keep the channel alive, and never run inside the call that started them.
 class Channel {
  public:
   using Executor = boost::asio::io_context::executor_type;
   /// The end of the input is the error `eof`.
   using Done = std::function<void(const boost::system::error_code& error, size_t bytes)>;
 
-  /// `tls` may be null. With it, the first read shakes hands.
+  /// `tls` is null for plain HTTP. Otherwise the first read performs the handshake.
   Channel(boost::asio::io_context& io, Client& client, const TlsContext& tls);
 
   Executor executor() { return socket_.get_executor(); }
   bool is_open() const { return socket_.is_open(); }
 
-  /// Why TLS gave up on the client; empty if it did not.
+  /// OpenSSL's reason for a TLS protocol failure; empty if there was none.
   const std::string& tls_failure() const { return tls_failure_; }
 
   void read_some(std::span<char> buffer, Done done);
   void write_some(std::string_view bytes, Done done);
 
-  /// Tells the client that nothing more will be written.
+  /// Half-closes the connection: the client sees the end of the output, and reads go on.
   void finish_writing();
   void close();
 
@@ -47,7 +47,7 @@ class Channel {
 
   Socket socket_;
   std::unique_ptr<SSL, void (*)(SSL*)> tls_;
-  bool tls_ended_ = false;  // After a failure or a goodbye, nothing more may be sent.
+  bool tls_ended_ = false;  // Nothing may be sent after a failure or a close_notify.
   std::string tls_failure_;
 };
 

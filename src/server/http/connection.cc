@@ -19,7 +19,7 @@ using Stage = Reply::Stage;
 constexpr size_t kMinReadBytes = 2 << 10;
 constexpr size_t kMaxReadBytes = 256 << 10;
 
-// How far a client may send ahead of the request being answered before it is made to wait.
+// Reading pauses once this much is buffered behind the request being answered.
 constexpr size_t kMaxPipelinedBytes = 1 << 20;
 
 constexpr int kMostLoggedReason = 600;  // In characters.
@@ -30,7 +30,7 @@ constexpr std::chrono::seconds kTimeoutUnderPressure{2};
 constexpr std::string_view kClientLeft = "the client left";
 constexpr std::string_view kShuttingDown = "the server is shutting down";
 
-/// The time that a client earns by moving so many bytes.
+/// Returns how far a deadline moves when a client sends or reads this many bytes.
 Clock::duration time_for(size_t bytes) {
   return std::chrono::microseconds(bytes * 1'000'000 / kSlowestBytesPerSecond);
 }
@@ -68,7 +68,7 @@ void Connection::await_input(Clock::duration timeout) {
   read_deadline_ = awaited_since_ + timeout;
 }
 
-/// Whether the client has been slow with what others are waiting for.
+/// Whether to drop a stalled client early, because connections or the body budget are running out.
 bool Connection::is_stalled_under_pressure(Clock::time_point now) const {
   if (read_deadline_ == kNever || now - awaited_since_ < kTimeoutUnderPressure) return false;
   return service_.is_crowded() || (parser_ && parser_->has_header() && service_.bodies->is_tight());
@@ -143,8 +143,8 @@ void Connection::on_read(const error_code& error, size_t bytes) {
   read();
 }
 
-/// Leaves `room` bytes after the unparsed ones. A buffer that a large body stretched is let go, so
-/// that a waiting client costs little.
+/// Makes `free_bytes` available after the unparsed input. An emptied buffer that a large body grew
+/// is freed, so that an idle connection costs little memory.
 void Connection::resize_input(size_t free_bytes) {
   const size_t kept = unparsed().size();
   if (kept == 0) {
@@ -187,7 +187,7 @@ void Connection::parse() {
   }
 }
 
-/// Looks at a request whose headers have just come, and says whether it goes on.
+/// Checks a request whose headers have just arrived. Returns false if it was refused.
 bool Connection::admit() {
   Request& request = parser_->request();
   strip_root(request.path, service_.options.root_path);
@@ -219,7 +219,7 @@ void Connection::dispatch() {
     return reply_->send(std::move(*response));
   }
 
-  // Held here too, so that unwinding does not abandon the reply before it can be failed.
+  // Keep a reference, or a throwing handler would abandon the reply before it can be given a 500.
   const std::shared_ptr<Responder> responder = Reply::lend(reply_);
   try {
     service_.handler.handle(std::move(request), responder);
@@ -315,7 +315,7 @@ void Connection::on_write(const error_code& error, size_t bytes) {
   flush();
 }
 
-/// `mishap` says why the reply did not reach its end, if it did not.
+/// Logs and releases the reply. `failure` says why it was not sent in full, and is empty if it was.
 void Connection::close_reply(std::string_view failure) {
   const std::shared_ptr<Reply> reply = std::exchange(reply_, nullptr);
   --service_.open_replies;
@@ -336,8 +336,8 @@ void Connection::close_reply(std::string_view failure) {
   reply->detach();
 }
 
-/// Closing with input unread resets the connection, which can destroy the reply before the client
-/// reads it. So input is thrown away until the client closes.
+/// Lingering close: discards input until the client closes. Closing with input unread would reset
+/// the connection, which can destroy the reply before the client reads it.
 void Connection::linger() {
   channel_.finish_writing();
   discarding_ = true;

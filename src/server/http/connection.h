@@ -25,14 +25,14 @@ class Connection;
 /// What all the connections of a server share.
 struct Service {
   ServerOptions options;
-  int port = 0;  // The one taken, where `options` ask for any.
+  int port = 0;  // The bound port, which differs from `options.port` if that is 0.
   TlsContext tls;
   std::shared_ptr<BodyBudget> bodies;
   Handler handler;
   std::function<void(const std::shared_ptr<Connection>&)> on_close;
   std::atomic<int> open_replies = 0;
   size_t open_connections = 0;
-  std::string_view connection_setting = "FOVEAL_HTTP_MAX_CONNECTIONS";  // What sets their limit.
+  std::string_view connection_setting = "FOVEAL_HTTP_MAX_CONNECTIONS";  // For error messages.
 
   bool is_crowded() const { return open_connections > options.max_connections; }
 };
@@ -61,7 +61,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Clock::time_point stall_deadline() const { return Clock::now() + service_.options.stall_timeout; }
   std::string_view unparsed() const { return {input_.data() + parsed_, received_ - parsed_}; }
 
-  /// Runs a step of this connection; if it throws, the connection ends.
+  /// Runs `step`. If it throws, the error is logged and only this connection is closed.
   template <class Step>
   void guarded(const Step& step);
 
@@ -90,7 +90,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Service& service_;
   Channel channel_;
   std::string peer_;
-  bool surplus_ = false;  // It came when the server had all the connections that it takes.
+  bool surplus_ = false;  // Accepted beyond `max_connections`, so it may only GET.
 
   std::vector<char> input_;  // Unparsed bytes lie in [parsed_, received_).
   size_t parsed_ = 0;
@@ -100,7 +100,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool input_ended_ = false;
   bool discarding_ = false;  // No further request will be served.
   Clock::time_point read_deadline_ = kNever;
-  Clock::time_point awaited_since_;  // Before a read deadline. Bytes of a body move both forward.
+  Clock::time_point awaited_since_;  // When the read timeout began; body bytes move it forward.
 
   // At most one of these is set: the request being read, or the reply to it.
   std::optional<RequestParser> parser_;

@@ -23,13 +23,13 @@ bool is_preflight(const Request& request) {
   return request.method == "OPTIONS" && request.header("Origin") && request.header(kRequestMethod);
 }
 
-/// Browsers do not take the wildcard together with credentials.
+/// Returns the Allow-Origin value, if `origin` is allowed. Browsers reject "*" with credentials.
 std::optional<std::string_view> granted_origin(const CorsOptions& cors, std::string_view origin) {
   if (lists(cors.origins, "*")) return cors.credentials ? origin : "*";
   return lists(cors.origins, origin) ? std::optional(origin) : std::nullopt;
 }
 
-/// `asked` is separated by commas.
+/// Whether every name in the comma-separated list `asked` is allowed.
 bool allows_all(const std::set<std::string>& allowed, std::string_view asked) {
   for (size_t start = 0; (start = asked.find_first_not_of(", \t")) != std::string_view::npos;) {
     const std::string_view name = asked.substr(start, asked.find_first_of(", \t", start) - start);

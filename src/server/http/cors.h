@@ -6,15 +6,15 @@
 
 namespace foveal::http {
 
-/// Whether `request` has an `Origin` that is neither allowed nor the server's own. The server's own
-/// is the one that `Host` names. Any site can point its name at 127.0.0.1, so for a `peer` on
-/// loopback it must also be localhost or one of its addresses. `port` is the one listened on.
+/// Whether `request` has an `Origin` that is neither allowed nor the server's own, which `Host`
+/// names. For a loopback peer, to defeat DNS rebinding, the server's own is instead a loopback host
+/// that matches `Host` or has `port`, the one listened on.
 bool has_foreign_origin(const CorsOptions& cors, const Request& request, int port);
 
-/// The whole reply to `request`, if it is a browser's preflight.
+/// Returns the whole reply if `request` is a CORS preflight, and otherwise nothing.
 std::optional<Response> answer_preflight(const CorsOptions& cors, const Request& request);
 
-/// What the reply to `request` must carry for a page to read it. Nothing for a preflight.
+/// Returns the headers that let a web page read the reply to `request`; none for a preflight.
 Headers cors_headers(const CorsOptions& cors, const Request& request);
 
 }  // namespace foveal::http

@@ -29,13 +29,13 @@ using Executor = asio::io_context::executor_type;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
 using namespace std::chrono_literals;
 
-// Deadlines are checked in one sweep, which costs less than moving a timer for every token.
+// All deadlines are checked in one periodic sweep: cheaper than resetting a timer for every token.
 constexpr auto kSweepInterval = 250ms;
 constexpr auto kFlushTime = 2s;
 constexpr auto kAcceptPause = 100ms;
 constexpr auto kAcceptWarningInterval = 10s;
 constexpr int kAcceptsPerTurn = 64;
-constexpr size_t kMostOtherFiles = 1024;  // For media, decoders and the like.
+constexpr size_t kMostOtherFiles = 1024;  // Descriptors kept for media, decoders and the like.
 constexpr size_t kMostSurplusClients = 256;
 
 struct Acceptor {
@@ -138,7 +138,7 @@ struct Server::State {
     acceptor.pause.async_wait([this, &acceptor](const error_code&) { accept(acceptor); });
   }
 
-  /// A copy, since a connection that closes removes itself.
+  /// Returns a copy to iterate over, since a connection that closes removes itself from the set.
   std::vector<std::shared_ptr<Connection>> open_connections() const {
     return {connections.begin(), connections.end()};
   }
@@ -164,7 +164,7 @@ struct Server::State {
     for (const auto& connection : open_connections()) connection->drain();
   }
 
-  /// Leaves `io` to run out of work.
+  /// Stops every connection and timer, so that `io.run()` runs out of work and returns.
   void wind_down() {
     stopping = true;
     stop_accepting();

@@ -23,7 +23,7 @@ struct Request {
   std::string peer;  // The client's address and port.
   /// Its `Origin` is neither the server's own nor allowed: another site's web page sent it.
   bool has_foreign_origin = false;
-  /// The body counts against `max_pending_body_bytes` until this is released. Null without one.
+  /// While this lives, the body counts against `max_pending_body_bytes`. Null if there is no body.
   std::shared_ptr<const void> share;
 
   /// The first header of this name, in any case.
@@ -32,9 +32,9 @@ struct Request {
 
 struct Response {
   int status = 200;
-  Headers headers;  // Framing (Content-Length and the like) is the server's business.
+  Headers headers;  // The server adds Content-Length and the other framing headers.
   std::string body;
-  std::string reason;  // Of a refusal, for the access log. It is not sent.
+  std::string reason;  // Why it is a refusal, for the access log. It is not sent.
 };
 
 /// A request whose reply has ended, in full or not.
@@ -47,10 +47,10 @@ struct AnsweredRequest {
   double seconds = 0;
 };
 
-/// The way back to one client. Any thread may call it, none of its calls blocks, and all are
-/// harmless once the client has left. Either `send` once, or `begin_stream`, `write`s and `end`.
-/// In a stream of events, each `write` holds whole events, since a comment may come between two.
-/// Dropping the last reference without either closes the connection.
+/// Writes the reply to one request. Any thread may call it; no call blocks, and all are harmless
+/// once the client has left. Either `send` once, or `begin_stream`, `write`s and `end`; dropping
+/// the last reference before that closes the connection. With server-sent events, each `write` must
+/// hold whole events, since a keep-alive comment may come between two.
 class Responder {
  public:
   virtual ~Responder() = default;
@@ -60,17 +60,16 @@ class Responder {
   virtual void write(std::string chunk) = 0;
   virtual void end() = 0;
 
-  /// Called at most once, from any thread, if the client leaves before the reply is complete or
-  /// falls too far behind a stream; at once if that has already happened. It is released when the
-  /// reply ends.
+  /// `callback` runs at most once, on any thread, if the client leaves before the reply is complete
+  /// or falls too far behind a stream; at once if it already has. It is released as the reply ends.
   virtual void on_disconnect(std::function<void()> callback) = 0;
 };
 
-/// What the server asks of its application. All run on a network thread and must not block.
+/// The application's callbacks. All run on the network thread and must not block.
 struct Handler {
   std::function<void(Request, std::shared_ptr<Responder>)> handle;
-  /// The reply to what never became a request, such as malformed HTTP or too large a body.
-  /// `path` is empty if it is not known.
+  /// Returns the reply for input that `handle` will not see, such as malformed HTTP or too large a
+  /// body. `path` is empty if it is not known.
   std::function<Response(int status, std::string_view message, std::string_view path)> refuse;
   /// Optional. Sees a request whose body is still to come, and may refuse it unread.
   std::function<std::optional<Response>(const Request&)> screen;
@@ -111,25 +110,25 @@ struct ServerOptions {
   uint64_t max_pending_body_bytes = uint64_t{2} << 30;  // Of all requests together.
   uint32_t max_header_bytes = 64 << 10;
   size_t max_header_count = 256;
-  /// Lowered to what the limit on open files allows. A few more clients may ask with GET, as probes
-  /// and scrapers do; their other requests get 503.
+  /// Lowered to what the limit on open files allows. A few clients beyond it are still served GETs,
+  /// for health probes and metrics scrapers; their other requests get 503.
   size_t max_connections = 16384;
   std::chrono::seconds keep_alive{5};  // How long an idle connection stays open.
-  /// How long a stream of events may be silent before it gets a comment. 0: for ever.
+  /// How long an event stream may be silent before it gets a keep-alive comment. 0: for ever.
   std::chrono::milliseconds event_keep_alive{0};
   bool access_log = true;
   std::vector<std::string> unlogged_paths;
   /// How long a client may take over its headers, or fall behind 4 KiB a second in sending a body
-  /// or reading a reply. Producing a reply may take any time. While connections or room for bodies
-  /// are short, a client that is not being answered gets 2 s.
+  /// or reading a reply. Producing a reply may take any time. While connections or the body budget
+  /// are running out, a client that is not being answered gets 2 s.
   std::chrono::milliseconds stall_timeout{60'000};
   size_t max_unsent_bytes = size_t{16} << 20;  // A client further behind a stream is dropped.
 };
 
-/// An HTTP/1.1 server on its own threads.
+/// An HTTP/1.1 server on a network thread of its own.
 class Server {
  public:
-  /// Takes the port at once, so that a clash shows before a model is loaded, but accepts nothing
+  /// Binds the port at once, so that a clash shows before a model is loaded, but accepts nothing
   /// until `start`. Throws LoadError.
   explicit Server(const ServerOptions& options);
   ~Server();
@@ -144,9 +143,8 @@ class Server {
   /// Requests whose replies have not been sent in full.
   int open_requests() const;
 
-  /// Answers 503 where no reply has begun, gives what is unsent a moment to leave, closes every
-  /// connection and joins the threads. Responders stay safe to call afterwards, even past the
-  /// server's lifetime.
+  /// Answers 503 where no reply has begun, gives unsent bytes 2 s to leave, closes every connection
+  /// and joins the thread. Responders stay safe to call afterwards, even once the server is gone.
   void stop();
 
  private:

@@ -80,8 +80,8 @@ void try_bind(Address address, BoundPort& bound) {
   }
   if (address.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   address.port() = htons(bound.port);
-  // Until it listens, a socket bound with SO_REUSEADDR shares its port with any second server. So
-  // the option waits, unless the closed connections of an earlier run are in the way.
+  // Try without SO_REUSEADDR first: until it listens, such a socket shares its port with any second
+  // server. Set it only if the bind fails, as it does for TIME_WAIT sockets of an earlier run.
   if (bind(socket.get(), address.get(), address.size) != 0) {
     if (errno == EADDRNOTAVAIL) return;
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -133,7 +133,7 @@ Client accept_client(int listener) {
   if (socket.get() < 0) return {UniqueFd(), 0, "", {errno, std::generic_category()}};
   if (address.storage.ss_family == AF_UNIX) return {std::move(socket), AF_UNIX, "unix", {}};
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Finds clients that vanish without a word while they wait.
+  // TCP keepalive detects a client that vanishes without closing while it waits for a reply.
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);

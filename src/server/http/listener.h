@@ -15,8 +15,8 @@ struct BoundPort {
   int port = 0;
 };
 
-/// Takes a port, which refuses connections until `start_listening`. An empty host is
-/// loopback, and port 0 is any free one. Throws LoadError.
+/// Binds a port, which refuses connections until `start_listening`. An empty host is loopback, and
+/// port 0 is any free one. Throws LoadError.
 BoundPort bind_port(const std::string& host, int port);
 
 /// Throws LoadError.
@@ -32,8 +32,7 @@ struct Client {
 /// Takes the next waiting client, without blocking.
 Client accept_client(int listener);
 
-/// Lets the process open as many files as its hard limit allows: each client takes one.
-/// Returns that number.
+/// Returns the limit on open files, after raising it to the hard limit: each client takes one.
 size_t raise_open_file_limit();
 
 }  // namespace foveal::http

@@ -62,7 +62,7 @@ void Reply::write(std::string chunk) {
     append_chunk(unsent_, chunk, framing_);
     body_bytes_ += chunk.size();
   } else {
-    // The callback waits for `detach`: the caller may hold a lock that the callback takes.
+    // Leave the disconnect callback to `detach`: the caller may hold a lock that it takes.
     stage_ = Stage::kOverrun;
     std::string().swap(unsent_);
     woken_ = false;

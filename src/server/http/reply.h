@@ -36,7 +36,7 @@ class Reply final : public Responder {
   Reply(Framing framing, Headers extra_headers, size_t max_unsent_bytes,
         std::function<void()> wake);
 
-  /// The application's reference to `reply`. Dropping its last copy abandons an unfinished reply.
+  /// Returns the application's handle. Dropping its last copy abandons an unfinished reply.
   static std::shared_ptr<Responder> lend(const std::shared_ptr<Reply>& reply);
 
   void send(Response response) override;
@@ -56,14 +56,14 @@ class Reply final : public Responder {
   /// The connection will close after this reply.
   void make_last();
 
-  /// Adds a comment, if this is a stream of events.
+  /// Adds a keep-alive comment, if this is a stream of server-sent events.
   void write_keep_alive();
 
-  /// Takes the reply away from the application, which is told as if the client had left. The
-  /// client gets `response` if nothing has been sent yet, and otherwise a stream that is cut short.
+  /// Ends an unfinished reply and runs its disconnect callback. The client gets `response` if the
+  /// reply has not begun, and otherwise a stream that is cut short.
   void fail(Response response);
 
-  /// Parts the reply from its connection, and tells the application if it was unfinished.
+  /// Cuts the reply off from its connection. If it was unfinished, its disconnect callback runs.
   void detach();
 
  private:
@@ -88,7 +88,7 @@ class Reply final : public Responder {
   std::string reason_;
   bool has_events_ = false;
   bool woken_ = false;
-  bool cancelled_ = false;  // Whether the application is owed the disconnect callback.
+  bool cancelled_ = false;  // If set, a disconnect callback that is registered runs at once.
 };
 
 }  // namespace foveal::http

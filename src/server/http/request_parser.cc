@@ -14,9 +14,9 @@ namespace {
 
 namespace beast = boost::beast;
 
-constexpr uint64_t kSpareBodyBytes = 64;  // A JSON parser pads its input, and need not copy it.
+constexpr uint64_t kSpareBodyBytes = 64;  // Lets the JSON parser pad the body in place.
 
-/// Proxies send the whole URL as the target.
+/// Returns the path of a request target, which from a proxy may be a whole URL.
 std::string_view path_of(std::string_view target) {
   target = target.substr(0, target.find('?'));
   const size_t scheme_end = target.find("://");
@@ -106,8 +106,8 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
   }
 
   size_t on_body_impl(Text bytes, Code&) override {
-    // Room follows the bytes that have come, never the length that was promised. It grows in
-    // steps large enough that little is copied.
+    // Allocate by the bytes received, so that a false Content-Length costs nothing. Large growth
+    // steps keep the copying small.
     std::string& body = request.body;
     const uint64_t needed = body.size() + bytes.size();
     if (share_) share_->grow_to(needed);

@@ -38,7 +38,7 @@ class RequestParser {
   bool has_header() const;
   bool is_done() const;
 
-  /// Whether the client is waiting for leave to send its body.
+  /// Whether the client is waiting for "100 Continue" before it sends its body.
   bool expects_continue() const;
 
   /// These hold what has been read so far.

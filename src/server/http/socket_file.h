@@ -8,7 +8,7 @@
 
 namespace foveal::http {
 
-/// The name of a Unix socket in the file system, which goes when this does.
+/// Owns a Unix socket's file, and removes it on destruction.
 class SocketFile {
  public:
   /// Adds to `bound` a socket at `path`, which refuses connections until `start_listening`. A

@@ -15,7 +15,7 @@ namespace {
 
 using ClientCertificate = TlsOptions::ClientCertificate;
 
-/// OpenSSL's own errors do not tell a missing file from a malformed one.
+/// Also called just to check a path, as OpenSSL's errors don't tell a missing file from a bad one.
 std::string read_pem(std::string_view flag, const std::string& path) {
   try {
     return read_text(path);
@@ -80,7 +80,7 @@ void check_clients(SSL_CTX* context, const TlsOptions& options) {
   const bool required = options.client_certificate == ClientCertificate::kRequired;
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | (required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                      nullptr);
-  // Without a name for its sessions, a server that checks clients fails those that resume one.
+  // With client certificates, OpenSSL fails resumed sessions unless a session id context is set.
   constexpr unsigned char kSessionName[] = "foveal";
   SSL_CTX_set_session_id_context(context, kSessionName, sizeof kSessionName);
 }
@@ -98,7 +98,7 @@ TlsContext load_tls_context(const TlsOptions& options) {
   TlsContext context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   if (!context) throw LoadError("cannot set up TLS ({})", take_tls_error());
   SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
-  // HTTP's own framing shows a request that was cut short.
+  // An EOF without close_notify is harmless: HTTP's framing already detects a truncated request.
   SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
   if (!options.ciphers.empty() &&

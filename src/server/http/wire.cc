@@ -101,7 +101,7 @@ std::string format_stream_head(int status, const Headers& headers, Framing frami
 void append_chunk(std::string& out, std::string_view chunk, Framing framing) {
   // An empty chunk would end the stream.
   if (framing.head_only || chunk.empty()) return;
-  // Room comes first, so that a lack of memory leaves no part of a chunk behind.
+  // Reserve first, so that running out of memory leaves no partial chunk in `out`.
   constexpr size_t kFramingBytes = 20;
   const size_t needed = out.size() + chunk.size() + kFramingBytes;
   if (needed > out.capacity()) out.reserve(std::max(needed, 2 * out.capacity()));

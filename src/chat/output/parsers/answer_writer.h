@@ -10,22 +10,22 @@
 
 namespace foveal {
 
-/// Gathers the text and the calls of one answer. White space that only sets calls apart is dropped.
+/// Collects one answer's text and tool calls. White space that only separates calls is dropped.
 class AnswerWriter {
  public:
   /// The answer is over after `max_calls` calls. With 0, none will come.
   explicit AnswerWriter(int max_calls) : max_calls_(max_calls) {}
 
-  /// `tag`, which must outlive the writer, is left out where it ends the text.
+  /// Drops `tag`, such as `</answer>`, if the text ends with it. `tag` must outlive the writer.
   void set_closing_tag(std::string_view tag) { closing_tag_ = tag; }
 
   void add_text(std::string_view text);
   void begin_call(std::string name);
   /// `piece` need not end with a whole character, if the rest comes before `take`.
   void add_arguments(std::string_view piece);
-  /// The call's arguments are whole.
+  /// Marks the call's arguments as complete.
   void end_call();
-  /// The last of the markup round a call has been read.
+  /// Marks the end of the tags around a call. After `max_calls` calls, that ends the answer.
   void close_markup();
   void finish();
 
@@ -34,12 +34,12 @@ class AnswerWriter {
 
   int calls() const { return calls_; }
   bool is_in_call() const { return in_call_; }
-  /// Whether a call was written, and none of those written lacks its end.
+  /// Whether there is at least one call, and every call is complete.
   bool has_whole_calls() const { return calls_ > 0 && whole_calls_ == calls_; }
-  /// Whether the last call that is allowed has been written. Nothing more is taken then.
+  /// Whether `max_calls` calls have been written. Any further text or call is ignored.
   bool is_over() const { return over_; }
 
-  /// Whether a tag that followed the text would only be quoted.
+  /// Whether the text ends inside Markdown code, where a tag is only quoted.
   bool is_in_code() const { return code_.is_in_code(); }
 
  private:
@@ -50,7 +50,7 @@ class AnswerWriter {
   int calls_ = 0;
   int whole_calls_ = 0;
   bool in_call_ = false;
-  bool after_call_ = false;  // Only white space has followed it.
+  bool after_call_ = false;  // Only white space has followed the last call.
   bool over_ = false;
   bool has_text_ = false;
 

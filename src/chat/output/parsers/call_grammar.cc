@@ -33,8 +33,8 @@ CallMarkup markup_of(CallFormat format) {
   }
 }
 
-/// Models write arguments on one line, so one space at a time is all that they need, and a weak one
-/// cannot lose itself in white space.
+/// Allows one white-space character at a time: models write arguments on one line, and a weak one
+/// could otherwise generate white space until `max_tokens`.
 std::string arguments_format(std::string_view schema, std::string_view style) {
   return fmt::format(
       R"({{"type":"json_schema","json_schema":{},"style":"{}","max_whitespace_cnt":1}})", schema,

@@ -21,11 +21,11 @@ struct CallGrammar {
   CallFormat format = CallFormat::kHermes;
   std::vector<Function> functions;
   bool parallel = true;
-  bool free_text = false;  // Calls may lie in any text, and there need be none.
+  bool free_text = false;  // Any text may surround the calls, and there need be none.
   /// A JSON answer that may stand instead of the calls.
   std::optional<GrammarSpec> alternative;
 
-  /// As a structural tag, in the words that the model was trained to write.
+  /// Returns the grammar as a structural tag, in the markup that the model was trained to write.
   GrammarSpec spec() const;
 };
 

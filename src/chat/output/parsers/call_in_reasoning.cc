@@ -19,7 +19,7 @@ bool CallInReasoning::push(char byte) {
 
 std::optional<std::string> CallInReasoning::finish(bool cut) {
   const size_t closer = text_.rfind(marker::kThinkEnd);
-  // The start of a call that was only quoted has run on through the end of the reasoning.
+  // An unfinished call with `</think>` inside it was only quoted, and has swallowed the answer.
   if (writer_.is_in_call() && closer != std::string::npos) return std::nullopt;
   parser_->finish(cut);
   writer_.finish();

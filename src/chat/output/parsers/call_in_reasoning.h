@@ -8,18 +8,18 @@
 
 namespace foveal {
 
-/// Judges a `<tool_call>` inside reasoning. Some models make their calls without closing the
-/// reasoning, or close it after them; others draft a call and go on thinking. So the calls are
-/// meant only if nothing follows them but the closing tag.
+/// Decides whether a `<tool_call>` inside reasoning is real or only quoted. Some models call
+/// without closing the reasoning, or close it afterwards; others sketch a call and go on thinking.
+/// So the calls are real only if nothing but `</think>` follows them.
 class CallInReasoning {
  public:
-  /// `syntax` looks for calls, and must outlive it.
+  /// `syntax` must have `calls` set, and outlive it.
   explicit CallInReasoning(const ReplySyntax& syntax);
 
-  /// Takes the output from the tag's first byte on. Returns false once the tag is known as quoted.
+  /// Returns false once the tag is known to be quoted. Push every byte, the tag's own included.
   bool push(char byte);
 
-  /// At the end of the output: the text of the calls, or nothing if they are only quoted.
+  /// Returns the text of the calls, or nothing if they are only quoted. Call it at the end.
   std::optional<std::string> finish(bool cut);
 
   /// All that was pushed.
@@ -31,7 +31,7 @@ class CallInReasoning {
   AnswerWriter writer_;
   std::unique_ptr<CallParser> parser_;
   std::string text_;
-  std::string after_calls_;  // The text that they leave, without white space.
+  std::string after_calls_;  // The text outside the calls, without white space.
 };
 
 }  // namespace foveal

@@ -13,25 +13,25 @@ enum class CallFormat {
   kQwenXml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
 };
 
-/// Picks tool calls out of an answer. It reads byte by byte, so no split of the text can change the
-/// result. What looks like a call is withheld until its name is known: if it goes wrong before that
-/// it is text, and after that it is a call, however it ends.
+/// Extracts tool calls from an answer. It reads byte by byte, so streaming cannot change the
+/// result. What looks like a call is withheld until its name is known: if it turns out malformed
+/// before that it is plain text, and after that it is a call, however it ends.
 class CallParser {
  public:
   virtual ~CallParser() = default;
 
   virtual void push(char byte) = 0;
 
-  /// `cut`: the model had more to say, so a call that is still open is not completed for it.
+  /// `cut`: the output was cut off, as by `max_tokens`, so an open call is left unfinished.
   virtual void finish(bool cut) = 0;
 };
 
-/// `tools` and `out` must outlive the parser. `held`: a grammar holds the calls, so only its exact
-/// markup is markup. Otherwise a model's slips are tolerated.
+/// `tools` and `out` must outlive the parser. Calls are *held* if a grammar constrains them; then
+/// only its exact markup counts. Otherwise they are *free*, and a model's slips are tolerated.
 std::unique_ptr<CallParser> make_call_parser(CallFormat format, const ToolSignatures& tools,
                                              bool held, AnswerWriter& out);
 
-/// What it chooses from.
+/// The parsers that `make_call_parser` chooses between.
 std::unique_ptr<CallParser> make_json_call_parser(CallFormat format, const ToolSignatures& tools,
                                                   bool held, AnswerWriter& out);
 std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, bool held,

@@ -12,13 +12,13 @@
 
 namespace foveal {
 
-/// Decides how a request's tool calls are read, and what grammar holds them.
+/// Decides how a request's tool calls are parsed, and which grammar constrains them.
 class CallPlanner {
  public:
   /// Throws LoadError. `options` must outlive it.
   CallPlanner(const ModelInfo& model, const OutputOptions& options);
 
-  /// For a request that may call tools. If the calls need a grammar, it takes the place of
+  /// Fills in `plan` for a request that may call tools. If the calls need a grammar, it replaces
   /// `params.structured_output`. Throws RequestError.
   void plan(GenerationParams& params, const PromptRequest& request, OutputPlan& plan) const;
 
@@ -28,7 +28,7 @@ class CallPlanner {
 
   const OutputOptions* options_;
   std::optional<CallFormat> format_;
-  std::string parser_flag_;  // The one given, or else the one to give.
+  std::string parser_flag_;  // For messages: the --tool-call-parser given, or the one to give.
 };
 
 }  // namespace foveal

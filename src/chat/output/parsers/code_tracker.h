@@ -4,8 +4,7 @@
 
 namespace foveal {
 
-/// Follows Markdown's backticks through a text, to tell a tag that is quoted from one that is
-/// meant.
+/// Tracks Markdown code spans and fences in a text, to tell a quoted tag from a real one.
 class CodeTracker {
  public:
   void push(char byte);
@@ -24,11 +23,11 @@ class CodeTracker {
     bool is_fence() const { return length >= 3 && starts_line; }
   };
 
-  /// The run that the code is open by once `last_` has ended; of length 0 if there is none.
+  /// Returns the run that opened the code, as it stands once `last_` ends; empty outside code.
   Run opener_after_run() const;
 
   Run opener_;
-  Run last_;  // The one that the text ends with.
+  Run last_;  // The run that the text ends with, which may still grow.
   bool line_is_blank_ = true;
   bool text_is_blank_ = true;
 };

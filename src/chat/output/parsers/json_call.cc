@@ -87,7 +87,7 @@ JsonCall::Step JsonCall::read_value(char byte) {
   return step == JsonExtent::Step::kOutside ? push(byte) : Step::kMore;
 }
 
-/// Takes note of a whole value. Returns false if no call could have it.
+/// Records a member's complete value. Returns false if it shows that the object is no call.
 bool JsonCall::accept_value() {
   if (member_ == Member::kName) {
     name_ = json_unquoted(value_);
@@ -103,7 +103,7 @@ bool JsonCall::accept_value() {
 }
 
 JsonCall::Step JsonCall::close() {
-  // Beside a name alone, other members are arguments in the wrong place.
+  // Other members without `arguments` are misplaced arguments: return text rather than lose them.
   if (!name_ || (!announced_ && !other_members_.empty())) return Step::kStopped;
   if (!announced_) {
     announce();

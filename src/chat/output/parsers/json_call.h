@@ -15,7 +15,7 @@ class JsonExtent {
     kInside,
     kLast,     // The byte ends the value.
     kOutside,  // The value ended before it.
-    kBroken,   // It starts a tag, which shows that a bracket is missing.
+    kBroken,   // The byte starts a tag, so a closing bracket is missing.
   };
 
   /// Appends a byte of the value to `out`, escaped if the model should have escaped it.
@@ -37,7 +37,7 @@ class JsonCall {
     kStopped,  // The byte does not belong to a call, and is to be read as what follows.
   };
 
-  /// With `declared`, the object is a call only if it names one of those and has no foreign member.
+  /// With `declared`, the object is a call only if it names such a tool and has no unknown member.
   JsonCall(const ToolSignatures* declared, AnswerWriter& out) : declared_(declared), out_(&out) {}
 
   Step push(char byte);
@@ -45,7 +45,7 @@ class JsonCall {
   /// Whether it has begun a call. If it stops before that, what it has read is text.
   bool is_call() const { return announced_; }
 
-  /// What it has read that the call has no place for, such as a member beside the arguments.
+  /// Returns the text read that fits nowhere in the call, such as a member beside the arguments.
   std::string leftover() const;
 
  private:
@@ -61,7 +61,7 @@ class JsonCall {
   enum class Member {
     kName,
     kArguments,
-    kEnvelope,  // `type` or `id`, which the reply has its own of.
+    kEnvelope,  // `type` or `id`. They are dropped, as the reply has its own.
     kOther
   };
 
@@ -76,10 +76,10 @@ class JsonCall {
   State state_ = State::kBeforeObject;
   Member member_ = Member::kOther;
   JsonExtent extent_;
-  std::string value_;  // Or key.
+  std::string value_;  // The key or value being read.
   std::string other_members_;
   std::optional<std::string> name_;
-  std::optional<std::string> arguments_;  // Once they are whole: what is left to pass on.
+  std::optional<std::string> arguments_;  // Set once complete, to the part not yet written.
   bool announced_ = false;
 };
 

@@ -19,7 +19,7 @@ class JsonCallParser : public CallParser {
 
   void finish(bool cut) final {
     if (call_) close();
-    // A cut may fall inside the tag that closes a whole call.
+    // Drop the partial closing tag of a complete call, where the output was cut inside it.
     if (cut && after_call_ && scanner_.withheld().starts_with("</")) return;
     out_->add_text(std::exchange(withheld_, {}) + scanner_.release());
   }
@@ -51,7 +51,7 @@ class JsonCallParser : public CallParser {
   MarkerScanner scanner_;
   std::optional<JsonCall> call_;
   std::string withheld_;     // The markup of what is not yet known to be a call.
-  bool after_call_ = false;  // Only white space has followed it.
+  bool after_call_ = false;  // Only white space has followed the last call.
 };
 
 class HermesCallParser : public JsonCallParser {
@@ -89,7 +89,7 @@ class LlamaCallParser : public JsonCallParser {
       after_call_ = false;
       return;
     }
-    // A grammar's calls all start so, and it does not hold an object that starts otherwise.
+    // Under a grammar every call starts with `{"name": `; any other object is unconstrained text.
     const std::string_view tags[] = {marker::kPythonTag, held_ ? "{\"name\": " : "{"};
     std::string plain;
     const std::string_view found = scanner_.push(byte, tags, plain);

@@ -80,7 +80,7 @@ class JsonScanner {
     return true;
   }
 
-  /// An item of a list has none.
+  /// Reads an object member's key and colon. Inside a list it reads nothing, and succeeds.
   bool read_key() {
     size_t unused = 0;
     return closers_.back() == ']' ||
@@ -126,8 +126,8 @@ class JsonScanner {
 
   std::string_view text_;
   size_t at_ = 0;
-  size_t sound_ = 0;        // The length of the longest start that closing would make a value.
-  bool in_string_ = false;  // That start ends inside a string.
+  size_t sound_ = 0;        // The longest prefix that closing would make valid JSON.
+  bool in_string_ = false;  // That prefix ends inside a string.
   std::string closers_;     // Of the open brackets, outermost first.
   bool whole_ = false;
 };

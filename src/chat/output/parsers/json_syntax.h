@@ -16,8 +16,8 @@ struct ClosedJson {
   bool is_malformed = false;  // The text went wrong, rather than ended early.
 };
 
-/// As much of a JSON value as `text` holds, with its open string and brackets closed. A member
-/// whose value has not begun is left out.
+/// Returns as much of a JSON value as `text` holds, with its open string and brackets closed. A
+/// member whose value has not begun is left out.
 ClosedJson close_json(std::string_view text);
 
 }  // namespace foveal

@@ -11,7 +11,7 @@ void append_json_escaped(std::string_view text, std::string& out);
 
 std::string json_quoted(std::string_view text);
 
-/// The text of a JSON string, quotes included; nothing if it is not one.
+/// Returns the text that the JSON string literal `json` stands for; nothing if it is not one.
 std::optional<std::string> json_unquoted(std::string_view json);
 
 }  // namespace foveal

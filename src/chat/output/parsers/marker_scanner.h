@@ -22,7 +22,7 @@ class MarkerScanner {
 
   std::string_view withheld() const { return withheld_; }
 
-  /// Gives up what was withheld.
+  /// Returns the withheld bytes, and forgets them.
   std::string release();
 
  private:

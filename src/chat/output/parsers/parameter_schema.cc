@@ -37,8 +37,8 @@ ValueKinds kind_of_value(const Json& value) {
   return value.is_null() ? kNull : kBoolean;
 }
 
-/// Answers one question about a schema. An answer is a set of kinds, so that a branch narrows it by
-/// intersection; for a question of yes or no, any kind is yes.
+/// Evaluates one question over a schema, following `$ref`, `allOf`, `anyOf` and `oneOf`. Answers
+/// are sets of kinds, combined by intersection or union; for a yes-or-no question, empty means no.
 class SchemaWalk {
  public:
   using Answer = std::optional<ValueKinds>;  // Nothing: the schema does not say.
@@ -97,7 +97,7 @@ class SchemaWalk {
     return answer;
   }
 
-  /// Patterns are not matched, so a name that is not among `properties` may fit any of them.
+  /// Regexes are not evaluated, so a key outside `properties` may fit any of `patternProperties`.
   Answer ask_of_member(const Json& schema, std::string_view key, const Question& question) {
     const Json* properties = find(schema, "properties");
     if (const Json* own = properties ? find(*properties, key) : nullptr) {
@@ -200,7 +200,7 @@ class SchemaWalk {
     }
   }
 
-  /// An object's members are searched in turn, so each counts as a step.
+  /// Returns the member, or null. The search is linear, so each member counts as a step.
   const Json* find(const Json& object, std::string_view key) {
     if (!object.is_object()) return nullptr;
     steps_ += 1 + std::ssize(object);

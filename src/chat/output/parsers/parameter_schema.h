@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// A set of kinds of JSON value.
+/// A bit set of `value_kind`s.
 using ValueKinds = unsigned;
 
 namespace value_kind {
@@ -25,9 +25,9 @@ constexpr ValueKinds kNumber = kInteger | kFraction;
 constexpr ValueKinds kAny = 255;
 }  // namespace value_kind
 
-// These ask a tool's `parameters`, a JSON schema, about the parameter `key`. They follow `anyOf`,
-// `oneOf`, `allOf` and local `$ref`s for a bounded number of steps, and pass over what they cannot
-// read, as they do over `pattern` and `format`.
+// These look up the parameter `key` in a tool's `parameters`, a JSON schema. They follow `anyOf`,
+// `oneOf`, `allOf` and local `$ref`s for a bounded number of steps, and ignore `pattern`, `format`
+// and whatever they cannot read.
 
 /// The kinds of value that the parameter may have; nothing if it is not declared.
 std::optional<ValueKinds> kinds_of_parameter(const Json& parameters, std::string_view key);

@@ -35,7 +35,7 @@ auto format_named(const auto& parsers, std::string_view flag, std::string_view s
                   names_in(parsers));
 }
 
-/// How the model's template writes a turn that reasons and calls a tool; empty if it cannot.
+/// Returns the chat template's text for a turn with reasoning and a tool call; empty if it fails.
 std::string sample_turn(const ModelInfo& model) {
   if (!model.chat_template) return {};
   const auto variables = parse_json_object(R"({

@@ -15,17 +15,17 @@ struct ReasoningFormat {
   bool answer_tags = false;
 };
 
-/// These throw LoadError, with the list, for a name that is not built.
+/// These throw LoadError, listing the supported names, for any other name.
 CallFormat call_format_named(std::string_view name);
 ReasoningFormat reasoning_format_named(std::string_view name);
 
-/// Both checks at once, for before a model is loaded.
+/// Checks both names, so that a bad one is reported before a model is loaded.
 void check_parser_names(const OutputOptions& options);
 
-/// By its chat template or its type.
+/// Whether the model's type or chat template shows that it reasons.
 bool is_known_to_reason(const ModelInfo& model);
 
-/// For a message: the flag with the name that fits the model, or else with all the names.
+/// Each returns, for an error message, the flag with the parser that fits, or else with all names.
 std::string tool_parser_advice(const ModelInfo& model);
 std::string reasoning_parser_advice(const ModelInfo& model);
 

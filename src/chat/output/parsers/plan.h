@@ -11,13 +11,13 @@
 
 namespace foveal {
 
-/// How one request's outputs are held to a form, and read. Its choices share it.
+/// How one request's outputs are constrained and parsed. Its choices share it.
 struct OutputPlan {
-  /// Set if the grammar is that of tool calls.
+  /// Present if the request's grammar was built for its tool calls.
   struct CallGrammars {
     std::optional<GrammarSpec> answer;  // The constraint that the caller wrote.
-    bool answer_binds_calls = false;    // It holds for the whole answer, beside that grammar.
-    bool holds_lax_tools = false;       // Some schemas are held only because a call is forced.
+    bool answer_binds_calls = false;    // The output must match it and the call grammar.
+    bool holds_lax_tools = false;       // A forced call constrains a tool that is not strict.
   };
 
   ReplySyntax syntax;
@@ -29,7 +29,7 @@ struct OutputPlan {
 
   ReasoningStart start_after(const Prompt& prompt) const;
 
-  /// What the engine must know of the reasoning, if anything.
+  /// Returns what the sampler must know of the reasoning; nothing without a grammar or budget.
   std::optional<ReasoningPhase> phase(ReasoningStart start, const GenerationParams& params) const;
 };
 

@@ -7,8 +7,8 @@
 namespace foveal {
 namespace {
 
-/// Whether a `</think>` between the byte `before` and the text `after` reads as part of a sentence.
-/// Nothing if that takes another byte to tell.
+/// Returns whether a `</think>` between the byte `before` and the text `after` reads as quoted in a
+/// sentence; nothing if it takes another byte to tell.
 std::optional<bool> may_be_quoted(char before, std::string_view after) {
   if (after == "`" || (after == "\n" && before == ' ')) return std::nullopt;
   if (after == "\n\n" || (after == "``" && before != '`')) return false;
@@ -93,7 +93,7 @@ void ReasoningSplitter::read_reasoning(char byte) {
   add_reasoning(plain);
   code_.push(byte);
   if (found == marker::kThink) {
-    // A model may repeat the tag that its prompt ends with, or its own with nothing between.
+    // Drop a `<think>` that only repeats the prompt's, or the model's own just before it.
     const bool repeats = std::exchange(may_open_, false) || space_.empty();
     const bool opens = repeats && !has_reasoning_ && doubted_.empty();
     in_example_ |= !opens && previous_ == '\n';
@@ -166,7 +166,7 @@ void ReasoningSplitter::take_doubt_as_reasoning() {
   add_reasoning(std::exchange(doubted_, {}));
 }
 
-/// At the `</think>` that `after_closer_` follows.
+/// Ends the reasoning at the latest `</think>`, and rereads `after_closer_` as the answer.
 void ReasoningSplitter::end_reasoning() {
   take_doubt_as_reasoning();
   space_.clear();
@@ -180,7 +180,7 @@ void ReasoningSplitter::begin_answer(std::string text) {
   state_ = State::kAnswer;
 }
 
-/// White space at either end of reasoning that is set apart is layout, and is dropped.
+/// Appends to `doubted_` if there is any, or to the reasoning, which is trimmed if it is set apart.
 void ReasoningSplitter::add_reasoning(std::string_view text) {
   if (!text.empty()) previous_ = text.back();
   if (!doubted_.empty()) {

@@ -12,8 +12,8 @@
 
 namespace foveal {
 
-/// Splits one output into its reasoning and its answer. A tag that may be only quoted is withheld,
-/// with all that follows it, until the rest of the output shows what it is.
+/// Splits one output into reasoning and answer. A tag that may be only quoted is *doubted*: it is
+/// withheld, with all that follows it, until the rest of the output shows whether it is real.
 class ReasoningSplitter {
  public:
   /// `syntax` must outlive it.
@@ -21,10 +21,10 @@ class ReasoningSplitter {
 
   void push(std::string_view text);
 
-  /// `cut`: the model had more to say.
+  /// `cut`: the output was cut off, as by `max_tokens` or a stop string.
   void finish(bool cut);
 
-  /// What has been settled since the last time. The reasoning comes before any of the answer.
+  /// Each returns what was settled since its last call. All reasoning comes before any answer.
   std::string take_reasoning() { return std::exchange(reasoning_, {}); }
   std::string take_answer() { return std::exchange(answer_, {}); }
   int take_reasoning_tokens() { return std::exchange(settled_tokens_, 0); }
@@ -65,7 +65,7 @@ class ReasoningSplitter {
   ReplyReading reading_;
   State state_ = State::kAnswer;
   MarkerScanner scanner_;
-  std::string space_;  // Withheld until it is known what it lies between.
+  std::string space_;  // White space, withheld until the next text shows whether to keep it.
   std::string reasoning_;
   std::string answer_;
   bool has_reasoning_ = false;
@@ -76,7 +76,7 @@ class ReasoningSplitter {
   CodeTracker code_;
   bool in_example_ = false;  // A line of the reasoning has started with `<think>`, not yet closed.
   std::string after_closer_;
-  std::string doubted_;  // From a `</think>` that ends the reasoning if no surer one comes.
+  std::string doubted_;  // From a doubted `</think>` on. It is real if no surer one comes.
   bool doubt_is_enclosed_ = false;  // The same byte, such as a backtick, is on both its sides.
   std::unique_ptr<CallInReasoning> call_;
   bool calls_are_quoted_ = false;  // While the text of `call_` is read again.

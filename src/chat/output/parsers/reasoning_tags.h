@@ -15,19 +15,19 @@ namespace foveal {
 /// What opens and closes a model's reasoning, as text and as tokens.
 class ReasoningTags {
  public:
-  /// Nothing unless `--reasoning-parser` or `--reasoning-config` names them. Throws LoadError.
-  /// `tokenizer` must outlive the result.
+  /// Returns the tags that `--reasoning-parser` or `--reasoning-config` names, if any. Throws
+  /// LoadError. `tokenizer` must outlive the result.
   static std::optional<ReasoningTags> from(const OutputOptions& options,
                                            const Tokenizer& tokenizer);
 
-  /// Reads the turn that the prompt ends with, so that the template has the last word on whether
-  /// the model is to think.
+  /// Returns whether the prompt's last turn leaves reasoning open. Reading the prompt, not the
+  /// request's flags, lets the chat template decide whether the model thinks.
   ReasoningStart start_after(std::span<const TokenId> prompt) const;
 
   /// Whether a reasoning parser reads them, and not only the budget and grammars.
   bool has_parser() const { return has_parser_; }
 
-  /// Without a budget.
+  /// Returns the tags as the sampler needs them, with `budget` unset.
   ReasoningPhase phase(bool opened, bool call_ends_reasoning) const;
 
  private:

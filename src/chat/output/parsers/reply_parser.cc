@@ -8,7 +8,7 @@
 namespace foveal {
 namespace {
 
-/// A grammar ends its answer by itself.
+/// Held calls need no limit here, since their grammar ends the answer itself.
 int max_calls_of(const ReplySyntax& syntax, const ReplyReading& reading) {
   if (!syntax.calls) return 0;
   return syntax.parallel_calls || reading.calls_are_held ? INT_MAX : 1;

@@ -11,11 +11,11 @@
 
 namespace foveal {
 
-/// Splits one output into reasoning, text and tool calls as it comes, in time linear in its length.
-/// No split of the output changes the sum of the results.
+/// Splits one output into reasoning, text and tool calls as it streams, in linear time. The sum of
+/// the results does not depend on how the output is cut into pieces.
 class ReplyParser {
  public:
-  /// `syntax` must outlive it. `stops` is given the answer, calls included, and nothing before it.
+  /// `syntax` must outlive it. `stops` sees the answer, calls included, but not the reasoning.
   ReplyParser(const ReplySyntax& syntax, const ReplyReading& reading,
               std::optional<StopMatcher> stops = std::nullopt);
   ReplyParser(const ReplyParser&) = delete;
@@ -27,11 +27,10 @@ class ReplyParser {
   /// Marks the end of a token, so that those of the reasoning can be counted.
   void end_token() { splitter_.end_token(); }
 
-  /// `cut`: the model had more to say.
+  /// `cut`: the output was cut off, as by `max_tokens` or a stop string.
   void finish(bool cut);
 
-  /// Sets `delta`'s reasoning, its count of tokens, text and calls to what has been settled since
-  /// the last time.
+  /// Moves the reasoning, its token count, text and calls settled since the last call to `delta`.
   void take(ChoiceDelta& delta);
 
   /// The stop string that the answer ends at, or null. Text after it is not read.

@@ -20,14 +20,14 @@ struct ReplySyntax {
   bool reasoning = false;
   bool call_ends_reasoning = false;  // A call may take the place of the closing tag.
   bool answer_tags = false;          // The answer may be wrapped in `<answer>`.
-  bool verbatim_answer = false;      // A grammar holds it, so nothing in it is a stray tag.
+  bool verbatim_answer = false;      // It is under a grammar, so no tag in it is dropped.
 
   std::optional<CallFormat> calls;
   bool parallel_calls = true;
   ToolSignatures tools;
 
-  /// The tags that reach the parser, and the client if they are only quoted, even where a tokenizer
-  /// has them as special tokens.
+  /// Returns the tags that `skip_special_tokens` must not remove: the parser needs them, and passes
+  /// on those that are only quoted.
   std::vector<std::string_view> markers() const;
 };
 
@@ -42,9 +42,9 @@ struct ReplyReading {
 
   ReasoningStart start = ReasoningStart::kUnopened;
   Reasoning reasoning = Reasoning::kSetApart;
-  /// A grammar holds the calls. It starts at a `<tool_call>` that starts a line of the reasoning.
+  /// A grammar constrains the calls. It starts at a `<tool_call>` that opens a line of reasoning.
   bool calls_are_held = false;
-  /// The engine acts on the first `</think>`, for a grammar or a budget, so none is only quoted.
+  /// The first `</think>` is always real, because the sampler acts on it for a grammar or a budget.
   bool first_closer_ends = false;
 };
 

@@ -32,7 +32,7 @@ std::string_view respelled(std::string_view word) {
   return word;
 }
 
-/// The kinds, strings aside, that a value which starts so may have.
+/// Returns the kinds, other than strings, that a value beginning with `start` may have.
 ValueKinds kinds_that_start(std::string_view start) {
   if (start.empty()) return value_kind::kAny & ~value_kind::kString;
   if (start.front() == '[') return value_kind::kList;
@@ -80,7 +80,7 @@ std::string ValueType::to_json(std::string_view value) const {
   return fits_as_string ? json_quoted(value) : misfit_to_json(value);
 }
 
-/// Forgives white space, quotes round a listed string, and 0 or 1 for a boolean.
+/// Converts a value that fits no reading, forgiving padding, a quoted enum value, and 0/1 booleans.
 std::string ValueType::misfit_to_json(std::string_view value) const {
   if ((kinds_ & value_kind::kOtherString) != 0) return json_quoted(value);
   const std::string_view bare = trimmed(value);
@@ -112,7 +112,7 @@ bool ValueType::allows_json(std::string_view json) const {
   try {
     const auto holder = parse_json_object(fmt::format(R"({{"value": {}}})", json), "");
     return parameter_allows(*parameters_, key_, holder->front());
-  } catch (const RequestError&) {  // It is too large to check, so it stays the text that it is.
+  } catch (const RequestError&) {  // Too large to check, so it stays a string.
     return false;
   }
 }

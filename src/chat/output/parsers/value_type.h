@@ -7,24 +7,24 @@
 
 namespace foveal {
 
-/// Types the values of one parameter by its schema, for formats that write them as bare text.
+/// Converts a parameter's values to JSON by its schema, for formats that write them as bare text.
 class ValueType {
  public:
-  /// Of a parameter that is not declared: a string.
+  /// The type of an undeclared parameter: a string.
   ValueType() = default;
   /// `parameters` is the tool's schema, and must outlive it.
   ValueType(const Json& parameters, std::string key);
 
   bool is_declared() const { return parameters_ != nullptr; }
 
-  /// Whether a value that starts with `start` is a string with just that start, whatever follows.
+  /// Whether every value that begins with `start` is a string, so that it can be streamed as one.
   bool is_surely_text(std::string_view start) const;
 
-  /// `value` as JSON, in a reading that fits the schema if there is one. A number keeps its
-  /// spelling. A value that fits no reading is passed on for the caller to judge.
+  /// Returns `value` as JSON, read as a type that fits the schema. A number keeps its spelling. A
+  /// value that fits no type is still passed on, for the client to judge.
   std::string to_json(std::string_view value) const;
 
-  /// The start of the JSON for a value that was cut short.
+  /// Returns the unfinished JSON for a value that was cut short.
   std::string to_cut_json(std::string_view start) const;
 
  private:

@@ -41,7 +41,7 @@ class XmlCallParser : public CallParser {
     }
     if (state_ == State::kKey) withheld_ = std::string(marker::kParameter) + key_;
     if (in_call_) end_call();
-    // A cut may fall inside the tag that closes a whole call.
+    // Drop the partial closing tag of a complete call, where the output was cut inside it.
     if (cut && after_call_ && scanner_.withheld().starts_with("</")) return;
     out_->add_text(std::exchange(withheld_, {}) + scanner_.release());
   }
@@ -49,8 +49,8 @@ class XmlCallParser : public CallParser {
  private:
   enum class State { kText, kBeforeFunction, kName, kInFunction, kKey, kValue };
 
-  /// A value's reader gives back what it has read past the value's end. It may read far ahead only
-  /// while the bytes that were read again stay within this multiple of the output.
+  /// Keeps parsing linear. What a value's reader has read past the value's end is read again, so it
+  /// may look far ahead only while all bytes read stay within this multiple of the output.
   static constexpr size_t kMostReadings = 8;
 
   void read(char byte) {
@@ -121,7 +121,7 @@ class XmlCallParser : public CallParser {
     withheld_ += byte;
   }
 
-  /// What was withheld is text, and `next` is read as what follows it.
+  /// Abandons the markup: what was withheld becomes text, and `next` is read again after it.
   void give_up(std::string_view next) {
     if (in_call_) end_call();
     out_->add_text(std::exchange(withheld_, {}));
@@ -129,7 +129,7 @@ class XmlCallParser : public CallParser {
     state_ = State::kText;
   }
 
-  /// After the name or a value. The call begins with the first tag that fits there.
+  /// Reads the tags after the name or a value. The first valid one confirms that this is a call.
   void read_in_function(char byte) {
     static constexpr std::string_view kTags[] = {marker::kParameter, marker::kFunctionEnd,
                                                  marker::kCallEnd,   marker::kParameterEnd,
@@ -223,11 +223,11 @@ class XmlCallParser : public CallParser {
   MarkerScanner scanner_;
   std::string unread_;  // Put back, last byte first.
   size_t bytes_ = 0;
-  size_t bytes_read_ = 0;    // Counting each time.
-  bool after_call_ = false;  // Only white space has followed it.
+  size_t bytes_read_ = 0;    // Including those read again.
+  bool after_call_ = false;  // Only white space has followed the last call.
 
   std::string withheld_;  // The markup of what is not yet known to be a call.
-  bool wrapped_ = false;  // In the outer tag.
+  bool wrapped_ = false;  // Inside `<tool_call>`, rather than a bare `<function=`.
   bool in_call_ = false;
   std::string name_;
   std::set<std::string> given_;  // The call's keys so far.

@@ -26,7 +26,7 @@ class HeldValueReader : public XmlValueReader {
     return found.empty() ? Rest() : Rest(found);
   }
 
-  /// A stop string may have taken the last tag.
+  /// Also accepts markup without the final `</tool_call>`, which a stop string may have removed.
   Rest finish(bool cut, std::string& value) override {
     if (scanner_.withheld().starts_with(kExactFunctionEnd)) return std::string(kExactFunctionEnd);
     if (cut) return std::nullopt;
@@ -38,8 +38,8 @@ class HeldValueReader : public XmlValueReader {
   MarkerScanner scanner_;
 };
 
-/// Gathers each run of tags that are in the format's order, with only white space between them, and
-/// judges whether it ends the value.
+/// Reads a value that no grammar constrains. It collects each *run* (tags in the format's order,
+/// with only white space between them) and decides whether the run ends the value or is part of it.
 class FreeValueReader : public XmlValueReader {
  public:
   explicit FreeValueReader(FreeXmlCall call) : call_(std::move(call)) {}
@@ -94,7 +94,7 @@ class FreeValueReader : public XmlValueReader {
                                                marker::kFunction,     marker::kParameter};
   static constexpr size_t kLongestKey = 1024;
 
-  /// Markup that ended the value unless what follows shows otherwise.
+  /// Markup that may have ended the value. It is withheld, with all after it, until that is known.
   enum class Doubt {
     kNone,
     kSloppy,     // Closing tags that text follows. Any later end outranks them.
@@ -155,7 +155,7 @@ class FreeValueReader : public XmlValueReader {
     return std::nullopt;
   }
 
-  /// The run ends the value, unless a parameter that was doubted has done so.
+  /// Ends the value at the run, or at an earlier doubted parameter that the run does not repeat.
   Rest end() {
     if (doubt_ == Doubt::kParameter && key_ != doubted_key_) return doubted_ + run_;
     drop_doubt();
@@ -183,7 +183,7 @@ class FreeValueReader : public XmlValueReader {
     add_to_value(std::exchange(doubted_, {}));
   }
 
-  /// What follows the run does not fit the format.
+  /// Treats the run as part of the value, since what follows it does not fit the format.
   void reject_run() {
     const int closers = has(kParameterEnd) + has(kFunctionEnd) + has(kCallEnd);
     if (closers > 1 && call_.may_read_ahead) begin_doubt(Doubt::kSloppy);
@@ -205,7 +205,7 @@ class FreeValueReader : public XmlValueReader {
   }
 
   FreeXmlCall call_;
-  std::string* value_ = nullptr;  // The caller's, during a call.
+  std::string* value_ = nullptr;  // The argument of the current `push` or `finish`.
   bool at_start_ = true;
   bool is_block_ = false;  // The value starts on a line of its own, as the template writes it.
   bool starts_with_break_ = false;  // That line break is yet to be dropped.
@@ -217,7 +217,7 @@ class FreeValueReader : public XmlValueReader {
   std::string key_;  // Of its kParameter.
 
   Doubt doubt_ = Doubt::kNone;
-  std::string doubted_;  // From that markup on, up to the run.
+  std::string doubted_;  // The text from the doubted markup up to the run.
   std::string doubted_key_;
 };
 
