@@ -191,7 +191,7 @@ class ChatService::Pipeline {
       tokenize_plain_prompts(*job);
       return next();
     }
-    auto media = media_loader_.make_load(request, job->rendered.media, job->cancellation);
+    auto media = media_loader_.make_media(request, job->rendered.media, job->cancellation);
     const Step finish = [=, this] {
       tokenize_rendered(*job);
       next();

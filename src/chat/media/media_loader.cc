@@ -120,7 +120,7 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
 
 size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
 
-std::shared_ptr<RequestMedia> MediaLoader::make_load(
+std::shared_ptr<RequestMedia> MediaLoader::make_media(
     const PromptRequest& request, const std::vector<const Part*>& parts,
     const std::shared_ptr<Cancellation>& cancellation) {
   auto settings = read_media_settings(request, parts, *options_);

@@ -32,9 +32,9 @@ class MediaLoader {
 
   /// Returns the request's media, not yet fetched; throws RequestError for a bad media setting. It
   /// installs `cancellation`'s callback, which the caller may replace once `decode` has ended.
-  std::shared_ptr<RequestMedia> make_load(const PromptRequest& request,
-                                          const std::vector<const Part*>& parts,
-                                          const std::shared_ptr<Cancellation>& cancellation);
+  std::shared_ptr<RequestMedia> make_media(const PromptRequest& request,
+                                           const std::vector<const Part*>& parts,
+                                           const std::shared_ptr<Cancellation>& cancellation);
 
   /// Fetches each file, and makes its MediaPlan from its header.
   void plan(const std::shared_ptr<RequestMedia>& media, Done done);
