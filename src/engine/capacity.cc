@@ -98,7 +98,8 @@ void Capacity::require_room(const DryRun& dry_run) const {
       sharers_ > 1 ? " to it" : "",
       is_gpu_ ? "free the GPU, raise --gpu-memory-utilization or --tensor-parallel-size, or serve "
                 "a smaller model"
-              : "pass --dtype bfloat16, or serve a smaller model");
+              : "free some memory, or serve a smaller model; a float32 one halves with --dtype "
+                "bfloat16");
 }
 
 uint64_t Capacity::spare_bytes() const {

@@ -430,7 +430,7 @@ void check_can_finish(const SchedulerConfig& config, const Prompt& prompt, int m
   for (const auto& item : prompt.media) {
     if (item->plan.rows() > config.encoder_rows) {
       throw bad_value("",
-                      "a picture needs {} encoder rows but the encoder cache has {}; lower "
+                      "an image needs {} encoder rows but the encoder cache has {}; lower "
                       "max_pixels",
                       item->plan.rows(), config.encoder_rows);
     }

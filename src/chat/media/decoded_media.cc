@@ -10,12 +10,12 @@ namespace foveal {
 
 void Pixels::check(const DecodeOptions& decoding) const {
   if (size.width < 1 || size.height < 1) {
-    throw bad_value("", "the picture is {}x{}, so it has no pixels", size.width, size.height);
+    throw bad_value("", "the image is {}x{}, so it has no pixels", size.width, size.height);
   }
   const int64_t count = int64_t{size.width} * size.height;
   if (count > decoding.max_pixels) {
     throw bad_value("",
-                    "the picture is {}x{}, over the limit of {} pixels; scale it down, or raise "
+                    "the image is {}x{}, over the limit of {} pixels; scale it down, or raise "
                     "VLLM_MAX_IMAGE_PIXELS",
                     size.width, size.height, decoding.max_pixels);
   }

@@ -106,7 +106,7 @@ Families scheduler_families(const SchedulerStats& stats) {
                    {{"capacity", stats.waiting - stats.deferred}, {"deferred", stats.deferred}}),
           reading("vllm:kv_cache_usage_perc", "The share of the cache in use, from 0 to 1.", kGauge,
                   stats.held_share),
-          reading("vllm:num_preemptions_total", "Times that a request was set aside.", kCounter,
+          reading("vllm:num_preemptions_total", "Times that a request was preempted.", kCounter,
                   stats.preemptions),
           reading("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
                   kCounter, stats.prefix_queried_tokens),
@@ -223,9 +223,9 @@ struct Metrics::Series {
                                                  &finished("stop")};
   prometheus::Counter& errors = finished("error");
   prometheus::Counter& media_queries =
-      counter("vllm:mm_cache_queries_total", "Pictures and clips looked up.");
+      counter("vllm:mm_cache_queries_total", "Images and videos looked up.");
   prometheus::Counter& media_hits =
-      counter("vllm:mm_cache_hits_total", "Pictures and clips found prepared.");
+      counter("vllm:mm_cache_hits_total", "Images and videos found prepared.");
 
   prometheus::Histogram& choices =
       histogram("vllm:request_params_n", "The n of requests.", {1, 2, 5, 10, 20});
@@ -265,7 +265,7 @@ struct Metrics::Series {
       histogram("foveal:media_fetch_time_seconds",
                 "Downloading or reading one media file, with all its tries.", media_buckets);
   prometheus::Histogram& media_decoding =
-      histogram("foveal:media_decode_time_seconds", "Decoding and resizing one picture or clip.",
+      histogram("foveal:media_decode_time_seconds", "Decoding and resizing one image or video.",
                 media_buckets);
 };
 

@@ -163,8 +163,8 @@ std::string BatchOutput::abandon() {
     unlink(file_->path().c_str());
     return "no request had finished";
   }
-  const std::string held = fmt::format("{} holds {} of {} results", file_->name(),
-                                       succeeded_ + failed_, requests_.size());
+  std::string held = fmt::format("{} holds {} of {} results", file_->name(), succeeded_ + failed_,
+                                 requests_.size());
   if (!is_file() && missing() == 0) return held;
   if (!is_file()) return fmt::format("{}; to go on, give that file to -o with --resume", held);
   return fmt::format("{}; to go on, run the command with --resume{}", held,

@@ -109,7 +109,7 @@ constexpr Flag kMediaFlags[] = {
      "(HEIGHT, WIDTH, FRAMES) with the weight of each; one frame is an image."},
     {"--enable-multimodal-chat", kSwitch, kAccept},
     {"--random-mm-video-encode-fps", kNumber, kRefuse, "",
-     "a clip is a list of frames, whose rate is media_io_kwargs.video.fps in --extra-body"},
+     "a video is a list of frames, whose rate is media_io_kwargs.video.fps in --extra-body"},
 };
 
 constexpr Flag kReportFlags[] = {

@@ -63,7 +63,7 @@ Shot Target::prepare(const Sample& sample, std::string_view name, bool salted) c
   } else if (sample.parts.size() == 1) {
     body["prompt"] = sample.parts.front().value;
   } else {
-    throw cli::UsageError("the data set has pictures or clips, so it needs --backend openai-chat");
+    throw cli::UsageError("the data set has images or videos, so it needs --backend openai-chat");
   }
   body[is_chat() ? "max_completion_tokens" : "max_tokens"] = sample.output_tokens;
   body["stream"] = true;

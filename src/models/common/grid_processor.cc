@@ -23,7 +23,7 @@ ImageSettings read_video_settings(Config settings, const PixelNormalization& fal
                                   const ImageSettings& images) {
   ImageSettings clips(std::move(settings), Resampling::kBicubic, fallback);
   constexpr const char* kProblem =
-      "foveal normalizes clips as it does images, so the two must agree";
+      "foveal normalizes videos as it does images, so the two must agree";
   if (clips.normalization.mean != images.normalization.mean) {
     clips.config.refuse("image_mean", kProblem);
   }

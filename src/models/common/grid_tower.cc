@@ -18,7 +18,7 @@ GridTowerConfig::GridTowerConfig(const Config& config, const Defaults& defaults,
       heads(config.size("num_attention_heads", config.size("num_heads", defaults.heads))),
       out_channels(config.size("out_hidden_size", decoder_channels)),
       rope_theta(read_axial_theta(config)) {
-  config.require("in_channels", "3", "pictures are RGB");
+  config.require("in_channels", "3", "images are RGB");
   if (channels % (4 * heads) != 0 || channels / heads > kMaxHeadSize) {
     config.refuse("num_heads", fmt::format("it must cut hidden_size into heads whose size is a "
                                            "multiple of 4, up to {}",

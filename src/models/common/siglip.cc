@@ -165,7 +165,7 @@ SiglipConfig::SiglipConfig(const Config& config, const Defaults& defaults)
       norm_epsilon(static_cast<float>(config.number("layer_norm_eps", 1e-6))),
       patch_size(config.size("patch_size", defaults.patch_size)),
       image_side(config.size("image_size", 224)) {
-  config.require("num_channels", "3", "pictures are RGB");
+  config.require("num_channels", "3", "images are RGB");
   constexpr int kMostPatchesPerSide = 256;
   const auto require_within = [&](const char* key, int value, int least, int most) {
     if (value < least || value > most) {

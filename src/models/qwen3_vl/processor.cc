@@ -37,7 +37,7 @@ struct Qwen3VlVideoConfig {
         do_sample_frames(config.flag("do_sample_frames", true)) {
     if (fps <= 0) config.refuse("fps", "it must be above 0");
     if (config.flag("cap_pixels_per_frame", false)) {
-      config.refuse("cap_pixels_per_frame", "foveal applies only the whole clip's budget");
+      config.refuse("cap_pixels_per_frame", "foveal applies only the whole video's budget");
     }
   }
 

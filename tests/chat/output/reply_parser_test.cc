@@ -332,8 +332,8 @@ TEST(XmlCalls, MissingTagsAreTolerated) {
        {"<function=f><parameter=s>a</parameter><parameter=n>1</parameter></function>",
         "<tool_call>\n<function=f>\n<parameter=s>\na\n<parameter=n>\n1\n</function>\n</tool_call>",
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</function></tool_call>",
-        "<tool_call>\n<function=f>\n<parameter=s>\na</parameter>\n<parameter=n>\n1</parameter>\n</"
-        "function>",
+        ("<tool_call>\n<function=f>\n<parameter=s>\na</parameter>\n"
+         "<parameter=n>\n1</parameter>\n</function>"),
         "<tool_call><function=f><parameter=s>a</parameter><parameter=n>1</parameter>"}) {
     EXPECT_EQ(parse_whole(syntax, fmt::format("Hm.\n\n{0}\n{0}", call)),
               (Parsed{"", "Hm.", {parsed, parsed}}));

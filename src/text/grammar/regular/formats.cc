@@ -26,8 +26,8 @@ std::string ipv6_pattern(const std::string& ipv4) {
   for (int before = 0; before <= 7; ++before) {
     const std::string head = before == 0 ? "::" : groups(before, before) + ":";
     pattern += "|" + head;
-    if (before <= 6) pattern += "|" + head + groups(0, 6 - before) + group;
-    if (before <= 5) pattern += "|" + head + groups(0, 5 - before) + ipv4;
+    if (before <= 6) pattern += fmt::format("|{}{}{}", head, groups(0, 6 - before), group);
+    if (before <= 5) pattern += fmt::format("|{}{}{}", head, groups(0, 5 - before), ipv4);
   }
   return "(" + pattern + ")";
 }

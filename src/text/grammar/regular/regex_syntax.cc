@@ -235,9 +235,9 @@ class RegexParser {
 
   char32_t hexadecimal(std::string_view digits) const {
     uint32_t code = 0;
-    const char* const last = digits.data() + digits.size();
-    const auto [end, error] = std::from_chars(digits.data(), last, code, 16);
-    if (error != std::errc() || end != last || code > kLastCodePoint) fail("a malformed escape");
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), code, 16);
+    if (error != std::errc() || end != digits.end() || code > kLastCodePoint)
+      fail("a malformed escape");
     return code;
   }
 
