@@ -7,13 +7,11 @@ inside it, up to its bound. Mask time is the CPU time of the server's threads th
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from bench import vocabulary
 from bench.job_cost import cost_of
 from bench.soak.wire import CHAT, Json
-from tools.families import recipes
 from tools.server import Server, serve
 
 VOCABULARY = 248_320
@@ -49,18 +47,6 @@ class Figures:
     compile_seconds: float  # Of a whole request for one token, which includes compiling.
     mask_microseconds: float  # For each token.
     peak_mib: float
-
-
-def write_model(folder: Path) -> Path:
-    recipe = recipes()["qwen3_5_moe"]
-    text = recipe.config["text_config"] | {
-        "num_hidden_layers": 1,
-        "layer_types": ["linear_attention"],
-        "vocab_size": VOCABULARY,
-    }
-    replace(recipe, config=recipe.config | {"text_config": text}).write_without_weights(folder)
-    vocabulary.vary(folder / "tokenizer.json")
-    return folder
 
 
 def mask_seconds(server: Server) -> float:
@@ -99,9 +85,9 @@ def measure(server: Server, fields: Json) -> Figures:
     return Figures(first.cpu_seconds, masks * 1e6, max(first.peak_mib, rest.peak_mib))
 
 
-def report(program: Path, scratch: Path, flags: tuple[str, ...]) -> bool:
+def report(program: Path, model: Path, flags: tuple[str, ...]) -> bool:
     """Prints the table, and returns whether every row is within its limits."""
-    model, passed = write_model(scratch / "large-vocabulary"), True
+    passed = True
     print(f"{'format':<18}{'string':<22}compile s  mask us     MiB   x mask    x MiB")
     for form in FORMATS:
         parser = () if form == "response_format" else ("--tool-call-parser", form)

@@ -19,8 +19,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bench import grammar_costs
-from bench.job_cost import Cost, Job, cost_of
+from bench import grammar_costs, vocabulary
+from bench.job_cost import Cost, Job, cost_of, parse_flags
 from bench.soak import media, streams, vitals
 from bench.soak.wire import CHAT, COMPLETIONS, Json
 from tools.checkpoints import random_words
@@ -186,13 +186,13 @@ def growth(usual: Cost, tenfold: Cost) -> tuple[float, float]:
     )
 
 
-def write_model(name: str, scratch: Path) -> Path:
+def write_model(name: str, folder: Path, **sizes: int) -> Path:
     recipe_name, layer = MODELS[name]
     recipe = recipes()[recipe_name]
-    one_layer = {"num_hidden_layers": 1, "layer_types": [layer]}
+    one_layer = {"num_hidden_layers": 1, "layer_types": [layer], **sizes}
     if text := recipe.config.get("text_config"):
         one_layer = {"text_config": text | one_layer}
-    return replace(recipe, config=recipe.config | one_layer).write_without_weights(scratch / name)
+    return replace(recipe, config=recipe.config | one_layer).write_without_weights(folder)
 
 
 def measure(program: Path, model: Path, row: Row, size: int, repeats: int) -> Cost:
@@ -208,20 +208,14 @@ def measure(program: Path, model: Path, row: Row, size: int, repeats: int) -> Co
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.growth", description=__doc__)
     names = [*(row.name for row in ROWS), "bounded-strings"]
-    add = parser.add_argument
-    add("--bin", type=Path, default=Path("build/bin"), help="the built programs")
-    add("--only", nargs="+", default=names, choices=names, metavar="ROW", help=", ".join(names))
-    add("--repeats", type=int, default=3, help="runs of each job; the cheapest counts")
-    args = parser.parse_args(words)
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    args = parse_flags(parser, words, names, "runs of each job; the cheapest counts")
 
     columns = "  CPU s  wall s    MiB"
     print(f"{'':<40}{'usual':^22}  {'ten times':^22}  {'growth':^13}")
     print(f"{'row':<20}{'usual job':<20}{columns}  {columns}     CPU    MiB")
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        model = functools.cache(lambda name: write_model(name, Path(scratch)))
+        model = functools.cache(lambda name: write_model(name, Path(scratch, name)))
         for row in (row for row in ROWS if row.name in args.only):
             usual, tenfold = (
                 measure(args.bin / "foveal", model(row.model), row, size, args.repeats)
@@ -236,7 +230,10 @@ def main(words: Sequence[str] | None = None) -> int:
             print(line.rstrip(), flush=True)
         if "bounded-strings" in args.only:
             print()
-            failed |= not grammar_costs.report(args.bin / "foveal", Path(scratch), FLAGS)
+            folder = Path(scratch, "large-vocabulary")
+            write_model("recurrent", folder, vocab_size=grammar_costs.VOCABULARY)
+            vocabulary.vary(folder / "tokenizer.json")
+            failed |= not grammar_costs.report(args.bin / "foveal", folder, FLAGS)
     return int(failed)
 
 

@@ -1,9 +1,10 @@
-"""What one job costs a running server, in time and in memory."""
+"""What one job costs a running server, and the flags of the programs that tabulate such costs."""
 
 from __future__ import annotations
 
+import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,3 +39,16 @@ def cost_of(job: Job, server: Server) -> Cost:
         wall = time.perf_counter() - start
     peak = vitals.status_mib(pid, "VmHWM") - held + max(mib for _, mib in samples)
     return Cost(vitals.cpu_seconds(pid) - cpu, wall, peak)
+
+
+def parse_flags(
+    parser: argparse.ArgumentParser, words: Sequence[str] | None, rows: list[str], repeats_help: str
+) -> argparse.Namespace:
+    add = parser.add_argument
+    add("--bin", type=Path, default=Path("build/bin"), help="the built programs")
+    add("--only", nargs="+", default=rows, choices=rows, metavar="ROW", help=", ".join(rows))
+    add("--repeats", type=int, default=3, help=repeats_help)
+    args = parser.parse_args(words)
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return args

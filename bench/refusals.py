@@ -22,7 +22,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
-from bench.job_cost import Cost, cost_of
+from bench.job_cost import Cost, cost_of, parse_flags
 from bench.soak import media
 from bench.soak.wire import CHAT, COMPLETIONS, Json, address_of, post
 from tools.families import recipes
@@ -190,13 +190,7 @@ def measure(program: Path, model: Path, row: Row, repeats: int) -> tuple[float, 
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.refusals", description=__doc__)
     names = [row.name for row in rows("")]
-    add = parser.add_argument
-    add("--bin", type=Path, default=Path("build/bin"), help="the built programs")
-    add("--only", nargs="+", default=names, choices=names, metavar="ROW", help=", ".join(names))
-    add("--repeats", type=int, default=3, help="runs of each request; the median counts")
-    args = parser.parse_args(words)
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    args = parse_flags(parser, words, names, "runs of each request; the median counts")
 
     print(f"{'row':<12} wait s   CPU s  wall s    MiB")
     failed = False
