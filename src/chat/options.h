@@ -53,7 +53,6 @@ struct OutputOptions {
   std::optional<std::string> reasoning_end_str;
 
   bool disable_any_whitespace = false;  // --structured-outputs-config
-  bool disable_additional_properties = false;
   bool enable_in_reasoning = false;
 };
 

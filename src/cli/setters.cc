@@ -181,7 +181,7 @@ void set_structured_outputs_config(ServeOptions& options, const FlagValue& value
     } else if (key == "disable_any_whitespace") {
       output.disable_any_whitespace = member.is_on();
     } else if (key == "disable_additional_properties") {
-      output.disable_additional_properties = member.is_on();
+      member.is_on();  // Only checked: a grammar adds no property that its schema does not allow.
     } else if (key == "enable_in_reasoning") {
       output.enable_in_reasoning = member.is_on();
     } else if (key == "reasoning_parser") {

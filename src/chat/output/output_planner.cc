@@ -116,7 +116,6 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   if (spec) {
     spec->owner = owner;
     spec->disable_any_whitespace |= options.disable_any_whitespace;
-    spec->disable_additional_properties |= options.disable_additional_properties;
   }
   // Under such a grammar from the first token on, no tag could ever end the reasoning.
   const bool is_all_answer = options.enable_in_reasoning &&

@@ -97,7 +97,8 @@ void constrain_output(const Field& outputs, std::span<const Constraint> guided,
 
   GrammarSpec spec = spec_of(constraints[0]);
   spec.disable_any_whitespace = outputs["disable_any_whitespace"].boolean_or(false);
-  spec.disable_additional_properties = outputs["disable_additional_properties"].boolean_or(false);
+  // Only checked: a grammar adds no property that its schema does not allow.
+  outputs["disable_additional_properties"].boolean_or(false);
   spec.whitespace_pattern = outputs["whitespace_pattern"].optional_text();
   params.structured_output = std::move(spec);
   params.names.structured_output = constraints[0].field.path();

@@ -21,7 +21,6 @@ struct GrammarSpec {
   std::string text;                  // The schema, pattern, grammar or tag.
   std::vector<std::string> choices;  // Of kChoice.
   bool disable_any_whitespace = false;
-  bool disable_additional_properties = false;
   std::optional<std::string> whitespace_pattern;
   /// Only specs of one owner share a compiled grammar, since the speed of a cache hit would show
   /// that someone else had sent the same spec.
