@@ -36,17 +36,14 @@ class BorrowedGrammar final : public Grammar {
   std::shared_ptr<const Grammar> shared_;
 };
 
-/// A cached refusal, for a spec that exceeded its GrammarBudget. For a while, requests that repeat
-/// the spec are refused without compiling it again.
-struct CostlySpec final : Grammar {
-  explicit CostlySpec(std::string why) : why(std::move(why)) {}
+/// What the cache keeps of a spec: its grammar, or its refusal if it exceeded its GrammarBudget.
+/// For a while, requests that repeat such a spec are refused without compiling it again.
+struct CachedSpec {
+  size_t memory_bytes() const { return grammar ? grammar->memory_bytes() : refusal.size(); }
 
-  std::unique_ptr<GrammarMatcher> start() const override { return nullptr; }
-  size_t memory_bytes() const override { return sizeof(*this) + why.size(); }
-
-  std::string why;
-  std::chrono::steady_clock::time_point until =
-      std::chrono::steady_clock::now() + kCostlyRefusalTime;
+  std::shared_ptr<const Grammar> grammar;
+  std::string refusal;
+  std::chrono::steady_clock::time_point refused_until;
 };
 
 std::string cache_key(const GrammarSpec& spec) {
@@ -77,24 +74,25 @@ class CachingCompiler final : public GrammarCompiler {
   std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const override {
     check_size(spec);
     std::string key = cache_key(spec);
-    std::shared_ptr<const Grammar> result = cache_.find(key);
-    const auto* costly = dynamic_cast<const CostlySpec*>(result.get());
-    if (costly && std::chrono::steady_clock::now() < costly->until) {
-      throw bad_value("", "{}", costly->why);
-    }
-    if (!result || costly) {
-      try {
-        result = build(spec);
-      } catch (const RequestError& error) {
-        if (const GrammarBudget* budget = GrammarBudget::current();
-            budget && budget->is_exhausted()) {
-          cache_.put(std::move(key), std::make_shared<CostlySpec>(error.what()));
-        }
-        throw;
+    if (const auto cached = cache_.find(key)) {
+      if (cached->grammar) return std::make_shared<BorrowedGrammar>(cached->grammar);
+      if (std::chrono::steady_clock::now() < cached->refused_until) {
+        throw bad_value("", "{}", cached->refusal);
       }
-      cache_.put(std::move(key), result);
     }
-    return std::make_shared<BorrowedGrammar>(std::move(result));
+    const auto made = std::make_shared<CachedSpec>();
+    try {
+      made->grammar = build(spec);
+    } catch (const RequestError& error) {
+      const GrammarBudget* budget = GrammarBudget::current();
+      if (!budget || !budget->is_exhausted()) throw;
+      made->refusal = error.what();
+      made->refused_until = std::chrono::steady_clock::now() + kCostlyRefusalTime;
+      cache_.put(std::move(key), made);
+      throw;
+    }
+    cache_.put(std::move(key), made);
+    return std::make_shared<BorrowedGrammar>(made->grammar);
   }
 
  private:
@@ -151,7 +149,7 @@ class CachingCompiler final : public GrammarCompiler {
   int vocabulary_;
   std::vector<TokenId> end_tokens_;
   SpecialTokens special_tokens_;
-  mutable LruCache<std::string, Grammar> cache_{kCacheBytes};
+  mutable LruCache<std::string, CachedSpec> cache_{kCacheBytes};
 
   mutable std::once_flag masks_made_;
   mutable std::shared_ptr<const TextMasks> masks_;

@@ -48,12 +48,6 @@ bool lists(const Json& list, const Json& value) {
   return list.is_array() && std::find(list.begin(), list.end(), value) != list.end();
 }
 
-const Json& member(const Json& schema, const char* key) {
-  static const Json kAbsent;
-  const auto found = schema.find(key);
-  return found == schema.end() ? kAbsent : *found;
-}
-
 [[noreturn]] void refuse(const std::string& path, std::string_view what) {
   throw bad_value("", "the schema at {} has {}, which cannot be enforced; leave it out",
                   quote(path), what);
@@ -109,8 +103,8 @@ void merge(Json& schema, const Json& other, const std::string& path) {
   for (const auto& [closed, open] :
        {std::pair(&std::as_const(schema), &other), {&other, &schema}}) {
     const auto widens = [&, closed = closed, open = open](const char* rest, const char* named) {
-      return closed->contains(rest) && member(*closed, rest) != true && open->contains(named) &&
-             member(*open, named) != member(*closed, named);
+      return closed->contains(rest) && keyword_of(*closed, rest) != true && open->contains(named) &&
+             keyword_of(*open, named) != keyword_of(*closed, named);
     };
     if (widens("additionalProperties", "properties") || widens("items", "prefixItems") ||
         widens("additionalProperties", "patternProperties") ||
@@ -185,8 +179,8 @@ class SchemaRewriter {
   Json flatten(const Json& original, const std::string& path, int depth) {
     count(path, depth);
     Json schema = assertions_of(original, path);
-    const Json reference = member(schema, "$ref");
-    const Json parts = member(schema, "allOf");
+    const Json reference = keyword_of(schema, "$ref");
+    const Json parts = keyword_of(schema, "allOf");
     if (schema.erase("allOf")) require_shape(parts.is_array(), path, "allOf", "an array");
     if (schema.erase("$ref"))
       merge(schema, flatten(resolve(reference, path), path, depth + 1), path);
@@ -198,7 +192,7 @@ class SchemaRewriter {
     count(path, depth);
     Json schema = assertions_of(original, path);
     if (schema.size() == 1 && schema.contains("$ref")) return refer_to(schema["$ref"], path);
-    if (const Json& parts = member(schema, "allOf");
+    if (const Json& parts = keyword_of(schema, "allOf");
         schema.size() == 1 && parts.is_array() && parts.size() == 1) {
       return rewrite(parts[0], path, depth + 1);
     }
@@ -208,7 +202,7 @@ class SchemaRewriter {
     }
     if (schema.contains("const") || schema.contains("enum")) return rewrite_values(schema, path);
 
-    Json types = member(schema, "type");
+    Json types = keyword_of(schema, "type");
     for (const auto& [type, keywords] : kKeywordsByType) {
       const auto is_set = [&](std::string_view keyword) { return schema.contains(keyword); };
       if (types.is_null() && std::ranges::any_of(keywords, is_set)) types = type;
@@ -236,7 +230,7 @@ class SchemaRewriter {
     Json result = {{key, Json::array()}, {"$comment", path}};
     for (const Json& option : options) {
       // zod writes `{"not": {}}` for a value that may be missing.
-      if (option == false || member(option, "not") == Json::object()) continue;
+      if (option == false || keyword_of(option, "not") == Json::object()) continue;
       const Json whole = schema.empty() ? option : Json{{"allOf", Json::array({schema, option})}};
       const std::string place = fmt::format("{}/{}/{}", path, key, result[key].size());
       Json rewritten = rewrite(whole, place, depth + 1);
@@ -260,7 +254,7 @@ class SchemaRewriter {
     Json values = Json::array();
     for (const Json& value : listed) {
       const bool fits = !schema.contains("const") || schema["const"] == value;
-      if (fits && has_type(value, member(schema, "type"))) values.push_back(value);
+      if (fits && has_type(value, keyword_of(schema, "type"))) values.push_back(value);
     }
     if (values.empty()) throw bad_value("", "the schema at {} allows no value", quote(path));
     result["enum"] = std::move(values);
@@ -327,7 +321,8 @@ class SchemaRewriter {
     const Json required = schema.value("required", Json::array());
     require_shape(required.is_array(), path, "required", "an array of names");
     std::set<std::string> named;
-    for (const auto& property : member(schema, "properties").items()) named.insert(property.key());
+    for (const auto& property : keyword_of(schema, "properties").items())
+      named.insert(property.key());
     std::set<std::string> distinct;
     for (const Json& name : required) {
       require_shape(name.is_string(), path, "required", "an array of names");
@@ -340,7 +335,7 @@ class SchemaRewriter {
     schema["required"] = required;
     const bool may_repeat_names = schema.value("additionalProperties", Json(false)) != false ||
                                   schema.contains("patternProperties");
-    if (const Json& least = member(schema, "minProperties");
+    if (const Json& least = keyword_of(schema, "minProperties");
         may_repeat_names && least.is_number() && least.get<double>() > distinct.size() + 1) {
       refuse(path, "a minProperties that one free name, repeated, would meet");
     }
@@ -362,7 +357,7 @@ class SchemaRewriter {
 
   /// A named property must also fit the schema of each pattern that its name matches.
   static void add_pattern_rules(Json& schema, const std::string& path) {
-    const Json& patterns = member(schema, "patternProperties");
+    const Json& patterns = keyword_of(schema, "patternProperties");
     require_shape(patterns.is_object(), path, "patternProperties", "an object");
     if (!schema.contains("properties")) return;
     Terms terms;
@@ -388,9 +383,9 @@ class SchemaRewriter {
   /// A grammar reads oneOf as anyOf, which is right only if no output could fit two options.
   void settle_unions(Json& schema, Json& root) {
     if (!schema.is_structured()) return;
-    if (schema.is_object() && member(schema, "enum").is_array()) return;
+    if (schema.is_object() && keyword_of(schema, "enum").is_array()) return;
     for (Json& child : schema) settle_unions(child, root);
-    if (!schema.is_object() || !member(schema, "oneOf").is_array()) return;
+    if (!schema.is_object() || !keyword_of(schema, "oneOf").is_array()) return;
     const std::string path = schema["$comment"];
     for (Json& option : schema["oneOf"]) {
       for (Json& other : schema["oneOf"]) {
@@ -432,7 +427,7 @@ class SchemaRewriter {
       return std::none_of(values.begin(), values.end(), [&](const Json& value) {
         GrammarBudget::checkpoint(0);
         return rest.contains("enum") ? lists(rest["enum"], value)
-                                     : has_type(value, member(rest, "type"));
+                                     : has_type(value, keyword_of(rest, "type"));
       });
     }
     if (!own.contains("type") || !other.contains("type")) return false;
@@ -440,7 +435,7 @@ class SchemaRewriter {
     if (own["type"] != other["type"]) return !is_numeric(own["type"]) || !is_numeric(other["type"]);
     if (!own.contains("properties") || !other.contains("properties")) return false;
 
-    for (const Json& name : member(other, "required")) {
+    for (const Json& name : keyword_of(other, "required")) {
       if (own.value("additionalProperties", Json(false)) == false &&
           !own.contains("patternProperties") &&
           !own["properties"].contains(name.get<std::string>())) {
@@ -468,6 +463,12 @@ class SchemaRewriter {
 };
 
 }  // namespace
+
+const Json& keyword_of(const Json& schema, const char* key) {
+  static const Json kAbsent;
+  const auto found = schema.find(key);
+  return found == schema.end() ? kAbsent : *found;
+}
 
 Json enforceable_schema(const Json& schema) { return SchemaRewriter(schema).run(); }
 

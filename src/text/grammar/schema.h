@@ -11,4 +11,7 @@ namespace foveal {
 /// Call it through `run_xgrammar`.
 Json enforceable_schema(const Json& schema);
 
+/// A keyword's value. If the schema lacks it, that is null, which has no items or members.
+const Json& keyword_of(const Json& schema, const char* key);
+
 }  // namespace foveal

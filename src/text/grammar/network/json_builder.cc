@@ -10,16 +10,12 @@
 #include "base/error.h"
 #include "text/grammar/budget.h"
 #include "text/grammar/network/scalars.h"
+#include "text/grammar/schema.h"
 
 namespace foveal {
 namespace {
 
 constexpr int kDeepestNameSchema = 16;
-
-const Json& keyword_or(const Json& schema, const char* keyword, const Json& absent) {
-  const auto found = schema.find(keyword);
-  return found == schema.end() ? absent : *found;
-}
 
 /// How far items must be counted to tell whether they are within the bounds.
 int32_t count_that_matters(int32_t least, int32_t most) {
@@ -88,17 +84,15 @@ Network::NodeId JsonBuilder::typed(const Json& schema, NodeId next) {
 }
 
 Network::NodeId JsonBuilder::any_rule() {
-  if (!any_rule_) {
-    const NodeId rule = any_rule_.emplace(network_.placeholder());
-    NodeId start = Network::kDead;
-    for (const char* type : {"null", "boolean", "number", "string", "array", "object"}) {
-      const Json schema = {{"type", type}, {"additionalProperties", true}};
-      start = network_.fork(start, typed(schema, Network::kReturn));
-    }
-    network_.define(rule, start);
-    return rule;
+  if (any_rule_ != Network::kDead) return any_rule_;
+  any_rule_ = network_.placeholder();
+  NodeId start = Network::kDead;
+  for (const char* type : {"null", "boolean", "number", "string", "array", "object"}) {
+    const Json schema = {{"type", type}, {"additionalProperties", true}};
+    start = network_.fork(start, typed(schema, Network::kReturn));
   }
-  return *any_rule_;
+  network_.define(any_rule_, start);
+  return any_rule_;
 }
 
 Network::NodeId JsonBuilder::referred_rule(const Json& reference) {
@@ -134,13 +128,11 @@ Network::NodeId JsonBuilder::array_rule(const Json& schema) {
   };
   const auto if_room = [&](NodeId next) { return network_.counted(0, most_before(1, most), next); };
 
-  const Json any = true;
-  const Json none = Json::array();
   const NodeId after_item = network_.placeholder();
   NodeId items =
-      item(keyword_or(schema, "items", keyword_or(schema, "unevaluatedItems", any)), after_item);
+      item(keyword_of(schema, schema.contains("items") ? "items" : "unevaluatedItems"), after_item);
   network_.define(after_item, network_.fork(end, if_room(comma(items))));
-  const Json& prefix = keyword_or(schema, "prefixItems", none);
+  const Json& prefix = keyword_of(schema, "prefixItems");
   for (size_t i = prefix.size(); i-- > 0;) {
     const NodeId may_end = std::cmp_greater_equal(i + 1, least) ? closer : Network::kDead;
     items = item(prefix[i], network_.fork(may_end, if_room(comma(items))));
@@ -164,10 +156,9 @@ Network::NodeId JsonBuilder::object_rule(const Json& schema) {
 
 JsonBuilder::Members JsonBuilder::members(const Json& schema, const MemberSyntax& syntax,
                                           NodeId next) {
-  const Json none = Json::object();
-  const Json& properties = keyword_or(schema, "properties", none);
+  const Json& properties = keyword_of(schema, "properties");
   std::set<std::string_view> required;
-  for (const Json& name : keyword_or(schema, "required", none)) {
+  for (const Json& name : keyword_of(schema, "required")) {
     required.insert(name.get_ref<const std::string&>());
   }
   const int32_t least = count_keyword(schema, "minProperties", 0);
@@ -220,15 +211,16 @@ JsonBuilder::Members JsonBuilder::members(const Json& schema, const MemberSyntax
 Network::NodeId JsonBuilder::other_members(const Json& schema, const MemberSyntax& syntax,
                                            NodeId next) {
   const Json no = false;
-  const Json none = Json::object();
-  const Json& additional = keyword_or(schema, "additionalProperties", no);
-  const Json& patterns = keyword_or(schema, "patternProperties", none);
+  const Json& additional =
+      schema.contains("additionalProperties") ? schema["additionalProperties"] : no;
+  const Json& patterns = keyword_of(schema, "patternProperties");
   if (additional == false && patterns.empty()) return Network::kDead;
 
   Terms& terms = network_.terms();
-  Language names = name_language(keyword_or(schema, "propertyNames", none), 0);
+  Language names =
+      schema.contains("propertyNames") ? name_language(schema["propertyNames"], 0) : Language();
   std::vector<Term> taken;
-  for (const auto& property : keyword_or(schema, "properties", none).items()) {
+  for (const auto& property : keyword_of(schema, "properties").items()) {
     taken.push_back(terms.literal(property.key()));
   }
   names.term = terms.both({names.term, terms.complement(terms.either(taken))});

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "base/json.h"
@@ -60,7 +59,7 @@ class JsonBuilder {
   const Json* root_ = nullptr;
   bool space_is_optional_ = true;
   NodeId space_rule_ = Network::kDead;
-  std::optional<NodeId> any_rule_;
+  NodeId any_rule_ = Network::kDead;  // Until it is first needed.
   std::map<std::string, NodeId> referred_rules_;
   std::map<NumberLimits, NodeId> number_rules_;
 };
