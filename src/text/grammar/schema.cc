@@ -321,8 +321,9 @@ class SchemaRewriter {
     const Json required = schema.value("required", Json::array());
     require_shape(required.is_array(), path, "required", "an array of names");
     std::set<std::string> named;
-    for (const auto& property : keyword_of(schema, "properties").items())
+    for (const auto& property : keyword_of(schema, "properties").items()) {
       named.insert(property.key());
+    }
     std::set<std::string> distinct;
     for (const Json& name : required) {
       require_shape(name.is_string(), path, "required", "an array of names");
@@ -340,7 +341,7 @@ class SchemaRewriter {
       refuse(path, "a minProperties that one free name, repeated, would meet");
     }
     if (schema.contains("patternProperties")) {
-      add_pattern_rules(schema, path);
+      add_pattern_rules(schema, std::move(named), path);
       rewrite_properties(schema["patternProperties"], path + "/patternProperties/", depth);
     }
     if (schema.contains("properties")) {
@@ -355,8 +356,10 @@ class SchemaRewriter {
     schema[kSerial] = ++subschemas_;
   }
 
-  /// A named property must also fit the schema of each pattern that its name matches.
-  static void add_pattern_rules(Json& schema, const std::string& path) {
+  /// A property must also fit the schema of each pattern that its name matches. One that is not
+  /// `declared` but only required has the schema of additional ones, which a pattern's replaces.
+  static void add_pattern_rules(Json& schema, std::set<std::string> declared,
+                                const std::string& path) {
     const Json& patterns = keyword_of(schema, "patternProperties");
     require_shape(patterns.is_object(), path, "patternProperties", "an object");
     if (!schema.contains("properties")) return;
@@ -368,7 +371,11 @@ class SchemaRewriter {
         GrammarBudget::checkpoint(0);
         if (!names.matches(name)) continue;
         charge_for(rule);
-        property = {{"allOf", Json::array({property, rule})}};
+        if (declared.insert(name).second || rule == false) {
+          property = rule;
+        } else if (property != false) {
+          property = {{"allOf", Json::array({property, rule})}};
+        }
       }
     }
   }

@@ -104,6 +104,22 @@ TEST_F(SchemaTest, OtherNamesCannotStandInForDeclaredOnes) {
                   {"[1]"}, {"1"});
 }
 
+TEST_F(SchemaTest, ARequiredNameThatMatchesAPatternIsNotAdditional) {
+  Json object = Json::parse(
+      R"({"required": ["xy"], "patternProperties": {"^x": {"minimum": 1}, "y": {"maximum": 2}}})");
+  for (const char* additional : {"false", R"({"type": "string"})", R"({"minimum": 9})"}) {
+    object["additionalProperties"] = Json::parse(additional);
+    expect_language(schema(object.dump()), {R"({"xy":1})", R"({"xy":2,"x":3})"},
+                    {"{}", R"({"xy":0})", R"({"xy":3})", R"({"xy":"a"})"});
+  }
+}
+
+TEST_F(SchemaTest, AFalseSchemaUnderAPatternBarsOnlyThatProperty) {
+  expect_language(schema(R"({"properties": {"a": true, "b": true, "c": false},
+                             "patternProperties": {"b": false, "[bc]": {"type": "integer"}}})"),
+                  {"{}", R"({"a":1})"}, {R"({"b":1})", R"({"c":1})"});
+}
+
 TEST_F(SchemaTest, RunsOfWhiteSpaceEnd) {
   const std::string format = R"({"type": "json_schema", "json_schema": {"type": "object"}})";
   const std::string beside_a_regex = R"({"type": "sequence", "elements": [)" + format +
