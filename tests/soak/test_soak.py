@@ -44,14 +44,16 @@ def sample(subject, host):
     return SimpleNamespace(calls=calls, solos=solos)
 
 
-def test_a_short_soak_passes(bin_folder, checkpoint, capsys):
-    models = [str(checkpoint(name)) for name in command.MODELS]
+@pytest.mark.parametrize("name", command.MODELS)
+def test_a_short_soak_passes(name, bin_folder, checkpoint, capsys):
+    """600 requests hold two bursts of long outputs. One alone may preempt nothing in Gemma."""
+    model = str(checkpoint(name))
     status = command.main(
-        ["--bin", str(bin_folder), "--models", *models, "--requests", "340", "--streams", "0"]
+        ["--bin", str(bin_folder), "--models", model, "--requests", "600", "--streams", "0"]
     )
     table = capsys.readouterr().out
     assert status == 0, table
-    assert "272 of 272 equal" in table and "160 of 160 equal" in table
+    assert "480 of 480 equal" in table
     assert "lists of frames" not in table
 
 
