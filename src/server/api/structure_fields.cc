@@ -24,7 +24,7 @@ bool is_same_schema(const Field& a, const Field& b) {
   return Field(*first, "").dump() == Field(*second, "").dump();
 }
 
-GrammarSpec spec_of(const Constraint& constraint) {
+GrammarSpec spec_of(const ConstraintField& constraint) {
   using Kind = GrammarSpec::Kind;
   const auto& [kind, field] = constraint;
   GrammarSpec spec{.kind = kind};
@@ -37,7 +37,7 @@ GrammarSpec spec_of(const Constraint& constraint) {
   return spec;
 }
 
-std::optional<Constraint> read_response_format(const Field& format) {
+std::optional<ConstraintField> read_response_format(const Field& format) {
   if (!format) return std::nullopt;
   const Field type = format["type"];
   if (type.text() == "structural_tag") {
@@ -46,23 +46,24 @@ std::optional<Constraint> read_response_format(const Field& format) {
                     "structured_outputs.structural_tag");
   }
   if (type.one_of({"text", "json_object", "json_schema"}) == "text") return std::nullopt;
-  if (type.text() == "json_object") return Constraint{GrammarSpec::Kind::kJsonObject, format};
+  if (type.text() == "json_object") return ConstraintField{GrammarSpec::Kind::kJsonObject, format};
   const Field description = format["json_schema"];
   if (!description) throw description.mismatch("an object with a schema");
-  return Constraint{GrammarSpec::Kind::kJsonSchema, description["schema"]};
+  return ConstraintField{GrammarSpec::Kind::kJsonSchema, description["schema"]};
 }
 
 /// Every constraint that a request states. The fields of `guided` may be absent.
-std::vector<Constraint> read_constraints(const Field& outputs, std::span<const Constraint> guided,
-                                         const std::optional<Constraint>& format) {
+std::vector<ConstraintField> read_constraints(const Field& outputs,
+                                              std::span<const ConstraintField> guided,
+                                              const std::optional<ConstraintField>& format) {
   using Kind = GrammarSpec::Kind;
-  std::vector<Constraint> constraints = {{Kind::kJsonSchema, outputs["json"]},
-                                         {Kind::kRegex, outputs["regex"]},
-                                         {Kind::kChoice, outputs["choice"]},
-                                         {Kind::kEbnf, outputs["grammar"]},
-                                         {Kind::kStructuralTag, outputs["structural_tag"]}};
+  std::vector<ConstraintField> constraints = {{Kind::kJsonSchema, outputs["json"]},
+                                              {Kind::kRegex, outputs["regex"]},
+                                              {Kind::kChoice, outputs["choice"]},
+                                              {Kind::kEbnf, outputs["grammar"]},
+                                              {Kind::kStructuralTag, outputs["structural_tag"]}};
   constraints.insert(constraints.end(), guided.begin(), guided.end());
-  std::erase_if(constraints, [](const Constraint& constraint) { return !constraint.field; });
+  std::erase_if(constraints, [](const ConstraintField& constraint) { return !constraint.field; });
   if (const Field any_object = outputs["json_object"]; any_object.boolean_or(false)) {
     constraints.push_back({Kind::kJsonObject, any_object});
   }
@@ -77,9 +78,9 @@ std::vector<Constraint> read_constraints(const Field& outputs, std::span<const C
   return constraints;
 }
 
-void constrain_output(const Field& outputs, std::span<const Constraint> guided,
-                      const std::optional<Constraint>& format, GenerationParams& params) {
-  const std::vector<Constraint> constraints = read_constraints(outputs, guided, format);
+void constrain_output(const Field& outputs, std::span<const ConstraintField> guided,
+                      const std::optional<ConstraintField>& format, GenerationParams& params) {
+  const std::vector<ConstraintField> constraints = read_constraints(outputs, guided, format);
   if (constraints.size() > 1) {
     throw bad_value(constraints[1].field.path(),
                     "cannot be sent together with {}; an output takes one constraint",
@@ -106,18 +107,18 @@ void constrain_output(const Field& outputs, std::span<const Constraint> guided,
 
 }  // namespace
 
-void read_structured_outputs(Body& body, const std::optional<Constraint>& format,
+void read_structured_outputs(Body& body, const std::optional<ConstraintField>& format,
                              GenerationParams& params) {
   constrain_output(body["structured_outputs"], {}, format, params);
 }
 
 void read_structure_fields(Body& body, GenerationParams& params) {
   using Kind = GrammarSpec::Kind;
-  const Constraint guided[] = {{Kind::kJsonSchema, body["guided_json"]},
-                               {Kind::kRegex, body["guided_regex"]},
-                               {Kind::kChoice, body["guided_choice"]},
-                               {Kind::kEbnf, body["guided_grammar"]},
-                               {Kind::kStructuralTag, body["structural_tag"]}};
+  const ConstraintField guided[] = {{Kind::kJsonSchema, body["guided_json"]},
+                                    {Kind::kRegex, body["guided_regex"]},
+                                    {Kind::kChoice, body["guided_choice"]},
+                                    {Kind::kEbnf, body["guided_grammar"]},
+                                    {Kind::kStructuralTag, body["structural_tag"]}};
   constrain_output(body["structured_outputs"], guided,
                    read_response_format(body["response_format"]), params);
   const Field pattern = body["guided_whitespace_pattern"];

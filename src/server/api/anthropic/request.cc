@@ -212,13 +212,13 @@ void read_anthropic_thinking(Body& body, Conversation& conversation) {
   }
 }
 
-std::optional<Constraint> read_anthropic_format(Body& body) {
+std::optional<ConstraintField> read_anthropic_format(Body& body) {
   const Field older = body["output_format"];
   const Field format = older ? older : body["output_config"]["format"];
   if (!format) return std::nullopt;
   if (const Field type = format["type"]) type.one_of({"json_schema"});
   if (!format["schema"].is_object()) throw format["schema"].mismatch("an object");
-  return Constraint{GrammarSpec::Kind::kJsonSchema, format["schema"]};
+  return ConstraintField{GrammarSpec::Kind::kJsonSchema, format["schema"]};
 }
 
 }  // namespace

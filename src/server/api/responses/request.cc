@@ -192,13 +192,13 @@ void read_responses_tools(Body& body, Conversation& conversation, ToolChoice& ch
   choice.name = field["name"].text();
 }
 
-std::optional<Constraint> read_responses_format(const Field& format) {
+std::optional<ConstraintField> read_responses_format(const Field& format) {
   if (!format) return std::nullopt;
   const std::string_view type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") return std::nullopt;
-  if (type == "json_object") return Constraint{GrammarSpec::Kind::kJsonObject, format};
+  if (type == "json_object") return ConstraintField{GrammarSpec::Kind::kJsonObject, format};
   if (!format["schema"].is_object()) throw format["schema"].mismatch("an object");
-  return Constraint{GrammarSpec::Kind::kJsonSchema, format["schema"]};
+  return ConstraintField{GrammarSpec::Kind::kJsonSchema, format["schema"]};
 }
 
 /// Logprobs are the only thing that `include` can add: its other values belong to items that foveal
