@@ -20,8 +20,9 @@ if(FOVEAL_SANITIZE STREQUAL "address")
   set(checks -fsanitize=address,undefined -fno-sanitize-recover=all)
   # A shared runtime can be preloaded into Python, which then loads libfoveal.so.
   set(runtime -shared-libsan "LINKER:-rpath,${FOVEAL_ROOT}/.env/sanitize/lib/clang/22/lib/linux")
-  # libFuzzer steers by what these folders cover.
-  set(fuzzed "^foveal_(net|checkpoint|text_.*|media_.*|chat|server_api)$")
+  # libFuzzer steers by what these folders cover. The Matroska reader is a header, so its code is in
+  # the fuzzer's own object.
+  set(fuzzed "^(foveal_(net|checkpoint|text_.*|media_.*|chat|server_api)|fuzz_matroska)$")
   set(optimized "^foveal_(base|ops|backends_.*|text_(tokenizer|jinja)|media_image)$")
 elseif(FOVEAL_SANITIZE STREQUAL "thread")
   set(checks -fsanitize=thread)
