@@ -60,9 +60,12 @@ std::string_view anthropic_type(int status) {
 
 }  // namespace
 
+bool is_under(std::string_view path, std::string_view root) {
+  return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '/');
+}
+
 ErrorShape error_shape_of(std::string_view path) {
-  const bool is_messages = path == "/v1/messages" || path.starts_with("/v1/messages/");
-  return is_messages ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
+  return is_under(path, "/v1/messages") ? ErrorShape::kAnthropic : ErrorShape::kOpenAi;
 }
 
 ApiError ApiError::from(const std::exception_ptr& error) {

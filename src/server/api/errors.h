@@ -11,6 +11,9 @@ enum class ErrorShape { kOpenAi, kAnthropic };
 /// The shape that clients of the route at `path` expect.
 ErrorShape error_shape_of(std::string_view path);
 
+/// Whether `path` is `root` or lies below it.
+bool is_under(std::string_view path, std::string_view root);
+
 /// An error as a client is told of it.
 struct ApiError {
   int status = 500;

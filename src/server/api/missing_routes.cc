@@ -42,10 +42,6 @@ constexpr std::string_view kUnsupportedPaths[] = {"/tokenizer_info",
 
 }  // namespace
 
-bool is_under(std::string_view path, std::string_view root) {
-  return path.starts_with(root) && (path.size() == root.size() || path[root.size()] == '/');
-}
-
 ApiError missing_route(std::string_view path) {
   if (std::ranges::any_of(kUnsupportedPaths, [&](auto root) { return is_under(path, root); })) {
     return {.status = 501, .message = "foveal does not support the route " + quote(path)};

@@ -6,9 +6,6 @@
 
 namespace foveal {
 
-/// Whether `path` is `root` or lies below it.
-bool is_under(std::string_view path, std::string_view root);
-
 /// The error for a path that has no route: 501 if vLLM has one, and otherwise 404.
 ApiError missing_route(std::string_view path);
 
