@@ -61,6 +61,7 @@ class Backend {
     DType activation_type;  // Of the values passed between ops.
     int block_tokens = 0;   // Tokens in one page of an attention layer.
     bool uses_graphs = false;
+    bool fp8_activations = false;  // Whether its GEMMs take `WeightFormat::fp8_activations`.
   };
 
   virtual ~Backend() = default;

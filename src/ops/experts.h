@@ -43,7 +43,7 @@ class Experts : public Op {
       const Weight& down = routed.front().down;
       return concat("experts ", down.rows(), " by ", down.cols(), ", ", active, " of ",
                     routed.size(), remark(!shared_gate.empty(), "one shared"),
-                    remark(down.is_fp8(), "FP8"), remark(activation));
+                    remark(down.format()), remark(activation));
     }
   };
   struct Idle;

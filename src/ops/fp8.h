@@ -36,4 +36,24 @@ FOVEAL_HOST_DEVICE inline uint8_t to_e4m3(float value) {
   return sign | (((bits + 0x7ffffu + ((bits >> 20) & 1)) >> 20) - (120u << 3));
 }
 
+/// The scale of a group of activations whose largest magnitude is `largest`. The floor keeps its
+/// reciprocal finite.
+FOVEAL_HOST_DEVICE inline float activation_scale(float largest) {
+  return fmaxf(largest, 0x1p-100f) * (1 / kLargestE4m3);
+}
+
+/// Rounds a token's activations as W8A8 does: each `group` channels are divided by their
+/// `activation_scale`, rounded to E4M3, and multiplied by it again.
+inline void round_activations(float* values, int64_t count, int group) {
+  for (int64_t first = 0; first < count; first += group) {
+    const int64_t end = first + group < count ? first + group : count;
+    float largest = 0;
+    for (int64_t i = first; i < end; ++i) largest = fmaxf(largest, fabsf(values[i]));
+    const float scale = activation_scale(largest);
+    for (int64_t i = first; i < end; ++i) {
+      values[i] = from_e4m3(to_e4m3(values[i] * (1 / scale))) * scale;
+    }
+  }
+}
+
 }  // namespace foveal

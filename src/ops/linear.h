@@ -15,11 +15,15 @@ inline std::string remark(Activation activation) {
   return remark(activation != Activation::kNone, kNames[static_cast<int>(activation)]);
 }
 
+inline std::string remark(const WeightFormat& format) {
+  return remark(format.quantized(), format.describe());
+}
+
 /// A GEMM with its epilogue: out = activation(in × weightᵀ + bias), summed in float32.
 class Linear : public Op {
  public:
   struct Spec {
-    Weight weight;  // [outputs, inputs]. If FP8, it stays so in memory.
+    Weight weight;  // [outputs, inputs]. If quantized, it stays so in memory.
     Weight bias;    // One value for each row of the weight, in any shape; or absent.
     Activation activation = Activation::kNone;
     /// The weight is a gate above an equally tall up projection, and
@@ -32,13 +36,20 @@ class Linear : public Op {
     std::vector<Weight> weights() const { return {weight, bias}; }
     std::string describe() const {
       return concat("linear ", weight.cols(), " to ", weight.rows() / (gated ? 2 : 1),
-                    remark(weight.is_fp8(), "FP8"), remark(!bias.empty(), "bias"),
-                    remark(gated, "gated"), remark(activation));
+                    remark(weight.format()), remark(!bias.empty(), "bias"), remark(gated, "gated"),
+                    remark(activation));
     }
   };
 
   /// `in` has the activation type; `out` has that or float32.
   virtual void run(Matrix in, Matrix out) const = 0;
+
+  /// out = next(this(in)), where `next` is an op of the same back end. `inner` has the shape of
+  /// this op's output, and is left with no meaningful values.
+  virtual void run_through(const Linear& next, Matrix in, Matrix inner, Matrix out) const {
+    run(in, inner);
+    next.run(inner, out);
+  }
 };
 
 /// Looks tokens up in a table: out[i] = scale × table[token i - first_id].

@@ -16,6 +16,9 @@ struct Matrix {
   int rows = 0;
   int cols = 0;
   int64_t stride = 0;  // Elements from one row to the next.
+  /// Null, or the same values already rounded for a GEMM with FP8 activations, in the back end's
+  /// own layout. See `Norm::add_and_round`.
+  const void* rounded = nullptr;
 
   std::byte* at(int64_t row, int64_t col = 0) const {
     return static_cast<std::byte*>(data) + (row * stride + col) * size_of(dtype);

@@ -34,6 +34,14 @@ class Norm : public Op {
   /// activation type, and may be the same memory.
   virtual void add_and_run(Matrix stream, Matrix branch, Matrix out) const = 0;
 
+  /// As `add_and_run`, where `branch` may be absent, for an `out` that a GEMM with FP8 activations
+  /// reads next. Returns `out`, with `Matrix::rounded` set if the back end did that rounding too.
+  /// Only the first op with FP8 activations that runs afterwards may be given the result.
+  virtual Matrix add_and_round(Matrix stream, Matrix branch, Matrix out) const {
+    branch.data != nullptr ? add_and_run(stream, branch, out) : run(stream, out);
+    return out;
+  }
+
   /// stream += first(branch), then out = norm(stream). It may overwrite `branch`. `first` is an op
   /// of the same back end.
   virtual void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,

@@ -1,6 +1,8 @@
 #include "ops/weight.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -155,25 +157,57 @@ std::vector<Weight::Part> parts_of_rows(const Weight& weight, int64_t first, int
   return parts;
 }
 
+using Element = WeightFormat::Element;
+
+constexpr std::array<float, 8> kE2m1Sizes{0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+
+float value_of_code(Element element, const uint8_t* row, int64_t col) {
+  if (element == Element::kE4m3) return from_e4m3(row[col]);
+  const int code = row[col / 2] >> (col % 2 * 4) & 15;
+  if (element == Element::kInt4) return static_cast<float>(code);
+  return code < 8 ? kE2m1Sizes[code] : -kE2m1Sizes[code - 8];
+}
+
+uint8_t nearest_nibble(Element element, float value) {
+  if (element == Element::kInt4) return std::lrint(std::clamp(value, 0.f, 15.f));
+  const auto distance = [&](float size) { return std::abs(size - std::abs(value)); };
+  const auto index = std::ranges::min_element(kE2m1Sizes, {}, distance) - kE2m1Sizes.begin();
+  return index + (std::signbit(value) ? 8 : 0);
+}
+
 void read_dequantized(const Weight& weight, DType dtype, std::byte* to) {
+  const WeightFormat& format = weight.format();
   const int64_t cols = weight.cols();
+  const int64_t row_bytes = format.row_bytes(cols);
   const std::vector<float> scales = weight.scales().to_floats(DType::kFloat32);
-  std::vector<uint8_t> codes(kScaleBlock * cols);
+  const std::vector<float> zero_points = weight.zero_points().to_floats(DType::kFloat32);
+  const std::vector<float> row_scales = weight.row_scales().to_floats(DType::kFloat32);
+  const float usual_zero_point = format.element == Element::kInt4 ? 8 : 0;
+  std::vector<uint8_t> codes(kScaleBlock * row_bytes);
   std::vector<float> values(cols);
   for (int64_t row = 0; row < weight.rows(); ++row) {
-    if (row % kScaleBlock == 0) weight.read_codes(row, kScaleBlock, codes.data());
-    const uint8_t* row_codes = codes.data() + row % kScaleBlock * cols;
-    const float* row_scales = scales.data() + row / kScaleBlock * (cols / kScaleBlock);
+    if (row % kScaleBlock == 0) {
+      weight.read_codes(row, std::min<int64_t>(kScaleBlock, weight.rows() - row), codes.data());
+    }
+    const uint8_t* row_codes = codes.data() + row % kScaleBlock * row_bytes;
+    const int64_t first_group = row / format.group_rows * weight.scales().cols();
     for (int64_t col = 0; col < cols; ++col) {
-      values[col] = from_e4m3(row_codes[col]) * row_scales[col / kScaleBlock];
+      float value = value_of_code(format.element, row_codes, col);
+      if (!scales.empty()) {
+        const int64_t group = first_group + col / format.group_cols;
+        value -= format.zero_points ? zero_points[group] : usual_zero_point;
+        value *= scales[group];
+      }
+      values[col] = format.row_scales ? value * row_scales[row] : value;
     }
     convert(values.data(), DType::kFloat32, to + row * cols * size_of(dtype), dtype, cols);
   }
 }
 
-int64_t scale_blocks(int64_t elements) {
-  FOVEAL_CHECK(elements % kScaleBlock == 0);
-  return elements / kScaleBlock;
+/// The groups of `size` elements that make up a range, which must begin at the edge of one.
+std::pair<int64_t, int64_t> groups_of_range(int64_t first, int64_t count, int64_t size) {
+  FOVEAL_CHECK(first % size == 0);
+  return {first / size, (count + size - 1) / size};
 }
 
 }  // namespace
@@ -188,29 +222,60 @@ Weight::Weight(std::vector<float> values, int64_t rows, int64_t cols)
 
 Weight Weight::stacked(std::span<const Weight> weights) {
   Weight stack;
-  std::vector<Weight> scales;
   for (const Weight& weight : weights) {
     FOVEAL_CHECK(weight.cols_ == weights.front().cols_);
-    FOVEAL_CHECK(weight.is_fp8() == weights.front().is_fp8());
+    FOVEAL_CHECK(weight.format_ == weights.front().format_);
+    FOVEAL_CHECK(stack.rows_ % weight.format_.group_rows == 0);
     stack.parts_.insert(stack.parts_.end(), weight.parts_.begin(), weight.parts_.end());
     stack.rows_ += weight.rows_;
     stack.cols_ = weight.cols_;
-    if (weight.is_fp8()) scales.push_back(weight.scales());
   }
-  if (!scales.empty()) stack.scales_ = std::make_shared<const Weight>(stacked(scales));
-  return stack;
+  if (weights.empty() || !weights.front().format_.quantized()) return stack;
+  const auto all = [&](Weight Factors::* factor) {
+    std::vector<Weight> each;
+    for (const Weight& weight : weights) each.push_back(*weight.factors_.*factor);
+    return stacked(each);
+  };
+  return quantized(weights.front().format_, std::move(stack),
+                   {all(&Factors::scales), all(&Factors::zero_points), all(&Factors::row_scales)});
 }
 
-Weight Weight::block_fp8(Weight codes, Weight scales) {
-  FOVEAL_CHECK(!codes.is_fp8() && !scales.is_fp8());
-  FOVEAL_CHECK(scales.rows_ == scale_blocks(codes.rows_));
-  FOVEAL_CHECK(scales.cols_ == scale_blocks(codes.cols_));
-  codes.scales_ = std::make_shared<const Weight>(std::move(scales));
+Weight Weight::quantized(const WeightFormat& format, Weight codes, Factors factors) {
+  FOVEAL_CHECK(format.quantized() && !codes.format_.quantized());
+  const auto covers = [&](const Weight& factor, bool present, int64_t rows, int64_t cols) {
+    if (!present) return factor.empty();
+    return factor.rows_ == groups_of_range(0, codes.rows_, rows).second &&
+           factor.cols_ == groups_of_range(0, codes.cols_, cols).second;
+  };
+  const auto& [scales, zero_points, row_scales] = factors;
+  FOVEAL_CHECK(covers(scales, format.group_cols > 0, format.group_rows, format.group_cols));
+  FOVEAL_CHECK(covers(zero_points, format.zero_points, format.group_rows, format.group_cols));
+  FOVEAL_CHECK(covers(row_scales, format.row_scales, 1, codes.cols_));
+  codes.format_ = format;
+  codes.factors_ = std::make_shared<const Factors>(std::move(factors));
   return codes;
 }
 
+Weight Weight::block_fp8(Weight codes, Weight scales) {
+  return quantized(WeightFormat::block_fp8(), std::move(codes), {.scales = std::move(scales)});
+}
+
+Weight Weight::with_fp8_activations() const {
+  Weight weight = *this;
+  weight.format_.fp8_activations = is_fp8();
+  return weight;
+}
+
+const Weight& Weight::scales() const { return factors_->scales; }
+const Weight& Weight::zero_points() const { return factors_->zero_points; }
+const Weight& Weight::row_scales() const { return factors_->row_scales; }
+
 uint64_t Weight::bytes(DType model_type) const {
-  return is_fp8() ? size() + scales_->size() * sizeof(float) : size() * size_of(model_type);
+  if (!format_.quantized()) return size() * size_of(model_type);
+  constexpr std::array kScaleBytes{0, 4, 2, 2, 1};
+  return rows_ * format_.row_bytes(cols_) +
+         scales().size() * kScaleBytes[static_cast<int>(format_.scale)] + zero_points().size() +
+         row_scales().size() * sizeof(float);
 }
 
 Weight Weight::row_range(int64_t first, int64_t count) const {
@@ -218,10 +283,15 @@ Weight Weight::row_range(int64_t first, int64_t count) const {
   range.parts_ = parts_of_rows(*this, first, count);
   range.rows_ = count;
   range.cols_ = cols_;
-  if (is_fp8()) {
-    range.scales_ = std::make_shared<const Weight>(
-        scales_->row_range(scale_blocks(first), scale_blocks(count)));
-  }
+  if (!format_.quantized()) return range;
+  const auto cut = [&](const Weight& factor, int64_t group_rows) {
+    const auto [first_group, groups] = groups_of_range(first, count, group_rows);
+    return factor.empty() ? factor : factor.row_range(first_group, groups);
+  };
+  range.format_ = format_;
+  range.factors_ =
+      std::make_shared<const Factors>(cut(scales(), format_.group_rows),
+                                      cut(zero_points(), format_.group_rows), cut(row_scales(), 1));
   return range;
 }
 
@@ -230,10 +300,12 @@ Weight Weight::col_range(int64_t first, int64_t count) const {
   Weight range = *this;
   range.cols_ = count;
   for (Part& part : range.parts_) part.first += first * part.col_stride;
-  if (is_fp8()) {
-    range.scales_ = std::make_shared<const Weight>(
-        scales_->col_range(scale_blocks(first), scale_blocks(count)));
-  }
+  if (format_.group_cols == 0) return range;
+  const auto cut = [&](const Weight& factor) {
+    const auto [first_group, groups] = groups_of_range(first, count, format_.group_cols);
+    return factor.empty() ? factor : factor.col_range(first_group, groups);
+  };
+  range.factors_ = std::make_shared<const Factors>(cut(scales()), cut(zero_points()), row_scales());
   return range;
 }
 
@@ -244,18 +316,31 @@ Weight Weight::transposed() const {
   Part& part = turned.parts_.front();
   part.rows = turned.rows_;
   std::swap(part.stride, part.col_stride);
-  if (is_fp8()) turned.scales_ = std::make_shared<const Weight>(scales_->transposed());
+  if (!format_.quantized()) return turned;
+  FOVEAL_CHECK(format_.group_rows == format_.group_cols);
+  turned.factors_ = std::make_shared<const Factors>(Factors{.scales = scales().transposed()});
   return turned;
 }
 
 void Weight::read(DType dtype, void* to) const {
-  if (is_fp8()) return read_dequantized(*this, dtype, static_cast<std::byte*>(to));
+  if (format_.quantized()) return read_dequantized(*this, dtype, static_cast<std::byte*>(to));
   read_parts(parts_, cols_, dtype, to);
 }
 
 void Weight::read_codes(int64_t first, int64_t count, uint8_t* to) const {
-  FOVEAL_CHECK(is_fp8());
-  read_parts(parts_of_rows(*this, first, count), cols_, std::nullopt, to);
+  FOVEAL_CHECK(format_.quantized());
+  const std::vector<Part> parts = parts_of_rows(*this, first, count);
+  if (!format_.four_bits()) return read_parts(parts, cols_, std::nullopt, to);
+  std::vector<float> values(count * cols_);
+  read_parts(parts, cols_, DType::kFloat32, values.data());
+  const int64_t row_bytes = format_.row_bytes(cols_);
+  std::memset(to, 0, count * row_bytes);
+  for (int64_t row = 0; row < count; ++row) {
+    for (int64_t col = 0; col < cols_; ++col) {
+      to[row * row_bytes + col / 2] |= nearest_nibble(format_.element, values[row * cols_ + col])
+                                       << (col % 2 * 4);
+    }
+  }
 }
 
 std::vector<float> Weight::to_floats(DType dtype) const {

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/random.h"
+#include "ops/weight_format.h"
 
 namespace foveal {
 
@@ -35,9 +36,6 @@ struct RandomValues {
 /// Values held by the host.
 using HeldValues = std::shared_ptr<const std::vector<float>>;
 
-/// The side of the square of an FP8 weight that shares one scale.
-inline constexpr int kScaleBlock = 128;
-
 /// A recipe for a matrix of parameters; a vector is one row. Nothing is read until a back end
 /// builds an op from it, so fusing and sharding cost nothing and a rank reads only its shard.
 class Weight {
@@ -62,26 +60,36 @@ class Weight {
   /// `weights`, all of one width, one below the other.
   static Weight stacked(std::span<const Weight> weights);
 
-  /// A block-quantized weight. `codes` holds the quantized E4M3 values: stored ones take a byte
-  /// each, whatever their `dtype` says, and others are rounded to E4M3. Each block is multiplied by
-  /// one of `scales`. Both dimensions, and the bounds of any range, are multiples of kScaleBlock,
-  /// and it stacks only with other FP8 weights. `read` dequantizes it; back ends do not.
+  struct Factors;
+
+  /// A quantized weight. `codes` holds the quantized values: stored ones take a byte each, whatever
+  /// their `dtype` says, and others are rounded to the element's type. Ranges begin at the edges of
+  /// groups, and it stacks only with weights of its format. `read` dequantizes it; back ends do
+  /// not.
+  static Weight quantized(const WeightFormat& format, Weight codes, Factors factors);
   static Weight block_fp8(Weight codes, Weight scales);
 
-  bool is_fp8() const { return scales_ != nullptr; }
+  const WeightFormat& format() const { return format_; }
+  bool is_fp8() const { return format_.element == WeightFormat::Element::kE4m3; }
 
-  /// Of an FP8 weight: [rows / kScaleBlock, cols / kScaleBlock].
-  const Weight& scales() const { return *scales_; }
+  /// The same weight, with `WeightFormat::fp8_activations` set if it is FP8.
+  Weight with_fp8_activations() const;
 
-  /// Of an FP8 weight: writes the quantized values of `count` rows from `first` on, row-major.
+  /// Of a quantized weight; see Factors.
+  const Weight& scales() const;
+  const Weight& zero_points() const;
+  const Weight& row_scales() const;
+
+  /// Of a quantized weight: writes the quantized values of `count` rows from `first` on, each of
+  /// `format().row_bytes(cols())`.
   void read_codes(int64_t first, int64_t count, uint8_t* to) const;
 
-  /// The bytes that it takes on a device. Unless it is FP8, it is held as `model_type`.
+  /// The bytes that it takes on a device. Unless it is quantized, it is held as `model_type`.
   uint64_t bytes(DType model_type) const;
 
   /// Compares shape and format, which choose kernels, and not values.
   bool operator==(const Weight& other) const {
-    return rows_ == other.rows_ && cols_ == other.cols_ && is_fp8() == other.is_fp8();
+    return rows_ == other.rows_ && cols_ == other.cols_ && format_ == other.format_;
   }
 
   bool empty() const { return parts_.empty(); }
@@ -105,9 +113,17 @@ class Weight {
 
  private:
   std::vector<Part> parts_;
-  std::shared_ptr<const Weight> scales_;
+  WeightFormat format_;
+  std::shared_ptr<const Factors> factors_;
   int64_t rows_ = 0;
   int64_t cols_ = 0;
+};
+
+/// What turns quantized values into a weight. Each is absent if the format has none.
+struct Weight::Factors {
+  Weight scales;       // One for each group: [groups down, groups across].
+  Weight zero_points;  // The same.
+  Weight row_scales;   // [rows, 1]
 };
 
 }  // namespace foveal
