@@ -85,12 +85,24 @@ def _gemma_4b() -> Config:
     return config
 
 
+def _compressed(packing: str, weights: Config) -> Config:
+    group = {"targets": ["Linear"], "weights": {"num_bits": 4, **weights}}
+    scheme = {"quant_method": "compressed-tensors", "format": packing}
+    return {"quantization_config": scheme | {"config_groups": {"group_0": group}}}
+
+
 FP8 = {"quantization_config": FP8_CONFIG}
+W4A16 = _compressed("pack-quantized", {"type": "int", "strategy": "group", "group_size": 128})
+NVFP4 = _compressed(
+    "nvfp4-pack-quantized", {"type": "float", "strategy": "tensor_group", "group_size": 16}
+)
 
 VL_8B = Model(
     "8b-bf16", "Qwen3-VL-8B", "qwen3_vl", recipes()["Qwen3-VL-8B"].config, varied_vocabulary=True
 )
 VL_8B_FP8 = Model("8b-fp8", "Qwen3-VL-8B-FP8", "qwen3_vl", VL_8B.config | FP8)
+VL_8B_W4A16 = Model("8b-w4a16", "Qwen3-VL-8B-W4A16", "qwen3_vl", VL_8B.config | W4A16)
+VL_8B_NVFP4 = Model("8b-nvfp4", "Qwen3-VL-8B-NVFP4", "qwen3_vl", VL_8B.config | NVFP4)
 VL_30B = Model("30b-bf16", "Qwen3-VL-30B-A3B", "qwen3_vl_moe", _qwen3_vl_30b())
 VL_30B_FP8 = Model("30b-fp8", "Qwen3-VL-30B-A3B-FP8", "qwen3_vl_moe_fp8", _qwen3_vl_30b() | FP8)
 HYBRID_35B = Model("35b-bf16", "Qwen3.5-35B-A3B", "qwen3_5_moe", _qwen3_5(40, 2048, 16, 512, 32))

@@ -31,7 +31,7 @@ std::vector<double> time_tower(const std::filesystem::path& folder, int side) {
   const int rows = item.plan.rows();
   const PassLimits limits{
       .tokens = 1, .sequences = 1, .context = 1, .logit_rows = 1, .encoder_rows = rows};
-  TensorStore tensors(std::nullopt, family->tensor_names(true), read_quantization(config));
+  TensorStore tensors(std::nullopt, family->tensor_names(true));
   const DryRun dry_run = dry_run_model(*family, tensors, limits, backend->traits());
   Loader::Shared shared{*backend, tensors, limits};
   const Model model = family->load(Loader(shared, {}));

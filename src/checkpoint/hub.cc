@@ -30,7 +30,8 @@ constexpr const char* kSmallFiles[] = {
     "config.json",           "generation_config.json",   "tokenizer.json",
     "tokenizer_config.json", "special_tokens_map.json",  "chat_template.jinja",
     "chat_template.json",    "preprocessor_config.json", "video_preprocessor_config.json",
-    "processor_config.json"};
+    "processor_config.json", "hf_quant_config.json",     "quantize_config.json",
+    "quant_config.json"};
 
 bool is_hub_id(const std::string& model) {
   const std::vector<std::string_view> parts = split(model, "/");

@@ -17,6 +17,10 @@ using Shape = std::vector<int64_t>;
 
 inline constexpr std::string_view kFp8TypeName = "F8_E4M3";
 
+// The types that hold several 4-bit values each.
+inline constexpr std::string_view kByteTypeName = "U8";
+inline constexpr std::string_view kWordTypeName = "I32";
+
 /// Where one tensor lies. Its bytes are inside the file and match its shape.
 struct StoredTensor {
   std::string name;
@@ -24,11 +28,15 @@ struct StoredTensor {
   uint64_t offset = 0;
   Shape shape;
   std::string type_name;       // As the file spells it, such as "BF16".
-  std::optional<DType> dtype;  // Absent for FP8, and for types that no weight can have.
+  std::optional<DType> dtype;  // Absent for FP8 and all other types.
 
-  /// 0 for a type that no weight can have.
+  bool holds_floats() const { return dtype || type_name == kFp8TypeName; }
+
+  /// 0 for a type whose values are never read.
   int64_t element_bytes() const {
-    return dtype ? static_cast<int64_t>(size_of(*dtype)) : type_name == kFp8TypeName ? 1 : 0;
+    if (dtype) return static_cast<int64_t>(size_of(*dtype));
+    if (type_name == kWordTypeName) return 4;
+    return type_name == kFp8TypeName || type_name == kByteTypeName ? 1 : 0;
   }
 };
 

@@ -77,7 +77,7 @@ class ScanLedger {
     for (; next_.tensor < tensors_.size(); next_ = {.tensor = next_.tensor + 1}) {
       const StoredTensor& tensor = tensors_[next_.tensor];
       const int64_t element = tensor.element_bytes();
-      if (element == 0) continue;
+      if (!tensor.holds_floats()) continue;
       const auto count = static_cast<int64_t>(std::accumulate(
           tensor.shape.begin(), tensor.shape.end(), uint64_t{1}, std::multiplies()));
       next_.first += next_.count;

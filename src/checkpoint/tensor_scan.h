@@ -8,7 +8,7 @@
 
 namespace foveal {
 
-/// What one tensor holds. All is zero for a type that no weight can have.
+/// What one tensor holds. All is zero for integers, such as packed 4-bit values.
 struct TensorValues {
   int64_t count = 0;
   int64_t non_finite = 0;

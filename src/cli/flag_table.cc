@@ -46,8 +46,13 @@ constexpr Flag kModel[] = {
     {"--dtype", kValue, kHonour, "auto",
      "auto (the checkpoint's), bfloat16, float16 (half) or float32 (float).", set_dtype},
     {"--quantization -q", kValue, kHonour, "",
-     "fp8, which the checkpoint must already be. It is read from the checkpoint in any case.",
+     "fp8, fp8_per_tensor, fp8_per_channel or fp8_per_block quantizes a 16-bit checkpoint as it "
+     "loads. A quantized checkpoint needs no flag, but takes the name of its own method.",
      set_quantization},
+    {"--fp8-activations", kSwitch, kHonour, "true",
+     "Round the inputs of FP8 GEMMs to FP8 (W8A8) where the checkpoint or --quantization asks for "
+     "that and the GPU gains by it. Off, they keep 16 bits: more exact, and slower under load.",
+     [](ServeOptions& to, const FlagValue& value) { to.engine.fp8_activations = value.is_on(); }},
     {"--max-model-len", kSize, kHonour, "",
      "The most tokens of prompt plus output, such as 32K; auto or -1 for the most that fit. By "
      "default the model's.",

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "cli/usage_error.h"
+#include "layers/formats/quantization.h"
 
 namespace foveal::cli {
 namespace {
@@ -65,7 +66,10 @@ void set_load_format(ServeOptions& options, const FlagValue& value) {
 }
 
 void set_quantization(ServeOptions& options, const FlagValue& value) {
-  if (value.optional_text()) options.engine.expects_fp8 = value.choice({"fp8"}) == 0;
+  options.engine.quantization = value.optional_text();
+  if (options.engine.quantization && !is_quantization_name(*options.engine.quantization)) {
+    value.reject("one of " + quantization_names());
+  }
 }
 
 void set_max_model_len(ServeOptions& options, const FlagValue& value) {

@@ -20,12 +20,19 @@
 namespace foveal {
 namespace {
 
+/// AWQ and GPTQ configs say float16 whatever the model was trained in, and Gemma's activations
+/// overflow in it.
+bool overflows_in_float16(const Config& config) {
+  return config.has("quantization_config") && config.text("model_type", "").starts_with("gemma");
+}
+
 DType stored_type(const Config& config) {
   for (const Config& level : {config, config.child("text_config")}) {
     const char* key = level.has("dtype") ? "dtype" : "torch_dtype";
     if (!level.has(key)) continue;
     for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
-      if (level.text(key) == name_of(dtype)) return dtype;
+      if (level.text(key) != name_of(dtype)) continue;
+      return dtype == DType::kFloat16 && overflows_in_float16(config) ? DType::kBFloat16 : dtype;
     }
     level.refuse(key, "pass --dtype bfloat16, float16 or float32");
   }

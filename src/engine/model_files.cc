@@ -45,14 +45,11 @@ ModelFiles open_model_files(const EngineOptions& options) {
   Config config = read_model_config(options, folder);
   fs::path text_folder = locate_tokenizer(options, folder);
   std::unique_ptr<Family> family = open_family(config, folder);
-  const Quantization quantization = read_quantization(config);
-  if (options.expects_fp8 && quantization != Quantization::kBlockFp8) {
-    throw LoadError(
-        "--quantization fp8 needs an FP8 checkpoint, since quantizing at load is not "
-        "built; serve the model's FP8 release, or leave the flag out");
-  }
+  Quantization quantization = read_quantization(config, folder);
+  if (options.quantization) apply_quantization_flag(quantization, *options.quantization);
+  if (!options.fp8_activations) quantization.fp8_activations = false;
   return {std::move(folder), std::move(config), std::move(text_folder), std::move(family),
-          quantization};
+          std::move(quantization)};
 }
 
 }  // namespace foveal

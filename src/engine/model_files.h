@@ -5,7 +5,7 @@
 
 #include "checkpoint/config.h"
 #include "engine/options.h"
-#include "layers/tensor_store.h"
+#include "layers/formats/quantization.h"
 #include "models/family.h"
 
 namespace foveal {
@@ -16,7 +16,7 @@ struct ModelFiles {
   Config config;
   std::filesystem::path text_folder;  // Of the tokenizer and the chat template.
   std::unique_ptr<Family> family;
-  Quantization quantization = Quantization::kNone;
+  Quantization quantization;
 };
 
 /// Downloads what is missing. Throws LoadError.

@@ -51,7 +51,7 @@ void dry_run_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDe
       TensorStore tensors = plan.tensors;
       plan.dry_runs[rank] =
           dry_run_model(family, tensors, plan.limits, traits, devices[rank].rank, fp8_cache);
-      if (rank == 0) tensors.verify(fp8_cache);
+      if (rank == 0) tensors.verify();
     });
   } catch (const SplitError& error) {
     if (ranks == 1) throw;

@@ -32,7 +32,8 @@ struct EngineOptions {
   std::string hf_overrides = "{}";
   std::optional<std::string> chat_template;  // Its text, not a path.
   bool dummy_weights = false;                // --load-format dummy
-  bool expects_fp8 = false;                  // --quantization fp8
+  std::optional<std::string> quantization;
+  bool fp8_activations = true;
   bool language_model_only = false;
 
   Device device = Device::kAuto;

@@ -85,7 +85,7 @@ OpCheck make_check(const DeltaRule::Spec& spec, const Setting& setting) {
   add(heads.shared_heads(spec.key_size), keys);
   add(heads.shared_heads(spec.key_size), keys);
   add(heads.heads(spec.value_size), values);
-  distinct.convolution = gemm_weight(1, channels, static_cast<int>(spec.convolution.cols()), false);
+  distinct.convolution = gemm_weight(1, channels, static_cast<int>(spec.convolution.cols()));
   // A slow decay, so that the state counts for dozens of tokens.
   distinct.decay_log = random_weight(2, distinct.value_heads, 1, -3, 1);
   distinct.step_bias = random_weight(3, distinct.value_heads, 1, 0, 1);

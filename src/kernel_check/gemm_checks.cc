@@ -22,10 +22,13 @@ Weight stack(const Weight& top, const Weight& bottom) {
   return Weight::stacked(std::array{top, bottom});
 }
 
-/// The small layer (see tiling.h) for one like `spec` with these `outputs` and `inputs`.
-Linear::Spec distinct_layer(Linear::Spec spec, uint64_t seed, int outputs, int inputs, bool fp8) {
-  const int rows = distinct_outputs(outputs) * (spec.gated ? 2 : 1);
-  spec.weight = gemm_weight(seed, rows, inputs, fp8);
+/// The noise that rounding a GEMM's input to E4M3 leaves: 0.42 roundoffs (see Tolerance::of).
+constexpr double kE4m3Noise = 0.42 * 0x1p-4;
+
+/// The small layer (see tiling.h) for one like `spec`, whose weight has the format, with `inputs`.
+Linear::Spec distinct_layer(Linear::Spec spec, uint64_t seed, int inputs) {
+  const int rows = kDistinctOutputs * (spec.gated ? 2 : 1);
+  spec.weight = gemm_weight(seed, rows, inputs, spec.weight.format());
   if (!spec.bias.empty()) spec.bias = random_weight(seed + 1, rows, 1, 0, 0.5f);
   return spec;
 }
@@ -74,9 +77,9 @@ struct ExpertKind {
              const Setting& setting)
       : channels(static_cast<int>(like.down.rows())),
         width(setting.shortened(like.down.cols(), kBriefWidth)),
-        gate_and_up(distinct_layer({.activation = activation, .gated = true}, seed, width, channels,
-                                   like.down.is_fp8())),
-        down(distinct_layer({}, seed + 1, channels, width, like.down.is_fp8())) {}
+        gate_and_up(distinct_layer(
+            {.weight = like.gate_and_up, .activation = activation, .gated = true}, seed, channels)),
+        down(distinct_layer({.weight = like.down}, seed + 1, width)) {}
 
   Tiling hidden(int expert) const { return tile_outputs(2 * expert, width); }
   Tiling outputs(int expert) const { return tile_outputs(2 * expert + 1, channels); }
@@ -120,14 +123,14 @@ class MoeCase {
       : setting_(setting), routed_(1, like.routed.front(), like.activation, setting) {
     auto experts = static_cast<int>(like.routed.size());
     if (!setting.whole) experts = std::min(experts, std::max(kBriefExperts, 2 * like.active));
-    spec_ = {.router = gemm_weight(3, experts, routed_.channels, false),
+    spec_ = {.router = gemm_weight(3, experts, routed_.channels),
              .active = like.active,
              .renormalize = like.renormalize,
              .activation = like.activation,
              .max_rows = like.max_rows};
     if (like.shared_gate.empty()) return;
     shared_.emplace(4, like.shared, like.activation, setting);
-    spec_.shared_gate = gemm_weight(6, 1, routed_.channels, false);
+    spec_.shared_gate = gemm_weight(6, 1, routed_.channels);
   }
 
   void expect(CheckContext& context) const {
@@ -188,7 +191,7 @@ OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting) {
   const Linear::Spec& like = gemm.spec;
   const auto inputs = static_cast<int>(like.weight.cols());
   const int outputs = setting.shortened(like.weight.rows() / (like.gated ? 2 : 1), kBriefOutputs);
-  const Linear::Spec distinct = distinct_layer(like, 1, outputs, inputs, like.weight.is_fp8());
+  const Linear::Spec distinct = distinct_layer(like, 1, inputs);
   const Tiling columns = tile_outputs(3, outputs);
   const auto values = [=] { return random_table(4, kPeriod, inputs, setting.activation_type); };
   const std::set<DType> out_types =
@@ -217,9 +220,11 @@ OpCheck make_check(const KernelSpecs::Gemm& gemm, const Setting& setting) {
       }
     }
   };
-  // Sums may be rounded before an activation or a gate, and so may a dequantized FP8 weight.
+  // Sums may be rounded before an activation or a gate, and so may a dequantized weight. Both
+  // sides round the same inputs to FP8 alike, so W8A8 adds nothing.
   const bool plain = like.activation == Activation::kNone && !like.gated;
-  const double roundoffs = (plain ? 1.5 : 3) * (like.weight.is_fp8() ? std::sqrt(2.0) : 1);
+  const double roundoffs =
+      (plain ? 1.5 : 3) * (like.weight.format().quantized() ? std::sqrt(2.0) : 1);
   return {expect, run, Tolerance::of(roundoffs, setting.activation_type), columns};
 }
 
@@ -248,10 +253,14 @@ OpCheck make_check(const KernelSpecs::Lookup& lookup, const Setting& setting) {
 
 OpCheck make_check(const Experts::Spec& spec, const Setting& setting) {
   const auto moe = std::make_shared<const MoeCase>(spec, setting);
-  // Hidden values, each expert's result and the sum are rounded, as dequantized FP8 weights may be.
+  // Hidden values, each expert's result and the sum are rounded, as dequantized weights may be.
+  Tolerance tolerance = Tolerance::of(4, setting.activation_type);
+  // Under W8A8, a hidden value that differs by a 16-bit rounding may fall on the other side of an
+  // E4M3 step. That leaves about 0.6 of the E4M3 rounding's own noise; two roundings that have
+  // nothing in common would leave 1.4.
+  if (spec.routed.front().down.format().fp8_activations) tolerance.noise += 2 * kE4m3Noise;
   return {[moe](CheckContext& context) { moe->expect(context); },
-          [moe](CheckContext& context) { moe->run(context); },
-          Tolerance::of(4, setting.activation_type)};
+          [moe](CheckContext& context) { moe->run(context); }, tolerance};
 }
 
 }  // namespace foveal::kernel_check

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernel_check/table.h"
+#include "ops/random_matrix.h"
 
 namespace foveal::kernel_check {
 namespace {
@@ -26,13 +27,11 @@ void append(Tiling& tiling, const Tiling& more, int offset) {
   for (const Run& run : more) tiling.push_back({offset + run.first, run.count});
 }
 
-int distinct_outputs(int outputs) { return 2 * std::min(outputs, kScaleBlock); }
-
 Tiling tile_outputs(uint64_t seed, int outputs) {
-  const int block = distinct_outputs(outputs) / 2;
   Tiling tiling;
-  for (int first = 0; first < outputs; first += block) {
-    tiling.push_back({block * pick(seed, first / block), std::min(block, outputs - first)});
+  for (int first = 0; first < outputs; first += kScaleBlock) {
+    tiling.push_back(
+        {kScaleBlock * pick(seed, first / kScaleBlock), std::min(kScaleBlock, outputs - first)});
   }
   return tiling;
 }
@@ -44,14 +43,9 @@ Weight tiled(const Weight& distinct, const Tiling& tiling) {
   return Weight::stacked(runs);
 }
 
-Weight gemm_weight(uint64_t seed, int outputs, int inputs, bool fp8) {
-  const float spread = kUnitSpread / std::sqrt(static_cast<float>(inputs));
-  if (!fp8) return random_weight(seed, outputs, inputs, 0, spread);
-  constexpr float kCodeSpread = 224;
-  const float scale = spread / kCodeSpread;
-  return Weight::block_fp8(
-      random_weight(seed, outputs, inputs, 0, kCodeSpread),
-      random_weight(~seed, outputs / kScaleBlock, inputs / kScaleBlock, scale, scale / 2));
+Weight gemm_weight(uint64_t seed, int outputs, int inputs, const WeightFormat& format) {
+  return random_matrix(format, random_bits(seed, 0), outputs, inputs,
+                       kUnitSpread / std::sqrt(static_cast<float>(inputs)));
 }
 
 Norm::Spec with_random_parameters(Norm::Spec spec, uint64_t seed, float gain) {

@@ -26,8 +26,8 @@ int channels_of(const Tiling& tiling);
 /// Adds `more`, whose channels start at `offset` in the small layer.
 void append(Tiling& tiling, const Tiling& more, int offset);
 
-/// How many outputs the small layer has, if the whole layer has `outputs`.
-int distinct_outputs(int outputs);
+/// How many outputs the small layer has. Blocks of them begin at the edges of any format's groups.
+inline constexpr int kDistinctOutputs = 2 * kScaleBlock;
 
 Tiling tile_outputs(uint64_t seed, int outputs);
 
@@ -35,7 +35,7 @@ Tiling tile_outputs(uint64_t seed, int outputs);
 Weight tiled(const Weight& distinct, const Tiling& tiling);
 
 /// A random weight, scaled so that a GEMM keeps the variance of its input.
-Weight gemm_weight(uint64_t seed, int outputs, int inputs, bool fp8);
+Weight gemm_weight(uint64_t seed, int outputs, int inputs, const WeightFormat& format = {});
 
 /// `spec` with random parameters, which multiply by about `gain`.
 Norm::Spec with_random_parameters(Norm::Spec spec, uint64_t seed, float gain = 1);

@@ -6,16 +6,17 @@ namespace {
 
 /// Selects some heads of a gated `q_proj`: their queries (`half` 0) or their gates (`half` 1).
 Projection half_of_each_head(const Projection& whole, Shard heads, int size, int half) {
-  Projection gathered = whole.outputs({(2 * heads.first + half) * size, size});
-  for (int head = heads.first + 1; head < heads.first + heads.count; ++head) {
-    gathered = Projection::fused({gathered, whole.outputs({(2 * head + half) * size, size})});
+  std::vector<Projection> halves;
+  halves.reserve(heads.count);
+  for (int head = heads.first; head < heads.first + heads.count; ++head) {
+    halves.push_back(whole.outputs({(2 * head + half) * size, size}));
   }
-  return gathered;
+  return Projection::fused(halves);
 }
 
 /// Queries, keys, values, then any gates.
-Projection load_attention_inputs(const Loader& in, const Attention::Config& config, Shard queries,
-                                 Shard keys) {
+std::vector<Projection> load_attention_inputs(const Loader& in, const Attention::Config& config,
+                                              Shard queries, Shard keys) {
   const int size = config.heads.size;
   const auto whole = [&](const char* name, int heads) {
     return (in / name).projection({heads * size, config.channels}, config.input_bias);
@@ -23,9 +24,9 @@ Projection load_attention_inputs(const Loader& in, const Attention::Config& conf
   const Projection query = whole("q_proj", config.heads.query * (config.gated ? 2 : 1));
   const Projection key = whole("k_proj", config.heads.key_value).outputs(keys.times(size));
   const Projection value = whole("v_proj", config.heads.key_value).outputs(keys.times(size));
-  if (!config.gated) return Projection::fused({query.outputs(queries.times(size)), key, value});
-  return Projection::fused({half_of_each_head(query, queries, size, 0), key, value,
-                            half_of_each_head(query, queries, size, 1)});
+  if (!config.gated) return {query.outputs(queries.times(size)), key, value};
+  return {half_of_each_head(query, queries, size, 0), key, value,
+          half_of_each_head(query, queries, size, 1)};
 }
 
 }  // namespace
@@ -51,6 +52,15 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
                             .max_sequences = limits.sequences,
                             .max_context = limits.context,
                             .fp8_cache = in.fp8_cache()};
+  if (spec.fp8_cache) {
+    spec.key_scale = in.cache_scale({"k_scale", "k_proj.k_scale", "attn.k_scale", "kv_scale"});
+    spec.value_scale = in.cache_scale({"v_scale", "v_proj.v_scale", "attn.v_scale", "kv_scale"});
+    if (!spec.key_scale.empty() || !spec.value_scale.empty()) {
+      throw LoadError(
+          "the checkpoint has scales for an FP8 cache, and using them is not built; leave "
+          "--kv-cache-dtype out");
+    }
+  }
   if (config.head_norm_epsilon) {
     const auto norm = [&](const char* name) {
       return (in / name).norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon,
@@ -60,7 +70,7 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
     spec.key_norm = norm("k_norm");
   }
 
-  inputs_ = in.linear(load_attention_inputs(in, config, queries, keys), limits.tokens);
+  inputs_ = SharedInputLinear(in, load_attention_inputs(in, config, queries, keys), limits.tokens);
   attention_ = in.backend().make<PagedAttention>(spec);
   output_ = in.linear(output, limits.tokens);
   cache_slot_ =
@@ -75,7 +85,7 @@ Partial Attention::run(const Step& step, Matrix normed) const {
   const int qkv = queries + 2 * heads_.key_value * heads_.size;
   const Matrix inputs = step.workspace.activations(normed.rows, gated_ ? qkv + queries : qkv);
   const Matrix attended = step.workspace.activations(normed.rows, queries);
-  inputs_->run(normed, inputs);
+  inputs_.run(normed, inputs);
   attention_->run(step.batch, step.cache.attention_pages(cache_slot_), inputs.col_range(0, qkv),
                   attended);
   if (gated_) {

@@ -5,6 +5,7 @@
 
 #include "layers/branch.h"
 #include "layers/loader.h"
+#include "layers/shared_input_linear.h"
 
 namespace foveal {
 
@@ -32,7 +33,7 @@ class Attention : public Branch {
  private:
   Heads heads_;  // This rank's.
   bool gated_;
-  std::unique_ptr<Linear> inputs_;
+  SharedInputLinear inputs_;
   std::unique_ptr<PagedAttention> attention_;
   std::unique_ptr<Linear> output_;
   int cache_slot_;

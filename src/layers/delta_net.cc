@@ -28,16 +28,13 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
   };
 
   const int tokens = in.limits().tokens;
-  const Projection inputs = Projection::fused(
+  // The rates (b and a) are too few rows to gain by staying quantized.
+  inputs_ = SharedInputLinear(
+      in,
       {shard_of_mixed((in / "in_proj_qkv").projection({all_mixed, config.channels}, false)),
-       (in / "in_proj_z").projection({all_values, config.channels}, false).outputs(values)});
-  const Projection rates = Projection::fused({rate("in_proj_b"), rate("in_proj_a")});
-  if (inputs.weight.is_fp8()) {  // The rates (b and a) are never FP8, so they cannot be fused.
-    inputs_ = in.linear(inputs, tokens);
-    rates_ = in.linear(rates, tokens);
-  } else {
-    inputs_ = in.linear(Projection::fused({inputs, rates}), tokens);
-  }
+       (in / "in_proj_z").projection({all_values, config.channels}, false).outputs(values),
+       rate("in_proj_b"), rate("in_proj_a")},
+      tokens);
   rule_ = in.backend().make<DeltaRule>(
       {.key_heads = key_heads.count,
        .value_heads = value_heads.count,
@@ -62,13 +59,7 @@ Partial DeltaNet::run(const Step& step, Matrix normed) const {
   const int first_rate = mixed_channels_ + value_channels_;
   const Matrix all = step.workspace.activations(normed.rows, first_rate + 2 * value_heads_);
   const Matrix mixed = step.workspace.activations(normed.rows, value_channels_);
-  if (rates_) {
-    // The small GEMM goes first, so that the large one's weights stream meanwhile.
-    rates_->run(normed, all.col_range(first_rate, 2 * value_heads_));
-    inputs_->run(normed, all.col_range(0, first_rate));
-  } else {
-    inputs_->run(normed, all);
-  }
+  inputs_.run(normed, all);
   rule_->run(step.batch, step.cache.state_pages(cache_slot_),
              {.qkv = all.col_range(0, mixed_channels_),
               .z = all.col_range(mixed_channels_, value_channels_),

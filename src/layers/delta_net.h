@@ -4,6 +4,7 @@
 
 #include "layers/branch.h"
 #include "layers/loader.h"
+#include "layers/shared_input_linear.h"
 #include "ops/delta_rule.h"
 
 namespace foveal {
@@ -29,8 +30,7 @@ class DeltaNet : public Branch {
   int value_heads_;  // These three are this rank's.
   int value_channels_;
   int mixed_channels_;  // Queries, keys and values together.
-  std::unique_ptr<Linear> inputs_;
-  std::unique_ptr<Linear> rates_;  // Null if `inputs_` gives these too.
+  SharedInputLinear inputs_;
   std::unique_ptr<DeltaRule> rule_;
   std::unique_ptr<Linear> output_;
   int cache_slot_;

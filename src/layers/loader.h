@@ -25,9 +25,16 @@ struct PassLimits {
 struct Projection {
   Weight weight;  // [outputs, inputs]
   Weight bias;    // [outputs, 1], or absent.
+  /// Whether `outputs` dequantizes a shard that cuts through FP8 blocks, rather than throw
+  /// SplitError: on one rank, no other split can help.
+  bool may_cut_blocks = false;
 
-  /// Several projections of one input, as one.
-  static Projection fused(std::initializer_list<Projection> parts);
+  /// Several projections of one input, as one. If their formats cannot be stacked, it is
+  /// dequantized; `SharedInputLinear` avoids that.
+  static Projection fused(const std::vector<Projection>& parts);
+
+  /// Whether `fused` keeps the format of these two.
+  bool stacks_above(const Projection& next) const;
 
   /// A shard of the outputs (column parallel), each of which is complete.
   Projection outputs(Shard shard) const;
@@ -35,6 +42,9 @@ struct Projection {
   /// A shard of the inputs (row parallel), which gives partial sums.
   Projection inputs(Shard shard, Rank rank) const;
 };
+
+/// Logs, once, that some quantized matrices are held unquantized.
+void warn_of_dequantizing();
 
 /// A small weight that ops read as a matrix, such as a table of learned positions.
 class DeviceTable {
@@ -69,7 +79,8 @@ class Loader {
   /// For a part of the model that every rank holds whole.
   Loader unsplit() const;
 
-  /// For a part of the model whose projections a checkpoint may hold as FP8.
+  /// For a part of the model whose projections `--quantization` quantizes, and whose dummy weights
+  /// take the config's format. A checkpoint may hold any matrix quantized, here or not.
   Loader quantizable() const;
 
   Backend& backend() const { return shared_->backend; }
@@ -78,10 +89,15 @@ class Loader {
   Rank rank() const { return rank_; }
 
   std::optional<Shape> stored_shape(std::string_view name) const;
-  bool stores_weight() const { return stored_shape("weight").has_value(); }
 
-  /// The tensor `weight` here, which is never quantized.
+  /// Whether the checkpoint has the tensor `weight` here, in any format.
+  bool stores_weight() const;
+
+  /// The tensor `weight` here. If it is stored quantized, it is dequantized as it is read.
   Weight weight(const Shape& shape) const;
+
+  /// A scale for an FP8 cache, by the first of `names` that the checkpoint has; or absent.
+  Weight cache_scale(std::initializer_list<std::string_view> names) const;
 
   /// A tensor of one dimension.
   Weight vector(std::string_view name, int size) const;
@@ -104,6 +120,9 @@ class Loader {
   int claim_cache(const CacheNeed& need) const;
 
  private:
+  /// `weight` with FP8 activations, if it is to have them.
+  Weight with_activations(const Weight& weight) const;
+
   Shared* shared_;
   Rank rank_;
   bool quantizable_ = false;

@@ -1,36 +1,57 @@
 #include "layers/mlp.h"
 
+#include "ops/derived_weights.h"
+
 namespace foveal {
 namespace {
 
-Projection load_gate_and_up(const Loader& in, const GatedMlp::Config& config, Shard shard) {
+GatedMlp::Weights load_gated_mlp(const Loader& in, const GatedMlp::Config& config) {
   const auto input = [&](const char* name, int outputs) {
     return (in / name).projection({outputs, config.channels}, config.bias);
   };
+  const Projection down =
+      (in / "down_proj").projection({config.channels, config.width}, config.bias);
   if (!config.fused) {
-    return Projection::fused({input("gate_proj", config.width).outputs(shard),
-                              input("up_proj", config.width).outputs(shard)});
+    return GatedMlp::Weights::shard(input("gate_proj", config.width),
+                                    input("up_proj", config.width), down, in.rank());
   }
   const Projection both = input("gate_up_proj", 2 * config.width);
-  return Projection::fused(
-      {both.outputs(shard), both.outputs({config.width + shard.first, shard.count})});
+  return GatedMlp::Weights::shard(both.outputs({0, config.width}),
+                                  both.outputs({config.width, config.width}), down, in.rank());
+}
+
+/// `projection` with outputs of zero below its own, up to `rows`.
+Projection with_outputs(const Projection& projection, int64_t rows) {
+  const Weight& bias = projection.bias;
+  return {padded(projection.weight, rows, projection.weight.cols()),
+          bias.empty() ? bias : padded(bias, rows, 1)};
 }
 
 }  // namespace
 
-GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
-  const Projection down =
-      (in / "down_proj").projection({config.channels, config.width}, config.bias);
-  const Shard shard = in.rank().shard_of_width(down.weight);
-  width_ = shard.count;
+GatedMlp::Weights GatedMlp::Weights::shard(const Projection& gate, const Projection& up,
+                                           const Projection& down, Rank rank) {
+  const int64_t width = down.weight.cols();
+  const int64_t whole_blocks = round_up<int64_t>(width, gate.weight.format().group_rows);
+  if (whole_blocks != width && gate.weight.format() == up.weight.format() &&
+      gate.weight.format() == down.weight.format()) {
+    // Up must begin at the edge of a block. The added channels hold activation(0) × 0.
+    return shard(with_outputs(gate, whole_blocks), with_outputs(up, whole_blocks),
+                 {padded(down.weight, down.weight.rows(), whole_blocks), down.bias}, rank);
+  }
+  const Shard mine = rank.shard_of_width(down.weight);
+  return {Projection::fused({gate.outputs(mine), up.outputs(mine)}), down.inputs(mine, rank)};
+}
 
-  const Projection gate_and_up = load_gate_and_up(in, config, shard);
+GatedMlp::GatedMlp(const Loader& in, const Config& config, int max_rows) {
+  const auto [gate_and_up, down] = load_gated_mlp(in, config);
+  width_ = static_cast<int>(down.weight.cols());
   gate_and_up_ = in.backend().make<Linear>({.weight = gate_and_up.weight,
                                             .bias = gate_and_up.bias,
                                             .activation = config.activation,
                                             .gated = true,
                                             .max_rows = max_rows});
-  down_ = in.linear(down.inputs(shard, in.rank()), max_rows);
+  down_ = in.linear(down, max_rows);
 }
 
 Partial GatedMlp::run(const Step& step, Matrix normed) const {

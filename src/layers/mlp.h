@@ -18,6 +18,15 @@ class GatedMlp : public Branch {
     bool fused = false;  // The checkpoint holds `gate_proj` above `up_proj`, as `gate_up_proj`.
   };
 
+  /// One rank's shard of the weights.
+  struct Weights {
+    Projection gate_and_up;
+    Projection down;
+
+    static Weights shard(const Projection& gate, const Projection& up, const Projection& down,
+                         Rank rank);
+  };
+
   GatedMlp(const Loader& in, const Config& config) : GatedMlp(in, config, in.limits().tokens) {}
   GatedMlp(const Loader& in, const Config& config, int max_rows);
 

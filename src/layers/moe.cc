@@ -1,27 +1,29 @@
 #include "layers/moe.h"
 
+#include <algorithm>
+#include <span>
+#include <utility>
 #include <vector>
 
-#include "base/error.h"
+#include "layers/mlp.h"
+#include "ops/derived_weights.h"
 
 namespace foveal {
 namespace {
 
 using MoeConfig = Moe::Config;
 
-Experts::Expert shard_of_expert(const Weight& gate, const Weight& up, const Weight& down,
-                                Rank rank) {
-  const Shard shard = rank.shard_of_width(down);
-  return {
-      Projection::fused({Projection{gate}.outputs(shard), Projection{up}.outputs(shard)}).weight,
-      down.col_range(shard.first, shard.count)};
+Experts::Expert shard_of_expert(const Projection& gate, const Projection& up,
+                                const Projection& down, Rank rank) {
+  GatedMlp::Weights shard = GatedMlp::Weights::shard(gate, up, down, rank);
+  return {std::move(shard.gate_and_up.weight), std::move(shard.down.weight)};
 }
 
-/// One expert stored as three tensors, like a dense MLP.
+/// One expert stored as three matrices, like a dense MLP.
 Experts::Expert load_separate_expert(const Loader& in, int channels, int width) {
-  return shard_of_expert((in / "gate_proj").projection({width, channels}, false).weight,
-                         (in / "up_proj").projection({width, channels}, false).weight,
-                         (in / "down_proj").projection({channels, width}, false).weight, in.rank());
+  return shard_of_expert((in / "gate_proj").projection({width, channels}, false),
+                         (in / "up_proj").projection({width, channels}, false),
+                         (in / "down_proj").projection({channels, width}, false), in.rank());
 }
 
 /// Whether fused experts are stored [inputs, outputs]. Checkpoints of one family come both ways and
@@ -43,13 +45,13 @@ std::vector<Experts::Expert> load_fused_experts(const Loader& in, const MoeConfi
 
   std::vector<Experts::Expert> experts;
   for (int i = 0; i < config.experts; ++i) {
-    const Weight& both = gates_and_ups[i];
+    const Projection both{.weight = gates_and_ups[i], .may_cut_blocks = in.rank().count == 1};
     // An unsharded transposed matrix is read in one piece instead of in strips.
-    experts.push_back(in.rank().count == 1
-                          ? Experts::Expert{both, downs[i]}
-                          : shard_of_expert(both.row_range(0, config.width),
-                                            both.row_range(config.width, config.width), downs[i],
-                                            in.rank()));
+    const bool whole = in.rank().count == 1 && config.width % both.weight.format().group_rows == 0;
+    experts.push_back(whole ? Experts::Expert{both.weight, downs[i]}
+                            : shard_of_expert(both.outputs({0, config.width}),
+                                              both.outputs({config.width, config.width}),
+                                              {downs[i]}, in.rank()));
   }
   return experts;
 }
@@ -66,38 +68,80 @@ std::vector<Experts::Expert> load_routed_experts(const Loader& in, const MoeConf
   return experts;
 }
 
-void require_one_quantization(const Experts::Spec& spec) {
-  const bool fp8 = spec.routed.front().down.is_fp8();
-  const auto require = [&](const Experts::Expert& expert) {
-    if (expert.gate_and_up.is_fp8() != fp8 || expert.down.is_fp8() != fp8) {
-      throw LoadError(
-          "some of a layer's experts are FP8 and some are not, which is not built; "
-          "serve a checkpoint that quantizes them all, or none");
+/// Gives all the matrices of `experts` one format: the same with the smallest of their groups, or
+/// else the model's type.
+void unify_formats(std::span<Experts::Expert> experts) {
+  const auto for_each_matrix = [&](const auto& visit) {
+    for (Experts::Expert& expert : experts) {
+      visit(expert.gate_and_up);
+      visit(expert.down);
     }
   };
-  for (const Experts::Expert& expert : spec.routed) require(expert);
-  if (!spec.shared_gate.empty()) require(spec.shared);
+  WeightFormat common = experts.front().down.format();
+  for_each_matrix([&](const Weight& weight) {
+    if (weight.format().element != WeightFormat::Element::kInt4) return;
+    common.group_cols = std::min(common.group_cols, weight.format().group_cols);
+  });
+  bool alike = true;
+  for_each_matrix([&](Weight& weight) {
+    if (weight.format().element == common.element) weight = regrouped(weight, common.group_cols);
+    alike &= weight.format() == common;
+  });
+  if (alike) return;
+  warn_of_dequantizing();
+  for_each_matrix([](Weight& weight) { weight = dequantized(weight); });
 }
 
 }  // namespace
 
 Moe::Moe(const Loader& in, const Config& config) {
+  const int tokens = in.limits().tokens;
   Experts::Spec spec{.router = (in / "gate").weight({config.experts, config.channels}),
                      .routed = load_routed_experts(in / "experts", config),
                      .active = config.active,
                      .renormalize = config.renormalize,
                      .activation = config.activation,
-                     .max_rows = in.limits().tokens};
+                     .max_rows = tokens};
+  unify_formats(spec.routed);
   if (config.shared_width > 0) {
-    spec.shared_gate = (in / "shared_expert_gate").weight({1, config.channels});
-    spec.shared = load_separate_expert(in / "shared_expert", config.channels, config.shared_width);
+    const Weight gate = (in / "shared_expert_gate").weight({1, config.channels});
+    const Experts::Expert& like = spec.routed.front();
+    Experts::Expert shared =
+        load_separate_expert(in / "shared_expert", config.channels, config.shared_width);
+    shared.gate_and_up = regrouped(shared.gate_and_up, like.down.format().group_cols);
+    if (shared == like) {
+      spec.shared_gate = gate;
+      spec.shared = std::move(shared);
+    } else {
+      const auto width = static_cast<int>(shared.down.cols());
+      dense_ = {width,
+                in.backend().make<Linear>({.weight = shared.gate_and_up,
+                                           .activation = config.activation,
+                                           .gated = true,
+                                           .max_rows = tokens}),
+                in.linear({repeated(gate, {width, 1}, width, config.channels)}, tokens),
+                in.linear({shared.down}, tokens)};
+    }
   }
-  require_one_quantization(spec);
   experts_ = in.backend().make<Experts>(spec);
 }
 
-Partial Moe::run(const Step& /*step*/, Matrix normed) const {
+Partial Moe::run(const Step& step, Matrix normed) const {
+  if (!dense_) {
+    experts_->run(normed, normed);
+    return {normed};
+  }
+  const Workspace::Scope scope(step.workspace);
+  Backend& backend = step.workspace.backend();
+  const Matrix inner = step.workspace.activations(normed.rows, dense_->width);
+  const Matrix logits = step.workspace.activations(normed.rows, dense_->width);
+  const Matrix shared = step.workspace.activations(normed.rows, normed.cols);
+  dense_->gate_and_up->run(normed, inner);
+  dense_->weight_logit->run(normed, logits);
+  backend.run(GateRows{.gates = logits, .to = inner});
+  dense_->down->run(inner, shared);
   experts_->run(normed, normed);
+  backend.run(CopyRows{.from = shared, .to = normed, .count = normed.rows, .add = true});
   return {normed};
 }
 

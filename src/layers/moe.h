@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "layers/branch.h"
 #include "layers/loader.h"
@@ -26,7 +27,16 @@ class Moe : public Branch {
   Partial run(const Step& step, Matrix normed) const override;
 
  private:
+  /// A shared expert that runs as a dense MLP, since its format or width is not that of the others.
+  struct DenseExpert {
+    int width = 0;  // This rank's.
+    std::unique_ptr<Linear> gate_and_up;
+    std::unique_ptr<Linear> weight_logit;  // Gives the logit once for each inner channel.
+    std::unique_ptr<Linear> down;
+  };
+
   std::unique_ptr<Experts> experts_;
+  std::optional<DenseExpert> dense_;
 };
 
 }  // namespace foveal

@@ -1,5 +1,10 @@
 #include "layers/rank.h"
 
+#include <algorithm>
+#include <string>
+
+#include "ops/derived_weights.h"
+
 namespace foveal {
 
 Shard Rank::shard(int units, std::string_view what) const {
@@ -21,11 +26,18 @@ Shard Rank::uneven_shard(int units) const {
 
 Shard Rank::shard_of_width(const Weight& down) const {
   const auto width = static_cast<int>(down.cols());
-  for (int run = kScaleBlock; run >= (down.is_fp8() ? kScaleBlock : 1); run /= 2) {
+  const int finest = std::max(1, finest_group(down.format()));
+  for (int run = kScaleBlock; run >= finest; run /= 2) {
     if (width % run == 0 && width / run >= count) return uneven_shard(width / run).times(run);
   }
+  if (ceil_div(width, finest) >= count) {  // The last group is cut short.
+    const Shard shard = uneven_shard(ceil_div(width, finest)).times(finest);
+    return {shard.first, std::min(shard.count, width - shard.first)};
+  }
+  const std::string groups =
+      fmt::format(", in {} of {},", down.is_fp8() ? "FP8 blocks" : "4-bit groups", finest);
   throw SplitError("a feed-forward network of {} channels{} cannot be split across {} ranks", width,
-                   down.is_fp8() ? ", in FP8 blocks of 128," : "", count);
+                   finest > 1 ? groups : "", count);
 }
 
 }  // namespace foveal

@@ -41,7 +41,7 @@ struct Rank {
   Shard uneven_shard(int units) const;
 
   /// A nearly equal shard of the inner channels of a feed-forward network whose last weight is
-  /// `down`: in whole FP8 blocks, or else in the roundest runs that leave each rank one.
+  /// `down`: in the roundest runs that leave each rank one, and cut no group of its format.
   Shard shard_of_width(const Weight& down) const;
 
   /// `bias` on rank 0 and absent elsewhere, so that the all-reduce adds it once.

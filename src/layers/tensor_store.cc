@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
-#include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
@@ -23,49 +24,60 @@ std::string canonical_name(const std::string& stored, const TensorNames& names) 
   return stored;
 }
 
-uint64_t key_of(std::string_view name) {
-  uint64_t key = 0;
-  for (const char c : name) key = random_bits(key, static_cast<unsigned char>(c));
-  return key;
-}
+constexpr std::string_view kCacheScales = "scales for an FP8 cache, which is not in use";
+constexpr std::string_view kAttentionScales =
+    "scales for FP8 queries and attention weights, which keep 16 bits";
+constexpr std::string_view kInputScales =
+    "fixed scales for activations, which keep 16 bits or are scaled token by token";
 
-/// The shape of a tensor's FP8 scales, if it is made of whole blocks.
-std::optional<Shape> in_scale_blocks(Shape shape) {
-  if (shape.size() < 2) return std::nullopt;
-  for (int64_t& extent : std::span(shape).last(2)) {
-    if (extent % kScaleBlock != 0) return std::nullopt;
-    extent /= kScaleBlock;
+/// The endings of tensors that quantizers write and a model may rightly leave unread.
+constexpr TensorNames::Skip kUnreadScales[] = {
+    {".k_scale", kCacheScales},           {".v_scale", kCacheScales},
+    {".kv_scale", kCacheScales},          {".q_scale", kAttentionScales},
+    {".prob_scale", kAttentionScales},    {"input_scale", kInputScales},
+    {"input_global_scale", kInputScales}, {"activation_scale", kInputScales},
+};
+
+std::optional<std::string_view> reason_to_skip(std::string_view name, const TensorNames& names) {
+  for (const TensorNames::Skip& rule : names.skips) {
+    if (name.find(rule.part) != std::string::npos) return rule.reason;
   }
-  return shape;
-}
-
-bool is_cache_scale(std::string_view name) {
-  constexpr std::string_view kEndings[] = {".k_scale", ".v_scale", ".kv_scale", ".q_scale",
-                                           ".prob_scale"};
-  return std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
+  for (const TensorNames::Skip& rule : kUnreadScales) {
+    if (name.ends_with(rule.part)) return rule.reason;
+  }
+  return std::nullopt;
 }
 
 void describe(std::vector<std::string>& problems, std::string_view kind,
-              std::span<const std::string> tensors) {
+              const std::set<std::string>& tensors) {
   constexpr size_t kMostShown = 12;
   if (tensors.empty()) return;
   const size_t shown = std::min(tensors.size(), kMostShown);
   problems.push_back(fmt::format(
-      "{}: {}{}", kind, fmt::join(tensors.first(shown), ", "),
+      "{}: {}{}", kind, fmt::join(tensors.begin(), std::next(tensors.begin(), shown), ", "),
       tensors.size() > shown ? fmt::format(" and {} more", tensors.size() - shown) : ""));
 }
 
 }  // namespace
 
+struct TensorStore::Catalog {
+  std::vector<StoredTensor> tensors;
+  std::unordered_map<std::string, size_t> places;  // By canonical name.
+};
+
 TensorStore::TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names,
                          Quantization quantization)
-    : random_(!tensors), quantization_(quantization), names_(std::move(names)) {
-  if (random_) return;
-  for (const StoredTensor& tensor : *tensors) {
+    : random_(!tensors),
+      quantization_(std::make_shared<const Quantization>(std::move(quantization))),
+      names_(std::move(names)) {
+  Catalog catalog;
+  if (tensors) catalog.tensors = std::move(*tensors);
+  catalog.places.reserve(catalog.tensors.size());
+  for (const StoredTensor& tensor : catalog.tensors) {
     const auto [entry, added] =
-        entries_.emplace(canonical_name(tensor.name, names_), Entry{tensor});
+        catalog.places.emplace(canonical_name(tensor.name, names_), catalog.places.size());
     if (!added) {
-      const StoredTensor& twin = entry->second.tensor;
+      const StoredTensor& twin = catalog.tensors[entry->second];
       throw LoadError(
           "the checkpoint holds one tensor twice, as {} in {} and as {} in {}; remove "
           "the one that does not belong",
@@ -73,83 +85,69 @@ TensorStore::TensorStore(std::optional<std::vector<StoredTensor>> tensors, Tenso
           tensor.file->path().string());
     }
   }
+  taken_.resize(catalog.tensors.size());
+  catalog_ = std::make_shared<const Catalog>(std::move(catalog));
 }
 
-std::optional<Shape> TensorStore::stored_shape(const std::string& name) const {
-  const auto found = entries_.find(name);
-  return found == entries_.end() ? std::nullopt : std::optional(found->second.tensor.shape);
+uint64_t TensorStore::random_key(std::string_view name) {
+  uint64_t key = 0;
+  for (const char c : name) key = random_bits(key, static_cast<unsigned char>(c));
+  return key;
 }
 
-const StoredTensor* TensorStore::find(const std::string& name, const Shape& shape) {
-  if (random_) return nullptr;
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) {
-    missing_.push_back(name);
-    return nullptr;
+const StoredTensor* TensorStore::peek(const std::string& name) const {
+  const auto found = catalog_->places.find(name);
+  return found == catalog_->places.end() ? nullptr : &catalog_->tensors[found->second];
+}
+
+const StoredTensor* TensorStore::take_stored(const std::string& name) {
+  if (on_take_) on_take_();
+  const StoredTensor* tensor = peek(name);
+  if (tensor != nullptr) {
+    taken_[tensor - catalog_->tensors.data()] = true;
+  } else if (!random_) {
+    missing_.insert(name);
   }
-  found->second.taken = true;
-  const StoredTensor& tensor = found->second.tensor;
-  if (tensor.shape == shape) return &tensor;
-  misshapen_.push_back(fmt::format("{} is {} instead of {}", tensor.name, tensor.shape, shape));
-  return nullptr;
+  return tensor;
+}
+
+void TensorStore::note_shape(const StoredTensor& tensor, std::string_view expected) {
+  misshapen_.insert(fmt::format("{} is {} instead of {}", tensor.name, tensor.shape, expected));
+}
+
+void TensorStore::note_type(const StoredTensor& tensor, std::string_view expected) {
+  misshapen_.insert(
+      fmt::format("{} has type {} instead of {}", tensor.name, quote(tensor.type_name), expected));
 }
 
 Weight TensorStore::take(const std::string& name, const Shape& shape, Use use) {
-  if (on_take_) on_take_();
   const auto product = [](auto first, auto last) {
     return std::reduce(first, last, int64_t{1}, std::multiplies());
   };
   const auto columns = shape.begin() + (shape.size() > 1 ? use.row_dimensions : 0);
   const int64_t rows = product(shape.begin(), columns);
   const int64_t cols = product(columns, shape.end());
-  const auto random = [&](float mean, float spread) {
-    return Weight(RandomValues{key_of(name), mean, spread}, rows, cols);
-  };
-
-  const StoredTensor* tensor = find(name, shape);
-  const auto entry = entries_.find(name);
-  const bool is_fp8 = entry != entries_.end() ? entry->second.tensor.type_name == kFp8TypeName
-                                              : quantization_ == Quantization::kBlockFp8;
-  const std::optional<Shape> blocks = use.may_be_fp8 ? in_scale_blocks(shape) : std::nullopt;
-  if (is_fp8 && blocks) {
-    constexpr float kDummyCodes = 224;  // Half of FP8's range.
-    const float scale = use.spread / kDummyCodes;
-    return Weight::block_fp8(
-        tensor != nullptr ? Weight(StoredValues{tensor->file, tensor->offset}, rows, cols)
-                          : random(0, kDummyCodes),
-        take(name + "_scale_inv", *blocks,
-             {.mean = scale, .spread = scale / 4, .row_dimensions = use.row_dimensions}));
+  if (const StoredTensor* tensor = take_stored(name)) {
+    if (tensor->shape != shape) {
+      note_shape(*tensor, fmt::format("{}", shape));
+    } else if (!tensor->dtype) {
+      note_type(*tensor, "BF16, F16 or F32");
+    } else {
+      return {StoredValues{tensor->file, tensor->offset, *tensor->dtype}, rows, cols};
+    }
   }
-  if (tensor == nullptr) return random(use.mean, use.spread);
-  if (tensor->dtype)
-    return {StoredValues{tensor->file, tensor->offset, *tensor->dtype}, rows, cols};
-  misshapen_.push_back(fmt::format("{} has type {} instead of BF16, F16 or F32", tensor->name,
-                                   quote(tensor->type_name)));
-  return random(use.mean, use.spread);
+  return {RandomValues{random_key(name), use.mean, use.spread}, rows, cols};
 }
 
-void TensorStore::verify(bool fp8_cache) const {
-  std::vector<std::string> extra;
+void TensorStore::verify() const {
+  std::set<std::string> extra;
   std::map<std::string_view, int> skipped;
-  for (const auto& [name, entry] : entries_) {
-    if (entry.taken) continue;
-    if (is_cache_scale(name)) {
-      if (fp8_cache) {
-        throw LoadError(
-            "the checkpoint has scales for an FP8 cache, such as {}, and using them is not built; "
-            "leave --kv-cache-dtype out",
-            quote(entry.tensor.name));
-      }
-      ++skipped["scales for an FP8 cache, which is not in use"];
-      continue;
-    }
-    const auto skip = std::ranges::find_if(names_.skips, [&](const TensorNames::Skip& rule) {
-      return name.find(rule.part) != std::string::npos;
-    });
-    if (skip == names_.skips.end()) {
-      extra.push_back(quote(entry.tensor.name));
+  for (const auto& [name, place] : catalog_->places) {
+    if (taken_[place]) continue;
+    if (const std::optional<std::string_view> reason = reason_to_skip(name, names_)) {
+      ++skipped[*reason];
     } else {
-      ++skipped[skip->reason];
+      extra.insert(quote(catalog_->tensors[place].name));
     }
   }
 

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "checkpoint/safetensors.h"
+#include "layers/formats/quantization.h"
 #include "ops/weight.h"
 
 namespace foveal {
@@ -31,52 +33,59 @@ struct TensorNames {
   std::vector<Skip> skips;
 };
 
-enum class Quantization { kNone, kBlockFp8 };
-
-/// A checkpoint's tensors under their canonical names, and a record of which were taken.
+/// A checkpoint's tensors under their canonical names, and a record of which were taken. Copies
+/// share the tensors, and each keeps its own record.
 class TensorStore {
  public:
   /// What a layer expects of a tensor.
   struct Use {
     float mean = 0;  // Its values under `--load-format dummy`.
     float spread = 0;
-    bool may_be_fp8 = false;
     int row_dimensions = 1;  // These lead; all further dimensions join the columns.
   };
 
-  /// Without `tensors`, every weight is random, and FP8 wherever `quantization` lets it be. A
-  /// stored tensor's own type decides, since configs list their exceptions unreliably.
+  /// Without `tensors`, every weight is random.
   TensorStore(std::optional<std::vector<StoredTensor>> tensors, TensorNames names,
-              Quantization quantization = Quantization::kNone);
+              Quantization quantization = {});
 
-  std::optional<Shape> stored_shape(const std::string& name) const;
+  bool is_random() const { return random_; }
+  const std::shared_ptr<const Quantization>& quantization() const { return quantization_; }
 
-  /// The tensor as a matrix, where a vector is one row; with its scales, if it is FP8. A missing or
-  /// misshapen tensor is noted for `verify`, so that one error lists them all.
+  /// The key of the random values that stand for a tensor.
+  static uint64_t random_key(std::string_view name);
+
+  /// Null if the checkpoint has no such tensor. It does not count as taken.
+  const StoredTensor* peek(const std::string& name) const;
+
+  /// A tensor of 16 or 32-bit floats as a matrix, where a vector is one row. A missing or misshapen
+  /// tensor is noted for `verify`, so that one error lists them all.
   Weight take(const std::string& name, const Shape& shape, Use use);
 
-  /// `take` will call `listener`, in this store and in copies of it.
+  /// A tensor of any type, which the caller checks. If it is missing, this notes that and returns
+  /// null.
+  const StoredTensor* take_stored(const std::string& name);
+
+  /// Notes for `verify` that `tensor` has the wrong shape or type, and what it should have.
+  void note_shape(const StoredTensor& tensor, std::string_view expected);
+  void note_type(const StoredTensor& tensor, std::string_view expected);
+
+  /// Each taking will call `listener`, in this store and in copies of it.
   void on_take(std::function<void()> listener) { on_take_ = std::move(listener); }
 
-  /// Throws a LoadError naming the tensors that were missing, misshapen, or never taken.
-  /// Scales for an FP8 cache are skipped, unless they would matter.
-  void verify(bool fp8_cache = false) const;
+  /// Throws a LoadError naming the tensors that were missing, misshapen, or never taken. Logs those
+  /// that are skipped by a rule.
+  void verify() const;
 
  private:
-  struct Entry {
-    StoredTensor tensor;
-    bool taken = false;
-  };
-
-  /// The stored tensor. If it is missing or has another shape, this notes that and returns null.
-  const StoredTensor* find(const std::string& name, const Shape& shape);
+  struct Catalog;
 
   bool random_;
-  Quantization quantization_;
+  std::shared_ptr<const Quantization> quantization_;
   TensorNames names_;
-  std::map<std::string, Entry> entries_;
-  std::vector<std::string> missing_;
-  std::vector<std::string> misshapen_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::vector<bool> taken_;  // In the catalog's order.
+  std::set<std::string> missing_;
+  std::set<std::string> misshapen_;
   std::function<void()> on_take_;
 };
 

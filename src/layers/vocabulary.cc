@@ -43,6 +43,15 @@ class LmHead final : public Head {
   Rank rank_;
 };
 
+Weight shard_of_head(const Weight& whole, Shard shard) {
+  if (!whole.format().quantized()) return whole.row_range(shard.first, shard.count);
+  WeightFormat format = whole.format();
+  format.fp8_activations = false;
+  const Weight plain_inputs = Weight::quantized(
+      format, whole.codes(), {whole.scales(), whole.zero_points(), whole.row_scales()});
+  return Projection{.weight = plain_inputs, .may_cut_blocks = true}.outputs(shard).weight;
+}
+
 }  // namespace
 
 void TokenEmbedding::run(const TokenId* ids, const TokenId* latest, Matrix out) const {
@@ -54,15 +63,18 @@ Vocabulary load_vocabulary(const Loader& embedding, const Loader& head,
                            const Vocabulary::Config& config) {
   const Rank rank = head.rank();
   const Shard shard = rank.uneven_shard(config.size);
+  const Shape shape{config.size, config.channels};
   const auto table = [&](const Loader& in) {
-    return in.weight({config.size, config.channels}).row_range(shard.first, shard.count);
+    return in.weight(shape).row_range(shard.first, shard.count);
   };
 
   // A tied checkpoint may store either tensor. If it stores both, each is used as it is, which is
   // right whether or not they are equal.
   const bool one_table = config.tied && !(embedding.stores_weight() && head.stores_weight());
   const Loader& head_source = one_table && !head.stores_weight() ? embedding : head;
-  auto linear = head.linear({table(head_source)}, head.limits().logit_rows);
+  // An embedding is never held quantized. Nor do logits come from FP8 activations.
+  const Weight whole = one_table ? head_source.weight(shape) : head.projection(shape, false).weight;
+  auto linear = head.linear({shard_of_head(whole, shard)}, head.limits().logit_rows);
   auto lookup = head.backend().make<Embedding>({.table = one_table ? Weight() : table(embedding),
                                                 .tied = one_table ? linear.get() : nullptr,
                                                 .first_id = shard.first,

@@ -87,18 +87,4 @@ std::unique_ptr<Family> open_family(const Config& config, const std::filesystem:
   return found->open(config, folder);
 }
 
-Quantization read_quantization(const Config& config) {
-  if (!config.has("quantization_config")) return Quantization::kNone;
-  const Config scheme = config.child("quantization_config");
-  constexpr std::string_view kRemedy =
-      "the one quantization that is built is fp8 in blocks of 128x128; serve such a checkpoint, or "
-      "the model's bfloat16 one";
-  if (scheme.text("quant_method", "") != "fp8") scheme.refuse("quant_method", kRemedy);
-  if (scheme.integers("weight_block_size") != std::vector{kScaleBlock, kScaleBlock}) {
-    scheme.refuse("weight_block_size", kRemedy);
-  }
-  scheme.require("activation_scheme", R"("dynamic")", "foveal reads no scales for activations");
-  return Quantization::kBlockFp8;
-}
-
 }  // namespace foveal

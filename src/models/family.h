@@ -45,7 +45,4 @@ class Family {
 /// architecture, and for a setting that is not built.
 std::unique_ptr<Family> open_family(const Config& config, const std::filesystem::path& folder);
 
-/// Throws LoadError for a quantization that is not built.
-Quantization read_quantization(const Config& config);
-
 }  // namespace foveal

@@ -62,9 +62,13 @@ class PagedAttention : public Op {
     int max_tokens = 0;  // Bounds on any batch.
     int max_sequences = 0;
     int max_context = 0;
-    /// Keys and values are rounded once more, by `to_e4m3` with no scale, and cached as bytes. A
+    /// Keys and values are rounded once more, by `to_e4m3`, and cached as bytes. A
     /// step's own tokens are rounded too, so the result does not depend on how a prompt is chunked.
     bool fp8_cache = false;
+    /// With `fp8_cache`, a key x stands as to_e4m3(x × (1 / key_scale)) × key_scale, and likewise a
+    /// value. Each holds one positive number, in float32; an absent one is 1.
+    Weight key_scale;
+    Weight value_scale;
 
     using Interface = PagedAttention;
     bool operator==(const Spec&) const = default;

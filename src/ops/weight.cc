@@ -16,6 +16,7 @@ namespace foveal {
 namespace {
 
 constexpr int64_t kChunk = 16384;  // Elements converted at a time; they stay in the cache.
+constexpr int64_t kComputedBand = int64_t{1} << 18;  // Elements computed at a time.
 constexpr int64_t kFileBlockBytes = int64_t{256} * 1024;
 constexpr int64_t kCheapGapBytes = 4096;  // Reading this much costs about as much as a system call.
 
@@ -23,7 +24,7 @@ constexpr int64_t kCheapGapBytes = 4096;  // Reading this much costs about as mu
 constexpr int64_t kTurnedRows = 2048;
 constexpr int64_t kTurnedCols = 64;
 
-/// The type of a weight's values, or nullopt for quantized E4M3 bytes.
+/// The type of a weight's values, or nullopt for quantized ones.
 using Encoding = std::optional<DType>;
 
 int64_t bytes_of(Encoding encoding) {
@@ -106,7 +107,29 @@ void read_runs(const HeldValues& values, const Runs& runs, Encoding encoding, st
   });
 }
 
+WeightRegion region_of(const Runs& runs) {
+  return {runs.first / runs.stride, runs.count, runs.first % runs.stride, runs.length};
+}
+
+void read_runs(const ComputedValues& values, const Runs& runs, Encoding encoding, std::byte* to) {
+  WeightRegion band = region_of(runs);
+  const int64_t band_rows = std::max<int64_t>(1, kComputedBand / runs.length);
+  std::vector<float> computed(std::min(band_rows, runs.count) * runs.length);
+  for (int64_t done = 0; done < runs.count; done += band_rows, band.row += band_rows) {
+    band.rows = std::min(band_rows, runs.count - done);
+    (*values)(band, computed.data());
+    encode_floats(computed.data(), band.rows * band.cols, encoding,
+                  to + done * runs.length * bytes_of(encoding));
+  }
+}
+
+void read_runs(const ComputedCodes& codes, const Runs& runs, Encoding encoding, std::byte* to) {
+  FOVEAL_CHECK(!encoding);
+  (*codes)(region_of(runs), reinterpret_cast<uint8_t*>(to));
+}
+
 void read_part(const Weight::Part& part, int64_t cols, Encoding encoding, std::byte* to) {
+  if (part.rows == 0 || cols == 0) return;
   const auto read = [&](const Runs& runs, std::byte* into) {
     std::visit([&](const auto& values) { read_runs(values, runs, encoding, into); }, part.values);
   };
@@ -168,11 +191,25 @@ float value_of_code(Element element, const uint8_t* row, int64_t col) {
   return code < 8 ? kE2m1Sizes[code] : -kE2m1Sizes[code - 8];
 }
 
-uint8_t nearest_nibble(Element element, float value) {
-  if (element == Element::kInt4) return std::lrint(std::clamp(value, 0.f, 15.f));
-  const auto distance = [&](float size) { return std::abs(size - std::abs(value)); };
-  const auto index = std::ranges::min_element(kE2m1Sizes, {}, distance) - kE2m1Sizes.begin();
-  return index + (std::signbit(value) ? 8 : 0);
+int nearest_nibble(Element element, float value) {
+  if (element == Element::kInt4) return static_cast<int>(std::rint(std::clamp(value, 0.f, 15.f)));
+  int code = std::signbit(value) ? 8 : 0;
+  for (size_t i = 1; i < kE2m1Sizes.size(); ++i) {
+    code += 2 * std::abs(value) > kE2m1Sizes[i - 1] + kE2m1Sizes[i] ? 1 : 0;
+  }
+  return code;
+}
+
+/// Rounds the numbers of `part` to 4 bits.
+void read_rounded_nibbles(Element element, Weight::Part part, int64_t cols, uint8_t* to) {
+  const int64_t rows = std::exchange(part.rows, 1);
+  std::vector<float> values(cols + 1);
+  for (int64_t row = 0; row < rows; ++row, part.first += part.stride) {
+    read_part(part, cols, DType::kFloat32, reinterpret_cast<std::byte*>(values.data()));
+    for (int64_t col = 0; col < cols; col += 2) {
+      *to++ = nearest_nibble(element, values[col]) | nearest_nibble(element, values[col + 1]) << 4;
+    }
+  }
 }
 
 void read_dequantized(const Weight& weight, DType dtype, std::byte* to) {
@@ -220,6 +257,14 @@ Weight::Weight(Values values, int64_t rows, int64_t cols)
 Weight::Weight(std::vector<float> values, int64_t rows, int64_t cols)
     : Weight(std::make_shared<const std::vector<float>>(std::move(values)), rows, cols) {}
 
+Weight Weight::computed(ComputedValues::element_type& values, int64_t rows, int64_t cols) {
+  return {std::make_shared<ComputedValues::element_type>(values), rows, cols};
+}
+
+Weight Weight::computed_codes(ComputedCodes::element_type& codes, int64_t rows, int64_t cols) {
+  return {std::make_shared<ComputedCodes::element_type>(codes), rows, cols};
+}
+
 Weight Weight::stacked(std::span<const Weight> weights) {
   Weight stack;
   for (const Weight& weight : weights) {
@@ -264,6 +309,13 @@ Weight Weight::with_fp8_activations() const {
   Weight weight = *this;
   weight.format_.fp8_activations = is_fp8();
   return weight;
+}
+
+Weight Weight::codes() const {
+  Weight bare = *this;
+  bare.format_ = {};
+  bare.factors_ = nullptr;
+  return bare;
 }
 
 const Weight& Weight::scales() const { return factors_->scales; }
@@ -311,13 +363,15 @@ Weight Weight::col_range(int64_t first, int64_t count) const {
 
 Weight Weight::transposed() const {
   FOVEAL_CHECK(parts_.size() == 1);
+  FOVEAL_CHECK(!std::holds_alternative<ComputedValues>(parts_.front().values) &&
+               !std::holds_alternative<ComputedCodes>(parts_.front().values));
   Weight turned = *this;
   std::swap(turned.rows_, turned.cols_);
   Part& part = turned.parts_.front();
   part.rows = turned.rows_;
   std::swap(part.stride, part.col_stride);
   if (!format_.quantized()) return turned;
-  FOVEAL_CHECK(format_.group_rows == format_.group_cols);
+  FOVEAL_CHECK(format_.group_rows == format_.group_cols && !format_.row_scales);
   turned.factors_ = std::make_shared<const Factors>(Factors{.scales = scales().transposed()});
   return turned;
 }
@@ -331,15 +385,13 @@ void Weight::read_codes(int64_t first, int64_t count, uint8_t* to) const {
   FOVEAL_CHECK(format_.quantized());
   const std::vector<Part> parts = parts_of_rows(*this, first, count);
   if (!format_.four_bits()) return read_parts(parts, cols_, std::nullopt, to);
-  std::vector<float> values(count * cols_);
-  read_parts(parts, cols_, DType::kFloat32, values.data());
-  const int64_t row_bytes = format_.row_bytes(cols_);
-  std::memset(to, 0, count * row_bytes);
-  for (int64_t row = 0; row < count; ++row) {
-    for (int64_t col = 0; col < cols_; ++col) {
-      to[row * row_bytes + col / 2] |= nearest_nibble(format_.element, values[row * cols_ + col])
-                                       << (col % 2 * 4);
+  for (const Part& part : parts) {
+    if (std::holds_alternative<ComputedCodes>(part.values)) {
+      read_part(part, cols_, std::nullopt, reinterpret_cast<std::byte*>(to));
+    } else {
+      read_rounded_nibbles(format_.element, part, cols_, to);
     }
+    to += part.rows * format_.row_bytes(cols_);
   }
 }
 

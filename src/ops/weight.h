@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <variant>
@@ -36,11 +37,27 @@ struct RandomValues {
 /// Values held by the host.
 using HeldValues = std::shared_ptr<const std::vector<float>>;
 
+/// A rectangle of a matrix.
+struct WeightRegion {
+  int64_t row = 0;
+  int64_t rows = 0;
+  int64_t col = 0;
+  int64_t cols = 0;
+};
+
+/// Values that the host computes when they are read. The function writes a region, contiguous and
+/// row-major. Many threads may call it at once, and it may throw LoadError.
+using ComputedValues = std::shared_ptr<const std::function<void(const WeightRegion&, float*)>>;
+
+/// The same for the quantized values of a weight, as `Weight::read_codes` lays them out.
+using ComputedCodes = std::shared_ptr<const std::function<void(const WeightRegion&, uint8_t*)>>;
+
 /// A recipe for a matrix of parameters; a vector is one row. Nothing is read until a back end
 /// builds an op from it, so fusing and sharding cost nothing and a rank reads only its shard.
 class Weight {
  public:
-  using Values = std::variant<StoredValues, RandomValues, HeldValues>;
+  using Values =
+      std::variant<StoredValues, RandomValues, HeldValues, ComputedValues, ComputedCodes>;
 
   /// Consecutive rows of the weight. Element (r, c) is number `first + r * stride + c * col_stride`
   /// of `values`.
@@ -57,15 +74,18 @@ class Weight {
   Weight(Values values, int64_t rows, int64_t cols);
   Weight(std::vector<float> values, int64_t rows, int64_t cols);
 
+  static Weight computed(ComputedValues::element_type& values, int64_t rows, int64_t cols);
+  static Weight computed_codes(ComputedCodes::element_type& codes, int64_t rows, int64_t cols);
+
   /// `weights`, all of one width, one below the other.
   static Weight stacked(std::span<const Weight> weights);
 
   struct Factors;
 
-  /// A quantized weight. `codes` holds the quantized values: stored ones take a byte each, whatever
-  /// their `dtype` says, and others are rounded to the element's type. Ranges begin at the edges of
-  /// groups, and it stacks only with weights of its format. `read` dequantizes it; back ends do
-  /// not.
+  /// A quantized weight. `codes` holds the quantized values: ComputedCodes, or stored E4M3 values
+  /// (a byte each, whatever their `dtype` says), or numbers, which are rounded to the element's
+  /// type. Ranges begin at the edges of groups, and it stacks only with weights of its format.
+  /// `read` dequantizes it; back ends do not.
   static Weight quantized(const WeightFormat& format, Weight codes, Factors factors);
   static Weight block_fp8(Weight codes, Weight scales);
 
@@ -75,7 +95,8 @@ class Weight {
   /// The same weight, with `WeightFormat::fp8_activations` set if it is FP8.
   Weight with_fp8_activations() const;
 
-  /// Of a quantized weight; see Factors.
+  /// Of a quantized weight: what `quantized` was given. See Factors.
+  Weight codes() const;
   const Weight& scales() const;
   const Weight& zero_points() const;
   const Weight& row_scales() const;
@@ -101,7 +122,7 @@ class Weight {
   Weight row_range(int64_t first, int64_t count) const;
   Weight col_range(int64_t first, int64_t count) const;
 
-  /// The weight must have exactly one part.
+  /// The weight must have exactly one part, which is not computed.
   Weight transposed() const;
 
   /// Writes the whole weight, contiguous and row-major, to host memory. Any thread may call it;

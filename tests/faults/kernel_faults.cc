@@ -111,14 +111,13 @@ class KernelFault final : public ForwardingBackend {
     Linear::Spec spec = given;
     if (is("linear_bias")) spec.bias = {};
     if (is("gate_activation") && spec.gated) spec.activation = Activation::kGeluTanh;
-    if (is("fp8_scales") && spec.weight.is_fp8()) {
-      std::vector<Weight> codes;
-      for (const Weight::Part& part : spec.weight.parts()) {
-        const int64_t cols = spec.weight.cols();
-        const int64_t first = part.first / cols;
-        codes.push_back(Weight(part.values, first + part.rows, cols).row_range(first, part.rows));
-      }
-      spec.weight = Weight::block_fp8(Weight::stacked(codes), times(spec.weight.scales(), 1.03f));
+    const WeightFormat format = spec.weight.format();
+    if (is("fp8_scales") && format.quantized()) {
+      Weight::Factors factors{spec.weight.scales(), spec.weight.zero_points(),
+                              spec.weight.row_scales()};
+      Weight& scales = format.row_scales ? factors.row_scales : factors.scales;
+      scales = times(scales, 1.03f);
+      spec.weight = Weight::quantized(format, spec.weight.codes(), factors);
     }
     auto op = std::make_unique<SpoiledLinear>();
     op->real = inner().make<Linear>(spec);

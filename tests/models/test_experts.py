@@ -74,4 +74,5 @@ def test_dummy_fp8_weights_are_as_large_as_stored_ones(checkpoint, serve):
 def test_the_quantization_flag_must_match_the_checkpoint(checkpoint, serve, refusal):
     with serve(checkpoint("qwen3_5_moe_fp8"), "--quantization", "fp8") as server:
         assert server.http.get("/health").status_code == 200
-    assert "needs an FP8 checkpoint" in refusal(checkpoint("qwen3_5_moe"), "-q", "fp8")
+    assert "is not quantized" in refusal(checkpoint("qwen3_5_moe"), "-q", "awq")
+    assert "is quantized by fp8" in refusal(checkpoint("qwen3_5_moe_fp8"), "-q", "awq")

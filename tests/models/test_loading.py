@@ -57,7 +57,7 @@ def test_a_damaged_shard_is_named(damage, expected, copy_of, refusal):
     ("overrides", "expected"),
     [
         ({"architectures": ["MambaForCausalLM"]}, 'architectures is ["MambaForCausalLM"]'),
-        ({"quantization_config": {"quant_method": "awq"}}, 'quant_method is "awq"'),
+        ({"quantization_config": {"quant_method": "hqq"}}, 'quant_method is "hqq"'),
         ({"rope_scaling": {"rope_type": "longrope"}}, 'rope_scaling.rope_type is "longrope"'),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"hidden_size": "120"}, "it must be a number"),
@@ -95,7 +95,7 @@ def test_scales_for_an_fp8_cache_matter_only_with_one(
     scales = {f"model.layers.0.self_attn.{each}_scale": torch.tensor(0.5) for each in "kv"}
     folder = rewrite_tensors(copy_of("llama"), lambda tensors: tensors | scales)
     assert logprobs(folder) == logprobs(checkpoint("llama"))
-    assert "self_attn.k_scale" in refusal(folder, "--kv-cache-dtype", "fp8")
+    assert "FP8 cache" in refusal(folder, "--kv-cache-dtype", "fp8")
 
 
 def test_what_does_not_fit_is_refused_with_its_size(checkpoint, refusal):

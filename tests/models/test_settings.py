@@ -227,8 +227,8 @@ def test_each_option_of_a_request_is_followed_or_refused(family, unedited, check
 
 
 def test_each_key_of_the_quantization_is_known(edited, checkpoint, refusal):
-    refused = {"quant_method": "awq", "weight_block_size": [64, 64], "activation_scheme": "static"}
-    # Each tensor's stored type says how it is read, and activations are never quantized.
+    refused = {"quant_method": "hqq", "weight_block_size": [64, 64], "activation_scheme": "other"}
+    # Each tensor's stored type says how it is read.
     by_tensor = {"modules_to_not_convert", "modules_to_convert", "scale_fmt", "dequantize"}
     assert not setting_keys.parameter_keys(transformers.FineGrainedFP8Config) - {
         *refused,

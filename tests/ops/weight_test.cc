@@ -191,7 +191,7 @@ TEST(Weight, Fp8RoundsValuesThatAreNotStored) {
 TEST(Weight, Fp8RefusesToSplitABlockOrToStackWithOthers) {
   const Weight parts[] = {stored_fp8(), counting(0, 128, 384)};
   EXPECT_THROW(parts[0].row_range(64, 128), InternalError);
-  EXPECT_THROW(parts[0].col_range(0, 100), InternalError);
+  EXPECT_THROW(parts[0].col_range(100, 128), InternalError);
   EXPECT_THROW(Weight::stacked(parts), InternalError);
   EXPECT_THROW(Weight::block_fp8(parts[1], counting(0, 3, 1)), InternalError);
 }

@@ -4,6 +4,7 @@
 
 #include "backends/reference/ops.h"
 #include "base/error.h"
+#include "ops/fp8.h"
 
 namespace foveal::reference {
 namespace {
@@ -26,7 +27,8 @@ class ReferenceLinear final : public Linear {
  public:
   ReferenceLinear(const Spec& spec, DType model_type)
       : spec_(spec),
-        weight_(spec.weight.to_floats(spec.weight.is_fp8() ? DType::kFloat32 : model_type)),
+        weight_(
+            spec.weight.to_floats(spec.weight.format().quantized() ? DType::kFloat32 : model_type)),
         bias_(spec.bias.to_floats(model_type)) {}
 
   const Weight& weight() const { return spec_.weight; }
@@ -36,7 +38,7 @@ class ReferenceLinear final : public Linear {
     FOVEAL_CHECK(in.cols == spec_.weight.cols());
     FOVEAL_CHECK(out.cols == spec_.weight.rows() / (spec_.gated ? 2 : 1));
     for (int row = 0; row < in.rows; ++row) {
-      const Row input = load_row(in, row);
+      const Row input = input_of(load_row(in, row));
       Row output(out.cols);
       for (int col = 0; col < out.cols; ++col) {
         output[col] = activate(spec_.activation, project(input, col));
@@ -47,6 +49,13 @@ class ReferenceLinear final : public Linear {
   }
 
  private:
+  Row input_of(Row row) const {
+    if (!spec_.weight.format().fp8_activations) return row;
+    std::vector<float> values(row.begin(), row.end());
+    round_activations(values.data(), std::ssize(values), kScaleBlock);
+    return {values.begin(), values.end()};
+  }
+
   double project(const Row& input, size_t output) const {
     return std::inner_product(input.begin(), input.end(), &weight_[output * input.size()],
                               bias_.empty() ? 0.0 : bias_[output]);
