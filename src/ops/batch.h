@@ -19,6 +19,7 @@ struct DeviceBatch {
   int decode_sequences = 0;  // The first this many sequences have exactly one new token each.
   int max_query_tokens = 0;  // No sequence has more new tokens.
   int groups = 0;            // Cache groups; a sequence has one page table in each.
+  bool verifies = false;
 
   const int32_t* query_starts = nullptr;     // [sequences + 1] Each sequence's first row.
   const int32_t* context_lengths = nullptr;  // [sequences] Cached and new tokens together.

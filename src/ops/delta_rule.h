@@ -46,6 +46,7 @@ class DeltaRule : public Op {
     Norm::Spec output_norm;  // An RMS norm of value_size channels.
     int max_tokens = 0;
     int max_sequences = 0;
+    int max_decode_tokens = 1;  // The most new tokens of a decoding sequence; up to 16.
 
     using Interface = DeltaRule;
     bool operator==(const Spec&) const = default;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <tuple>
 
+#include "base/random.h"
 #include "tests/backends/attention_rig.h"
 #include "tests/backends/harness.h"
 
@@ -35,6 +36,7 @@ struct DeltaScenario {
   float b_mean = 0;
   bool repeats_one_token = false;
   bool captured = false;  // Steps of equal counts replay one graph, where there are graphs.
+  int max_decode_tokens = 1;
 };
 
 DeltaRule::Spec delta_spec(const DeltaScenario& scenario) {
@@ -48,7 +50,8 @@ DeltaRule::Spec delta_spec(const DeltaScenario& scenario) {
       .convolution = random_weight(1, heads.qkv_channels(), heads.taps, 0, 1),
       .decay_log = random_weight(2, 1, heads.values, scenario.decay_log, 1),
       .step_bias = random_weight(3, 1, heads.values, 0, 1),
-      .output_norm = {.weight = random_weight(4, 1, heads.value_size, 1, 0.5f), .epsilon = 1e-4f}};
+      .output_norm = {.weight = random_weight(4, 1, heads.value_size, 1, 0.5f), .epsilon = 1e-4f},
+      .max_decode_tokens = scenario.max_decode_tokens};
   for (const Step& step : scenario.steps) {
     int tokens = 0;
     for (const Chunk& chunk : step) tokens += chunk.tokens;
@@ -96,8 +99,10 @@ class DeltaLayerRig {
     backend.fill(arena_.get(), 0xff, arena_bytes_);
   }
 
-  Table run(const Step& step, const Table& values) {
-    const DeviceBatch batch = upload(step);
+  Table run(const Step& step, const Table& values, bool verifies = false) {
+    DeviceBatch batch = upload(step);
+    batch.verifies = verifies;
+    if (verifies) batch.decode_sequences = batch.sequences;
     const std::tuple counts(batch.tokens, batch.sequences, batch.decode_sequences,
                             batch.max_query_tokens);
     if (counts != counts_) {
@@ -115,6 +120,8 @@ class DeltaLayerRig {
     in_->read();  // For its guards.
     return out_->read();
   }
+
+  void reject(int sequence, int tokens) { lengths_[sequence] -= tokens; }
 
   void expect_gaps_untouched() {
     std::string arena(arena_bytes_, '\0');
@@ -158,7 +165,7 @@ class DeltaLayerRig {
     std::vector<int32_t> indices;
     for (const Chunk& chunk : step) {
       const bool padding = chunk.sequence == kPadding;
-      lengths.push_back(padding ? 1 : (lengths_[chunk.sequence] += chunk.tokens));
+      lengths.push_back(padding ? chunk.tokens : (lengths_[chunk.sequence] += chunk.tokens));
       for (int i = 0; i < chunk.tokens; ++i) {
         sequences.push_back(batch.sequences);
         indices.push_back(lengths.back() - chunk.tokens + i);
@@ -305,6 +312,64 @@ TEST_P(Ops, DeltaRuleContinuesSequencesInMixedBatches) {
   for (const DeltaHeads& heads : {kBothKindsOfHead[0], {2, 4}}) {
     check_delta_rule(tested(), reference(),
                      {.heads = heads, .steps = steps, .layout = Layout::kStrided});
+  }
+}
+
+TEST_P(Ops, DeltaRuleContinuesAPromptAfterAnyNumberOfDecodedTokens) {
+  constexpr int kSequences = 15;
+  std::vector<Step> steps(kSequences + 2);
+  for (int sequence = 0; sequence < kSequences; ++sequence) {
+    for (int step = kSequences - sequence; step < kSequences; ++step) {
+      steps[step].push_back({sequence, 1});
+    }
+    steps[kSequences].push_back({sequence, 2 + sequence % 3});
+    steps[kSequences + 1].push_back({sequence, 1});
+  }
+  for (const Layout layout : kLayouts) {
+    check_delta_rule(tested(), reference(), {.heads = {1, 2}, .steps = steps, .layout = layout});
+  }
+}
+
+// The reference sees only the accepted tokens of each step.
+TEST_P(Ops, DeltaRuleResumesAfterAnyVerifiedToken) {
+  if (!tested().traits().uses_graphs) GTEST_SKIP();
+  const DType dtype = activation_type();
+  for (const DeltaHeads& heads : kBothKindsOfHead) {
+    const DeltaScenario scenario{.heads = heads,
+                                 .steps = {{{0, 16}, {1, 16}, {2, 16}, {kPadding}}},
+                                 .max_decode_tokens = 16};
+    DeltaLayerRig tested_layer(tested(), scenario);
+    DeltaLayerRig reference_layer(reference(), scenario);
+    for (int index = 0; index < 24; ++index) {
+      SCOPED_TRACE(fmt::format("size {}, step {}", heads.key_size, index));
+      const bool verifies = index % 7 != 4;
+      Step offered;
+      Step accepted;
+      std::vector<int> kept;
+      int rows = 0;
+      for (int sequence = 0; sequence < 3; ++sequence) {
+        const uint64_t bits = random_bits(sequence, index);
+        const int tokens = 1 + static_cast<int>(bits % (sequence == 0 ? 3 : 16));
+        const int count = verifies ? 1 + static_cast<int>((bits >> 8) % tokens) : tokens;
+        offered.push_back({sequence, tokens});
+        accepted.push_back({sequence, count});
+        for (int i = 0; i < count; ++i) kept.push_back(rows + i);
+        rows += tokens;
+      }
+      if (verifies) offered.push_back({kPadding, 0});
+      const auto kept_rows = [&](const Table& all) {
+        Table some{static_cast<int>(kept.size()), all.cols};
+        for (const int row : kept)
+          some.values.insert(some.values.end(), all.row(row), all.row(row + 1));
+        return some;
+      };
+      const Table inputs = delta_inputs(scenario, index, rows, dtype);
+      ASSERT_TRUE(is_close(kept_rows(tested_layer.run(offered, inputs, verifies)),
+                           reference_layer.run(accepted, kept_rows(inputs)),
+                           delta_tolerance(heads, dtype)));
+      for (int i = 0; i < 3; ++i) tested_layer.reject(i, offered[i].tokens - accepted[i].tokens);
+    }
+    tested_layer.expect_gaps_untouched();
   }
 }
 

@@ -8,6 +8,10 @@
 namespace foveal::cuda {
 namespace {
 
+/// A decode step stores the state once in so many tokens. A longer log costs more to read than it
+/// saves.
+constexpr int kSettleTokens = 6;
+
 bool rows_start_on_16_bytes(const Matrix& matrix) {
   return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && matrix.stride % 8 == 0;
 }
@@ -15,6 +19,10 @@ bool rows_start_on_16_bytes(const Matrix& matrix) {
 /// The most chunks that so many sequences, of so many new tokens together, are cut into.
 int most_delta_chunks(int tokens, int sequences) {
   return ceil_div(tokens, kDeltaChunk) + sequences - 1;
+}
+
+int log_tokens(const DeltaRule::Spec& spec) {
+  return std::max(kSettleTokens, spec.max_decode_tokens);
 }
 
 class CudaDeltaRule final : public DeltaRule {
@@ -26,13 +34,15 @@ class CudaDeltaRule final : public DeltaRule {
         fast_(spec.key_size == kDeltaHead && spec.value_size == kDeltaHead &&
               spec.convolution.cols() == kDeltaTaps),
         general_(delta_general_kernel()),
-        step_(delta_step_kernel(context.dtype())),
+        step_(delta_step_kernel(context.dtype(), log_tokens(spec), spec.max_decode_tokens)),
         prepare_(delta_prepare_kernel(context.dtype())),
         scan_(delta_scan_kernel(context.dtype())),
         finish_(delta_finish_kernel(context.dtype())) {
     FOVEAL_CHECK(spec.key_size <= kLargestDeltaHead && spec.value_size <= kLargestDeltaHead);
     FOVEAL_CHECK(spec.key_heads >= 1 && spec.value_heads % spec.key_heads == 0);
     FOVEAL_CHECK(spec.output_norm.kind == Norm::Kind::kRms && spec.output_norm.bias.empty());
+    FOVEAL_CHECK(spec.max_decode_tokens >= 1 && spec.max_decode_tokens <= kMaxDeltaDecodeTokens);
+    const auto taps = static_cast<int>(spec.convolution.cols());
     std::vector<float> norm_weight = spec.output_norm.weight.to_floats(context.dtype());
     for (float& weight : norm_weight) weight += spec.output_norm.weight_offset;
     layer_ = {.key_heads = spec.key_heads,
@@ -40,12 +50,15 @@ class CudaDeltaRule final : public DeltaRule {
               .group = spec.value_heads / spec.key_heads,
               .key_size = spec.key_size,
               .value_size = spec.value_size,
-              .taps = static_cast<int>(spec.convolution.cols()),
+              .taps = taps,
               .convolution = keep(context, spec.convolution.to_floats(context.dtype())),
               .decay_log = keep(context, spec.decay_log.to_floats(DType::kFloat32)),
               .step_bias = keep(context, spec.step_bias.to_floats(DType::kFloat32)),
               .norm_weight = keep(context, norm_weight),
-              .norm_epsilon = spec.output_norm.epsilon};
+              .norm_epsilon = spec.output_norm.epsilon,
+              .settle_tokens = kSettleTokens,
+              .log_tokens = log_tokens(spec),
+              .ring_tokens = std::max(taps - 1, 1) + spec.max_decode_tokens - 1};
 
     context.prepare(general_.function);
     if (!fast_) return;
@@ -58,20 +71,20 @@ class CudaDeltaRule final : public DeltaRule {
         (spec.key_heads * sizeof(ChunkKeys) + spec.value_heads * sizeof(ChunkMixing)));
   }
 
-  size_t piece_bytes() const override {
-    const int history = (layer_.taps - 1) * (2 * layer_.key_size + layer_.value_size);
-    return layer_.key_size * layer_.value_size * sizeof(float) + history * sizeof(uint16_t);
-  }
+  size_t piece_bytes() const override { return layer_.piece_bytes(); }
 
   void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
            Matrix out) const override {
     if (batch.tokens == 0) return;
     FOVEAL_CHECK(batch.tokens <= max_tokens_ && batch.sequences <= max_sequences_);
+    const int decode_rows = batch.verifies ? batch.tokens : batch.decode_sequences;
     DeltaParams params{.layer = layer_,
                        .batch = batch,
                        .pages = pages,
                        .in = inputs,
                        .out = out,
+                       .first_prompt_row = decode_rows,
+                       .prefetch_blocks = context_.properties().multiProcessorCount,
                        .use_tma = context_.hopper()};
     if (fast_) {
       launch(step_, dim3(layer_.value_heads, batch.decode_sequences), params);
@@ -106,7 +119,7 @@ class CudaDeltaRule final : public DeltaRule {
   /// Runs the chunked kernels on the sequences after the decoding ones.
   void run_chunks(DeltaParams params) const {
     const DeviceBatch& batch = params.batch;
-    const int tokens = batch.tokens - batch.decode_sequences;
+    const int tokens = batch.tokens - params.first_prompt_row;
     for (; params.first_sequence < batch.sequences; params.first_sequence += params.sequences) {
       params.sequences = std::min(kDeltaPassSequences, batch.sequences - params.first_sequence);
       const int chunks = std::min(most_delta_chunks(tokens, params.sequences),

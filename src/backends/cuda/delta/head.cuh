@@ -11,30 +11,61 @@ namespace foveal::cuda::delta {
 /// The channels that one value head convolves, where heads are of kDeltaHead.
 inline constexpr int kHeadChannels = 3 * kDeltaHead;
 
+/// The parts of a piece (kernels.h).
+struct Piece {
+  const DeltaLayer& layer;
+  std::byte* bytes;
+
+  __device__ float* state() const { return reinterpret_cast<float*>(bytes); }
+  __device__ PieceHeader& header() const {
+    return *reinterpret_cast<PieceHeader*>(bytes + layer.header_offset());
+  }
+  __device__ float* entry(int index) const {
+    return reinterpret_cast<float*>(bytes + layer.log_offset()) + index * layer.entry_floats();
+  }
+
+  /// The convolution's inputs for the token at `index` of the sequence.
+  template <class T>
+  __device__ T* inputs_of(unsigned index) const {
+    return reinterpret_cast<T*>(bytes + layer.ring_offset()) +
+           index % layer.ring_tokens * layer.channels();
+  }
+};
+
+/// A log entry of a head of kDeltaHead.
+struct alignas(16) LogEntry {
+  float key[kDeltaHead];
+  float change[kDeltaHead];
+  float decay;
+};
+
 struct Sequence {
   int first_row;
   int rows;
-  bool has_state;
+  int first_index;  // Of its first new token. At 0, its pieces hold garbage.
   const PageId* table;
 
   __device__ Sequence(const DeltaParams& p, int index)
       : first_row(p.batch.query_starts[index]),
         rows(p.batch.query_starts[index + 1] - first_row),
-        has_state(p.batch.context_lengths[index] > rows),
+        first_index(p.batch.context_lengths[index] - rows),
         table(p.batch.pages + p.batch.table_starts[index * p.batch.groups + p.pages.group]) {}
 
-  __device__ float* piece(const DeltaParams& p, int head) const {
+  __device__ bool has_state() const { return first_index > 0; }
+
+  __device__ Piece piece(const DeltaParams& p, int head) const {
     const StatePages::Place place = p.pages.places[head];
-    return reinterpret_cast<float*>(p.pages.base + table[place.page] * p.pages.page_stride +
-                                    place.offset);
+    return {p.layer, p.pages.base + table[place.page] * p.pages.page_stride + place.offset};
+  }
+
+  /// The entries of a piece's log that come before the new tokens. The bounds are for padding
+  /// sequences and benchmarks, whose pieces may hold anything.
+  __device__ int logged(const Piece& piece) const {
+    if (!has_state()) return 0;
+    const unsigned count = first_index - static_cast<unsigned>(__ldcg(&piece.header().settled));
+    return min(count, piece.layer.log_tokens);
   }
 };
-
-/// The convolution's last inputs in a piece of a head of kDeltaHead.
-template <class T>
-__device__ T* history_of(float* piece) {
-  return reinterpret_cast<T*>(piece + kDeltaHead * kDeltaHead);
-}
 
 /// The column of qkv that is number `channel` of a value head's q, k and v.
 __device__ inline int input_column(const DeltaLayer& layer, int head, int channel) {

@@ -2,19 +2,26 @@
 
 // The gated delta rule's kernels and their arguments.
 //
-// With heads of kDeltaHead and kDeltaTaps taps, sequences of one new token take the single launch
-// `step`, and longer ones three: `prepare` does all that needs no state, for every chunk at once;
-// `scan` carries the state through the chunks; `finish` normalizes and gates. `general` does the
-// whole op for any sizes, a token at a time.
+// With heads of kDeltaHead and kDeltaTaps taps, decoding sequences take the single launch `step`,
+// and prompts three: `prepare` does all that needs no state, for every chunk at once; `scan`
+// carries the state through the chunks; `finish` normalizes and gates. `general` does the whole op
+// for any sizes, a token at a time.
 //
-// A piece is one value head's state for one sequence. It holds Sᵀ as float32
-// [value_size][key_size], then the convolution's last inputs in the model's type as [taps - 1][q, k
-// and v channels], oldest first. Value heads that share q and k each keep a copy of theirs, so that
-// no block of a step reads what another writes.
+// A piece is one value head's state for one sequence:
+//   - Sᵀ as float32 [value_size][key_size], as it was after the sequence's first `settled` tokens;
+//   - a PieceHeader;
+//   - a log of the tokens since, each as float32 [key_size] k, [value_size] change, then its decay.
+//     Replaying one turns row j of Sᵀ into decay × row + change[j] × k;
+//   - the convolution's last inputs in the model's type, as a ring of [q, k and v channels] that is
+//     indexed by token. Value heads that share q and k each keep a copy of theirs, so that no block
+//     of a step reads what another writes.
+// A decode step is bound by memory, and the log lets it write Sᵀ only once in several tokens. Its
+// own tokens always stay in the log, so the next step may resume after any of them.
 
 #include <cstddef>
 #include <cstdint>
 
+#include "base/types.h"
 #include "ops/delta_rule.h"
 
 namespace foveal::cuda {
@@ -22,6 +29,8 @@ namespace foveal::cuda {
 inline constexpr int kDeltaHead = 128;
 inline constexpr int kDeltaTaps = 4;
 inline constexpr int kLargestDeltaHead = 256;
+
+inline constexpr int kMaxDeltaDecodeTokens = 16;
 
 inline constexpr int kDeltaChunk = 64;  // Tokens.
 
@@ -35,6 +44,11 @@ inline constexpr int kDeltaSlices = 2;
 /// Heads, of one token each, in a block of `finish`.
 inline constexpr int kDeltaFinishHeads = 16;
 
+struct alignas(16) PieceHeader {
+  int settled;
+  int carried;  // From `prepare` to `scan`: the log entries that the stored Sᵀ still lacks.
+};
+
 struct DeltaLayer {
   int key_heads = 0;
   int value_heads = 0;
@@ -47,6 +61,22 @@ struct DeltaLayer {
   const float* step_bias = nullptr;
   const float* norm_weight = nullptr;  // With its offset.
   float norm_epsilon = 0;
+  int settle_tokens = 0;  // A step that finds this many in the log stores Sᵀ.
+  int log_tokens = 0;
+  int ring_tokens = 0;
+
+  FOVEAL_HOST_DEVICE int channels() const { return 2 * key_size + value_size; }
+  FOVEAL_HOST_DEVICE int entry_floats() const { return key_size + value_size + 4; }
+
+  /// Bytes from the start of a piece.
+  FOVEAL_HOST_DEVICE int header_offset() const { return round_up(4 * key_size * value_size, 16); }
+  FOVEAL_HOST_DEVICE int log_offset() const { return header_offset() + sizeof(PieceHeader); }
+  FOVEAL_HOST_DEVICE int ring_offset() const {
+    return log_offset() + 4 * log_tokens * entry_floats();
+  }
+  FOVEAL_HOST_DEVICE int piece_bytes() const {
+    return ring_offset() + 2 * ring_tokens * channels();
+  }
 };
 
 /// One head of a chunk's tokens. Rows are padded so that eight in turn start in different banks.
@@ -84,7 +114,9 @@ struct DeltaParams {
   Matrix out;
   int first_sequence = 0;  // The sequences of a launch of `general`, `prepare` or `scan`.
   int sequences = 0;
-  ChunkKeys* keys = nullptr;      // [chunk][key head]
+  int first_prompt_row = 0;
+  int prefetch_blocks = 0;    // A block of `step` prefetches the piece of the one this many later.
+  ChunkKeys* keys = nullptr;  // [chunk][key head]
   ChunkMixing* mixing = nullptr;  // [chunk][value head]
   bool use_tma = false;           // Only on sm_90.
 };
@@ -96,7 +128,7 @@ struct DeltaKernel {
 };
 
 /// The grid of these two is (value heads, sequences).
-DeltaKernel delta_step_kernel(DType dtype);
+DeltaKernel delta_step_kernel(DType dtype, int log_tokens, int decode_tokens);
 DeltaKernel delta_general_kernel();
 
 /// The grid is (chunks or more, key heads + value heads). It leaves v in `out`.

@@ -6,6 +6,7 @@
 // keys so far, and makes their rows of ChunkMixing for each value head of the group.
 //
 // Only a sequence's first chunk reads the convolution's history, so its threads also replace it.
+// It moves the piece's header on too, which the two blocks of `scan` could not do without a race.
 
 #include "backends/cuda/delta/tiles.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
@@ -31,34 +32,29 @@ struct Chunk {
 
 enum Part { kQueries, kKeys, kValues };
 
-/// Reads the history of a pack of channels into `past`, and replaces it with the sequence's last
-/// inputs for `heads` value heads from `head` on.
+/// Reads the history of a pack of channels into `past`, and adds the sequence's last inputs to it
+/// for `heads` value heads from `head` on.
 template <class T>
 __device__ void swap_history(const DeltaParams& p, const Sequence& sequence, int head, int heads,
                              int channel, Pack<T, kPackWidth>* past) {
   using Values = Pack<T, kPackWidth>;
-  constexpr int kStride = kHeadChannels / kPackWidth;
-  const auto history = [&](int owner) {
-    return reinterpret_cast<Values*>(history_of<T>(sequence.piece(p, owner)) + channel);
+  const auto history = [&](const Piece& piece, int token) -> Values& {
+    return *reinterpret_cast<Values*>(piece.inputs_of<T>(sequence.first_index + token) + channel);
   };
-  const Values* old = history(head);
+  const Piece own = sequence.piece(p, head);
   const int pack = input_column(p.layer, head, channel) / kPackWidth;
-  Values last[kPast] = {};
+  Values last[kPast];
 #pragma unroll
   for (int i = 0; i < kPast; ++i) {
-    const int token = sequence.rows - kPast + i;
-    if (sequence.has_state) past[i] = old[i * kStride];
-    if (token >= 0) {
-      last[i] = packs_of<T, kPackWidth>(p.in.qkv, sequence.first_row + token)[pack];
-    } else if (sequence.has_state) {
-      last[i] = old[(kPast + token) * kStride];
-    }
+    if (sequence.first_index >= kPast - i) past[i] = history(own, i - kPast);
+    const int token = max(sequence.rows - kPast + i, 0);
+    last[i] = packs_of<T, kPackWidth>(p.in.qkv, sequence.first_row + token)[pack];
   }
 #pragma unroll 1
   for (int owner = head; owner < head + heads; ++owner) {
-    Values* to = history(owner);
+    const Piece piece = sequence.piece(p, owner);
 #pragma unroll
-    for (int i = 0; i < kPast; ++i) to[i * kStride] = last[i];
+    for (int i = 0; i < kPast; ++i) history(piece, max(sequence.rows - kPast + i, 0)) = last[i];
   }
 }
 
@@ -259,10 +255,16 @@ __device__ void prepare_value_head(const DeltaParams& p, const Chunk& chunk, int
         Pack<T, kPackWidth>::of([&](int c) { return values[c]; });
   };
   convolve<T>(p, chunk, kValues, head, 1, write);
+  if (chunk.first_token == 0 && threadIdx.x == 0) {
+    const Sequence& sequence = chunk.sequence;
+    const Piece piece = sequence.piece(p, head);
+    piece.header() = {sequence.first_index + sequence.rows, sequence.logged(piece)};
+  }
 }
 
 template <class T>
-__global__ void __launch_bounds__(kPrepareThreads, 4) prepare(const DeltaParams p) {
+__global__ void __launch_bounds__(kPrepareThreads, 4)
+    prepare(const __grid_constant__ DeltaParams p) {
   let_next_start();
   const ChunkNumbers numbers(p);
   const int index = numbers.sequence_of(blockIdx.x);

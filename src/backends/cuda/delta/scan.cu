@@ -109,10 +109,16 @@ class Channels {
 template <class T>
 class StateRows {
  public:
-  __device__ StateRows(float* rows, bool has_state) : rows_(rows) {
+  __device__ StateRows(const Piece& piece, int first_channel, bool has_state)
+      : rows_(piece.state() + first_channel * kDeltaHead) {
     if (!has_state) return;
 #pragma unroll
     for (int i = 0; i < 4 * kKeyTiles; ++i) tiles_[i / 4].set_pair(i % 4, stored(i / 4, i % 4));
+    const int carried = piece.header().carried;
+#pragma unroll 1
+    for (int i = 0; i < carried; ++i) {
+      replay(*reinterpret_cast<const LogEntry*>(piece.entry(i)), first_channel);
+    }
   }
 
   __device__ void save() const {
@@ -160,6 +166,17 @@ class StateRows {
   }
 
  private:
+  __device__ void replay(const LogEntry& entry, int first_channel) {
+#pragma unroll
+    for (int i = 0; i < 8 * kKeyTiles; ++i) {
+      const int pair = i % 8 / 2;
+      const float change = entry.change[first_channel + Channels::channel_of_row(pair_row(pair))];
+      float& value = tiles_[i / 8].values[i % 8];
+      value =
+          fmaf(change, entry.key[i / 8 * kTile + pair_column(pair) + i % 2], entry.decay * value);
+    }
+  }
+
   __device__ float2& stored(int tile, int pair) const {
     const int row = Channels::channel_of_row(pair_row(pair));
     return reinterpret_cast<float2&>(rows_[row * kDeltaHead + tile * kTile + pair_column(pair)]);
@@ -183,7 +200,7 @@ class StateRows {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
+__global__ void __launch_bounds__(kScanThreads, 2) scan(const __grid_constant__ DeltaParams p) {
   extern __shared__ uint4 scan_memory[];
   ScanSpace& space = *reinterpret_cast<ScanSpace*>(scan_memory);
   const int head = blockIdx.x / kDeltaSlices;
@@ -208,14 +225,14 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const DeltaParams p) {
     }
   };
   Channels channels(p.out, sequence, head * kDeltaHead + first_channel);
-  float* rows = sequence.piece(p, head) + first_channel * kDeltaHead;
+  const Piece piece = sequence.piece(p, head);
   if (threadIdx.x < kStages) space.filled[threadIdx.x].start(p.use_tma ? 1 : kScanThreads);
   __syncthreads();
 
   wait_for_inputs();
 #pragma unroll 1
   for (int chunk = 0; chunk < kStages; ++chunk) fill(chunk);
-  StateRows<T> state(rows, sequence.has_state);
+  StateRows<T> state(piece, first_channel, sequence.has_state());
   Channels::Fetched next = channels.fetch(0);
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
@@ -238,11 +255,11 @@ constexpr int kFinishThreads = kDeltaFinishHeads * kRowPacks;
 /// The third kernel: out = rms_norm(o) × silu(z) for each head, in place. A block takes
 /// kDeltaFinishHeads heads of one token each, and a thread one pack.
 template <class T>
-__global__ void __launch_bounds__(kFinishThreads) finish(const DeltaParams p) {
+__global__ void __launch_bounds__(kFinishThreads) finish(const __grid_constant__ DeltaParams p) {
   using Values = Pack<T, kPackWidth>;
   const int heads = p.layer.value_heads;
   const int index = blockIdx.x * kDeltaFinishHeads + threadIdx.x / kRowPacks;
-  const int row = p.batch.decode_sequences + index / heads;
+  const int row = p.first_prompt_row + index / heads;
   const int pack = index % heads * kRowPacks + threadIdx.x % kRowPacks;
   const bool present = row < p.batch.tokens;
 

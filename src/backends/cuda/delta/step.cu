@@ -1,8 +1,13 @@
-// The whole delta rule op a token at a time: convolution, state update, norm and gate. A block
-// takes one value head of one sequence, whose state is a piece (kernels.h).
+// The whole delta rule op for decoding sequences with heads of kDeltaHead: convolution, state
+// update, norm and gate. A block takes one value head of one sequence, whose state is a piece
+// (kernels.h).
 //
 // A row of Sᵀ is one value channel, and needs no other row: with r = decay × row, the row becomes r
-// + change × k, where change = beta × (v - r·k).
+// + change × k, where change = beta × (v - r·k). Sᵀ is held in registers, 8 lanes to a row. A block
+// replays the piece's log on it, stores it if the log has grown long, and logs the new tokens.
+//
+// The piece is read before the wait for inputs. It was last written before the batch's arrays were,
+// which are read early too (attention.cc).
 
 #include "backends/cuda/delta/head.cuh"
 #include "backends/cuda/ptx/async_copy.cuh"
@@ -18,66 +23,85 @@ constexpr int kLaneQuads = kRowQuads / kRowLanes;
 constexpr int kRowsAtOnce = kStepThreads / kRowLanes;
 constexpr int kLaneRows = kDeltaHead / kRowsAtOnce;
 
+// A thread has a channel of q, k, v or z; a warp finishes a token.
+static_assert(kStepThreads == kHeadChannels + kDeltaHead);
+static_assert(kStepThreads >= kMaxDeltaDecodeTokens * kWarpSize);
+
+/// A new token in shared memory.
+struct NewToken {
+  enum Part { kQuery, kKey, kValue, kGate };
+
+  /// Each thread's result. q and k are not normalized.
+  alignas(16) float parts[4][kDeltaHead];
+  float squares[4][kDeltaHead / kWarpSize];  // Of each warp's results.
+  float change[kDeltaHead];
+  float o[kDeltaHead];
+  float decay;
+  float beta;
+
+  __device__ float& own() { return parts[threadIdx.x / kDeltaHead][threadIdx.x % kDeltaHead]; }
+
+  __device__ float inverse_length_of(Part part) const {
+    const float4 sums = reinterpret_cast<const float4&>(squares[part]);
+    return inverse_length(sums.x + sums.y + sums.z + sums.w);
+  }
+};
+
 __device__ float dot(float4 a, float4 b, float sum) {
   return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
+}
+
+__device__ float4 quad_of(const float* values, int index) {
+  return reinterpret_cast<const float4*>(values)[index];
 }
 
 /// A thread's share of Sᵀ.
 class HeldRows {
  public:
-  __device__ HeldRows(const float* piece, bool has_state) {
+  __device__ HeldRows(const float* state, bool has_state) {
 #pragma unroll
     for (int i = 0; i < kLaneRows * kLaneQuads; ++i) {
       const int r = i / kLaneQuads;
       const int c = i % kLaneQuads;
-      quads_[r][c] = has_state ? reinterpret_cast<const float4*>(piece)[place(r, c)] : float4{};
+      quads_[r][c] =
+          has_state ? __ldcg(reinterpret_cast<const float4*>(state) + place(r, c)) : float4{};
     }
   }
 
-  /// Writes the new rows to `piece`, and their dot products with q to `o`. `channels` are q, k
-  /// and v, not yet normalized.
-  __device__ void update(const float* channels, float decay, float beta, float* piece,
-                         float* o) const {
-    const auto* queries = reinterpret_cast<const float4*>(channels);
-    const auto* keys = reinterpret_cast<const float4*>(channels + kDeltaHead);
-    float kk = 0;
-    float recalled[kLaneRows] = {};
+  __device__ void store(float* state) const {
 #pragma unroll
-    for (int c = 0; c < kLaneQuads; ++c) {
-      kk = dot(keys[quad(c)], keys[quad(c)], kk);
-#pragma unroll
-      for (int r = 0; r < kLaneRows; ++r)
-        recalled[r] = dot(quads_[r][c], keys[quad(c)], recalled[r]);
+    for (int i = 0; i < kLaneRows * kLaneQuads; ++i) {
+      const int r = i / kLaneQuads;
+      const int c = i % kLaneQuads;
+      reinterpret_cast<float4*>(state)[place(r, c)] = quads_[r][c];
     }
-    const float key_scale = inverse_length(lanes_sum<kRowLanes>(kk));
-    float change[kLaneRows];
-#pragma unroll
-    for (int r = 0; r < kLaneRows; ++r) {
-      const float v = channels[2 * kDeltaHead + row(r)];
-      change[r] = key_scale * beta * (v - decay * key_scale * lanes_sum<kRowLanes>(recalled[r]));
-    }
+  }
 
-    float qq = 0;
-    float sums[kLaneRows] = {};
+  __device__ void replay(const LogEntry& entry) {
+    float changes[kLaneRows];
 #pragma unroll
-    for (int c = 0; c < kLaneQuads; ++c) {
-      const float4 k = keys[quad(c)];
-      const float4 q = queries[quad(c)];
-      qq = dot(q, q, qq);
-#pragma unroll
-      for (int r = 0; r < kLaneRows; ++r) {
-        const float4 old = quads_[r][c];
-        const float4 updated{decay * old.x + change[r] * k.x, decay * old.y + change[r] * k.y,
-                             decay * old.z + change[r] * k.z, decay * old.w + change[r] * k.w};
-        reinterpret_cast<float4*>(piece)[place(r, c)] = updated;
-        sums[r] = dot(updated, q, sums[r]);
-      }
-    }
-    const float query_scale = inverse_length(lanes_sum<kRowLanes>(qq)) * rsqrtf(kDeltaHead);
+    for (int r = 0; r < kLaneRows; ++r) changes[r] = entry.change[row(r)];
+    update(entry.key, changes, entry.decay);
+  }
+
+  /// Takes in a token, and sets its `change` and `o`.
+  __device__ void advance(NewToken& token) {
+    const float key_scale = token.inverse_length_of(NewToken::kKey);
+    float changes[kLaneRows];
+    multiply(token.parts[NewToken::kKey], changes);
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
-      const float sum = lanes_sum<kRowLanes>(sums[r]);
-      if (threadIdx.x % kRowLanes == 0) o[row(r)] = query_scale * sum;
+      const float v = token.parts[NewToken::kValue][row(r)];
+      changes[r] = key_scale * token.beta * (v - token.decay * key_scale * changes[r]);
+    }
+    update(token.parts[NewToken::kKey], changes, token.decay);
+    float outputs[kLaneRows];
+    multiply(token.parts[NewToken::kQuery], outputs);
+    if (threadIdx.x % kRowLanes != 0) return;
+#pragma unroll
+    for (int r = 0; r < kLaneRows; ++r) {
+      token.change[row(r)] = changes[r];
+      token.o[row(r)] = outputs[r];
     }
   }
 
@@ -86,146 +110,183 @@ class HeldRows {
   __device__ static int quad(int c) { return c * kRowLanes + threadIdx.x % kRowLanes; }
   __device__ static int place(int r, int c) { return row(r) * kRowQuads + quad(c); }
 
+  __device__ void multiply(const float* vector, float (&sums)[kLaneRows]) const {
+#pragma unroll
+    for (int c = 0; c < kLaneQuads; ++c) {
+      const float4 part = quad_of(vector, quad(c));
+#pragma unroll
+      for (int r = 0; r < kLaneRows; ++r) sums[r] = dot(quads_[r][c], part, c > 0 ? sums[r] : 0);
+    }
+#pragma unroll
+    for (float& sum : sums) sum = lanes_sum<kRowLanes>(sum);
+  }
+
+  __device__ void update(const float* key, const float (&changes)[kLaneRows], float decay) {
+#pragma unroll
+    for (int c = 0; c < kLaneQuads; ++c) {
+      const float4 k = quad_of(key, quad(c));
+#pragma unroll
+      for (int r = 0; r < kLaneRows; ++r) {
+        float4& s = quads_[r][c];
+        s = {fmaf(changes[r], k.x, decay * s.x), fmaf(changes[r], k.y, decay * s.y),
+             fmaf(changes[r], k.z, decay * s.z), fmaf(changes[r], k.w, decay * s.w)};
+      }
+    }
+  }
+
   float4 quads_[kLaneRows][kLaneQuads];
 };
 
-/// Decode, for heads of kDeltaHead and kDeltaTaps taps. Sᵀ is held in registers, 8 lanes to a row.
+/// A thread's channel of q, k or v, which it convolves, or of z, which it turns into a gate.
 template <class T>
-__global__ void __launch_bounds__(kStepThreads, 2) step(const DeltaParams p) {
-  __shared__ alignas(16) float channels[kHeadChannels];
-  __shared__ alignas(16) float o[kDeltaHead];
-  __shared__ float decay;
-  __shared__ float beta;
-  const int head = blockIdx.x;
-  const int row = blockIdx.y;
-  const auto at = [&](const Matrix& matrix, int column) -> T& {
-    return static_cast<T*>(matrix.data)[row * matrix.stride + column];
-  };
-
-  let_next_start();
-  const Sequence sequence(p, row);
-  float* piece = sequence.piece(p, head);
-  T* history = history_of<T>(piece);
-  if (threadIdx.x == 0 && sequence.has_state) {
-    constexpr int kBytes = 4 * kDeltaHead * kDeltaHead + 2 * (kDeltaTaps - 1) * kHeadChannels;
-    prefetch_bulk(piece, kBytes, CachePolicy::normal());
-  }
-  // The first threads convolve a channel each. The others each gate a channel of the output.
-  static_assert(kStepThreads == kHeadChannels + kDeltaHead);
-  const bool convolves = threadIdx.x < kHeadChannels;
-  const int channel = convolves ? threadIdx.x : threadIdx.x - kHeadChannels;
-  const int column = convolves ? input_column(p.layer, head, channel) : head * kDeltaHead + channel;
-  const float4 taps = reinterpret_cast<const float4*>(p.layer.convolution)[column];
-  float gate = convolves ? 0 : p.layer.norm_weight[channel];
-  const DecayRule rule(p.layer, head);
-
-  wait_for_inputs();
-  const T input = convolves ? at(p.in.qkv, column) : at(p.in.z, column);
-  const T a = at(p.in.a, head);
-  const T b = at(p.in.b, head);
-  T past[kDeltaTaps - 1] = {};
-  if (convolves && sequence.has_state) {
+class Channel {
+ public:
+  __device__ Channel(const DeltaParams& p, const Sequence& sequence, const Piece& piece) {
+    const int head = blockIdx.x;
+    const int index = threadIdx.x % kDeltaHead;
+    if (!convolves()) {
+      column_ = head * kDeltaHead + index;
+      taps_ = {0, 0, 0, 1};
+      return;
+    }
+    column_ = input_column(p.layer, head, threadIdx.x);
+    taps_ = quad_of(p.layer.convolution, column_);
 #pragma unroll
-    for (int i = 0; i < kDeltaTaps - 1; ++i) past[i] = history[i * kHeadChannels + channel];
-  }
-  const HeldRows rows(piece, sequence.has_state);
-  if (convolves) {
-    channels[channel] = silu(dot(taps, {past[0], past[1], past[2], input}, 0));
-    history[channel] = past[1];
-    history[kHeadChannels + channel] = past[2];
-    history[2 * kHeadChannels + channel] = input;
-  } else {
-    gate *= silu(input);
-    if (channel == 0) {
-      decay = expf(rule.logarithm(a));
-      beta = logistic(b);
+    for (int i = 0; i < kDeltaTaps - 1; ++i) {
+      const int token = sequence.first_index - (kDeltaTaps - 1) + i;
+      if (token >= 0) past_[i] = __ldcg(piece.inputs_of<T>(token) + threadIdx.x);
     }
   }
-  __syncthreads();
-  rows.update(channels, decay, beta, piece, o);
-  __syncthreads();
-  if (convolves) return;
-  const float4 part = reinterpret_cast<const float4*>(o)[threadIdx.x % kWarpSize];
-  const float mean_square = warp_reduce(dot(part, part, 0), Sum{}) / kDeltaHead;
-  at(p.out, column) = o[channel] * rsqrtf(mean_square + p.layer.norm_epsilon) * gate;
-}
 
-constexpr int kGeneralThreads = kLargestDeltaHead;
-
-/// Convolves one channel of a row, and moves its history on.
-__device__ float convolve_channel(const DeltaParams& p, int row, int channel, const Matrix& history,
-                                  bool has_state) {
-  const int column = input_column(p.layer, blockIdx.x, channel);
-  const float* taps = p.layer.convolution + column * p.layer.taps;
-  float newer = load(p.in.qkv, row, column);
-  float sum = newer * taps[p.layer.taps - 1];
-#pragma unroll 1
-  for (int tap = p.layer.taps - 2; tap >= 0; --tap) {
-    const float older = has_state ? load(history, tap, channel) : 0;
-    store(history, tap, channel, newer);
-    sum += older * taps[tap];
-    newer = older;
+  __device__ T input(const DeltaParams& p, int row) const {
+    const T* qkv = static_cast<const T*>(p.in.qkv.data) + row * p.in.qkv.stride;
+    const T* z = static_cast<const T*>(p.in.z.data) + row * p.in.z.stride;
+    return (convolves() ? qkv : z)[column_];
   }
-  return silu(sum);
+
+  /// Takes the input of the sequence's token at `index`, and leaves its result in `token`.
+  __device__ void advance(const Piece& piece, int index, T input, NewToken& token) {
+    const float result = silu(dot(taps_, {past_[0], past_[1], past_[2], input}, 0));
+    token.own() = result;
+    if (!convolves()) return;
+    past_[0] = past_[1];
+    past_[1] = past_[2];
+    past_[2] = input;
+    piece.inputs_of<T>(index)[threadIdx.x] = input;
+    if (threadIdx.x >= 2 * kDeltaHead) return;
+    token.squares[threadIdx.x / kDeltaHead][threadIdx.x % kDeltaHead / kWarpSize] =
+        warp_reduce(result * result, Sum{});
+  }
+
+ private:
+  __device__ static bool convolves() { return threadIdx.x < kHeadChannels; }
+
+  int column_;
+  float4 taps_;
+  T past_[kDeltaTaps - 1] = {};
+};
+
+/// Starts copying the entries from `first` to `end` to shared memory.
+__device__ void copy_log(const Piece& piece, int first, int end, LogEntry* log) {
+  constexpr int kEntryQuads = sizeof(LogEntry) / 16;
+#pragma unroll 1
+  for (int i = first * kEntryQuads + threadIdx.x; i < end * kEntryQuads; i += kStepThreads) {
+    copy_16_bytes(shared_address(log) + 16 * i, piece.entry(0) + 4 * i);
+  }
 }
 
-/// The fallback for other sizes, and for prefill with unaligned rows. The state stays in global
-/// memory, where a warp takes a row at a time.
-__global__ void __launch_bounds__(kGeneralThreads) general(const DeltaParams p) {
-  __shared__ float channels[3 * kLargestDeltaHead];
-  __shared__ float o[kLargestDeltaHead];
+/// Keeps DRAM busy while the blocks on an SM compute.
+__device__ void prefetch_later_piece(const DeltaParams& p) {
+  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x + p.prefetch_blocks;
+  if (block >= gridDim.x * gridDim.y) return;
+  const Sequence sequence(p, block / gridDim.x);
+  const Piece piece = sequence.piece(p, block % gridDim.x);
+  if (!sequence.has_state()) return;
+  prefetch_bulk(piece.bytes, p.layer.log_offset() + p.layer.settle_tokens * sizeof(LogEntry),
+                CachePolicy::normal());
+#pragma unroll 1
+  for (int back = 1; back < kDeltaTaps; ++back) {
+    prefetch_bulk(piece.inputs_of<uint16_t>(sequence.first_index - back), 2 * kHeadChannels,
+                  CachePolicy::normal());
+  }
+}
+
+/// One warp logs a token, and writes its output.
+template <class T>
+__device__ void finish_token(const DeltaParams& p, const NewToken& token, int row,
+                             LogEntry& entry) {
+  const int lane = threadIdx.x % kWarpSize;
+  const float4 weights = quad_of(p.layer.norm_weight, lane);
+  reinterpret_cast<float4*>(entry.key)[lane] = quad_of(token.parts[NewToken::kKey], lane);
+  reinterpret_cast<float4*>(entry.change)[lane] = quad_of(token.change, lane);
+  if (lane == 0) entry.decay = token.decay;
+
+  const float4 o = quad_of(token.o, lane);
+  const float4 gates = quad_of(token.parts[NewToken::kGate], lane);
+  const float query_scale = token.inverse_length_of(NewToken::kQuery) * rsqrtf(kDeltaHead);
+  const float mean_square =
+      warp_reduce(dot(o, o, 0), Sum{}) * query_scale * query_scale / kDeltaHead;
+  const float scale = query_scale * rsqrtf(mean_square + p.layer.norm_epsilon);
+  T* out = static_cast<T*>(p.out.data) + row * p.out.stride + blockIdx.x * kDeltaHead + 4 * lane;
+  out[0] = o.x * scale * weights.x * gates.x;
+  out[1] = o.y * scale * weights.y * gates.y;
+  out[2] = o.z * scale * weights.z * gates.z;
+  out[3] = o.w * scale * weights.w * gates.w;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kStepThreads, 2) step(const __grid_constant__ DeltaParams p) {
+  extern __shared__ uint4 step_memory[];
+  auto* log = reinterpret_cast<LogEntry*>(step_memory);
+  auto* tokens = reinterpret_cast<NewToken*>(log + p.layer.log_tokens);
   const int head = blockIdx.x;
-  const int keys = p.layer.key_size;
-  const int values = p.layer.value_size;
-  const int thread = threadIdx.x;
-  const float* q = channels;
-  const float* k = channels + keys;
-  const float* v = channels + 2 * keys;
-  const auto squares = [&](const float* vector, int size) {
-    return block_reduce(thread < size ? vector[thread] * vector[thread] : 0.0f, Sum{});
-  };
 
   let_next_start();
-  const Sequence sequence(p, p.first_sequence + blockIdx.y);
-  float* piece = sequence.piece(p, head);
-  const Matrix history{
-      .data = piece + keys * values, .dtype = p.out.dtype, .stride = 2 * keys + values};
-  const DecayRule rule(p.layer, head);
-  wait_for_inputs();
-  for (int row = sequence.first_row; row < sequence.first_row + sequence.rows; ++row) {
-    const bool has_state = sequence.has_state || row > sequence.first_row;
+  const Sequence sequence(p, blockIdx.y);
+  if (sequence.rows == 0) return wait_for_inputs();
+  const Piece piece = sequence.piece(p, head);
+  HeldRows rows(piece.state(), sequence.has_state());
+  // The log is longer only after drafts, so this much need not wait for the header.
+  copy_log(piece, 0, p.layer.settle_tokens, log);
+  const int logged = sequence.logged(piece);
+  Channel<T> channel(p, sequence, piece);
+  if (threadIdx.x == kStepThreads - 1) prefetch_later_piece(p);
+  copy_log(piece, p.layer.settle_tokens, logged, log);
+  finish_copies();
+  __syncthreads();
 #pragma unroll 1
-    for (int channel = thread; channel < history.stride; channel += kGeneralThreads) {
-      channels[channel] = convolve_channel(p, row, channel, history, has_state);
-    }
-    __syncthreads();
-    const float query_scale = inverse_length(squares(q, keys)) * rsqrtf(keys);
-    const float key_scale = inverse_length(squares(k, keys));
-    const float decay = expf(rule.logarithm(load(p.in.a, row, head)));
-    const float beta = logistic(load(p.in.b, row, head));
-    for (int j = thread / kWarpSize; j < values; j += kGeneralThreads / kWarpSize) {
-      float* entries = piece + j * keys;
-      const auto decayed = [&](int i) { return has_state ? decay * entries[i] : 0; };
-      float sum = 0;
-      for (int i = thread % kWarpSize; i < keys; i += kWarpSize) sum += decayed(i) * k[i];
-      const float change = key_scale * beta * (v[j] - key_scale * warp_reduce(sum, Sum{}));
-      sum = 0;
-      for (int i = thread % kWarpSize; i < keys; i += kWarpSize) {
-        const float updated = decayed(i) + change * k[i];
-        entries[i] = updated;
-        sum += updated * q[i];
-      }
-      sum = warp_reduce(sum, Sum{});
-      if (thread % kWarpSize == 0) o[j] = query_scale * sum;
-    }
-    __syncthreads();
-    const float scale = rsqrtf(squares(o, values) / values + p.layer.norm_epsilon);
-    if (thread < values) {
-      const int column = head * values + thread;
-      const float gate = p.layer.norm_weight[thread] * silu(load(p.in.z, row, column));
-      store(p.out, row, column, o[thread] * scale * gate);
-    }
+  for (int i = 0; i < logged; ++i) rows.replay(log[i]);
+
+  wait_for_inputs();
+  T next = channel.input(p, sequence.first_row);
+  // The last warp has no convolution to do, so its lanes take a token's rates each.
+  const int rated = kStepThreads - 1 - threadIdx.x;
+  if (rated < sequence.rows) {
+    const float a = packs_of<T, 1>(p.in.a, sequence.first_row + rated)[head][0];
+    const float b = packs_of<T, 1>(p.in.b, sequence.first_row + rated)[head][0];
+    tokens[rated].decay = expf(DecayRule(p.layer, head).logarithm(a));
+    tokens[rated].beta = logistic(b);
   }
+  const bool settles = !sequence.has_state() || logged >= p.layer.settle_tokens ||
+                       logged + sequence.rows > p.layer.log_tokens;
+  if (settles) {
+    rows.store(piece.state());
+    if (threadIdx.x == 0) piece.header().settled = sequence.first_index;
+  }
+#pragma unroll 1
+  for (int t = 0; t < sequence.rows; ++t) {
+    const T input = next;
+    if (t + 1 < sequence.rows) next = channel.input(p, sequence.first_row + t + 1);
+    channel.advance(piece, sequence.first_index + t, input, tokens[t]);
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int t = 0; t < sequence.rows; ++t) rows.advance(tokens[t]);
+  __syncthreads();
+  const int t = threadIdx.x / kWarpSize;
+  if (t >= sequence.rows) return;
+  finish_token<T>(p, tokens[t], sequence.first_row + t,
+                  *reinterpret_cast<LogEntry*>(piece.entry((settles ? 0 : logged) + t)));
 }
 
 }  // namespace
@@ -233,11 +294,10 @@ __global__ void __launch_bounds__(kGeneralThreads) general(const DeltaParams p) 
 
 namespace foveal::cuda {
 
-DeltaKernel delta_step_kernel(DType dtype) {
+DeltaKernel delta_step_kernel(DType dtype, int log_tokens, int decode_tokens) {
   return {dtype == DType::kFloat16 ? delta::step<half> : delta::step<nv_bfloat16>,
-          delta::kStepThreads};
+          delta::kStepThreads,
+          log_tokens * sizeof(delta::LogEntry) + decode_tokens * sizeof(delta::NewToken)};
 }
-
-DeltaKernel delta_general_kernel() { return {delta::general, delta::kGeneralThreads}; }
 
 }  // namespace foveal::cuda
