@@ -62,8 +62,7 @@ Partial GatedMlp::run(const Step& step, Matrix normed) const {
 void GatedMlp::run(Workspace& workspace, Matrix in, Matrix out) const {
   const Workspace::Scope scope(workspace);
   const Matrix inner = workspace.activations(in.rows, width_);
-  gate_and_up_->run(in, inner);
-  down_->run(inner, out);
+  gate_and_up_->run_through(*down_, in, inner, out);
 }
 
 Mlp::Mlp(const Loader& in, const Projection& first, Activation activation, const Projection& second,

@@ -11,11 +11,10 @@ Residual::Residual(Workspace& workspace, int rows, int channels, Collective* col
       normed_(workspace.activations(rows, channels)) {}
 
 Matrix Residual::normed(const Norm& norm, int joined) {
-  const Matrix out = normed_.joined_rows(joined);
-  if (pending_.data == nullptr) {
-    norm.run(stream_.joined_rows(joined), out);
-  } else if (pending_norm_ == nullptr) {
-    norm.add_and_run(stream_.joined_rows(joined), pending_.joined_rows(joined), out);
+  Matrix out = normed_.joined_rows(joined);
+  if (pending_.data == nullptr || pending_norm_ == nullptr) {
+    const Matrix branch = pending_.data != nullptr ? pending_.joined_rows(joined) : Matrix{};
+    out = norm.add_and_round(stream_.joined_rows(joined), branch, out);
   } else {
     FOVEAL_CHECK(joined == 1);
     norm.add_normed_and_run(stream_, *pending_norm_, pending_, out);

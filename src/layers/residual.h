@@ -27,6 +27,7 @@ class Residual {
 
   /// Returns the normalized stream. It is valid until the next call, and a branch may write its
   /// output over it. With `joined` above 1, each run of that many rows is normalized as one row.
+  /// It may carry `Matrix::rounded`, for the GEMM that reads it next.
   Matrix normed(const Norm& norm, int joined = 1);
 
   /// All-reduces `branch` and adds it to the stream. With a `norm`, it is normalized first.

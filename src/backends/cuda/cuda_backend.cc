@@ -107,7 +107,8 @@ class CudaBackend final : public Backend {
                 .model_type = options.model_type,
                 .activation_type = options.model_type,
                 .block_tokens = kBlockTokens,
-                .uses_graphs = true} {
+                .uses_graphs = true,
+                .fp8_activations = context_.hopper()} {
     prepare_skinny_gemm(context_);
     prepare_gated_gemm(context_);
     prepare_transfer(context_);
@@ -160,7 +161,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Op> make(const OpSpec& spec) override {
     return std::visit(
         [&](const auto& each) -> std::unique_ptr<Op> {
-          return cuda::make(Resources{context_, loader_, cublas_}, each);
+          return cuda::make(Resources{context_, loader_, cublas_, rounded_}, each);
         },
         spec);
   }
@@ -171,6 +172,7 @@ class CudaBackend final : public Backend {
 
   void finish_loading() override {
     context_.allocate_scratch();
+    rounded_.allocate();
     cublas_.warm_up();
     loader_.finish();
   }
@@ -180,6 +182,7 @@ class CudaBackend final : public Backend {
   Traits traits_;
   WeightLoader loader_{context_};
   CublasLtGemm cublas_{context_};
+  RoundedInput rounded_{context_};
 };
 
 std::optional<std::string> why_no_card() {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/gemm/cublaslt.h"
+#include "backends/cuda/gemm/rounded_rows.h"
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/weight_loader.h"
 
@@ -13,6 +14,7 @@ struct Resources {
   Context& context;
   WeightLoader& loader;
   CublasLtGemm& cublas;
+  RoundedInput& rounded;
 };
 
 #define FOVEAL_DECLARE(Name) \

@@ -1,10 +1,9 @@
-// The Linear, Embedding, Norm and Sampler ops. Each checks its arguments and enqueues kernels.
+// The Embedding, Norm and Sampler ops. Each checks its arguments and enqueues kernels.
 
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/gemm/choose.h"
-#include "backends/cuda/gemm/weights.h"
+#include "backends/cuda/gemm/linear.h"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/kernels/sampling.h"
@@ -13,51 +12,6 @@
 
 namespace foveal::cuda {
 namespace {
-
-/// An FP8 weight stays so in memory. Before a kernel that cannot read it, each call dequantizes it
-/// into a buffer that all FP8 layers share.
-class CudaLinear final : public Linear {
- public:
-  CudaLinear(Context& context, WeightLoader& loader, CublasLtGemm& cublas, const Spec& spec)
-      : context_(context),
-        cublas_(cublas),
-        fp8_(spec.weight.is_fp8() ? loader.load_stack({&spec.weight, 1}) : DeviceStack{}),
-        layer_{fp8_.memory ? loader.dequantize_buffer(spec.weight) : loader.load(spec.weight),
-               loader.load(spec.bias), spec.activation, spec.gated, spec.max_rows} {
-    Matrix& bias = layer_.bias.matrix;
-    if (bias.data) bias = bias.joined_rows(bias.rows);
-    cublas.expect(layer_);
-    if (!fp8_.memory) return;
-    prepare_grouped_gemms(context);
-    prepare_dequantize(context);
-  }
-
-  const DeviceWeight& weight() const {
-    FOVEAL_CHECK(!fp8_.memory);
-    return layer_.weight;
-  }
-
-  void run(Matrix in, Matrix out) const override {
-    if (in.rows == 0) return;
-    GroupedGemm gemm = layer_.gemm(in, out);
-    if (fp8_.memory) gemm.weights = fp8_.view;
-    FOVEAL_CHECK(in.rows == out.rows && in.rows <= layer_.max_rows);
-    FOVEAL_CHECK(in.cols == gemm.weights.cols && out.cols == layer_.outputs());
-    FOVEAL_CHECK(in.dtype == context_.dtype());
-    const GemmKernel kernel = choose_for_linear(context_, gemm);
-    if (fp8_.memory && (kernel == GemmKernel::kGatedSm90 || kernel == GemmKernel::kCublasLt)) {
-      dequantize(context_, fp8_.view, layer_.weight.matrix);
-      gemm = layer_.gemm(in, out);
-    }
-    kernel == GemmKernel::kCublasLt ? cublas_.run(gemm) : run_gemm(context_, kernel, gemm);
-  }
-
- private:
-  const Context& context_;
-  CublasLtGemm& cublas_;
-  DeviceStack fp8_;    // Empty for a 16-bit weight.
-  LinearLayer layer_;  // With FP8, its weight is the shared buffer.
-};
 
 class CudaEmbedding final : public Embedding {
  public:
@@ -78,16 +32,25 @@ class CudaEmbedding final : public Embedding {
 
 class CudaNorm final : public Norm {
  public:
-  CudaNorm(const Context& context, WeightLoader& loader, const Spec& spec)
-      : context_(context),
-        weight_(loader.load(spec.weight)),
-        bias_(loader.load(spec.bias)),
+  CudaNorm(const Resources& shared, const Spec& spec)
+      : context_(shared.context),
+        rounded_(shared.rounded),
+        weight_(shared.loader.load(spec.weight)),
+        bias_(shared.loader.load(spec.bias)),
         parameters_{spec.kind, weight_.matrix, bias_.matrix, spec.epsilon, spec.weight_offset} {}
 
   void run(Matrix in, Matrix out) const override { add_and_run(in, {}, out); }
 
   void add_and_run(Matrix stream, Matrix branch, Matrix out) const override {
     run_norm(context_, call_for(stream, branch, out));
+  }
+
+  Matrix add_and_round(Matrix stream, Matrix branch, Matrix out) const override {
+    NormCall call = call_for(stream, branch, out);
+    if (is_packed(call)) call.rounded = rounded_.place_for(out);
+    run_norm(context_, call);
+    out.rounded = call.rounded.values;
+    return out;
   }
 
   void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,
@@ -110,6 +73,7 @@ class CudaNorm final : public Norm {
   }
 
   const Context& context_;
+  const RoundedInput& rounded_;
   DeviceWeight weight_;
   DeviceWeight bias_;
   NormCall parameters_;
@@ -167,13 +131,6 @@ class CudaSampler final : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Linear> make(const Resources& shared, const Linear::Spec& spec) {
-  FOVEAL_CHECK(spec.weight.rows() > 0 && spec.weight.cols() > 0);
-  FOVEAL_CHECK(!spec.gated || spec.weight.rows() % 2 == 0);
-  FOVEAL_CHECK(spec.bias.empty() || spec.bias.size() == spec.weight.rows());
-  return std::make_unique<CudaLinear>(shared.context, shared.loader, shared.cublas, spec);
-}
-
 std::unique_ptr<Embedding> make(const Resources& shared, const Embedding::Spec& spec) {
   DeviceWeight table = spec.tied ? dynamic_cast<const CudaLinear&>(*spec.tied).weight()
                                  : shared.loader.load(spec.table);
@@ -181,7 +138,7 @@ std::unique_ptr<Embedding> make(const Resources& shared, const Embedding::Spec& 
 }
 
 std::unique_ptr<Norm> make(const Resources& shared, const Norm::Spec& spec) {
-  return std::make_unique<CudaNorm>(shared.context, shared.loader, spec);
+  return std::make_unique<CudaNorm>(shared, spec);
 }
 
 std::unique_ptr<Sampler> make(const Resources& shared, const Sampler::Spec& spec) {

@@ -150,22 +150,32 @@ DeviceStack WeightLoader::load_stack(std::span<const Weight> weights) {
   const int64_t cols = round_up<int64_t>(first.cols(), kScaleBlock);
   Target values{.stride = cols, .dtype = context_.dtype(), .quantized = fp8};
   const size_t value_bytes = rows * cols * values.element_bytes();
-  const size_t scale_bytes = fp8 ? first.scales().size() * sizeof(float) : 0;
-  values.memory = context_.allocate(weights.size() * (value_bytes + scale_bytes));
-  Target scales{values.memory, weights.size() * value_bytes, cols / kScaleBlock};
-  const WeightStack view{values.at(0), fp8 ? reinterpret_cast<float*>(scales.at(0)) : nullptr,
-                         static_cast<int>(cols)};
+  const size_t scale_bytes = fp8 ? rows / kScaleBlock * (cols / kScaleBlock) * sizeof(float) : 0;
+  const size_t row_scale_bytes = first.format().row_scales ? rows * sizeof(float) : 0;
+  const size_t bytes = weights.size() * (value_bytes + scale_bytes + row_scale_bytes);
+  values.memory = context_.allocate(bytes);
+  Target row_scales{values.memory, weights.size() * value_bytes, 1};
+  Target scales{values.memory, bytes - weights.size() * scale_bytes, cols / kScaleBlock};
+  const WeightStack view{
+      .values = values.at(0),
+      .scales = fp8 ? reinterpret_cast<float*>(scales.at(0)) : nullptr,
+      .cols = static_cast<int>(cols),
+      .rows = static_cast<int>(rows * weights.size()),
+      .row_scales = row_scale_bytes > 0 ? reinterpret_cast<float*>(row_scales.at(0)) : nullptr,
+      .fp8_activations = first.format().fp8_activations};
   if (rows * cols != first.size()) {
-    context_.fill(values.at(0), 0, weights.size() * value_bytes);
+    context_.fill(values.at(0), 0, bytes);
     context_.synchronize();  // The copies take another stream.
   }
+  const Weight ones(RandomValues{.mean = 1}, rows / kScaleBlock, cols / kScaleBlock);
   for (const Weight& weight : weights) {
-    FOVEAL_CHECK(weight.rows() == first.rows() && weight.cols() == first.cols());
-    FOVEAL_CHECK(weight.is_fp8() == fp8);
+    FOVEAL_CHECK(weight == first);
     place(weight, values);
-    if (fp8) place(weight.scales(), scales);
+    if (fp8) place(view.row_scales ? ones : weight.scales(), scales);
+    if (view.row_scales) place(weight.row_scales(), row_scales);
     values.offset += value_bytes;
     scales.offset += scale_bytes;
+    row_scales.offset += row_scale_bytes;
   }
   DeviceStack stack{values.memory, view};
   if (fp8) new_fp8_stacks_.emplace_back(stack, rows * std::ssize(weights));

@@ -24,6 +24,9 @@ struct WeightStack {
   const void* values = nullptr;  // E4M3 if there are scales, or else of the model's type.
   const float* scales = nullptr;
   int cols = 0;
+  int rows = 0;                       // Of all the weights together.
+  const float* row_scales = nullptr;  // For FP8 that is scaled by row. Its `scales` are 1.
+  bool fp8_activations = false;
 };
 
 struct DeviceStack {

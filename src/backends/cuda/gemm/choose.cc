@@ -56,9 +56,10 @@ bool prefers_gated(const Context& context, const GroupedGemm& gemm) {
 
 GemmKernel choose_for_linear(const Context& context, const GroupedGemm& gemm) {
   if (prefers_gemv(context, gemm)) return GemmKernel::kGemvSm90;
+  if (gemm.weights.fp8_activations) return GemmKernel::kW8a8;
   if (!gemm.weights.scales) {
     if (prefers_skinny(gemm.in)) return GemmKernel::kSkinny;
-  } else if (suits_grouped_gemm(gemm.in)) {
+  } else if (suits_grouped_gemm(gemm.in) && gemm.weight_rows() % kScaleBlock == 0) {
     if (prefers_large_tiles(context, gemm)) return large_tile_kernel(context);
     if (gemm.in.rows <= 64) return GemmKernel::kGroupedSkinny;
   }
@@ -76,6 +77,7 @@ GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe) {
   if (context.hopper() && tokens <= kMaxGemvTokens && gemv_fits_moe(moe)) {
     return GemmKernel::kGemvSm90;
   }
+  if (moe.downs.fp8_activations) return GemmKernel::kW8a8;
   const bool few = tokens * moe.logits.active <= kMaxSkinnyMeanRows * moe.logits.routed;
   return few ? GemmKernel::kGroupedSkinny : large_tile_kernel(context);
 }

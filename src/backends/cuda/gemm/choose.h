@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/gemm/kernels.h"
+#include "backends/cuda/gemm/w8a8.h"
 
 // Which GEMM kernel runs for a GPU, shape, weight format and row count. No other file decides that.
 
@@ -13,6 +14,7 @@ enum class GemmKernel {
   kGroupedSkinny,
   kGroupedSm80,
   kGroupedSm90,
+  kW8a8,
   kGatedSm90,
   kCublasLt,
 };
@@ -26,10 +28,17 @@ GemmKernel choose_for_many_rows(const Context& context, const GroupedGemm& gemm)
 /// For both GEMMs of an MoE layer: kGemvSm90, which means `run_gemv_moe`, or a grouped kernel.
 GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe);
 
+/// For a GEMM that kW8a8 runs. With `rounded_next`, its output is the input of another.
+W8a8Tiling choose_w8a8_tile(const Context& context, const GroupedGemm& gemm,
+                            bool rounded_next = false);
+
+/// Whether the tile can write `W8a8Gemm::rounded_out`.
+bool can_round_output(const W8a8Tiling& tiling, const GroupedGemm& gemm);
+
 /// Loads the grouped kernels that can be chosen on this GPU.
 void prepare_grouped_gemms(Context& context);
 
-/// Enqueues any kernel but kCublasLt, which needs the state in CublasLtGemm.
+/// Enqueues any kernel but kCublasLt and kW8a8, which need more than a GroupedGemm.
 void run_gemm(const Context& context, GemmKernel kernel, const GroupedGemm& gemm);
 
 }  // namespace foveal::cuda

@@ -10,10 +10,11 @@
 #include <algorithm>
 
 #include "backends/cuda/gemm/kernels.h"
+#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
-#include "backends/cuda/kernels/reduce.cuh"
-#include "backends/cuda/ptx/async_copy.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/primitives.cuh"
+#include "backends/cuda/ptx/tma.cuh"
 #include "backends/cuda/ptx/warpgroup.cuh"
 #include "backends/cuda/runtime/tensor_map.h"
 #include "base/types.h"
@@ -32,17 +33,11 @@ constexpr int kHalfBytes = kGatedHalfRows * kBoxBytes;
 constexpr int kStageBytes = kTokenBytes + 2 * kHalfBytes;
 constexpr int kSharedBytes = kStages * kStageBytes + kSwizzleBytes;
 
-/// x × sigmoid(x × (linear + cubic × x²)) is SiLU or GELU, by the constants.
-struct Gate {
-  float linear;
-  float cubic;
-};
-
 struct Params {
   CUtensorMap tokens;
   CUtensorMap weight;
   Matrix out;
-  Gate gate;
+  SigmoidGate gate;
   int steps;  // Stages in a tile.
   GatedTiling tiling;
 };
@@ -92,28 +87,6 @@ struct Walk {
   }
 };
 
-__device__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-__device__ void tma_load(uint32_t to, const CUtensorMap& map, int col, int row, CachePolicy policy,
-                         const Mbarrier& barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(col), "r"(row), "r"(barrier.address()), "l"(policy.bits)
-      : "memory");
-}
-
-__device__ void tma_multicast(uint32_t to, const CUtensorMap& map, int col, int row,
-                              const Mbarrier& barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(col), "r"(row), "r"(barrier.address()), "h"(uint16_t{3})
-      : "memory");
-}
-
 __device__ void produce(Walk at) {
   const Params& p = at.p;
   const CachePolicy once = CachePolicy::read_once();  // Without a cluster, weights are read once.
@@ -143,13 +116,7 @@ using Sums = float[kGatedHalfRows];
 /// Tells the cluster's producers that this warp is done with a stage.
 __device__ __forceinline__ void release(const Walk& at, int stage) {
   const int lane = threadIdx.x % kWarpSize;
-  if (lane >= at.p.tiling.cluster) return;
-  asm volatile(
-      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; "
-      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(
-          at.barriers.emptied[stage].address()),
-      "r"(lane)
-      : "memory");
+  if (lane < at.p.tiling.cluster) arrive_in_block(at.barriers.emptied[stage], lane);
 }
 
 template <class T>
@@ -179,31 +146,12 @@ __device__ __forceinline__ void sum_tile(Walk& at, int group, Sums& sums) {
   pin(sums);
 }
 
-/// Among four neighbouring lanes, lane i gets word i of each.
-__device__ __forceinline__ void transpose_words(uint32_t (&words)[4], int lane) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-#pragma unroll
-    for (int low = 0; low < 4; ++low) {
-      if (low & bit) continue;
-      const bool upper = lane & bit;
-      const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + bit], bit);
-      words[low + bit] = upper ? words[low + bit] : got;
-      words[low] = upper ? got : words[low];
-    }
-  }
-}
-
 template <class T>
 __device__ __forceinline__ void write_tile(const Walk& at, int warp, const Sums& sums) {
   const Params& p = at.p;
   const int lane = threadIdx.x % kWarpSize;
   const int end = min(at.row + p.tiling.half_rows, p.out.cols);
-  const auto value = [&](int i) {
-    const float x = sums[i];
-    const float y = x * (p.gate.linear + p.gate.cubic * x * x);
-    return __fdividef(x, 1 + __expf(-y)) * sums[i + kGatedHalfRows / 2];
-  };
+  const auto value = [&](int i) { return p.gate(sums[i]) * sums[i + kGatedHalfRows / 2]; };
 #pragma unroll
   for (int col = 0; col < kGatedHalfRows; col += 4 * kPackWidth) {
 #pragma unroll
@@ -306,7 +254,6 @@ void prepare_gated_gemm(Context& context) {
 void run_gated_gemm(const Context& context, const GroupedGemm& gemm) {
   const int sms = context.properties().multiProcessorCount;
   const GatedTiling tiling = plan_gated_tiles(sms, gemm.out);
-  const bool silu = gemm.epilogue.activation == Activation::kSilu;
   const int clusters = std::min(sms / tiling.cluster, tiling.tiles_down * tiling.tiles_across);
   context.launch(kernel_for(gemm.in.dtype),
                  {.grid = dim3(clusters * tiling.cluster),
@@ -316,7 +263,7 @@ void run_gated_gemm(const Context& context, const GroupedGemm& gemm) {
                  {.tokens = make_tensor_map(gemm.in, tiling.token_rows),
                   .weight = make_tensor_map(gemm.dense_weight(), tiling.half_rows),
                   .out = gemm.out,
-                  .gate = silu ? Gate{1, 0} : Gate{1.59576912f, 0.07135481f},
+                  .gate = SigmoidGate::of(gemm.epilogue.activation),
                   .steps = ceil_div(gemm.in.cols, kStageInputs),
                   .tiling = tiling});
 }

@@ -183,7 +183,9 @@ GemvPlan plan_block(const WeightStack& weights, int tiles, int vectors, int warp
           .steps = steps,
           .splits = std::max(ceil_div(steps, split_steps), tiles == 1 ? 2 : 1),
           .split_steps = split_steps,
-          .row_bytes = weights.cols * (weights.scales ? 1 : 2)};
+          .row_bytes = weights.cols * (weights.scales ? 1 : 2),
+          .row_scales = weights.row_scales != nullptr,
+          .fp8_activations = weights.fp8_activations};
 }
 
 bool fits(const GemvPlan& plan, int blocks_together) {

@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "backends/cuda/gemm/grouped.cuh"
+#include "backends/cuda/gemm/rounded_rows.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/ptx/primitives.cuh"
 
@@ -31,19 +32,25 @@ struct GemvPlan {
   int splits;
   int split_steps;
   int row_bytes;
+  bool row_scales;
+  bool fp8_activations;
 
   FOVEAL_HOST_DEVICE int tile_bytes() const { return kGemvTileRows * row_bytes; }
   FOVEAL_HOST_DEVICE int packs() const { return vectors * steps * kStepLanes; }
 
-  // Shared memory holds the weight tiles; the inputs; a unit (see kRescaled) for each quad's
-  // inputs; the sums of each split, row and quad; and the FP8 scales of each half tile.
+  // Shared memory holds the weight tiles; the inputs; a unit (see `rescale`) for each quad's
+  // inputs; the sums of each split, row and quad; the FP8 scales of each half tile; and
+  // those of each row.
   FOVEAL_HOST_DEVICE int inputs_at() const { return tiles * tile_bytes(); }
   FOVEAL_HOST_DEVICE int units_at() const { return inputs_at() + packs() * 16; }
   FOVEAL_HOST_DEVICE int sums_at() const { return units_at() + packs(); }
   FOVEAL_HOST_DEVICE int scales_at() const {
     return sums_at() + tiles * splits * kGemvTileRows * 16;
   }
-  FOVEAL_HOST_DEVICE int bytes() const { return scales_at() + tiles * steps * 8; }
+  FOVEAL_HOST_DEVICE int row_scales_at() const { return scales_at() + tiles * steps * 8; }
+  FOVEAL_HOST_DEVICE int bytes() const {
+    return row_scales_at() + (row_scales ? tiles * kGemvTileRows * 4 : 0);
+  }
 };
 
 /// Makes the compiler compute `value` here rather than where it is used. Nothing hides the latency
@@ -107,10 +114,11 @@ class GemvBlock {
       const float* from = scales_of(weights, own.first);
 #pragma unroll 1
       for (int step = lane() / 2; step < plan_.steps; step += kWarpSize / 2) {
-        asm volatile(
-            "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(scales(tile, step) + half * 4),
-            "l"(from + step)
-            : "memory");
+        copy_float(scales(tile, step) + half * 4, from + step);
+      }
+      if (const int row = lane() / 2; plan_.row_scales && row < own.rows) {
+        copy_float(row_scale(tile * kGemvTileRows + half * kGemvHalfRows + row),
+                   weights.row_scales + own.first + row);
       }
     }
     barrier.arrive_after_copies();
@@ -142,10 +150,13 @@ class GemvBlock {
           split < terms ? shared_at<float4>(total_at + split * kGemvTileRows * 16) : float4{};
       total += (quads.x + quads.y) + (quads.z + quads.w);
     }
+    if (kFp8 && plan_.row_scales && terms > 0) total *= shared_at<float>(row_scale(thread()));
     return total;
   }
 
  private:
+  using Operand = std::conditional_t<kFp8, __half, T>;
+
   static constexpr int kPackBytes = kFp8 ? 8 : 16;  // Of weights.
 
   /// A thread's part in bringing the vectors to shared memory: a pack in each round.
@@ -171,11 +182,9 @@ class GemvBlock {
   /// The hardware converts FP8 only to float16, so bfloat16 inputs become float16 too. To fit its
   /// range, each quad's inputs are divided by a power of two, their unit. That keeps every bit of
   /// those within 2³¹ of the quad's largest, and the rest are too small to reach a float32 sum.
-  static constexpr bool kRescaled = kFp8 && !std::is_same_v<T, __half>;
-  using Operand = std::conditional_t<kFp8, __half, T>;
-
-  /// Turns the values to float16, and returns their unit.
+  /// Returns the unit.
   __device__ static float rescale(uint4& values) {
+    if constexpr (std::is_same_v<T, __half>) return 1;
     uint32_t words[] = {values.x, values.y, values.z, values.w};
     constexpr unsigned kExponents = 0x7f807f80;
     unsigned largest = 0;
@@ -193,6 +202,18 @@ class GemvBlock {
     }
     values = {words[0], words[1], words[2], words[3]};
     return __uint_as_float(unit_exponent << 23);
+  }
+
+  /// For W8A8: rounds the values to FP8, and leaves them as float16. Their scale is the unit.
+  __device__ static float round(uint4& values) {
+    const Pack<T, kPackWidth> in{{values.x, values.y, values.z, values.w}};
+    const float scale = scale_of_group<kStepLanes, kPackWidth>(in);
+    const float inverse = __frcp_rn(scale);
+    const auto pair = [&](int i) {
+      return e4m3_as_float16(to_e4m3_pair(in[i] * inverse, in[i + 1] * inverse));
+    };
+    values = {pair(0), pair(2), pair(4), pair(6)};
+    return scale;
   }
 
   __device__ static uint4 weights_at(uint32_t address) {
@@ -215,6 +236,8 @@ class GemvBlock {
     return memory_ + plan_.scales_at() + (tile * plan_.steps + step) * 8;
   }
 
+  __device__ uint32_t row_scale(int row) const { return memory_ + plan_.row_scales_at() + row * 4; }
+
   __device__ Staging plan_staging() const {
     const int pack = thread() - kWarpSize;
     return {reinterpret_cast<const uint4*>(vectors_) + pack, in_advance(input(pack)),
@@ -222,7 +245,7 @@ class GemvBlock {
             __shfl_sync(kAllLanes, fetches() ? 0 : plan_.packs() - pack, 0)};
   }
 
-  __device__ static void stage(Staging at) {
+  __device__ void stage(Staging at) const {
     if (at.left <= 0) return;
 #pragma unroll 1
     for (int i = 0; i < at.left; i += at.stride) {
@@ -232,13 +255,13 @@ class GemvBlock {
                    : "memory");
     }
     finish_copies();
-    if constexpr (kRescaled) {
+    if constexpr (kFp8) {
 #pragma unroll 1
       for (int i = 0; i < at.left; i += at.stride) {
         const bool present = i + lane() < at.left;
         uint4& staged = shared_at<uint4>(at.to + i * 16);
         uint4 values = present ? staged : uint4{};
-        const float unit = rescale(values);
+        const float unit = plan_.fp8_activations ? round(values) : rescale(values);
         if (!present) continue;
         staged = values;
         shared_at<float>(at.unit_to + i) = unit;
@@ -273,7 +296,7 @@ class GemvBlock {
       uint4 rows[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) rows[i] = weights_at(at.weights + 2 * i * plan_.row_bytes);
-      const float unit = kRescaled ? shared_at<float>(at.unit) : 1;
+      const float unit = kFp8 ? shared_at<float>(at.unit) : 1;
       const float2 scale = kFp8 ? shared_at<float2>(at.scales) : float2{};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {

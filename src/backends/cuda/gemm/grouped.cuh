@@ -61,4 +61,9 @@ __device__ inline const float* scales_of(const WeightStack& weights, int64_t row
   return weights.scales + row / kScaleBlock * (weights.cols / kScaleBlock);
 }
 
+/// The factor on the sums of one row of a stack of FP8 weights, beside its `scales_of`.
+__device__ inline float row_scale_of(const WeightStack& weights, int64_t row) {
+  return weights.row_scales ? __ldg(weights.row_scales + row) : 1;
+}
+
 }  // namespace foveal::cuda

@@ -25,6 +25,7 @@ struct Grouping {
   /// Whether the kernel just before this one writes the lists. If not, that kernel must be a
   /// grouped GEMM over the same lists, and weights are read while it still runs.
   bool fresh = false;
+  int most_rows = 0;  // In a group.
 };
 
 /// out[i] = epilogue(in[i / fan_out] × the weight of i's groupᵀ).

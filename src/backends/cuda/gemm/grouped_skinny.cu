@@ -180,7 +180,9 @@ __device__ void write_tile(const GroupedGemm& p, const RowTile& tile, const int*
       float sum = 0;
 #pragma unroll 4
       for (unsigned warp = 0; warp < blockDim.y; ++warp) sum += partials[warp][place][of_row];
-      return bias ? sum + static_cast<float>(bias[weight_row<kBlockRows>(p, of_row)]) : sum;
+      const int row = weight_row<kBlockRows>(p, of_row);
+      sum *= row_scale_of(p.weights, int64_t{tile.group} * p.weight_rows() + row);
+      return bias ? sum + static_cast<float>(bias[row]) : sum;
     };
     float value = activated(p.epilogue.activation, total(block_row));
     if (p.epilogue.gated) value *= total(block_row + kBlockRows / 2);

@@ -123,13 +123,21 @@ class WarpSums {
     }
   }
 
-  __device__ void write(const GroupedGemm& p, const int* rows, int count) const {
+  __device__ void write(const GroupedGemm& p, int64_t top, const int* rows, int count) const {
     const int pack = (blockIdx.x * kBlockRows / kWarpRows + warp()) * 4 + lane() % 4;
+    float row_scales[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int row = p.epilogue.gated ? i / 4 * p.out.cols + pack * 4 + i % 4 : pack * 8 + i;
+      row_scales[i] = kFp8 ? row_scale_of(p.weights, top + row) : 1;
+    }
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
       const int place = i * 8 + lane() / 4;
       if (place >= count) break;
-      const auto sum = [&](int output) { return sums_[i / 2][output / 2][i % 2 * 2 + output % 2]; };
+      const auto sum = [&](int output) {
+        return sums_[i / 2][output / 2][i % 2 * 2 + output % 2] * row_scales[output];
+      };
       if (p.epilogue.gated) {
         write_gated(packs_of<T, 4>(p.out, rows[place]) + pack, p.epilogue.activation,
                     {sum(0), sum(1), sum(2), sum(3)}, {sum(4), sum(5), sum(6), sum(7)});
@@ -218,7 +226,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     commit_copies();
     if (round >= 0) sums.add(stage(round), tile.count, scales);
   }
-  sums.write(p, rows, tile.count);
+  sums.write(p, top, rows, tile.count);
 }
 
 auto kernel_for(DType dtype, bool fp8) {

@@ -15,6 +15,7 @@
 #include "backends/cuda/gemm/panel.cuh"
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/ptx/tma.cuh"
 #include "backends/cuda/ptx/warpgroup.cuh"
 
 namespace foveal::cuda {
@@ -207,6 +208,13 @@ __device__ __forceinline__ void sum_tile(const Params& p, const RowTile& tile, c
     for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
   }
 
+  if constexpr (kFp8) {
+    const int64_t row =
+        int64_t{tile.group} * p.weight_rows() + weight_row(p, first_row_of_warp()) + lane() / 4;
+    const float row_scales[] = {row_scale_of(p.weights, row), row_scale_of(p.weights, row + 8)};
+#pragma unroll
+    for (int i = 0; i < kTokens / 2; ++i) sums[i] *= row_scales[i / 2 % 2];
+  }
   __syncthreads();
   float* own = reinterpret_cast<float*>(ring) + lane() % 4 * 2 * kSumsStride + first_row_of_warp() +
                lane() / 4;
@@ -217,7 +225,7 @@ __device__ __forceinline__ void sum_tile(const Params& p, const RowTile& tile, c
 
 __device__ void sync_splits(const Params& p) {
   if (p.splits == 1) return __syncthreads();
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  sync_cluster();
 }
 
 /// A thread takes four outputs of a token at a time.

@@ -81,8 +81,19 @@ __global__ void __launch_bounds__(kWriterThreads) dequantize_kernel(const Dequan
     const Pack<T, kPackWidth> values{
         {dequantize_e4m3<T, 0>(quantized[i].x), dequantize_e4m3<T, 1>(quantized[i].x),
          dequantize_e4m3<T, 0>(quantized[i].y), dequantize_e4m3<T, 1>(quantized[i].y)}};
-    packs_of<T, kPackWidth>(p.to, top + i * kRowsAtOnce)[pack] =
-        Pack<T, kPackWidth>::of([&](int col) { return values[col] * scale; });
+    const int64_t row = top + i * kRowsAtOnce;
+    if (row >= p.to.rows || pack * kPackWidth >= p.to.cols) return;
+    const float factor = scale * row_scale_of(p.weights, row);
+    if (p.to.cols % kPackWidth == 0) {
+      packs_of<T, kPackWidth>(p.to, row)[pack] =
+          Pack<T, kPackWidth>::of([&](int col) { return values[col] * factor; });
+      continue;
+    }
+#pragma unroll
+    for (int j = 0; j < kPackWidth; ++j) {
+      const int col = pack * kPackWidth + j;
+      if (col < p.to.cols) static_cast<T*>(p.to.data)[row * p.to.stride + col] = values[j] * factor;
+    }
   }
 }
 
@@ -109,10 +120,10 @@ void prepare_dequantize(Context& context) {
 }
 
 void dequantize(const Context& context, const WeightStack& weights, Matrix to) {
-  context.launch(
-      dequantize_kernel_for(to.dtype),
-      {.grid = dim3(to.cols / kScaleBlock, to.rows / kScaleBlock), .block = kWriterThreads},
-      Dequantization{weights, to});
+  context.launch(dequantize_kernel_for(to.dtype),
+                 {.grid = dim3(ceil_div(to.cols, kScaleBlock), ceil_div(to.rows, kScaleBlock)),
+                  .block = kWriterThreads},
+                 Dequantization{weights, to});
 }
 
 }  // namespace foveal::cuda

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/gemm/rounded_rows.cuh"
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/norm.h"
 #include "backends/cuda/kernels/reduce.cuh"
@@ -42,10 +43,15 @@ struct Slot {
   }
 
   __device__ void write(const NormCall& p, int pack, float mean, float scale) const {
-    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = Pack<T, kWidth>::of([&](int i) {
+    const auto out = Pack<T, kWidth>::of([&](int i) {
       const float scaled = (in[i] - mean) * scale * (weight[i] + p.weight_offset);
       return p.bias.data ? scaled + bias[i] : scaled;
     });
+    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = out;
+    if constexpr (kWidth == kWide) {
+      // A warp's packs are one group, and rows that are rounded are whole groups.
+      if (p.rounded.values) write_rounded<kWidth>(p.rounded, blockIdx.x, pack * kWidth, out);
+    }
   }
 };
 
@@ -154,10 +160,6 @@ auto both_norms_for(DType dtype) {
   return dtype == DType::kFloat16 ? both_norms_kernel<half> : both_norms_kernel<nv_bfloat16>;
 }
 
-bool is_packed(const NormCall& call) {
-  return holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
-}
-
 LaunchShape shape_for(int rows, int packs) {
   const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
   return {.grid = dim3(rows), .block = dim3(threads)};
@@ -175,6 +177,10 @@ auto kernel_for(DType dtype, bool float_in, bool packed) {
 }
 
 }  // namespace
+
+bool is_packed(const NormCall& call) {
+  return holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
+}
 
 void prepare_norm(Context& context) {
   context.prepare(both_norms_for(context.dtype()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/gemm/rounded_rows.h"
 #include "backends/cuda/runtime/context.h"
 #include "ops/norm.h"
 
@@ -16,7 +17,10 @@ struct NormCall {
   Matrix in;
   Matrix branch;  // If it has data, it is first added to `in`, which is float32.
   Matrix out;
+  RoundedRows rounded;  // If it has values, `out` goes there too. Only if the call `is_packed`.
 };
+
+bool is_packed(const NormCall& call);
 
 void prepare_norm(Context& context);
 void run_norm(const Context& context, const NormCall& call);

@@ -100,6 +100,7 @@ class CudaExperts final : public Experts {
  public:
   CudaExperts(const Resources& resources, const Spec& spec)
       : context_(resources.context),
+        rounded_(resources.rounded),
         router_(make(resources, router_of(spec))),
         gates_and_ups_(resources.loader.load_stack(gates_and_ups_of(spec))),
         downs_(resources.loader.load_stack(downs_of(spec))),
@@ -113,7 +114,13 @@ class CudaExperts final : public Experts {
     Context& context = resources.context;
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
     prepare_routing(context);
-    prepare_grouped_gemms(context);
+    if (!downs_.view.fp8_activations) {
+      prepare_grouped_gemms(context);
+      return;
+    }
+    FOVEAL_CHECK(context.hopper());
+    resources.rounded.expect(max_rows_, channels_);
+    prepare_w8a8(context);
   }
 
   void run(Matrix in, Matrix out) const override {
@@ -121,6 +128,7 @@ class CudaExperts final : public Experts {
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= max_rows_);
     FOVEAL_CHECK(in.cols == channels_ && out.cols == channels_);
     FOVEAL_CHECK(in.dtype == context_.dtype() && out.dtype == in.dtype);
+    if (in.rows <= kPassTokens) return run_pass(in, out);
     for (int first = 0; first < in.rows; first += kPassTokens) {
       const int tokens = std::min(kPassTokens, in.rows - first);
       run_pass(in.row_range(first, tokens), out.row_range(first, tokens));
@@ -202,25 +210,32 @@ class CudaExperts final : public Experts {
     const GemmKernel kernel = choose_for_moe(context_, moe);
     if (kernel == GemmKernel::kGemvSm90) return run_gemv_moe(context_, moe);
 
+    const RoundedRows rounded_in = kernel == GemmKernel::kW8a8 ? rounded_.of(in) : RoundedRows();
     const Matrix results = activations_at(at.results, hidden.rows, padded_channels());
     const Routing routing =
         route(logits, kernel == GemmKernel::kGroupedSkinny ? kSkinnyTileRows : kLargeTileRows, at);
-    run_gemm(context_, kernel,
-             {.weights = gates_and_ups_.view,
-              .epilogue = {.activation = activation_, .gated = true},
-              .grouping = {routing.tiles, routing.tile_count, routing.rows, true},
-              .in = inputs,
-              .fan_out = choices(),
-              .out = hidden});
-    run_gemm(context_, kernel,
-             {.weights = downs_.view,
-              .grouping = {routing.tiles, routing.tile_count, routing.rows, false},
-              .in = hidden,
-              .out = results});
+    const GroupedGemm up{
+        .weights = gates_and_ups_.view,
+        .epilogue = {.activation = activation_, .gated = true},
+        .grouping = {routing.tiles, routing.tile_count, routing.rows, true, in.rows},
+        .in = inputs,
+        .fan_out = choices(),
+        .out = hidden};
+    GroupedGemm down{.weights = downs_.view, .grouping = up.grouping, .in = hidden, .out = results};
+    down.grouping.fresh = false;
+    if (kernel == GemmKernel::kW8a8) {
+      const RoundedRows rounded_hidden(hidden.data, hidden);
+      run_w8a8(context_, choose_w8a8_tile(context_, up), {up, rounded_in, rounded_hidden});
+      run_w8a8(context_, choose_w8a8_tile(context_, down), {down, rounded_hidden});
+    } else {
+      run_gemm(context_, kernel, up);
+      run_gemm(context_, kernel, down);
+    }
     run_moe_combine(context_, {results, routing.weights, choices(), out});
   }
 
   const Context& context_;
+  const RoundedInput& rounded_;
   std::unique_ptr<Linear> router_;
   DeviceStack gates_and_ups_;
   DeviceStack downs_;

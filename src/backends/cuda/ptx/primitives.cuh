@@ -42,6 +42,21 @@ __device__ __forceinline__ uint32_t repack(uint32_t bits) {
   }
 }
 
+/// Among four neighbouring lanes, lane i gets word i of each.
+__device__ __forceinline__ void transpose_words(uint32_t (&words)[4], int lane) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if (low & bit) continue;
+      const bool upper = lane & bit;
+      const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + bit], bit);
+      words[low + bit] = upper ? words[low + bit] : got;
+      words[low] = upper ? got : words[low];
+    }
+  }
+}
+
 /// Starts copying 16 bytes to shared memory, or zeros in their place.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),

@@ -14,9 +14,11 @@
 #define FOVEAL_TEN(t) \
   ", %" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t "9"
 #define FOVEAL_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define FOVEAL_NAMES_24 FOVEAL_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define FOVEAL_NAMES_30 FOVEAL_NAMES_16 ", %16, %17, %18, %19" FOVEAL_TEN(2)
 #define FOVEAL_NAMES_32 FOVEAL_NAMES_30 ", %30, %31"
 #define FOVEAL_NAMES_40 FOVEAL_NAMES_30 FOVEAL_TEN(3)
+#define FOVEAL_NAMES_48 FOVEAL_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define FOVEAL_NAMES_60 FOVEAL_NAMES_40 FOVEAL_TEN(4) FOVEAL_TEN(5)
 #define FOVEAL_NAMES_64 FOVEAL_NAMES_60 ", %60, %61, %62, %63"
 #define FOVEAL_NAMES_128 \
@@ -26,8 +28,10 @@
 #define FOVEAL_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define FOVEAL_SUMS_8(i) FOVEAL_SUMS_4(i), FOVEAL_SUMS_4((i) + 4)
 #define FOVEAL_SUMS_16(i) FOVEAL_SUMS_8(i), FOVEAL_SUMS_8((i) + 8)
+#define FOVEAL_SUMS_24(i) FOVEAL_SUMS_16(i), FOVEAL_SUMS_8((i) + 16)
 #define FOVEAL_SUMS_32(i) FOVEAL_SUMS_16(i), FOVEAL_SUMS_16((i) + 16)
 #define FOVEAL_SUMS_40(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_8((i) + 32)
+#define FOVEAL_SUMS_48(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_16((i) + 32)
 #define FOVEAL_SUMS_64(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_32((i) + 32)
 #define FOVEAL_SUMS_128(i) FOVEAL_SUMS_64(i), FOVEAL_SUMS_64((i) + 64)
 

@@ -1,0 +1,61 @@
+#pragma once
+
+// Rounding activations to FP8 in a kernel. Give these functions values that are already rounded to
+// the model's type: then the bits are the same whichever kernel does it.
+
+#include <cstdint>
+
+#include "backends/cuda/gemm/rounded_rows.h"
+#include "backends/cuda/kernels/reduce.cuh"
+#include "ops/fp8.h"
+
+namespace foveal::cuda {
+
+/// Two E4M3 values, the first in the low byte. Only for sm_90 kernels.
+__device__ __forceinline__ uint16_t to_e4m3_pair([[maybe_unused]] float low,
+                                                 [[maybe_unused]] float high) {
+  uint16_t pair = 0;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#endif
+  return pair;
+}
+
+/// The scale of a group that lies in `kLanes` neighbouring lanes, kCount values in each. The whole
+/// warp calls it.
+template <int kLanes, int kCount, class Values>
+__device__ __forceinline__ float scale_of_group(const Values& values) {
+  float largest = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) largest = fmaxf(largest, fabsf(values[i]));
+  if constexpr (kLanes == kWarpSize) {
+    largest = __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest)));
+  } else {
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
+    }
+  }
+  return activation_scale(largest);
+}
+
+/// Writes the 4 or 8 channels from `col` on. Neighbouring lanes hold the rest of their group, in
+/// order. The whole warp calls it; a group that is not `present` writes nothing.
+template <int kCount, class Values>
+__device__ __forceinline__ void write_rounded(const RoundedRows& to, int row, int col,
+                                              const Values& values, bool present = true) {
+  const float scale = scale_of_group<kScaleBlock / kCount, kCount>(values);
+  const float inverse = __frcp_rn(scale);
+  struct alignas(kCount) {
+    uint16_t pairs[kCount / 2];
+  } rounded;
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) {
+    rounded.pairs[i / 2] = to_e4m3_pair(values[i] * inverse, values[i + 1] * inverse);
+  }
+  if (!present) return;
+  *reinterpret_cast<decltype(rounded)*>(to.row(row) + col) = rounded;
+  if (col % kScaleBlock == 0) to.scales(col / kScaleBlock)[row] = scale;
+}
+
+}  // namespace foveal::cuda
