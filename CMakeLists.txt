@@ -28,7 +28,7 @@ include(cmake/folders.cmake)
 
 # A folder may use only folders above it.
 foveal_folder(base PUBLIC_LINKS fmt::fmt Threads::Threads
-              LINKS spdlog::spdlog OpenSSL::Crypto simdutf::simdutf utf8proc)
+              LINKS spdlog::spdlog OpenSSL::Crypto simdutf::simdutf utf8proc ${CMAKE_DL_LIBS})
 target_compile_definitions(foveal_base PUBLIC FOVEAL_VERSION="${PROJECT_VERSION}")
 foveal_folder(net USES base LINKS curl)
 
@@ -40,6 +40,7 @@ foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
 foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
 foveal_folder(media/video USES media/image LINKS ${CMAKE_DL_LIBS})
+foveal_folder(media/document USES media/image LINKS simdutf::simdutf)
 foveal_folder(media/source USES net LINKS simdutf::simdutf)
 
 foveal_folder(backends/host USES ops)
@@ -60,7 +61,7 @@ foveal_folder(models USES layers)
 foveal_folder(runner USES layers scheduler)
 foveal_folder(engine USES models runner kernel_check text/template ${backends}
               LINKS ${CMAKE_DL_LIBS})
-foveal_folder(chat USES engine media/source media/video
+foveal_folder(chat USES engine media/document media/source media/video
               LINKS simdjson::simdjson prometheus-cpp-core)
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http
@@ -70,10 +71,11 @@ foveal_folder(commands USES cli LINKS jpeg simdjson::simdjson)
 foveal_folder(python USES cli)
 
 include(cmake/video.cmake)
+include(cmake/pdf.cmake)
 
 add_executable(foveal src/commands/main.cc)
 target_link_libraries(foveal PRIVATE foveal_commands)
-add_dependencies(foveal foveal-video)
+add_dependencies(foveal foveal-video foveal-pdf)
 include(cmake/python.cmake)
 
 enable_testing()
@@ -84,6 +86,8 @@ foreach(folder base net ops checkpoint text/tokenizer text/grammar text/jinja te
 endforeach()
 foveal_tests(backends USES kernel_check ${backends})
 foveal_tests(media/video USES media/video models)
+foveal_tests(media/document USES media/document)
+add_dependencies(document_probe foveal-pdf)
 foveal_tests(cache USES cache)
 foveal_tests(scheduler USES scheduler)
 foveal_tests(layers USES layers backends/reference)

@@ -14,10 +14,11 @@ ARG CUDA_ARCHITECTURES="80-real;89-real;90a-real;100"
 RUN make image-files CUDA=1 CUDA_ARCHITECTURES="${CUDA_ARCHITECTURES}"
 
 # The files need only glibc. The container runtime brings the GPU's driver. A published port
-# reaches no server on the container's loopback, so FOVEAL_HOST names every interface.
+# reaches no server on the container's loopback, so FOVEAL_HOST names every interface. The
+# font is for Chinese, Japanese and Korean text in PDFs that embed none.
 FROM ${BASE}
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates \
+ && apt-get install --yes --no-install-recommends ca-certificates fonts-wqy-microhei \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --home-dir /cache --no-create-home foveal \
  && install --directory --owner foveal --group foveal /cache

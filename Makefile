@@ -19,7 +19,7 @@ QUICK ?=
 RATTLER := py-rattler==0.30.0
 ENVIRONMENT := PYTHONPATH=.env/bootstrap $(PYTHON) tools/environment.py
 CMAKE := .env/build/bin/cmake
-LIBRARIES := .env/build/.installed .env/video/.installed .env/xgrammar/.installed
+LIBRARIES := .env/build/.installed .env/video/.installed .env/xgrammar/.installed .env/pdfium/.installed
 
 ifneq ($(CUDA),0)
   NVCC := $(shell tools/cuda.sh nvcc)
@@ -100,8 +100,8 @@ format: .env/lint/.installed
 
 bundle: test-programs bench-programs
 	$(PYTHON) tools/bundle.py $(BUILD)/bundle.tgz \
-	  $(addprefix $(BUILD)/bin/,foveal fault_probe backends_test kernel_check_test cpu_ceilings \
-	    cuda_ceilings vision_tower routing_server)
+	  $(addprefix $(BUILD)/bin/,foveal foveal-pdf fault_probe backends_test kernel_check_test \
+	    cpu_ceilings cuda_ceilings vision_tower routing_server)
 
 wheel: python-programs
 	$(PYTHON) -m tools.make_wheel $(BUILD)
@@ -150,6 +150,11 @@ unpack:
 	PYTHONPATH='$(CURDIR)/tools/metadata_only' $(PYTHON) -m pip download --quiet --no-deps \
 	  --no-build-isolation --no-binary xgrammar --dest $(@D) -r $<
 	tar -xzmf $(@D)/xgrammar-*.tar.gz -C $(@D) --strip-components=1
+	touch $@
+
+.env/pdfium/.installed: env/pdfium.txt
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary=:all: --target $(@D) -r $<
 	touch $@
 
 .env/%/.installed: env/%.linux-64.lock | .env/bootstrap/.installed

@@ -7,7 +7,7 @@ set_target_properties(foveal-python PROPERTIES OUTPUT_NAME foveal
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 target_link_libraries(foveal-python PRIVATE foveal_python)
 target_link_options(foveal-python PRIVATE "LINKER:--version-script=${python_exports}")
-add_dependencies(foveal-python foveal-video)
+add_dependencies(foveal-python foveal-video foveal-pdf)
 
 # The package as a wheel lays it out, made of links: PYTHONPATH=build/python imports it.
 set(python_package "${PROJECT_BINARY_DIR}/python/foveal")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tools import bundle, make_wheel
 
-PROGRAMS = ("foveal", "foveal-video")
+PROGRAMS = ("foveal", "foveal-video", "foveal-pdf")
 GPU_ENVIRONMENT = bundle.ENVIRONMENTS / "image"
 # foveal opens these by name, which finds them in its own lib folder. Each with its package.
 GPU_LIBRARIES = {"libcublasLt.so.13": "libcublas", "libnccl.so.2": "nccl"}

@@ -23,7 +23,7 @@ from tools import bundle, elf
 
 ROOT = Path(__file__).resolve().parent.parent
 TAG = f"py3-none-manylinux_2_28_{platform.machine()}"
-PROGRAMS = ("foveal", "foveal-video", "libfoveal.so")
+PROGRAMS = ("foveal", "foveal-video", "foveal-pdf", "libfoveal.so")
 REQUIREMENTS = ("numpy", "pillow", "tqdm")
 
 # Compiled into the programs, so that no library names them.
@@ -130,6 +130,9 @@ def write_licenses(folder: Path, libraries: set[Path], has_cuda: bool) -> None:
         text = (bundle.ENVIRONMENTS / "xgrammar" / name).read_text(encoding="utf-8")
         notice = text.partition("*/")[0] if name.endswith(".h") else text
         (folder / "xgrammar" / Path(name).stem).write_text(notice, encoding="utf-8")
+    (wheel,) = (bundle.ENVIRONMENTS / "pdfium").glob("pypdfium2-*.dist-info")
+    shutil.copytree(wheel / "licenses", folder / "pdfium")
+    rows.add(f"| PDFium, with its parts | from {wheel.stem} | BSD-3-Clause, and see pdfium/ |")
     if has_cuda:
         rows.add("| The CUDA runtime | | NVIDIA's CUDA Toolkit licence |")
 
@@ -151,7 +154,9 @@ def write_licenses(folder: Path, libraries: set[Path], has_cuda: bool) -> None:
         "# Bundled libraries\n",
         "A package with a build is conda-forge's, whose recipe names its source. Each is a shared",
         "library under foveal/_native/lib, which you may replace, or else only headers.",
-        "FFmpeg is its LGPL build, which only the program foveal-video links.\n",
+        "FFmpeg is its LGPL build, which only the program foveal-video links.",
+        "PDFium, which only foveal-pdf links, holds FreeType: portions are copyright The FreeType",
+        "Project (freetype.org). It is based in part on the work of the Independent JPEG Group.\n",
         "| Package | Version and build | Licence |",
         "| --- | --- | --- |",
         *sorted(rows, key=str.lower),

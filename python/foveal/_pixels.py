@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NamedTuple
 
 _CHANNELS_OF_MODE = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
@@ -59,6 +60,12 @@ def _describe(value: Any) -> str:
 def _from_pil(image: Any, field: str) -> Pixels:
     from PIL import ImageOps
 
+    if getattr(image, "format", None) == "TIFF" and image.is_animated and image.tell() == 0:
+        warnings.warn(
+            "a PIL image shows one page of its TIFF, here the first; for all pages, give chat() "
+            'the part {"type": "file", "file": {"file_data": Path(...)}}',
+            stacklevel=1,  # One place, so that it is shown once.
+        )
     try:
         image.load()
     except Exception as error:  # Pillow's decoders raise many kinds.

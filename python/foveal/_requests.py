@@ -5,6 +5,7 @@ Only what JSON cannot carry is checked here. The server's own checks do the rest
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import itertools
 import os
@@ -230,23 +231,45 @@ def add_conversation(
     return request
 
 
+def _encode_file(holder: Mapping[str, Any], field: str) -> Mapping[str, Any]:
+    """`holder`, with its `file_data` in base64 if it was given as bytes or as a Path."""
+    data = holder.get("file_data")
+    if isinstance(data, os.PathLike):
+        holder = {"filename": ascii(Path(data).name).strip("'"), **holder}
+        try:
+            data = Path(data).read_bytes()
+        except OSError as error:
+            raise ValueError(f"{field}.file_data: cannot be read: {error}") from None
+    if not isinstance(data, bytes | bytearray | memoryview):
+        return holder
+    return {**holder, "file_data": base64.b64encode(data).decode()}
+
+
 def _take_images(request: Request, index: int, message: Any) -> Any:
-    """The message, with an empty `image_url` in the place of each `image_pil`."""
+    """The message as JSON can carry it: with an empty `image_url` in the place of each `image_pil`,
+    and files in base64."""
     if not isinstance(message, Mapping) or not isinstance(message.get("content"), list | tuple):
         return message
     parts = list(message["content"])
     for i, part in enumerate(parts):
         if not isinstance(part, Mapping):
             continue
+        place, file = f"messages[{index}].content[{i}]", part.get("file")
+        if isinstance(file, Mapping):
+            parts[i] = {**part, "file": _encode_file(file, f"{place}.file")}
+        else:
+            parts[i] = _encode_file(part, place)
         image = part.get("image_pil")
         if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
             others = {key: value for key, value in part.items() if key != "image_pil"}
             parts[i] = {**others, "type": "image_url", "image_url": ""}
             if image is not None or not part.get("uuid"):
-                field = f"messages[{index}].content[{i}].image_pil"
-                request.attach([image_pixels(image, field)], message=index, part=i)
+                request.attach([image_pixels(image, f"{place}.image_pil")], message=index, part=i)
         if part.get("uuid") and image is None:
             media = part.get("image_url") or part.get("video_url")
             url = media.get("url") if isinstance(media, Mapping) else media
-            request.needs_cached_media |= not url
+            holder = file if isinstance(file, Mapping) else part
+            request.needs_cached_media |= not (
+                url or holder.get("file_data") or holder.get("file_url")
+            )
     return {**message, "content": parts}

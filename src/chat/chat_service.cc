@@ -10,6 +10,8 @@
 #include "base/system.h"
 #include "base/worker_pool.h"
 #include "chat/generator.h"
+#include "chat/media/document_pages.h"
+#include "chat/media/expansion.h"
 #include "chat/media/media_loader.h"
 #include "chat/output/output_planner.h"
 #include "chat/pending_requests.h"
@@ -66,6 +68,7 @@ struct Job {
   PromptRequest request;
   ChatService::OnError on_error;
   PromptLimit limit;
+  std::optional<int> max_tokens;  // Of the reply, if the request sets it.
   RenderedConversation rendered;
   std::shared_ptr<RequestMedia> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
@@ -131,6 +134,7 @@ class ChatService::Pipeline {
           job->request.conversation ? 1 : std::ssize(job->request.plain_prompts);
       job->place.emplace(pending_, prompts * admission->params.n);  // Before any costly work.
       job->limit = prompt_limit(admission->params, job->request, *model_);
+      job->max_tokens = admission->params.max_tokens;
       admission->output = planner_.plan(admission->params, job->request);
       const Step prepare = [=, this] { lay_out(job, [=, this] { admit(job, admission); }); };
       if (!admission->params.structured_output) return prepare();
@@ -174,6 +178,10 @@ class ChatService::Pipeline {
         [=, this](const std::exception_ptr& error) { error ? job->fail(error) : run(job, next); };
   }
 
+  const Renderer& renderer_for(const Job& job) const {
+    return job.request.renderer ? *job.request.renderer : renderer_;
+  }
+
   PromptTokenizer tokenizer_for(const Job& job) const {
     return {*model_->tokenizer, job.request, job.limit};
   }
@@ -182,8 +190,7 @@ class ChatService::Pipeline {
   void lay_out(const std::shared_ptr<Job>& job, const Step& next) {
     const PromptRequest& request = job->request;
     if (request.conversation) {
-      const Renderer& renderer = request.renderer ? *request.renderer : renderer_;
-      job->rendered = renderer.render(*request.conversation);
+      job->rendered = renderer_for(*job).render(*request.conversation);
     } else if (request.plain_prompts.size() == 1 && !request.plain_prompts[0].media.empty()) {
       renderer_.check_media(request.plain_prompts[0].media);
       job->rendered = bind_placeholders(request.plain_prompts[0], *model_);
@@ -193,6 +200,7 @@ class ChatService::Pipeline {
     }
     auto media = media_loader_.make_media(request, job->rendered.media, job->cancellation);
     const Step finish = [=, this] {
+      if (job->media && is_expanded(*job->media)) render_again(*job);
       tokenize_rendered(*job);
       next();
     };
@@ -201,6 +209,31 @@ class ChatService::Pipeline {
             [&] { tokenizer_for(*job).refuse_if_hopeless(job->rendered.text); });
     job->media = std::move(media);
     media_loader_.plan(job->media, after_media(job, finish));
+  }
+
+  /// Renders the conversation with the parts that its own have turned out to stand for.
+  void render_again(Job& job) const {
+    FOVEAL_CHECK(job.request.conversation);
+    const auto render = [&](int most_pages) {
+      job.cancellation->check();
+      return render_expanded(renderer_for(job), *job.request.conversation, *job.media, most_pages);
+    };
+    PromptRoom room{.tokens = job.limit.max_tokens, .reason = job.limit.reason};
+    if (job.max_tokens > 1) {
+      room.tokens = model_->max_model_len - *job.max_tokens;
+      room.reason = fmt::format(
+          "this model's maximum context length is {} tokens, and the reply may take {} of them",
+          model_->max_model_len, *job.max_tokens);
+    }
+    room.tokens_with = [&](int pages) {
+      const RenderedConversation rendered = render(pages);
+      return build_prompt(*model_->tokenizer, rendered.text, rendered.sites,
+                          job.request.add_special_tokens)
+          .size();
+    };
+    require_pages_fit(*job.media, room, options_);
+    job.rendered = render(INT_MAX);
+    order_slots(*job.media, job.rendered);
   }
 
   void tokenize_plain_prompts(Job& job) const {

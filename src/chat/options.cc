@@ -79,18 +79,54 @@ bool read_video_setting(std::string_view key, const Field& value, VideoOptions& 
   return true;
 }
 
+/// Takes text such as "1-3,7", a page's number, or a list of either.
+std::vector<PageRange> parse_pages(const Field& field) {
+  const auto text_of = [](const Field& item) {
+    return item.is_number() ? std::to_string(item.integer()) : std::string(item.text());
+  };
+  std::string text = field.is_list() ? "" : text_of(field);
+  for (size_t i = 0; field.is_list() && i < field.size(); ++i) {
+    text.append(i > 0 ? "," : "").append(text_of(field.item(i)));
+  }
+  try {
+    return parse_page_ranges(text);
+  } catch (const RequestError& error) {
+    throw error.at(field.path());
+  }
+}
+
 }  // namespace
+
+void apply_pdf_kwargs(const Field& kwargs, PdfOptions& pdf) {
+  constexpr double kMostDpi = 2400;
+  for (const auto& [key, value] : kwargs.members()) {
+    if (!value) continue;
+    if (key == "pages") {
+      pdf.pages = std::make_shared<const std::vector<PageRange>>(parse_pages(value));
+      pdf.missing_pages = MissingPages::kRefuse;
+    } else if (key == "dpi") {
+      pdf.dpi = value.wide_number();
+      if (pdf.dpi < 1 || pdf.dpi > kMostDpi) {
+        throw bad_value(value.path(), "must be from 1 to {}, not {}", kMostDpi, pdf.dpi);
+      }
+    } else {
+      throw bad_value(value.path(), "is not supported; pdf takes dpi and pages");
+    }
+  }
+}
 
 void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeOptions& image,
                            VideoOptions& video) {
   const Field root(kwargs, field);
   if (root["video"]["num_frames"]) video.fps.reset();  // Unless it is given again.
   for (const auto& [kind, settings] : root.members()) {
+    if (kind == "pdf") continue;
     for (const auto& [key, value] : settings.members()) {
       if (!value || (kind == "video" && read_video_setting(key, value, video))) continue;
       if (kind != "image" || key != "rgba_background_color") {
         throw bad_value(value.path(),
-                        "is not supported; image takes rgba_background_color, and video takes "
+                        "is not supported; pdf takes dpi and pages, image takes "
+                        "rgba_background_color, and video takes "
                         "num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
                         "total_num_frames, duration and do_sample_frames");
       }

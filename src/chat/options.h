@@ -9,10 +9,13 @@
 #include <vector>
 
 #include "base/json.h"
+#include "media/document/page_ranges.h"
 #include "media/image/image.h"
 #include "media/source/media_source.h"
 
 namespace foveal {
+
+class Field;
 
 enum class ContentFormat { kAuto, kString, kOpenAi };
 
@@ -35,6 +38,13 @@ struct VideoOptions {
   std::optional<double> duration;
 
   std::optional<bool> do_sample_frames;  // Unset, a file is sampled and a list is not.
+};
+
+/// The `pdf` settings of `--media-io-kwargs`, or of a request's `media_io_kwargs`.
+struct PdfOptions {
+  double dpi = 200;
+  std::shared_ptr<const std::vector<PageRange>> pages;  // Also of a multi-page TIFF. Null: all.
+  MissingPages missing_pages = MissingPages::kRefuse;
 };
 
 /// How outputs are split into reasoning, text and tool calls, and held to grammars. Each field is
@@ -81,6 +91,9 @@ struct ChatOptions {
   std::chrono::milliseconds video_decode_timeout = std::chrono::minutes(5);
   DecodeOptions image_decoding;  // With --media-io-kwargs applied.
   VideoOptions video;
+  PdfOptions pdf;
+  std::chrono::milliseconds pdf_timeout = std::chrono::seconds(20);
+  uint64_t max_pdf_memory_bytes = uint64_t{1} << 30;
   bool trust_request_mm_kwargs = true;
   int media_threads = 8;
   uint64_t mm_processor_cache_bytes = uint64_t{4} << 30;
@@ -99,5 +112,8 @@ struct ChatOptions {
 /// RequestError, naming the key under `field`, for a bad value or a key that is not built.
 void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeOptions& image,
                            VideoOptions& video);
+
+/// As `apply_media_io_kwargs`, for the member `pdf`, which that function leaves to this one.
+void apply_pdf_kwargs(const Field& kwargs, PdfOptions& pdf);
 
 }  // namespace foveal

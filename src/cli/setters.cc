@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "chat/request/field.h"
 #include "cli/usage_error.h"
 #include "layers/formats/quantization.h"
 
@@ -132,6 +133,8 @@ void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
   try {
     VideoOptions& video = options.chat.video;
     apply_media_io_kwargs(value.json_object(), value.label(), options.chat.image_decoding, video);
+    apply_pdf_kwargs(Field(value.json_object(), value.label())["pdf"], options.chat.pdf);
+    options.chat.pdf.missing_pages = MissingPages::kSkip;  // The flag is for files of any length.
     if (video.num_frames) video.server_num_frames = std::exchange(video.num_frames, std::nullopt);
   } catch (const RequestError& error) {
     throw UsageError("{}", error.what());

@@ -79,6 +79,14 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.video_decode_timeout = duration_of(value);
      }},
+    {"FOVEAL_PDF_TIMEOUT", kNumber, kHonour, "20",
+     "Seconds for opening a PDF, and for drawing each page.",
+     [](ServeOptions& to, const FlagValue& value) { to.chat.pdf_timeout = duration_of(value); }},
+    {"FOVEAL_MAX_PDF_MEMORY", kSize, kHonour, "1G",
+     "The most bytes for a process that draws a PDF, beside the page's pixels.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.max_pdf_memory_bytes = value.size(1, FlagValue::kMaxInt64);
+     }},
     {"VLLM_MEDIA_FETCH_MAX_RETRIES", kInteger, kHonour, "3", "The most tries at one URL.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.tries = std::max<int64_t>(1, value.integer(0, 100));

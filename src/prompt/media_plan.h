@@ -45,6 +45,7 @@ struct MediaItem {
   MediaPlan plan;
   std::vector<uint8_t> pixels;  // [frames][height][width][3]
   Digest key{};                 // Of the content and of every option that changed the pixels.
+  std::string text_layer;       // Of a PDF page: the text that the file holds for it.
 };
 
 }  // namespace foveal

@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.fuzz import requests
 from tests.media.image import files
 from tests.media.image.test_decode import exif
+from tests.support import documents
 from tests.text.template import test_constructs as constructs
 from tests.text.tokenizer import pipelines
 from tests.text.tokenizer.probe import random_texts
@@ -191,6 +192,17 @@ def urls():
     yield "data:,%89PNG%0"
 
 
+def document_inputs():
+    yield from ("1-3,7", " 2 - , 1")
+    text = "a\r\nb\x02\U0001f600".encode("utf-16-le")
+    replies = struct.pack("<2i i2f2I i2f2I", 0, 3, 0, 612, 792, 0, 0, 0, 0, 0, len(text) // 2, 0)
+    yield replies + bytes(6) + text
+    pages = [documents.noise(seed, (5, 3), "1") for seed in range(2)]
+    yield documents.tiff(pages, compression="group4", dpi=(204, 98))
+    yield documents.tiff([page.convert("RGBA") for page in pages], big_tiff=True)
+    yield b"junk\n%PDF-1.7\n1 0 obj\n%%EOF"
+
+
 def schemas():
     properties = {
         "a": {"type": "string", "minLength": 1, "maxLength": 4, "pattern": "^[^é]+$"},
@@ -216,6 +228,7 @@ TARGETS = {
     "schema": Target(schemas, ["text/grammar/schema.cc", "text/grammar/*/*"], 1024),
     "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),
     "image": Target(images, ["media/image/*"], 8192),
+    "document": Target(document_inputs, ["media/document/*"], 1024),
     "matroska": Target(clusters, ["media/video/last_cluster.h"], 256),
     "tool_calls": Target(replies, ["chat/output/parsers/*"], 512),
     "jinja": Target(templates, ["text/jinja/*"], 768, template_variables, EXTREMES),

@@ -101,7 +101,7 @@ def test_the_module_runs_beside_torch(torch_first, package, checkpoint, expected
 
 def test_it_needs_only_glibc_and_names_no_build_folder(package):
     native = package / "_native"
-    for name in ("foveal", "foveal-video", "libfoveal.so"):
+    for name in ("foveal", "foveal-video", "foveal-pdf", "libfoveal.so"):
         for library, path in re.findall(r"(\S+) => (\S+)", run("ldd", native / name, cwd=native)):
             is_glibc = re.match(r"lib(c|m|dl|rt|pthread|resolv|util)\.so", library)
             assert is_glibc or path.startswith(str(native)), library

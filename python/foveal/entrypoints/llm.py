@@ -130,6 +130,7 @@ class LLM:
         chat_template_kwargs: Settings = None,
         tokenization_kwargs: Settings = None,
         mm_processor_kwargs: Settings = None,
+        media_io_kwargs: Settings = None,
     ) -> list[RequestOutput]:
         """Answers one conversation or many, in OpenAI's format. The text is as the model wrote it,
         reasoning and tool calls included."""
@@ -150,6 +151,7 @@ class LLM:
         chat_template_kwargs: Settings = None,
         tokenization_kwargs: Settings = None,
         mm_processor_kwargs: Settings = None,
+        media_io_kwargs: Settings = None,
     ) -> list[str]:
         """`chat`, but it returns the requests' ids as soon as all are accepted."""
         return self._enqueue(_chat_work(**locals()))
@@ -248,6 +250,7 @@ def _chat_work(**given: Any) -> _Work:
         continue_final_message=given["continue_final_message"],
         chat_template_kwargs=given["chat_template_kwargs"],
         mm_processor_kwargs=given["mm_processor_kwargs"],
+        media_io_kwargs=given["media_io_kwargs"],
     )
     shared = {name: given[name] for name in _Work._fields[3:]}
     return _Work("conversations", _list_conversations(given["messages"]), add, **shared)

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/system.h"
+#include "chat/media/document_pages.h"
+#include "chat/media/expansion.h"
 #include "chat/media/media_bytes.h"
 #include "media/image/cost.h"
 #include "media/source/local_file.h"
@@ -14,6 +16,9 @@ namespace {
 
 /// Memory for probing a video file. It is enough up to 1080p; a larger video retries with more.
 constexpr uint64_t kMeasuringBytes = uint64_t{64} << 20;
+
+/// Open documents may take this fraction of --mm-processor-cache-gb, on top of it.
+constexpr uint64_t kDocumentCacheDivisor = 8;
 
 /// Adds to one of a request's totals, and throws RequestError past `limit`, unless that is 0.
 void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
@@ -109,13 +114,21 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
       options_(&options),
       metrics_(&metrics),
       cache_(options.mm_processor_cache_bytes),
+      documents_(options.mm_processor_cache_bytes / kDocumentCacheDivisor),
       budgets_(options),
       readers_("foveal-read", processor_ ? most_at_a_time() : 0),
       decoders_("foveal-decode", processor_ ? most_at_a_time() : 0),
+      // One request takes at most half of them, however slow its pages are.
+      page_pool_("foveal-draw", processor_ ? 2 * most_at_a_time() : 0),
       video_pool_("foveal-play", processor_ && !processor_->video_marker().empty()
                                      ? budgets_.video_decoders.capacity()
                                      : 0) {
   if (processor_) downloads_.emplace();
+}
+
+void MediaLoader::reset_cache() {
+  cache_.clear();
+  documents_.clear();
 }
 
 size_t MediaLoader::most_at_a_time() const { return std::max(options_->media_threads, 1); }
@@ -127,7 +140,10 @@ std::shared_ptr<RequestMedia> MediaLoader::make_media(
   auto media = std::make_shared<RequestMedia>(budgets_, cancellation);
   if (parts.empty()) return media;
   for (size_t i = 0; i < parts.size(); ++i) {
-    media->slots.push_back({.part = parts[i], .settings = std::move(settings[i])});
+    media->slots.push_back({.part = parts[i],
+                            .settings = std::move(settings[i]),
+                            .sent = parts[i],
+                            .sent_index = static_cast<int>(i)});
   }
   media->scope = Sha256().add_bytes(request.cache_salt).finish();
   {
@@ -146,21 +162,25 @@ void MediaLoader::plan(const std::shared_ptr<RequestMedia>& media, Done done) {
   for (RequestMedia::Slot& slot : media->slots) {
     if (!slot.part->has_only_uuid()) slots.push_back(&slot);
   }
+  const Done settle = [this, media, done = std::move(done)](std::exception_ptr error) {
+    try {
+      if (!error) flatten_slots(*media);
+      if (!error) settle_uuids(*media);
+      if (!error) settle_items(*media);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    done(error);
+  };
   const size_t more = std::clamp<size_t>(slots.size(), 1, most_at_a_time()) - 1;
   std::make_shared<MediaStage>(
       media, std::move(slots),
       [this](MediaTask& task) {
         task.post(readers_, [this](MediaTask& resumed) { read(resumed); });
       },
-      [this, media, done = std::move(done)](std::exception_ptr error) {
+      [this, media, settle](const std::exception_ptr& error) {
         media->connections.give_back();
-        try {
-          if (!error) settle_uuids(*media);
-          if (!error) settle_items(*media);
-        } catch (...) {
-          error = std::current_exception();
-        }
-        done(error);
+        error ? settle(error) : plan_named_documents(media, settle);
       })
       ->start(1 + media->connections.take_up_to(more));
 }
@@ -174,7 +194,8 @@ void MediaLoader::decode(const std::shared_ptr<RequestMedia>& media, Done done) 
   const size_t video_decoders =
       std::min<size_t>(std::ranges::count_if(slots, is_video_file), bytes.at_a_time);
   const auto begin = [this](MediaTask& task) {
-    task.post(is_video_file(&task.slot()) ? video_pool_ : decoders_,
+    WorkerPool& for_images = task.slot().document ? page_pool_ : decoders_;
+    task.post(is_video_file(&task.slot()) ? video_pool_ : for_images,
               [this](MediaTask& resumed) { decode_slot(resumed.media(), resumed.slot()); });
   };
   const auto end = [this, media, bytes, done = std::move(done)](const std::exception_ptr& error) {
@@ -198,6 +219,11 @@ void MediaLoader::read(MediaTask& task) {
   RequestMedia& media = task.media();
   RequestMedia::Slot& slot = task.slot();
   const Part& part = *slot.part;
+  if (part.document) {
+    slot.document = part.document;
+    return task.post(
+        page_pool_, [this](MediaTask& resumed) { plan_document(resumed.media(), resumed.slot()); });
+  }
   if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(media, slot);
   if (part.decoded) {
     slot.clip = clip_reader(media, slot).take_frames(*part.decoded, part.field);
@@ -254,6 +280,12 @@ void MediaLoader::download(MediaTask& task) {
 }
 
 void MediaLoader::plan_file(MediaTask& task) {
+  if (task.slot().part->kind == Part::Kind::kImage && is_document(task.slot().bytes)) {
+    return task.post(page_pool_, [this](MediaTask& resumed) {
+      open_file_as_document(resumed.media(), resumed.slot());
+      plan_document(resumed.media(), resumed.slot());
+    });
+  }
   if (task.slot().part->kind == Part::Kind::kImage) {
     return plan_image(task.media(), task.slot());
   }
@@ -261,6 +293,52 @@ void MediaLoader::plan_file(MediaTask& task) {
       task.media().video_decoders, 1, video_pool_, [this](MediaTask& resumed) {
         measure_clip(resumed, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
       });
+}
+
+void MediaLoader::open_file_as_document(RequestMedia& media, RequestMedia::Slot& slot) {
+  const Digest content = content_of(slot);
+  const Digest key = Sha256().add(media.scope).add(content).finish();
+  std::string bytes = std::exchange(slot.bytes, {});
+  slot.document = documents_.find(key);
+  if (!slot.document) {
+    slot.document =
+        open_document(std::move(bytes), content, document_limits(media, slot, *options_));
+    documents_.insert(key, slot.document);
+  }
+  if (slot.part->uuid.empty()) return;
+  media.uuids->bind(scoped_uuid(media, *slot.part), content);
+  documents_.insert(scoped_uuid(media, *slot.part), slot.document);
+}
+
+void MediaLoader::plan_document(RequestMedia& media, RequestMedia::Slot& slot) {
+  plan_pages(media, slot, *processor_, *options_);
+  for (RequestMedia::Slot& page : slot.expansion) {
+    look_up(media, page, std::move(*std::exchange(page.unfilled, nullptr)));
+  }
+}
+
+/// Plans the uuid-only parts that name a document, whose pages and dpi each request may choose
+/// anew. The others, and any whose uuid is in doubt, are left to `settle_uuids`.
+void MediaLoader::plan_named_documents(const std::shared_ptr<RequestMedia>& media, Done done) {
+  std::unordered_map<std::string_view, std::shared_ptr<const Document>> brought;
+  for (const RequestMedia::Slot& slot : media->slots) {
+    if (slot.document) brought[slot.part->uuid] = slot.document;
+  }
+  std::vector<RequestMedia::Slot*> slots;
+  for (RequestMedia::Slot& slot : media->slots) {
+    if (!slot.part->has_only_uuid() || slot.part->kind != Part::Kind::kImage) continue;
+    const Digest name = scoped_uuid(*media, *slot.part);
+    auto document = brought[slot.part->uuid];
+    if (!document) document = documents_.find(name);
+    if (!document || media->uuids->is_in_doubt(name)) continue;
+    slot.document = std::move(document);
+    slots.push_back(&slot);
+  }
+  const auto begin = [this](MediaTask& task) {
+    task.post(page_pool_,
+              [this](MediaTask& resumed) { plan_document(resumed.media(), resumed.slot()); });
+  };
+  std::make_shared<MediaStage>(media, std::move(slots), begin, std::move(done))->start(1);
 }
 
 /// Probes and plans a video file. The task holds one of `video_decoders`, and gives it back.
@@ -381,11 +459,14 @@ void MediaLoader::decode_slot(RequestMedia& media, RequestMedia::Slot& slot) {
   MediaItem& item = *slot.unfilled;
   if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
     item.pixels = cached->pixels;
+    item.text_layer = cached->text_layer;
   } else {
     const auto start = Metrics::Clock::now();
     item.pixels =
         slot.part->kind == Part::Kind::kImage
-            ? processor_->prepare(image_of(media, slot), item.plan)
+            ? processor_->prepare(
+                  slot.document ? draw_page(media, slot, *options_, item) : image_of(media, slot),
+                  item.plan)
             : clip_reader(media, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
     metrics_->record_media_decoding(start);
     cache_.insert(slot.unfilled);

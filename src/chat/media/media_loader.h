@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/worker_pool.h"
+#include "chat/media/document_cache.h"
 #include "chat/media/media_cache.h"
 #include "chat/media/media_stage.h"
 #include "chat/media/request_media.h"
@@ -19,8 +20,8 @@
 namespace foveal {
 
 /// Loads media in two stages, `plan` and `decode`, so that a prompt can be laid out and refused
-/// before any image is decoded. Headers, images and video files each have a thread pool. Waiting
-/// for a download or a budget holds no thread.
+/// before any image is decoded. Headers, images, documents and video files each have a thread pool.
+/// Waiting for a download or a budget holds no thread.
 class MediaLoader {
  public:
   /// Called once when a stage ends, from any thread, with its first error or null.
@@ -36,7 +37,8 @@ class MediaLoader {
                                            const std::vector<const Part*>& parts,
                                            const std::shared_ptr<Cancellation>& cancellation);
 
-  /// Fetches each file, and makes its MediaPlan from its header.
+  /// Fetches each file, and makes its MediaPlan from its header. A document's slot is replaced by
+  /// one for each page.
   void plan(const std::shared_ptr<RequestMedia>& media, Done done);
 
   /// Decodes every item that was not cached, then records uuids as aliases in the cache. Items are
@@ -45,12 +47,15 @@ class MediaLoader {
   void decode(const std::shared_ptr<RequestMedia>& media, Done done);
 
   /// Leaves the ledgers alone, so a uuid that was sent with two contents stays ambiguous.
-  void reset_cache() { cache_.clear(); }
+  void reset_cache();
 
  private:
   void read(MediaTask& task);
   void download(MediaTask& task);
   void plan_file(MediaTask& task);
+  void open_file_as_document(RequestMedia& media, RequestMedia::Slot& slot);
+  void plan_document(RequestMedia& media, RequestMedia::Slot& slot);
+  void plan_named_documents(const std::shared_ptr<RequestMedia>& media, Done done);
   void measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again);
   void plan_image(RequestMedia& media, RequestMedia::Slot& slot);
   void plan_clip(RequestMedia& media, RequestMedia::Slot& slot);
@@ -67,12 +72,14 @@ class MediaLoader {
   const ChatOptions* options_;
   Metrics* metrics_;
   MediaCache cache_;
+  DocumentCache documents_;
   std::mutex ledgers_mutex_;
   std::map<std::string, UuidLedger> ledgers_;  // By caller, so that none can fill another's.
   MediaBudgets budgets_;
   std::optional<Downloads> downloads_;
   WorkerPool readers_;
   WorkerPool decoders_;
+  WorkerPool page_pool_;   // Each thread waits on a process that draws, and resizes its page.
   WorkerPool video_pool_;  // Each thread waits on a decoder process, and resizes its frames.
 };
 

@@ -16,7 +16,7 @@ constexpr const char* kIoKwargs = "media_io_kwargs";
 /// A member of a part that is a media setting. Any other member is the template's, or a hint that
 /// loses nothing, as `detail` is.
 struct PartKey {
-  enum class Reader { kProcessor, kIo, kResize };
+  enum class Reader { kProcessor, kIo, kPdf, kResize };
 
   std::string_view name;
   Reader reader = Reader::kProcessor;
@@ -40,6 +40,8 @@ constexpr PartKey kPartKeys[] = {
     {"total_num_frames", PartKey::Reader::kIo, Part::Kind::kVideo},
     {"duration", PartKey::Reader::kIo, Part::Kind::kVideo},
     {"rgba_background_color", PartKey::Reader::kIo, Part::Kind::kImage},
+    {"dpi", PartKey::Reader::kPdf, Part::Kind::kImage},
+    {"pages", PartKey::Reader::kPdf, Part::Kind::kImage},
     {"resized_width", PartKey::Reader::kResize},
     {"resized_height", PartKey::Reader::kResize}};
 
@@ -65,11 +67,12 @@ class PartSettings {
     if (!part.source) return;
     const Field source(*part.source, part.field);
     read_members(source);
-    for (const char* holder : {"image_url", "video_url", "source", kProcessorKwargs}) {
+    for (const char* holder : {"image_url", "video_url", "file", "source", kProcessorKwargs}) {
       if (source[holder].is_object()) read_members(source[holder]);
     }
     if (const Field io = source[kIoKwargs]) {
       for (const auto& [name, value] : io[kind()].members()) put(io_, name, value);
+      for (const auto& [name, value] : io["pdf"].members()) put(pdf_, name, value);
     }
   }
 
@@ -91,13 +94,21 @@ class PartSettings {
       }
     }
     apply_media_io_kwargs({{kind(), io_}}, field, settings.decoding, settings.video);
+    apply_pdf_kwargs(Field(pdf_, field), settings.pdf);
     if (!resize_.empty()) settings.resized = resized_size(settings.decoding.max_pixels);
-    const Json written = Json::array({processor_, io_, resize_});
+    const Json written = Json::array({processor_, io_, pdf_, resize_});
     settings.digest = Sha256().add(settings.digest).add_bytes(Field(written, "").dump()).finish();
   }
 
  private:
   const char* kind() const { return part_->kind == Part::Kind::kImage ? "image" : "video"; }
+
+  Json& settings_for(PartKey::Reader reader) {
+    using enum PartKey::Reader;
+    if (reader == kProcessor) return processor_;
+    if (reader == kIo) return io_;
+    return reader == kPdf ? pdf_ : resize_;
+  }
 
   void read_members(const Field& holder) {
     for (const auto& [name, value] : holder.members()) {
@@ -112,9 +123,7 @@ class PartSettings {
       if (key->only_for.value_or(part_->kind) != part_->kind) {
         throw bad_value(value.path(), "is no setting for this {}; leave it out", kind());
       }
-      using enum PartKey::Reader;
-      Json& to = key->reader == kProcessor ? processor_ : key->reader == kIo ? io_ : resize_;
-      put(to, key->read_as.empty() ? name : key->read_as, value);
+      put(settings_for(key->reader), key->read_as.empty() ? name : key->read_as, value);
     }
   }
 
@@ -155,6 +164,7 @@ class PartSettings {
   const Part* part_;
   Json processor_ = Json::object();
   Json io_ = Json::object();
+  Json pdf_ = Json::object();
   Json resize_ = Json::object();
   std::string first_path_;
 };
@@ -196,7 +206,8 @@ MediaSettings settings_of_request(const PromptRequest& request,
   const auto files = std::ranges::count_if(media, names_video_file);
   const bool only_files =
       files > 0 && files == std::ranges::count(media, Part::Kind::kVideo, &Part::kind);
-  MediaSettings settings{.decoding = options.image_decoding, .video = options.video};
+  MediaSettings settings{
+      .decoding = options.image_decoding, .video = options.video, .pdf = options.pdf};
   if (is_given(processor_kwargs, kProcessorKwargs)) {
     settings.processing = parse_processor_options(*processor_kwargs, kProcessorKwargs);
     // The request's rate replaces the server's.
@@ -206,6 +217,7 @@ MediaSettings settings_of_request(const PromptRequest& request,
   }
   if (is_given(io_kwargs, kIoKwargs)) {
     apply_media_io_kwargs(*io_kwargs, kIoKwargs, settings.decoding, settings.video);
+    apply_pdf_kwargs(Field(*io_kwargs, kIoKwargs)["pdf"], settings.pdf);
     if (only_files) refuse_list_description(Field(*io_kwargs, kIoKwargs)["video"]);
   }
   settings.digest = digest.finish();

@@ -17,6 +17,7 @@ struct MediaSettings {
   ProcessorOptions processing;  // Without the server's, which the processor holds.
   DecodeOptions decoding;
   VideoOptions video;
+  PdfOptions pdf;
   std::optional<ImageSize> resized;  // The image, or each frame, is first brought to this size.
   Digest digest{};                   // Of all that the client wrote.
 };

@@ -13,6 +13,7 @@
 #include "chat/media/uuid_ledger.h"
 #include "chat/options.h"
 #include "chat/request/messages.h"
+#include "media/document/document.h"
 #include "prompt/media_processor.h"
 
 namespace foveal {
@@ -28,6 +29,14 @@ struct MediaBudgets {
   Budget pixels;          // Bytes that decoding needs, and then the bytes of its results.
 };
 
+/// The page of a document that an image shows.
+struct DocumentPage {
+  int number = 0;  // From 1; 0 for an image that is no page.
+  int count = 0;   // Of the document's pages.
+  ImageSize size;  // At the dpi that was asked for.
+  ImageSize drawn;
+};
+
 /// One request's images and videos on their way from URLs to pixels.
 struct RequestMedia {
   struct Slot {
@@ -40,6 +49,15 @@ struct RequestMedia {
     uint64_t file_bytes = 0;                // What those two hold of the `files` budget.
     uint64_t working_bytes = 0;             // What decoding needs beside the item's pixels.
     bool is_repeat = false;                 // An earlier slot has the same item.
+
+    // A part may turn out to stand for others: see chat/media/expansion.h.
+    const Part* sent = nullptr;            // The request's part that this slot comes from,
+    int sent_index = 0;                    // and its index among the request's media.
+    std::shared_ptr<const Part> own_part;  // What `part` points to, if that is not `sent`.
+    std::vector<Slot> expansion;           // Planned slots that take this one's place.
+
+    std::shared_ptr<const Document> document;  // Set for a document, and for each of its pages.
+    DocumentPage page;
   };
 
   /// The items that the request decodes, and their share of `pixels`. The prompt keeps it alive.
@@ -72,6 +90,8 @@ struct RequestMedia {
 
   std::atomic<uint64_t> file_bytes = 0;  // Totals, for the limits on one request.
   std::atomic<uint64_t> decoded_bytes = 0;
+  std::atomic<int64_t> pages_asked_for = 0;
+  std::atomic<int64_t> pages_planned = 0;
   std::atomic<bool> failed = false;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "chat/request/file_part.h"
 
 namespace foveal {
 namespace {
@@ -20,15 +21,16 @@ constexpr std::array<TextSpelling, 5> kTextSpellings = {{{"text", "text"},
                                                          {"refusal", "refusal"},
                                                          {"thinking", "thinking"}}};
 
-constexpr std::array<std::string_view, 10> kUnsupportedTypes = {
-    "video",        "video_embeds", "audio_url",    "input_audio", "audio",
-    "audio_embeds", "image_pil",    "image_embeds", "file",        "input_file"};
+constexpr std::array<std::string_view, 8> kUnsupportedTypes = {
+    "video", "video_embeds", "audio_url", "input_audio",
+    "audio", "audio_embeds", "image_pil", "image_embeds"};
 
 /// A part's `type`, or else the type that its keys imply.
 std::string_view type_of(const Field& part) {
   if (const Field type = part["type"]) return type.text();
   if (part["image_url"]) return "image_url";
   if (part["video_url"]) return "video_url";
+  if (part["file"] || part["file_data"] || part["file_url"]) return "file";
   for (const auto& [key, value] : part.members()) {  // The URL may be null beside a uuid.
     if (part["uuid"] && (key == "image_url" || key == "video_url")) return key;
   }
@@ -61,12 +63,14 @@ Part parse_part(const Field& part) {
     return parse_media_part(part, Part::Kind::kImage);
   }
   if (type == "video_url") return parse_media_part(part, Part::Kind::kVideo);
+  if (type == "file" || type == "input_file") return read_file_part(part);
   if (std::ranges::find(kUnsupportedTypes, type) != kUnsupportedTypes.end()) {
     throw not_supported(part.path(), fmt::format("a part of type {}", type));
   }
-  throw bad_value(part["type"].path(),
-                  "{} is not a type of part; use \"text\", \"image_url\" or \"video_url\"",
-                  quote(type));
+  throw bad_value(
+      part["type"].path(),
+      "{} is not a type of part; use \"text\", \"image_url\", \"video_url\" or \"file\"",
+      quote(type));
 }
 
 /// Adds a message's `refusal` to its text, since it is what the assistant said.

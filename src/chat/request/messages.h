@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,8 +16,10 @@ namespace foveal {
 // nor a base64 image is copied on its way to the model.
 
 struct DecodedMedia;
+class Document;
 
 /// A text, an image or a video in a message. Media comes as a URL, as pixels, or as a `uuid` alone.
+/// A PDF or a multi-page TIFF counts as an image until the media loader has opened it.
 struct Part {
   enum class Kind { kText, kImage, kVideo };
 
@@ -27,6 +30,9 @@ struct Part {
   std::string_view uuid;  // The caller's name for the media, if not empty.
   /// The part as sent, if it came as a JSON object. Media settings may be written on it.
   const Json* source = nullptr;
+  std::shared_ptr<const std::string> owned;  // What `content` refers to, if the part holds it.
+  std::shared_ptr<const Document> document;  // Instead of a URL: a file that the caller has opened,
+  int page = 0;                              // and the one page of it that is meant.
 
   bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
 };

@@ -64,6 +64,7 @@ std::unique_ptr<Decoder> make_gif_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_jpeg_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_png_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_tiff_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_tiff_page_decoder(std::string_view bytes, uint64_t directory);
 std::unique_ptr<Decoder> make_webp_decoder(std::string_view bytes);
 
 /// Turns the error callback of a C library, which must not return, into a DecodeError.

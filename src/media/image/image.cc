@@ -71,10 +71,14 @@ std::string describe_unknown(std::string_view bytes) {
   return "in no known image format";
 }
 
-const Signature& identify(std::string_view bytes) {
-  const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& signature) {
+const Signature* find_signature(std::string_view bytes) {
+  return std::ranges::find_if(kSignatures, [&](const Signature& signature) {
     return slice(bytes, signature.offset).starts_with(signature.magic);
   });
+}
+
+const Signature& identify(std::string_view bytes) {
+  const Signature* found = find_signature(bytes);
   const bool known = found != std::end(kSignatures);
   if (known && found->make_decoder != nullptr) return *found;
   throw bad_value("", "the image data is {}; send a JPEG, PNG, WebP, GIF, BMP or TIFF image",
@@ -102,7 +106,9 @@ template <class Use>
 auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use) {
   const Signature& format = identify(bytes);
   try {
-    const std::unique_ptr<image::Decoder> decoder = format.make_decoder(bytes);
+    const std::unique_ptr<image::Decoder> decoder =
+        options.tiff_directory != 0 ? image::make_tiff_page_decoder(bytes, options.tiff_directory)
+                                    : format.make_decoder(bytes);
     const image::Header header = decoder->read_header();
     return use(*decoder, checked_size(header, format.name, options.max_pixels), header.orientation);
   } catch (const image::DecodeError& error) {
@@ -117,6 +123,13 @@ auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use)
 }
 
 }  // namespace
+
+FileKind file_kind(std::string_view bytes) {
+  const Signature* found = find_signature(bytes);
+  if (found == std::end(kSignatures)) return FileKind::kUnknown;
+  if (found->make_decoder != nullptr) return FileKind::kImage;
+  return found->name.ends_with("video") ? FileKind::kVideo : FileKind::kOther;
+}
 
 Image decode_image(std::string_view bytes, const DecodeOptions& options,
                    const std::function<bool()>& cancelled) {

@@ -24,6 +24,7 @@ struct Image {
 struct DecodeOptions {
   int64_t max_pixels = 178'956'970;                     // Checked from the header, before decoding.
   std::array<uint8_t, 3> background = {255, 255, 255};  // What transparency is laid on.
+  uint64_t tiff_directory = 0;  // For one page of a TIFF: the offset of its directory.
 };
 
 /// Decodes JPEG, PNG, WebP, GIF, BMP or TIFF, known by content; of an animation, the first frame.
@@ -31,6 +32,11 @@ struct DecodeOptions {
 /// It also throws RequestError soon after `cancelled`, which is called often, returns true.
 Image decode_image(std::string_view bytes, const DecodeOptions& options,
                    const std::function<bool()>& cancelled = nullptr);
+
+enum class FileKind { kUnknown, kImage, kVideo, kOther };
+
+/// What a file is, by its first bytes. An image is one that `decode_image` takes.
+FileKind file_kind(std::string_view bytes);
 
 enum class Resampling { kBilinear, kBicubic, kLanczos };
 

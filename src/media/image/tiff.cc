@@ -26,8 +26,8 @@ struct Blocks {
 
 class TiffDecoder final : public Decoder {
  public:
-  explicit TiffDecoder(std::string_view bytes)
-      : file_(bytes),
+  TiffDecoder(std::string_view bytes, uint64_t directory)
+      : file_(bytes, directory),
         bits_(file_.field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1)),
         samples_(file_.field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1)),
         photometric_(file_.field<uint16_t>(TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISWHITE)),
@@ -125,7 +125,7 @@ class TiffDecoder final : public Decoder {
     if (count > 0 && kinds[0] == EXTRASAMPLE_UNASSALPHA) return Alpha::kStraight;
     // RGBA is often written without the tag, which libtiff then fills in as "not alpha".
     const bool untagged =
-        !TIFFIsBigTIFF(file_.get()) && !find_exif_tag(file_.bytes(), TIFFTAG_EXTRASAMPLES);
+        !TIFFIsBigTIFF(file_.get()) && !file_.directory().has(TIFFTAG_EXTRASAMPLES);
     return untagged && colors() == 3 ? Alpha::kStraight : Alpha::kNone;
   }
 
@@ -299,7 +299,11 @@ class TiffDecoder final : public Decoder {
 }  // namespace
 
 std::unique_ptr<Decoder> make_tiff_decoder(std::string_view bytes) {
-  return std::make_unique<TiffDecoder>(bytes);
+  return make_tiff_page_decoder(bytes, TiffDirectory::first(bytes));
+}
+
+std::unique_ptr<Decoder> make_tiff_page_decoder(std::string_view bytes, uint64_t directory) {
+  return std::make_unique<TiffDecoder>(bytes, directory);
 }
 
 }  // namespace foveal::image

@@ -10,25 +10,11 @@
 
 namespace foveal::image {
 
-namespace {
-
-// libtiff sorts all the tags that it knows again for each one that it does not. Writers use dozens.
-constexpr uint32_t kMaxTags = 512;
-
-uint32_t count_tags(std::string_view bytes) {
-  const ByteOrder order = bytes.starts_with('I') ? ByteOrder::kLittle : ByteOrder::kBig;
-  constexpr uint32_t kClassic = 42;
-  if (read_integer(bytes, 2, 2, order) == kClassic) {
-    return read_integer(bytes, read_integer(bytes, 4, 4, order), 2, order);
+TiffFile::TiffFile(std::string_view bytes, uint64_t directory)
+    : bytes_(bytes), directory_(directory) {
+  if (TiffDirectory(bytes, directory).tags() > TiffDirectory::kMaxTags) {
+    throw DecodeError("it has over {} tags", TiffDirectory::kMaxTags);
   }
-  const uint64_t low_half = order == ByteOrder::kBig ? 4 : 0;  // BigTIFF's numbers have 64 bits.
-  return read_integer(bytes, read_integer(bytes, 8 + low_half, 4, order) + low_half, 4, order);
-}
-
-}  // namespace
-
-TiffFile::TiffFile(std::string_view bytes) : bytes_(bytes) {
-  if (count_tags(bytes) > kMaxTags) throw DecodeError("it has over {} tags", kMaxTags);
   reopen(0);
 }
 
@@ -53,9 +39,13 @@ void TiffFile::reopen(uint64_t working_bytes) {
     return 1;
   };
   const auto unmap = [](thandle_t, void*, toff_t) {};
-  tiff_ = TIFFClientOpenExt("TIFF", "r", this, on_read, write, on_seek, close, size, map, unmap,
-                            options);
+  const bool is_first = directory_ == TiffDirectory::first(bytes_);  // "h" reads no directory.
+  tiff_ = TIFFClientOpenExt("TIFF", is_first ? "r" : "rh", this, on_read, write, on_seek, close,
+                            size, map, unmap, options);
   TIFFOpenOptionsFree(options);
+  if (tiff_ != nullptr && !is_first && !TIFFSetSubDirectory(tiff_, directory_)) {
+    TIFFClose(std::exchange(tiff_, nullptr));
+  }
   if (tiff_ == nullptr) fail();
   if (lost_data_) {
     TIFFClose(std::exchange(tiff_, nullptr));

@@ -6,13 +6,15 @@
 #include <cstdint>
 #include <string_view>
 
+#include "media/image/tiff_directory.h"
+
 namespace foveal::image {
 
 /// A libtiff handle on bytes in memory. It keeps the library's errors and prints nothing.
 class TiffFile {
  public:
-  /// Reads the first directory. Throws DecodeError.
-  explicit TiffFile(std::string_view bytes);
+  /// Reads the directory at this offset. Throws DecodeError.
+  TiffFile(std::string_view bytes, uint64_t directory);
   TiffFile(const TiffFile&) = delete;
   TiffFile& operator=(const TiffFile&) = delete;
   ~TiffFile();
@@ -22,6 +24,7 @@ class TiffFile {
 
   TIFF* get() const { return tiff_; }
   std::string_view bytes() const { return bytes_; }
+  TiffDirectory directory() const { return {bytes_, directory_}; }
 
   /// A tag of one value, whose type `T` must be the one that libtiff gives it.
   template <class T>
@@ -44,6 +47,7 @@ class TiffFile {
   static toff_t on_seek(thandle_t handle, toff_t offset, int whence);
 
   std::string_view bytes_;
+  uint64_t directory_;
   uint64_t position_ = 0;
   bool lost_data_ = false;
   char error_[200] = "";

@@ -252,7 +252,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
         ("messages[0].content", {"messages": [{"role": "user"}]}),
         ("messages[0].content[1]", user(text("Hi"), image(b"x"))),
         ("messages[0].content[1].content[1]", user(text("Hi"), BAD_RESULT)),
-        ("messages[0].content[0].type", user({"type": "document"})),
+        ("messages[0].content[0].type", user({"type": "search_result"})),
         ("messages[0].content[0].source.type", user({"type": "image", "source": {"type": "file"}})),
         ("messages[1].content[0].name", {"system": "Hi", "messages": [*HELLO, NAMELESS_CALL]}),
         ("system[0].type", {"system": [image(png(1))]}),

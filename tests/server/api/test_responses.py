@@ -237,7 +237,7 @@ def user(*parts):
         ("input[0]", {"input": [{"type": "web_search_call"}]}),
         ("input[0].content[1]", user("Hi", {"type": "input_image", "image_url": data_url(b"x")})),
         ("input[0].content[0].file_id", user({"type": "input_image", "file_id": "f"})),
-        ("input[0].content[0].type", user({"type": "input_file", "file_data": "AA"})),
+        ("input[0].content[0].type", user({"type": "input_audio"})),
         (
             "input[0].arguments",
             {"input": [{"type": "function_call", "call_id": "a", "name": "f", "arguments": "{"}]},

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/request/file_part.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/blocks/block_messages.h"
 #include "server/api/structure_fields.h"
@@ -71,12 +72,12 @@ class AnthropicHistory {
   void add_user(const Field& message) {
     Message turn{.role = "user", .field = message.path()};
     const size_t earlier_turns = turns_.size();
-    for_each_block(message["content"], text_adder(turn),
-                   [&](const Field& block, std::string_view type) {
-                     if (type == "tool_result") return add_tool_result(block);
-                     if (add_content(turn, block, type)) return;
-                     throw misplaced(block, "a user's message", "text, image or tool_result");
-                   });
+    for_each_block(
+        message["content"], text_adder(turn), [&](const Field& block, std::string_view type) {
+          if (type == "tool_result") return add_tool_result(block);
+          if (add_content(turn, block, type)) return;
+          throw misplaced(block, "a user's message", "text, image, document or tool_result");
+        });
     if (!turn.parts.empty() || turns_.size() == earlier_turns) turns_.push_back(std::move(turn));
   }
 
@@ -84,7 +85,8 @@ class AnthropicHistory {
     Message turn{.role = "tool", .field = result.path(), .call_id = result["tool_use_id"].text()};
     if (const Field content = result["content"]) {
       for_each_block(content, text_adder(turn), [&](const Field& block, std::string_view type) {
-        if (!add_content(turn, block, type)) throw misplaced(block, "a result", "text or image");
+        if (!add_content(turn, block, type))
+          throw misplaced(block, "a result", "text, image or document");
       });
     }
     if (result["is_error"].boolean_or(false)) mark_as_error(turn.parts);
@@ -115,7 +117,7 @@ class AnthropicHistory {
     turns_.push_back(std::move(turn));
   }
 
-  /// Returns false for a block that is neither text nor an image.
+  /// Returns false for a block that is not text, an image or a document.
   bool add_content(Message& turn, const Field& block, std::string_view type) {
     if (type == "text") {
       turn.parts.push_back({.content = block["text"].text()});
@@ -123,10 +125,38 @@ class AnthropicHistory {
       turn.parts.push_back({.content = block["tool_name"].text()});
     } else if (type == "image") {
       turn.parts.push_back(read_image(block));
+    } else if (type == "document") {
+      add_document(turn, block);
     } else {
       return false;
     }
     return true;
+  }
+
+  /// A document's title and context are meant for the model, and go before it.
+  void add_document(Message& turn, const Field& block) {
+    if (const Field cites = block["citations"]["enabled"]; cites.boolean_or(false)) {
+      throw not_supported(cites.path(), "citations");
+    }
+    for (const char* key : {"title", "context"}) {
+      if (const Field text = block[key]) turn.parts.push_back({.content = text.text()});
+    }
+    const Field source = block["source"];
+    if (!source.is_object()) throw source.mismatch("an object");
+    if (const Field id = source["file_id"]) {
+      throw bad_value(id.path(), "foveal stores no files; use a source of type base64 or url");
+    }
+    const std::string_view type = source["type"].one_of({"base64", "url", "text", "content"});
+    if (type == "text") return turn.parts.push_back({.content = source["data"].text()});
+    if (type != "content") {
+      return turn.parts.push_back(file_part(block, source[type == "url" ? "url" : "data"],
+                                            source["media_type"].optional_text().value_or("")));
+    }
+    for_each_block(source["content"], text_adder(turn), [&](const Field& inner, auto inner_type) {
+      if (inner_type == "document" || !add_content(turn, inner, inner_type)) {
+        throw misplaced(inner, "a document", "text or image");
+      }
+    });
   }
 
   Part read_image(const Field& block) {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "chat/request/file_part.h"
 #include "server/api/blocks/block_messages.h"
 #include "server/api/json_writer.h"
 #include "server/api/responses/responses.h"
@@ -95,11 +96,12 @@ class ResponsesHistory {
       return {.content = part["text"].text()};
     }
     if (type == "refusal") return {.content = part["refusal"].text()};
+    if (type == "input_file" || type == "file") return read_file_part(part);
     const bool is_video = type == "video_url";
     if (!is_video && type != "input_image" && type != "image_url") {
       throw bad_value(part["type"].path(),
-                      "foveal does not support a part of type {}; use input_text, input_image or "
-                      "video_url",
+                      "foveal does not support a part of type {}; use input_text, input_image, "
+                      "input_file or video_url",
                       quote(type));
     }
     const Field media = part[is_video ? "video_url" : "image_url"];
