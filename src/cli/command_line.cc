@@ -57,6 +57,8 @@ class Reader {
       const std::string& word = take();
       if (is_flag(word)) {
         read_flag(word);
+      } else if (command_.takes_words) {
+        line_.words.push_back(word);
       } else {
         read_bare_word(word);
       }

@@ -16,6 +16,7 @@ struct Setting {
 struct CommandLine {
   std::vector<Setting> settings;  // One for each flag given.
   std::vector<std::string> warnings;
+  std::vector<std::string> words;  // The bare ones, for a command that `takes_words`.
 };
 
 /// Splits `words` by vLLM's syntax, without judging the values. Throws UsageError.

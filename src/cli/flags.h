@@ -65,6 +65,7 @@ struct Command {
   std::vector<FlagGroup> groups;
   std::string_view positional;      // The flag that a bare word sets, if any.
   std::span<const Flag> variables;  // The first that matches a variable applies to it.
+  bool takes_words = false;  // It reads its bare words itself, however many: see CommandLine.
 };
 
 }  // namespace foveal::cli

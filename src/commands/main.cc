@@ -16,6 +16,7 @@
 #include "commands/bench/bench_command.h"
 #include "commands/client/client_commands.h"
 #include "commands/doctor/doctor_command.h"
+#include "commands/read/read_command.h"
 
 namespace foveal::cli {
 namespace {
@@ -49,6 +50,7 @@ struct Subcommand {
 constexpr Subcommand kSubcommands[] = {
     {"serve", "MODEL", "Serve a folder or a hub id over HTTP", run_serve},
     {"doctor", "MODEL", "Check this machine and a checkpoint", run_doctor},
+    {"read", "MODEL FILE...", "Run a prompt over each page, image or video", run_read},
     {"run-batch", "MODEL -i IN -o OUT", "Run a file of requests, with no server", run_batch},
     {"chat", "", "Chat with a running server", run_chat},
     {"complete", "", "Have a running server continue text", run_complete},

@@ -21,8 +21,9 @@ std::string clock_text(double duration_s) {
 
 }  // namespace
 
-BatchProgress::BatchProgress(int64_t total, bool may_redraw)
+BatchProgress::BatchProgress(int64_t total, bool may_redraw, const char* unit)
     : total_(total),
+      unit_(unit),
       redraws_(may_redraw && isatty(STDERR_FILENO) && environment("TERM") != "dumb" &&
                log::enabled(log::Level::kInfo)),
       shown_(redraws_ ? start_ - kRedrawInterval : start_) {}
@@ -41,7 +42,8 @@ void BatchProgress::update(int64_t answered, int64_t failed) {
 }
 
 std::string BatchProgress::describe(int64_t answered, int64_t failed) const {
-  std::string text = fmt::format("{}/{} requests ({}%)", answered, total_, answered * 100 / total_);
+  std::string text =
+      fmt::format("{}/{} {} ({}%)", answered, total_, unit_, answered * 100 / total_);
   if (failed > 0) text += fmt::format(", {} failed", failed);
   if (answered > 0) {
     const double rate = answered / std::chrono::duration<double>(Clock::now() - start_).count();

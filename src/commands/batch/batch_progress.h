@@ -10,10 +10,12 @@ namespace foveal::cli {
 /// otherwise in an occasional line of the log.
 class BatchProgress {
  public:
-  BatchProgress(int64_t total, bool may_redraw);
+  BatchProgress(int64_t total, bool may_redraw, const char* unit = "requests");
   BatchProgress(const BatchProgress&) = delete;
   BatchProgress& operator=(const BatchProgress&) = delete;
   ~BatchProgress();
+
+  void set_total(int64_t total) { total_ = total; }
 
   /// It may be called far more often than it shows anything.
   void update(int64_t answered, int64_t failed);
@@ -24,6 +26,7 @@ class BatchProgress {
   std::string describe(int64_t answered, int64_t failed) const;
 
   int64_t total_;
+  const char* unit_;
   bool redraws_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point shown_;

@@ -19,6 +19,12 @@ std::string error_message_in(const Field& body) {
   return "no reason was given";
 }
 
+ApiRefusal refusal_in(const Field& body, std::string_view lead, int status) {
+  const Field error = body["error"];
+  const bool names_field = error.is_object() && error["param"].is_text();
+  return {lead, status, names_field ? harmless(error["param"].text()) : "", error_message_in(body)};
+}
+
 }  // namespace
 
 ApiClient::ApiClient(Url base, std::optional<std::string> api_key)
@@ -49,7 +55,10 @@ void ApiClient::stream(std::string_view route, std::string_view body,
     if (done) return;
     const auto json = parse_json_object(std::string(data), "");
     const Field chunk(*json, "");
-    if (chunk["error"]) throw Error("the reply failed: {}", error_message_in(chunk));
+    if (const Field error = chunk["error"]) {
+      const bool is_unavailable = error.is_object() && error["code"].equals("503");
+      throw refusal_in(chunk, "the reply failed", is_unavailable ? 503 : 500);
+    }
     on_chunk(chunk);
   };
 
@@ -84,13 +93,12 @@ void ApiClient::fail(const net::Response& response) const {
     throw Error("the server at {} {}; give it with --api-key or OPENAI_API_KEY", base_.shown(),
                 api_key_ ? "wants another API key" : "needs an API key");
   }
-  std::string reason;
+  const std::string lead = fmt::format("the server answered {}", response.status);
   try {
-    reason = error_message_in(Field(*parse_json_object(response.body, ""), ""));
+    throw refusal_in(Field(*parse_json_object(response.body, ""), ""), lead, response.status);
   } catch (const RequestError&) {
-    reason = quote(response.body) + "; check --url";
+    throw ApiRefusal(lead, response.status, "", quote(response.body) + "; check --url");
   }
-  throw Error("the server answered {}: {}", response.status, reason);
 }
 
 void ApiClient::fail_unanswered(const net::Failure& failure) const {

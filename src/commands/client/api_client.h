@@ -4,11 +4,32 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "chat/request/field.h"
 #include "net/http.h"
 
 namespace foveal::cli {
+
+/// An error that the server gave in place of a reply, or in the middle of one.
+class ApiRefusal : public Error {
+ public:
+  /// The message is `lead`, then `reason`.
+  ApiRefusal(std::string_view lead, int status, std::string field, std::string reason)
+      : Error("{}: {}", lead, reason),
+        status_(status),
+        field_(std::move(field)),
+        reason_(std::move(reason)) {}
+
+  int status() const { return status_; }
+  const std::string& field() const { return field_; }  // Empty if it names none.
+  const std::string& reason() const { return reason_; }
+
+ private:
+  int status_;
+  std::string field_;
+  std::string reason_;
+};
 
 /// Talks to a running server that has OpenAI's API. Failures are Errors, harmless to a terminal.
 class ApiClient {

@@ -1,6 +1,6 @@
 #include "commands/client/attachment.h"
 
-#include <filesystem>
+#include <array>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -35,37 +35,44 @@ std::filesystem::path local_path(std::string_view text) {
   return text.starts_with("~/") && home ? *home + std::string(text.substr(1)) : std::string(text);
 }
 
-std::string file_as_data_url(const std::filesystem::path& path, bool is_video) {
-  const File file(path);
-  if (file.size() == 0 || file.size() > kMaxAttachedBytes) {
-    throw Error("{} must have from 1 byte to {}, not {}", quote(path.string()),
-                format_bytes(kMaxAttachedBytes), format_bytes(file.size()));
-  }
-  std::string bytes(file.size(), '\0');
-  file.read_at(0, bytes.data(), bytes.size());
-  // Servers choose the decoder by content.
-  return (is_video ? "data:video/mp4;base64," : "data:image/jpeg;base64,") + encode_base64(bytes);
-}
-
-std::string attachment_url(std::string_view where, bool is_video) {
+std::string attachment_url(std::string_view where, AttachmentKind kind) {
   std::string unquoted = without_shell_quoting(where);
   if (Url::parse(where) || where.starts_with("data:")) return std::string(where);
   if (Url::parse(unquoted)) return unquoted;
   std::error_code ignored;
   const std::filesystem::path literal = local_path(where);
   return file_as_data_url(
-      std::filesystem::exists(literal, ignored) ? literal : local_path(unquoted), is_video);
+      std::filesystem::exists(literal, ignored) ? literal : local_path(unquoted), kind);
 }
 
 }  // namespace
 
-std::string attachment_part(std::string_view where, bool is_video) {
-  const char* type = is_video ? "video_url" : "image_url";
+std::string file_as_data_url(const std::filesystem::path& path, AttachmentKind kind) {
+  const File file(path);
+  if (file.size() == 0 || file.size() > kMaxAttachedBytes) {
+    throw LoadError("{} must have from 1 byte to {}, not {}", quote(path.string()),
+                    format_bytes(kMaxAttachedBytes), format_bytes(file.size()));
+  }
+  std::string bytes(file.size(), '\0');
+  file.read_at(0, bytes.data(), bytes.size());
+  // Servers choose the decoder by content.
+  constexpr std::array kTypes = {"image/jpeg", "video/mp4", "application/octet-stream"};
+  return fmt::format("data:{};base64,", kTypes.at(static_cast<size_t>(kind))) +
+         encode_base64(bytes);
+}
+
+std::string media_part(std::string_view url, AttachmentKind kind) {
+  constexpr std::array kTypes = {"image_url", "video_url", "file"};
+  const char* type = kTypes.at(static_cast<size_t>(kind));
   std::string part;
   JsonWriter json(part);
   json.begin_object().key("type").text(type).key(type).begin_object();
-  json.key("url").text(attachment_url(where, is_video)).end_object().end_object();
+  json.key(kind == AttachmentKind::kFile ? "file_data" : "url").text(url).end_object().end_object();
   return part;
+}
+
+std::string attachment_part(std::string_view where, AttachmentKind kind) {
+  return media_part(attachment_url(where, kind), kind);
 }
 
 }  // namespace foveal::cli

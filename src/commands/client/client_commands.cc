@@ -30,6 +30,7 @@ Has a running server continue each line of text, without a chat template.
 
 constexpr const char* kChatCommands = R"(/image PATH or URL   Attach an image to your next message
 /video PATH or URL   Attach a video
+/file PATH or URL    Attach a PDF, a multi-page TIFF or a text file
 /clear               Forget the conversation and what is attached
 /exit                Leave, as Ctrl-D does
 //TEXT               Send a message that starts with a slash
@@ -40,7 +41,14 @@ constexpr Flag kChatFlags[] = {
     {"--system-prompt", kValue, kHonour, "", "The system message that opens the conversation."},
     {"--image", kList, kHonour, "", "Images for the first message, as paths or URLs."},
     {"--video", kList, kHonour, "", "Videos for the first message, as paths or URLs."},
+    {"--file", kList, kHonour, "", "PDFs, TIFFs or text files for the first message, likewise."},
 };
+
+/// Each is a flag and a command.
+constexpr std::pair<std::string_view, AttachmentKind> kAttachmentNames[] = {
+    {"file", AttachmentKind::kFile},
+    {"image", AttachmentKind::kImage},
+    {"video", AttachmentKind::kVideo}};
 
 /// A conversation, held as the JSON of its messages.
 class Chat {
@@ -51,11 +59,11 @@ class Chat {
       messages_.push_back(message("system", system->words().front()));
     }
     opening_messages_ = messages_.size();
-    for (const bool is_video : {false, true}) {
-      const FlagValue* given = settings.find(is_video ? "--video" : "--image");
+    for (const auto& [name, kind] : kAttachmentNames) {
+      const FlagValue* given = settings.find(fmt::format("--{}", name));
       if (!given) continue;
       for (const std::string& where : given->texts()) {
-        attached_.push_back(attachment_part(where, is_video));
+        attached_.push_back(attachment_part(where, kind));
       }
     }
   }
@@ -107,11 +115,14 @@ class Chat {
 
   bool obey(std::string_view command, std::string_view argument) {
     if (command == "/exit" || command == "/quit") return false;
-    if (command == "/image" || command == "/video") {
+    for (const auto& [name, kind] : kAttachmentNames) {
+      if (command.substr(1) != name) continue;
       if (argument.empty()) throw Error("{} needs a path or a URL", command);
-      attached_.push_back(attachment_part(argument, command == "/video"));
+      attached_.push_back(attachment_part(argument, kind));
       tell("Attached to your next message.\n");
-    } else if (command == "/clear") {
+      return true;
+    }
+    if (command == "/clear") {
       messages_.resize(opening_messages_);
       attached_.clear();
       tell("The conversation starts over.\n");

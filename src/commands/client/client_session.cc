@@ -23,19 +23,6 @@ constexpr Flag kClientFlags[] = {
     {"--stats", kSwitch, kHonour, "false", "Report the latency and speed of each reply."},
 };
 
-ApiClient connect_client(const Settings& settings) {
-  std::optional<Url> base = Url::parse(settings["--url"].text() + "/");
-  if (!base)
-    throw UsageError("--url must be an http or https URL, such as http://localhost:8000/v1");
-  std::string text = base->text();
-  text.erase(text.find_last_not_of('/') + 1);
-  const bool has_path = text.find('/', text.find("//") + 2) != std::string::npos;
-  base = Url::parse(text + (has_path ? "/" : "/v1/"));
-
-  const FlagValue* key = settings.find("--api-key");
-  return {*base, key ? key->text() : environment("OPENAI_API_KEY")};
-}
-
 std::optional<int> read_max_tokens(const Settings& settings) {
   const FlagValue* given = settings.find("--max-tokens");
   return given ? std::optional<int>(given->integer(1)) : std::nullopt;
@@ -80,6 +67,19 @@ void take_chunk(const Field& chunk, ReplyPrinter& printer, std::string& answer, 
 }  // namespace
 
 FlagGroup client_flags() { return {"Client", kClientFlags}; }
+
+ApiClient connect_client(const Settings& settings) {
+  std::optional<Url> base = Url::parse(settings["--url"].text() + "/");
+  if (!base)
+    throw UsageError("--url must be an http or https URL, such as http://localhost:8000/v1");
+  std::string text = base->text();
+  text.erase(text.find_last_not_of('/') + 1);
+  const bool has_path = text.find('/', text.find("//") + 2) != std::string::npos;
+  base = Url::parse(text + (has_path ? "/" : "/v1/"));
+
+  const FlagValue* key = settings.find("--api-key");
+  return {*base, key ? key->text() : environment("OPENAI_API_KEY")};
+}
 
 ClientSession::ClientSession(const Settings& settings)
     : settings_(&settings),

@@ -13,6 +13,9 @@ namespace foveal::cli {
 /// The flags that `foveal chat` and `foveal complete` share.
 FlagGroup client_flags();
 
+/// The client for `--url` and `--api-key`. Throws UsageError.
+ApiClient connect_client(const Settings& settings);
+
 /// What those two commands have in common: the server, printing replies, and the loop over input.
 class ClientSession {
  public:
