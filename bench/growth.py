@@ -32,7 +32,7 @@ MOST_GROWTH = 20
 FLOOR_SECONDS = 0.005
 FLOOR_MIB = 2
 
-FLAGS = ("--device", "cpu", "--cpu-threads", "1", "--load-format", "dummy")
+FLAGS = ("--device", "cpu", "--cpu-threads", "1", "--load-format", "dummy", "--spec-method", "none")
 # A small pool, since a page that was used once stays resident as prefix cache.
 ROOMY = ("--max-model-len", "1100000", "--kv-cache-memory-bytes", "32M")
 XML_CALLS = ("--tool-call-parser", "qwen3_coder")

@@ -152,6 +152,9 @@ class Rig:
         """With random weights, unless `folder` is a checkpoint."""
         if folder is None:
             folder, flags = self.folder().result(), (*flags, "--load-format", "dummy")
+            # Random models repeat themselves, so the lookup would make them look fast.
+            if "--speculative-config" not in flags:
+                flags = (*flags, "--spec-method", "none")
         if self._server and self._server_words == (program, folder, *flags):
             return self._server
         self.release()

@@ -124,6 +124,10 @@ class Transcript:
         output.finished = True
         output.num_cached_tokens = finish["cached_tokens"]
         output.num_cache_creation_tokens = finish["created_cache_tokens"]
+        if "prediction" in finish:
+            accepted, rejected = finish["prediction"]
+            output.accepted_prediction_tokens = accepted
+            output.rejected_prediction_tokens = rejected
         if "times" in finish:
             queued, scheduled, first, last = finish["times"]
             output.metrics = RequestStateStats(

@@ -51,3 +51,5 @@ class RequestOutput:
     num_cached_tokens: int | None = None  # This and the next are set once it has finished.
     num_cache_creation_tokens: int | None = None
     kv_transfer_params: None = None
+    accepted_prediction_tokens: int | None = None  # These two, of one that had a `prediction`.
+    rejected_prediction_tokens: int | None = None

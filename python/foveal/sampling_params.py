@@ -79,6 +79,9 @@ class SamplingParams:
     allowed_token_ids: list[int] | None = None
     thinking_token_budget: int | None = None
     repetition_detection: RepetitionDetectionParams | None = None
+    prediction: str | list[int] | dict[str, Any] | None = (
+        None  # The expected output, to draft from.
+    )
 
     # Without effect.
     flat_logprobs: bool = False

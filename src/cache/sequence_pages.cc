@@ -69,12 +69,33 @@ SequencePages::SequencePages(PrefixCache& cache, const TokenChain& chain,
 }
 
 void SequencePages::grow(int end) {
-  for (int group = 0; group < groups(); ++group) {
-    const int pages =
-        is_recurrent(group) ? group_at(group).state_pages : ceil_div(end, block_tokens_);
-    while (std::ssize(tables_[group]) < pages) tables_[group].push_back(cache_.allocate());
-  }
+  FOVEAL_CHECK(drafts_ == 0);
+  cover(end);
   length_ = end;
+}
+
+void SequencePages::reserve_drafts(int count) {
+  cover(length_ + count);
+  drafts_ = count;
+}
+
+void SequencePages::keep_drafts(int count) {
+  FOVEAL_CHECK(count <= drafts_);
+  if (std::exchange(drafts_, 0) == 0) return;
+  length_ += count;
+  cover(length_);
+  for (int group = 0; group < groups(); ++group) slide_window(group);
+}
+
+/// Gives each table exactly the pages for so many tokens.
+void SequencePages::cover(int tokens) {
+  for (int group = 0; group < groups(); ++group) {
+    std::vector<PageId>& table = tables_[group];
+    const int pages =
+        is_recurrent(group) ? group_at(group).state_pages : ceil_div(tokens, block_tokens_);
+    while (std::ssize(table) < pages) table.push_back(cache_.allocate());
+    for (; std::ssize(table) > pages; table.pop_back()) cache_.pool().release(table.back());
+  }
 }
 
 void SequencePages::snapshot(std::vector<PageCopy>& copies) {
@@ -167,6 +188,7 @@ void SequencePages::publish_partial_block() {
 
 // Release the last blocks first, so they are evicted first: a block is useless without its prefix.
 void SequencePages::release_tables() {
+  keep_drafts(0);
   for (const Unpublished& unpublished : unpublished_) cache_.drop(*unpublished.entry);
   unpublished_.clear();
   for (int group = 0; group < groups(); ++group) {

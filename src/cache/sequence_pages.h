@@ -37,6 +37,11 @@ class SequencePages {
 
   /// Allocates the pages for a step that computes up to `end`.
   void grow(int end);
+  /// Allocates the pages for `count` drafts after that step's tokens, which `length` does not
+  /// count. No other step may be planned until `keep_drafts` has said how many of them are part of
+  /// it.
+  void reserve_drafts(int count);
+  void keep_drafts(int count);
   /// Appends the copies that snapshot the state after that step. Enough pages must be available.
   void snapshot(std::vector<PageCopy>& copies);
   /// Releases the pages that only that step needed. Call it once the whole step is planned.
@@ -58,6 +63,7 @@ class SequencePages {
   };
 
   PageId copy_of(PageId page, std::vector<PageCopy>& copies);
+  void cover(int tokens);
   void slide_window(int group);
   void publish_block(int end);
   void publish_partial_block();
@@ -70,6 +76,7 @@ class SequencePages {
   const TokenChain& chain_;
   int block_tokens_;
   int length_;
+  int drafts_ = 0;
   int published_ = 0;
   int published_blocks_;
   std::vector<std::vector<PageId>> tables_;

@@ -39,6 +39,9 @@ class Generator::Generation {
         n_(admission.params.n),
         unfinished_(prompts_.size(), n_),
         unfinished_prompts_(prompts_.size()) {
+    if (const auto& prediction = admission.params.sampling.prediction) {
+      usage_.prediction_tokens = std::ssize(*prediction) * std::ssize(prompts_) * n_;
+    }
     choices_.reserve(prompts_.size() * n_);
     for (size_t i = 0; i < prompts_.size(); ++i) {
       const PreparedPrompt& prepared = prompts_[i];
@@ -82,6 +85,7 @@ class Generator::Generation {
     const RequestUpdate::Times times = update.times;
     choice.timeline.replica = update.replica;
     if (choice.timeline.tokens == 0) choice.timeline.cached_tokens = update.cached_tokens;
+    if (update.is_predicted) ++usage_.accepted_prediction_tokens;
     ChoiceDelta delta = choice.decoder.push(std::move(update));
     delta.index = index;
     delta.prompt = index / n_;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "cli/setters.h"
+#include "cli/speculative_config.h"
 
 namespace foveal::cli {
 namespace {
@@ -301,6 +302,16 @@ constexpr Flag kScheduling[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.max_num_queued_tokens = value.size(0, FlagValue::kMaxInt64);
      }},
+    {"--speculative-config -sc", kJson, kHonour, "",
+     R"(How tokens are drafted. {"method": "none"} turns drafts off; see docs/speculation.md.)",
+     set_speculative_config},
+    {"--spec-method", kValue, kHonour, "", "Sets method in --speculative-config.",
+     set_speculative_method},
+    {"--spec-model", kValue, kHonour, "", "Sets model in --speculative-config.",
+     set_speculative_model},
+    {"--spec-tokens", kInteger, kHonour, "15",
+     "Sets num_speculative_tokens there: the most drafts of a sequence in a step.",
+     set_speculative_tokens},
     {"--long-prefill-token-threshold", kSize, kHonour, "0",
      "The most tokens of one prompt in a step that it shares; 0 for no limit.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -358,14 +369,10 @@ constexpr Flag kDevices[] = {
     {"--max-cudagraph-capture-size", kValue, kAccept},
     {"--max-seq-len-to-capture", kValue, kAccept},
     {"--distributed-executor-backend", kValue, kAccept},
-    {"--spec-method", kValue, kAccept},
-    {"--spec-model", kValue, kAccept},
-    {"--spec-tokens", kValue, kAccept},
     {"--cudagraph-capture-sizes", kList, kAccept},
     {"--compilation-config -cc", kJson, kAccept},
     {"--attention-config -ac", kJson, kAccept},
     {"--kernel-config", kJson, kAccept},
-    {"--speculative-config -sc", kJson, kAccept},
     {"--pipeline-parallel-size -pp", kValue, kRefuse, "1"},
     {"--data-parallel-size-local -dpl", kValue, kRefuse, "", kOneMachine},
     {"--data-parallel-rank -dpn", kValue, kRefuse, "", kOneMachine},

@@ -68,7 +68,17 @@ PassLimits Capacity::limits(int model_context) const {
         limits.tokens, limits.context);
   }
   limits.sequences = std::min(sequences, limits.tokens);
-  limits.logit_rows = std::max(limits.sequences, std::min(limits.tokens, kFewestLogitRows));
+  const SpeculativeOptions& speculative = options_.speculative;
+  const bool drafts = speculative.method == SpeculativeOptions::Method::kAuto
+                          ? !is_gpu_
+                          : speculative.method != SpeculativeOptions::Method::kNone;
+  if (drafts && limits.tokens > 1) {
+    limits.decode_tokens = 1 + speculative.drafts.max_drafts;
+    limits.verify_rows =
+        std::min({limits.tokens, kVerifyRows.back(),
+                  std::min(limits.sequences, kVerifyRows.back()) * limits.decode_tokens});
+  }
+  limits.logit_rows = std::max(limits.batch_sequences(), std::min(limits.tokens, kFewestLogitRows));
   return limits;
 }
 

@@ -48,6 +48,19 @@ std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOpti
           {"prefix_caching_hash_algo", "sha256"}};
 }
 
+DraftConfig draft_config(const EngineOptions& options, const ModelPlan& plan) {
+  DraftConfig config = options.speculative.drafts;
+  config.max_drafts = plan.limits.decode_tokens - 1;
+  config.max_rows = plan.limits.verify_rows;
+  config.vocabulary = plan.info.vocabulary;
+  if (config.max_drafts > 0 && !config.synthetic_rates.empty()) {
+    log::warning(
+        "Synthetic acceptance keeps drafts whatever the model samples, so replies are wrong text; "
+        "use it only to measure speed");
+  }
+  return config;
+}
+
 void announce(const EngineOptions& options, const DryRun& dry_run, const OpenDevice& device) {
   const Backend::Traits& traits = device.backend->traits();
   const Rank& rank = device.rank;
@@ -114,10 +127,12 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
                                    .encoder_rows = encoder_cache_rows(limits),
                                    .prefix_caching = options.enable_prefix_caching,
                                    .chunked_prefill = options.enable_chunked_prefill,
-                                   .max_chunk_tokens = options.long_prefill_token_threshold};
+                                   .max_chunk_tokens = options.long_prefill_token_threshold,
+                                   .drafts = draft_config(options, plan)};
   ModelInfo info = plan.info;
   info.max_model_len = cache.max_model_len;
   info.cache_settings = cache_settings(options, scheduling);
+  info.max_drafts = scheduling.drafts.max_drafts;
   info.prefix_caching = scheduling.prefix_caching;
   info.cache_tokens = options.enable_prefix_caching ? int64_t{cache.pages} * block_tokens : 0;
   clock.end("cache and graphs");

@@ -10,6 +10,7 @@
 #include "base/dtype.h"
 #include "checkpoint/hub.h"
 #include "prompt/media_processor.h"
+#include "scheduler/drafts/config.h"
 
 namespace foveal {
 
@@ -18,6 +19,14 @@ class LoadObserver;
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcessedLogits };
+
+/// --speculative-config
+struct SpeculativeOptions {
+  enum class Method { kAuto, kNone, kNgram };
+
+  Method method = Method::kAuto;
+  DraftConfig drafts{.max_drafts = kMaxDrafts};  // The engine fills in what follows from the model.
+};
 
 /// What to load and how to run it. Each field is the flag of the same name; JSON is held as text.
 struct EngineOptions {
@@ -66,6 +75,7 @@ struct EngineOptions {
   std::optional<int> max_num_queued_reqs;
   std::optional<int64_t> max_num_queued_tokens;
   int long_prefill_token_threshold = 0;  // 0: none.
+  SpeculativeOptions speculative;
 
   uint64_t seed = 0;
   int max_logprobs = 20;  // -1: the whole vocabulary.

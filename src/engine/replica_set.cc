@@ -46,6 +46,7 @@ SchedulerStats total_stats(const Replicas& replicas) {
     total.prefix_queried_tokens += stats.prefix_queried_tokens;
     total.prefix_hit_tokens += stats.prefix_hit_tokens;
     total.encoded_items += stats.encoded_items;
+    total.drafts.add(stats.drafts);
     total.step_tokens += stats.step_tokens;
     for (size_t i = 0; i < total.steps.size(); ++i) total.steps[i] += stats.steps[i];
   }

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "engine/lookup_texts.h"
 #include "engine/validation.h"
 
 namespace foveal {
@@ -52,9 +53,15 @@ class StepLoop : public Engine {
   }
 
   std::vector<RequestId> submit(std::vector<Submission> submissions) override {
+    for (const Submission& submission : submissions)
+      validate(*submission.prompt, submission.params);
+    std::vector<LookupTexts> texts = index_lookup_texts(submissions, parts_.info);
     std::vector<std::shared_ptr<Request>> requests;
     requests.reserve(submissions.size());
-    for (Submission& submission : submissions) requests.push_back(make_request(submission));
+    for (size_t i = 0; i < submissions.size(); ++i) {
+      requests.push_back(make_request(submissions[i]));
+      requests.back()->lookup_texts = std::move(texts[i]);
+    }
 
     std::vector<RequestId> ids;
     std::unique_lock lock(mutex_);
@@ -140,7 +147,6 @@ class StepLoop : public Engine {
   }
 
   std::shared_ptr<Request> make_request(Submission& submission) const {
-    validate(*submission.prompt, submission.params);
     auto request =
         std::make_shared<Request>(0, std::move(submission.prompt), std::move(submission.params));
     SamplingParams& params = request->params;
@@ -222,7 +228,11 @@ class StepLoop : public Engine {
       return;
     }
     --in_flight_;
-    std::vector<RequestUpdate> updates = scheduler_->complete(parts_.rank_group->collect());
+    StepResult result = parts_.rank_group->collect();
+    const Clock::time_point now = Clock::now();
+    result.seconds =
+        std::chrono::duration<double>(now - std::exchange(last_step_end_, now)).count();
+    std::vector<RequestUpdate> updates = scheduler_->complete(std::move(result));
     publish_stats();
     for (RequestUpdate& update : updates) deliver(std::move(update));
   }
@@ -273,6 +283,7 @@ class StepLoop : public Engine {
   std::unique_ptr<Scheduler> scheduler_ = Scheduler::create(parts_.scheduling);
   std::unordered_map<RequestId, Client> clients_;
   int in_flight_ = 0;
+  Clock::time_point last_step_end_;
   int64_t reported_preemptions_ = 0;
 
   mutable std::mutex mutex_;  // Guards all from here to the thread.

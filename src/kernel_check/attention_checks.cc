@@ -26,6 +26,7 @@ constexpr int kBriefTokens = 100;
 constexpr int kMarks = 9;
 constexpr int kFurtherObserved = 8;
 constexpr int kDecodeSteps = 3;
+constexpr int kVerifiedTokens = 6;
 constexpr int kImageEnd = 24;
 constexpr int kDecodeBatches[] = {2, 3, 7, 13, 29, 70};
 
@@ -129,6 +130,14 @@ class PagedCheck {
       buffer -= count;
     }
     layer.step(chunks);
+
+    // Two sequences that verify drafts, each of which ends at a mark.
+    chunks.clear();
+    for (const int mark : {marks_[8], marks_[4]}) {
+      const int count = std::min({kVerifiedTokens, most / 2, mark + 1 - image_end_});
+      if (count > 0) chunks.push_back(layer.branch(mark + 1 - count, count));
+    }
+    if (!chunks.empty()) layer.step(chunks, /*verifies=*/true);
   }
 
  private:
@@ -183,10 +192,11 @@ class PagedCheck {
       return chunk;
     }
 
-    void step(const std::vector<Chunk>& chunks) {
-      stream.step(context, chunks, [&](const DeviceBatch& batch, Matrix in, Matrix out) {
+    void step(const std::vector<Chunk>& chunks, bool verifies = false) {
+      const auto run = [&](const DeviceBatch& batch, Matrix in, Matrix out) {
         op->run(batch, pages, in, out);
-      });
+      };
+      stream.step(context, chunks, run, verifies);
       branched = 0;
     }
 

@@ -61,6 +61,14 @@ void run_delta_steps(CheckContext& context, const DeltaRule::Spec& spec, Matrix 
     }
     stream.step(context, chunks, run);
   }
+  if (spec.max_decode_tokens == 1 || steps.size() == 1 || lengths[1] == 0) return;
+  // The second sequence verifies drafts twice, and keeps only one.
+  for (int first = lengths[1]; first <= lengths[1] + 2; first += 2) {
+    const int count = std::min({spec.max_decode_tokens, spec.max_tokens, inputs.rows - first});
+    if (count < 2) break;
+    const Chunk chunk{first, count, {kDeltaSequences - 1}};
+    stream.step(context, {&chunk, 1}, run, /*verifies=*/true);
+  }
 }
 
 }  // namespace

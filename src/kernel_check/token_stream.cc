@@ -11,8 +11,9 @@ Position position_of(int first, int index) {
   return {first + index, first + index * 7 % 61, first + index / 3};
 }
 
-void TokenStream::step(CheckContext& context, std::span<const Chunk> chunks, const Op& op) const {
-  DeviceBatch batch{.groups = 1};
+void TokenStream::step(CheckContext& context, std::span<const Chunk> chunks, const Op& op,
+                       bool verifies) const {
+  DeviceBatch batch{.groups = 1, .verifies = verifies};
   std::vector<int32_t> query_starts{0};
   std::vector<int32_t> context_lengths;
   std::vector<int32_t> table_starts;
@@ -40,7 +41,8 @@ void TokenStream::step(CheckContext& context, std::span<const Chunk> chunks, con
     context_lengths.push_back(chunk.first + chunk.count);
     table_starts.push_back(static_cast<int32_t>(pages.size()));
     pages.insert(pages.end(), chunk.pages.begin(), chunk.pages.end());
-    if (chunk.count == 1 && batch.decode_sequences == batch.sequences) ++batch.decode_sequences;
+    const bool decodes = verifies || chunk.count == 1;
+    if (decodes && batch.decode_sequences == batch.sequences) ++batch.decode_sequences;
     ++batch.sequences;
     batch.max_query_tokens = std::max(batch.max_query_tokens, chunk.count);
   }
@@ -55,8 +57,10 @@ void TokenStream::step(CheckContext& context, std::span<const Chunk> chunks, con
 
   const Matrix out = context.cleared(out_buffer, batch.tokens);
   op(batch, in_buffer.row_range(0, batch.tokens), out);
-  context.observe(fmt::format("with {} decoding and {} prompt tokens", batch.decode_sequences,
-                              batch.tokens - batch.decode_sequences),
+  context.observe(verifies
+                      ? fmt::format("with {} drafts", batch.tokens - batch.sequences)
+                      : fmt::format("with {} decoding and {} prompt tokens", batch.decode_sequences,
+                                    batch.tokens - batch.decode_sequences),
                   out, std::move(rows));
 }
 

@@ -29,8 +29,9 @@ struct TokenStream {
   /// Tokens that are not observed see nothing, which only the reference allows.
   bool skips_unobserved = false;
 
-  /// Runs one step, and observes it.
-  void step(CheckContext& context, std::span<const Chunk> chunks, const Op& op) const;
+  /// Runs one step, and observes it. `verifies` is as in DeviceBatch.
+  void step(CheckContext& context, std::span<const Chunk> chunks, const Op& op,
+            bool verifies = false) const;
 };
 
 /// A position that differs on each axis.

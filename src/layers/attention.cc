@@ -49,7 +49,7 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
                             .window_tokens = config.window_tokens,
                             .rope = config.rope,
                             .max_tokens = limits.tokens,
-                            .max_sequences = limits.sequences,
+                            .max_sequences = limits.batch_sequences(),
                             .max_context = limits.context,
                             .fp8_cache = in.fp8_cache()};
   if (spec.fp8_cache) {

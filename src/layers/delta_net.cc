@@ -46,7 +46,8 @@ DeltaNet::DeltaNet(const Loader& in, const Config& config) {
        .output_norm =
            (in / "norm").norm_spec(Norm::Kind::kRms, config.value_size, config.norm_epsilon),
        .max_tokens = tokens,
-       .max_sequences = in.limits().sequences});
+       .max_sequences = in.limits().batch_sequences(),
+       .max_decode_tokens = in.limits().decode_tokens});
   output_ = in.linear(
       (in / "out_proj").projection({config.channels, all_values}, false).inputs(values, in.rank()),
       tokens);

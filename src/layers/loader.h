@@ -18,7 +18,12 @@ struct PassLimits {
   int sequences = 0;
   int context = 0;
   int logit_rows = 0;
-  int encoder_rows = 0;  // 0 leaves the encoder unloaded.
+  int encoder_rows = 0;   // 0 leaves the encoder unloaded.
+  int verify_rows = 0;    // Of a step that verifies drafts; 0 if there are none.
+  int decode_tokens = 1;  // Of one sequence in such a step.
+
+  /// A step that verifies is padded to as many sequences as it has rows.
+  int batch_sequences() const { return sequences > verify_rows ? sequences : verify_rows; }
 };
 
 /// A projection's parameters.

@@ -19,6 +19,9 @@ struct DeviceBatch {
   int decode_sequences = 0;  // The first this many sequences have exactly one new token each.
   int max_query_tokens = 0;  // No sequence has more new tokens.
   int groups = 0;            // Cache groups; a sequence has one page table in each.
+  /// The step verifies drafts. Every sequence then counts as decoding, but has up to
+  /// `max_query_tokens` new tokens, and the last sequences may have none. A sequence's next step
+  /// may start after any of its new tokens.
   bool verifies = false;
 
   const int32_t* query_starts = nullptr;     // [sequences + 1] Each sequence's first row.

@@ -12,6 +12,9 @@ namespace foveal {
 
 class Grammar;
 
+/// The most bytes of a prediction, and of a prompt's text layers, that are searched for drafts.
+inline constexpr size_t kMaxLookupBytes = 1 << 20;
+
 /// What the sampler must know of the reasoning that opens an output, for grammars and budgets.
 struct ReasoningPhase {
   /// Empty if the prompt has opened the reasoning. Otherwise the output reasons only if it starts
@@ -47,6 +50,8 @@ struct SamplingParams {
   std::optional<ReasoningPhase> reasoning;  // Unset if the output is all answer.
   bool grammar_binds_reasoning = false;     // It constrains the reasoning too.
   int64_t priority = 0;                     // Lower runs first, under the priority policy.
+  /// What the caller expects the output to be. It is only searched for drafts.
+  std::shared_ptr<const std::vector<TokenId>> prediction;
 };
 
 }  // namespace foveal

@@ -41,6 +41,10 @@ Json describe_finish(const PendingEvent& pending) {
   const Usage& usage = *pending.usage;
   Json finish = {{"cached_tokens", usage.cached_tokens},
                  {"created_cache_tokens", usage.created_cache_tokens}};
+  if (usage.prediction_tokens) {
+    const int64_t accepted = usage.accepted_prediction_tokens;
+    finish["prediction"] = {accepted, *usage.prediction_tokens - accepted};
+  }
   if (const std::optional<Timings>& timings = usage.timings) {
     const double last =
         std::chrono::duration<double>(pending.finish_time.time_since_epoch()).count();

@@ -22,26 +22,51 @@ BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const Cache
     : backend_(backend),
       groups_(static_cast<int>(layout.groups.size())),
       padding_pages_(std::max(layout.state_pages(), 1)),
+      decode_tokens_(limits.decode_tokens),
       capacity_(bytes_needed(limits, layout)),
       memory_(backend.allocate(capacity_)) {}
 
 size_t BatchBuffer::bytes_needed(const PassLimits& limits, const CacheLayout& layout) {
-  constexpr size_t kWordsPerToken = 9;
+  constexpr size_t kWordsPerToken = 10;
   constexpr size_t kArrays = sizeof(Arrays) / sizeof(std::vector<int32_t>);
   size_t words_per_sequence = 2;
   for (const CacheGroup& group : layout.groups) {
     words_per_sequence +=
         1 + std::max(group.state_pages, ceil_div(limits.context, layout.block_tokens));
   }
+  const size_t words_per_padding = 2 + layout.groups.size() + std::max(layout.state_pages(), 1);
   return sizeof(int32_t) * (limits.tokens * kWordsPerToken + limits.sequences * words_per_sequence +
-                            kArrays * kAlignmentWords);
+                            limits.verify_rows * words_per_padding + kArrays * kAlignmentWords);
 }
 
 BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequences, int padding) {
   clear();
   for (const SequenceStep& sequence : sequences) add(sequence);
   for (int i = 0; i < padding; ++i) add_padding();
+  return send();
+}
 
+BatchBuffer::Contents BatchBuffer::upload_drafts(std::span<const SequenceStep> sequences, int rows,
+                                                 std::span<const int32_t> logit_rows) {
+  clear();
+  for (const SequenceStep& sequence : sequences) add(sequence);
+  FOVEAL_CHECK(std::ssize(arrays_.tokens) <= rows);
+  while (std::ssize(arrays_.tokens) < rows) add_padding();
+  while (std::ssize(arrays_.context_lengths) < rows) {
+    add_scratch_tables();
+    end_sequence(0);
+  }
+  arrays_.logit_rows.assign(logit_rows.begin(), logit_rows.end());
+  arrays_.logit_rows.resize(rows);
+
+  Contents contents = send();
+  contents.batch.verifies = true;
+  contents.batch.decode_sequences = rows;
+  contents.batch.max_query_tokens = decode_tokens_;
+  return contents;
+}
+
+BatchBuffer::Contents BatchBuffer::send() {
   Contents contents;
   DeviceBatch& batch = contents.batch;
   batch.tokens = static_cast<int>(arrays_.tokens.size());
@@ -61,6 +86,7 @@ BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequence
   batch.last_visible = pack(arrays_.last_visible);
   batch.positions = reinterpret_cast<const Position*>(pack(arrays_.positions));
   contents.tokens = pack(arrays_.tokens);
+  contents.logit_rows = pack(arrays_.logit_rows);
   batch.pages = pack(arrays_.pages);  // Its length varies: graphs read nothing after it.
   contents.media.encoded_rows = pack(arrays_.encoded_rows);
   contents.media.token_rows = pack(arrays_.token_rows);
@@ -74,9 +100,10 @@ BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequence
 
 void BatchBuffer::clear() {
   Arrays& a = arrays_;
-  for (std::vector<int32_t>* array : {&a.context_lengths, &a.table_starts, &a.pages, &a.tokens,
-                                      &a.token_sequences, &a.token_indices, &a.last_visible,
-                                      &a.positions, &a.encoded_rows, &a.token_rows, &packed_}) {
+  for (std::vector<int32_t>* array :
+       {&a.context_lengths, &a.table_starts, &a.pages, &a.tokens, &a.token_sequences,
+        &a.token_indices, &a.last_visible, &a.positions, &a.encoded_rows, &a.token_rows,
+        &a.logit_rows, &packed_}) {
     array->clear();
   }
   a.query_starts = {0};
@@ -99,16 +126,24 @@ void BatchBuffer::add(const SequenceStep& sequence) {
               last_visible_from(prompt, index), prompt.position(index));
     ++index;
   }
+  for (const TokenId token : sequence.drafts) {
+    add_token(token, index, index, prompt.position(index));
+    ++index;
+  }
   FOVEAL_CHECK(arrays_.last_visible.back() < index);
   end_sequence(index);
 }
 
 void BatchBuffer::add_padding() {
+  add_scratch_tables();
+  add_token(0, 0, 0, {});
+  end_sequence(1);
+}
+
+void BatchBuffer::add_scratch_tables() {
   arrays_.table_starts.insert(arrays_.table_starts.end(), groups_,
                               static_cast<int32_t>(arrays_.pages.size()));
   arrays_.pages.insert(arrays_.pages.end(), padding_pages_, kScratchPage);
-  add_token(0, 0, 0, {});
-  end_sequence(1);
 }
 
 void BatchBuffer::add_token(TokenId token, int index, int last_visible, const Position& position) {

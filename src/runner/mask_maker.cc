@@ -95,7 +95,7 @@ MaskMaker::MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
       workers_("foveal-masks", std::clamp(usable_cores() / 2 + 1, 1, kMostMaskWorkers),
                spare_threads) {}
 
-void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
+void MaskMaker::make(std::span<const SequenceStep* const> sequences, int draft) {
   if (sequences.empty()) return;
   made_any_ = true;
   const auto is_pending = [](const SequenceStep* one) {
@@ -113,14 +113,16 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences) {
                                       .grammar = sequence->request->params.grammar});
     }
     FOVEAL_CHECK(row != nullptr);
-    if (!row->mask.grammar_failure) tasks.push_back(task_for(*sequence));
+    if (!row->mask.grammar_failure) tasks.push_back(task_for(*sequence, draft));
   }
   workers_.run(std::move(tasks));
 }
 
-TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence) {
+TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence, int draft) {
   std::vector<TokenId> tokens;
-  if (sequence.restored_output) {
+  if (draft > 0) {
+    tokens = {sequence.drafts[draft - 1]};
+  } else if (sequence.restored_output) {
     tokens = *sequence.restored_output;
   } else if (sequence.tokens.back() == kPendingToken) {
     tokens = {reinterpret_cast<const TokenId*>(latest_.get())[sequence.row]};

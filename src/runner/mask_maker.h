@@ -30,7 +30,11 @@ class MaskMaker {
   /// Makes the masks of sequences that need a Constraint and sample in this step. It waits for the
   /// step before if one of them has a pending token. A mask that takes too long is given up: its
   /// sequence gets a GrammarFailure, and its request's grammar is barred.
-  void make(std::span<const SequenceStep* const> sequences);
+  ///
+  /// With `draft` above 0, it makes the masks that follow each sequence's draft of that number,
+  /// from
+  /// 1. The sequences must have sampled that draft, since a Constraint cannot go back.
+  void make(std::span<const SequenceStep* const> sequences, int draft = 0);
 
   /// The mask of a sequence that was given to `make` in this step.
   const Mask& mask_of(const SequenceStep& sequence) const;
@@ -43,7 +47,7 @@ class MaskMaker {
   /// outlive the MaskMaker.
   struct Row;
 
-  TimedWorkers::Task task_for(const SequenceStep& sequence);
+  TimedWorkers::Task task_for(const SequenceStep& sequence, int draft);
 
   Backend& backend_;
   const TokenId* latest_on_device_;

@@ -9,11 +9,15 @@ namespace foveal {
 
 Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows) {
-  const Matrix chosen = workspace.activations(static_cast<int>(rows.size()), hidden.cols);
-  workspace.backend().run(CopyRows{.from = hidden,
-                                   .from_rows = workspace.upload(rows).device,
-                                   .to = chosen,
-                                   .count = chosen.rows});
+  return predict(workspace, head, hidden, workspace.upload(rows).device,
+                 static_cast<int>(rows.size()));
+}
+
+Matrix predict(Workspace& workspace, const Head& head, Matrix hidden, const int32_t* rows,
+               int count) {
+  const Matrix chosen = workspace.activations(count, hidden.cols);
+  workspace.backend().run(
+      CopyRows{.from = hidden, .from_rows = rows, .to = chosen, .count = count});
   return head.run(workspace, chosen);
 }
 

@@ -10,6 +10,10 @@ namespace foveal {
 Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows);
 
+/// The same for `count` rows that are listed on the device, which a graph can capture.
+Matrix predict(Workspace& workspace, const Head& head, Matrix hidden, const int32_t* rows,
+               int count);
+
 /// The workspace that the largest passes take. It runs them, so `model` must have been loaded on
 /// `dry_run`, a back end that does no work.
 size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,

@@ -84,6 +84,11 @@ void Runner::start(int pages) {
   const int largest = std::min(config_.limits.sequences, kLargestGraph);
   for (int size = 1; size < largest; size = next_graph_size(size)) capture(size);
   capture(largest);
+  const int most_rows = config_.limits.verify_rows;
+  for (const int rows : kVerifyRows) {
+    if (rows < most_rows) capture_verifying(rows);
+  }
+  if (most_rows > 0) capture_verifying(most_rows);
 }
 
 void Runner::probe() {
@@ -122,6 +127,17 @@ void Runner::capture(int sequences) {
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
     decode.logits = model_.head->run(workspace_, model_.decoder.forward(step));
+  });
+}
+
+void Runner::capture_verifying(int rows) {
+  const BatchBuffer::Contents contents = batch_.upload_drafts({}, rows, {});
+  const Step step = step_of(contents);
+  DecodeGraph& decode = verifying_graphs_[rows];
+  decode.graph = backend_.capture([&] {
+    const Workspace::Scope scope(workspace_);
+    decode.logits =
+        predict(workspace_, *model_.head, model_.decoder.forward(step), contents.logit_rows, rows);
   });
 }
 
@@ -176,11 +192,16 @@ TimeHistogram Runner::encoder_times() const {
 
 bool Runner::replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
                     StepOutput& step_output) {
-  const int count = static_cast<int>(plan.sequences.size());
-  const auto found = graphs_.lower_bound(count);
-  if (found == graphs_.end() || !std::ranges::all_of(plan.sequences, only_decodes)) return false;
+  const std::map<int, DecodeGraph>& graphs = plan.verifies ? verifying_graphs_ : graphs_;
+  const int count = static_cast<int>(sampled_rows.size());
+  const auto found = graphs.lower_bound(count);
+  if (found == graphs.end() || !std::ranges::all_of(plan.sequences, only_decodes)) return false;
   const auto& [size, decode] = *found;
-  batch_.upload(plan.sequences, size - count);
+  if (plan.verifies) {
+    batch_.upload_drafts(plan.sequences, size, rows_of(sampled_rows));
+  } else {
+    batch_.upload(plan.sequences, size - count);
+  }
   if (collective_ != nullptr) {
     collective_->launch(*decode.graph);
   } else {
@@ -194,7 +215,10 @@ void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_
                         StepOutput& step_output) {
   const Workspace::Scope scope(workspace_);
   const Decoder& decoder = model_.decoder;
-  const Step step = step_of(batch_.upload(plan.sequences, 0));
+  const Step step =
+      step_of(plan.verifies
+                  ? batch_.upload_drafts(plan.sequences, static_cast<int>(sampled_rows.size()), {})
+                  : batch_.upload(plan.sequences, 0));
   if (std::ssize(sampled_rows) <= config_.limits.logit_rows) {
     const Matrix logits =
         model_.head->run(workspace_, decoder.forward(step, rows_of(sampled_rows)));

@@ -33,7 +33,8 @@ class Runner {
   /// Joins the other ranks, if there are any, and checks their collectives.
   void connect();
 
-  /// Reserves the cache, and captures a graph for each size of decode step.
+  /// Reserves the cache, and captures a graph for each size of decode step, with and without
+  /// drafts.
   void start(int pages);
 
   /// Has an idle device do a little work and waits for it, which throws if it is lost.
@@ -62,6 +63,7 @@ class Runner {
   StepOutput make_step_output() const;
   void reserve_cache(int pages);
   void capture(int sequences);
+  void capture_verifying(int rows);
   Step step_of(const BatchBuffer::Contents& contents);
   bool replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
               StepOutput& step_output);
@@ -89,7 +91,8 @@ class Runner {
   Buffer cache_memory_;
   Buffer places_memory_;
   CacheArena cache_;
-  std::map<int, DecodeGraph> graphs_;  // By the number of sequences.
+  std::map<int, DecodeGraph> graphs_;            // By the number of sequences.
+  std::map<int, DecodeGraph> verifying_graphs_;  // By the number of rows.
 };
 
 }  // namespace foveal

@@ -43,6 +43,27 @@ SampleRow row_for(const SamplingParams& params) {
           .top_p = params.top_p};
 }
 
+bool samples_in_rounds(const SamplingParams& params) {
+  return Constraint::is_needed(params) || row_for(params).penalizes();
+}
+
+/// Under synthetic acceptance, how many drafts are kept; otherwise -1.
+int forced_drafts_of(const SequenceStep& sequence) {
+  return Constraint::is_needed(sequence.request->params) ? -1 : sequence.forced_drafts.value_or(-1);
+}
+
+StepOutput::Row answer_for(const SequenceStep& sequence, const LogitRow& logit_row) {
+  StepOutput::Row answer{.sequence = logit_row.sequence,
+                         .scores_prompt = logit_row.scores_prompt,
+                         .top_logprobs = top_logprobs_of(*sequence.request, logit_row),
+                         .draft = logit_row.draft};
+  if (logit_row.draft == 0) return answer;
+  const int forced = forced_drafts_of(sequence);
+  if (forced < 0 || logit_row.draft <= forced)
+    answer.follows = sequence.drafts[logit_row.draft - 1];
+  return answer;
+}
+
 }  // namespace
 
 std::vector<LogitRow> list_picks(const StepPlan& plan) {
@@ -57,7 +78,15 @@ std::vector<LogitRow> list_picks(const StepPlan& plan) {
     }
     if (sequence.samples) sampled_rows.push_back({i, count - 1, first_row + count - 1});
     first_row += count;
+    for (int draft = 1; draft <= std::ssize(sequence.drafts); ++draft) {
+      sampled_rows.push_back({.sequence = i,
+                              .token = count - 1 + draft,
+                              .row = first_row++,
+                              .draft = draft,
+                              .round = samples_in_rounds(sequence.request->params) ? draft : 0});
+    }
   }
+  if (plan.verifies) std::ranges::stable_sort(sampled_rows, {}, &LogitRow::round);
   return sampled_rows;
 }
 
@@ -87,31 +116,59 @@ void Sampling::start_rows(const StepPlan& plan) {
 
 void Sampling::run(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
                    StepOutput& step_output) {
+  for (int done = 0; done < std::ssize(sampled_rows);) {
+    const auto round =
+        std::ranges::equal_range(sampled_rows, sampled_rows[done].round, {}, &LogitRow::round);
+    const int count = static_cast<int>(round.size());
+    if (!run_round(plan, round, logits.row_range(done, count), step_output)) return;
+    done += count;
+  }
+}
+
+/// Returns false, having done nothing, if every sequence of the round has had a wrong draft.
+bool Sampling::run_round(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
+                         Matrix logits, StepOutput& step_output) {
+  const int round = sampled_rows.front().round;
+  if (round > 0) step_output.catch_up();
+  std::vector<bool> wanted(plan.sequences.size());
   std::vector<const SequenceStep*> constrained;
   for (const LogitRow& logit_row : sampled_rows) {
     const SequenceStep& sequence = plan.sequences[logit_row.sequence];
+    if (round > 0 && !step_output.counts(answer_for(sequence, logit_row))) continue;
+    wanted[logit_row.sequence] = true;
     if (!logit_row.scores_prompt && Constraint::is_needed(sequence.request->params)) {
       constrained.push_back(&sequence);
     }
   }
-  masks_.make(constrained);
+  masks_.make(constrained, round);
   for (const SequenceStep* sequence : constrained) {
     const std::optional<GrammarFailure>& grammar_failure =
         masks_.mask_of(*sequence).grammar_failure;
-    if (grammar_failure) step_output.fail(sequence - plan.sequences.data(), *grammar_failure);
+    if (!grammar_failure) continue;
+    // After a draft, the tokens before it are still good. The failure stays for the next step.
+    const size_t index = sequence - plan.sequences.data();
+    if (round == 0) step_output.fail(index, *grammar_failure);
+    wanted[index] = round == 0;
   }
+  if (std::ranges::count(wanted, true) == 0) return false;
 
   for (int done = 0; done < std::ssize(sampled_rows);) {
     Call call;
     for (const LogitRow& logit_row : sampled_rows.subspan(done)) {
       const SequenceStep& sequence = plan.sequences[logit_row.sequence];
       if (!call.rows.empty() && !has_room(call, *sequence.request, logit_row)) break;
-      add(call, sequence, logit_row);
+      if (wanted[logit_row.sequence]) {
+        add(call, sequence, logit_row);
+      } else {  // A call's rows are consecutive, so this one stays, but does nothing.
+        call.rows.push_back({.scored_token = 0});
+        call.answers.push_back({.sequence = logit_row.sequence, .draft = logit_row.draft});
+      }
     }
     const int count = static_cast<int>(call.rows.size());
     enqueue(call, logits.row_range(done, count), step_output);
     done += count;
   }
+  return true;
 }
 
 bool Sampling::has_room(const Call& call, const Request& request, const LogitRow& logit_row) const {
@@ -130,16 +187,19 @@ void Sampling::add(Call& call, const SequenceStep& sequence, const LogitRow& log
   SampleRow row;
   if (logit_row.scores_prompt) {
     row.scored_token = request.prompt->tokens.at(index);
+  } else if (logit_row.draft < std::min<int>(forced_drafts_of(sequence), sequence.drafts.size())) {
+    row.scored_token = sequence.drafts[logit_row.draft];
   } else {
     row = row_for(request.params);
-    row.state_row = sequence.row;
+    // A row that may follow a wrong draft leaves no trace.
+    if (logit_row.round == logit_row.draft) row.state_row = sequence.row;
   }
   row.index = index;
-  if (!logit_row.scores_prompt) add_limits(call, sequence, row);
+  if (row.scored_token < 0) add_limits(call, sequence, row);
   row.top_logprobs = top_logprobs_of(request, logit_row);
   call.top_stride = std::max(call.top_stride, row.top_logprobs);
   call.rows.push_back(row);
-  call.answers.push_back({logit_row.sequence, logit_row.scores_prompt, row.top_logprobs});
+  call.answers.push_back(answer_for(sequence, logit_row));
 }
 
 void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const {

@@ -18,8 +18,14 @@ struct LogitRow {
   int token = 0;     // An index into that sequence's new tokens.
   int row = 0;       // The token's row in the batch.
   bool scores_prompt = false;
+  int draft = 0;  // If the token is a draft: its number, from 1. Drafts follow the new tokens.
+  /// Penalties and constraints depend on every token before, and cannot take one back. So a
+  /// sequence that has them samples after its draft n in round n, once the host has seen that the
+  /// draft was right. All other rows are sampled at once, in round 0.
+  int round = 0;
 };
 
+/// Returns the rows in the order of their rounds.
 std::vector<LogitRow> list_picks(const StepPlan& plan);
 
 /// Turns requests' sampling parameters into sampler calls.
@@ -58,6 +64,8 @@ class Sampling {
     int top_stride = 0;
   };
 
+  bool run_round(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
+                 StepOutput& step_output);
   bool has_room(const Call& call, const Request& request, const LogitRow& logit_row) const;
   void add(Call& call, const SequenceStep& sequence, const LogitRow& logit_row) const;
   void add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const;

@@ -19,10 +19,7 @@ void StepOutput::begin(int sequences) { result_.sequences.assign(sequences, {});
 
 void StepOutput::add(const Sampler::Call& call, const std::vector<Row>& rows) {
   const size_t entries = rows.size() * call.top_stride;
-  if (top_used_ + entries > top_capacity_) {
-    done_->record();
-    drain();
-  }
+  if (top_used_ + entries > top_capacity_) catch_up();
   FOVEAL_CHECK(pending_.size() + rows.size() <= row_capacity_ && entries <= top_capacity_);
 
   backend_.download(results_.get() + pending_.size() * sizeof(SampleResult), call.results,
@@ -34,6 +31,17 @@ void StepOutput::add(const Sampler::Call& call, const std::vector<Row>& rows) {
     pending_.push_back({row, top});
     top += call.top_stride;
   }
+}
+
+void StepOutput::catch_up() {
+  done_->record();
+  drain();
+}
+
+bool StepOutput::counts(const Row& row) const {
+  const SequenceResult& sequence = result_.sequences[row.sequence];
+  return row.draft == 0 || (sequence.finite && std::ssize(sequence.tokens) == row.draft &&
+                            sequence.tokens.back() == row.follows);
 }
 
 void StepOutput::end() { done_->record(); }
@@ -48,6 +56,7 @@ void StepOutput::drain() {
   const auto* next = reinterpret_cast<const SampleResult*>(results_.get());
   for (const PendingRow& row : pending_) {
     const SampleResult& sample = *next++;
+    if (!counts(row)) continue;
     SequenceResult& sequence = result_.sequences[row.sequence];
     if (sample.finite == 0) sequence.finite = false;
     if (!row.scores_prompt) sequence.tokens.push_back(sample.token);

@@ -16,6 +16,10 @@ class StepOutput {
     int sequence = 0;
     bool scores_prompt = false;
     int top_logprobs = -1;
+    /// If positive, the row's input is its sequence's draft of this number, from 1. Its token
+    /// counts only if the row before it counted, and gave the token `follows`.
+    int draft = 0;
+    TokenId follows = -1;
   };
 
   /// Reserves buffers for a step's `rows` results, and for `top_entries` top logprobs at a time.
@@ -31,6 +35,10 @@ class StepOutput {
   void fail(size_t sequence, const GrammarFailure& why) {
     result_.sequences[sequence].grammar_failure = why;
   }
+
+  /// Blocks until the calls added so far are done, so that `counts` knows their tokens.
+  void catch_up();
+  bool counts(const Row& row) const;
 
   /// Marks the end of the step's work.
   void end();

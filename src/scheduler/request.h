@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "prompt/prompt.h"
 #include "prompt/sampling_params.h"
+#include "scheduler/drafts/lookup.h"
 
 namespace foveal {
 
@@ -21,6 +22,7 @@ struct Request {
   std::shared_ptr<const Prompt> prompt;
   SamplingParams params;            // The seed is set; prompt and max_tokens fit the context.
   std::vector<TokenId> end_tokens;  // The model's; empty under `ignore_eos`.
+  LookupTexts lookup_texts;
 };
 
 /// A token's log probability, with the likeliest tokens at its position.
@@ -43,7 +45,7 @@ enum class FinishReason {
   kError,
 };
 
-/// What a request gained since its last update.
+/// What a request gained since its last update: at most one token, however many its step gave.
 struct RequestUpdate {
   struct Times {
     std::chrono::steady_clock::time_point admitted;
@@ -57,6 +59,8 @@ struct RequestUpdate {
   /// If asked for: one for each prompt token but the first, all in the request's first update.
   std::vector<Logprobs> prompt_logprobs;
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
+  int preemptions = 0;                 // So far.
+  bool is_predicted = false;           // Its token is one more of the request's prediction.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
   /// With kError: the kind of a GrammarFailure. Unset if the fault is the engine's.

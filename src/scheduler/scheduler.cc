@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cache/prefix_cache.h"
 #include "cache/sequence_pages.h"
+#include "scheduler/drafts/draft_planner.h"
 #include "scheduler/media_feeder.h"
 #include "scheduler/sequence.h"
 #include "scheduler/snapshot_points.h"
@@ -40,6 +41,10 @@ class BudgetScheduler final : public Scheduler {
     StepPlan plan;
     std::vector<Sequence*> members;
     int budget = 0;
+
+    bool only_decodes() const {
+      return std::ranges::all_of(members, [](const Sequence* one) { return one->run->published; });
+    }
   };
 
   /// One sequence's part of a step in flight. It has no pointer, as the sequence may end first.
@@ -48,12 +53,20 @@ class BudgetScheduler final : public Scheduler {
     uint64_t arrival = 0;
     int end = 0;
     int scores = 0;
+    int drafts = 0;
+  };
+
+  struct StepInFlight {
+    std::vector<Share> shares;
+    int decode_rows = 0;  // 0 unless every sequence decodes.
+    bool verifies = false;
   };
 
   enum class Outcome { kAdvanced, kStalled, kShortOfPages };
 
   bool advance_running(Step& step);
   Outcome advance(Sequence& sequence, Step& step);
+  bool may_admit() const;
   void admit_waiting(Step& step);
   bool admit(Sequence& sequence, const PrefixCache::Hit& hit, Step& step);
   PrefixCache::Hit find_hit(const Sequence& sequence) const;
@@ -63,10 +76,11 @@ class BudgetScheduler final : public Scheduler {
   int pages_wanted(const Sequence& sequence, int length) const;
   int available_pages() const { return cache_.pool().available(); }
   void add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, Step& step);
+  void add_drafts(Step& step);
   void close(Step& step);
 
-  std::optional<RequestUpdate> take_result(Sequence& sequence, const Share& share,
-                                           SequenceResult result);
+  void take_result(Sequence& sequence, const Share& share, SequenceResult result,
+                   std::vector<RequestUpdate>& updates);
   void preempt_last();
   void end_run(Sequence& sequence, bool non_finite);
   void end(Sequence& sequence, bool non_finite);
@@ -74,11 +88,12 @@ class BudgetScheduler final : public Scheduler {
   SchedulerConfig config_;
   PrefixCache cache_;
   MediaFeeder media_;
+  DraftPlanner drafts_{config_.drafts};
   std::unordered_map<RequestId, Sequence> sequences_;
   WaitingQueue waiting_;
   std::vector<Sequence*> running_;
   std::vector<int> free_rows_;
-  std::deque<std::vector<Share>> in_flight_;
+  std::deque<StepInFlight> in_flight_;
   uint64_t arrivals_ = 0;
   RequestId last_added_ = 0;
   /// Set when pages run short: skips admission until a request ends, prefills or jumps the queue.
@@ -106,7 +121,7 @@ void BudgetScheduler::add(std::shared_ptr<const Request> request) {
           ? previous->second.chain().fork()
           : chain_of(*request->prompt, config_.layout.block_tokens);
   const auto [place, added] =
-      sequences_.try_emplace(id, std::move(request), arrivals_++, std::move(chain));
+      sequences_.try_emplace(id, std::move(request), arrivals_++, std::move(chain), config_.drafts);
   FOVEAL_CHECK(added);
   last_added_ = id;
   waiting_.add(place->second);
@@ -122,9 +137,14 @@ bool BudgetScheduler::cancel(RequestId id) {
 
 std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
   FOVEAL_CHECK(in_flight_.size() < 2);
+  if (!in_flight_.empty() &&
+      (in_flight_.front().verifies || (!may_admit() && drafts_.should_wait(running_)))) {
+    return nullptr;
+  }
   Step step{.budget = config_.max_step_tokens};
   const int64_t preemptions = totals_.preemptions;
   if (advance_running(step)) admit_waiting(step);
+  if (in_flight_.empty() && step.only_decodes()) add_drafts(step);
   close(step);
   if (!step.members.empty()) return std::make_shared<const StepPlan>(std::move(step.plan));
   // A preemption may have freed the encoder rows that an earlier sequence stalled on.
@@ -169,12 +189,13 @@ BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step
   return Outcome::kAdvanced;
 }
 
+bool BudgetScheduler::may_admit() const {
+  // Keep a device row free for each deferred sequence, or later arrivals could starve it.
+  return waiting_.front() && !admission_paused_ && std::ssize(free_rows_) > waiting_.deferred();
+}
+
 void BudgetScheduler::admit_waiting(Step& step) {
-  const auto can_admit = [&] {
-    // Keep a device row free for each deferred sequence, or later arrivals could starve it.
-    return waiting_.front() && !admission_paused_ && step.budget > 0 &&
-           std::ssize(free_rows_) > waiting_.deferred();
-  };
+  const auto can_admit = [&] { return step.budget > 0 && may_admit(); };
   if (!can_admit()) return;
   int reserved = 0;
   for (const Sequence* sequence : running_) {
@@ -278,6 +299,25 @@ void BudgetScheduler::add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, St
   step.members.push_back(&sequence);
 }
 
+/// Drafts get only the pages that every sequence has left over, so they cause no preemption.
+void BudgetScheduler::add_drafts(Step& step) {
+  const std::vector<Proposal> proposals = drafts_.choose(step.members);
+  for (size_t i = 0; i < proposals.size(); ++i) {
+    const auto& [count, tokens, chances] = proposals[i];
+    SequencePages& pages = *step.members[i]->run->pages;
+    const int wanted = SequencePages::pages_to_grow(config_.layout, pages.length(),
+                                                    pages.length() + count, 1 + count);
+    if (count == 0 || wanted > available_pages()) continue;
+    pages.reserve_drafts(count);
+    SequenceStep& share = step.plan.sequences[i];
+    if (wanted > 0) share.pages = pages.tables();
+    share.drafts.assign(tokens.begin(), tokens.begin() + count);
+    share.forced_drafts = drafts_.synthetic_acceptance(*step.members[i]);
+    step.budget -= count;
+    step.plan.verifies = true;
+  }
+}
+
 void BudgetScheduler::close(Step& step) {
   StepPlan& plan = step.plan;
   plan.encodes = media_.close_step();
@@ -304,53 +344,58 @@ void BudgetScheduler::close(Step& step) {
 
   std::ranges::stable_partition(plan.sequences,
                                 [](const SequenceStep& share) { return share.tokens.size() == 1; });
-  std::vector<Share>& shares = in_flight_.emplace_back();
+  in_flight_.push_back(
+      {.decode_rows = step.only_decodes() ? tokens : 0, .verifies = plan.verifies});
+  std::vector<Share>& shares = in_flight_.back().shares;
   shares.reserve(plan.sequences.size());
   for (const SequenceStep& share : plan.sequences) {
     shares.push_back({.id = share.request->id,
                       .arrival = sequences_.at(share.request->id).arrival(),
                       .end = share.start + static_cast<int>(share.tokens.size()),
-                      .scores = share.score_count});
+                      .scores = share.score_count,
+                      .drafts = static_cast<int>(share.drafts.size())});
   }
 }
 
 std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
-  FOVEAL_CHECK(!in_flight_.empty() && in_flight_.front().size() == result.sequences.size());
-  const std::vector<Share> shares = std::move(in_flight_.front());
+  FOVEAL_CHECK(!in_flight_.empty() && in_flight_.front().shares.size() == result.sequences.size());
+  const auto [shares, decode_rows, verifies] = std::move(in_flight_.front());
   in_flight_.pop_front();
+  if (decode_rows > 0) drafts_.record(decode_rows, verifies, result.seconds);
   std::vector<RequestUpdate> updates;
   updates.reserve(shares.size());
   for (size_t index = 0; index < shares.size(); ++index) {
     const Share& share = shares[index];
     const auto place = sequences_.find(share.id);
     if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
-    auto update = take_result(place->second, share, std::move(result.sequences[index]));
-    if (!update) continue;
-    const bool non_finite = update->finish == FinishReason::kError && !update->refusal;
-    if (update->finish) end(place->second, non_finite);
-    updates.push_back(std::move(*update));
+    const size_t earlier = updates.size();
+    take_result(place->second, share, std::move(result.sequences[index]), updates);
+    if (updates.size() == earlier || !updates.back().finish) continue;
+    end(place->second, updates.back().finish == FinishReason::kError && !updates.back().refusal);
   }
   return updates;
 }
 
-std::optional<RequestUpdate> BudgetScheduler::take_result(Sequence& sequence, const Share& share,
-                                                          SequenceResult result) {
+void BudgetScheduler::take_result(Sequence& sequence, const Share& share, SequenceResult result,
+                                  std::vector<RequestUpdate>& updates) {
   if (!result.finite || result.grammar_failure) {
-    return RequestUpdate{
-        .id = share.id,
-        .cached_tokens = sequence.cached_tokens(),
-        .finish = FinishReason::kError,
-        .error = result.finite ? result.grammar_failure->why : kNonFiniteMessage,
-        .refusal = result.finite ? std::optional(result.grammar_failure->kind) : std::nullopt};
+    updates.push_back(
+        {.id = share.id,
+         .cached_tokens = sequence.cached_tokens(),
+         .finish = FinishReason::kError,
+         .error = result.finite ? result.grammar_failure->why : kNonFiniteMessage,
+         .refusal = result.finite ? std::optional(result.grammar_failure->kind) : std::nullopt});
+    return;
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
-  std::optional<RequestUpdate> update = sequence.take_result(std::move(result), share.end);
-  if (update && !update->tokens.empty() && !std::exchange(sequence.run->published, true)) {
+  const auto sampled = static_cast<int>(result.tokens.size());
+  sequence.take_result(std::move(result), share.end, updates);
+  if (share.drafts > 0) totals_.drafts.count(share.drafts, sampled - 1);
+  if (sampled > 0 && !std::exchange(sequence.run->published, true)) {
     media_.publish(sequence);
     waiting_.end_claim(sequence);
     admission_paused_ = false;
   }
-  return update;
 }
 
 void BudgetScheduler::preempt_last() {
@@ -359,6 +404,7 @@ void BudgetScheduler::preempt_last() {
   end_run(victim, false);
   waiting_.add(victim);
   admission_paused_ = true;
+  ++victim.preemptions;
   ++totals_.preemptions;
 }
 

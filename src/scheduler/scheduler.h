@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/layout.h"
+#include "scheduler/drafts/config.h"
 #include "scheduler/request.h"
 #include "scheduler/step.h"
 
@@ -23,6 +24,7 @@ struct SchedulerConfig {
   int snapshot_interval_tokens = 8192;  // Between recurrent-state snapshots in a prompt.
   /// The longest prefill chunk of one prompt, except for an image that cannot be cut. 0: no limit.
   int max_chunk_tokens = 0;
+  DraftConfig drafts;
 };
 
 /// Throws RequestError, without a field, if such a request could not finish even alone. Any thread
@@ -39,6 +41,7 @@ struct SchedulerStats {
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
   int64_t encoded_items = 0;
+  DraftStats drafts;
 
   int deferred = 0;                   // Of those waiting: held up by something other than capacity.
   int64_t rejected_for_requests = 0;  // By --max-num-queued-reqs.
@@ -65,8 +68,8 @@ class Scheduler {
   /// Returns false if the request has already ended. Otherwise ends it, with no further update.
   virtual bool cancel(RequestId id) = 0;
 
-  /// Returns the next step, or null if nothing can run yet; with no step in flight, null means that
-  /// there are no requests. At most one other step may be in flight.
+  /// Returns the next step, or null if it must wait for the one in flight; with no step in flight,
+  /// null means that there are no requests. At most one other step may be in flight.
   virtual std::shared_ptr<const StepPlan> plan() = 0;
 
   /// Returns what each request gained from `result`, which is that of the oldest step in flight.

@@ -40,8 +40,9 @@ TokenChain chain_of(const Prompt& prompt, int block_tokens) {
   return {prompt.tokens, media_runs(prompt), prompt.cache_salt, block_tokens};
 }
 
-Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain)
-    : request_(std::move(request)), arrival_(arrival), chain_(std::move(chain)) {}
+Sequence::Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain,
+                   const DraftConfig& drafts)
+    : request_(std::move(request)), arrival_(arrival), chain_(std::move(chain)), drafts_(&drafts) {}
 
 int Sequence::ready_tokens() const {
   return std::min(chain_.size() + (run ? run->samples_in_flight : 0), final_tokens());
@@ -83,26 +84,49 @@ SequenceStep Sequence::plan_step(int end) {
   return step;
 }
 
-std::optional<RequestUpdate> Sequence::take_result(SequenceResult result, int end) {
+void Sequence::take_result(SequenceResult result, int end, std::vector<RequestUpdate>& updates) {
   --run->steps_in_flight;
   scored_tokens_ += static_cast<int>(result.scores.size());
   std::ranges::move(result.scores, std::back_inserter(scores_));
-  if (end < chain_.size()) return std::nullopt;
+  if (end < chain_.size()) return;
 
-  RequestUpdate update{.id = request_->id,
-                       .prompt_logprobs = std::exchange(scores_, {}),
-                       .cached_tokens = cached_tokens(),
-                       .finish = FinishReason::kLength};
-  if (request_->params.max_tokens == 0) return update;
+  const auto add_update = [&]() -> RequestUpdate& {
+    return updates.emplace_back(RequestUpdate{.id = request_->id,
+                                              .prompt_logprobs = std::exchange(scores_, {}),
+                                              .cached_tokens = cached_tokens(),
+                                              .preemptions = preemptions});
+  };
+  if (request_->params.max_tokens == 0) {
+    add_update().finish = FinishReason::kLength;
+    return;
+  }
 
-  FOVEAL_CHECK(result.tokens.size() == 1);
+  FOVEAL_CHECK(!result.tokens.empty());
   --run->samples_in_flight;
-  run->pages->publish(end);
-  chain_.push_back(result.tokens[0]);
-  update.finish = finish_after(result.tokens[0]);
-  update.tokens = std::move(result.tokens);
-  update.logprobs = std::move(result.logprobs);
-  return update;
+  const int kept_drafts = static_cast<int>(result.tokens.size()) - 1;
+  for (int i = 0; i <= kept_drafts; ++i) {
+    RequestUpdate& update = add_update();
+    update.tokens = {result.tokens[i]};
+    if (!result.logprobs.empty()) update.logprobs.push_back(std::move(result.logprobs[i]));
+    update.is_predicted = take_token(result.tokens[i]);
+    update.finish = finish_after(result.tokens[i]);
+    FOVEAL_CHECK(!update.finish || i == kept_drafts);
+  }
+  if (kept_drafts > 0) accepted_draft_end_ = chain_.size();
+  run->pages->keep_drafts(kept_drafts);
+  run->pages->publish(end + kept_drafts);
+}
+
+/// Returns whether it is one more token of the request's prediction.
+bool Sequence::take_token(TokenId token) {
+  chain_.push_back(token);
+  if (drafts_->max_drafts == 0) return false;
+  if (!lookup_) lookup_ = std::make_unique<Lookup>(request_->lookup_texts, *drafts_);
+  return lookup_->take(token);
+}
+
+bool Sequence::ends_output(TokenId token) const {
+  return contains(request_->end_tokens, token) || contains(request_->params.stop_token_ids, token);
 }
 
 int Sequence::unscored_tokens() const {

@@ -9,6 +9,7 @@
 #include "cache/encoder_cache.h"
 #include "cache/sequence_pages.h"
 #include "cache/token_chain.h"
+#include "scheduler/drafts/lookup.h"
 #include "scheduler/request.h"
 #include "scheduler/step.h"
 
@@ -39,8 +40,9 @@ class Sequence {
     bool published = false;  // Its prefill has ended with finite logits.
   };
 
-  /// `chain` must be `chain_of` the request's prompt, or a fork of it.
-  Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain);
+  /// `chain` must be `chain_of` the request's prompt, or a fork of it. `drafts` must outlive it.
+  Sequence(std::shared_ptr<const Request> request, uint64_t arrival, TokenChain chain,
+           const DraftConfig& drafts);
 
   const Request& request() const { return *request_; }
   const Prompt& prompt() const { return *request_->prompt; }
@@ -64,13 +66,21 @@ class Sequence {
   /// Returns the step that computes up to `end`, without its `media`, and allocates its pages.
   SequenceStep plan_step(int end);
 
-  /// Applies the finite result of its oldest step, which ran up to `end`. No update in mid-prefill.
-  std::optional<RequestUpdate> take_result(SequenceResult result, int end);
+  /// Applies the finite result of its oldest step, which ran up to `end` without its drafts, and
+  /// appends an update for each token. There is none in mid-prefill.
+  void take_result(SequenceResult result, int end, std::vector<RequestUpdate>& updates);
+
+  /// Null if drafts are off, and until it has a token.
+  const Lookup* lookup() const { return lookup_.get(); }
+  int tokens_since_accepted_draft() const { return chain_.size() - accepted_draft_end_; }
+  bool ends_output(TokenId token) const;
 
   std::optional<Run> run;
+  int preemptions = 0;
 
  private:
   int unscored_tokens() const;
+  bool take_token(TokenId token);
   std::optional<FinishReason> finish_after(TokenId token) const;
 
   std::shared_ptr<const Request> request_;
@@ -79,6 +89,9 @@ class Sequence {
   std::optional<int> cached_tokens_;
   int scored_tokens_ = 0;
   std::vector<Logprobs> scores_;  // Prompt logprobs, gathered for the first update.
+  const DraftConfig* drafts_;
+  std::unique_ptr<Lookup> lookup_;
+  int accepted_draft_end_ = -kMaxDrafts;  // The length after the last step that kept a draft.
 };
 
 }  // namespace foveal

@@ -14,7 +14,7 @@ namespace foveal {
 /// Stands for the token that a step in flight is still sampling. The device fills it in by row.
 inline constexpr TokenId kPendingToken = -1;
 
-/// One sequence's part of a step: a prefill chunk, or one decode token.
+/// One sequence's part of a step: a prefill chunk, or one decode token and any drafts.
 struct SequenceStep {
   /// A new token whose embedding is a row of the encoder cache.
   struct MediaRow {
@@ -26,7 +26,7 @@ struct SequenceStep {
   int row = 0;    // The device row that the sequence owns while it runs; below max_sequences.
   int start = 0;  // Tokens already in the cache. At 0, recurrent layers start from a zero state.
   std::vector<TokenId> tokens;  // The new ones. Only the last may be kPendingToken.
-  /// A page table for each cache group. Attention tables cover start + tokens.size() tokens, with
+  /// A page table for each cache group. Attention tables cover all up to the last draft, with
   /// kScratchPage for blocks that fell out of the window.
   std::vector<std::vector<PageId>> pages;
   std::vector<MediaRow> media;
@@ -39,6 +39,13 @@ struct SequenceStep {
   /// For prompt logprobs: the range of `tokens` whose logits each score the next prompt token.
   int score_first = 0;
   int score_count = 0;
+
+  /// Guesses at the tokens after `tokens`, each of which gets a row and is sampled from. The next
+  /// step starts after those that the result kept, and overwrites what the others left in the
+  /// cache.
+  std::vector<TokenId> drafts;
+  /// Under synthetic acceptance: exactly this many drafts are kept, unless a grammar applies.
+  std::optional<int> forced_drafts;
 };
 
 /// Runs the encoder, and puts output row i in row `rows[i]` of the encoder cache.
@@ -53,6 +60,9 @@ struct StepPlan {
   std::vector<EncodeJob> encodes;
   std::vector<SequenceStep> sequences;  // Never empty. Those with one new token come first.
   std::vector<PageCopy> copies_after;   // Taking recurrent snapshots.
+  /// Some sequences have drafts. All then decode, none has a pending token, and no other step is in
+  /// flight until this one has ended.
+  bool verifies = false;
 };
 
 /// Why a sequence's grammar lets no token be chosen, although its logits are finite.
@@ -62,7 +72,7 @@ struct GrammarFailure {
 };
 
 struct SequenceResult {
-  std::vector<TokenId> tokens;     // If it sampled: one or more.
+  std::vector<TokenId> tokens;     // If it sampled: the drafts that it kept, and one more.
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
   std::vector<Logprobs> scores;    // `score_count` of them.
   bool finite = true;              // False if any of its logits were NaN or infinite.
@@ -71,6 +81,7 @@ struct SequenceResult {
 
 struct StepResult {
   std::vector<SequenceResult> sequences;  // As in the plan.
+  double seconds = 0;                     // Since the step before it ended.
 };
 
 }  // namespace foveal

@@ -100,6 +100,7 @@ class Planner {
       add_rows(chunk, sequence.length, batch);
       advance(sequence, chunk.tokens);
       add_tables(sequence, batch);
+      sequence.length -= chunk.rejected;
       if (chunk.tokens == 1 && counts.decode_sequences == counts.sequences) {
         ++counts.decode_sequences;
       }
@@ -253,6 +254,9 @@ Scenario with_bounds(Scenario scenario) {
     }
     spec.max_tokens = std::max(spec.max_tokens, tokens);
     spec.max_sequences = std::max<int>(spec.max_sequences, std::ssize(step));
+    if (&step - scenario.steps.data() >= scenario.first_verifying_step) {
+      spec.max_sequences = std::max(spec.max_sequences, tokens);
+    }
   }
   return scenario;
 }
@@ -301,6 +305,11 @@ void check_scenario(Backend& tested, Backend& reference, const Scenario& scenari
   int nans = 0;
   for (int index = 0; index < std::ssize(bounded.steps); ++index) {
     HostBatch batch = planner.plan(bounded.steps[index]);
+    if (index >= bounded.first_verifying_step) {
+      batch.counts.verifies = true;
+      batch.counts.decode_sequences = batch.counts.sequences;
+      batch.counts.max_query_tokens = 16;
+    }
     SCOPED_TRACE(fmt::format("step {}, {}", index, describe(batch)));
     Table qkv = random_table(index, batch.counts.tokens, qkv_channels(spec.heads),
                              tested.traits().activation_type);

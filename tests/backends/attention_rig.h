@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <functional>
 #include <vector>
 
@@ -20,6 +21,7 @@ struct Chunk {
   int tokens = 1;
   int image_first = 0;  // These of the chunk's tokens see each other.
   int image_tokens = 0;
+  int rejected = 0;  // Its last tokens, which the sequence's next chunk replaces.
 };
 
 using Step = std::vector<Chunk>;
@@ -33,7 +35,8 @@ struct Scenario {
   int checked_every = 1;  // The reference attends for every such row, and the last of each chunk.
   bool captured = false;  // Steps of equal counts replay one graph, where there are graphs.
   std::function<void(int step, Table& qkv)> edit;  // Changes a step's random inputs.
-  bool expects_nan = false;  // Some outputs are NaN: the same ones as the reference's.
+  bool expects_nan = false;            // Some outputs are NaN: the same ones as the reference's.
+  int first_verifying_step = INT_MAX;  // From this one on, steps verify drafts.
 };
 
 float scale_for(const Heads& heads, float score_deviation = kScoreDeviation);

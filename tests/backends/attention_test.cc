@@ -83,6 +83,30 @@ TEST_P(Ops, AttentionRotatesByEveryKindOfRope) {
   }
 }
 
+TEST_P(Ops, AttentionVerifiesDraftsAndOverwritesRejectedOnes) {
+  const auto drafts = [](int sequence, int tokens, int rejected) {
+    return Chunk{.sequence = sequence, .tokens = tokens, .rejected = rejected};
+  };
+  const Chunk empty{kPadding, 0};
+  for (const Heads& heads : {Heads{4, 2, 20}, {9, 3, 64}, {4, 1, 128}, {2, 1, 256}}) {
+    Scenario scenario{
+        .spec = {.heads = heads, .scale = scale_for(heads), .rope = make_rope(heads.size / 2)},
+        .steps = {{{0, 58}, {1, heads.size == 64 ? 700 : 120}, {2, 1}},
+                  {drafts(0, 16, 12), drafts(1, 16, 0), drafts(2, 7, 6), {kPadding}, empty},
+                  {drafts(2, 16, 3), drafts(0, 8, 7), drafts(1, 16, 9), empty, empty},
+                  {drafts(1, 2, 1), empty},
+                  {{0}, {1}, {2}}},
+        .checked_every = 2,
+        .captured = true,
+        .first_verifying_step = 1};
+    scenario.spec.key_norm = head_norm(1, heads.size, 0);
+    check_scenario(tested(), reference(), scenario);
+    scenario.spec.key_norm.reset();
+    scenario.spec.window_tokens = 5;
+    check_scenario(tested(), reference(), with_fp8_cache(scenario));
+  }
+}
+
 TEST_P(Ops, AttentionCapsScores) {
   for (const Heads& heads : kTypicalHeads) {
     Scenario scenario = short_scenario(heads);

@@ -332,7 +332,6 @@ TEST_P(Ops, DeltaRuleContinuesAPromptAfterAnyNumberOfDecodedTokens) {
 
 // The reference sees only the accepted tokens of each step.
 TEST_P(Ops, DeltaRuleResumesAfterAnyVerifiedToken) {
-  if (!tested().traits().uses_graphs) GTEST_SKIP();
   const DType dtype = activation_type();
   for (const DeltaHeads& heads : kBothKindsOfHead) {
     const DeltaScenario scenario{.heads = heads,

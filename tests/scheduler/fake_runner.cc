@@ -23,7 +23,7 @@ uint64_t encoder_output(const MediaItem& item, int row) { return mix(DigestHash(
 Logprobs logprobs_of(uint64_t hidden) { return {.rank = static_cast<int>(hidden >> 33)}; }
 
 int end_of(const SequenceStep& share) {
-  return share.start + static_cast<int>(share.tokens.size());
+  return share.start + static_cast<int>(share.tokens.size() + share.drafts.size());
 }
 
 bool is_recurrent(const CacheGroup& group) { return group.kind == CacheKind::kRecurrent; }
@@ -54,6 +54,7 @@ bool has_repeats(std::vector<int32_t> values) {
 FakeRunner::FakeRunner(const SchedulerConfig& config)
     : config_(config),
       pages_(config.pages, std::vector(config.layout.block_tokens, kGarbage)),
+      states_(config.pages),
       encoder_rows_(config.encoder_rows, kGarbage),
       rows_(config.max_sequences) {}
 
@@ -118,7 +119,10 @@ void FakeRunner::check_step(const StepPlan& plan) const {
   std::vector<int> users(config_.pages);
   std::vector<PageId> written;
   for (const SequenceStep& share : plan.sequences) {
-    tokens += static_cast<int>(share.tokens.size());
+    tokens += end_of(share) - share.start;
+    FOVEAL_CHECK(plan.verifies ? share.tokens.size() == 1 && share.tokens[0] != kPendingToken &&
+                                     share.samples && !share.restored_output
+                               : share.drafts.empty());
     rows.push_back(share.row);
     for (size_t group = 0; group < share.pages.size(); ++group) {
       const std::vector<PageId>& table = share.pages[group];
@@ -129,6 +133,7 @@ void FakeRunner::check_step(const StepPlan& plan) const {
     }
   }
   FOVEAL_CHECK(tokens <= config_.max_step_tokens && !has_repeats(rows));
+  FOVEAL_CHECK(!plan.verifies || tokens <= config_.drafts.max_rows);
   for (const PageId page : written) FOVEAL_CHECK(page != kScratchPage && users[page] == 1);
 
   std::vector<int32_t> encoded;
@@ -149,6 +154,7 @@ void FakeRunner::check_share(const SequenceStep& share) const {
                              : end <= prompt.size() + max_tokens && !share.restored_output);
   FOVEAL_CHECK(!splits_bidirectional_span(prompt, share.start));
   FOVEAL_CHECK(!splits_bidirectional_span(prompt, end));
+  FOVEAL_CHECK(std::ssize(share.drafts) <= config_.drafts.max_drafts);
   FOVEAL_CHECK(share.score_first + share.score_count <= std::ssize(share.tokens));
 
   const CacheLayout& layout = config_.layout;
@@ -172,6 +178,7 @@ void FakeRunner::copy(const std::vector<PageCopy>& copies) {
   for (const PageCopy& copy : copies) {
     FOVEAL_CHECK(!targets.contains(copy.from));
     pages_.at(copy.to) = pages_.at(copy.from);
+    states_.at(copy.to) = states_.at(copy.from);
   }
 }
 
@@ -190,6 +197,7 @@ void FakeRunner::poison_new_pages(const SequenceStep& share) {
     for (size_t block = ceil_div(share.start, config_.layout.block_tokens); block < table.size();
          ++block) {
       std::ranges::fill(pages_[table[block]], kGarbage);
+      states_[table[block]].clear();
     }
   }
 }
@@ -219,10 +227,17 @@ SequenceResult FakeRunner::forward(const SequenceStep& share) {
     FOVEAL_CHECK(row.owner == share.request->id);
     sample(share, hidden, result);
   }
+  for (int i = 0; i < std::ssize(share.drafts); ++i) {
+    hidden = compute(share, share.start + 1 + i, share.drafts[i], true);
+    if (result.finite && std::ssize(result.tokens) == 1 + i && row.latest == share.drafts[i]) {
+      sample(share, hidden, result);
+    }
+  }
   return result;
 }
 
-uint64_t FakeRunner::compute(const SequenceStep& share, int index, uint64_t embedding) {
+uint64_t FakeRunner::compute(const SequenceStep& share, int index, uint64_t embedding,
+                             bool is_draft) {
   const CacheLayout& layout = config_.layout;
   const auto non_finite = non_finite_from_.find(share.request->id);
   if (non_finite != non_finite_from_.end() && index >= non_finite->second) embedding = kNaN;
@@ -233,8 +248,10 @@ uint64_t FakeRunner::compute(const SequenceStep& share, int index, uint64_t embe
     const std::vector<PageId>& table = share.pages[group];
     if (is_recurrent(layout.groups[group])) {
       for (const PageId page : table) {
-        uint64_t& state = pages_[page][0];
-        hidden = state = mix(hidden, index == 0 ? 0 : state);
+        std::map<int, uint64_t>& states = states_[page];
+        hidden = mix(hidden, index == 0 ? 0 : states.contains(index) ? states[index] : kGarbage);
+        if (!is_draft) states.clear();
+        states[index + 1] = hidden;
       }
       continue;
     }
@@ -254,8 +271,8 @@ void FakeRunner::sample(const SequenceStep& share, uint64_t hidden, SequenceResu
   uint64_t bits = mix(hidden, share.request->params.seed.value_or(0));
   for (const TokenId token : row.output) bits = mix(bits, token);
   row.latest = row.output.emplace_back(static_cast<TokenId>(bits % kVocabulary));
-  result.tokens = {row.latest};
-  result.logprobs = {logprobs_of(bits)};
+  result.tokens.push_back(row.latest);
+  result.logprobs.push_back(logprobs_of(bits));
   result.finite &= bits != kNaN;
 }
 

@@ -43,11 +43,13 @@ class FakeRunner {
   void encode(const EncodeJob& job);
   void poison_new_pages(const SequenceStep& share);
   SequenceResult forward(const SequenceStep& share);
-  uint64_t compute(const SequenceStep& share, int index, uint64_t embedding);
+  uint64_t compute(const SequenceStep& share, int index, uint64_t embedding, bool is_draft = false);
   void sample(const SequenceStep& share, uint64_t hidden, SequenceResult& result);
 
   SchedulerConfig config_;
-  std::vector<std::vector<uint64_t>> pages_;  // A value for each token; a state uses the first.
+  std::vector<std::vector<uint64_t>> pages_;  // A value for each token.
+  /// For each page, the recurrent states from which a step can start, by the tokens that they hold.
+  std::vector<std::map<int, uint64_t>> states_;
   std::vector<uint64_t> encoder_rows_;
   std::vector<Row> rows_;
   std::map<RequestId, int> non_finite_from_;

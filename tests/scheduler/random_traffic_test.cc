@@ -27,16 +27,22 @@ struct Coverage {
   int64_t stops = 0;
   int64_t grammar_failures = 0;
   int64_t resets = 0;
+  DraftStats drafts;
 };
 
 /// One seeded run: a random small configuration, and requests that overlap in time and content.
 class RandomTraffic {
  public:
-  RandomTraffic(uint64_t seed, const std::vector<CacheKind>& kinds)
+  RandomTraffic(uint64_t seed, const std::vector<CacheKind>& kinds, bool drafts)
       : seed_(seed),
         crowded_(one_in(2)),
-        config_(random_config(kinds)),
-        simulation_(config_, between(1, 2)) {}
+        config_(random_config(kinds, drafts)),
+        simulation_(config_, between(1, 2)) {
+    if (!drafts) return;
+    simulation_.predict([this](std::vector<TokenId>& tokens) {
+      for (TokenId& token : tokens) token += one_in(8) ? 1 : 0;
+    });
+  }
 
   void run(Coverage& coverage) {
     const int pace = between(0, crowded_ ? 3 : 16);
@@ -48,6 +54,7 @@ class RandomTraffic {
     }
     simulation_.drain();
 
+    coverage.drafts.add(simulation_.stats().drafts);
     coverage.preemptions += simulation_.stats().preemptions;
     for (RequestId id = 1; id <= kRequestsPerRun; ++id) {
       const RequestUpdate& received = simulation_.record(id).received;
@@ -67,7 +74,7 @@ class RandomTraffic {
   }
   bool one_in(int count) { return between(1, count) == 1; }
 
-  SchedulerConfig random_config(const std::vector<CacheKind>& kinds) {
+  SchedulerConfig random_config(const std::vector<CacheKind>& kinds, bool drafts) {
     SchedulerConfig config{.layout = {.block_tokens = between(1, crowded_ ? 4 : 8)},
                            .max_sequences = between(crowded_ ? 6 : 1, 10),
                            .max_step_tokens = between(kMaxBlockRows, crowded_ ? 10 : 32),
@@ -86,6 +93,7 @@ class RandomTraffic {
     const int least =
         config.layout.pages_to_finish(kMaxPrompt + kMaxOutput - 1, config.max_step_tokens);
     config.pages = 1 + least + (one_in(4) ? 0 : between(0, crowded_ ? least : 10 * least));
+    if (drafts) config.drafts = {between(1, kMaxDrafts), config.max_step_tokens};
     return config;
   }
 
@@ -180,8 +188,11 @@ class RandomTrafficTest : public testing::TestWithParam<Model> {};
 TEST_P(RandomTrafficTest, EveryRequestEndsOnceWithTheAnswerItWouldGetAloneAndNothingLeaks) {
   Coverage coverage;
   for (int seed = 0; seed < kRunsPerLayout; ++seed) {
-    ASSERT_NO_THROW(RandomTraffic(seed, GetParam().kinds).run(coverage)) << "seed " << seed;
+    ASSERT_NO_THROW(RandomTraffic(seed, GetParam().kinds, seed % 4 >= 2).run(coverage))
+        << "seed " << seed;
   }
+  EXPECT_GT(coverage.drafts.accepted_tokens, 10 * kRunsPerLayout);
+  EXPECT_GT(coverage.drafts.draft_tokens - coverage.drafts.accepted_tokens, 10 * kRunsPerLayout);
   // A recurrent state does not grow, so without attention there is never a need to preempt.
   if (GetParam().kinds != std::vector{CacheKind::kRecurrent}) {
     EXPECT_GT(coverage.preemptions, kRunsPerLayout / 4);

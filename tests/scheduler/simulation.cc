@@ -86,10 +86,16 @@ Simulation::Simulation(const SchedulerConfig& config, int depth)
 RequestId Simulation::add(std::shared_ptr<const Prompt> prompt, SamplingParams params,
                           std::vector<TokenId> end_tokens) {
   const RequestId id = records_.size() + 1;
-  const auto request = std::make_shared<const Request>(
+  const auto request = std::make_shared<Request>(
       Request{id, std::move(prompt), std::move(params), std::move(end_tokens)});
+  RequestUpdate expected = FakeRunner::run_alone(layout_, *request);
+  if (edit_) {
+    std::vector<TokenId> prediction = expected.tokens;
+    edit_(prediction);
+    request->lookup_texts.prediction = std::make_shared<IndexedText>(std::move(prediction));
+  }
   scheduler_->add(request);
-  records_[id] = {.expected = FakeRunner::run_alone(layout_, *request), .request = request};
+  records_[id] = {.expected = std::move(expected), .request = request};
   return id;
 }
 
@@ -103,13 +109,16 @@ bool Simulation::cancel(RequestId id) {
 
 bool Simulation::tick() {
   if (const auto plan = in_flight_.size() < depth_ ? scheduler_->plan() : nullptr) {
+    size_t rows = 0;
     for (const SequenceStep& share : plan->sequences) {
+      rows += share.tokens.size() + share.drafts.size();
       Record& record = records_.at(share.request->id);
       FOVEAL_CHECK(!record.received.finish);
       if (record.chunks.empty()) record.first_start = share.start;
       record.chunks.push_back(static_cast<int>(share.tokens.size()));
     }
     StepResult& result = in_flight_.emplace_back(runner_.run(*plan));
+    if (seconds_) result.seconds = seconds_(static_cast<int>(rows), plan->verifies);
     for (size_t i = 0; i < plan->sequences.size(); ++i) {
       const SequenceStep& share = plan->sequences[i];
       const int generated = share.start + std::ssize(share.tokens) - share.request->prompt->size();
@@ -124,8 +133,11 @@ bool Simulation::tick() {
     FOVEAL_CHECK(stats().running == 0 && stats().waiting == 0);
     return false;
   }
-  for (const RequestUpdate& update : scheduler_->complete(std::move(in_flight_.front()))) {
-    receive(update);
+  const std::vector<RequestUpdate> updates = scheduler_->complete(std::move(in_flight_.front()));
+  for (const RequestUpdate& update : updates) receive(update);
+  for (const RequestUpdate& update : updates) {
+    const Record& record = records_.at(update.id);
+    FOVEAL_CHECK(record.received.finish.has_value() == record.request.expired());
   }
   in_flight_.pop_front();
   return true;
@@ -150,7 +162,6 @@ void Simulation::receive(const RequestUpdate& update) {
   Record& record = records_.at(update.id);
   RequestUpdate& all = record.received;
   FOVEAL_CHECK(!all.finish && update.cached_tokens == record.first_start);
-  FOVEAL_CHECK(update.finish.has_value() == record.request.expired());
   if (all.tokens.empty()) {
     all = update;
     return;

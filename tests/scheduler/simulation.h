@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -63,6 +64,12 @@ class Simulation {
   void grammar_failure(RequestId id, int tokens) { records_.at(id).grammar_failure_after = tokens; }
   bool reset_caches() { return scheduler_->reset_caches(); }
 
+  /// Later requests get their own true output as a prediction, once `edit` has changed it.
+  void predict(std::function<void(std::vector<TokenId>&)> edit) { edit_ = std::move(edit); }
+  void time_steps(std::function<double(int rows, bool verifies)> seconds) {
+    seconds_ = std::move(seconds);
+  }
+
   /// Plans a step or completes one. False if there was nothing to do.
   bool tick();
   /// Runs until idle, and checks that every request ended rightly and that nothing is still held.
@@ -83,6 +90,8 @@ class Simulation {
   FakeRunner runner_;
   std::deque<StepResult> in_flight_;
   std::map<RequestId, Record> records_;
+  std::function<void(std::vector<TokenId>&)> edit_;
+  std::function<double(int, bool)> seconds_;
 };
 
 }  // namespace foveal

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "backends/reference/ops.h"
@@ -17,7 +18,8 @@ void scale_to_length(Row& head, double length) {
   for (double& value : head) value *= length / std::sqrt(squares + 1e-6);
 }
 
-/// A piece holds floats: S, then the last inputs of each of the head's q, k and v channels.
+/// A state is floats: S, then the last inputs of each of the head's q, k and v channels. A piece is
+/// a ring of the states after the last `max_decode_tokens` tokens, so a step can start after any.
 class ReferenceDeltaRule final : public DeltaRule {
  public:
   ReferenceDeltaRule(const Spec& spec, DType model_type)
@@ -28,10 +30,7 @@ class ReferenceDeltaRule final : public DeltaRule {
         step_bias_(spec.step_bias.to_floats(DType::kFloat32)),
         output_norm_(spec.output_norm, model_type) {}
 
-  size_t piece_bytes() const override {
-    const int channels = 2 * spec_.key_size + spec_.value_size;
-    return (spec_.key_size * spec_.value_size + channels * (taps_ - 1)) * sizeof(float);
-  }
+  size_t piece_bytes() const override { return spec_.max_decode_tokens * state_bytes(); }
 
   void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
            Matrix out) const override {
@@ -45,8 +44,16 @@ class ReferenceDeltaRule final : public DeltaRule {
         const StatePages::Place place = pages.places[head];
         std::byte* piece =
             pages.base + batch.pages[table + place.page] * pages.page_stride + place.offset;
-        if (batch.token_indices[row] == 0) std::fill_n(piece, piece_bytes(), std::byte{0});
-        const Row values = step(token, head, reinterpret_cast<float*>(piece));
+        const auto state_after = [&](int index) {
+          return piece + index % spec_.max_decode_tokens * state_bytes();
+        };
+        const int index = batch.token_indices[row];
+        if (index == 0) {
+          std::fill_n(piece, state_bytes(), std::byte{0});
+        } else {
+          std::memmove(state_after(index), state_after(index - 1), state_bytes());
+        }
+        const Row values = step(token, head, reinterpret_cast<float*>(state_after(index)));
         result.insert(result.end(), values.begin(), values.end());
       }
       store_row(result, out, row);
@@ -60,6 +67,11 @@ class ReferenceDeltaRule final : public DeltaRule {
     Row b;
     Row a;
   };
+
+  size_t state_bytes() const {
+    const int channels = 2 * spec_.key_size + spec_.value_size;
+    return (spec_.key_size * spec_.value_size + channels * (taps_ - 1)) * sizeof(float);
+  }
 
   /// Convolves `count` channels from `first` on, and moves `history` past their last inputs.
   Row convolve(const Row& qkv, int first, int count, float*& history) const {

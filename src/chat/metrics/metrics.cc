@@ -121,6 +121,24 @@ Families scheduler_families(const SchedulerStats& stats) {
           step_sizes(stats)};
 }
 
+Families draft_families(const DraftStats& stats, int max_drafts) {
+  if (max_drafts == 0) return {};
+  prometheus::MetricFamily by_position{.name = "vllm:spec_decode_num_accepted_tokens_per_pos_total",
+                                       .help = "Accepted drafts, by their place in a step.",
+                                       .type = kCounter};
+  for (int i = 0; i < max_drafts; ++i) {
+    by_position.metric.emplace_back(sample(stats.accepted_by_position[i]))
+        .label.push_back({"position", std::to_string(i)});
+  }
+  return {reading("vllm:spec_decode_num_drafts_total", "Times that a sequence verified drafts.",
+                  kCounter, stats.drafts),
+          reading("vllm:spec_decode_num_draft_tokens_total", "Drafts verified.", kCounter,
+                  stats.draft_tokens),
+          reading("vllm:spec_decode_num_accepted_tokens_total", "Drafts accepted.", kCounter,
+                  stats.accepted_tokens),
+          by_position};
+}
+
 prometheus::MetricFamily rejections(const SchedulerStats& stats) {
   return readings("vllm:admission_rejections_total", "Requests turned away by a queue limit.",
                   kCounter, "reason",
@@ -373,7 +391,9 @@ std::string Metrics::render(const std::string& model_name) {
   Families families;
   for (size_t i = 0; i < series_.size(); ++i) {
     const Series& series = *series_[i];
-    Families own = scheduler_families(stats_of(i));
+    const SchedulerStats stats = stats_of(i);
+    Families own = scheduler_families(stats);
+    merge_families(draft_families(stats.drafts, series.engine->info().max_drafts), own);
     own.push_back(encoder_family(series.engine->encoder_times()));
     std::ranges::move(series.registry.Collect(), std::back_inserter(own));
     add_retired_names(own);

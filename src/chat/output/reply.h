@@ -70,7 +70,10 @@ struct Usage {
   int64_t image_tokens = 0;
   int64_t video_tokens = 0;
   int64_t completion_tokens = 0;
-  int64_t reasoning_tokens = 0;    // Of those.
+  int64_t reasoning_tokens = 0;  // Of those.
+  /// Of a request with a prediction: its tokens, for every choice, and those that the choices have.
+  std::optional<int64_t> prediction_tokens;
+  int64_t accepted_prediction_tokens = 0;
   std::optional<Timings> timings;  // Of a request with one choice, if it has a token.
 };
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "prompt/sampling_params.h"
@@ -38,6 +39,9 @@ struct ToolChoice {
   bool is_forced() const { return mode == Mode::kRequired || mode == Mode::kNamed; }
 };
 
+/// What the caller expects the output to be.
+using Prediction = std::variant<std::string, std::vector<TokenId>>;
+
 /// How to continue each prompt.
 struct GenerationParams {
   /// Until `normalize`, this follows vLLM's conventions: -1 turns `top_k` off, and asks for all
@@ -54,8 +58,9 @@ struct GenerationParams {
   RepetitionDetection repetition_detection;
   std::optional<GrammarSpec> structured_output;  // Compiled into `sampling.grammar`.
   std::optional<int> thinking_token_budget;
-  bool split_reasoning = false;   // Set reasoning apart from text, given a reasoning parser.
-  bool include_reasoning = true;  // If false, that reasoning is dropped.
+  std::optional<Prediction> prediction;  // Tokenized into `sampling.prediction`.
+  bool split_reasoning = false;          // Set reasoning apart from text, given a reasoning parser.
+  bool include_reasoning = true;         // If false, that reasoning is dropped.
   ToolChoice tool_choice;
   bool repeats_prompt = false;  // Each choice of the reply will hold its prompt's text or ids.
   size_t echoed_bytes = 0;      // The size of other text that each choice will repeat.

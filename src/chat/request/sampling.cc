@@ -79,6 +79,25 @@ void check_replica(std::optional<int> rank, const Engine& engine) {
                   *rank);
 }
 
+/// Returns none where drafts are off, so that a reply counts none as rejected.
+std::vector<TokenId> tokens_of_prediction(Prediction prediction, const ModelInfo& model) {
+  const auto* text = std::get_if<std::string>(&prediction);
+  const size_t size = std::visit([](const auto& content) { return content.size(); }, prediction);
+  if (size > kMaxLookupBytes) {
+    throw bad_value("prediction", "must have at most {} {}, not {}; send only its start",
+                    kMaxLookupBytes, text ? "bytes" : "tokens", size);
+  }
+  std::vector<TokenId> tokens;
+  if (!text) tokens = std::get<1>(std::move(prediction));
+  for (const TokenId token : tokens) {
+    if (token >= 0 && token < model.vocabulary) continue;
+    throw bad_value("prediction", "token ids must be from 0 to {}, not {}", model.vocabulary - 1,
+                    token);
+  }
+  if (model.max_drafts == 0) return {};
+  return text ? model.tokenizer->encode(*text, false) : tokens;
+}
+
 }  // namespace
 
 void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
@@ -91,6 +110,10 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
 
   const ModelInfo& model = engine.info();
   SamplingParams& sampling = params.sampling;
+  if (params.prediction) {
+    sampling.prediction = std::make_shared<const std::vector<TokenId>>(
+        tokens_of_prediction(std::move(*params.prediction), model));
+  }
   if (sampling.top_k == -1) sampling.top_k = 0;
   if (sampling.logprobs == -1) sampling.logprobs = model.vocabulary;
   if (sampling.prompt_logprobs == -1) sampling.prompt_logprobs = model.vocabulary;

@@ -70,6 +70,24 @@ RepetitionDetection read_repetition_detection(const Field& field) {
           .min_count = field["min_count"].integer_or(0)};
 }
 
+/// OpenAI's {"type": "content", "content": ...}, whose content is a string or text parts. Token
+/// ids will do too, and so will the content alone.
+std::optional<Prediction> read_prediction(const Field& prediction) {
+  if (!prediction) return std::nullopt;
+  if (prediction.is_object() && prediction["type"]) prediction["type"].one_of({"content"});
+  const Field content = prediction.is_object() ? prediction["content"] : prediction;
+  if (content.is_text()) return std::string(content.text());
+  if (!content.is_list()) throw content.mismatch("a string or a list of text parts");
+  if (content.size() > 0 && content.item(0).is_number()) return content.token_ids();
+  std::string text;
+  for (size_t i = 0; i < content.size(); ++i) {
+    const Field part = content.item(i);
+    if (const Field type = part["type"]) type.one_of({"text"});
+    text += part["text"].text();
+  }
+  return text;
+}
+
 std::string_view read_cache_salt(const Field& salt) {
   if (!salt) return {};
   if (salt.text().empty() || salt.text().size() > kMaxCacheSaltBytes) {
@@ -131,6 +149,7 @@ void read_generation_fields(Body& body, const Field& stop, const ServerSettings&
   params.repetition_detection = read_repetition_detection(body["repetition_detection"]);
   params.stream_interval = api.stream_interval;
   read_thinking_budget(body["thinking_token_budget"], params);
+  params.prediction = read_prediction(body["prediction"]);
   params.sampling = server.model->default_sampling;
   read_sampling(body, params.sampling);
   prompts.cache_salt = read_cache_salt(body["cache_salt"]);

@@ -28,7 +28,7 @@ class Gauge(Metric):
 
 @dataclass
 class Vector(Metric):
-    """vLLM reports speculative decoding in these. foveal has none."""
+    """Counters by the position of a draft."""
 
     values: list[int]
 
@@ -44,6 +44,7 @@ def parse_metrics(text: str) -> list[Metric]:
     """Parses Prometheus' text format."""
     metrics: list[Metric] = []
     histograms: dict[str, Histogram] = {}
+    vectors: dict[str, Vector] = {}
     family = kind = ""
     for line in text.split("\n"):
         if line.startswith("# TYPE "):
@@ -53,7 +54,14 @@ def parse_metrics(text: str) -> list[Metric]:
         pairs = _LABEL.findall(sample[2] or "")
         labels = {name: json.loads(quoted, strict=False) for name, quoted in pairs}
         value = float(sample[3])
-        if kind == "counter":
+        if labels.pop("position", None) is not None:
+            vector = vectors.setdefault(
+                f"{family}{labels}", Vector(family.removesuffix("_total"), labels, [])
+            )
+            if not vector.values:
+                metrics.append(vector)
+            vector.values.append(int(value))
+        elif kind == "counter":
             metrics.append(Counter(family.removesuffix("_total"), labels, int(value)))
         elif kind == "gauge":
             metrics.append(Gauge(family, labels, value))

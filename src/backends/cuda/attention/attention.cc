@@ -147,12 +147,8 @@ class Prefill {
            const Matrix& out) const {
     if (sequences.rows == 0) return;
     FOVEAL_CHECK(sequences.rows <= max_tokens_);
-    const int row_blocks = ceil_div(sequences.rows, kStageThreads / lanes_per_head(heads_.width));
-    const int head_sets =
-        ceil_div(heads_.query, kStageHeads) + 2 * ceil_div(heads_.key_value, kStageHeads);
     const StagedQueries queries = place_queries(tokens.qkv, sequences.first_row);
-    launch(context_, stage_, dim3(row_blocks + sequences.count, head_sets),
-           {heads_, tokens, sequences, cache, queries, row_blocks});
+    stage(tokens, sequences, cache, queries);
 
     const FlashKernel& flash = flash_for(sequences);
     const int pieces = piece_count(sequences.rows * heads_.group, flash.tile_rows, sequences.count);
@@ -161,6 +157,17 @@ class Prefill {
     launch(context_, flash, dim3(blocks),
            {heads_, sequences, cache, queries, rule_, head_rows(out, heads_.size), pieces,
             heads_together(longest)});
+  }
+
+  /// Without `queries`, it only writes the keys and values to the cache.
+  void stage(const NewTokens& tokens, const Sequences& sequences, const Cache& cache,
+             const StagedQueries& queries = {}) const {
+    const int row_blocks = ceil_div(sequences.rows, kStageThreads / lanes_per_head(heads_.width));
+    const int clearing_blocks = queries.data != nullptr ? sequences.count : 0;
+    const int head_sets =
+        ceil_div(heads_.query, kStageHeads) + 2 * ceil_div(heads_.key_value, kStageHeads);
+    launch(context_, stage_, dim3(row_blocks + clearing_blocks, head_sets),
+           {heads_, tokens, sequences, cache, queries, row_blocks});
   }
 
  private:
@@ -226,7 +233,7 @@ class Decode {
   }
 
   void run(const NewTokens& tokens, const Sequences& sequences, const Cache& cache,
-           const Matrix& out) const {
+           const Matrix& out, const int32_t* row_sequences = nullptr) const {
     if (sequences.count == 0) return;
     FOVEAL_CHECK(sequences.count <= max_sequences_);
     const int cluster = cluster_for(sequences.count);
@@ -245,7 +252,8 @@ class Decode {
                      .target_splits = target_splits(cluster),
                      .split_values = scratch,
                      .split_totals = scratch + split_rows(sequences.count, cluster) * heads_.width,
-                     .arrivals = reinterpret_cast<unsigned*>(arrivals_.get())});
+                     .arrivals = reinterpret_cast<unsigned*>(arrivals_.get()),
+                     .row_sequences = row_sequences});
   }
 
  private:
@@ -328,6 +336,11 @@ class CudaPagedAttention final : public PagedAttention {
                        .pages = batch.pages,
                        .last_visible = batch.last_visible};
     };
+    if (batch.verifies) {
+      prefill_.stage(tokens, part(0, batch.sequences, batch.tokens), cache);
+      decode_.run(tokens, part(0, batch.tokens, batch.tokens), cache, out, batch.token_sequences);
+      return;
+    }
     const int decoding = batch.decode_sequences;
     decode_.run(tokens, part(0, decoding, decoding), cache, out);
     prefill_.run(tokens, part(decoding, batch.sequences, batch.tokens), batch.max_query_tokens,

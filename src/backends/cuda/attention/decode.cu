@@ -1,5 +1,6 @@
 // Paged decode attention in one launch: the query and key norms, RoPE, the KV cache write and
-// softmax(q Kᵀ) V. Chosen for the sequences with one new token, on any GPU.
+// softmax(q Kᵀ) V. Chosen for the sequences with one new token, and for each row of a step that
+// verifies drafts, on any GPU.
 //
 // A block has the query heads of one KV head as the rows of its MMAs, and visits its pages in turn
 // (decode_work.cuh splits them; decode_merge.cuh merges the results). Its warps divide a page's
@@ -332,8 +333,10 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
   PageWalk<S> walk(p, work);
   Patches<S, HeadKind::kKey> keys;
   Patches<S, HeadKind::kValue> values;
-  // Safe before the wait: earlier steps wrote these, and this step's upload waited for them.
+  // Safe before the wait: earlier steps wrote these, and this step's upload waited for them. Only a
+  // draft sees keys of its own step.
   walk.open(0);
+  if (p.row_sequences != nullptr) wait_for_inputs();
   keys.load(walk.keys(0), walk.first_token(0), work.visible);
   values.load(walk.keys(0), walk.first_token(0), work.visible);
   take_new_token<S>(p, work, shared, [&] {
@@ -367,7 +370,9 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
   }
   sums.send(p, work);
   const int new_slot = work.visible.last - walk.first_token(work.pages - 1);
-  if (new_slot < kBlockTokens) cache_new_token<S>(shared, walk.keys(work.pages - 1), new_slot);
+  if (new_slot < kBlockTokens && p.row_sequences == nullptr) {
+    cache_new_token<S>(shared, walk.keys(work.pages - 1), new_slot);
+  }
 }
 
 template <class S>

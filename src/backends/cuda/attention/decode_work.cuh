@@ -56,8 +56,14 @@ __device__ __forceinline__ int split_count(int rounds, int min_rounds) {
 __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& work) {
   const Sequences& all = p.sequences;
   const int lane = threadIdx.x % kWarpSize;
-  const auto context_of = [&](int s) { return s < all.count ? all.context_lengths[s] : 0; };
-  const auto table_of = [&](int s) { return all.table_starts[min(s, all.count - 1) * all.groups]; };
+  const bool by_row = p.row_sequences != nullptr;
+  const auto context_of = [&](int s) {
+    return s < all.count ? (by_row ? all.last_visible : all.context_lengths)[s] + by_row : 0;
+  };
+  const auto table_of = [&](int s) {
+    s = min(s, all.count - 1);
+    return all.table_starts[(by_row ? p.row_sequences[s] : s) * all.groups];
+  };
   const auto rounds_of = [&](int context) { return per_rank(p, visible_pages(p, context)); };
   int context = context_of(lane);
   int table_start = table_of(lane);

@@ -4,7 +4,8 @@
 //
 // Sequences of several new tokens take two launches: `stage` rotates and lays out queries, keys and
 // values, then `flash` attends. A vision segment is such a sequence whose pages are scratch memory.
-// Sequences of one new token take the single launch `decode`.
+// Sequences of one new token take the single launch `decode`. A step that verifies drafts takes
+// `stage`, for the keys and values, and then `decode` with each row as a sequence of its own.
 
 #include <vector_types.h>
 
@@ -150,6 +151,9 @@ struct DecodeParams {
   float* split_values = nullptr;  // [split][query head][width]
   float* split_totals = nullptr;  // [split][query head][reference, sum]
   unsigned* arrivals = nullptr;   // [sequence][grid x] Zero between launches.
+  /// Set if the sequences of the launch are rows, whose keys and values the launch before it
+  /// writes: [rows] the entry of `table_starts` for each. `last_visible` gives their lengths.
+  const int32_t* row_sequences = nullptr;
 };
 
 template <class Params>

@@ -1,5 +1,6 @@
 // Applies the query and key norms and RoPE to new tokens, and lays them out (layout.h): queries as
-// rows of chunks, keys and values in their pages. It runs before every launch of a flash kernel.
+// rows of chunks, keys and values in their pages. It runs before every launch of a flash kernel,
+// and without the queries before `decode` verifies drafts.
 //
 // A block takes a few rows, and up to kStageHeads heads of one kind; grid y counts those sets of
 // heads. A thread reads one chunk of each. Keys and values are transposed through shared memory, so
@@ -123,6 +124,7 @@ __global__ void __launch_bounds__(kStageThreads) stage(const __grid_constant__ S
   if (blockIdx.x >= p.row_blocks) return clear_unused_values<kWidth>(p, blockIdx.x - p.row_blocks);
 
   const HeadSet set(p.heads);
+  if (set.kind == HeadKind::kQuery && p.queries.data == nullptr) return;
   const int chunk = threadIdx.x % lanes_per_head(kWidth);
   const int row = (blockIdx.x * kStageThreads + threadIdx.x) / lanes_per_head(kWidth);
   uint4 chunks[kStageHeads];

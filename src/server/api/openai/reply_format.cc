@@ -166,7 +166,13 @@ void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool is_fina
   }
   if (is_final || options_.is_parsed) {
     json.key("completion_tokens_details").begin_object();
-    json.key("reasoning_tokens").integer(usage.reasoning_tokens).end_object();
+    json.key("reasoning_tokens").integer(usage.reasoning_tokens);
+    if (usage.prediction_tokens) {
+      const int64_t accepted = usage.accepted_prediction_tokens;
+      json.key("accepted_prediction_tokens").integer(accepted);
+      json.key("rejected_prediction_tokens").integer(*usage.prediction_tokens - accepted);
+    }
+    json.end_object();
   }
   json.end_object();
 }

@@ -1,0 +1,46 @@
+"""With drafts, a GPU's logprobs are as close to float32 transformers as they must be without."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from tests.gpu.test_parity import DEVICE, SHARING_A_CARD, assert_as_close_as_transformers
+from tests.support.conversations import conversations_for
+from tests.support.drafts import at_depth, draft_counts, spoiled
+from tests.support.oracle import ask, rounding_errors
+from tools.families import recipes
+
+FLAGS = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "256M"]
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [("llama", 1), ("qwen3_moe", 2), ("gemma3", 1), ("qwen3_5", 1), ("qwen3_5_moe_fp8", 1)],
+)
+def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint, record_property):
+    folder = checkpoint(name)
+    talks = conversations_for("vision_config" in recipes()[name].config)
+    flags = [*FLAGS, "--dtype", "bfloat16", "--max-num-seqs", 8, "-tp", ranks, *at_depth(15)]
+    with serve(folder, *flags, env=SHARING_A_CARD, program="fault_probe") as server:
+        # Under strong noise, rounding seldom changes a token, so the predictions stay right.
+        def answer(index, **fields):
+            penalty = {"presence_penalty": 0.5 * (index % 2)}
+            return ask(
+                server, talks[index], max_tokens=70, temperature=2, seed=1, **penalty, **fields
+            )
+
+        def again(index):
+            return answer(index, prediction=spoiled(plain[index].tokens, 3 + index, 20, 22, 50))
+
+        indices = range(len(talks))
+        plain = [answer(index) for index in indices]
+        answers = [again(index) for index in indices]
+        with ThreadPoolExecutor(len(talks)) as pool:
+            answers += pool.map(again, indices)
+        accepted, rejected = draft_counts(server)
+    assert accepted > 30 * len(answers)
+    assert rejected > 10 * len(answers)
+    errors = rounding_errors(folder, "bfloat16", talks + talks, answers, DEVICE)
+    torch.cuda.empty_cache()
+    assert_as_close_as_transformers(errors, record_property)
