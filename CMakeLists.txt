@@ -38,8 +38,8 @@ foveal_folder(text/tokenizer USES base LINKS simdjson::simdjson pcre2-8 utf8proc
 include(cmake/grammar.cmake)
 foveal_folder(text/jinja USES base LINKS utf8proc)
 foveal_folder(text/template USES text/jinja)
-foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif hwy::hwy)
-foveal_folder(media/video USES media/image LINKS ${CMAKE_DL_LIBS})
+foveal_folder(media/image USES base LINKS jpeg png z webp webpdemux tiff gif lcms2 hwy::hwy)
+foveal_folder(media/video USES media/image)
 foveal_folder(media/document USES media/image LINKS simdutf::simdutf)
 foveal_folder(media/source USES net LINKS simdutf::simdutf)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tests.fuzz import requests
-from tests.media.image import files
+from tests.media.image import files, heif, profiles
 from tests.media.image.test_decode import exif
 from tests.support import documents
 from tests.text.template import test_constructs as constructs
@@ -143,6 +143,15 @@ def images():
         if format != "BMP":
             yield from (file for _, file in variants())
             yield files.save(files.picture(size=(3, 2)), format, exif=exif(6))
+    for format in ("JPEG2000", "PPM"):
+        yield from (files.save(files.picture(mode, (5, 3)), format) for mode in ("L", "RGB"))
+    yield b"P1 # bits\n2 2\n01 1 0"
+    yield files.save(files.picture(size=(3, 2)), "PNG", icc_profile=profiles.grey(1.8))
+    yield files.save(files.picture("CMYK", (3, 2)), "JPEG", icc_profile=profiles.cmyk())
+    writer, flat = heif.Writer("av1"), heif.smooth(1, 1).repeat(20, 0).repeat(30, 1)
+    image = writer.image(flat, heif.nclx(12), heif.crop(9, 8, 1, -2), heif.turn(1), tile=16)
+    writer.auxiliary(image, heif.ALPHA, flat[..., 0])
+    yield writer.file(image)
 
 
 def replies():

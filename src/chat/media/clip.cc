@@ -237,7 +237,7 @@ std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPla
     const std::vector<uint8_t> prepared = processor.prepare(std::move(frame), plan);
     pixels.insert(pixels.end(), prepared.begin(), prepared.end());
   };
-  if (clip.picks.empty()) decode_video(clip.file, clip.frames, limits, append);
+  if (clip.picks.empty()) decode_video(clip.file, {clip.frames, clip.frames.size()}, decoding, limits, append);
   for (const int pick : clip.picks) {
     if (limits.cancelled()) throw bad_value("", "the frames' decoding was cancelled");
     append(on_listed_frame(pick, [&] {

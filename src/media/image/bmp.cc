@@ -106,6 +106,13 @@ class BmpDecoder final : public Decoder {
     return {static_cast<int32_t>(little(info_, 4, 4)), std::abs(height)};
   }
 
+  /// A profile may also be named by its path, which is never followed.
+  ColorProfile color_profile() const override {
+    if (slice(info_, 56, 4) != "DEBM") return {};
+    const uint64_t offset = uint64_t{kFileHeaderBytes} + little(info_, 112, 4);
+    return {.icc = std::string(slice(bytes_, offset, little(info_, 116, 4)))};
+  }
+
   uint64_t scratch_bytes(ImageSize size) const override {
     return has_runs() ? static_cast<uint64_t>(size.width) * size.height : 0;
   }

@@ -38,15 +38,39 @@ void convert_row(const uint8_t* from, int channels, uint8_t* to, int width, ToRg
   }
 }
 
+/// For the formats with inks or alpha.
+void add_converted(const uint8_t* samples, PixelFormat format, const ColorConverter& colors,
+                   Rgb background, uint8_t* row, int width) {
+  if (format == PixelFormat::kCmyk) return colors.convert(samples, row, width);
+  const int channels = format == PixelFormat::kRgba ? 4 : 2;
+  convert_row(samples, channels, row, width, [channels](const uint8_t* pixel) {
+    return channels == 4 ? Rgb{pixel[0], pixel[1], pixel[2]} : Rgb{pixel[0], pixel[0], pixel[0]};
+  });
+  colors.convert(row, row, width);
+  const uint8_t* next = samples;
+  convert_row(row, 3, row, width, [&](const uint8_t* pixel) {
+    next += channels;
+    return blend({pixel[0], pixel[1], pixel[2]}, next[-1], background);
+  });
+}
+
 }  // namespace
 
-Canvas::Canvas(ImageSize size, Rgb background, std::function<bool()> cancelled)
-    : image_{.size = size}, background_(background), cancelled_(std::move(cancelled)) {
+Canvas::Canvas(ImageSize size, Rgb background, std::function<bool()> cancelled,
+               const ColorConverter* colors)
+    : image_{.size = size},
+      background_(background),
+      cancelled_(std::move(cancelled)),
+      colors_(colors) {
   image_.pixels.reserve(row_bytes() * size.height);
 }
 
-uint8_t* Canvas::add_rgb_rows(int count) {
+void Canvas::check_cancellation() const {
   if (cancelled()) throw bad_value("", "the image's decoding was cancelled");
+}
+
+uint8_t* Canvas::add_rgb_rows(int count) {
+  check_cancellation();
   const size_t start = image_.pixels.size();
   const size_t end = start + count * row_bytes();
   FOVEAL_CHECK(end <= row_bytes() * image_.size.height);
@@ -58,6 +82,12 @@ void Canvas::add_row(const uint8_t* samples, PixelFormat format) {
   uint8_t* row = add_rgb_rows(1);
   const int width = image_.size.width;
   const Rgb under = background_;
+  if (colors_ && format != PixelFormat::kGrey && format != PixelFormat::kRgb) {
+    converted_bytes_ += row_bytes();
+    if (colors_->takes_inks() == (format == PixelFormat::kCmyk)) {
+      return add_converted(samples, format, *colors_, under, row, width);
+    }
+  }
   switch (format) {
     case PixelFormat::kGrey:
       return convert_row(samples, 1, row, width,
@@ -84,6 +114,11 @@ void Canvas::add_indexed_row(const uint8_t* indices, const Palette& palette) {
 
 Image Canvas::finish() && {
   FOVEAL_CHECK(image_.pixels.size() == row_bytes() * image_.size.height);
+  const bool converts = colors_ && !colors_->takes_inks();
+  for (size_t at = converted_bytes_; converts && at < image_.pixels.size(); at += row_bytes()) {
+    check_cancellation();
+    colors_->convert(&image_.pixels[at], &image_.pixels[at], image_.size.width);
+  }
   return std::move(image_);
 }
 

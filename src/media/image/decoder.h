@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "media/image/canvas.h"
+#include "media/image/color_profile.h"
 #include "media/image/orientation.h"
 
 namespace foveal::image {
@@ -52,6 +53,9 @@ class Decoder {
   /// Takes no time or memory in proportion to the size that the file claims.
   virtual Header read_header() = 0;
 
+  /// Call it after `read_header`. A damaged profile is returned as it is, or as none.
+  virtual ColorProfile color_profile() const { return {}; }
+
   /// The most that `decode` holds beside the canvas and a few rows, given the header's size.
   virtual uint64_t scratch_bytes(ImageSize size) const = 0;
 
@@ -61,8 +65,11 @@ class Decoder {
 
 std::unique_ptr<Decoder> make_bmp_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_gif_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_heif_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_jpeg_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_jpeg2000_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_png_decoder(std::string_view bytes);
+std::unique_ptr<Decoder> make_pnm_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_tiff_decoder(std::string_view bytes);
 std::unique_ptr<Decoder> make_tiff_page_decoder(std::string_view bytes, uint64_t directory);
 std::unique_ptr<Decoder> make_webp_decoder(std::string_view bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "media/image/bytes.h"
@@ -40,6 +41,8 @@ class GifDecoder final : public Decoder {
             std::max(gif_->SHeight, frame.Top + frame.Height)};
   }
 
+  ColorProfile color_profile() const override { return {.icc = icc_}; }
+
   uint64_t scratch_bytes(ImageSize size) const override {
     return static_cast<uint64_t>(size.width) * size.height;
   }
@@ -54,13 +57,19 @@ class GifDecoder final : public Decoder {
       }
     }
 
-    const Palette palette = make_palette(canvas.background());
+    const Palette palette = make_palette();
+    std::vector<uint8_t> rgba(size_t{4} * canvas.size().width);
     const std::vector<uint8_t> margin(canvas.size().width, transparent_index_.value_or(0));
     std::vector<uint8_t> row = margin;
     for (int y = -frame.Top; y < canvas.size().height - frame.Top; ++y) {
       const bool in_frame = y >= 0 && y < frame.Height;
       if (in_frame) std::copy_n(indices.data() + y * stride, stride, row.begin() + frame.Left);
-      canvas.add_indexed_row(in_frame ? row.data() : margin.data(), palette);
+      uint8_t* to = rgba.data();
+      for (const uint8_t index : in_frame ? row : margin) {
+        to = std::ranges::copy(palette[index], to).out;
+        *to++ = index == transparent_index_ ? 0 : 255;
+      }
+      canvas.add_row(rgba.data(), PixelFormat::kRgba);
     }
   }
 
@@ -103,10 +112,18 @@ class GifDecoder final : public Decoder {
         (block[1] & 1) != 0) {
       transparent_index_ = block[4];
     }
-    while (block != nullptr) check(DGifGetExtensionNext(gif_, &block));
+    const auto content = [&] {
+      return std::string_view(reinterpret_cast<const char*>(block + 1), block[0]);
+    };
+    const bool is_profile =
+        kind == APPLICATION_EXT_FUNC_CODE && block != nullptr && content() == "ICCRGBG1012";
+    while (block != nullptr) {
+      check(DGifGetExtensionNext(gif_, &block));
+      if (is_profile && block != nullptr) icc_ += content();
+    }
   }
 
-  Palette make_palette(Rgb background) const {
+  Palette make_palette() const {
     const ColorMapObject* map =
         gif_->Image.ColorMap != nullptr ? gif_->Image.ColorMap : gif_->SColorMap;
     Palette palette{};
@@ -115,13 +132,13 @@ class GifDecoder final : public Decoder {
       const GifColorType color = map != nullptr ? map->Colors[i] : GifColorType{grey, grey, grey};
       palette[i] = {color.Red, color.Green, color.Blue};
     }
-    if (transparent_index_) palette[*transparent_index_] = background;
     return palette;
   }
 
   std::string_view unread_;
   GifFileType* gif_ = nullptr;
   std::optional<uint8_t> transparent_index_;
+  std::string icc_;
 };
 
 }  // namespace

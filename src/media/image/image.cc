@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "media/image/animation.h"
 #include "media/image/bytes.h"
 #include "media/image/cost.h"
 #include "media/image/decoder.h"
@@ -19,6 +20,9 @@ using image::slice;
 
 // Decoders hold a few rows at up to 16 bytes a pixel before they have seen any data.
 constexpr int64_t kMaxSide = 1'000'000;
+
+constexpr std::string_view kImageFormats =
+    "JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF, JPEG 2000 or PPM";
 
 struct Signature {
   size_t offset;
@@ -39,16 +43,23 @@ constexpr Signature kSignatures[] = {
     {0, "II+\0"sv, "TIFF", image::make_tiff_decoder},
     {0, "MM\0+"sv, "TIFF", image::make_tiff_decoder},
     {8, "WEBP", "WebP", image::make_webp_decoder},
-    {4, "ftypavi", "an AVIF image"},
-    {4, "ftyphe", "a HEIC image"},
-    {4, "ftypmif1", "a HEIC or AVIF image"},
-    {4, "ftypmsf1", "a HEIC or AVIF image"},
+    {4, "ftypavi", "AVIF", image::make_heif_decoder},
+    {4, "ftyphe", "HEIC", image::make_heif_decoder},
+    {4, "ftypmif", "HEIF", image::make_heif_decoder},
+    {4, "ftypmsf1", "HEIF", image::make_heif_decoder},
+    {4, "jP  ", "JPEG 2000", image::make_jpeg2000_decoder},
+    {0, "\xff\x4f\xff\x51", "JPEG 2000", image::make_jpeg2000_decoder},
+    {0, "P1", "PBM", image::make_pnm_decoder},
+    {0, "P2", "PGM", image::make_pnm_decoder},
+    {0, "P3", "PPM", image::make_pnm_decoder},
+    {0, "P4", "PBM", image::make_pnm_decoder},
+    {0, "P5", "PGM", image::make_pnm_decoder},
+    {0, "P6", "PPM", image::make_pnm_decoder},
     {4, "ftyp", "an MP4 or QuickTime video"},
     {0, "\x1a\x45\xdf\xa3", "a WebM or Matroska video"},
     {8, "AVI ", "an AVI video"},
     {0, "\xff\x0a", "a JPEG XL image"},
     {4, "JXL ", "a JPEG XL image"},
-    {4, "jP  ", "a JPEG 2000 image"},
     {0, "8BPS", "a Photoshop document"},
     {0, "\0\0\1\0"sv, "a Windows icon"},
     {0, "%PDF-", "a PDF document"},
@@ -81,8 +92,8 @@ const Signature& identify(std::string_view bytes) {
   const Signature* found = find_signature(bytes);
   const bool known = found != std::end(kSignatures);
   if (known && found->make_decoder != nullptr) return *found;
-  throw bad_value("", "the image data is {}; send a JPEG, PNG, WebP, GIF, BMP or TIFF image",
-                  known ? std::string(found->name) : describe_unknown(bytes));
+  throw bad_value("", "the image data is {}; send a {} image",
+                  known ? std::string(found->name) : describe_unknown(bytes), kImageFormats);
 }
 
 ImageSize checked_size(const image::Header& header, std::string_view format, int64_t max_pixels) {
@@ -113,9 +124,9 @@ auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use)
     return use(*decoder, checked_size(header, format.name, options.max_pixels), header.orientation);
   } catch (const image::DecodeError& error) {
     throw bad_value("",
-                    "the {} image ({} bytes) cannot be decoded: {}; send a whole, undamaged JPEG, "
-                    "PNG, WebP, GIF, BMP or TIFF image",
-                    format.name, bytes.size(), error.what());
+                    "the {} image ({} bytes) cannot be decoded: {}; send a whole, undamaged {} "
+                    "image",
+                    format.name, bytes.size(), error.what(), kImageFormats);
   } catch (const std::bad_alloc&) {
     throw bad_value("", "there is not enough memory to decode the {} image; scale it down",
                     format.name);
@@ -133,24 +144,39 @@ FileKind file_kind(std::string_view bytes) {
 
 Image decode_image(std::string_view bytes, const DecodeOptions& options,
                    const std::function<bool()>& cancelled) {
-  return with_decoder(bytes, options,
-                      [&](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
-                        image::Canvas canvas(size, options.background, cancelled);
-                        decoder.decode(canvas);
-                        return image::turn_upright(std::move(canvas).finish(), orientation);
-                      });
+  return with_decoder(
+      bytes, options, [&](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
+        const auto colors = image::ColorConverter::make(
+            options.convert_to_srgb ? decoder.color_profile() : image::ColorProfile());
+        image::Canvas canvas(size, options.background, cancelled, colors.get());
+        decoder.decode(canvas);
+        return image::turn_upright(std::move(canvas).finish(), orientation);
+      });
+}
+
+image::ColorProfile read_color_profile(std::string_view bytes) {
+  try {
+    return with_decoder(bytes, {}, [](image::Decoder& decoder, ImageSize, image::Orientation) {
+      return decoder.color_profile();
+    });
+  } catch (const RequestError&) {
+    return {};
+  }
 }
 
 ImageCost read_image_cost(std::string_view bytes, const DecodeOptions& options) {
-  return with_decoder(bytes, options,
-                      [](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
-                        constexpr uint64_t kTableBytes = 1 << 18;
-                        constexpr uint64_t kRowBytesPerColumn = 256;
-                        const uint64_t canvases = orientation.moves_pixels() ? 2 : 1;
-                        return ImageCost{image::upright_size(size, orientation),
-                                         canvases * rgb_bytes(size) + decoder.scratch_bytes(size) +
-                                             kRowBytesPerColumn * size.width + kTableBytes};
-                      });
+  return with_decoder(
+      bytes, options, [](image::Decoder& decoder, ImageSize size, image::Orientation orientation) {
+        constexpr uint64_t kTableBytes = 1 << 18;
+        constexpr uint64_t kRowBytesPerColumn = 256;
+        const uint64_t canvases = orientation.moves_pixels() ? 2 : 1;
+        // lcms2 holds a profile's tables, and makes one of its own from them.
+        const uint64_t icc_bytes = decoder.color_profile().icc.size();
+        const uint64_t color_bytes = icc_bytes > 0 ? 8 * icc_bytes + (3 << 20) : 0;
+        return ImageCost{image::upright_size(size, orientation),
+                         canvases * rgb_bytes(size) + decoder.scratch_bytes(size) +
+                             kRowBytesPerColumn * size.width + kTableBytes + color_bytes};
+      });
 }
 
 }  // namespace foveal

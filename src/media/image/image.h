@@ -25,9 +25,12 @@ struct DecodeOptions {
   int64_t max_pixels = 178'956'970;                     // Checked from the header, before decoding.
   std::array<uint8_t, 3> background = {255, 255, 255};  // What transparency is laid on.
   uint64_t tiff_directory = 0;  // For one page of a TIFF: the offset of its directory.
+  bool convert_to_srgb = true;     // By the file's colour profile, if it has one.
+  bool animation_as_video = true;  // `decode_image` itself always gives the first frame.
 };
 
-/// Decodes JPEG, PNG, WebP, GIF, BMP or TIFF, known by content; of an animation, the first frame.
+/// Decodes JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF, JPEG 2000 or Netpbm, known by content; of
+/// an animation, the first frame. HEIC, AVIF and JPEG 2000 need the program `foveal-video`.
 /// Anything else, or anything damaged, is a RequestError that says what was found.
 /// It also throws RequestError soon after `cancelled`, which is called often, returns true.
 Image decode_image(std::string_view bytes, const DecodeOptions& options,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <vector>
 
@@ -44,11 +45,20 @@ class JpegDecoder final : public Decoder {
       jpeg_.progress = &progress_;
       jpeg_mem_src(&jpeg_, unsigned_data(bytes_), bytes_.size());
       jpeg_set_marker_processor(&jpeg_, JPEG_APP0 + 1, on_metadata);
+      jpeg_set_marker_processor(&jpeg_, JPEG_APP0 + 2, on_metadata);
       jpeg_read_header(&jpeg_, TRUE);
       has_many_scans_ = jpeg_has_multiple_scans(&jpeg_);
       end_marker_is_optional_ = !has_many_scans_ && !jpeg_.arith_code;
     });
     return {jpeg_.image_width, jpeg_.image_height, read_orientation(exif_, xmp_)};
+  }
+
+  ColorProfile color_profile() const override {
+    using enum ColorProfile::Samples;
+    const int components = jpeg_.num_components;
+    ColorProfile profile{.samples = components == 4 ? kCmyk : components == 1 ? kGrey : kRgb};
+    for (const std::string_view part : icc_parts_) profile.icc += part;
+    return profile;
   }
 
   /// With several scans, libjpeg keeps a 16-bit coefficient for every sample of the image.
@@ -106,14 +116,21 @@ class JpegDecoder final : public Decoder {
 
   static boolean on_metadata(j_decompress_ptr jpeg) {
     constexpr std::string_view kXmp = "http://ns.adobe.com/xap/1.0/\0"sv;
+    constexpr std::string_view kIcc =
+        "ICC_PROFILE\0"sv;  // Then the part's number, and their count.
     JpegDecoder& self = owner(jpeg->client_data);
     const std::string_view rest(reinterpret_cast<const char*>(jpeg->src->next_input_byte),
                                 jpeg->src->bytes_in_buffer);
     const uint32_t length = std::max(read_integer(rest, 0, 2, ByteOrder::kBig), 2U);
     if (length > rest.size()) self.trap_.fail(kCutOff);
     const std::string_view segment = rest.substr(2, length - 2);
-    if (self.exif_.empty() && segment.starts_with("Exif\0\0"sv)) self.exif_ = segment;
-    if (segment.starts_with(kXmp)) self.xmp_ = segment;
+    if (jpeg->unread_marker == JPEG_APP0 + 1) {
+      if (self.exif_.empty() && segment.starts_with("Exif\0\0"sv)) self.exif_ = segment;
+      if (segment.starts_with(kXmp)) self.xmp_ = segment;
+    } else if (segment.starts_with(kIcc)) {
+      self.icc_parts_[read_integer(segment, kIcc.size(), 1, ByteOrder::kBig)] =
+          slice(segment, kIcc.size() + 2);
+    }
     jpeg->src->skip_input_data(jpeg, length);
     return TRUE;
   }
@@ -149,6 +166,7 @@ class JpegDecoder final : public Decoder {
   std::string_view bytes_;
   std::string_view exif_;
   std::string_view xmp_;
+  std::array<std::string_view, 256> icc_parts_;
   const Canvas* canvas_ = nullptr;
   bool has_many_scans_ = false;
   // In a single Huffman scan, missing pixels draw a warning of their own.

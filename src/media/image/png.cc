@@ -8,6 +8,7 @@
 
 #include "media/image/bytes.h"
 #include "media/image/decoder.h"
+#include "media/image/png_chunks.h"
 
 namespace foveal::image {
 namespace {
@@ -15,11 +16,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t kMaxInflatedTextBytes = 1 << 20;
-
-struct Chunk {
-  std::string_view type;
-  std::string_view data;
-};
 
 /// What follows the first `count` of the `separator`s in `text`.
 std::string_view skip_fields(std::string_view text, char separator, int count) {
@@ -66,18 +62,32 @@ Orientation find_orientation(std::string_view file) {
   Chunk raw_profile;
   Chunk xmp;
   for (std::string_view rest = slice(file, 8); !rest.empty();) {
-    const uint64_t length = read_integer(rest, 0, 4, ByteOrder::kBig);
-    const Chunk chunk{slice(rest, 4, 4), slice(rest, 8, length)};
+    const Chunk chunk = take_png_chunk(rest);
     if (chunk.type == "IEND") break;
     if (chunk.type == "eXIf") exif = chunk.data;
     if (chunk.type == "tEXt" || chunk.type == "zTXt" || chunk.type == "iTXt") {
       if (chunk.data.starts_with("Raw profile type exif\0"sv)) raw_profile = chunk;
       if (chunk.data.starts_with("XML:com.adobe.xmp\0"sv)) xmp = chunk;
     }
-    rest = slice(rest, length + 12);
   }
   if (!exif.empty()) return read_orientation(exif, text_of(xmp));
   return read_orientation(decode_raw_profile(text_of(raw_profile)), text_of(xmp));
+}
+
+/// cICP wins over iCCP. gAMA and cHRM are no profile, and viewers disagree about them.
+ColorProfile find_png_profile(std::string_view file, ColorProfile::Samples samples) {
+  Chunk icc;
+  for (std::string_view rest = slice(file, 8); !rest.empty();) {
+    const Chunk chunk = take_png_chunk(rest);
+    if (chunk.type == "IDAT") break;
+    if (chunk.type == "iCCP") icc = chunk;
+    if (chunk.type == "cICP" && chunk.data.size() == 4) {
+      const uint8_t* codes = unsigned_data(chunk.data);
+      return {.samples = samples, .cicp = Cicp{codes[0], codes[1]}};
+    }
+  }
+  if (icc.data.empty()) return {};
+  return {.samples = samples, .icc = inflate_text(slice(skip_fields(icc.data, '\0', 1), 1))};
 }
 
 class PngDecoder final : public Decoder {
@@ -99,6 +109,12 @@ class PngDecoder final : public Decoder {
     });
     return {png_get_image_width(png_, info_), png_get_image_height(png_, info_),
             find_orientation(bytes_)};
+  }
+
+  ColorProfile color_profile() const override {
+    using enum ColorProfile::Samples;
+    const bool has_color = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0;
+    return find_png_profile(bytes_, has_color ? kRgb : kGrey);
   }
 
   uint64_t scratch_bytes(ImageSize size) const override {

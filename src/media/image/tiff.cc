@@ -39,6 +39,16 @@ class TiffDecoder final : public Decoder {
             file_.field<uint32_t>(TIFFTAG_IMAGELENGTH, 0), orientation()};
   }
 
+  ColorProfile color_profile() const override {
+    using enum ColorProfile::Samples;
+    uint32_t size = 0;
+    const char* icc = "";
+    TIFFGetField(file_.get(), TIFFTAG_ICCPROFILE, &size, &icc);
+    const bool is_grey = colors() == 1 && photometric_ != PHOTOMETRIC_PALETTE;
+    if (colors() == 0 && photometric_ != PHOTOMETRIC_YCBCR) return {};  // libtiff converts Lab.
+    return {.samples = colors() == 4 ? kCmyk : is_grey ? kGrey : kRgb, .icc = {icc, size}};
+  }
+
   uint64_t scratch_bytes(ImageSize size) const override {
     const Blocks blocks = read_blocks(size);
     const uint64_t band_pixels = size.width * std::min<size_t>(blocks.height, size.height);

@@ -28,6 +28,8 @@ class WebpDecoder final : public Decoder {
             read_orientation(chunk("EXIF"), chunk("XMP "))};
   }
 
+  ColorProfile color_profile() const override { return {.icc = std::string(chunk("ICCP"))}; }
+
   /// libwebp holds a lossless image whole, at 4 bytes a pixel and up to 1 for its transforms, and
   /// a lossy one's alpha is such an image beside a plane of its own.
   uint64_t scratch_bytes(ImageSize size) const override {

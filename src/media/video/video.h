@@ -33,11 +33,17 @@ class VideoTooLarge : public RequestError {
   uint64_t decoding_bytes_;
 };
 
+/// The frames to decode: a stretch of those that were sampled.
+struct FrameRange {
+  std::span<const int> frames;  // They must not descend.
+  size_t sampled = 0;           // The count of all, by which the share of damaged ones is judged.
+};
+
 struct VideoLimits {
   int64_t max_pixels = DecodeOptions().max_pixels;  // Of one frame.
   int max_frames = 1 << 22;                         // Over 38 hours at 30 frames a second.
   uint64_t memory_bytes = uint64_t{4} << 30;        // The decoder is killed if it takes far more.
-  std::chrono::milliseconds timeout = std::chrono::minutes(5);
+  std::chrono::milliseconds timeout = std::chrono::minutes(5);  // Of waiting for the decoder.
   std::function<bool()> cancelled = [] { return false; };
 };
 
@@ -45,14 +51,15 @@ struct VideoLimits {
 // failure, be it a bad file, a crash, a time-out or a cancellation, is a RequestError without a
 // field, and leaves no process behind.
 
-/// Measures an MP4, MOV, WebM or MKV file, known by content, from the packets that it really holds.
+/// Measures a video or an animation, known by content, from the packets that it really holds.
 /// That takes a fraction of its `decoding_bytes`; if even that is too much, it throws
 /// VideoTooLarge. A file that has lost many of its frames is refused.
 VideoInfo probe_video(std::string_view bytes, const VideoLimits& limits);
 
-/// Gives `on_frame` each of `frames`, which must not descend, in turn. A frame that does not decode
-/// is replaced by the nearest one decoded, unless there are many such.
-void decode_video(std::string_view bytes, std::span<const int> frames, const VideoLimits& limits,
-                  const std::function<void(Image)>& on_frame);
+/// Gives `on_frame` each frame of `range` in turn. A frame that does not decode is replaced by the
+/// nearest one decoded, unless there are many such. An animation's transparency and colour profile
+/// are treated as `decode_image` treats them, by `decoding`.
+void decode_video(std::string_view bytes, FrameRange range, const DecodeOptions& decoding,
+                  const VideoLimits& limits, const std::function<void(Image)>& on_frame);
 
 }  // namespace foveal

@@ -1,7 +1,6 @@
 #include "media/video_decoder/frame_decoder.h"
 
 extern "C" {
-#include <libavutil/cpu.h>
 #include <libavutil/pixdesc.h>
 }
 
@@ -10,31 +9,11 @@ extern "C" {
 #include <string>
 #include <utility>
 
+#include "media/video_decoder/codecs.h"
 #include "media/video_decoder/losses.h"
 
 namespace foveal {
 namespace {
-
-int decoding_threads() {
-  constexpr int kMost = 8;  // Each thread holds a frame.
-  return std::min(av_cpu_count(), kMost);
-}
-
-/// Only these are exposed to strangers' files. The last four are what browsers, OpenCV, cameras
-/// and editors also write.
-constexpr std::pair<AVCodecID, const char*> kDecoders[] = {
-    {AV_CODEC_ID_H264, "h264"},    {AV_CODEC_ID_HEVC, "hevc"},    {AV_CODEC_ID_VP9, "vp9"},
-    {AV_CODEC_ID_AV1, "libdav1d"}, {AV_CODEC_ID_VP8, "vp8"},      {AV_CODEC_ID_MPEG4, "mpeg4"},
-    {AV_CODEC_ID_MJPEG, "mjpeg"},  {AV_CODEC_ID_PRORES, "prores"}};
-
-const AVCodec* find_decoder(AVCodecID id) {
-  for (const auto& [known, name] : kDecoders) {
-    const AVCodec* decoder = known == id ? avcodec_find_decoder_by_name(name) : nullptr;
-    if (decoder) return decoder;
-  }
-  throw std::runtime_error(std::string("its codec is ") + avcodec_get_name(id) +
-                           "; encode it as H.264, HEVC, VP9 or AV1");
-}
 
 void require_within(int64_t max_pixels, int width, int height) {
   if (int64_t{width} * height <= max_pixels) return;
@@ -71,7 +50,7 @@ void require_playable(const AVCodecParameters& stated, int64_t max_pixels) {
 
 uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelFormat format) {
   constexpr uint64_t kFixedBytes = 4 << 20;
-  constexpr uint64_t kBytesPerPacket = 96;  // In the timeline and in libav's index.
+  constexpr uint64_t kBytesPerPacket = 128;  // In the timeline and in libav's index.
   constexpr uint64_t kRgbBytes = 2 * uint64_t{3};
   constexpr uint64_t kMostReferencePixels = 180'000'000;  // At the highest level of H.264 and HEVC.
   const uint64_t pixels = uint64_t{1} * std::max(width, 1) * std::max(height, 1);
@@ -87,17 +66,18 @@ uint64_t playing_bytes(const Timeline& timeline, int width, int height, AVPixelF
 }
 
 FrameDecoder::FrameDecoder(int descriptor, const Timeline& timeline, std::span<const int> wanted,
-                           int64_t max_pixels)
+                           const video_protocol::Request& request)
     : timeline_(&timeline),
       wanted_(timeline.packets().size()),
-      demuxer_(descriptor),
-      codec_(open_codec(demuxer_.track(), max_pixels, wanted.empty() ? 1 : decoding_threads())),
-      frames_per_sample_(timeline.frames() / std::max<double>(wanted.size(), 1)) {
+      demuxer_(descriptor, timeline.track()),
+      codec_(open_codec(demuxer_.track(), request.max_pixels,
+                        wanted.empty() ? 1 : decoding_threads())),
+      frames_per_sample_(timeline.frames() / std::max<double>(request.sampled_frames, 1)) {
   wanted_[timeline.packet_at(0)] = true;
   for (const int packet : wanted) wanted_[packet] = true;
   picture_ = decode_next();
   if (!picture_) throw std::runtime_error("none of its frames can be decoded");
-  require_within(max_pixels, picture_->width, picture_->height);
+  require_within(request.max_pixels, picture_->width, picture_->height);
 }
 
 // Only the wanted frames are decoded, so the damage is estimated from them. A stream may also leave
@@ -138,12 +118,16 @@ void FrameDecoder::send_packet() {
   if (packet) {
     packet->pts = timeline_->packets()[next_packet_].time;
     // Non-reference frames are skipped only in H.264: in HEVC, a higher layer may refer to one.
-    const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_];
+    const bool dispensable = codec_->codec_id == AV_CODEC_ID_H264 && !wanted_[next_packet_] &&
+                             !timeline_->is_in_decoding_order();
     codec_->skip_frame = dispensable ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
     ++next_packet_;
     // AV1's decoder passes over zeros without a word.
     const auto is_zero = [](uint8_t byte) { return byte == 0; };
-    if (std::all_of(packet->data, packet->data + packet->size, is_zero)) met_damage_ = true;
+    if (codec_->codec_id != AV_CODEC_ID_RAWVIDEO &&
+        std::all_of(packet->data, packet->data + packet->size, is_zero)) {
+      met_damage_ = true;
+    }
   }
   // A damaged packet costs only its own frame.
   const int result = avcodec_send_packet(codec_.get(), packet);
@@ -155,8 +139,16 @@ Libav<AVFrame> FrameDecoder::decode_next() {
   Libav<AVFrame> frame = own(av_frame_alloc());
   for (;;) {
     const int result = avcodec_receive_frame(codec_.get(), frame.get());
-    if (result == 0) return frame;
-    if (result == AVERROR_EOF) return nullptr;
+    if (result == 0) {
+      if (timeline_->is_in_decoding_order()) frame->pts = timeline_->time_of(frames_decoded_);
+      ++frames_decoded_;
+      return frame;
+    }
+    if (result == AVERROR_EOF) {
+      // Frames that are timed by their count are timed wrongly if some are missing.
+      met_damage_ |= timeline_->is_in_decoding_order() && frames_decoded_ < timeline_->frames();
+      return nullptr;
+    }
     if (result == AVERROR(ENOMEM)) throw std::bad_alloc();
     if (result == AVERROR(EAGAIN)) {
       send_packet();

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "media/video/protocol.h"
 #include "media/video_decoder/demuxer.h"
 #include "media/video_decoder/timeline.h"
 
@@ -21,7 +22,7 @@ class FrameDecoder {
   /// `wanted` lists every packet that `advance_to` will be given. `timeline` must outlive the
   /// decoder. Throws std::runtime_error if the codec is unknown or no frame decodes.
   FrameDecoder(int descriptor, const Timeline& timeline, std::span<const int> wanted,
-               int64_t max_pixels);
+               const video_protocol::Request& request);
 
   /// At first, the video's first frame.
   const AVFrame& picture() const { return *picture_; }
@@ -43,6 +44,7 @@ class FrameDecoder {
   Demuxer demuxer_;
   Libav<AVCodecContext> codec_;
   int next_packet_ = 0;
+  int frames_decoded_ = 0;
   double frames_per_sample_;  // How many of the video's frames each wanted one stands for.
   double lost_frames_ = 0;    // The frames that wanted ones with no near substitute stand for.
   bool met_damage_ = false;

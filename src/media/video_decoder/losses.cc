@@ -63,10 +63,27 @@ double tolerated_frames(double frames, double fps) {
 Losses::Losses(const Demuxer& demuxer, int descriptor)
     : demuxer_(&demuxer), descriptor_(descriptor), file_bytes_(lseek(descriptor, 0, SEEK_END)) {}
 
+// MPEG-TS's demuxer passes over zeros without a word. The others report damage, but perhaps early,
+// while they look ahead for the tracks.
+bool Losses::follows_hole(const AVPacket& packet) {
+  constexpr int kSampleBytes = 512;
+  if (!has_hole_ && packet.pos - read_bytes_ > 4 * kSampleBytes) {
+    const std::string sample = bytes_at(descriptor_, (read_bytes_ + packet.pos) / 2, kSampleBytes);
+    has_hole_ = frames_ > 0 && sample.find_first_not_of('\0') == sample.npos;
+  }
+  return has_hole_ |= Demuxer::damage_reports() > 0;
+}
+
 void Losses::add(const AVPacket& packet, int64_t time) {
+  constexpr double kShortestGapSeconds = 0.5;
+  has_corrupt_packet_ |= (packet.flags & AV_PKT_FLAG_CORRUPT) != 0;
   if (packet.flags & (AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT)) return;
   const double seconds = static_cast<double>(time) * av_q2d(demuxer_->track().time_base);
-  if (damage_reports_ != Demuxer::damage_reports()) {
+  const bool is_stream = demuxer_->kind() == Demuxer::Container::kStream;
+  if (is_stream && frames_ > 0) {
+    const double gap = seconds - last_seconds_;
+    if (gap > std::max(kShortestGapSeconds, 4 * frame_seconds())) skipped_seconds_ += gap;
+  } else if (!is_stream && damage_reports_ != Demuxer::damage_reports()) {
     damage_reports_ = Demuxer::damage_reports();
     skipped_seconds_ += std::max(seconds - last_seconds_, 0.0);
   } else if (frames_ == 0) {
@@ -77,12 +94,27 @@ void Losses::add(const AVPacket& packet, int64_t time) {
 }
 
 void Losses::require_few() const {
-  const bool is_mp4 = std::string_view(demuxer_->container().iformat->name).starts_with("mov");
-  const double lost = is_mp4 ? lost_from_mp4() : lost_from_matroska();
+  const double lost = lost_frames();
   if (lost <= tolerated_frames(frames_ + lost, 1 / frame_seconds())) return;
   throw std::runtime_error("it is cut off or damaged: about " +
                            std::to_string(std::lround(100 * lost / (frames_ + lost))) +
                            "% of its frames are missing; send the whole file");
+}
+
+double Losses::lost_frames() const {
+  switch (demuxer_->kind()) {
+    case Demuxer::Container::kMp4:
+      return lost_from_mp4();
+    case Demuxer::Container::kMatroska:
+      return lost_from_matroska();
+    case Demuxer::Container::kAvi:
+      return lost_from_avi();
+    case Demuxer::Container::kStream:
+      return lost_from_stream();
+    case Demuxer::Container::kAnimation:  // The server has checked that it is whole.
+      break;
+  }
+  return 0;
 }
 
 double Losses::frame_seconds() const {
@@ -134,6 +166,28 @@ double Losses::lost_from_matroska() const {
     const double stated = stated_seconds(*demuxer_);
     if (stated == 0) require_whole_last_cluster();
     lost_seconds += std::max(stated - last_seconds_ - frame_seconds(), 0.0);
+  }
+  return std::round(lost_seconds / frame_seconds());
+}
+
+/// AVI's header gives the track's length in ticks, unless the file was written to a pipe.
+double Losses::lost_from_avi() const {
+  constexpr int64_t kUnknownLength = 1 << 30;
+  const AVStream& track = demuxer_->track();
+  if (track.nb_frames >= kUnknownLength) return 0;
+  const double stated = static_cast<double>(track.nb_frames) * av_q2d(track.time_base);
+  return std::max(std::round((stated - last_seconds_) / frame_seconds()) - 1, 0.0);
+}
+
+/// A stream that states no length, such as MPEG-TS, is whole wherever it ends.
+double Losses::lost_from_stream() const {
+  constexpr double kStatedSlackSeconds = 0.5;  // Writers differ on what a length includes.
+  const AVFormatContext& container = demuxer_->container();
+  double lost_seconds = has_hole_ || has_corrupt_packet_ ? skipped_seconds_ : 0;
+  if (container.duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
+      container.duration > 0) {
+    const double stated = static_cast<double>(container.duration) / AV_TIME_BASE;
+    lost_seconds += std::max(stated - demuxer_->seconds_read() - kStatedSlackSeconds, 0.0);
   }
   return std::round(lost_seconds / frame_seconds());
 }

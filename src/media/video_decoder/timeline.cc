@@ -21,40 +21,119 @@ void require_few_frames(int64_t frames, int64_t max_frames) {
                            " frames; cut it up, or raise FOVEAL_MAX_VIDEO_FRAMES");
 }
 
+/// What the container says of one packet.
+struct Stamp {
+  int64_t pts = 0;
+  int64_t dts = 0;
+  int64_t duration = 0;
+  bool is_key = false;
+  bool is_hidden = false;
+};
+
+/// Removes the jumps of a stream's clock, such as where two MPEG-TS files were joined.
+class StreamClock {
+ public:
+  explicit StreamClock(const Demuxer& demuxer)
+      : may_jump_((demuxer.container().iformat->flags & AVFMT_TS_DISCONT) != 0),
+        longest_gap_(av_rescale_q(kLongestGapSeconds, {1, 1}, demuxer.track().time_base)) {}
+
+  /// `follows_hole` keeps a gap, which then stands for lost frames.
+  void smooth(AVPacket& packet, bool follows_hole) {
+    if (!may_jump_ || packet.dts == AV_NOPTS_VALUE) return;
+    const int64_t gap = av_sat_sub64(av_sat_add64(packet.dts, shift_), last_.value_or(packet.dts));
+    if (gap < 0 || (gap > longest_gap_ && !follows_hole)) {
+      shift_ = av_sat_add64(av_sat_sub64(shift_, gap), step_);
+    } else if (gap > 0) {
+      step_ = gap;
+    }
+    last_ = packet.dts = av_sat_add64(packet.dts, shift_);
+    if (packet.pts != AV_NOPTS_VALUE) packet.pts = av_sat_add64(packet.pts, shift_);
+  }
+
+ private:
+  static constexpr int kLongestGapSeconds = 10;
+
+  bool may_jump_;
+  int64_t longest_gap_;
+  std::optional<int64_t> last_;
+  int64_t step_ = 1;
+  int64_t shift_ = 0;
+};
+
+/// Reads all packets. Throws if they are too many, or too few of those that the file should have.
+std::vector<Stamp> read_stamps(Demuxer& demuxer, int descriptor, int64_t max_frames) {
+  require_few_frames(avformat_index_get_entries_count(&demuxer.track()), max_frames);
+  Losses losses(demuxer, descriptor);
+  StreamClock clock(demuxer);
+  std::vector<Stamp> stamps;
+  int64_t following = 0;
+  // A stream marks a packet as corrupt on mere suspicion, as at a join, so its decoder gets to try.
+  const bool is_stream = demuxer.kind() == Demuxer::Container::kStream;
+  const int hiding_flags = AV_PKT_FLAG_DISCARD | (is_stream ? 0 : AV_PKT_FLAG_CORRUPT);
+  while (AVPacket* packet = demuxer.next()) {
+    require_few_frames(std::ssize(stamps) + 1, max_frames);
+    clock.smooth(*packet, is_stream && losses.follows_hole(*packet));
+    const int64_t dts = packet->dts == AV_NOPTS_VALUE ? following : packet->dts;
+    following = av_sat_add64(dts, std::max<int64_t>(packet->duration, 1));
+    losses.add(*packet, packet->pts == AV_NOPTS_VALUE ? dts : packet->pts);
+    stamps.push_back({packet->pts, dts, packet->duration, (packet->flags & AV_PKT_FLAG_KEY) != 0,
+                      (packet->flags & hiding_flags) != 0});
+  }
+  if (std::ranges::all_of(stamps, &Stamp::is_hidden)) {
+    throw std::runtime_error("its video track holds no frames");
+  }
+  losses.require_few();
+  return stamps;
+}
+
+/// A recording may start anywhere, and nothing decodes before its first key frame.
+void hide_start_of_stream(std::vector<Stamp>& stamps) {
+  const auto key = std::ranges::find_if(
+      stamps, [](const Stamp& stamp) { return stamp.is_key && !stamp.is_hidden; });
+  if (key == stamps.end() || key == stamps.begin()) return;
+  for (auto stamp = stamps.begin(); stamp != stamps.end(); ++stamp) {
+    stamp->is_hidden |= stamp < key || (stamp->pts != AV_NOPTS_VALUE && stamp->pts < key->pts);
+  }
+}
+
+bool may_reorder(AVCodecID codec) {
+  const AVCodecDescriptor* descriptor = avcodec_descriptor_get(codec);
+  return descriptor && (descriptor->props & AV_CODEC_PROP_REORDER) != 0;
+}
+
 }  // namespace
 
-Timeline::Timeline(int descriptor, int64_t max_frames) {
-  Demuxer demuxer(descriptor);
-  require_few_frames(avformat_index_get_entries_count(&demuxer.track()), max_frames);
+Timeline::Timeline(int descriptor, int64_t max_frames, std::optional<int> track) {
+  using enum Demuxer::Container;
+  Demuxer demuxer(descriptor, track);
   if (avcodec_parameters_copy(stated_.get(), demuxer.track().codecpar) < 0) throw std::bad_alloc();
+  track_ = demuxer.track().index;
+  alpha_track_ = demuxer.alpha_track();
+  is_image_ = demuxer.kind() == kAnimation || demuxer.is_heif();
   tick_seconds_ = av_q2d(demuxer.track().time_base);
-  Losses losses(demuxer, descriptor);
+
+  std::vector<Stamp> stamps = read_stamps(demuxer, descriptor, max_frames);
+  const bool is_untimed = demuxer.kind() == kAvi || demuxer.kind() == kStream;
+  if (is_untimed) hide_start_of_stream(stamps);
+  is_in_decoding_order_ = is_untimed && may_reorder(stated_->codec_id) &&
+                          std::ranges::count(stamps, AV_NOPTS_VALUE, &Stamp::pts) > 0;
+  // An animation's frames are drawn over each other.
+  const bool can_skip = !is_in_decoding_order_ && demuxer.kind() != kAnimation;
   int key = 0;
   int earlier_key = 0;
-  int64_t following = 0;
-  int64_t last_time = INT64_MIN;
-  int64_t last_ticks = 0;
-  while (const AVPacket* packet = demuxer.next()) {
+  for (const Stamp& stamp : stamps) {
     const int index = static_cast<int>(packets_.size());
-    require_few_frames(index + 1, max_frames);
-    const int64_t time = packet->pts == AV_NOPTS_VALUE ? following : packet->pts;
-    following = av_sat_add64(time, std::max<int64_t>(packet->duration, 1));
-    if (packet->flags & AV_PKT_FLAG_KEY) earlier_key = std::exchange(key, index);
+    const int64_t time =
+        is_in_decoding_order_ || stamp.pts == AV_NOPTS_VALUE ? stamp.dts : stamp.pts;
+    if (stamp.is_key && can_skip) earlier_key = std::exchange(key, index);
     // A frame that is stored after a key frame but shown before it depends on the previous GOP.
     const bool leads = key < index && time < packets_[key].time;
     packets_.push_back({time, leads ? earlier_key : key});
-    losses.add(*packet, time);
-    if (packet->flags & (AV_PKT_FLAG_DISCARD | AV_PKT_FLAG_CORRUPT)) continue;
-    shown_.push_back(index);
-    if (time >= last_time) {
-      last_time = time;
-      last_ticks = packet->duration;
-    }
+    if (!stamp.is_hidden) shown_.push_back(index);
   }
-  if (shown_.empty()) throw std::runtime_error("its video track holds no frames");
-  losses.require_few();
   std::ranges::stable_sort(shown_, {}, [&](int index) { return packets_[index].time; });
-  fps_ = measure_fps(av_q2d(demuxer.track().avg_frame_rate), last_ticks * tick_seconds_);
+  fps_ = measure_fps(av_q2d(demuxer.track().avg_frame_rate),
+                     stamps[shown_.back()].duration * tick_seconds_);
 }
 
 double Timeline::seconds_to(int packet) const {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "media/video_decoder/libav.h"
@@ -17,8 +19,20 @@ class Timeline {
   };
 
   /// Throws std::runtime_error for a video without frames, with over `max_frames`, or of which much
-  /// is missing.
-  Timeline(int descriptor, int64_t max_frames);
+  /// is missing. `track` is as for Demuxer.
+  Timeline(int descriptor, int64_t max_frames, std::optional<int> track = std::nullopt);
+
+  int track() const { return track_; }
+  std::optional<int> alpha_track() const { return alpha_track_; }
+
+  /// Whether the file is an animation in an image format.
+  bool is_image() const { return is_image_; }
+
+  /// Whether packets tell only when they are decoded, as in AVI, although the codec may reorder
+  /// frames. The decoder must then start from the first, and its nth frame is shown at
+  /// `time_of(n)`.
+  bool is_in_decoding_order() const { return is_in_decoding_order_; }
+  int64_t time_of(int frame) const { return packets_[shown_[std::min(frame, frames() - 1)]].time; }
 
   int frames() const { return static_cast<int>(shown_.size()); }
   double fps() const { return fps_; }
@@ -43,6 +57,10 @@ class Timeline {
   Libav<AVCodecParameters> stated_ = own(avcodec_parameters_alloc());
   std::vector<Packet> packets_;
   std::vector<int> shown_;  // By time, without the packets that an edit list hides.
+  int track_ = 0;
+  std::optional<int> alpha_track_;
+  bool is_image_ = false;
+  bool is_in_decoding_order_ = false;
   double tick_seconds_ = 0;
   double fps_ = 0;
 };

@@ -15,7 +15,7 @@ from tests.media.image import files
 from tests.media.image.files import patched, picture, samples, save
 from tests.media.image.oracle import Refused
 
-ACCEPTED = "JPEG, PNG, WebP, GIF, BMP or TIFF"
+ACCEPTED = "JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF, JPEG 2000 or PPM"
 MUTATIONS = int(os.environ.get("FOVEAL_IMAGE_MUTATIONS", "30"))
 
 

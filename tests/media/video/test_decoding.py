@@ -6,57 +6,20 @@ import random
 import resource
 import shutil
 import struct
-import subprocess
 import sys
-from dataclasses import dataclass
 
 import av
 import numpy as np
 import pytest
 
+from tests.media.video.probe import Refused, pyav_frames
 from tests.net.mock_server import MockServer
 from tests.support import clips
 
 WIDTH, HEIGHT, COUNT = 96, 64, 24
 PIXELS = clips.frames(WIDTH, HEIGHT, COUNT, seed=1)
-NEVER_MS = 600_000
 INTERLACED = "-flags +ildct+ilme -x264-params tff=1"
 HOARD = "import time; held = bytes([1]) * (400 << 20); time.sleep(60)"
-
-
-class Refused(Exception):
-    pass
-
-
-@dataclass
-class Video:
-    count: int
-    fps: float
-    frames: np.ndarray
-
-
-def pyav_frames(file):
-    with av.open(io.BytesIO(file)) as container:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
-
-
-@pytest.fixture
-def read(bin_folder, tmp_path):
-    def run(file, wanted=("all",), max_pixels=1 << 24, timeout=NEVER_MS, cancel=NEVER_MS, **where):
-        memory = where.pop("memory", 1 << 32)
-        (tmp_path / "clip").write_bytes(file)
-        probe = where.pop("folder", bin_folder) / "video_probe"
-        command = [probe, tmp_path / "clip", max_pixels, timeout, cancel, memory, *wanted]
-        done = subprocess.run([*map(str, command)], capture_output=True, **where)
-        if done.returncode == 1:
-            raise Refused(done.stderr.decode())
-        assert done.returncode == 0, done.stderr
-        header, _, pixels = done.stdout.partition(b"\n")
-        width, height, count, fps = header.split()
-        frames = np.frombuffer(pixels, np.uint8).reshape(-1, int(height), int(width), 3)
-        return Video(int(count), float(fps), frames)
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -222,11 +185,10 @@ def test_random_damage_gives_frames_or_an_error(read):
 def test_files_that_hold_no_usable_video(lossless, read):
     start = lossless.index(b"mdat") + 4
     for file, message in [
-        (b"not a video at all", "not an MP4, MOV, WebM or MKV"),
+        (b"not a video at all", "not an MP4, MOV, WebM, MKV"),
         (clips.encode(PIXELS)[:5000], "index is damaged or cut off"),
-        (clips.encode(PIXELS, 30, "mpeg4", "avi"), "not an MP4, MOV, WebM or MKV"),
         (clips.ffmpeg(lossless, "-f lavfi -i sine=d=1", "-vn -c:a flac", "mkv"), "no video track"),
-        (clips.ffmpeg(lossless, "", "-c:v ffv1", "mkv"), "its codec is ffv1"),
+        (clips.ffmpeg(lossless, "", "-c:v snow", "mkv"), "its codec is snow"),
         (clips.encode(PIXELS[:1], 30, "av1", "avif"), "HEIC or AVIF picture"),
         (lossless[:start] + bytes(len(lossless) - start), "none of its frames"),
     ]:
@@ -295,7 +257,7 @@ def test_the_pixel_limit(lossless, read):
     [
         (None, {}, "foveal-video is not beside"),
         ("kill -SEGV $$", {}, r"crashed \(signal 11\)"),
-        ("printf %032d 0", {}, "impossible size"),
+        ("printf %040d 0", {}, "impossible size"),
         ("exec sleep 900", {"timeout": 200}, r"not decoded within 0\.2 s"),
         ("exec sleep 900", {"cancel": 200}, "cancelled"),
         (f"exec {sys.executable} -c '{HOARD}'", {"memory": 1 << 20}, "takes over 385"),

@@ -36,7 +36,7 @@ void print_video(const std::vector<std::string>& arguments) {
   } else {
     for (size_t i = 5; i < arguments.size(); ++i) frames.push_back(std::stoi(arguments[i]));
   }
-  foveal::decode_video(bytes, frames, limits, [](const foveal::Image& frame) {
+  foveal::decode_video(bytes, {frames, frames.size()}, {}, limits, [](const foveal::Image& frame) {
     std::fwrite(frame.pixels.data(), 1, frame.pixels.size(), stdout);
   });
 }
