@@ -2,7 +2,8 @@
 
 The models are tiny and run on one CPU thread, so that what grows is the machinery around them.
 Attention over a whole prompt is quadratic by nature. So only the row that says so has any: the
-other rows use recurrent layers or a sliding window, and must grow in step with the job.
+other rows use recurrent layers or a sliding window, and must grow in step with the job. A long
+video's memory must stay level.
 A second table, from bench/grammar_costs.py, sets bounded strings against free ones.
 """
 
@@ -29,12 +30,15 @@ from tools.server import Server, serve
 
 # Ten times the job may cost this many times as much. Figures under the floors count as the floors.
 MOST_GROWTH = 20
+# Of memory, in a row that must stay level. The file and the encoder's output still grow.
+MOST_LEVEL_GROWTH = 2
 FLOOR_SECONDS = 0.005
 FLOOR_MIB = 2
 
 FLAGS = ("--device", "cpu", "--cpu-threads", "1", "--load-format", "dummy", "--spec-method", "none")
 # A small pool, since a page that was used once stays resident as prefix cache.
 ROOMY = ("--max-model-len", "1100000", "--kv-cache-memory-bytes", "32M")
+UNSHRUNK_FRAMES = ("--mm-processor-kwargs", '{"videos_kwargs": {"max_pixels": 150000000}}')
 XML_CALLS = ("--tool-call-parser", "qwen3_coder")
 # The recipe and the one layer of each model.
 MODELS = {
@@ -83,11 +87,16 @@ def frames(count: int) -> Job:
     return showing([media.part("video", url)], media_io_kwargs={"video": {"num_frames": -1}})
 
 
-def clip(seconds: int) -> Job:
-    options = f"-v error -f lavfi -i testsrc2=192x128:30:{seconds} -preset ultrafast clip.mp4"
+def clip(seconds: int, size: str = "192x128", fps: int = 30) -> Job:
+    options = f"-v error -f lavfi -i testsrc2={size}:{fps}:{seconds} -preset ultrafast clip.mp4"
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([media.FFMPEG, "-nostdin", *options.split()], cwd=folder, check=True)
         return showing([media.part("video", media.data_url(Path(folder, "clip.mp4").read_bytes()))])
+
+
+def long_video(frame_count: int) -> Job:
+    """Every frame is sampled, at its full size."""
+    return clip(frame_count // 2, "640x352", fps=2)
 
 
 def connections(count: int) -> Job:
@@ -145,6 +154,7 @@ class Row:
     job: Callable[[int], Job]
     flags: Sequence[str] = ROOMY
     is_linear: bool = True
+    is_level: bool = False
 
 
 def spaceless(name: str, model: str, path: str, letters: str) -> Row:
@@ -161,6 +171,15 @@ ROWS = [
     Row("output", "window", "tokens", 1_000, output),
     Row("images", "recurrent", "of 640x480", 8, images),
     Row("clip", "recurrent", "s of H.264", 30, clip),
+    Row(
+        "long-video",
+        "recurrent",
+        "frames",
+        60,
+        long_video,
+        (*ROOMY, *UNSHRUNK_FRAMES),
+        is_level=True,
+    ),
     Row("frame-list", "recurrent", "frames", 32, frames),
     # One stream runs and the rest wait, so that generating does not drown the cost of holding them.
     Row("connections", "window", "streams", 500, connections, (*ROOMY, "--max-num-seqs", "1")),
@@ -222,9 +241,13 @@ def main(words: Sequence[str] | None = None) -> int:
                 for size in (row.usual, 10 * row.usual)
             )
             cpu, memory = growth(usual, tenfold)
-            too_fast = memory > MOST_GROWTH or (row.is_linear and cpu > MOST_GROWTH)
+            most_memory = MOST_LEVEL_GROWTH if row.is_level else MOST_GROWTH
+            too_fast = memory > most_memory or (row.is_linear and cpu > MOST_GROWTH)
             failed |= too_fast
             note = "FASTER THAN THE JOB" if too_fast else "" if row.is_linear else "quadratic"
+            if row.is_level:
+                note = "NOT LEVEL" if too_fast else "level"
+                note += f"; afterwards {usual.kept_mib:.0f} and {tenfold.kept_mib:.0f} MiB"
             job = f"{row.usual:,} {row.unit}"
             line = f"{row.name:<20}{job:<20}{usual}  {tenfold}  {cpu:6.1f} {memory:6.1f}  {note}"
             print(line.rstrip(), flush=True)

@@ -20,6 +20,7 @@ class Cost:
     cpu_seconds: float
     wall_seconds: float
     peak_mib: float  # Above what the server held before, plus the most that its children held.
+    kept_mib: float = 0  # Above what the server held before, once the job is over.
 
     def __str__(self) -> str:
         return f"{self.cpu_seconds:7.3f} {self.wall_seconds:7.3f} {self.peak_mib:6.1f}"
@@ -38,7 +39,7 @@ def cost_of(job: Job, server: Server) -> Cost:
         job(server)
         wall = time.perf_counter() - start
     peak = vitals.status_mib(pid, "VmHWM") - held + max(mib for _, mib in samples)
-    return Cost(vitals.cpu_seconds(pid) - cpu, wall, peak)
+    return Cost(vitals.cpu_seconds(pid) - cpu, wall, peak, vitals.status_mib(pid, "VmRSS") - held)
 
 
 def parse_flags(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import warnings
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ class Pixels(NamedTuple):
     height: int
     channels: int
     samples: bytes
+    icc: bytes = b""
+    is_cmyk: bool = False
 
 
 def is_pil_image(value: object) -> bool:
@@ -39,6 +42,30 @@ def image_pixels(image: Any, field: str) -> Pixels:
         f"{field}: must be a PIL image, or an array or tensor of 3 dimensions, not "
         f"{_describe(image)}; files and URLs go to PIL.Image.open() or to chat()"
     )
+
+
+def is_animation(image: Any) -> bool:
+    """Whether it is an animation as Pillow opened it. A frame that was sought or copied is none."""
+    formats = ("GIF", "PNG", "WEBP", "AVIF")
+    is_file = is_pil_image(image) and image.format in formats
+    return is_file and getattr(image, "is_animated", False) and image.tell() == 0
+
+
+def animation_pixels(image: Any, field: str) -> tuple[list[Pixels], float]:
+    """Returns what is on screen at even times, and their rate, as the video decoder would."""
+    frames, starts_ms = [], [0.0]
+    try:
+        for index in range(image.info.get("default_image", 0), image.n_frames):
+            image.seek(index)
+            frames.append(_from_pil(image, field))
+            delay_ms = image.info.get("duration", 0)
+            starts_ms.append(starts_ms[-1] + (delay_ms if delay_ms > 10 else 100))  # As browsers.
+        image.seek(0)
+    except (EOFError, OSError) as error:
+        raise ValueError(f"{field}: cannot be decoded: {error}") from None
+    step_ms = starts_ms[-1] / len(frames)
+    shown = (bisect.bisect(starts_ms, i * step_ms + 1) - 1 for i in range(len(frames)))
+    return [frames[index] for index in shown], 1000 / step_ms
 
 
 def frame_pixels(frames: Any, field: str) -> list[Pixels]:
@@ -81,10 +108,14 @@ def _from_pil(image: Any, field: str) -> Pixels:
         levels = np.asarray(image)
         is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and levels.max() > 255)
         return image_pixels(levels >> 8 if is_16_bit else levels, field)
+    icc = image.info.get("icc_profile")
+    icc = icc if isinstance(icc, bytes) else b""
+    if image.mode == "CMYK":
+        return Pixels(image.width, image.height, 4, image.tobytes(), icc, is_cmyk=True)
     if image.mode not in _CHANNELS_OF_MODE or "transparency" in image.info:
-        is_opaque = image.mode in ("1", "CMYK", "YCbCr", "LAB", "HSV", "RGBX")
+        is_opaque = image.mode in ("1", "YCbCr", "LAB", "HSV", "RGBX")
         image = image.convert("RGB" if is_opaque else "LA" if image.mode == "La" else "RGBA")
-    return Pixels(image.width, image.height, _CHANNELS_OF_MODE[image.mode], image.tobytes())
+    return Pixels(image.width, image.height, _CHANNELS_OF_MODE[image.mode], image.tobytes(), icc)
 
 
 def _from_array(frames: Any, field: str, channels_last: bool | None = None) -> list[Pixels]:

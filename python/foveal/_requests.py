@@ -15,7 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from foveal._library import plain
-from foveal._pixels import Pixels, dimensions, frame_pixels, image_pixels, is_pil_image
+from foveal._pixels import (
+    Pixels,
+    animation_pixels,
+    dimensions,
+    frame_pixels,
+    image_pixels,
+    is_animation,
+    is_pil_image,
+)
 from foveal.sampling_params import SamplingParams
 
 _PROMPT_KEYS = (
@@ -47,8 +55,16 @@ class Request:
     needs_cached_media: bool = False
 
     def attach(self, frames: list[Pixels], **description: Any) -> None:
-        self.media.append({"frames": [frame[:3] for frame in frames], **description})
-        self.attachments += [frame.samples for frame in frames]
+        shapes = [(each.width, each.height, each.channels, each.is_cmyk) for each in frames]
+        self.media.append({"frames": shapes, **description})
+        self.attachments += [data for frame in frames for data in (frame.samples, frame.icc)]
+
+    def attach_image(self, image: Any, name: str, **description: Any) -> None:
+        if not is_animation(image):
+            return self.attach([image_pixels(image, name)], **description)
+        frames, fps = animation_pixels(image, name)
+        video = {"fps": fps, "do_sample_frames": True}
+        return self.attach(frames, metadata={"video": video}, **description)
 
 
 def _as_dict(value: Any, field: str) -> dict[str, Any]:
@@ -174,7 +190,7 @@ def _add_media(request: Request, prompt: Mapping[str, Any], processing: dict[str
                 request.media.append(description)
                 request.needs_cached_media = True
             elif kind == "image":
-                request.attach([image_pixels(item, field)], **description)
+                request.attach_image(item, field, **description)
             else:
                 frames, metadata = item if _has_metadata(item) else (item, None)
                 pixels = frame_pixels(frames, field)
@@ -264,7 +280,7 @@ def _take_images(request: Request, index: int, message: Any) -> Any:
             others = {key: value for key, value in part.items() if key != "image_pil"}
             parts[i] = {**others, "type": "image_url", "image_url": ""}
             if image is not None or not part.get("uuid"):
-                request.attach([image_pixels(image, f"{place}.image_pil")], message=index, part=i)
+                request.attach_image(image, f"{place}.image_pil", message=index, part=i)
         if part.get("uuid") and image is None:
             media = part.get("image_url") or part.get("video_url")
             url = media.get("url") if isinstance(media, Mapping) else media

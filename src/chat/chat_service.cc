@@ -110,7 +110,7 @@ class ChatService::Pipeline {
         planner_(*model_, options_.output),
         pending_(engine),
         metrics_(engine, pending_, options_),
-        media_loader_(model_->media, options_, metrics_),
+        media_loader_(model_->media, model_->max_model_len, options_, metrics_),
         generator_(engine, metrics_, options_),
         text_threads_("foveal-text", std::clamp(usable_cores(), kMinTextThreads, kMaxTextThreads)) {
   }
@@ -213,7 +213,10 @@ class ChatService::Pipeline {
 
   /// Renders the conversation with the parts that its own have turned out to stand for.
   void render_again(Job& job) const {
-    FOVEAL_CHECK(job.request.conversation);
+    if (!job.request.conversation) {
+      job.rendered = bind_expanded(job.request.plain_prompts[0], job.rendered, *job.media, *model_);
+      return;
+    }
     const auto render = [&](int most_pages) {
       job.cancellation->check();
       return render_expanded(renderer_for(job), *job.request.conversation, *job.media, most_pages);
@@ -260,6 +263,9 @@ class ChatService::Pipeline {
                                 : tokenizer.prepare(job.rendered.text, sites));
     });
     for (size_t i = 0; i < sites.size(); ++i) {
+      std::vector<std::string>& fields = job.prompts.back().media_fields;
+      fields.insert(fields.end(), std::max<size_t>(sites[i].item->pieces.size(), 1),
+                    job.rendered.media[i]->field);
       if (job.rendered.media[i]->kind != Part::Kind::kVideo) continue;
       job.prompts.back().video_tokens += sites[i].item->plan.rows();
     }

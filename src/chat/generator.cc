@@ -32,6 +32,7 @@ class Generator::Generation {
         logging_(&generator.options_->logging),
         listener_(admission.listener),
         prompts_(admission.prompts),
+        media_fields_(prompts_.at(0).media_fields),
         output_(admission.output),
         stops_(admission.params.stop),
         request_id_(admission.params.request_id),
@@ -74,7 +75,8 @@ class Generator::Generation {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
       if (update.finish) metrics_->record_error(update.replica);
       if (!listener_) return;
-      if (update.refusal) throw RequestError(*update.refusal, "", "{}", update.error);
+      const std::string field = update.failed_item ? media_fields_.at(*update.failed_item) : "";
+      if (update.refusal) throw RequestError(*update.refusal, field, "{}", update.error);
       if (!engine_->failure()) throw Error("{}", update.error);
       throw RequestError(RequestError::Kind::kUnavailable, "", "{}", update.error);
     }
@@ -157,6 +159,7 @@ class Generator::Generation {
   const TrafficLogOptions* logging_;
   std::shared_ptr<ReplyListener> listener_;  // Null once the request has finished or failed.
   std::vector<PreparedPrompt> prompts_;
+  std::vector<std::string> media_fields_;  // A prompt with media is its request's only one.
   std::shared_ptr<const OutputPlan> output_;
   StopStrings stops_;
   std::string request_id_;

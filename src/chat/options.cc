@@ -50,6 +50,20 @@ std::vector<int> parse_frame_indices(const Field& field) {
   return indices;
 }
 
+/// Says whether `key` is a setting for images.
+bool read_image_setting(std::string_view key, const Field& value, DecodeOptions& image) {
+  if (key == "rgba_background_color") {
+    image.background = parse_color(value);
+  } else if (key == "convert_to_srgb") {
+    image.convert_to_srgb = value.boolean();
+  } else if (key == "animation_as_video") {
+    image.animation_as_video = value.boolean();
+  } else {
+    return false;
+  }
+  return true;
+}
+
 /// Says whether `key` is a setting for video.
 bool read_video_setting(std::string_view key, const Field& value, VideoOptions& video) {
   if (key == "num_frames") {
@@ -73,6 +87,8 @@ bool read_video_setting(std::string_view key, const Field& value, VideoOptions& 
     video.duration = parse_measure(value);
   } else if (key == "do_sample_frames") {
     video.do_sample_frames = value.boolean();
+  } else if (key == "frames_as_images") {
+    video.frames_as_images = value.boolean();
   } else {  // These choose among vLLM's decoders.
     return key == "backend" || key == "video_backend" || key == "frame_recovery";
   }
@@ -123,14 +139,13 @@ void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeO
     if (kind == "pdf") continue;
     for (const auto& [key, value] : settings.members()) {
       if (!value || (kind == "video" && read_video_setting(key, value, video))) continue;
-      if (kind != "image" || key != "rgba_background_color") {
-        throw bad_value(value.path(),
-                        "is not supported; pdf takes dpi and pages, image takes "
-                        "rgba_background_color, and video takes "
-                        "num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
-                        "total_num_frames, duration and do_sample_frames");
-      }
-      image.background = parse_color(value);
+      if (kind == "image" && read_image_setting(key, value, image)) continue;
+      throw bad_value(
+          value.path(),
+          "is not supported; pdf takes dpi and pages, image takes "
+          "rgba_background_color, convert_to_srgb and animation_as_video, and video takes "
+          "num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
+          "total_num_frames, duration, do_sample_frames and frames_as_images");
     }
   }
 }

@@ -38,6 +38,7 @@ struct VideoOptions {
   std::optional<double> duration;
 
   std::optional<bool> do_sample_frames;  // Unset, a file is sampled and a list is not.
+  bool frames_as_images = true;          // Otherwise a model that takes no video refuses one.
 };
 
 /// The `pdf` settings of `--media-io-kwargs`, or of a request's `media_io_kwargs`.

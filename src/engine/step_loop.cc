@@ -23,6 +23,9 @@ constexpr float kLowestTemperature = 0.01f;
 /// An idle device is probed this often, so that /health finds it lost before a request does.
 constexpr std::chrono::seconds kIdleProbeInterval{5};
 
+/// While every running sequence waits for a piece of video, the engine looks again this often.
+constexpr std::chrono::milliseconds kPiecePollInterval{1};
+
 /// The engine thread alone touches the scheduler, the ranks and the sinks. Other threads leave it
 /// messages.
 class StepLoop : public Engine {
@@ -207,6 +210,10 @@ class StepLoop : public Engine {
       publish_stats();
       deliver({.id = id, .finish = FinishReason::kCancelled});
     }
+    for (RequestUpdate& update : scheduler_->end_undecodable()) {
+      publish_stats();
+      deliver(std::move(update));
+    }
     for (std::promise<bool>& reset : inbox.resets) reset.set_value(scheduler_->reset_caches());
     return true;
   }
@@ -224,7 +231,10 @@ class StepLoop : public Engine {
       }
     }
     if (in_flight_ == 0) {
-      FOVEAL_CHECK(clients_.empty());
+      if (clients_.empty()) return;
+      FOVEAL_CHECK(scheduler_->is_decoding_media());
+      std::unique_lock lock(mutex_);
+      wake_.wait_for(lock, kPiecePollInterval, [&] { return stopping_ || !inbox_.empty(); });
       return;
     }
     --in_flight_;

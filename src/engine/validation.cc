@@ -105,7 +105,7 @@ bool media_matches_spans(const Prompt& prompt, const MediaProcessor& processor) 
   }
   return std::ranges::equal(prompt.media, placed, [&](const auto& item, int rows) {
     return item && rows > 0 && rows == item->plan.rows() && rows <= processor.max_rows() &&
-           item->pixels.size() == item->plan.pixel_bytes();
+           (item->pixels.size() == item->plan.pixel_bytes() || item->awaits_decoding());
   });
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/sha256.h"
 #include "base/types.h"
 #include "media/image/image.h"
+#include "prompt/piece_source.h"
 
 namespace foveal {
 
@@ -30,6 +32,7 @@ struct MediaPlan {
   bool grid_positions = false;  // Blocks take (t, h, w) positions instead of consecutive ones.
   bool bidirectional = false;   // A block's tokens all see each other.
   ImageSize scaled;             // Of the image before it is cut into frames; zero if unscaled.
+  int frames_per_block = 1;     // The last block may have fewer.
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 
@@ -42,10 +45,28 @@ struct MediaPlan {
 
 /// An image or video, ready for the encoder.
 struct MediaItem {
+  enum class Kind {
+    kImage,  // Or a piece.
+    kVideo,
+    kFramesAsImages,  // For a model that takes no video. Each piece is an image, with its own
+                      // place.
+  };
+
   MediaPlan plan;
   std::vector<uint8_t> pixels;  // [frames][height][width][3]
   Digest key{};                 // Of the content and of every option that changed the pixels.
   std::string text_layer;       // Of a PDF page: the text that the file holds for it.
+
+  /// A video's frames attend to each other only within a block. So a video may be cut into *pieces*
+  /// of a few blocks, which hold its pixels, and stand in a prompt as items of their own.
+  std::vector<MediaItem> pieces;
+  /// Set for a long video and its pieces. Only the first piece then has pixels: the others are
+  /// decoded when prefill reaches them, and freed once they are encoded.
+  std::shared_ptr<const PieceSource> source;
+  int piece_index = 0;
+  Kind kind = Kind::kImage;
+
+  bool awaits_decoding() const { return source && pixels.empty(); }
 };
 
 }  // namespace foveal

@@ -78,6 +78,10 @@ class MediaProcessor {
   virtual MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                                const ProcessorOptions& request) const;
 
+  /// The server's options. For a model that takes no video, they also say how many of a video's
+  /// frames it sees as images.
+  virtual const ProcessorOptions& server_options() const = 0;
+
   /// The most rows that any plan has. The encoder's memory is reserved for this many.
   virtual int max_rows() const = 0;
 };

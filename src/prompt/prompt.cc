@@ -25,6 +25,8 @@ class PromptBuilder {
   void add_text(std::string_view text) { text_ += text; }
 
   void add_item(std::shared_ptr<const MediaItem> item) {
+    for (const MediaItem& piece : item->pieces) add_item({item, &piece});
+    if (!item->pieces.empty()) return;
     const MediaPlan& plan = item->plan;
     int first_row = 0;
     for (const MediaPlan::Block& block : plan.blocks) {

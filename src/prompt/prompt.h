@@ -27,8 +27,8 @@ struct MediaSpan {
 /// A tokenized prompt. Only `spans` say where media embeddings go; token ids are never scanned.
 struct Prompt {
   std::vector<TokenId> tokens;
-  std::vector<std::shared_ptr<const MediaItem>> media;
-  std::vector<MediaSpan> spans;     // In order, without overlap.
+  std::vector<std::shared_ptr<const MediaItem>> media;  // A video in pieces has one for each.
+  std::vector<MediaSpan> spans;                         // In order, without overlap.
   std::vector<Position> positions;  // One for each token; empty where position equals index.
   std::string cache_salt;           // Prompts with different salts share no cache.
   int stable_tokens = 0;  // How much of it the next turn of a chat will repeat; 0 if unknown.

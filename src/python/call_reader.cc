@@ -8,7 +8,7 @@
 namespace foveal::python {
 namespace {
 
-/// Takes one of `attachments` for each frame.
+/// Takes two of `attachments` for each frame: its samples, and its colour profile.
 DecodedMedia read_decoded(const Field& item, std::span<const std::string_view>& attachments) {
   DecodedMedia media;
   if (const Json* metadata = item["metadata"].object()) {
@@ -16,14 +16,16 @@ DecodedMedia read_decoded(const Field& item, std::span<const std::string_view>& 
     apply_media_io_kwargs(*metadata, "multi_modal_data", unused, media.clip);
   }
   const Field frames = item["frames"];
-  FOVEAL_CHECK(frames.size() <= attachments.size());
+  FOVEAL_CHECK(2 * frames.size() <= attachments.size());
   for (size_t i = 0; i < frames.size(); ++i) {
     const Field shape = frames.item(i);
     media.frames.push_back({.size = {shape.item(0).integer(), shape.item(1).integer()},
                             .channels = shape.item(2).integer(),
-                            .samples = std::string(attachments[i])});
+                            .samples = std::string(attachments[2 * i]),
+                            .icc = std::string(attachments[2 * i + 1]),
+                            .is_cmyk = shape.item(3).boolean()});
   }
-  attachments = attachments.subspan(frames.size());
+  attachments = attachments.subspan(2 * frames.size());
   return media;
 }
 

@@ -22,9 +22,9 @@ MediaFeeder::Chunk MediaFeeder::feed(const Sequence& sequence, int start, int en
     EncoderCache::Entry* entry = sequence.run ? find_pin(sequence.run->pins, item->key) : nullptr;
     if (!entry) entry = find_pin(chunk.new_pins, item->key);
     if (!entry) {
-      entry = blocked_ ? nullptr : pin(item, sequence.arrival());
+      entry = blocked_ ? nullptr : pin(sequence, span.item, chunk);
       if (!entry) {
-        blocked_ = true;
+        blocked_ = !chunk.awaits_pixels;
         chunk.end = first;
         break;
       }
@@ -37,6 +37,14 @@ MediaFeeder::Chunk MediaFeeder::feed(const Sequence& sequence, int start, int en
   return chunk;
 }
 
+std::optional<int> MediaFeeder::undecoded_span_at(const Prompt& prompt, int index) const {
+  const auto ahead = spans_past(prompt, index);
+  if (ahead.empty() || ahead.front().start > index) return std::nullopt;
+  const MediaItem& item = *prompt.media[ahead.front().item];
+  if (!item.awaits_decoding() || cache_.offers(item.key)) return std::nullopt;
+  return ahead.front().start;
+}
+
 std::vector<EncodeJob> MediaFeeder::close_step() {
   job_rows_ = 0;
   blocked_ = false;
@@ -47,6 +55,11 @@ void MediaFeeder::advance(Sequence& sequence) {
   std::vector<EncoderCache::Entry*>& pins = sequence.run->pins;
   if (pins.empty()) return;
   const auto ahead = spans_past(sequence.prompt(), sequence.run->pages->length());
+  if (const auto reading = readings_.find(sequence.arrival()); reading != readings_.end()) {
+    const MediaItem* next =
+        ahead.empty() ? nullptr : sequence.prompt().media[ahead.front().item].get();
+    if (!next || next->source.get() != reading->second.source) readings_.erase(reading);
+  }
   const EncoderCache::Entry* unfinished =
       ahead.empty() ? nullptr : find_pin(pins, sequence.prompt().media[ahead.front().item]->key);
   std::erase_if(pins, [&](EncoderCache::Entry* entry) {
@@ -61,6 +74,7 @@ void MediaFeeder::publish(const Sequence& sequence) {
 }
 
 void MediaFeeder::release(Sequence& sequence) {
+  readings_.erase(sequence.arrival());
   for (EncoderCache::Entry* entry : std::exchange(sequence.run->pins, {})) cache_.unpin(*entry);
   for (const auto& item : sequence.prompt().media) cache_.drop(item->key, sequence.arrival());
 }
@@ -69,17 +83,37 @@ void MediaFeeder::forget(const Sequence& sequence) {
   for (const auto& item : sequence.prompt().media) cache_.drop(item->key, std::nullopt);
 }
 
-EncoderCache::Entry* MediaFeeder::pin(const std::shared_ptr<const MediaItem>& item,
-                                      EncoderCache::Owner owner) {
-  if (EncoderCache::Entry* cached = cache_.pin(item->key, owner)) return cached;
+EncoderCache::Entry* MediaFeeder::pin(const Sequence& sequence, int index, Chunk& chunk) {
+  std::shared_ptr<const MediaItem> item = sequence.prompt().media[index];
+  const Digest key = item->key;
+  if (EncoderCache::Entry* cached = cache_.pin(key, sequence.arrival())) return cached;
+  if (item->awaits_decoding()) item = find_decoded(sequence, index);
+  chunk.awaits_pixels = !item;
+  if (!item) return nullptr;
   const int rows = item->plan.rows();
   if (!jobs_.empty() && job_rows_ + rows > step_rows_) return nullptr;
-  EncoderCache::Entry* entry = cache_.add(item->key, rows, owner);
+  EncoderCache::Entry* entry = cache_.add(key, rows, sequence.arrival());
   if (entry) {
-    jobs_.push_back({item, entry->rows});
+    jobs_.push_back({std::move(item), entry->rows});
     job_rows_ += rows;
   }
   return entry;
+}
+
+std::shared_ptr<const MediaItem> MediaFeeder::find_decoded(const Sequence& sequence, int index) {
+  const MediaItem& piece = *sequence.prompt().media[index];
+  Reading& reading = readings_[sequence.arrival()];
+  try {
+    if (reading.source != piece.source.get() || reading.piece_index > piece.piece_index) {
+      reading.reader = piece.source->read_from(piece.piece_index);
+      reading.source = piece.source.get();
+    }
+    reading.piece_index = piece.piece_index;
+    return reading.reader->find(piece.piece_index);
+  } catch (const RequestError& error) {
+    failures_.push_back({sequence.request().id, index, error});
+    return nullptr;
+  }
 }
 
 }  // namespace foveal

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "cache/encoder_cache.h"
@@ -13,12 +17,23 @@ namespace foveal {
 /// Between steps a sequence pins only the image or video that it is partway through, which it can
 /// finish without further rows. So sequences cannot deadlock on the encoder cache, and a prompt's
 /// items need not all fit in it at once.
+///
+/// A long video's pieces are decoded only for a running sequence that has reached them, and only if
+/// the encoder cache lacks them. The sequence sits out the steps in which its next piece is late.
 class MediaFeeder {
  public:
   struct Chunk {
     int end = 0;
     std::vector<SequenceStep::MediaRow> rows;
     std::vector<EncoderCache::Entry*> new_pins;  // The caller moves these to `Run::pins`.
+    bool awaits_pixels = false;                  // It ends at a piece that is not yet decoded.
+  };
+
+  /// A piece that could not be decoded.
+  struct Failure {
+    RequestId id = 0;
+    int item = 0;  // An index into the prompt's media.
+    RequestError error;
   };
 
   /// A step encodes at most `step_rows` rows, or else a single item.
@@ -29,6 +44,12 @@ class MediaFeeder {
   /// Returns the chunk from `start` to `end`, cut short at an item that must wait for a later step.
   /// After such a cut the step pins nothing more, so that later sequences cannot starve this one.
   Chunk feed(const Sequence& sequence, int start, int end);
+
+  /// If the token at `index` needs a piece to be decoded first, the start of its span.
+  std::optional<int> undecoded_span_at(const Prompt& prompt, int index) const;
+  bool is_decoding() const { return !readings_.empty(); }
+  /// Returns the failures since the last call.
+  std::vector<Failure> take_failures() { return std::exchange(failures_, {}); }
 
   /// Ends the step, and returns what it must encode.
   std::vector<EncodeJob> close_step();
@@ -43,10 +64,19 @@ class MediaFeeder {
   void forget(const Sequence& sequence);
 
  private:
-  EncoderCache::Entry* pin(const std::shared_ptr<const MediaItem>& item, EncoderCache::Owner owner);
+  struct Reading {
+    const PieceSource* source = nullptr;
+    int piece_index = 0;
+    std::unique_ptr<PieceReader> reader;
+  };
+
+  EncoderCache::Entry* pin(const Sequence& sequence, int index, Chunk& chunk);
+  std::shared_ptr<const MediaItem> find_decoded(const Sequence& sequence, int index);
 
   EncoderCache cache_;
   int step_rows_;
+  std::unordered_map<EncoderCache::Owner, Reading> readings_;
+  std::vector<Failure> failures_;
   // The state of the step being planned.
   std::vector<EncodeJob> jobs_;
   int job_rows_ = 0;

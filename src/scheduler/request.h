@@ -63,10 +63,11 @@ struct RequestUpdate {
   bool is_predicted = false;           // Its token is one more of the request's prediction.
   std::optional<FinishReason> finish;  // Set in the last update, of which there is exactly one.
   std::string error;                   // With kError.
-  /// With kError: the kind of a GrammarFailure. Unset if the fault is the engine's.
+  /// With kError: the kind of the request's own fault. Unset if the fault is the engine's.
   std::optional<RequestError::Kind> refusal;
-  Times times;      // Set by the engine.
-  int replica = 0;  // The data-parallel rank that runs it; also set by the engine.
+  std::optional<int> failed_item;  // With a refusal: the prompt's media that did not decode.
+  Times times;                     // Set by the engine.
+  int replica = 0;                 // The data-parallel rank that runs it; also set by the engine.
 };
 
 }  // namespace foveal

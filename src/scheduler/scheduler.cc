@@ -32,6 +32,8 @@ class BudgetScheduler final : public Scheduler {
   bool cancel(RequestId id) override;
   std::shared_ptr<const StepPlan> plan() override;
   std::vector<RequestUpdate> complete(StepResult result) override;
+  bool is_decoding_media() const override { return media_.is_decoding(); }
+  std::vector<RequestUpdate> end_undecodable() override;
   bool reset_caches() override;
   SchedulerStats stats() const override;
 
@@ -62,7 +64,7 @@ class BudgetScheduler final : public Scheduler {
     bool verifies = false;
   };
 
-  enum class Outcome { kAdvanced, kStalled, kShortOfPages };
+  enum class Outcome { kAdvanced, kAwaitsPixels, kStalled, kShortOfPages };
 
   bool advance_running(Step& step);
   Outcome advance(Sequence& sequence, Step& step);
@@ -70,6 +72,7 @@ class BudgetScheduler final : public Scheduler {
   void admit_waiting(Step& step);
   bool admit(Sequence& sequence, const PrefixCache::Hit& hit, Step& step);
   PrefixCache::Hit find_hit(const Sequence& sequence) const;
+  PrefixCache::Hit find_hit_within(const Sequence& sequence, int limit) const;
   int chunk_end(const Sequence& sequence, int start, const std::vector<int>& snapshots,
                 int budget) const;
   int longest_chunk_end(const Sequence& sequence, int start) const;
@@ -171,7 +174,7 @@ bool BudgetScheduler::advance_running(Step& step) {
       preempt_last();
       if (sequence.run) outcome = advance(sequence, step);
     }
-    all_advanced &= outcome == Outcome::kAdvanced;
+    all_advanced &= outcome == Outcome::kAdvanced || outcome == Outcome::kAwaitsPixels;
   }
   return all_advanced;
 }
@@ -184,7 +187,7 @@ BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step
   }
   if (end == start) return Outcome::kStalled;
   MediaFeeder::Chunk chunk = media_.feed(sequence, start, end);
-  if (chunk.end == start) return Outcome::kStalled;
+  if (chunk.end == start) return chunk.awaits_pixels ? Outcome::kAwaitsPixels : Outcome::kStalled;
   add_chunk(sequence, std::move(chunk), step);
   return Outcome::kAdvanced;
 }
@@ -238,8 +241,18 @@ bool BudgetScheduler::admit(Sequence& sequence, const PrefixCache::Hit& hit, Ste
   return true;
 }
 
+/// A waiting sequence must be able to start at once, or it would hold up the queue. So its hit ends
+/// before, not at, a piece of video that has yet to be decoded.
 PrefixCache::Hit BudgetScheduler::find_hit(const Sequence& sequence) const {
-  const int limit = sequence.cache_limit();
+  PrefixCache::Hit hit = find_hit_within(sequence, sequence.cache_limit());
+  while (const std::optional<int> start = media_.undecoded_span_at(sequence.prompt(), hit.tokens)) {
+    FOVEAL_CHECK(*start > 0);  // A video's first piece has its pixels.
+    hit = find_hit_within(sequence, *start - 1);
+  }
+  return hit;
+}
+
+PrefixCache::Hit BudgetScheduler::find_hit_within(const Sequence& sequence, int limit) const {
   if (!running_.empty()) return cache_.find(sequence.chain(), limit);
   // A lone sequence must run. If the pool cannot hold both the hit and its copy-on-write copies,
   // fall back to whole blocks, and then to no hit.
@@ -396,6 +409,19 @@ void BudgetScheduler::take_result(Sequence& sequence, const Share& share, Sequen
     waiting_.end_claim(sequence);
     admission_paused_ = false;
   }
+}
+
+std::vector<RequestUpdate> BudgetScheduler::end_undecodable() {
+  std::vector<RequestUpdate> updates;
+  for (const auto& [id, item, error] : media_.take_failures()) {
+    if (!cancel(id)) continue;
+    updates.push_back({.id = id,
+                       .finish = FinishReason::kError,
+                       .error = error.what(),
+                       .refusal = error.kind(),
+                       .failed_item = item});
+  }
+  return updates;
 }
 
 void BudgetScheduler::preempt_last() {

@@ -69,11 +69,18 @@ class Scheduler {
   virtual bool cancel(RequestId id) = 0;
 
   /// Returns the next step, or null if it must wait for the one in flight; with no step in flight,
-  /// null means that there are no requests. At most one other step may be in flight.
+  /// null means that there are no requests, or that `is_decoding_media`. At most one other step may
+  /// be in flight.
   virtual std::shared_ptr<const StepPlan> plan() = 0;
 
   /// Returns what each request gained from `result`, which is that of the oldest step in flight.
   virtual std::vector<RequestUpdate> complete(StepResult result) = 0;
+
+  /// Whether a long video is being decoded. A step may then become possible without any call.
+  virtual bool is_decoding_media() const = 0;
+
+  /// Ends the requests whose video has failed to decode, and returns their last updates.
+  virtual std::vector<RequestUpdate> end_undecodable() = 0;
 
   /// Empties the prefix and encoder caches. Returns false, and does nothing, if any sequence runs.
   virtual bool reset_caches() = 0;

@@ -195,9 +195,8 @@ def test_videos_have_time_limits_of_their_own(serve, checkpoint):
         assert post(server, {"video_url": LISTED.url}).status_code == 200
 
 
-@pytest.mark.parametrize("model", [["qwen3_vl", "--language-model-only"], ["gemma3"]], ids=str)
-def test_a_model_without_video_says_so(model, serve_exactly):
-    with serve_exactly(*model) as server:
+def test_a_model_served_for_text_says_so(serve_exactly):
+    with serve_exactly("qwen3_vl", "--language-model-only") as server:
         response = post(server, {"video_url": CLIP.url})
     assert response.status_code == 400 and "is a video, but this model" in response.text
 

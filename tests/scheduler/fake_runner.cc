@@ -183,7 +183,7 @@ void FakeRunner::copy(const std::vector<PageCopy>& copies) {
 }
 
 void FakeRunner::encode(const EncodeJob& job) {
-  FOVEAL_CHECK(std::ssize(job.rows) == job.item->plan.rows());
+  FOVEAL_CHECK(std::ssize(job.rows) == job.item->plan.rows() && !job.item->awaits_decoding());
   const bool non_finite = non_finite_items_.contains(job.item);
   for (int row = 0; row < std::ssize(job.rows); ++row) {
     encoder_rows_.at(job.rows[row]) = non_finite ? kNaN : encoder_output(*job.item, row);

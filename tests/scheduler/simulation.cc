@@ -108,6 +108,9 @@ bool Simulation::cancel(RequestId id) {
 }
 
 bool Simulation::tick() {
+  for (RequestUpdate& update : scheduler_->end_undecodable()) {
+    records_.at(update.id).received = std::move(update);
+  }
   if (const auto plan = in_flight_.size() < depth_ ? scheduler_->plan() : nullptr) {
     size_t rows = 0;
     for (const SequenceStep& share : plan->sequences) {
@@ -130,6 +133,7 @@ bool Simulation::tick() {
     return true;
   }
   if (in_flight_.empty()) {
+    if (scheduler_->is_decoding_media()) return true;
     FOVEAL_CHECK(stats().running == 0 && stats().waiting == 0);
     return false;
   }

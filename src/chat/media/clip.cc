@@ -30,7 +30,7 @@ int bounded_count(int count, const ClipInfo& clip, std::optional<double> samplin
 }
 
 /// Returns the model's own sampling, or evenly spaced frames if `media_io_kwargs` alters the count.
-FrameIndices choose_frames(const MediaProcessor& processor, const ClipInfo& clip,
+FrameIndices choose_frames(const ClipReader& reader, const ClipInfo& clip,
                            ProcessorOptions processing, const VideoOptions& video) {
   const bool processor_has_say = processing.fps || processing.num_frames;
   if (video.fps && !processor_has_say) {
@@ -40,7 +40,7 @@ FrameIndices choose_frames(const MediaProcessor& processor, const ClipInfo& clip
   if (!processing.do_sample_frames && !processor_has_say) {
     processing.do_sample_frames = video.do_sample_frames;
   }
-  FrameIndices frames = processor.sample_frames(clip, processing);
+  FrameIndices frames = reader.sample_frames(clip, processing);
 
   int count = static_cast<int>(frames.size());
   const bool is_counted = video.num_frames.value_or(kAllFrames) != kAllFrames;
@@ -114,7 +114,7 @@ std::vector<int> nearest_listed(const FrameIndices& wanted, const FrameIndices& 
 
 /// Chooses which of `count` listed frames the model sees. A list counts as already sampled, unless
 /// `do_sample_frames`, `num_frames` or an `fps` below the list's asks for the model's sampling.
-void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions processing,
+void pick_listed(int count, const ClipReader& reader, ProcessorOptions processing,
                  const VideoOptions& source, const std::string& field, SampledClip& clip) {
   const FrameIndices places = place_frames(count, source, processing.fps, field, clip.info);
   const ClipInfo& info = clip.info;
@@ -124,7 +124,7 @@ void pick_listed(int count, const MediaProcessor& processor, ProcessorOptions pr
   const bool is_whole_clip = places == picks && info.frames == count;
   if (processing.do_sample_frames.value_or(source.do_sample_frames.value_or(asks_for_fewer))) {
     processing.do_sample_frames = true;
-    const FrameIndices wanted = processor.sample_frames(info, processing);
+    const FrameIndices wanted = reader.sample_frames(info, processing);
     picks = is_whole_clip ? wanted : nearest_listed(wanted, places);
   }
   const int picked = static_cast<int>(picks.size());
@@ -180,7 +180,8 @@ Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) co
   for (const int frame : frames) hash.add(frame);
   for (const int pick : picks) hash.add(pick);
   hash.add(std::bit_cast<uint64_t>(info.fps));  // The plan's timestamps follow from it.
-  return hash.add(info.size).add(plan.size).add(plan.frames).add(decoding.background).finish();
+  hash.add(decoding.background).add(decoding.convert_to_srgb);
+  return hash.add(info.size).add(plan.size).add(plan.frames).add(plan.scaled).finish();
 }
 
 bool is_frame_list(std::string_view url) {
@@ -191,23 +192,23 @@ bool is_frame_list(std::string_view url) {
 SampledClip ClipReader::sample_file(std::string& file) const {
   const VideoInfo found = probe_video(file, limits);
   const ClipInfo info{found.size, found.frames, found.fps, found.frames / found.fps};
-  FrameIndices frames = choose_frames(processor, info, settings.processing, settings.video);
+  FrameIndices frames = choose_frames(*this, info, settings->processing, settings->video);
   // The decoder has a copy of the file, and its frames are copied here.
   const uint64_t decoding_bytes = found.decoding_bytes + file.size() + rgb_bytes(info.size);
   SampledClip clip{.info = info,
                    .frames = std::move(frames),
                    .file = std::move(file),
                    .decoding_bytes = decoding_bytes};
-  resize_clip(settings.resized, clip);
+  resize_clip(settings->resized, clip);
   return clip;
 }
 
 SampledClip ClipReader::read_frame_list(std::string_view url) const {
   SampledClip clip;
-  read_listed_images(url, settings.decoding, limits, clip);
-  pick_listed(static_cast<int>(clip.images.size()), processor, settings.processing, settings.video,
+  read_listed_images(url, settings->decoding, limits, clip);
+  pick_listed(static_cast<int>(clip.images.size()), *this, settings->processing, settings->video,
               "media_io_kwargs.video", clip);
-  resize_clip(settings.resized, clip);
+  resize_clip(settings->resized, clip);
   return clip;
 }
 
@@ -218,34 +219,55 @@ SampledClip ClipReader::take_frames(const DecodedMedia& media, const std::string
   const int count = static_cast<int>(media.frames.size());
   for (int i = 0; i < count; ++i) {
     on_listed_frame(i, [&] {
-      media.frames[i].check(settings.decoding);
+      media.frames[i].check(settings->decoding);
       require_one_size(media.frames[i].size, clip.info.size);
     });
   }
   clip.decoding_bytes = rgb_bytes(clip.info.size);
-  pick_listed(count, processor, settings.processing, media.clip, field, clip);
-  resize_clip(settings.resized, clip);
+  pick_listed(count, *this, settings->processing, media.clip, field, clip);
+  resize_clip(settings->resized, clip);
   return clip;
 }
 
-std::vector<uint8_t> ClipReader::prepare(const SampledClip& clip, const MediaPlan& plan) const {
-  std::vector<uint8_t> pixels;
-  pixels.reserve(plan.pixel_bytes());
-  const DecodeOptions& decoding = settings.decoding;
-  const auto append = [&](Image frame) {
-    if (settings.resized) frame = resize(std::move(frame), *settings.resized, Resampling::kBicubic);
-    const std::vector<uint8_t> prepared = processor.prepare(std::move(frame), plan);
-    pixels.insert(pixels.end(), prepared.begin(), prepared.end());
+void ClipReader::decode(const SampledClip& clip, int first, int end,
+                        const std::function<void(Image)>& on_frame) const {
+  const DecodeOptions& decoding = settings->decoding;
+  const auto hand_on = [&](Image frame) {
+    if (settings->resized)
+      frame = resize(std::move(frame), *settings->resized, Resampling::kBicubic);
+    on_frame(std::move(frame));
   };
-  if (clip.picks.empty()) decode_video(clip.file, {clip.frames, clip.frames.size()}, decoding, limits, append);
-  for (const int pick : clip.picks) {
+  if (clip.picks.empty()) {
+    const FrameRange range{std::span(clip.frames).subspan(first, end - first), clip.frames.size()};
+    return decode_video(clip.file, range, decoding, limits, hand_on);
+  }
+  for (const int pick : std::span(clip.picks).subspan(first, end - first)) {
     if (limits.cancelled()) throw bad_value("", "the frames' decoding was cancelled");
-    append(on_listed_frame(pick, [&] {
+    hand_on(on_listed_frame(pick, [&] {
       return clip.decoded.empty() ? decode_image(clip.images.at(pick), decoding, limits.cancelled)
                                   : clip.decoded[pick].to_image(decoding);
     }));
   }
-  return pixels;
+}
+
+FrameIndices ClipReader::sample_frames(const ClipInfo& clip,
+                                       const ProcessorOptions& request) const {
+  if (!most_images) return processor->sample_frames(clip, request);
+  constexpr double kFewestImages = 4;  // As Qwen3-VL's processor takes of a short video.
+  constexpr double kMostImages = 32;   // As vLLM's loader takes.
+  const ProcessorOptions options = processor->server_options().with(request);
+  double count = clip.seconds * options.fps.value_or(kDefaultSamplingFps);
+  if (!options.do_sample_frames.value_or(true)) {
+    count = clip.frames;
+  } else if (options.num_frames) {
+    count = *options.num_frames;
+  } else if (!options.fps) {
+    const int rows = processor->plan_image(settings->resized.value_or(clip.size), request).rows();
+    count = std::min<double>(std::clamp(count, kFewestImages, kMostImages),
+                             std::min(most_images->frames, most_images->tokens / rows));
+  }
+  return evenly_spaced_frames(clip.frames,
+                              static_cast<int>(std::clamp<double>(count, 1, clip.frames)));
 }
 
 }  // namespace foveal

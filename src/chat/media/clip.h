@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,12 +33,18 @@ struct SampledClip {
 /// Whether `url` is a list of JPEG frames: `data:video/jpeg;base64,FRAME,FRAME`.
 bool is_frame_list(std::string_view url);
 
-/// Reads videos under one part's settings, which must outlive it. Its calls block, and throw
-/// RequestError without a field.
+/// Reads videos under one part's settings. Its calls block, and throw RequestError without a field.
 struct ClipReader {
-  const MediaProcessor& processor;
-  const MediaSettings& settings;
+  /// How much of a video may be shown as images, unless the settings give a count or a rate.
+  struct ImageAllowance {
+    int frames = 0;
+    int tokens = 0;
+  };
+
+  std::shared_ptr<const MediaProcessor> processor;
+  std::shared_ptr<const MediaSettings> settings;
   VideoLimits limits;
+  std::optional<ImageAllowance> most_images;  // Set if the frames are shown as images.
 
   /// Probes a video file and chooses its frames. Moves from `file`, unless it throws.
   SampledClip sample_file(std::string& file) const;
@@ -47,8 +56,12 @@ struct ClipReader {
   /// under `field`. `media` must outlive the result.
   SampledClip take_frames(const DecodedMedia& media, const std::string& field) const;
 
-  /// Returns the pixels of the video's MediaItem. Only one frame at a time is held at full size.
-  std::vector<uint8_t> prepare(const SampledClip& clip, const MediaPlan& plan) const;
+  /// Gives `on_frame` the sampled frames from `first` up to `end`, in the size of `clip.info`.
+  void decode(const SampledClip& clip, int first, int end,
+              const std::function<void(Image)>& on_frame) const;
+
+  /// Returns the frames that the model's processor would sample, or those to show as images.
+  FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const;
 };
 
 }  // namespace foveal

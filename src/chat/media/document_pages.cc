@@ -56,6 +56,7 @@ RequestMedia::Slot plan_page(const RequestMedia::Slot& whole, int number,
   }
   Sha256 key;
   key.add_bytes("page").add(document.digest()).add(page).add(settings.decoding.background);
+  key.add(settings.decoding.convert_to_srgb);
   key.add(settings.resized.value_or(ImageSize())).add(plan.size).add(plan.frames).add(plan.scaled);
   item->key = key.finish();
 

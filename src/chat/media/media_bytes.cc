@@ -8,6 +8,33 @@
 #include "base/system.h"
 
 namespace foveal {
+namespace {
+
+/// Adds to one of a request's totals, and throws RequestError past `limit`, unless that is 0.
+void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
+            std::string_view variable) {
+  total += bytes;
+  if (limit > 0 && total > limit) {
+    throw bad_value("", "the request's {} exceed {}; send fewer or smaller ones, or raise {}", what,
+                    format_bytes(limit), variable);
+  }
+}
+
+}  // namespace
+
+void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
+  charge(media.file_bytes, bytes, options.max_request_download_bytes, "media files",
+         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
+}
+
+void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
+  charge(media.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
+         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
+}
+
+uint64_t pixel_bytes_to_hold(const MediaItem& item) {
+  return (item.source ? item.pieces.at(0) : item).plan.pixel_bytes();
+}
 
 MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
                             uint64_t capacity_bytes) {
@@ -15,16 +42,24 @@ MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
   std::vector<uint64_t> working;
   uint64_t all_pixel_bytes = 0;
   uint64_t most_working_bytes = 0;
+  uint64_t reading_bytes = 0;  // A sequence reads one long video at a time.
   for (const RequestMedia::Slot& slot : media.slots) {
     if (slot.is_repeat) continue;
-    const uint64_t pixel_bytes = slot.item->plan.pixel_bytes();
+    const MediaItem& item = slot.whole_item();
+    uint64_t pixel_bytes = pixel_bytes_to_hold(item);
+    if (item.source) {
+      pixel_bytes += item.source->file_bytes();
+      reading_bytes = std::max(reading_bytes, item.source->reading_bytes());
+    }
     all_pixel_bytes += pixel_bytes;
     most_working_bytes = std::max(most_working_bytes, slot.working_bytes);
-    require_fit(all_pixel_bytes + most_working_bytes, capacity_bytes, slot.part->field);
+    require_fit(all_pixel_bytes + std::max(most_working_bytes, reading_bytes), capacity_bytes,
+                slot.part->field);
     if (!slot.unfilled) continue;
     bytes.pixel_bytes += pixel_bytes;
     working.push_back(slot.working_bytes);
   }
+  bytes.pixel_bytes += reading_bytes;
   if (working.empty()) return bytes;
 
   // Decoding items in parallel only saves time, so it may fill at most half of the budget.
@@ -34,6 +69,7 @@ MediaBytes bytes_to_reserve(const RequestMedia& media, size_t most_at_a_time,
          bytes.pixel_bytes + bytes.working_bytes + working[bytes.at_a_time] <= capacity_bytes / 2) {
     bytes.working_bytes += working[bytes.at_a_time++];
   }
+  bytes.working_bytes -= std::min(bytes.working_bytes, reading_bytes);  // It is idle until later.
   return bytes;
 }
 

@@ -9,9 +9,17 @@
 
 namespace foveal {
 
+/// These add to a request's totals, and throw RequestError past the limits on one request. Cached
+/// items are charged too, so that the cache never decides whether a request is taken.
+void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options);
+void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options);
+
+/// Returns the bytes of the pixels that are decoded before admission.
+uint64_t pixel_bytes_to_hold(const MediaItem& item);
+
 /// What one request takes from the budget of decoded media.
 struct MediaBytes {
-  uint64_t pixel_bytes = 0;    // Held until its prompt is destroyed.
+  uint64_t pixel_bytes = 0;    // Held until its prompt is destroyed. It covers reading long videos.
   uint64_t working_bytes = 0;  // Held until its media is decoded.
   size_t at_a_time = 1;        // The parallel decodes that `working_bytes` covers.
 };

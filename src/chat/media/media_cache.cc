@@ -6,7 +6,10 @@ namespace foveal {
 
 uint64_t MediaCache::Entry::bytes() const {
   constexpr uint64_t kNameBytes = 256;  // Including its list and map nodes.
-  return item ? item->pixels.size() : kNameBytes;
+  if (!item) return kNameBytes;
+  uint64_t total = item->pixels.size() + (item->source ? item->source->file_bytes() : 0);
+  for (const MediaItem& piece : item->pieces) total += piece.pixels.size();
+  return total;
 }
 
 std::shared_ptr<const MediaItem> MediaCache::find(const Digest& key) {

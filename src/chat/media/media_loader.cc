@@ -8,40 +8,19 @@
 #include "chat/media/document_pages.h"
 #include "chat/media/expansion.h"
 #include "chat/media/media_bytes.h"
+#include "media/image/animation.h"
 #include "media/image/cost.h"
 #include "media/source/local_file.h"
 
 namespace foveal {
 namespace {
 
-/// Memory for probing a video file. It is enough up to 1080p; a larger video retries with more.
-constexpr uint64_t kMeasuringBytes = uint64_t{64} << 20;
-
 /// Open documents may take this fraction of --mm-processor-cache-gb, on top of it.
 constexpr uint64_t kDocumentCacheDivisor = 8;
 
-/// Adds to one of a request's totals, and throws RequestError past `limit`, unless that is 0.
-void charge(std::atomic<uint64_t>& total, uint64_t bytes, uint64_t limit, std::string_view what,
-            std::string_view variable) {
-  total += bytes;
-  if (limit > 0 && total > limit) {
-    throw bad_value("", "the request's {} exceed {}; send fewer or smaller ones, or raise {}", what,
-                    format_bytes(limit), variable);
-  }
+bool is_video_file(const RequestMedia::Slot* slot) {
+  return slot->pieces && slot->pieces->is_file();
 }
-
-void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
-  charge(media.file_bytes, bytes, options.max_request_download_bytes, "media files",
-         "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
-}
-
-/// Cached items are charged too, so that the cache never decides whether a request is taken.
-void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
-  charge(media.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
-         "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");
-}
-
-bool is_video_file(const RequestMedia::Slot* slot) { return !slot->clip.file.empty(); }
 
 Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
   const MediaSettings& settings = *slot.settings;
@@ -49,6 +28,7 @@ Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
   hash.add_bytes(slot.part->decoded ? "pixels" : "file").add_bytes(slot.bytes);
   if (slot.part->decoded) slot.part->decoded->frames.at(0).add_to(hash);
   hash.add(settings.resized.value_or(ImageSize())).add(settings.decoding.background);
+  hash.add(settings.decoding.convert_to_srgb);
   return hash.add(plan.size).add(plan.frames).add(plan.scaled).finish();
 }
 
@@ -70,7 +50,7 @@ Digest scoped_uuid(const RequestMedia& media, const Part& part) {
 
 /// Returns the part's name in the MediaCache, where a uuid has an item for each set of settings.
 Digest uuid_key(const RequestMedia& media, const RequestMedia::Slot& slot) {
-  return Sha256().add(scoped_uuid(media, *slot.part)).add(slot.settings->digest).finish();
+  return Sha256().add(scoped_uuid(media, *slot.sent)).add(slot.settings->digest).finish();
 }
 
 Image image_of(const RequestMedia& media, const RequestMedia::Slot& slot) {
@@ -83,8 +63,19 @@ Image image_of(const RequestMedia& media, const RequestMedia::Slot& slot) {
   return resize(std::move(image), *settings.resized, Resampling::kBicubic);
 }
 
-/// Merges a request's repeated items, so that each is decoded once. An item to be decoded gets a
-/// pointer that owns `media.kept`, so its pixels stay charged to the budget while in use.
+/// Gives the slot a copy of its long video, of which all pieces are to be decoded beforehand.
+void hold_every_piece(RequestMedia::Slot& slot) {
+  slot.unfilled = std::make_shared<MediaItem>(*slot.item);
+  slot.item = slot.unfilled;
+  slot.pieces =
+      std::static_pointer_cast<const ClipPieces>(std::exchange(slot.unfilled->source, {}));
+  slot.working_bytes = slot.pieces->working_bytes();
+  for (MediaItem& piece : slot.unfilled->pieces) piece.source = nullptr;
+}
+
+/// Merges a request's repeated items, so that each is decoded once. An item that has pixels to be
+/// decoded, now or piece by piece, gets a pointer that owns `media.kept`, so they stay charged to
+/// the budget while it is in use.
 void settle_items(RequestMedia& media) {
   std::vector<RequestMedia::Slot*> slots;
   slots.reserve(media.slots.size());
@@ -98,9 +89,10 @@ void settle_items(RequestMedia& media) {
       media.drop_source(*slot);
       slot->unfilled = nullptr;
       slot->is_repeat = true;
-    } else if (slot->unfilled) {
-      media.kept->items.push_back(slot->unfilled);
-      first->second = std::shared_ptr<const MediaItem>(media.kept, slot->unfilled.get());
+    } else if (slot->unfilled || slot->item->source) {
+      if (media.needs_all_pixels && slot->item->source) hold_every_piece(*slot);
+      media.kept->items.push_back(slot->item);
+      first->second = std::shared_ptr<const MediaItem>(media.kept, slot->item.get());
     }
     slot->item = first->second;
   }
@@ -108,9 +100,10 @@ void settle_items(RequestMedia& media) {
 
 }  // namespace
 
-MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
+MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor, int context_tokens,
                          const ChatOptions& options, Metrics& metrics)
     : processor_(std::move(processor)),
+      context_tokens_(context_tokens),
       options_(&options),
       metrics_(&metrics),
       cache_(options.mm_processor_cache_bytes),
@@ -120,9 +113,8 @@ MediaLoader::MediaLoader(std::shared_ptr<const MediaProcessor> processor,
       decoders_("foveal-decode", processor_ ? most_at_a_time() : 0),
       // One request takes at most half of them, however slow its pages are.
       page_pool_("foveal-draw", processor_ ? 2 * most_at_a_time() : 0),
-      video_pool_("foveal-play", processor_ && !processor_->video_marker().empty()
-                                     ? budgets_.video_decoders.capacity()
-                                     : 0) {
+      video_pool_("foveal-play", processor_ ? budgets_.video_decoders.capacity() : 0),
+      stream_threads_(processor_ ? most_at_a_time() : 0) {
   if (processor_) downloads_.emplace();
 }
 
@@ -144,6 +136,7 @@ std::shared_ptr<RequestMedia> MediaLoader::make_media(
                             .settings = std::move(settings[i]),
                             .sent = parts[i],
                             .sent_index = static_cast<int>(i)});
+    if (parts[i]->kind == Part::Kind::kVideo) require_way_to_show_frames(media->slots.back());
   }
   media->scope = Sha256().add_bytes(request.cache_salt).finish();
   {
@@ -167,6 +160,7 @@ void MediaLoader::plan(const std::shared_ptr<RequestMedia>& media, Done done) {
       if (!error) flatten_slots(*media);
       if (!error) settle_uuids(*media);
       if (!error) settle_items(*media);
+      if (!error) restate_clips(*media);
     } catch (...) {
       error = std::current_exception();
     }
@@ -203,7 +197,7 @@ void MediaLoader::decode(const std::shared_ptr<RequestMedia>& media, Done done) 
     media->kept->share.give_back(bytes.working_bytes);
     for (const RequestMedia::Slot& slot : media->slots) {
       if (error || slot.part->uuid.empty() || slot.part->has_only_uuid()) continue;
-      cache_.give_name(uuid_key(*media, slot), slot.item->key);
+      cache_.give_name(uuid_key(*media, slot), slot.whole_item().key);
     }
     done(error);
   };
@@ -224,8 +218,10 @@ void MediaLoader::read(MediaTask& task) {
     return task.post(
         page_pool_, [this](MediaTask& resumed) { plan_document(resumed.media(), resumed.slot()); });
   }
-  if (part.kind == Part::Kind::kImage && part.decoded) return plan_image(media, slot);
   if (part.decoded) {
+    const bool is_animated =
+        part.decoded->frames.size() > 1 && slot.settings->decoding.animation_as_video;
+    if (part.kind == Part::Kind::kImage && !is_animated) return plan_image(media, slot);
     slot.clip = clip_reader(media, slot).take_frames(*part.decoded, part.field);
     return plan_clip(media, slot);
   }
@@ -286,18 +282,15 @@ void MediaLoader::plan_file(MediaTask& task) {
       plan_document(resumed.media(), resumed.slot());
     });
   }
-  if (task.slot().part->kind == Part::Kind::kImage) {
-    return plan_image(task.media(), task.slot());
-  }
-  task.post_after_acquiring(
-      task.media().video_decoders, 1, video_pool_, [this](MediaTask& resumed) {
-        measure_clip(resumed, std::min(kMeasuringBytes, budgets_.pixels.capacity() / 4), true);
-      });
+  RequestMedia::Slot& slot = task.slot();
+  const bool moves = slot.part->kind == Part::Kind::kVideo ||
+                     (slot.settings->decoding.animation_as_video && is_animation(slot.bytes));
+  moves ? plan_video_file(task) : plan_image(task.media(), slot);
 }
 
 void MediaLoader::open_file_as_document(RequestMedia& media, RequestMedia::Slot& slot) {
   const Digest content = content_of(slot);
-  const Digest key = Sha256().add(media.scope).add(content).finish();
+  const Digest key = media.scoped(content);
   std::string bytes = std::exchange(slot.bytes, {});
   slot.document = documents_.find(key);
   if (!slot.document) {
@@ -313,6 +306,7 @@ void MediaLoader::open_file_as_document(RequestMedia& media, RequestMedia::Slot&
 void MediaLoader::plan_document(RequestMedia& media, RequestMedia::Slot& slot) {
   plan_pages(media, slot, *processor_, *options_);
   for (RequestMedia::Slot& page : slot.expansion) {
+    page.unfilled->key = media.scoped(page.unfilled->key);
     look_up(media, page, std::move(*std::exchange(page.unfilled, nullptr)));
   }
 }
@@ -341,30 +335,12 @@ void MediaLoader::plan_named_documents(const std::shared_ptr<RequestMedia>& medi
   std::make_shared<MediaStage>(media, std::move(slots), begin, std::move(done))->start(1);
 }
 
-/// Probes and plans a video file. The task holds one of `video_decoders`, and gives it back.
-void MediaLoader::measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again) {
-  const uint64_t bytes = memory_bytes + task.slot().bytes.size();  // The decoder has a copy.
-  require_fit(bytes, budgets_.pixels.capacity(), "");
-  const auto measure = [=, this](MediaTask& resumed) {
-    RequestMedia& media = resumed.media();
-    RequestMedia::Slot& slot = resumed.slot();
-    try {
-      slot.clip = clip_reader(media, slot, memory_bytes).sample_file(slot.bytes);
-    } catch (const VideoTooLarge& large) {
-      if (!may_ask_again) throw;
-      media.kept->share.give_back(bytes);
-      return measure_clip(resumed, large.decoding_bytes(), false);
-    }
-    media.kept->share.give_back(bytes);
-    media.video_decoders.give_back(1);
-    plan_clip(media, slot);
-  };
-  task.post_after_acquiring(task.media().kept->share, bytes, video_pool_, measure);
+void MediaLoader::bind_uuid(RequestMedia& media, const RequestMedia::Slot& slot) {
+  if (!slot.part->uuid.empty()) media.uuids->bind(scoped_uuid(media, *slot.part), content_of(slot));
 }
 
+/// `planned` has a key of the request's scope.
 void MediaLoader::look_up(RequestMedia& media, RequestMedia::Slot& slot, MediaItem planned) {
-  if (!slot.part->uuid.empty()) media.uuids->bind(scoped_uuid(media, *slot.part), content_of(slot));
-  planned.key = Sha256().add(media.scope).add(planned.key).finish();
   slot.item = cache_.find(planned.key);
   metrics_->record_media_lookup(slot.item != nullptr);
   if (slot.item) return media.drop_source(slot);
@@ -385,7 +361,7 @@ void MediaLoader::settle_uuids(RequestMedia& media) {
     try {
       slot.item = brought[uuid_key(media, slot)];
       if (!slot.item) slot.item = find_by_uuid(media, slot);
-      charge_decoded(media, slot.item->plan.pixel_bytes(), *options_);
+      charge_decoded(media, pixel_bytes_to_hold(*slot.item), *options_);
     } catch (const RequestError& error) {
       throw error.at(slot.part->field);
     }
@@ -429,45 +405,29 @@ void MediaLoader::plan_image(RequestMedia& media, RequestMedia::Slot& slot) {
     cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};
   }
   MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing)};
-  item.key = key_of(slot, item.plan);
+  item.key = media.scoped(key_of(slot, item.plan));
+  bind_uuid(media, slot);
   slot.working_bytes = image_working_bytes(cost, item.plan);
   look_up(media, slot, std::move(item));
 }
 
-void MediaLoader::plan_clip(RequestMedia& media, RequestMedia::Slot& slot) {
-  const SampledClip& clip = slot.clip;
-  const MediaSettings& settings = *slot.settings;
-  MediaItem item{.plan = processor_->plan_video(clip.info, clip.frames, settings.processing)};
-  charge_decoded(media, rgb_bytes(clip.info.size) + item.plan.pixel_bytes(), *options_);
-  item.key = clip.key(item.plan, settings.decoding);
-  slot.working_bytes = clip.decoding_bytes + resizing_bytes(clip.info.size, item.plan.size);
-  look_up(media, slot, std::move(item));
-}
-
-ClipReader MediaLoader::clip_reader(const RequestMedia& media, const RequestMedia::Slot& slot,
-                                    uint64_t memory_bytes) const {
-  return {.processor = *processor_,
-          .settings = *slot.settings,
-          .limits = {.max_pixels = slot.settings->decoding.max_pixels,
-                     .max_frames = options_->max_video_frames,
-                     .memory_bytes = memory_bytes,
-                     .timeout = options_->video_decode_timeout,
-                     .cancelled = [&media] { return media.abandoned(); }}};
-}
-
 void MediaLoader::decode_slot(RequestMedia& media, RequestMedia::Slot& slot) {
   MediaItem& item = *slot.unfilled;
-  if (const auto cached = cache_.find(item.key)) {  // Another request decoded it meanwhile.
+  const auto cached = cache_.find(item.key);  // Another request may have decoded it meanwhile.
+  if (cached && !cached->source == !item.source) {
     item.pixels = cached->pixels;
     item.text_layer = cached->text_layer;
+    for (size_t i = 0; i < item.pieces.size(); ++i)
+      item.pieces[i].pixels = cached->pieces[i].pixels;
   } else {
     const auto start = Metrics::Clock::now();
-    item.pixels =
-        slot.part->kind == Part::Kind::kImage
-            ? processor_->prepare(
-                  slot.document ? draw_page(media, slot, *options_, item) : image_of(media, slot),
-                  item.plan)
-            : clip_reader(media, slot, slot.clip.decoding_bytes).prepare(slot.clip, item.plan);
+    if (slot.pieces) {
+      slot.pieces->fill(item, [&media] { return media.abandoned(); });
+    } else {
+      item.pixels = processor_->prepare(
+          slot.document ? draw_page(media, slot, *options_, item) : image_of(media, slot),
+          item.plan);
+    }
     metrics_->record_media_decoding(start);
     cache_.insert(slot.unfilled);
   }

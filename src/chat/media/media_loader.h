@@ -28,8 +28,8 @@ class MediaLoader {
   using Done = MediaStage::Done;
 
   /// `processor` is null for a model that takes only text. The rest must outlive the loader.
-  MediaLoader(std::shared_ptr<const MediaProcessor> processor, const ChatOptions& options,
-              Metrics& metrics);
+  MediaLoader(std::shared_ptr<const MediaProcessor> processor, int context_tokens,
+              const ChatOptions& options, Metrics& metrics);
 
   /// Returns the request's media, not yet fetched; throws RequestError for a bad media setting. It
   /// installs `cancellation`'s callback, which the caller may replace once `decode` has ended.
@@ -41,9 +41,10 @@ class MediaLoader {
   /// one for each page.
   void plan(const std::shared_ptr<RequestMedia>& media, Done done);
 
-  /// Decodes every item that was not cached, then records uuids as aliases in the cache. Items are
-  /// keyed by content, so no uuid can change what another request's content means. It first
-  /// reserves all its memory at once; pixels stay charged while anything but the cache holds them.
+  /// Decodes every item that was not cached (of a long video, only the first piece), then records
+  /// uuids as aliases in the cache. Items are keyed by content, so no uuid can change what another
+  /// request's content means. It first reserves all its memory at once; pixels stay charged while
+  /// anything but the cache holds them.
   void decode(const std::shared_ptr<RequestMedia>& media, Done done);
 
   /// Leaves the ledgers alone, so a uuid that was sent with two contents stays ambiguous.
@@ -56,9 +57,14 @@ class MediaLoader {
   void open_file_as_document(RequestMedia& media, RequestMedia::Slot& slot);
   void plan_document(RequestMedia& media, RequestMedia::Slot& slot);
   void plan_named_documents(const std::shared_ptr<RequestMedia>& media, Done done);
+  void plan_video_file(MediaTask& task);
   void measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_ask_again);
   void plan_image(RequestMedia& media, RequestMedia::Slot& slot);
   void plan_clip(RequestMedia& media, RequestMedia::Slot& slot);
+  MediaPlan plan_frame_as_image(const SampledClip& clip, const ProcessorOptions& processing) const;
+  bool shows_frames_as_images(const Part& part) const;
+  void require_way_to_show_frames(const RequestMedia::Slot& slot) const;
+  static void bind_uuid(RequestMedia& media, const RequestMedia::Slot& slot);
   void look_up(RequestMedia& media, RequestMedia::Slot& slot, MediaItem planned);
   void settle_uuids(RequestMedia& media);
   std::shared_ptr<const MediaItem> find_by_uuid(const RequestMedia& media,
@@ -69,6 +75,7 @@ class MediaLoader {
   size_t most_at_a_time() const;
 
   std::shared_ptr<const MediaProcessor> processor_;
+  int context_tokens_;
   const ChatOptions* options_;
   Metrics* metrics_;
   MediaCache cache_;
@@ -81,6 +88,7 @@ class MediaLoader {
   WorkerPool decoders_;
   WorkerPool page_pool_;   // Each thread waits on a process that draws, and resizes its page.
   WorkerPool video_pool_;  // Each thread waits on a decoder process, and resizes its frames.
+  StreamThreads stream_threads_;
 };
 
 }  // namespace foveal

@@ -49,6 +49,7 @@ void RequestMedia::stop_waiting() {
 void RequestMedia::drop_source(Slot& slot) {
   std::exchange(slot.bytes, {});  // Assigning would keep the memory.
   std::exchange(slot.clip, {});
+  slot.pieces = nullptr;
   files.give_back(std::exchange(slot.file_bytes, 0));
 }
 

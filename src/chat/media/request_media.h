@@ -8,7 +8,7 @@
 
 #include "chat/cancellation.h"
 #include "chat/media/budget.h"
-#include "chat/media/clip.h"
+#include "chat/media/clip_pieces.h"
 #include "chat/media/media_settings.h"
 #include "chat/media/uuid_ledger.h"
 #include "chat/options.h"
@@ -45,10 +45,11 @@ struct RequestMedia {
     std::shared_ptr<const MediaItem> item;  // Set by `plan`, perhaps still without pixels.
     std::shared_ptr<MediaItem> unfilled;    // The same item, if this slot must decode it.
     std::string bytes;                      // The fetched file, until it is decoded or in `clip`.
-    SampledClip clip;                       // Set for a video.
-    uint64_t file_bytes = 0;                // What those two hold of the `files` budget.
-    uint64_t working_bytes = 0;             // What decoding needs beside the item's pixels.
-    bool is_repeat = false;                 // An earlier slot has the same item.
+    SampledClip clip;                       // For a video, until it is planned;
+    std::shared_ptr<const ClipPieces> pieces;  // and then this.
+    uint64_t file_bytes = 0;                   // What those hold of the `files` budget.
+    uint64_t working_bytes = 0;                // What decoding needs beside the item's pixels.
+    bool is_repeat = false;                    // An earlier slot has the same item.
 
     // A part may turn out to stand for others: see chat/media/expansion.h.
     const Part* sent = nullptr;            // The request's part that this slot comes from,
@@ -58,6 +59,10 @@ struct RequestMedia {
 
     std::shared_ptr<const Document> document;  // Set for a document, and for each of its pages.
     DocumentPage page;
+
+    std::shared_ptr<const MediaItem> video;  // For a frame that is shown as an image.
+
+    const MediaItem& whole_item() const { return video ? *video : *item; }
   };
 
   /// The items that the request decodes, and their share of `pixels`. The prompt keeps it alive.
@@ -71,6 +76,8 @@ struct RequestMedia {
   RequestMedia(const MediaBudgets& budgets, std::shared_ptr<const Cancellation> cancelled_by);
 
   bool abandoned() const { return failed || cancellation->cancelled(); }
+
+  Digest scoped(const Digest& key) const { return Sha256().add(scope).add(key).finish(); }
 
   /// Ends its waits on the budgets. Call it once the request has failed or been cancelled.
   void stop_waiting();
@@ -86,7 +93,8 @@ struct RequestMedia {
 
   std::vector<Slot> slots;
   Digest scope{};  // Of the caller and the cache salt. Scopes share no item and no uuid.
-  UuidLedger* uuids = nullptr;  // The caller's.
+  UuidLedger* uuids = nullptr;    // The caller's.
+  bool needs_all_pixels = false;  // Even a long video is then decoded whole.
 
   std::atomic<uint64_t> file_bytes = 0;  // Totals, for the limits on one request.
   std::atomic<uint64_t> decoded_bytes = 0;

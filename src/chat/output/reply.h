@@ -17,6 +17,7 @@ struct PreparedPrompt {
   std::shared_ptr<const Prompt> prompt;
   std::string text;      // If asked for. Media is not expanded in it.
   int video_tokens = 0;  // How many of its placeholder tokens are videos' rather than images'.
+  std::vector<std::string> media_fields;  // Where the request has each of `prompt->media`.
 };
 
 /// Why a choice ended.

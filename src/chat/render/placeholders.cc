@@ -48,7 +48,8 @@ RenderedConversation bind_placeholders(const PlainPrompt& prompt, const ModelInf
     const std::string marker = is_image ? processor.image_marker() : processor.video_marker();
     if (marker.empty()) continue;
     const std::vector<MediaSite> sites = find_marker(prompt, marker, *model.tokenizer);
-    const size_t items = std::ranges::count(prompt.media, kind, &Part::kind);
+    const auto is_of_kind = [&](const Part& part) { return shown_kind(part, model) == kind; };
+    const size_t items = std::ranges::count_if(prompt.media, is_of_kind);
     if (sites.size() != items) {
       throw bad_value(prompt.field,
                       "has {0} {1} placeholder(s) for {2} {1}(s); write {3} once for each",
@@ -57,7 +58,7 @@ RenderedConversation bind_placeholders(const PlainPrompt& prompt, const ModelInf
     }
     auto site = sites.begin();
     for (const Part& part : prompt.media) {
-      if (part.kind != kind) continue;
+      if (!is_of_kind(part)) continue;
       by_offset[site->offset] = {*site, &part};
       ++site;
     }

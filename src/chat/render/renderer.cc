@@ -84,6 +84,11 @@ Message merge_instructions(std::span<const Message* const> messages, std::string
 
 }  // namespace
 
+Part::Kind shown_kind(const Part& part, const ModelInfo& model) {
+  const bool takes_only_images = model.media && model.media->video_marker().empty();
+  return part.kind == Part::Kind::kVideo && takes_only_images ? Part::Kind::kImage : part.kind;
+}
+
 Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
                    const std::optional<std::string>& source)
     : model_(&model),
@@ -229,11 +234,6 @@ void Renderer::check_part(const Part& part, size_t earlier_of_its_kind) const {
                     "vision-language model",
                     is_image ? "an image" : "a video");
   }
-  if (!is_image && model_->media->video_marker().empty()) {
-    throw bad_value(part.field,
-                    "is a video, but this model takes only images; send some of its frames as "
-                    "images, or serve a model that takes video");
-  }
   const int most = is_image ? max_images_ : max_videos_;
   if (std::cmp_greater_equal(earlier_of_its_kind, most)) {
     throw bad_value(part.field,
@@ -245,10 +245,13 @@ void Renderer::check_part(const Part& part, size_t earlier_of_its_kind) const {
 std::vector<const Part*> Renderer::find_media(std::span<const Message* const> messages,
                                               Part::Kind kind) const {
   std::vector<const Part*> found;
+  size_t images = 0;
+  size_t videos = 0;
   for (const Message* message : messages) {
     for (const Part& part : message->parts) {
-      if (part.kind != kind) continue;
-      check_part(part, found.size());
+      if (shown_kind(part, *model_) != kind) continue;
+      if (!part.is_restated)
+        check_part(part, part.kind == Part::Kind::kImage ? images++ : videos++);
       found.push_back(&part);
     }
   }
@@ -264,7 +267,7 @@ Json Renderer::content_of(const Message& message) const {
     Json parts = Json::array();
     for (const Part& part : message.parts) {
       Json& entry = parts.emplace_back(Json::object());
-      entry["type"] = part_type(part.kind);
+      entry["type"] = part_type(shown_kind(part, *model_));
       if (part.kind == Part::Kind::kText) entry["text"] = part.content;
     }
     return parts;
@@ -281,8 +284,9 @@ Json Renderer::content_of(const Message& message) const {
   std::string content;
   for (const Part& part : message.parts) {
     if (part.kind == Part::Kind::kText) continue;
-    content += template_->binding(part.kind == Part::Kind::kImage ? model_->media->image_text()
-                                                                  : model_->media->video_text());
+    content += template_->binding(shown_kind(part, *model_) == Part::Kind::kImage
+                                      ? model_->media->image_text()
+                                      : model_->media->video_text());
     content += '\n';
   }
   if (text.empty()) content.pop_back();

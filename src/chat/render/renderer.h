@@ -23,6 +23,10 @@ struct RenderedConversation {
   std::vector<MediaSite> sites;    // One for each of `media`; their items are still null.
 };
 
+/// The kind of placeholder that a part takes. For a model that takes no video, a video has an
+/// image's until its frames are counted.
+Part::Kind shown_kind(const Part& part, const ModelInfo& model);
+
 /// Turns conversations into text with the model's chat template. Threads may share it.
 class Renderer {
  public:

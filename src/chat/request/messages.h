@@ -33,6 +33,7 @@ struct Part {
   std::shared_ptr<const std::string> owned;  // What `content` refers to, if the part holds it.
   std::shared_ptr<const Document> document;  // Instead of a URL: a file that the caller has opened,
   int page = 0;                              // and the one page of it that is meant.
+  bool is_restated = false;  // It stands for a sent part, which has counted against the limits.
 
   bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
 };

@@ -57,7 +57,20 @@ constexpr Signature kSignatures[] = {
     {0, "P6", "PPM", image::make_pnm_decoder},
     {4, "ftyp", "an MP4 or QuickTime video"},
     {0, "\x1a\x45\xdf\xa3", "a WebM or Matroska video"},
+    {4, "moov", "a QuickTime video"},
+    {4, "mdat", "a QuickTime video"},
+    {4, "wide", "a QuickTime video"},
     {8, "AVI ", "an AVI video"},
+    {0, "FLV\1", "an FLV video"},
+    {0, "\0\0\1\xba"sv, "an MPEG video"},
+    {0, "\0\0\1\xb3"sv, "an MPEG video"},
+    {0, "\x30\x26\xb2\x75", "a Windows Media video"},
+    {0, "OggS", "an Ogg video"},
+    {0, "\x06\x0e\x2b\x34", "an MXF video"},
+    {0, "DKIF", "an IVF video"},
+    {0, ".RMF", "a RealMedia video"},
+    {0, "YUV4MPEG2", "a Y4M video"},
+    {0, "nut/multimedia", "a NUT video"},
     {0, "\xff\x0a", "a JPEG XL image"},
     {4, "JXL ", "a JPEG XL image"},
     {0, "8BPS", "a Photoshop document"},
@@ -69,10 +82,22 @@ constexpr Signature kSignatures[] = {
     {0, "iVBORw0KGgo", "base64 text of a PNG image (encoded once too often)"},
 };
 
+/// MPEG-TS has no signature, but each packet starts with the same byte. M2TS puts four before it.
+bool is_transport_stream(std::string_view bytes) {
+  const auto has_packets = [&](size_t prefix) {
+    for (size_t packet = 0; packet < 4; ++packet) {
+      if (slice(bytes, packet * (188 + prefix) + prefix, 1) != "G") return false;
+    }
+    return true;
+  };
+  return has_packets(0) || has_packets(4);
+}
+
 /// It never quotes the bytes, which the sender of a URL may have no right to read.
 /// Markup has no fixed signature: a byte order mark, a declaration or comments may come first.
 std::string describe_unknown(std::string_view bytes) {
   if (bytes.empty()) return "empty";
+  if (is_transport_stream(bytes)) return "an MPEG-TS video";
   std::string start(slice(bytes, 0, 1024));
   for (char& c : start) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (std::min(start.find("<html"), start.find("<!doctype html")) != std::string::npos) {
@@ -137,7 +162,9 @@ auto with_decoder(std::string_view bytes, const DecodeOptions& options, Use use)
 
 FileKind file_kind(std::string_view bytes) {
   const Signature* found = find_signature(bytes);
-  if (found == std::end(kSignatures)) return FileKind::kUnknown;
+  if (found == std::end(kSignatures)) {
+    return is_transport_stream(bytes) ? FileKind::kVideo : FileKind::kUnknown;
+  }
   if (found->make_decoder != nullptr) return FileKind::kImage;
   return found->name.ends_with("video") ? FileKind::kVideo : FileKind::kOther;
 }

@@ -24,7 +24,7 @@ struct Image {
 struct DecodeOptions {
   int64_t max_pixels = 178'956'970;                     // Checked from the header, before decoding.
   std::array<uint8_t, 3> background = {255, 255, 255};  // What transparency is laid on.
-  uint64_t tiff_directory = 0;  // For one page of a TIFF: the offset of its directory.
+  uint64_t tiff_directory = 0;     // For one page of a TIFF: the offset of its directory.
   bool convert_to_srgb = true;     // By the file's colour profile, if it has one.
   bool animation_as_video = true;  // `decode_image` itself always gives the first frame.
 };

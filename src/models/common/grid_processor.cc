@@ -78,7 +78,8 @@ MediaPlan plan_grid(const PatchShape& shape, ImageSize size, int frames, TokenId
           .size = size,
           .placeholder = placeholder,
           .blocks = std::vector<MediaPlan::Block>(blocks, block),
-          .grid_positions = true};
+          .grid_positions = true,
+          .frames_per_block = shape.temporal_size};
 }
 
 }  // namespace foveal

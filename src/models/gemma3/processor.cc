@@ -56,6 +56,7 @@ class Gemma3Processor : public MediaProcessor {
   std::string image_marker() const override { return "<start_of_image>"; }
   std::string image_text() const override { return image_marker(); }
   int max_rows() const override { return max_rows_; }
+  const ProcessorOptions& server_options() const override { return options_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_other_image_options(request, {ImageOption::kPanAndScan});

@@ -53,6 +53,7 @@ class Glm4vProcessor : public MediaProcessor {
   std::string video_marker() const override { return "<|video|>"; }
   std::string video_text() const override { return "<|begin_of_video|><|video|><|end_of_video|>"; }
   int max_rows() const override { return max_rows_; }
+  const ProcessorOptions& server_options() const override { return options_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_all_but_pixel_bounds(request);

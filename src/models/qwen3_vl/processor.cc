@@ -76,6 +76,7 @@ class Qwen3VlProcessor : public MediaProcessor {
   std::string video_marker() const override { return "<|video_pad|>"; }
   std::string video_text() const override { return "<|vision_start|><|video_pad|><|vision_end|>"; }
   int max_rows() const override { return max_rows_; }
+  const ProcessorOptions& server_options() const override { return options_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_all_but_pixel_bounds(request);

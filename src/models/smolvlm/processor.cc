@@ -71,6 +71,7 @@ class SmolVlmProcessor : public MediaProcessor {
   std::string image_marker() const override { return "<image>"; }
   std::string image_text() const override { return image_marker(); }
   int max_rows() const override { return max_rows_; }
+  const ProcessorOptions& server_options() const override { return options_; }
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     check_smolvlm_options(request);
