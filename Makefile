@@ -49,7 +49,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
-.PHONY: image-files test-image
+.PHONY: image-files test-image test-quantizers
 .PHONY: soak growth refusals
 .PHONY: test-address test-thread fuzz
 .NOTPARALLEL:
@@ -66,6 +66,9 @@ test: $(TEST_PROGRAMS) .env/clips/.installed .env/proxy/.installed
 
 test-gpu: $(TEST_PROGRAMS)
 	$(PYTEST) tests/gpu $(ARGS)
+
+test-quantizers: .env/test/.installed .env/quantizers/.installed
+	FOVEAL_QUANTIZERS=.env/quantizers $(PYTEST) tests/quantizers $(ARGS)
 
 test-address test-thread: test-%: configure-% .env/test/.installed .env/clips/.installed
 	.env/test/bin/python -m tests.sanitizers $* $(BUILD)/$* $(if $(QUICK),--quick) $(ARGS)
@@ -155,6 +158,12 @@ unpack:
 .env/pdfium/.installed: env/pdfium.txt
 	rm -rf $(@D)
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary=:all: --target $(@D) -r $<
+	touch $@
+
+.env/quantizers/.installed: env/quantizers.txt
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --no-deps --only-binary=:all: --python-version 3.12 \
+	  --target $(@D) -r $<
 	touch $@
 
 .env/%/.installed: env/%.linux-64.lock | .env/bootstrap/.installed

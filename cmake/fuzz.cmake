@@ -36,6 +36,7 @@ function(foveal_fuzzer name)
 endfunction()
 
 foveal_fuzzer(safetensors JSON USES checkpoint)
+foveal_fuzzer(quantization JSON USES layers)
 foveal_fuzzer(tokenizer JSON USES text/tokenizer)
 foveal_fuzzer(schema JSON USES text/grammar)
 foveal_fuzzer(bmp_exif USES media/image)

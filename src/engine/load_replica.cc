@@ -1,6 +1,9 @@
 #include "engine/load_replica.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/log.h"
@@ -61,12 +64,28 @@ DraftConfig draft_config(const EngineOptions& options, const ModelPlan& plan) {
   return config;
 }
 
+/// The formats of the weights that stay quantized.
+std::set<std::string> quantized_formats(const KernelSpecs& kernels) {
+  std::set<std::string> formats;
+  for (const auto& [key, op] : kernels.ops()) {
+    if (const auto* gemm = std::get_if<KernelSpecs::Gemm>(&op)) {
+      formats.insert(gemm->spec.weight.format().describe());
+    } else if (const auto* experts = std::get_if<Experts::Spec>(&op)) {
+      formats.insert(experts->routed.front().down.format().describe());
+    }
+  }
+  formats.erase("");
+  return formats;
+}
+
 void announce(const EngineOptions& options, const DryRun& dry_run, const OpenDevice& device) {
   const Backend::Traits& traits = device.backend->traits();
   const Rank& rank = device.rank;
   log::info("Loading {} of {} {} weights on {}{}", format_bytes(dry_run.weight_bytes),
             options.dummy_weights ? "random" : "stored", name_of(traits.model_type), traits.name,
             rank.count > 1 ? fmt::format(" for rank {} of {}", rank.index, rank.count) : "");
+  const std::set<std::string> formats = quantized_formats(dry_run.kernels);
+  if (rank.index == 0 && !formats.empty()) log::info("Quantized as {}", fmt::join(formats, "; "));
 }
 
 }  // namespace

@@ -70,6 +70,8 @@ class PagedCheck {
       : spec_(std::move(spec)), setting_(setting), heads_(spec_.heads, spec_.scale, spec_.rope) {
     if (auto& norm = spec_.query_norm) norm = with_random_parameters(*norm, 2, heads_.query_gain);
     if (auto& norm = spec_.key_norm) norm = with_random_parameters(*norm, 3);
+    if (!spec_.key_scale.empty()) spec_.key_scale = {std::vector{0.37f}, 1, 1};
+    if (!spec_.value_scale.empty()) spec_.value_scale = {std::vector{0.043f}, 1, 1};
     // Lower a soft cap or a window that these scores and tokens would never reach.
     spec_.soft_cap = std::min(spec_.soft_cap, 2 * kScoreDeviation);
     const int usual = setting.whole ? kWholeTokens : kBriefTokens;

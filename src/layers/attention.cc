@@ -55,11 +55,6 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
   if (spec.fp8_cache) {
     spec.key_scale = in.cache_scale({"k_scale", "k_proj.k_scale", "attn.k_scale", "kv_scale"});
     spec.value_scale = in.cache_scale({"v_scale", "v_proj.v_scale", "attn.v_scale", "kv_scale"});
-    if (!spec.key_scale.empty() || !spec.value_scale.empty()) {
-      throw LoadError(
-          "the checkpoint has scales for an FP8 cache, and using them is not built; leave "
-          "--kv-cache-dtype out");
-    }
   }
   if (config.head_norm_epsilon) {
     const auto norm = [&](const char* name) {

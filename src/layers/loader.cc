@@ -36,10 +36,11 @@ float dummy_gain(std::string_view prefix, int outputs) {
 }
 
 std::optional<Weight> read_if_quantized(Loader::Shared& shared, const std::string& prefix,
-                                        const Shape& shape) {
+                                        const Shape& shape, bool has_bias) {
   if (shape.size() != 2) return std::nullopt;
   StoredMatrix matrix(shared.tensors, prefix + "weight", shape[0], shape[1],
                       shared.backend.traits().model_type);
+  if (has_bias) matrix.expect_bias();
   return read_quantized(matrix);
 }
 
@@ -154,7 +155,7 @@ Weight Loader::with_activations(const Weight& weight) const {
 }
 
 Weight Loader::weight(const Shape& shape) const {
-  if (const std::optional<Weight> stored = read_if_quantized(*shared_, prefix_, shape)) {
+  if (const std::optional<Weight> stored = read_if_quantized(*shared_, prefix_, shape, false)) {
     return dequantized(*stored);
   }
   return shared_->tensors.take(prefix_ + "weight", shape,
@@ -211,7 +212,7 @@ Projection Loader::projection(const Shape& shape, bool has_bias) const {
   const float gain = dummy_gain(prefix_, outputs);
   const float spread = gain * dummy_spread(inputs_of(shape));
   const std::string name = prefix_ + "weight";
-  std::optional<Weight> weight = read_if_quantized(*shared_, prefix_, shape);
+  std::optional<Weight> weight = read_if_quantized(*shared_, prefix_, shape, has_bias);
   if (!weight) {
     weight =
         quantized_if_asked(tensors, tensors.take(name, shape, {.spread = spread}), quantizable_);

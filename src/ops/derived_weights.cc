@@ -35,6 +35,11 @@ void read_region(const Weight& weight, const WeightRegion& region, float* to) {
       .read(DType::kFloat32, to);
 }
 
+float scale_or_one(const Weight& scale) {
+  FOVEAL_CHECK(scale.size() <= 1);
+  return scale.empty() ? 1 : scale.to_floats(DType::kFloat32).front();
+}
+
 Weight mapped(const Weight& weight, std::function<float(float)> change) {
   return Weight::computed(
       [weight, change = std::move(change)](const WeightRegion& region, float* to) {

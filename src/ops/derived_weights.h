@@ -12,6 +12,9 @@ namespace foveal {
 /// Writes a region of a weight that is not quantized, contiguous and row-major.
 void read_region(const Weight& weight, const WeightRegion& region, float* to);
 
+/// The one value of `scale`, or 1 if it is absent.
+float scale_or_one(const Weight& scale);
+
 /// `change` of each value.
 Weight mapped(const Weight& weight, std::function<float(float)> change);
 

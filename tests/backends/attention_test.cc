@@ -248,6 +248,21 @@ TEST_P(Ops, AnFp8CacheSaturates) {
   check_scenario(tested(), reference(), scenario);
 }
 
+// Without their scales, most of these keys would saturate, and values would round otherwise.
+TEST_P(Ops, AnFp8CacheTakesScales) {
+  constexpr int kChannels = 2 * 64;
+  Scenario scenario = with_fp8_cache(short_scenario({2, 2, 64}));
+  scenario.spec.key_scale = {std::vector{23.3f}, 1, 1};
+  scenario.spec.value_scale = {std::vector{0.0093f}, 1, 1};
+  scenario.edit = [](int /*step*/, Table& qkv) {
+    for (size_t i = 0; i < qkv.values.size(); ++i) {
+      const size_t kind = i % qkv.cols / kChannels;
+      qkv.values[i] *= kind == 0 ? 1.0f / 1024 : kind == 1 ? 1024 : 1;
+    }
+  };
+  check_scenario(tested(), reference(), scenario);
+}
+
 SegmentAttention::Spec tower(const Heads& heads) {
   return {.heads = heads, .scale = scale_for(heads), .rope = make_rope(heads.size / 2, 2)};
 }

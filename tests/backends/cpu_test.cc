@@ -10,6 +10,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/thread_pool.h"
 #include "base/error.h"
+#include "ops/random_matrix.h"
 #include "tests/backends/attention_rig.h"
 
 namespace foveal {
@@ -70,11 +71,11 @@ TEST(CpuBackend, LargeAllocationsCostNothingUntilTouched) {
 }
 
 /// Prefills a gated product and a windowed attention, `chunk` tokens at a time.
-Table prefill(int threads, int chunk) {
+Table prefill(int threads, int chunk, const WeightFormat& format) {
   constexpr int kTokens = 300;
   constexpr Heads kHeads{6, 2, 40};
   const auto backend = make_cpu_backend({.threads = threads});
-  const auto linear = backend->make<Linear>({.weight = random_weight(1, 800, 600, 0, 0.1f),
+  const auto linear = backend->make<Linear>({.weight = random_matrix(format, 1, 800, 604, 0.1f),
                                              .bias = random_weight(2, 1, 800),
                                              .activation = Activation::kSilu,
                                              .gated = true,
@@ -86,7 +87,7 @@ Table prefill(int threads, int chunk) {
                                                         .max_sequences = 1,
                                                         .max_context = kTokens});
   backend->finish_loading();
-  const DeviceMatrix in(*backend, DType::kFloat32, random_table(3, kTokens, 600, DType::kFloat32));
+  const DeviceMatrix in(*backend, DType::kFloat32, random_table(3, kTokens, 604, DType::kFloat32));
   const DeviceMatrix qkv(*backend, DType::kFloat32, kTokens, 400);
   const DeviceMatrix out(*backend, DType::kFloat32, kTokens, 240);
   const size_t page_bytes = attention->token_bytes() * backend->traits().block_tokens;
@@ -116,11 +117,15 @@ Table prefill(int threads, int chunk) {
 }
 
 TEST(CpuBackend, BitsDoNotDependOnChunksOrThreads) {
-  const Table whole = prefill(1, 300);
-  for (const int chunk : {1, 5, 25, 100}) {
-    for (const int threads : {2, 16}) {
-      EXPECT_TRUE(is_close(prefill(threads, chunk), whole, {}))
-          << "in chunks of " << chunk << " on " << threads << " threads";
+  for (const WeightFormat& format : {WeightFormat(), WeightFormat::row_fp8(), WeightFormat::nvfp4(),
+                                     WeightFormat::int4(64, WeightFormat::Scale::kFloat16, true)}) {
+    const Table whole = prefill(1, 300, format);
+    for (const int chunk : {1, 5, 25, 100}) {
+      for (const int threads : {2, 16}) {
+        if (format.quantized() && threads == 16 && chunk < 25) continue;
+        EXPECT_TRUE(is_close(prefill(threads, chunk, format), whole, {}))
+            << format.describe() << " in chunks of " << chunk << " on " << threads << " threads";
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
 #include <tuple>
 
+#include "kernel_check/tiling.h"
 #include "tests/backends/weighted_ops.h"
 
 namespace foveal {
@@ -195,6 +196,31 @@ TEST_P(Ops, Fp8LinearTakesInputsOfAnySize) {
           run_linear(tested(), *op, in, want.cols, gemm), want,
           rounding_tolerance(root_mean_square(want.row(0), want.cols), in.cols, DType::kFloat32)))
           << "2^" << exponent << ", with every " << large << "th input larger";
+    }
+  }
+}
+
+TEST_P(Ops, Fp8LinearTakesRowScalesAndBlocksThatAreCutShort) {
+  for (const WeightFormat& format : {WeightFormat::row_fp8(), WeightFormat::block_fp8()}) {
+    for (const auto& [inputs, outputs] : {std::pair(576, 192), {120, 40}, {203, 131}}) {
+      SCOPED_TRACE(fmt::format("{} K={} N={}", format.describe(), inputs, outputs));
+      const bool gated = format.row_scales && outputs == 40;
+      const int rows = gated ? 2 * outputs : outputs;
+      const Linear::Spec spec{.weight = kernel_check::gemm_weight(1, rows, inputs, format),
+                              .bias = random_weight(2, rows, 1, 0, 1),
+                              .activation = gated ? Activation::kSilu : Activation::kNone,
+                              .gated = gated,
+                              .max_rows = 65};
+      const std::unique_ptr<Linear> op = tested().make<Linear>(spec);
+      tested().finish_loading();
+      const Table in = random_table(3, spec.max_rows, inputs, activation_type());
+      const Table want = run_linear(reference(), *reference().make<Linear>(spec), in, outputs, {});
+      for (const int count : kFewFp8RowCounts) {
+        EXPECT_TRUE(is_close(run_linear(tested(), *op, in.row_range(0, count), outputs, {}),
+                             want.row_range(0, count),
+                             rounding_tolerance(1, inputs, activation_type())))
+            << "M=" << count;
+      }
     }
   }
 }

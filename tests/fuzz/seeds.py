@@ -76,6 +76,30 @@ def safetensors_headers():
     yield "version https://git-lfs.github.com/spec/v1\n"
 
 
+def quantized_matrices():
+    """A config, and the tensors of one matrix, as quantization_fuzzer.cc takes them."""
+    import torch
+
+    from tools import packers
+
+    types = {"uint8": "U8", "int32": "I32", "int64": "I64", "float8_e4m3fn": "F8_E4M3"}
+    types |= {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
+    for scheme in [
+        *(packers.fp8(by) for by in ("block", "tensor")),
+        packers.compressed_fp8("channel"),
+        packers.compressed_int4(32, symmetric=False),
+        packers.compressed_nvfp4(),
+        packers.modelopt_nvfp4(),
+        packers.awq(64),
+        packers.gptq(128, symmetric=False),
+    ]:
+        tensors = {
+            part: {"dtype": types[str(value.dtype).removeprefix("torch.")], "shape": [*value.shape]}
+            for part, value in scheme.pack(torch.ones(24, 200))[0].items()
+        }
+        yield {"quantization_config": scheme.config, "tensors": tensors}
+
+
 def tokenizer_inputs():
     yield from random_texts(3, 60, ["<s>", "<think>", "<|im_end|>", "<unused7>"])
     spellings = ["a", "b", "ab", "Ġ", "▁", "▁a", "<0xE2>", "<0x41>", "<unk>", "<s>", "é"]
@@ -233,6 +257,7 @@ def schemas():
 
 TARGETS = {
     "safetensors": Target(safetensors_headers, ["checkpoint/safetensors.*"], 1024),
+    "quantization": Target(quantized_matrices, ["layers/formats/*.cc"], 2048),
     "tokenizer": Target(tokenizer_inputs, ["text/tokenizer/*"], 2048, tokenizers),
     "schema": Target(schemas, ["text/grammar/schema.cc", "text/grammar/*/*"], 1024),
     "bmp_exif": Target(bmp_and_exif, ["media/image/orientation.cc"], 2048, plain_jpeg),

@@ -14,10 +14,13 @@ from tests.support import clip_oracle
 from tests.support.clips import FrameList, frames
 from tests.support.conversations import conversations_for, crowd
 from tests.support.fp8_cache import fp8_cache
-from tests.support.oracle import ask, rounding_errors
-from tools.checkpoints import random_words
+from tests.support.oracle import Oracle, ask, rounding_errors
+from tests.support.quantized import CASES, HYBRID, Case, w8a8_oracle
+from tools import packers
+from tools.checkpoints import DEQUANTIZED, random_words
 from tools.families import Size, recipes
 from tools.pictures import picture
+from tools.quantized_checkpoints import DECODER_PROJECTIONS
 from tools.server import StartError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -49,8 +52,8 @@ def assert_as_close_as_transformers(errors, record_property):
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
 
-    def run(name, folder, dtype, *flags, env=None, program="foveal"):
-        sees = "vision_config" in recipes()[name].config
+    def run(folder, dtype, *flags, env=None, program="foveal", is_fp8=DECODER_PROJECTIONS.search):
+        sees = "vision_config" in json.loads((folder / "config.json").read_text())
         text = random_words(random.Random(4), 300)
         large = [("user", [picture(1024, 768, seed=12), text] if sees else text)]
         own, others = [*conversations_for(sees), large], crowd(sees, 12)
@@ -61,7 +64,8 @@ def check(serve, record_property):
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
             log = server.log()
         assert any(answer.cached_tokens for answer in answers)
-        errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE)
+        oracle = w8a8_oracle(is_fp8) if "W8A8" in log else Oracle
+        errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE, oracle)
         torch.cuda.empty_cache()  # For the next server.
         assert_as_close_as_transformers(errors, record_property)
         return log
@@ -79,12 +83,12 @@ def wide_model(request, tmp_path_factory):
 @pytest.mark.parametrize("kernels", BACK_END_NAMES)
 def test_published_widths(wide_model, kernels, check):
     flags, env = BACK_END_NAMES[kernels]
-    check(*wide_model, "bfloat16", *flags, env=env)
+    check(wide_model[1], "bfloat16", *flags, env=env)
 
 
 def test_published_widths_with_an_fp8_cache(wide_model, check):
     with fp8_cache():
-        check(*wide_model, "bfloat16", "--kv-cache-dtype", "fp8", "--max-num-batched-tokens", 300)
+        check(wide_model[1], "bfloat16", "--kv-cache-dtype", "fp8", "--max-num-batched-tokens", 300)
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])
@@ -92,7 +96,7 @@ def test_published_widths_across_ranks(wide_model, ranks, check):
     """On one card, which they share. They exchange through its memory, without graphs."""
     flags = ["-tp", ranks, *FEW_SEQUENCES]
     try:
-        check(*wide_model, "bfloat16", *flags, env=SHARING_A_CARD, program="fault_probe")
+        check(wide_model[1], "bfloat16", *flags, env=SHARING_A_CARD, program="fault_probe")
     except StartError as error:
         if (wide_model[0], ranks) not in UNSUITED_SIZES:
             raise
@@ -111,7 +115,7 @@ def test_published_widths_through_nccl(wide_model, ranks, check):
         env |= SHARING_A_CARD | {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
         env |= {"NCCL_MAX_CTAS": "4"}  # Its kernels must leave each other room.
     log = check(
-        *wide_model, "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=env, program="fault_probe"
+        wide_model[1], "bfloat16", "-tp", ranks, *FEW_SEQUENCES, env=env, program="fault_probe"
     )
     assert f"Joining {ranks} ranks by NCCL" in log
 
@@ -139,7 +143,45 @@ def with_every_expert_active(folder):
 @pytest.mark.parametrize("name", recipes(Size.TINY))
 def test_tiny_model_in_chunks(name, checkpoint, tmp_path, check):
     folder = with_every_expert_active(shutil.copytree(checkpoint(name), tmp_path / name))
-    check(name, folder, "float16", "--max-num-batched-tokens", 37)
+    check(folder, "float16", "--max-num-batched-tokens", 37)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_quantized_scheme(name, tmp_path, check):
+    case = CASES[name]
+    folder = with_every_expert_active(case.write(tmp_path, DEVICE))
+
+    def is_fp8(parameter):
+        return DECODER_PROJECTIONS.search(parameter) and case.choose(parameter) is case.scheme
+
+    check(folder, "bfloat16", "--max-num-batched-tokens", 137, is_fp8=is_fp8)
+
+
+WIDE_SCHEMES = {
+    "fp8": packers.compressed_fp8("channel"),
+    "int4": packers.compressed_int4(128),
+    "awq": packers.awq(128),
+    "nvfp4": packers.modelopt_nvfp4(),
+}
+
+
+@pytest.mark.parametrize("scheme", WIDE_SCHEMES)
+def test_published_widths_quantized(scheme, tmp_path, check):
+    case = Case(recipes()["qwen3_vl_8b_widths"], WIDE_SCHEMES[scheme])
+    check(case.write(tmp_path, DEVICE), "bfloat16")
+    shutil.rmtree(tmp_path)
+
+
+def test_activations_keep_16_bits_on_request(checkpoint, tmp_path, check):
+    folder = shutil.copytree(checkpoint("qwen3_5_moe_fp8"), tmp_path / "model")
+    assert "W8A8" not in check(with_every_expert_active(folder), "bfloat16", "--no-fp8-activations")
+
+
+def test_a_plain_checkpoint_is_quantized_as_it_loads(tmp_path, check):
+    twin = Case(HYBRID, packers.compressed_fp8("channel", varied=False)).write(tmp_path / "twin")
+    plain = HYBRID.write(tmp_path / "plain")
+    shutil.move(twin / DEQUANTIZED, plain)
+    assert "Quantized as FP8" in check(plain, "bfloat16", "--quantization", "fp8")
 
 
 @pytest.mark.parametrize(("name", "side"), [("glm4v", 28), ("qwen3_vl", 32), ("qwen3_5", 32)])

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/reference/reference_backend.h"
 #include "kernel_check/table.h"
+#include "ops/random_matrix.h"
 #include "tests/faults/faulty_backend.h"
 #include "tests/faults/forwarding_backend.h"
 #ifdef FOVEAL_WITH_CUDA
@@ -23,9 +25,11 @@ using testing::HasSubstr;
 
 Weight shaped(int rows, int cols) { return kernel_check::random_weight(0, rows, cols); }
 
-Weight shaped_fp8(int rows, int cols) {
-  return Weight::block_fp8(shaped(rows, cols), shaped(rows / kScaleBlock, cols / kScaleBlock));
+Weight shaped(int rows, int cols, const WeightFormat& format) {
+  return random_matrix(format, 0, rows, cols, 1);
 }
+
+constexpr WeightFormat kInt4 = WeightFormat::int4(64, WeightFormat::Scale::kFloat16, true);
 
 struct Bounds {
   int tokens = 300;
@@ -54,6 +58,7 @@ std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) 
                              .max_context = bounds.context};
   PagedAttention::Spec fp8_paged = paged;
   fp8_paged.fp8_cache = true;
+  fp8_paged.key_scale = fp8_paged.value_scale = shaped(1, 1);
   const Experts::Expert expert{shaped(80, 136), shaped(136, 40)};
   const Matrix rows{.dtype = type, .cols = 72};
   return {
@@ -73,7 +78,13 @@ std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) 
                       .activation = Activation::kSilu,
                       .gated = true,
                       .max_rows = bounds.tokens}}},
-      {"fp8", Gemm{{.weight = shaped_fp8(384, 256), .max_rows = bounds.tokens}}},
+      {"fp8",
+       Gemm{{.weight = shaped(384, 256, WeightFormat::block_fp8()), .max_rows = bounds.tokens}}},
+      {"row_fp8",
+       Gemm{{.weight = shaped(72, 192, WeightFormat::row_fp8()), .max_rows = bounds.tokens}}},
+      {"int4", Gemm{{.weight = shaped(136, 192, kInt4), .max_rows = bounds.tokens}}},
+      {"nvfp4",
+       Gemm{{.weight = shaped(136, 80, WeightFormat::nvfp4()), .max_rows = bounds.tokens}}},
       {"embedding", KernelSpecs::Lookup{{.table = shaped(100, 72), .first_id = 7, .scale = 3}, 4}},
       {"paged", paged},
       {"fp8_paged", fp8_paged},
@@ -86,6 +97,11 @@ std::map<std::string, KernelSpecs::Op> every_op(DType type, Bounds bounds = {}) 
                                 .shared_gate = shaped(1, 136),
                                 .shared = expert,
                                 .max_rows = bounds.tokens}},
+      {"int4_experts",
+       Experts::Spec{.router = shaped(6, 128),
+                     .routed = {6, {shaped(128, 128, kInt4), shaped(128, 64, kInt4)}},
+                     .active = 2,
+                     .max_rows = bounds.tokens}},
       {"sampler", Sampler::Spec{1001, bounds.sequences, bounds.sequences}},
   };
 }
@@ -151,6 +167,10 @@ TEST_P(KernelCheck, FindsEachFault) {
       {"linear", {"linear_bias", "linear_tail", "linear_one_row", "linear_overrun"}},
       {"gated", {"gate_activation"}},
       {"fp8", {"fp8_scales"}},
+      {"row_fp8", {"fp8_scales"}},
+      {"int4", {"fp8_scales"}},
+      {"nvfp4", {"fp8_scales"}},
+      {"int4_experts", {"experts_weights", "experts_order"}},
       {"embedding", {"embedding_scale"}},
       {"paged",
        {"attention_scale", "decode_scale", "window", "window_edge", "soft_cap", "key_norm",
@@ -194,6 +214,30 @@ TEST_P(KernelCheck, GivesBackAllThatItAllocates) {
   check_kernels(backend, specs, extent());
   EXPECT_GT(backend.most, 0);
   EXPECT_EQ(backend.held, 0);
+}
+
+// The reference stands in for a back end that rounds activations, which the CPU never does.
+TEST(KernelCheckOfW8a8, PassesRoundedInputsAndStillFindsFaults) {
+  const auto rounding = [](int rows, int cols) {
+    return shaped(rows, cols, WeightFormat::row_fp8()).with_fp8_activations();
+  };
+  const KernelSpecs::Gemm gemm{{.weight = rounding(136, 192), .max_rows = 9}};
+  const Experts::Spec experts{.router = shaped(6, 128),
+                              .routed = {6, {rounding(256, 128), rounding(128, 128)}},
+                              .active = 3,
+                              .max_rows = 9};
+  const auto error_with = [](const KernelSpecs::Op& op, const std::string& fault) {
+    KernelSpecs specs;
+    specs.add(op);
+    const auto backend = with_kernel_fault(make_reference_backend(DType::kBFloat16, 16), fault);
+    return check_kernels(*backend, specs, CheckExtent::kBrief).at(0).error;
+  };
+  EXPECT_LT(error_with(gemm, "none"), 1);
+  EXPECT_LT(error_with(experts, "none"), 1);
+  EXPECT_GT(error_with(gemm, "fp8_scales"), 1);
+  for (const char* fault : {"experts_active", "experts_weights", "experts_order"}) {
+    EXPECT_GT(error_with(experts, fault), 1) << fault;
+  }
 }
 
 TEST(KernelSpecs, KeepsOneOfEachShape) {

@@ -90,12 +90,11 @@ def test_a_broken_config_or_index_is_named(file, content, expected, copy_of, ref
 
 
 def test_scales_for_an_fp8_cache_matter_only_with_one(
-    checkpoint, copy_of, logprobs, refusal, rewrite_tensors
+    checkpoint, copy_of, logprobs, rewrite_tensors
 ):
     scales = {f"model.layers.0.self_attn.{each}_scale": torch.tensor(0.5) for each in "kv"}
     folder = rewrite_tensors(copy_of("llama"), lambda tensors: tensors | scales)
     assert logprobs(folder) == logprobs(checkpoint("llama"))
-    assert "FP8 cache" in refusal(folder, "--kv-cache-dtype", "fp8")
 
 
 def test_what_does_not_fit_is_refused_with_its_size(checkpoint, refusal):

@@ -67,8 +67,8 @@ class Attender::Task {
   void run() {
     const int size = spec_.heads.size;
     for (int row = 0; row < rows_; ++row) {
-      kernels_.scale(spec_.scale, head_in(run_.queries, row), workspace_.queries + row * size,
-                     size);
+      kernels_.scale(spec_.scale * spec_.key_scale, head_in(run_.queries, row),
+                     workspace_.queries + row * size, size);
     }
     std::fill_n(workspace_.softmaxes, rows_, RunningSoftmax());
     std::memset(workspace_.outputs, 0, rows_ * width_ * sizeof(float));
@@ -82,8 +82,8 @@ class Attender::Task {
     }
 
     for (int row = 0; row < rows_; ++row) {
-      kernels_.scale(1 / workspace_.softmaxes[row].total, workspace_.outputs + row * width_,
-                     head_in(run_.out, row), size);
+      kernels_.scale(spec_.value_scale / workspace_.softmaxes[row].total,
+                     workspace_.outputs + row * width_, head_in(run_.out, row), size);
     }
   }
 
@@ -233,7 +233,7 @@ Attender::Attender(Context& context, const Spec& spec)
   context.reserve_thread_scratch(sizeof(AttentionScratch));
 }
 
-void Attender::narrow_head(const float* head, std::byte* to) const {
+void Attender::narrow_head(const float* head, float scale, std::byte* to) const {
   const Kernels& kernels = context_.kernels();
   const int count = value_panels_ * kPanel;
   float padded[kMaxHeadSize];
@@ -241,7 +241,8 @@ void Attender::narrow_head(const float* head, std::byte* to) const {
   kernels.narrow(padded, to, spec_.cache_type, count);
   if (!spec_.fp8) return;
   kernels.widen(to, spec_.cache_type, padded, count);
-  std::transform(padded, padded + count, to, [](float value) { return std::byte{to_e4m3(value)}; });
+  std::transform(padded, padded + count, to,
+                 [=](float value) { return std::byte{to_e4m3(value * (1 / scale))}; });
 }
 
 void Attender::store(const float* qkv, const PageList& pages, int index, KeyHeads part) const {
@@ -258,8 +259,9 @@ void Attender::store(const float* qkv, const PageList& pages, int index, KeyHead
   alignas(float) std::byte key[kMaxHeadSize * sizeof(float)];
   alignas(float) std::byte value[sizeof key];
   for (int head = part.first; head < part.first + part.count; ++head) {
-    narrow_head(qkv + (heads.query + head) * heads.size, key);
-    narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, value);
+    narrow_head(qkv + (heads.query + head) * heads.size, spec_.key_scale, key);
+    narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, spec_.value_scale,
+                value);
     if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kNonFiniteKey;
     store_key(key, heads.size, keys_of(pages, index, head) + slot * element_bytes_);
     for (int panel = 0; panel < value_panels_; ++panel) {

@@ -48,7 +48,9 @@ class Attender {
   struct Spec {
     Heads heads;
     DType cache_type = DType::kFloat32;
-    bool fp8 = false;  // Values of `cache_type` are rounded again, and kept as E4M3 bytes.
+    bool fp8 = false;     // Values of `cache_type` are rounded again, and kept as E4M3 bytes.
+    float key_scale = 1;  // With `fp8`, those bytes stand for so many times their value.
+    float value_scale = 1;
     float scale = 1;
     float soft_cap = 0;
     int window_tokens = 0;
@@ -68,7 +70,7 @@ class Attender {
   class Task;
 
   /// Writes a head as the cache holds it, padded to whole panels.
-  void narrow_head(const float* head, std::byte* to) const;
+  void narrow_head(const float* head, float scale, std::byte* to) const;
 
   std::byte* keys_of(const PageList& pages, int index, int head) const {
     return pages.page_of(index) + head * head_bytes_;

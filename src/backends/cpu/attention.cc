@@ -8,6 +8,7 @@
 #include "backends/cpu/attender.h"
 #include "backends/cpu/ops.h"
 #include "base/error.h"
+#include "ops/derived_weights.h"
 
 namespace foveal::cpu {
 namespace {
@@ -66,6 +67,8 @@ class CpuPagedAttention final : public PagedAttention {
         attender_(context, {.heads = spec.heads,
                             .cache_type = context.model_type(),
                             .fp8 = spec.fp8_cache,
+                            .key_scale = scale_or_one(spec.key_scale),
+                            .value_scale = scale_or_one(spec.value_scale),
                             .scale = spec.scale,
                             .soft_cap = spec.soft_cap,
                             .window_tokens = spec.window_tokens}) {

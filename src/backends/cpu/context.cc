@@ -1,5 +1,6 @@
 #include "backends/cpu/context.h"
 
+#include "backends/cpu/amx.h"
 #include "backends/host/memory.h"
 #include "base/system.h"
 
@@ -8,7 +9,8 @@ namespace foveal::cpu {
 Context::Context(const CpuOptions& options)
     : pool_(options.threads > 0 ? options.threads : usable_cores()),
       model_type_(options.model_type),
-      kernels_(options.baseline_kernels ? baseline_kernels() : best_kernels()) {}
+      kernels_(options.baseline_kernels ? baseline_kernels() : best_kernels()),
+      uses_amx_(!options.baseline_kernels && model_type_ == DType::kBFloat16 && amx::is_usable()) {}
 
 void Context::reserve_scratch(size_t bytes) {
   if (bytes <= scratch_bytes_) return;

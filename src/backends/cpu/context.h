@@ -17,6 +17,9 @@ class Context {
 
   DType model_type() const { return model_type_; }
   const Kernels& kernels() const { return kernels_; }
+
+  /// Whether GEMMs of bfloat16 weights run on AMX tiles; see amx.h.
+  bool uses_amx() const { return uses_amx_; }
   ThreadPool& pool() { return pool_; }
 
   /// Ops state their needs when they are made. Scratch holds nothing from one op to the next.
@@ -50,6 +53,7 @@ class Context {
   ThreadPool pool_;
   DType model_type_;
   Kernels kernels_;
+  bool uses_amx_;
   Buffer scratch_;
   size_t scratch_bytes_ = 0;
   Buffer thread_scratch_;

@@ -12,8 +12,9 @@ namespace {
 
 std::string describe(cpu::Context& context, bool general) {
   const int threads = context.pool().threads();
-  return fmt::format("cpu ({}, {} thread{}{})", context.kernels().name, threads,
-                     threads == 1 ? "" : "s", general ? ", general kernels" : "");
+  return fmt::format("cpu ({}{}, {} thread{}{})", context.kernels().name,
+                     context.uses_amx() ? " and AMX" : "", threads, threads == 1 ? "" : "s",
+                     general ? ", general kernels" : "");
 }
 
 class CpuBackend final : public HostBackend {

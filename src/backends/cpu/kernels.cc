@@ -25,6 +25,7 @@ namespace {
 #include "backends/cpu/simd/vectors-inl.h"
 
 #include "backends/cpu/simd/matmul-inl.h"
+#include "backends/cpu/simd/nibbles-inl.h"
 #include "backends/cpu/simd/rows-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
 
@@ -32,6 +33,8 @@ Kernels make_kernels() {
   return {.name = hwy::TargetName(HWY_TARGET),
           .tile_panels = panels_beside(kTileRows),
           .multiply = multiply,
+          .multiply_nibbles = multiply_nibbles,
+          .dequantize_nibbles = dequantize_nibbles,
           .finish = finish,
           .dequantize = dequantize,
           .widen = widen,

@@ -30,10 +30,31 @@ struct Matmul {
   int64_t prefetch_bytes = 0;  // Unless 0, reading `right` prefetches what lies this far on.
 };
 
-/// out = activation(sums + bias), for one row.
+/// The 4-bit weights of neighbouring panels. A panel's codes are [depth / 8][kPanel] words, each
+/// with eight steps of one column from its low end on. Its factors are, for each group, kPanel
+/// scales of the format's type and then any kPanel bytes of zero points.
+struct NibblePanels {
+  WeightFormat format;
+  const std::byte* codes = nullptr;
+  const std::byte* factors = nullptr;
+  int64_t panel_bytes = 0;  // From one panel's codes, or factors, to the next one's.
+
+  static constexpr int kWordSteps = 8;
+
+  static constexpr int scale_bytes(const WeightFormat& format) {
+    using enum WeightFormat::Scale;
+    return kPanel * (format.scale == kFloat32 ? 4 : format.scale == kE4m3 ? 1 : 2);
+  }
+  static constexpr int group_bytes(const WeightFormat& format) {
+    return scale_bytes(format) + (format.zero_points ? kPanel : 0);
+  }
+};
+
+/// out = activation(sums × factors + bias), for one row.
 struct Epilogue {
-  const float* sums = nullptr;  // Whole panels. If gated, gate and up panels alternate.
-  const float* bias = nullptr;  // Laid out like the sums.
+  const float* sums = nullptr;     // Whole panels. If gated, gate and up panels alternate.
+  const float* factors = nullptr;  // These two are laid out like the sums. Null stands for ones.
+  const float* bias = nullptr;
   Activation activation = Activation::kNone;
   bool gated = false;
   float* out = nullptr;
@@ -68,6 +89,14 @@ struct Kernels {
   int tile_panels;
 
   void (*multiply)(const Matmul& matmul);
+
+  /// The same with `right` in place of `matmul.right`, from step 0. Its sums have the bits that
+  /// `multiply` gives on what `dequantize_nibbles` writes.
+  void (*multiply_nibbles)(const Matmul& matmul, const NibblePanels& right);
+
+  /// Writes `steps` of the first panel, rounded up to whole words, from the edge of a group on.
+  void (*dequantize_nibbles)(const NibblePanels& from, int first_step, int steps, float* to);
+
   void (*finish)(const Epilogue& epilogue);
 
   /// These take a multiple of kPanel elements. Here and in `multiply`, E4M3's NaN is read as a

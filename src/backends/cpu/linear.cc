@@ -29,7 +29,7 @@ class CpuEmbedding final : public Embedding {
                    : own_table_.emplace(context, std::span(&spec.table, 1), false)),
         first_id_(spec.first_id),
         scale_(spec.scale) {
-    FOVEAL_CHECK(!table_.is_fp8());
+    FOVEAL_CHECK(!table_.format().quantized());
   }
 
   void run(const TokenId* ids, const TokenId* latest, Matrix out) const override {

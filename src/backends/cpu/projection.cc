@@ -1,23 +1,31 @@
 // A task multiplies a block of rows by a run of panels over the whole depth, into its own sums, and
 // then applies the epilogue. With few rows, the weights stream straight through the kernel. With
 // many, pieces of both sides are first copied as float32 into buffers that stay in the caches.
+// AMX takes every row count, so that a row's bits are the same in any batch.
 
 #include "backends/cpu/projection.h"
 
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/amx.h"
 #include "base/error.h"
 
 namespace foveal::cpu {
 namespace {
 
 constexpr int kStreamedRows = 32;  // Up to here, float32 copies cost more than they save.
-constexpr int kStreamedFp8Rows = 8;
+constexpr int kStreamedQuantizedRows = 8;
 constexpr int kStreamedPanels = 4;
 constexpr int kBlockRows = Projection::kGroupRows;
 constexpr int kBlockPanels = 8;
+constexpr int kWidestBlockPanels = 32;
 constexpr int kBlockDepth = 256;
+
+/// Rows of sums lie further apart by this, or they would share a few sets of the cache.
+constexpr int kSumsGap = kPanel;
+
+using PackedLayout = PackedWeight::Layout;
 
 /// Prefetching weights speeds a Xeon up by a fifth, and slows an EPYC by a tenth, whose own
 /// prefetcher it disturbs.
@@ -33,8 +41,31 @@ struct Block {
   int panels;  // Even, to keep gates with their partners.
 };
 
+/// An AMX task splits each of its inputs anew, which a wide block pays for more easily.
+Block choose_amx_block(int rows, int panels, int threads) {
+  constexpr int kStrip = 2 * amx::kTileRows;
+  Block block{round_up(ceil_div(rows, ceil_div(rows, kBlockRows)), kStrip), kWidestBlockPanels};
+  while (ceil_div(rows, block.rows) * ceil_div(panels, block.panels) < 2 * threads) {
+    if (block.rows > 2 * kStrip && 2 * block.rows >= block.panels * kPanel) {
+      block.rows = round_up(block.rows / 2, kStrip);
+    } else if (block.panels > 2) {
+      block.panels /= 2;
+    } else {
+      break;
+    }
+  }
+  return block;
+}
+
 /// The largest block that leaves every thread enough tasks.
-Block choose_block(int rows, int panels, int threads) {
+Block choose_block(int rows, int panels, int threads, PackedLayout layout) {
+  if (layout == PackedLayout::kNibbles && rows <= kStreamedQuantizedRows &&
+      panels >= kStreamedPanels * threads) {
+    const int tasks = threads * ceil_div(panels, kWidestBlockPanels * threads);
+    return {rows, round_up(ceil_div(panels, tasks), kStreamedPanels)};
+  }
+  if (layout == PackedLayout::kPairs && rows > amx::kTileRows)
+    return choose_amx_block(rows, panels, threads);
   if (rows <= kStreamedRows)
     return {rows, panels >= kStreamedPanels * threads ? kStreamedPanels : 2};
   Block block{ceil_div(rows, ceil_div(rows, kBlockRows)), kBlockPanels};
@@ -53,9 +84,10 @@ Block choose_block(int rows, int panels, int threads) {
 }  // namespace
 
 struct Projection::Workspace {
-  float sums[kBlockRows * kBlockPanels * kPanel];
+  amx::Scratch terms;
   float inputs[kBlockRows * kBlockDepth];  // For the second-level cache.
   float weights[kBlockDepth * kPanel];     // For the first.
+  float sums[kBlockRows * (kWidestBlockPanels * kPanel + kSumsGap)];
 };
 
 Projection::Projection(Context& context, std::span<const Weight> matrices, const Linear::Spec& spec)
@@ -71,7 +103,8 @@ Projection::Projection(Context& context, std::span<const Weight> matrices, const
 void Projection::run(Matrix in, Matrix out) const {
   FOVEAL_CHECK(in.cols == weight_.depth() && out.cols == weight_.outputs() && in.rows == out.rows);
   if (in.rows == 0) return;
-  const Block block = choose_block(in.rows, weight_.panels(), context_.pool().threads());
+  const Block block =
+      choose_block(in.rows, weight_.panels(), context_.pool().threads(), weight_.layout());
   const int across = ceil_div(weight_.panels(), block.panels);
   context_.pool().run(ceil_div(in.rows, block.rows) * across, [&](int task, int thread) {
     const int first_row = task / across * block.rows;
@@ -94,31 +127,39 @@ void Projection::run(std::span<const Group> groups, Matrix in, Matrix out) const
 
 void Projection::run_task(const Task& task, Matrix in, Matrix out, int thread) const {
   Workspace& workspace = *context_.thread_scratch<Workspace>(thread);
+  const bool quantized = weight_.format().quantized();
+  const auto element_bytes = static_cast<int64_t>(quantized ? 1 : size_of(context_.model_type()));
   const Matmul matmul{.left = row_of(in, task.group.first_row),
                       .left_stride = in.stride,
                       .right = weight_.at(task.group.matrix, task.first_panel),
                       .right_type = context_.model_type(),
-                      .panel_stride = weight_.depth() * kPanel,
+                      .panel_stride = weight_.panel_bytes() / element_bytes,
                       .sums = workspace.sums,
-                      .sums_stride = task.panels * kPanel,
+                      .sums_stride = task.panels * kPanel + kSumsGap,
                       .rows = task.group.rows,
                       .panels = std::min(task.panels, weight_.panels() - task.first_panel),
                       .depth = weight_.depth(),
                       .prefetch_bytes = weight_prefetch_bytes()};
-  if (matmul.rows > (weight_.is_fp8() ? kStreamedFp8Rows : kStreamedRows)) {
+  const PackedLayout layout = weight_.layout();
+  if (layout == PackedLayout::kPairs) {
+    amx::multiply(matmul, workspace.terms);
+  } else if (matmul.rows > (quantized ? kStreamedQuantizedRows : kStreamedRows)) {
     multiply_in_pieces(task, matmul, workspace);
-  } else if (weight_.is_fp8()) {
+  } else if (layout == PackedLayout::kNibbles) {
+    context_.kernels().multiply_nibbles(matmul,
+                                        weight_.nibbles_at(task.group.matrix, task.first_panel));
+  } else if (layout == PackedLayout::kFp8) {
     multiply_codes(task, matmul);
   } else {
     context_.kernels().multiply(matmul);
   }
-  finish(matmul, task.first_panel, out.row_range(task.group.first_row, matmul.rows));
+  finish(task, matmul, out.row_range(task.group.first_row, matmul.rows));
 }
 
 void Projection::multiply_codes(const Task& task, const Matmul& whole) const {
   Matmul block = whole;
-  block.depth = kScaleBlock;
   for (int step = 0; step < whole.depth; step += kScaleBlock) {
+    block.depth = std::min(kScaleBlock, whole.depth - step);
     block.left = whole.left + step;
     block.right = weight_.at(task.group.matrix, task.first_panel, step);
     block.scales = weight_.scales_at(task.group.matrix, task.first_panel, step);
@@ -158,7 +199,11 @@ void Projection::multiply_in_pieces(const Task& task, const Matmul& whole,
 
 void Projection::widen(int matrix, int panel, int first_step, int steps, float* to) const {
   const Kernels& kernels = context_.kernels();
-  if (!weight_.is_fp8()) {
+  if (weight_.layout() == PackedLayout::kNibbles) {
+    kernels.dequantize_nibbles(weight_.nibbles_at(matrix, panel), first_step, steps, to);
+    return;
+  }
+  if (weight_.layout() == PackedLayout::kValues) {
     kernels.widen(weight_.at(matrix, panel, first_step), context_.model_type(), to, steps * kPanel);
     return;
   }
@@ -170,12 +215,14 @@ void Projection::widen(int matrix, int panel, int first_step, int steps, float* 
   }
 }
 
-void Projection::finish(const Matmul& matmul, int first_panel, Matrix out) const {
+void Projection::finish(const Task& task, const Matmul& matmul, Matrix out) const {
+  const int first_panel = task.first_panel;
   const int outputs_per_panel = gated_ ? kPanel / 2 : kPanel;
   const int first = first_panel * outputs_per_panel;
   const int count = std::min(matmul.panels * outputs_per_panel, out.cols - first);
   for (int row = 0; row < matmul.rows; ++row) {
     context_.kernels().finish({.sums = matmul.sums + row * matmul.sums_stride,
+                               .factors = weight_.row_scales_at(task.group.matrix, first_panel),
                                .bias = &bias_[first_panel * kPanel],
                                .activation = activation_,
                                .gated = gated_,

@@ -44,7 +44,7 @@ class Projection {
   void multiply_codes(const Task& task, const Matmul& whole) const;
   void multiply_in_pieces(const Task& task, const Matmul& whole, Workspace& workspace) const;
   void widen(int matrix, int panel, int first_step, int steps, float* to) const;
-  void finish(const Matmul& matmul, int first_panel, Matrix out) const;
+  void finish(const Task& task, const Matmul& matmul, Matrix out) const;
 
   Context& context_;
   PackedWeight weight_;

@@ -7,6 +7,7 @@
 
 #include "backends/reference/ops.h"
 #include "base/error.h"
+#include "ops/derived_weights.h"
 #include "ops/fp8.h"
 
 namespace foveal::reference {
@@ -72,7 +73,11 @@ Row attend(const Heads& heads, double scale, double soft_cap, const Row& queries
 class ReferencePagedAttention final : public PagedAttention {
  public:
   ReferencePagedAttention(const Spec& spec, DType model_type, int block_tokens)
-      : spec_(spec), model_type_(model_type), block_tokens_(block_tokens) {
+      : spec_(spec),
+        model_type_(model_type),
+        block_tokens_(block_tokens),
+        key_scale_(scale_or_one(spec.key_scale)),
+        value_scale_(scale_or_one(spec.value_scale)) {
     if (spec.query_norm) query_norm_.emplace(*spec.query_norm, model_type);
     if (spec.key_norm) key_norm_.emplace(*spec.key_norm, model_type);
   }
@@ -96,9 +101,12 @@ class ReferencePagedAttention final : public PagedAttention {
       if (!spec_.rope.frequencies.empty()) {
         rotate(spec_.rope, spec_.heads, batch.positions[row], values);
       }
-      std::transform(values.begin() + query_channels(spec_.heads), values.end(),
-                     slot(row, batch.token_indices[row]),
-                     [&](double value) { return cached(value); });
+      float* to = slot(row, batch.token_indices[row]);
+      const int count = key_value_channels(spec_.heads);
+      for (int i = 0; i < count; ++i) {
+        to[i] = cached(values[query_channels(spec_.heads) + i],
+                       i < count / 2 ? key_scale_ : value_scale_);
+      }
     }
 
     for (int row = 0; row < batch.tokens; ++row) {
@@ -111,9 +119,9 @@ class ReferencePagedAttention final : public PagedAttention {
   }
 
  private:
-  float cached(double value) const {
+  float cached(double value, float scale) const {
     const float rounded = rounded_to(model_type_, value);
-    return spec_.fp8_cache ? from_e4m3(to_e4m3(rounded)) : rounded;
+    return spec_.fp8_cache ? from_e4m3(to_e4m3(rounded * (1 / scale))) * scale : rounded;
   }
 
   void normalize(Row& qkv) const {
@@ -127,6 +135,8 @@ class ReferencePagedAttention final : public PagedAttention {
   Spec spec_;
   DType model_type_;
   int block_tokens_;
+  float key_scale_;
+  float value_scale_;
   std::optional<Normalizer> query_norm_;
   std::optional<Normalizer> key_norm_;
 };

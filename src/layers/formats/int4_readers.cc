@@ -92,6 +92,14 @@ void require_symmetry(const std::string& name, const Weight& zero_points) {
   }
 }
 
+void require_zeros(const std::string& name, const Weight& bias) {
+  if (std::ranges::count(bias.to_floats(DType::kFloat32), 0) == bias.size()) return;
+  throw LoadError(
+      "{} is not zero, but config.json gives that layer no bias; check that both belong to one "
+      "model",
+      quote(name, 200));
+}
+
 std::optional<Weight> read_int4(StoredMatrix& matrix, const Int4Scheme& scheme) {
   const int64_t rows = matrix.rows();
   const int64_t cols = matrix.cols();
@@ -140,6 +148,15 @@ std::optional<Weight> read_int4(StoredMatrix& matrix, const Int4Scheme& scheme) 
                                 [tensor = *indices->tensor, offset = indices->offset, cols, group] {
                                   require_consecutive_groups(tensor, offset, cols, group);
                                 });
+  }
+
+  // GPTQ's quantizers give every matrix a bias, of zeros where the layer has none.
+  if (!matrix.has_bias() && matrix.peek("bias") != nullptr) {
+    const std::optional<TensorSlice> bias = matrix.take("bias", "", {rows});
+    if (!bias) return std::nullopt;
+    scales = checked_on_reading(scales, [name = bias->tensor->name, all = bias->floats(1, rows)] {
+      require_zeros(name, all);
+    });
   }
 
   // Larger groups become several of a size that back ends take.

@@ -39,6 +39,10 @@ class StoredMatrix {
 
   void select(Expert expert) { expert_ = expert; }
 
+  /// The layer has a `bias`, which is then not for a reader to take.
+  void expect_bias() { has_bias_ = true; }
+
+  bool has_bias() const { return has_bias_; }
   int64_t rows() const { return rows_; }
   int64_t cols() const { return cols_; }
   bool is_fused_expert() const { return expert_.count > 0; }
@@ -75,6 +79,7 @@ class StoredMatrix {
   int64_t cols_;
   DType model_type_;
   Expert expert_;
+  bool has_bias_ = false;
 };
 
 }  // namespace foveal

@@ -218,12 +218,19 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
   return x;
 }
 
+HWY_INLINE Vector biased_sums(const Epilogue& epilogue, int at) {
+  const Vector sums = load(epilogue.sums + at);
+  const Vector bias = load(epilogue.bias + at);
+  return epilogue.factors == nullptr ? sums + bias
+                                     : hn::MulAdd(sums, load(epilogue.factors + at), bias);
+}
+
 void finish(const Epilogue& epilogue) {
-  const auto [sums, bias, activation, gated, out, count] = epilogue;
+  const auto [sums, factors, bias, activation, gated, out, count] = epilogue;
   for (int col = 0; col < count; col += kLanes) {
     const int at = gated ? col + (col & -kPanel) : col;
-    Vector values = activate(activation, load(sums + at) + load(bias + at));
-    if (gated) values *= load(sums + at + kPanel) + load(bias + at + kPanel);
+    Vector values = activate(activation, biased_sums(epilogue, at));
+    if (gated) values *= biased_sums(epilogue, at + kPanel);
     store_some(values, out + col, count - col);
   }
 }

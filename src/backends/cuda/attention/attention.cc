@@ -12,6 +12,7 @@
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/op_factory.h"
 #include "base/error.h"
+#include "ops/derived_weights.h"
 
 namespace foveal::cuda {
 namespace {
@@ -313,7 +314,9 @@ class CudaPagedAttention final : public PagedAttention {
   CudaPagedAttention(Context& context, const Spec& spec)
       : heads_(shape_of(spec.heads, paged_width_for(spec.heads.size))),
         fp8_(spec.fp8_cache),
-        rule_(score_rule(spec.scale, spec.soft_cap, spec.window_tokens)),
+        key_scale_(scale_or_one(spec.key_scale)),
+        value_scale_(scale_or_one(spec.value_scale)),
+        rule_(score_rule(spec.scale * key_scale_, spec.soft_cap, spec.window_tokens)),
         constants_(context, heads_, spec.rope, spec.query_norm, spec.key_norm),
         decode_(context, heads_, rule_, spec.max_sequences, fp8_),
         prefill_(context, heads_, rule_, spec.max_tokens) {}
@@ -323,7 +326,8 @@ class CudaPagedAttention final : public PagedAttention {
   void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const override {
     if (batch.tokens == 0) return;
     const NewTokens tokens = constants_.applied_to(qkv, batch.positions);
-    const Cache cache{pages.base, pages.page_stride, fp8_};
+    const Cache cache{pages.base,     pages.page_stride, fp8_,
+                      1 / key_scale_, 1 / value_scale_,  value_scale_};
     // The decoding sequences have a row each, so the others start at the row of that number.
     const auto part = [&](int first, int end, int end_row) {
       return Sequences{.count = end - first,
@@ -350,6 +354,8 @@ class CudaPagedAttention final : public PagedAttention {
  private:
   HeadShape heads_;
   bool fp8_;
+  float key_scale_;
+  float value_scale_;
   ScoreRule rule_;
   HeadConstants constants_;
   Decode decode_;

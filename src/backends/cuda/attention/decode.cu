@@ -202,7 +202,8 @@ __device__ __forceinline__ void take_new_token(const DecodeParams& p, const Deco
     } else if (kind != HeadKind::kQuery && pass == 0) {
       const uint4 stored = kind == HeadKind::kKey ? rotated : read[pass];
       if constexpr (S::kFp8) {
-        shared.new_token[set][chunk] = quantize_chunk<T>(stored);
+        shared.new_token[set][chunk] = quantize_chunk<T>(
+            stored, kind == HeadKind::kKey ? p.cache.key_factor : p.cache.value_factor);
       } else {
         shared.new_token[set][chunk] = stored;
       }

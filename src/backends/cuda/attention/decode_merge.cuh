@@ -155,7 +155,7 @@ class RowMerger {
   template <class T>
   static __device__ __forceinline__ void store(const DecodeParams& p, const DecodeWork& work,
                                                int head, const PartialQuad& whole) {
-    const float scale = __fdividef(1, whole.totals.y);
+    const float scale = __fdividef(p.cache.value_scale, whole.totals.y);
     const uint2 quad[] = {{pack<T>(whole.values.x * scale, whole.values.y * scale),
                            pack<T>(whole.values.z * scale, whole.values.w * scale)}};
     store_channels(p.out, p.heads.size,

@@ -8,10 +8,12 @@
 
 namespace foveal::cuda {
 
-/// As `to_e4m3`, for two values.
+/// As `to_e4m3`, for two values times `factor`.
 template <class T>
-__device__ __forceinline__ uint32_t quantize_pair(uint32_t values) {
-  const auto [low, high] = unpack<T>(values);
+__device__ __forceinline__ uint32_t quantize_pair(uint32_t values, float factor) {
+  auto [low, high] = unpack<T>(values);
+  low *= factor;
+  high *= factor;
 #if __CUDA_ARCH__ >= 890
   uint16_t quantized;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(quantized) : "f"(high), "f"(low));
@@ -22,9 +24,9 @@ __device__ __forceinline__ uint32_t quantize_pair(uint32_t values) {
 }
 
 template <class T>
-__device__ __forceinline__ uint2 quantize_chunk(uint4 values) {
-  return {quantize_pair<T>(values.x) | quantize_pair<T>(values.y) << 16,
-          quantize_pair<T>(values.z) | quantize_pair<T>(values.w) << 16};
+__device__ __forceinline__ uint2 quantize_chunk(uint4 values, float factor) {
+  return {quantize_pair<T>(values.x, factor) | quantize_pair<T>(values.y, factor) << 16,
+          quantize_pair<T>(values.z, factor) | quantize_pair<T>(values.w, factor) << 16};
 }
 
 /// Converts two E4M3 values to a pair of T. It is exact, and NaN stays NaN.

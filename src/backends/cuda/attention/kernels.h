@@ -71,6 +71,11 @@ struct Cache {
   std::byte* base = nullptr;
   size_t page_stride = 0;
   bool fp8 = false;
+  // An FP8 cache holds keys and values times these. ScoreRule undoes the first, and results are
+  // multiplied by `value_scale`.
+  float key_factor = 1;
+  float value_factor = 1;
+  float value_scale = 1;
 
   /// Of one head's keys, or its values, in one page.
   FOVEAL_HOST_DEVICE int tile_bytes(int width) const {

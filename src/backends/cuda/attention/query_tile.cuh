@@ -49,7 +49,7 @@ struct TilePlan {
     const bool odd = lane % 2 == 1;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float scale = __fdividef(1, softmax.sum(half));
+      const float scale = __fdividef(p.cache.value_scale, softmax.sum(half));
       // Neighbours trade two channels, so that four lanes write a whole 32-byte sector.
       uint2 quads[kCount / 8];
 #pragma unroll

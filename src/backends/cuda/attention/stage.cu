@@ -110,7 +110,8 @@ __device__ __forceinline__ void write_to_pages(const StageParams& p, const HeadS
   for (int i = 0; i < set.count; ++i, tile += 2 * p.cache.tile_bytes(kWidth)) {
     const uint4 values = shared[i][threadIdx.x % kRows][chunk];
     if (p.cache.fp8) {
-      *reinterpret_cast<uint2*>(tile + fp8_offset(kWidth, slot, chunk)) = quantize_chunk<T>(values);
+      *reinterpret_cast<uint2*>(tile + fp8_offset(kWidth, slot, chunk)) = quantize_chunk<T>(
+          values, set.kind == HeadKind::kKey ? p.cache.key_factor : p.cache.value_factor);
     } else {
       *reinterpret_cast<uint4*>(tile + tile_offset(kWidth, slot, chunk)) = values;
     }
