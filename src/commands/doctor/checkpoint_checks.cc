@@ -19,6 +19,9 @@ std::string name_and_file(const StoredTensor& tensor) {
   return fmt::format("tensor {} in {}", quote(tensor.name, 200), tensor.file->path().string());
 }
 
+/// NVFP4's scale for a whole matrix is often above float16's range, and is never rounded.
+bool stays_float32(const StoredTensor& tensor) { return tensor.name.ends_with("_global_scale"); }
+
 std::vector<std::string> abridged(std::vector<std::string> lines, std::string_view alike) {
   if (const size_t count = lines.size(); count > kMostNamedTensors) {
     lines.resize(kMostNamedTensors);
@@ -80,7 +83,7 @@ void check_values(const std::vector<StoredTensor>& tensors, DType model_type,
       damaged.push_back(
           fmt::format("{} has a negative FP8 scale; download the file again, or quantize anew",
                       name_and_file(tensor)));
-    } else if (std::isinf(rounded_to(model_type, found.largest))) {
+    } else if (std::isinf(rounded_to(model_type, found.largest)) && !stays_float32(tensor)) {
       too_large.push_back(
           fmt::format("{} has a value of size {:g}, which {} cannot hold; pass another --dtype",
                       name_and_file(tensor), found.largest, name_of(model_type)));
