@@ -33,6 +33,12 @@ constexpr const char* kSmallFiles[] = {
     "processor_config.json", "hf_quant_config.json",     "quantize_config.json",
     "quant_config.json"};
 
+bool is_additional_template(std::string_view path) {
+  const std::vector<std::string_view> parts = split(path, "/");
+  return parts.size() == 2 && parts[0] == "additional_chat_templates" &&
+         hub::is_plain_name(parts[1]) && path.ends_with(".jinja");
+}
+
 bool is_hub_id(const std::string& model) {
   const std::vector<std::string_view> parts = split(model, "/");
   return parts.size() <= 2 && std::ranges::all_of(parts, hub::is_plain_name) &&
@@ -50,7 +56,10 @@ std::string checked_revision(const HubOptions& options) {
 }
 
 std::optional<std::string> checked_token(const HubOptions& options) {
-  const std::string given = (options.token ? options.token : hub::standard_token()).value_or("");
+  const bool uses_stored =
+      !options.token &&
+      options.use_stored_token.value_or(!environment_switch("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+  const std::string given = (uses_stored ? hub::standard_token() : options.token).value_or("");
   const std::string_view token = trimmed(given);
   if (std::ranges::any_of(token, [](char c) { return c <= ' ' || c > '~'; })) {
     throw LoadError("the hub token has a space or an unprintable character in it; copy it again");
@@ -77,11 +86,12 @@ std::vector<std::string> shards_in(const fs::path& index) {
 }
 
 /// The first file that a snapshot is known to need and lacks.
-std::optional<std::string> first_missing(const fs::path& snapshot, bool weights) {
+std::optional<std::string> first_missing(const fs::path& snapshot, const HubOptions& options) {
   const auto has = [&](const std::string& name) { return fs::exists(snapshot / name); };
-  if (!weights && has("tokenizer.json")) return std::nullopt;
+  if (!options.weights && options.needs_tokenizer && has("tokenizer.json")) return std::nullopt;
   if (!has("config.json")) return "config.json";
-  if (!weights || has(kWeights)) return std::nullopt;
+  if (options.needs_tokenizer && !has("tokenizer.json")) return "tokenizer.json";
+  if (!options.weights || has(kWeights)) return std::nullopt;
   if (!has(kIndex)) return kWeights;
   const std::vector<std::string> shards = shards_in(snapshot / kIndex);
   const auto missing = std::ranges::find_if_not(shards, has);
@@ -94,14 +104,14 @@ class Repository {
   Repository(const std::string& model, const HubOptions& options)
       : model_(model),
         revision_(checked_revision(options)),
-        weights_(options.weights),
+        options_(options),
         client_(model, checked_token(options)),
         cache_(options.download_dir.value_or(hub::standard_cache()), model) {}
 
   fs::path locate() const {
     const std::optional<std::string> commit = cache_.commit_of(revision_);
     const std::optional<std::string> missing =
-        commit ? first_missing(cache_.snapshot(*commit), weights_) : "revision " + quote(revision_);
+        commit ? first_missing(cache_.snapshot(*commit), options_) : "revision " + quote(revision_);
     for (const char* name : {"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
       if (!environment_switch(name)) continue;
       if (!missing) return cache_.snapshot(*commit);
@@ -109,7 +119,8 @@ class Repository {
                       cache_.folder().string(), name);
     }
     if (missing) {
-      return update(net::with_tries(hub::kTries, {}, [&] { return client_.list(revision_, 30s); }));
+      const auto list = [&] { return client_.list(revision_, 30s); };
+      return update(net::with_tries(hub::kTries, {}, list));
     }
     try {
       return update(client_.list(revision_, 3s));
@@ -125,24 +136,30 @@ class Repository {
   fs::path update(const hub::Listing& listing) const {
     fs::path snapshot = cache_.snapshot(listing.commit);
     hub::download(client_, cache_, listing.commit, small_files(listing));
-    if (weights_) hub::download(client_, cache_, listing.commit, weight_files(listing, snapshot));
+    if (options_.weights) {
+      if (options_.check_before_weights && first_missing(snapshot, options_)) {
+        options_.check_before_weights(snapshot);
+      }
+      hub::download(client_, cache_, listing.commit, weight_files(listing, snapshot));
+    }
     cache_.set_commit(revision_, listing.commit);
     return snapshot;
   }
 
   std::vector<std::string> small_files(const hub::Listing& listing) const {
     const auto has = [&](const char* name) { return listing.files.contains(name); };
-    if (weights_ && !has(kWeights) && !has(kIndex)) {
+    if (options_.weights && !has(kWeights) && !has(kIndex)) {
       throw LoadError("{} has neither {} nor {}; choose a copy of it that is in safetensors format",
                       model_, kWeights, kIndex);
     }
-    if (!has("config.json") && (weights_ || !has("tokenizer.json"))) {
+    if (!has("config.json") && (options_.weights || !has("tokenizer.json"))) {
       throw LoadError("{} has no config.json; choose a copy of it that transformers can load",
                       model_);
     }
     std::vector<std::string> names;
     std::ranges::copy_if(kSmallFiles, std::back_inserter(names), has);
-    if (weights_ && !has(kWeights)) names.emplace_back(kIndex);
+    std::ranges::copy_if(listing.files, std::back_inserter(names), is_additional_template);
+    if (options_.weights && !has(kWeights)) names.emplace_back(kIndex);
     return names;
   }
 
@@ -159,7 +176,7 @@ class Repository {
 
   std::string model_;
   std::string revision_;
-  bool weights_;
+  const HubOptions& options_;
   hub::Client client_;
   hub::Cache cache_;
 };

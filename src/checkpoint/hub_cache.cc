@@ -108,7 +108,7 @@ void Cache::link(const std::string& commit, const std::string& name,
                  const std::string& etag) const {
   publish(snapshot(commit) / name, [&](const fs::path& draft) {
     std::error_code no_symlinks;
-    fs::create_symlink(fs::path("../../blobs") / etag, draft, no_symlinks);
+    fs::create_symlink(blob(etag).lexically_relative(draft.parent_path()), draft, no_symlinks);
     if (no_symlinks) fs::copy_file(blob(etag), draft);
   });
 }

@@ -14,6 +14,8 @@ using net::Failure;
 using Kind = Failure::Kind;
 
 constexpr uint64_t kMaxListingBytes = uint64_t{64} << 20;
+constexpr size_t kMaxMessageBytes = 400;
+constexpr std::chrono::seconds kLongestWait{600};  // The hub counts requests over five minutes.
 
 std::optional<Listing> parse_listing(const std::string& text) {
   simdjson::dom::parser parser;
@@ -61,7 +63,7 @@ Listing Client::list(const std::string& revision, std::chrono::seconds patience)
       request_for(fmt::format("api/models/{}/revision/{}", model_, percent_encode(revision)));
   request.timeout = patience;
   request.max_bytes = kMaxListingBytes;
-  if (auto listing = parse_listing(send(request).body)) return std::move(*listing);
+  if (auto listing = parse_listing(send(request, revision).body)) return std::move(*listing);
   throw Failure(Kind::kLasting,
                 fmt::format("{} is not a list of files; check HF_ENDPOINT and the proxy variables",
                             request.url.shown()));
@@ -74,7 +76,7 @@ RemoteFile Client::describe(const std::string& commit, const std::string& name) 
   request.should_follow = [](const net::Response& redirect, const Url&) {
     return !redirect.number("x-linked-size");
   };
-  const net::Response response = send(request);
+  const net::Response response = send(request, commit);
   const std::string linked_etag = response.header("x-linked-etag");
   const auto linked_size = response.number("x-linked-size");
   RemoteFile file{.name = name,
@@ -106,7 +108,7 @@ void Client::read(const std::string& commit, const RemoteFile& file, uint64_t fr
     write(*offset, bytes);
     *offset += bytes.size();
   };
-  send(request);
+  send(request, commit);
 }
 
 net::Request Client::request_for(const std::string& path) const {
@@ -116,10 +118,10 @@ net::Request Client::request_for(const std::string& path) const {
 }
 
 net::Request Client::request_for(const std::string& commit, const std::string& name) const {
-  return request_for(fmt::format("{}/resolve/{}/{}", model_, commit, percent_encode(name)));
+  return request_for(fmt::format("{}/resolve/{}/{}", model_, commit, name));
 }
 
-net::Response Client::send(const net::Request& request) const {
+net::Response Client::send(const net::Request& request, const std::string& revision) const {
   net::Response response;
   try {
     response = net::fetch(request);
@@ -130,10 +132,18 @@ net::Response Client::send(const net::Request& request) const {
   }
   if (response.ok() || response.is_redirect()) return response;
   const bool passing = response.status >= 500 || response.status == 408 || response.status == 429;
-  throw Failure(passing ? Kind::kTransient : Kind::kLasting, explain(response));
+  std::string message = explain(response, revision);
+  if (const std::string own = response.header("x-error-message"); !own.empty()) {
+    message += fmt::format(" (the hub says {})", quote(own, kMaxMessageBytes));
+  }
+  const std::optional<std::chrono::seconds> wait = response.retry_after();
+  if (passing && wait && *wait > kLongestWait) {
+    throw Failure(Kind::kLasting, fmt::format("{}; it asks to wait {} s", message, wait->count()));
+  }
+  throw Failure(passing ? Kind::kTransient : Kind::kLasting, message, wait);
 }
 
-std::string Client::explain(const net::Response& refusal) const {
+std::string Client::explain(const net::Response& refusal, const std::string& revision) const {
   const std::string code = refusal.header("x-error-code");
   const std::string_view login = token_ ? "check that the token in use is valid and may read it"
                                         : "set HF_TOKEN or run `hf auth login`";
@@ -141,6 +151,16 @@ std::string Client::explain(const net::Response& refusal) const {
   if (code == "GatedRepo") {
     return fmt::format("it is gated; accept its terms at https://huggingface.co/{}, then {}",
                        model_, login);
+  }
+  if (refusal.status == 429) {
+    return fmt::format("the hub limits the rate of requests (status 429){}",
+                       token_ ? "" : ", and allows more with HF_TOKEN");
+  }
+  if (refusal.status == 404 && code != "RepoNotFound" && revision != "main") {
+    return fmt::format(
+        "the hub answered with status 404 for its revision {}; check --revision, and the spelling "
+        "of the model",
+        quote(revision));
   }
   if (refusal.status == 401 || refusal.status == 403 || refusal.status == 404) {
     return fmt::format(

@@ -35,6 +35,7 @@ class Client {
   Client(std::string model, std::optional<std::string> token);
 
   Listing list(const std::string& revision, std::chrono::seconds patience) const;
+  /// Each step of the path `name` is a plain name.
   RemoteFile describe(const std::string& commit, const std::string& name) const;
 
   /// Hands `write` the file's bytes with their offset. They start at `from`, or at 0 if the server
@@ -46,8 +47,8 @@ class Client {
  private:
   net::Request request_for(const std::string& path) const;
   net::Request request_for(const std::string& commit, const std::string& name) const;
-  net::Response send(const net::Request& request) const;
-  std::string explain(const net::Response& refusal) const;
+  net::Response send(const net::Request& request, const std::string& revision) const;
+  std::string explain(const net::Response& refusal, const std::string& revision) const;
 
   std::string endpoint_;
   std::string model_;

@@ -125,10 +125,14 @@ class OutputFile {
     fd_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
     check(fd_.get() >= 0);
   }
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  /// Closing would not release the lock if the process has forked meanwhile.
+  ~OutputFile() { ::flock(fd_.get(), LOCK_UN); }
 
   const fs::path& path() const { return path_; }
 
-  /// Holds the lock until the file closes. A file system without locks counts as granting it.
+  /// Holds the lock until this object ends. A file system without locks counts as granting it.
   bool try_lock() const {
     return ::flock(fd_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
   }
@@ -312,8 +316,8 @@ class Downloader {
         failures = partial.size() > furthest ? 1 : failures + 1;
         furthest = std::max(furthest, partial.size());
         if (failure.kind() != Failure::Kind::kTransient || failures == kTries) throw;
+        net::back_off(failure, failures, batch_.cancelled());
       }
-      net::back_off(failures, batch_.cancelled());
     }
   }
 

@@ -99,17 +99,23 @@ void Capacity::require_room(const DryRun& dry_run) const {
       (is_gpu_ ? dry_run.workspace_bytes + dry_run.dequantize_bytes + scratch : 0);
   if (options_.observer) options_.observer->on_dry_run(dry_run, needed, usable_bytes());
   if (needed <= usable_bytes()) return;
+  const char* remedy = "free some memory, or serve a smaller or a quantized model";
+  if (backend_.traits().model_type == DType::kFloat32) {
+    remedy = "pass --dtype bfloat16, which halves the weights, or serve a smaller model";
+  } else if (is_gpu_ && needed > at_start_.total_bytes) {
+    remedy = "raise --tensor-parallel-size, or serve a smaller or a quantized model";
+  } else if (is_gpu_) {
+    remedy =
+        "free the GPU, raise --gpu-memory-utilization or --tensor-parallel-size, or serve a "
+        "smaller model";
+  }
   throw LoadError(
       "{} needs {} ({} bytes, of which {} are weights), but {} ({} bytes) of the {}'s memory is "
       "available{}; {}",
       ranks_ > 1 ? fmt::format("each of the model's {} ranks", ranks_) : "the model",
       format_bytes(needed), needed, format_bytes(dry_run.weight_bytes),
       format_bytes(usable_bytes()), usable_bytes(), is_gpu_ ? "GPU" : "host",
-      sharers_ > 1 ? " to it" : "",
-      is_gpu_ ? "free the GPU, raise --gpu-memory-utilization or --tensor-parallel-size, or serve "
-                "a smaller model"
-              : "free some memory, or serve a smaller model; a float32 one halves with --dtype "
-                "bfloat16");
+      sharers_ > 1 ? " to it" : "", remedy);
 }
 
 uint64_t Capacity::spare_bytes() const {

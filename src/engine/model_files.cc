@@ -10,16 +10,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path locate_model(const EngineOptions& options) {
-  HubOptions hub = options.hub;
-  hub.weights = !options.dummy_weights;
-  return locate_checkpoint(options.model, hub);
-}
-
 Config read_model_config(const EngineOptions& options, fs::path folder) {
   if (options.hf_config_path) {
     HubOptions hub = options.hub;
-    hub.weights = false;
+    hub.weights = hub.needs_tokenizer = false;
     folder = locate_checkpoint(*options.hf_config_path, hub);
   }
   if (!fs::exists(folder / "config.json")) {
@@ -28,6 +22,16 @@ Config read_model_config(const EngineOptions& options, fs::path folder) {
   }
   return apply_overrides(Config::read(folder / "config.json"),
                          Config::parse(options.hf_overrides, "--hf-overrides"));
+}
+
+fs::path locate_model(const EngineOptions& options) {
+  HubOptions hub = options.hub;
+  hub.weights = !options.dummy_weights;
+  hub.needs_tokenizer = !options.tokenizer && !options.tokenizer_revision;
+  hub.check_before_weights = [&](const fs::path& folder) {
+    open_family(read_model_config(options, folder), folder);
+  };
+  return locate_checkpoint(options.model, hub);
 }
 
 fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_folder) {

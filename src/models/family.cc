@@ -80,7 +80,11 @@ std::unique_ptr<Family> open_family(const Config& config, const std::filesystem:
     for (const Registration& family : kFamilies) {
       supported.append(&family == kFamilies ? " " : ", ").append(family.architecture);
     }
-    config.refuse(architectures.empty() ? "model_type" : "architectures", supported);
+    config.refuse(
+        architectures.empty() ? "model_type" : "architectures",
+        supported +
+            "; choose a checkpoint of one of those, or if this is one under another name, "
+            "set architectures and model_type with --hf-overrides");
   }
   require_matching_type(config, *found);
   refuse_other_models(config);

@@ -8,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "base/split.h"
 #include "base/system.h"
 
 namespace foveal::net {
@@ -27,6 +28,14 @@ std::optional<std::string> certificate_bundle() {
     if (::access(path, R_OK) == 0) return path;
   }
   return std::nullopt;
+}
+
+bool names_compression(const Response& response) {
+  constexpr std::string_view kCodings[] = {"gzip", "x-gzip", "deflate", "br", "zstd", "compress"};
+  const std::string list = ascii_lowercase(response.header("content-encoding"));
+  return std::ranges::any_of(split(list, ","), [&](std::string_view coding) {
+    return std::ranges::count(kCodings, trimmed(coding)) > 0;
+  });
 }
 
 std::string header_line(const std::string& name, const std::string& value) {
@@ -82,6 +91,18 @@ Exchange::Exchange(CURLM* multi, const Request& request, const Url& url)
 }
 
 Exchange::~Exchange() { curl_multi_remove_handle(multi_, easy_.get()); }
+
+bool Exchange::starts_over(CURLcode result) {
+  if (result != CURLE_BAD_CONTENT_ENCODING || !decodes_ || error_ || received_bytes_ > 0 ||
+      request_->method != Method::kGet || names_compression(response_)) {
+    return false;
+  }
+  decodes_ = false;
+  curl_multi_remove_handle(multi_, easy_.get());
+  set(CURLOPT_HTTP_CONTENT_DECODING, 0L);
+  curl_multi_add_handle(multi_, easy_.get());
+  return true;
+}
 
 Response Exchange::finish(CURLcode result) {
   if (error_) std::rethrow_exception(error_);
@@ -269,8 +290,7 @@ bool Exchange::has_room(size_t bytes) const {
   if (!request_->has_room || request_->has_room(bytes)) return true;
   // A compressed transfer cannot be paused: libcurl would go on inflating what it has read, up to a
   // thousandfold, into a buffer of its own.
-  const std::string coding = ascii_lowercase(response_.header("content-encoding"));
-  if (coding.empty() || coding == "identity") return false;
+  if (!decodes_ || !names_compression(response_)) return false;
   throw Failure(Kind::kTransient, "it is sent compressed, and there is no room to inflate it now");
 }
 

@@ -31,6 +31,11 @@ class Exchange {
 
   CURL* handle() const { return easy_.get(); }
 
+  /// Call it when libcurl ends the transfer. True if the request was put back into `multi`, since
+  /// its `Content-Encoding` named no compression: object stores repeat whatever an uploader wrote
+  /// there, and libcurl refuses such a body unless its decoding is off from the start.
+  bool starts_over(CURLcode result);
+
   /// The response, given libcurl's result. Throws Failure, or what a callback threw.
   Response finish(CURLcode result);
 
@@ -66,6 +71,7 @@ class Exchange {
   uint64_t uploaded_bytes_ = 0;
   uint64_t received_bytes_ = 0;
   bool body_is_unwanted_ = false;
+  bool decodes_ = true;
   bool paused_ = false;  // libcurl keeps the piece that `has_room` refused, and offers it again.
   std::exception_ptr error_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};

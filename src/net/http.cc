@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/log.h"
 #include "net/exchange.h"
 
 namespace foveal::net {
@@ -27,11 +28,28 @@ Response fetch_once(const Request& request, const Url& url, Clock::time_point de
     stop_if(request.cancelled);
     if (Clock::now() > deadline) throw failure_of(CURLE_OPERATION_TIMEDOUT);
     FOVEAL_CHECK(curl_multi_perform(multi.get(), &running) == CURLM_OK);
-    if (running == 0) break;
-    curl_multi_poll(multi.get(), nullptr, 0, kPollInterval.count(), nullptr);
+    if (running > 0) {
+      curl_multi_poll(multi.get(), nullptr, 0, kPollInterval.count(), nullptr);
+      continue;
+    }
+    int queued = 0;
+    const CURLcode result = curl_multi_info_read(multi.get(), &queued)->data.result;
+    if (!exchange.starts_over(result)) return exchange.finish(result);
   }
-  int queued = 0;
-  return exchange.finish(curl_multi_info_read(multi.get(), &queued)->data.result);
+}
+
+void wait_for(std::chrono::milliseconds time, const std::function<bool()>& cancelled) {
+  for (auto polls = time / kPollInterval; polls > 0; --polls) {
+    stop_if(cancelled);
+    std::this_thread::sleep_for(kPollInterval);
+  }
+}
+
+/// The number that `text` starts with.
+std::optional<uint64_t> leading_number(std::string_view text) {
+  uint64_t value = 0;
+  const bool parsed = std::from_chars(text.begin(), text.end(), value).ec == std::errc();
+  return parsed ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace
@@ -42,11 +60,21 @@ std::string Response::header(const std::string& name) const {
 }
 
 std::optional<uint64_t> Response::number(const std::string& name) const {
-  const std::string text = header(name);
-  uint64_t value = 0;
-  const bool parsed =
-      std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc();
-  return parsed ? std::optional(value) : std::nullopt;
+  return leading_number(header(name));
+}
+
+std::optional<std::chrono::seconds> Response::retry_after() const {
+  constexpr uint64_t kYearSeconds = uint64_t{365} * 86400;
+  // As in `RateLimit: "api";r=0;t=55`: no requests remain, for 55 seconds.
+  constexpr std::string_view kSpent = ";r=0;t=";
+  std::string limit = header("ratelimit");
+  std::erase(limit, ' ');
+  const size_t spent = status == 429 ? limit.find(kSpent) : std::string::npos;
+  const std::optional<uint64_t> seconds = spent == std::string::npos
+                                              ? number("retry-after")
+                                              : leading_number(limit.substr(spent + kSpent.size()));
+  if (!seconds && status != 429) return std::nullopt;
+  return std::chrono::seconds(std::min(seconds.value_or(0), kYearSeconds));
 }
 
 bool is_valid_header(std::string_view name, std::string_view value) {
@@ -87,10 +115,17 @@ std::chrono::milliseconds back_off_time(int failures) {
 }
 
 void back_off(int failures, const std::function<bool()>& cancelled) {
-  for (auto polls = back_off_time(failures) / kPollInterval; polls > 0; --polls) {
-    stop_if(cancelled);
-    std::this_thread::sleep_for(kPollInterval);
-  }
+  wait_for(back_off_time(failures), cancelled);
+}
+
+void back_off(const Failure& failure, int failures, const std::function<bool()>& cancelled) {
+  using std::chrono::seconds;
+  const std::optional<seconds> asked = failure.retry_after();
+  if (!asked) return back_off(failures, cancelled);
+  // Servers round their figure down. One that keeps refusing gets ever longer pauses.
+  const seconds wait = std::max(*asked + seconds(1), seconds(1 << std::clamp(failures - 1, 0, 3)));
+  log::warning("{}; waiting {} s before the next try", failure.what(), wait.count());
+  wait_for(wait, cancelled);
 }
 
 }  // namespace foveal::net

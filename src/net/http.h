@@ -33,12 +33,18 @@ class Failure : public Error {
     kCancelled,
   };
 
-  Failure(Kind kind, std::string_view message) : Error("{}", message), kind_(kind) {}
+  Failure(Kind kind, std::string_view message,
+          std::optional<std::chrono::seconds> retry_after = std::nullopt)
+      : Error("{}", message), kind_(kind), retry_after_(retry_after) {}
 
   Kind kind() const { return kind_; }
 
+  /// Set if the server limits the rate of requests: how long it asks to be left alone.
+  std::optional<std::chrono::seconds> retry_after() const { return retry_after_; }
+
  private:
   Kind kind_;
+  std::optional<std::chrono::seconds> retry_after_;
 };
 
 struct Response {
@@ -53,6 +59,9 @@ struct Response {
   /// Empty if absent.
   std::string header(const std::string& name) const;
   std::optional<uint64_t> number(const std::string& name) const;
+
+  /// The wait that `RateLimit` or `Retry-After` asks for; zero for a 429 with neither.
+  std::optional<std::chrono::seconds> retry_after() const;
 };
 
 enum class Method { kGet, kPost, kPut };
@@ -111,6 +120,10 @@ std::chrono::milliseconds back_off_time(int failures);
 /// Waits that long. Throws Failure if cancelled.
 void back_off(int failures, const std::function<bool()>& cancelled);
 
+/// The same after `failure`. If that is a rate limit, the wait is logged, and is at least as long
+/// as the server asks.
+void back_off(const Failure& failure, int failures, const std::function<bool()>& cancelled);
+
 /// The result of `attempt`, which gets up to `tries` tries while it fails transiently.
 template <class Attempt>
 auto with_tries(int tries, const std::function<bool()>& cancelled, const Attempt& attempt) {
@@ -119,8 +132,8 @@ auto with_tries(int tries, const std::function<bool()>& cancelled, const Attempt
       return attempt();
     } catch (const Failure& failure) {
       if (failure.kind() != Failure::Kind::kTransient || failures >= tries) throw;
+      back_off(failure, failures, cancelled);
     }
-    back_off(failures, cancelled);
   }
 }
 

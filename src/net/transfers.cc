@@ -135,6 +135,7 @@ class Transfers::Loop {
   void end_finished() {
     int queued = 0;
     while (const CURLMsg* message = curl_multi_info_read(multi_.get(), &queued)) {
+      if (open_.at(message->easy_handle)->exchange.starts_over(message->data.result)) continue;
       std::unique_ptr<Transfer> transfer = std::move(open_.extract(message->easy_handle).mapped());
       Outcome outcome;
       try {

@@ -8,6 +8,7 @@ import random
 import resource
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -301,3 +302,54 @@ def test_shards_arrive_side_by_side(user, hub):
     all_asked = threading.Barrier(len(shards), timeout=20)
     hub.send_large = lambda request, content: (all_asked.wait(), send_range(request, content))
     assert shards.items() <= contents(user.locate()).items()
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": 1}, {"RateLimit": '"api"; r=0; t=1'}])
+def test_a_rate_limit_is_waited_out(user, hub, headers):
+    reopens = time.monotonic() + 1.5
+    hub.answer = lambda r: (
+        r.reply(429, b"", headers) if time.monotonic() < reopens else hub.route(r)
+    )
+    folder, log = finish(user.start(), 0)
+    assert contents(folder) == FILES
+    assert log.count("waiting 2 s") == 1
+
+
+def test_the_hubs_own_words_and_the_revision_are_named(user, hub):
+    hub.answer = lambda r: r.reply(403, b"", {"X-Error-Message": "Access is disabled."})
+    assert "Access is disabled." in user.error()
+    hub.answer = lambda r: r.reply(404)
+    assert "--revision" in user.error(revision="v2")
+    hub.answer = lambda r: r.reply(429, b"", {"Retry-After": 86400})
+    assert "asks to wait 86400 s" in user.error()
+
+
+def test_additional_templates_are_fetched(user, hub):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.push(FILES | {name: b"tools", "additional_chat_templates/../x.jinja": b"x"})
+    assert contents((user.locate() / name).parent) == {"tool_use.jinja": b"tools"}
+    assert not scan_cache_dir(user.cache).warnings
+
+
+def test_the_implicit_token_can_be_turned_off(user, hub):
+    env = {"HF_TOKEN": "variable", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    for options, sent in [({}, None), ({"token": "flag"}, "Bearer flag")]:
+        hub.requests.clear()
+        user.locate(env=env, **options)
+        assert {request.headers["Authorization"] for request in hub.requests} == {sent}
+
+
+def test_a_snapshot_without_its_tokenizer_is_not_whole(user, hub):
+    (user.locate() / "tokenizer.json").unlink()
+    assert "no tokenizer.json" in user.error(env={"HF_HUB_OFFLINE": "1"})
+    failures = iter([503])
+    hub.answer = lambda r: r.reply(503) if next(failures, None) else hub.route(r)
+    assert contents(user.locate()) == FILES
+
+
+def test_an_unknown_architecture_is_refused_before_its_weights_come(user, hub, bin_folder):
+    hub.push(FILES | {"config.json": b'{"architectures": ["MambaForCausalLM"]}'})
+    command = [bin_folder / "foveal", "serve", MODEL, "--host", "127.0.0.1", "--port", "0"]
+    error = subprocess.run(command, env=user.env, capture_output=True, text=True).stderr
+    assert "LlamaForCausalLM" in error and "--hf-overrides" in error
+    assert not hub.cdn.requests

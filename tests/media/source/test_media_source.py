@@ -239,6 +239,12 @@ def test_a_compressed_body_starts_over_instead_of_waiting(read, serve):
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("coding", ["aws-chunked", "UTF-8", "binary, utf8"])
+def test_a_content_encoding_that_is_no_compression_is_passed_over(read, serve, coding):
+    server = serve(lambda request: request.reply(200, BYTES, {"Content-Encoding": coding}))
+    assert read(server.url) == read(server.url, first_wait_ms=0, tries=1) == BYTES
+
+
 def test_a_fetch_stops_when_cancelled(refusal, serve, tmp_path):
     server = serve(lambda request: ((tmp_path / "stop").touch(), request.hang()))
     assert "cancelled" in refusal(server.url, timeout_ms=600_000, cancel_file=tmp_path / "stop")
