@@ -21,6 +21,7 @@ Json scalar_to_json(const YAML::Node& node) {
   const std::string& text = node.Scalar();
   const bool quoted = node.Tag() != "?";
   if (quoted) return text;
+  if (Json number = yaml_number(text); number.is_number()) return number;
   if (Json number = parse_json(text); number.is_number()) return number;
   if (const std::optional<bool> on = parse_switch(text)) return *on;
   return text;
@@ -94,7 +95,14 @@ Json to_json(const YAML::Node& node, int depth, int& values) {
 }
 
 std::string word_for(const Flag& flag, const YAML::Node& node, int& values) {
-  if (node.IsScalar()) return node.Scalar();
+  if (node.IsScalar()) {
+    // A name or a key stays as it is written, even if it looks like a number.
+    const bool is_text = flag.treatment == Flag::Treatment::kHonour && !flag.takes_number() &&
+                         flag.kind != Flag::Kind::kJson;
+    const Json value = is_text ? Json(node.Scalar()) : scalar_to_json(node);
+    const bool converts = value.is_number() || (value.is_boolean() && flag.kind == kJson);
+    return converts ? value.dump() : node.Scalar();
+  }
   if (flag.kind != Flag::Kind::kJson && flag.treatment == Flag::Treatment::kHonour) {
     throw UsageError("{} takes {}", flag.name(),
                      flag.kind == Flag::Kind::kList ? "a list of words" : "one value");

@@ -31,10 +31,7 @@ constexpr Flag kModel[] = {
        to.engine.hub.download_dir = value.optional_text();
      }},
     {"--hf-token", kOptionalValue, kHonour, "",
-     "The hub token, instead of HF_TOKEN or the stored login.",
-     [](ServeOptions& to, const FlagValue& value) {
-       if (value.optional_text() && !parse_switch(value.text())) to.engine.hub.token = value.text();
-     }},
+     "The hub token, instead of HF_TOKEN or the stored login.", set_hub_token},
     {"--hf-config-path", kValue, kHonour, "",
      "A folder or a hub id to take config.json from instead.",
      [](ServeOptions& to, const FlagValue& value) {
@@ -42,7 +39,9 @@ constexpr Flag kModel[] = {
      }},
     {"--hf-overrides", kJson, kHonour, "", "Merged into the model's config.json.",
      [](ServeOptions& to, const FlagValue& value) { to.engine.hf_overrides = json_text(value); }},
-    {"--load-format", kValue, kHonour, "auto", "auto, safetensors, or dummy for random weights.",
+    {"--load-format", kValue, kHonour, "auto",
+     "auto, or dummy for random weights. vLLM's loaders of safetensors files, such as "
+     "fastsafetensors and runai_streamer, are the same as auto.",
      set_load_format},
     {"--dtype", kValue, kHonour, "auto",
      "auto (the checkpoint's), bfloat16, float16 (half) or float32 (float).", set_dtype},
@@ -126,7 +125,7 @@ constexpr Flag kChat[] = {
     {"--trust-request-chat-template", kSwitch, kRefuse},
     {"--enable-prompt-embeds", kSwitch, kRefuse},
     {"--watermark-config", kJson, kRefuse},
-    {"--logits-processors", kList, kRefuse},
+    {"--logits-processors", kList, kRefuse, "mineru_vl_utils:MinerULogitsProcessor"},
 };
 
 constexpr Flag kTools[] = {
@@ -317,6 +316,10 @@ constexpr Flag kScheduling[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.long_prefill_token_threshold = value.size(0);
      }},
+    {"--mamba-cache-dtype", kValue, kHonour, "auto",
+     "auto or float32, which recurrent state always is. A 16-bit type has no effect.",
+     set_state_dtype},
+    {"--mamba-ssm-cache-dtype", kValue, kHonour, "auto", "The same.", set_state_dtype},
     {"--disable-hybrid-kv-cache-manager", kSwitch, kAccept},
     {"--block-size", kValue, kAccept},
     {"--prefix-caching-hash-algo", kValue, kAccept},
@@ -363,7 +366,6 @@ constexpr Flag kDevices[] = {
     {"--attention-backend", kValue, kAccept},
     {"--moe-backend", kValue, kAccept},
     {"--gdn-prefill-backend", kValue, kAccept},
-    {"--mamba-*", kValue, kAccept},
     {"--optimization-level -O", kValue, kAccept},
     {"--performance-mode", kValue, kAccept},
     {"--max-cudagraph-capture-size", kValue, kAccept},

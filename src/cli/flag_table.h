@@ -9,6 +9,9 @@ namespace foveal::cli {
 /// The flags of everything that loads a model, in the order of the help.
 std::span<const FlagGroup> engine_flags();
 
+/// The rest of the flags of vLLM's engine. None is honoured.
+std::span<const FlagGroup> vllm_flags();
+
 /// The flags that only `foveal serve` takes.
 std::span<const FlagGroup> network_flags();
 

@@ -14,9 +14,19 @@ namespace {
 
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
+  // As in Python, a plus sign may lead, and an underscore may stand between two digits.
+  const auto is_digit = [&](size_t i) {
+    return i < text.size() && text[i] >= '0' && text[i] <= '9';
+  };
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool may_skip = i == 0 ? text[i] == '+' : text[i] == '_' && is_digit(i - 1);
+    if (!may_skip || !is_digit(i + 1)) plain += text[i];
+  }
   Number number{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+  const char* const last = plain.data() + plain.size();
+  const auto [end, error] = std::from_chars(plain.data(), last, number);
+  return error == std::errc() && end == last ? std::optional(number) : std::nullopt;
 }
 
 size_t index_in_any_case(std::initializer_list<std::string_view> words, std::string_view text) {

@@ -65,7 +65,11 @@ struct Command {
   std::vector<FlagGroup> groups;
   std::string_view positional;      // The flag that a bare word sets, if any.
   std::span<const Flag> variables;  // The first that matches a variable applies to it.
-  bool takes_words = false;  // It reads its bare words itself, however many: see CommandLine.
+  bool takes_words = false;       // It reads its bare words itself, however many: see CommandLine.
+  std::string_view introduction;  // Follows `usage`, unless help is asked on one topic.
+  /// Settings lists the refused flags instead of throwing, so that `to_serve_options` can report
+  /// them together with the values that it refuses.
+  bool lists_refusals = false;
 };
 
 }  // namespace foveal::cli

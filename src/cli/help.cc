@@ -73,7 +73,8 @@ std::string command_help(const Command& command, std::string_view topic) {
   for (const FlagGroup& group : command.groups) text += describe(group, topic);
   text += describe({"Environment", command.variables}, topic);
   if (text.empty()) throw UsageError("no flag or group matches {}; try --help=all", quote(topic));
-  return std::string(command.usage) + text;
+  const bool is_general = topic.empty() || topic == "all";
+  return fmt::format("{}{}{}", command.usage, is_general ? command.introduction : "", text);
 }
 
 std::optional<std::string> help_if_asked(const Command& command,

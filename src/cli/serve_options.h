@@ -39,7 +39,8 @@ Command engine_command(std::string_view name, std::string_view usage,
 
 Command serve_command();
 
-/// `settings` are those of an `engine_command`. Throws UsageError.
+/// `settings` are those of an `engine_command`. Throws one UsageError that names every flag and
+/// value that is refused.
 ServeOptions to_serve_options(const Settings& settings);
 
 /// `words` follow `serve`, and `variables` are NAME=value. Throws UsageError.

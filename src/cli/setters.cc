@@ -63,7 +63,9 @@ void set_dtype(ServeOptions& options, const FlagValue& value) {
 }
 
 void set_load_format(ServeOptions& options, const FlagValue& value) {
-  options.engine.dummy_weights = value.choice({"dummy", "auto", "safetensors"}) == 0;
+  options.engine.dummy_weights =
+      value.choice({"dummy", "auto", "safetensors", "hf", "fastsafetensors", "instanttensor",
+                    "runai_streamer"}) == 0;
 }
 
 void set_quantization(ServeOptions& options, const FlagValue& value) {
@@ -143,6 +145,22 @@ void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
 
 void set_cache_dtype(ServeOptions& options, const FlagValue& value) {
   options.engine.fp8_cache = value.choice({"auto", "fp8", "fp8_e4m3"}) > 0;
+}
+
+void set_state_dtype(ServeOptions& options, const FlagValue& value) {
+  if (value.choice({"auto", "float32", "bfloat16", "float16"}) > 1) {
+    options.without_effect.push_back(value.label());
+  }
+}
+
+void set_hub_token(ServeOptions& options, const FlagValue& value) {
+  HubOptions& hub = options.engine.hub;
+  if (value.words().empty()) {
+    hub.use_stored_token = true;
+  } else if (const std::optional<std::string> text = value.optional_text()) {
+    hub.use_stored_token = parse_switch(*text);
+    if (!hub.use_stored_token) hub.token = text;
+  }
 }
 
 void set_reasoning_parser(ServeOptions& options, const FlagValue& value) {

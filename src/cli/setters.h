@@ -19,6 +19,8 @@ void set_local_media_path(ServeOptions& options, const FlagValue& value);
 void set_processor_kwargs(ServeOptions& options, const FlagValue& value);
 void set_media_io_kwargs(ServeOptions& options, const FlagValue& value);
 void set_cache_dtype(ServeOptions& options, const FlagValue& value);
+void set_state_dtype(ServeOptions& options, const FlagValue& value);
+void set_hub_token(ServeOptions& options, const FlagValue& value);
 void set_reasoning_parser(ServeOptions& options, const FlagValue& value);
 void set_reasoning_config(ServeOptions& options, const FlagValue& value);
 void set_structured_outputs_config(ServeOptions& options, const FlagValue& value);

@@ -14,13 +14,13 @@
 namespace foveal::cli {
 namespace {
 
-[[noreturn]] void refuse(const Flag& flag, const FlagValue& value) {
+std::string refusal_of(const Flag& flag, const FlagValue& value) {
   const bool one_word = flag.takes_one_word();
   const std::string given = one_word ? " " + quote(value.text()) : "";
   std::string remedy = "start without it";
   if (one_word && !flag.fallback.empty()) remedy = fmt::format("leave it at {}", flag.fallback);
   if (!flag.help.empty()) remedy = flag.help;
-  throw UsageError("{}{} is not built yet; {}", value.label(), given, remedy);
+  return fmt::format("{}{} is not built yet; {}", value.label(), given, remedy);
 }
 
 std::vector<Setting> with_config_file(const Command& command, std::vector<Setting> given) {
@@ -51,6 +51,7 @@ Settings::Settings(Command command, CommandLine line, std::span<const std::strin
   for (Setting& setting : with_config_file(command_, std::move(line.settings))) {
     admit(std::move(setting));
   }
+  if (!command_.lists_refusals) refuse_all(refusals_);
 }
 
 void Settings::admit(Setting setting) {
@@ -64,7 +65,7 @@ void Settings::admit(Setting setting) {
       without_effect_.push_back(setting.value.label());
       break;
     case Flag::Treatment::kRefuse:
-      if (!flag.is_default(setting.value)) refuse(flag, setting.value);
+      if (!flag.is_default(setting.value)) refusals_.push_back(refusal_of(flag, setting.value));
       break;
   }
 }
@@ -83,6 +84,13 @@ FlagValue Settings::operator[](std::string_view name) const {
     throw UsageError("`foveal {}` needs {}", command_.name, flag.name());
   }
   return {std::string(flag.name()), {std::string(flag.fallback.empty() ? "false" : flag.fallback)}};
+}
+
+void refuse_all(std::span<const std::string> refusals) {
+  if (refusals.empty()) return;
+  if (refusals.size() == 1) throw UsageError("{}", refusals.front());
+  throw UsageError("{} settings cannot be followed:\n  {}", refusals.size(),
+                   fmt::join(refusals, "\n  "));
 }
 
 std::vector<std::string> read_environment() {

@@ -15,7 +15,8 @@ namespace foveal::cli {
 class Settings {
  public:
   /// `variables` are NAME=value. The command line beats the file of `--config`, which beats the
-  /// variables. Throws UsageError, also for a refused flag with any value but its default.
+  /// variables. Throws UsageError, also for refused flags with any value but their default, unless
+  /// the command `lists_refusals`.
   Settings(const Command& command, std::span<const std::string> words,
            std::span<const std::string> variables = {});
   Settings(Command command, CommandLine line, std::span<const std::string> variables);
@@ -32,6 +33,8 @@ class Settings {
   /// The flags and variables that were accepted but do nothing here, by name alone.
   const std::vector<std::string>& without_effect() const { return without_effect_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  /// A message for each flag or variable that is refused.
+  const std::vector<std::string>& refusals() const { return refusals_; }
 
  private:
   void admit(Setting setting);
@@ -40,7 +43,11 @@ class Settings {
   std::vector<Setting> honoured_;
   std::vector<std::string> without_effect_;
   std::vector<std::string> warnings_;
+  std::vector<std::string> refusals_;
 };
+
+/// Throws one UsageError with all of `refusals`, if there are any.
+void refuse_all(std::span<const std::string> refusals);
 
 /// This process's variables, as NAME=value.
 std::vector<std::string> read_environment();

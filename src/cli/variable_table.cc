@@ -33,6 +33,8 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) { to.engine.load_timeout = duration_of(value); }},
     {"HF_TOKEN", kValue, kHonour, "",
      "The hub token, for gated and private models. By default the stored login."},
+    {"HF_HUB_DISABLE_IMPLICIT_TOKEN", kSwitch, kHonour, "false",
+     "Send the hub no token unless --hf-token is given."},
     {"HF_HOME HF_HUB_CACHE", kValue, kHonour, "", "Where the hub cache is."},
     {"HF_ENDPOINT", kValue, kHonour, "https://huggingface.co", "The hub to download from."},
     {"HF_HUB_OFFLINE", kSwitch, kHonour, "false", "Use only what is in the hub cache."},

@@ -2,8 +2,14 @@
 
 #include <yaml-cpp/eventhandler.h>
 
+#include <cerrno>
+#include <cmath>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <regex>
 #include <sstream>
 
+#include "base/split.h"
 #include "base/utf8.h"
 #include "cli/usage_error.h"
 
@@ -90,6 +96,32 @@ std::string_view unseen_cause(const std::string& text, int number) {
 }
 
 }  // namespace
+
+Json yaml_number(const std::string& text) {
+  constexpr size_t kLongestNumber = 64;  // std::regex recurses for each character.
+  static const std::regex kInteger("[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*)");
+  static const std::regex kFloat(R"(([-+]?[0-9][0-9_]*\.|\.[0-9])[0-9_]*([eE][-+][0-9]+)?)");
+  static const std::regex kBase60("[1-9][0-9]{0,5}(:[0-5]?[0-9]){1,3}");
+  if (text.size() > kLongestNumber) return nullptr;
+  std::string plain = text;
+  std::erase(plain, '_');
+  if (std::regex_match(text, kFloat)) {
+    const double number = std::strtod(plain.c_str(), nullptr);
+    return std::isfinite(number) ? Json(number) : Json();
+  }
+  if (std::regex_match(text, kBase60)) {
+    int64_t number = 0;
+    for (const std::string_view digit : split(text, ":")) {
+      number = 60 * number + std::stoi(std::string(digit));
+    }
+    return number;
+  }
+  if (!std::regex_match(text, kInteger)) return nullptr;
+  const bool is_binary = plain.find('x') == std::string::npos && std::erase(plain, 'b') > 0;
+  errno = 0;
+  const int64_t number = std::strtoll(plain.c_str(), nullptr, is_binary ? 2 : 0);
+  return errno == 0 ? Json(number) : Json();
+}
 
 YAML::Node load_yaml_document(const std::string& text) {
   std::istringstream stream(text);

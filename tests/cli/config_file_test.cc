@@ -69,5 +69,19 @@ TEST_F(ConfigFile, FormsThatLoseNothingAreRead) {
             R"({"a":{"x":1,"z":2},"b":{"z":3,"x":1}})");
 }
 
+TEST_F(ConfigFile, NumbersAreReadAsPyYamlReadsThem) {
+  EXPECT_EQ(read("max-model-len: 32_768\n").engine.max_model_len, 32768);
+  EXPECT_EQ(read("max-num-seqs: 0x10\n").engine.max_num_seqs, 16);
+  EXPECT_EQ(read("gpu-memory-utilization: .5\n").engine.gpu_memory_utilization, 0.5);
+  EXPECT_EQ(read("hf-overrides: {a: [1_000, .5, +1, 1., 010, 0b11, -0x1f, 1:30, 1_0.5e+1, yes]}\n")
+                .engine.hf_overrides,
+            R"({"a":[1000,0.5,1,1.0,8,3,-31,90,105.0,true]})");
+  EXPECT_EQ(read("hf-overrides: {a: ['1_0', _1, 1_a, 09, -.5, .]}\n").engine.hf_overrides,
+            R"({"a":["1_0","_1","1_a","09","-.5","."]})");
+  EXPECT_EQ(read("hf-overrides.a: .5\nhf-overrides.b: no\n").engine.hf_overrides,
+            R"({"a":0.5,"b":false})");
+  EXPECT_THAT(read("api-key: 0_10\n").api.api_keys, testing::ElementsAre("0_10"));
+}
+
 }  // namespace
 }  // namespace foveal::cli

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -40,7 +41,7 @@ limit-mm-per-prompt: {image: 4}
 ```
 
 A vLLM flag that only tunes its internals is **accepted**, and logged once. One that is not built is
-**refused** by name, unless it has its default value.
+**refused** by name, unless it has its default value. One start names every flag that is refused.
 )";
 
 std::string code(std::string_view text) { return text.empty() ? "" : fmt::format("`{}`", text); }
@@ -60,7 +61,10 @@ std::string escaped(std::string_view text) {
 }
 
 void print_group(const FlagGroup& group, std::string_view noun) {
-  fmt::print("\n## {}\n\n| {} | Default | Meaning |\n| --- | --- | --- |\n", group.title, noun);
+  fmt::print("\n## {}\n", group.title);
+  if (std::ranges::count(group.flags, kHonour, &Flag::treatment) > 0) {
+    fmt::print("\n| {} | Default | Meaning |\n| --- | --- | --- |\n", noun);
+  }
   std::vector<std::string> accepted;
   std::vector<std::string> refused;
   for (const Flag& flag : group.flags) {

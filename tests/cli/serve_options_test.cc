@@ -1,4 +1,5 @@
 #include "cli/serve_options.h"
+#include "base/split.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -64,7 +65,7 @@ TEST(Syntax, TheModelIsPositionalOrAFlagAndNamesItself) {
 
 TEST(Syntax, EqualsSignsUnderscoresAndPrefixesSpellTheSameFlag) {
   for (const Words& words : {Words{"--max-num-seqs", "7"}, Words{"--max-num-seqs=7"},
-                             Words{"--max_num_seqs", "7"}, Words{"--max-num_s=7"}}) {
+                             Words{"--max_num_seqs", "7"}, Words{"--max-num_se=7"}}) {
     EXPECT_EQ(parse(words).engine.max_num_seqs, 7) << words[0];
   }
   EXPECT_EQ(parse({"--tokenizer", "a_b=c"}).engine.tokenizer, "a_b=c");
@@ -293,10 +294,45 @@ TEST(Flags, WhatIsNotBuiltIsRefusedUnlessGivenItsDefault) {
             "");
   EXPECT_THAT(error_of({"--pipeline-parallel", "4"}),
               HasSubstr("--pipeline-parallel-size \"4\" is not built"));
-  EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("fp8"));
-  EXPECT_THAT(error_of({"-q", "awq"}), HasSubstr("\"awq\""));
+  EXPECT_THAT(error_of({"-q", "gguf"}), HasSubstr("fp8"));
+  EXPECT_THAT(error_of({"-q", "gguf"}), HasSubstr("\"gguf\""));
   EXPECT_THAT(error_of({}, {"VLLM_USE_MODELSCOPE=1"}),
               HasSubstr("VLLM_USE_MODELSCOPE is not built"));
+}
+
+TEST(Flags, OneStartNamesEveryRefusal) {
+  const std::string error =
+      error_of({"--enable-lora", "--load-format", "pt", "--masked-token-ids", "1", "2",
+                "--tool-call-parser", "nobodys", "--reasoning-parser", "neither",
+                "--mamba-ssm-cache-dtype", "int8", "--ignore-patterns", "*.pt", "*.bin"},
+               {"VLLM_USE_MODELSCOPE=1"});
+  for (const char* name :
+       {"7 settings", "--enable-lora", "--load-format", "--masked-token-ids", "nobodys", "neither",
+        "--mamba-ssm-cache-dtype", "VLLM_USE_MODELSCOPE"}) {
+    EXPECT_THAT(error, HasSubstr(name));
+  }
+}
+
+TEST(Flags, LinesOfVllmsRecipesStart) {
+  EXPECT_EQ(error_of({"--load-format", "fastsafetensors", "--additional-config", R"({"a": 1})",
+                      "--mamba-ssm-cache-dtype", "float32", "--eplb-config.window_size", "9",
+                      "--logits-processors", "mineru_vl_utils:MinerULogitsProcessor"}),
+            "");
+  EXPECT_EQ(parse({"--max-model-len", "32_768"}).engine.max_model_len, 32768);
+  EXPECT_THAT(error_of({"--max-model-len", "32__768"}), HasSubstr("whole number"));
+}
+
+TEST(Table, TheHelpOpensWithFlagsThatAreHonoured) {
+  const Command serve = serve_command();
+  int flags = 0;
+  for (const std::string_view word : split(serve.introduction, " ")) {
+    if (!word.starts_with("--") || word.starts_with("--no-") || word.starts_with("--help"))
+      continue;
+    const Flag* flag = find_flag(serve, word.substr(0, word.find_first_of(",.")));
+    EXPECT_TRUE(flag && flag->treatment == kHonour) << word;
+    ++flags;
+  }
+  EXPECT_GE(flags, 12);
 }
 
 TEST(Table, EverySpellingFindsItsOwnFlagAndNoRefusedFlagSlipsThrough) {

@@ -21,7 +21,8 @@ def test_version_and_help_go_to_standard_output(foveal):
     assert "foveal serve MODEL" in foveal("--help").stdout
     usual = foveal("serve", "--help")
     assert usual.returncode == 0
-    assert "--max-model-len" in usual.stdout
+    opening = usual.stdout[:1500]
+    assert "Examples:" in opening and "--max-model-len" in opening
     assert "--enable-lora" not in usual.stdout
     assert "--enable-lora" in foveal("serve", "--help=all").stdout
     topic = foveal("serve", "--help=max_num").stdout
