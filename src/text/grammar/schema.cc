@@ -84,7 +84,21 @@ Json assertions_of(const Json& schema, const std::string& path) {
     charge_for(value);
     kept[key] = value;
   }
+  if (keyword_of(kept, "items").is_array()) {  // Draft 7's tuple, which zod writes.
+    Json items = std::move(kept["items"]);
+    kept.erase("items");
+    kept["prefixItems"] = std::move(items);
+    if (const Json& rest = keyword_of(schema, "additionalItems"); !rest.is_null()) {
+      charge_for(rest);
+      kept["items"] = rest;
+    }
+  }
   return kept;
+}
+
+/// zod writes `{"not": {}}` for a value that must be missing.
+bool allows_nothing(const Json& schema) {
+  return schema == false || keyword_of(schema, "not") == Json::object();
 }
 
 bool has_type(const Json& value, const Json& type) {
@@ -123,6 +137,9 @@ void merge(Json& schema, const Json& other, const std::string& path) {
         own[name] =
             own.contains(name) ? Json{{"allOf", Json::array({own[name], property})}} : property;
       }
+    } else if (key == "pattern") {  // A list of patterns must all match.
+      if (!own.is_array()) own = Json::array({own});
+      for (const Json& pattern : value) own.push_back(pattern);
     } else if (key == "type" && (lists(own, value) || lists(value, own))) {
       if (own.is_array()) own = value;
     } else if (key != "multipleOf" && key != "const" && own.is_number() && value.is_number()) {
@@ -208,7 +225,11 @@ class SchemaRewriter {
       if (types.is_null() && std::ranges::any_of(keywords, is_set)) types = type;
     }
     if (types.is_null()) return schema;
-    if (!types.is_array()) return rewrite_typed(schema, types, path, depth);
+    if (!types.is_array()) {
+      Json typed = rewrite_typed(schema, types, path, depth);
+      if (!schema.contains("type")) typed[kUntyped] = true;
+      return typed;
+    }
     require_shape(!types.empty(), path, "type", "at least one type");
     Json options = Json::array();
     for (const Json& type : types) options.push_back(rewrite_typed(schema, type, path, depth));
@@ -229,8 +250,7 @@ class SchemaRewriter {
     require_shape(options.is_array() && !options.empty(), path, key, "an array of schemas");
     Json result = {{key, Json::array()}, {"$comment", path}};
     for (const Json& option : options) {
-      // zod writes `{"not": {}}` for a value that may be missing.
-      if (option == false || keyword_of(option, "not") == Json::object()) continue;
+      if (allows_nothing(option)) continue;
       const Json whole = schema.empty() ? option : Json{{"allOf", Json::array({schema, option})}};
       const std::string place = fmt::format("{}/{}/{}", path, key, result[key].size());
       Json rewritten = rewrite(whole, place, depth + 1);
@@ -277,9 +297,11 @@ class SchemaRewriter {
   }
 
   static void require_string_shapes(const Json& schema, const std::string& path) {
-    for (const char* key : {"format", "pattern"}) {
-      require_shape(!schema.contains(key) || schema[key].is_string(), path, key, "a string");
-    }
+    require_shape(!schema.contains("format") || schema["format"].is_string(), path, "format",
+                  "a string");
+    const Json& patterns = keyword_of(schema, "pattern");
+    require_shape(!patterns.is_object() && std::ranges::all_of(patterns, &Json::is_string), path,
+                  "pattern", "a string");
   }
 
   /// zod names formats of its own, and says with a pattern what they are.
@@ -349,8 +371,14 @@ class SchemaRewriter {
     }
     rewrite_member(schema, "additionalProperties", path, depth);
     if (schema.contains("propertyNames")) {
+      Json names = flatten(schema["propertyNames"], path + "/propertyNames", depth);
+      // pydantic lists the keys of a dict as numbers if they are an enum of numbers.
+      if (keyword_of(names, "enum").is_array() && keyword_of(names, "type") == "integer") {
+        for (Json& name : names["enum"]) name = name.dump();
+        names.erase("type");
+      }
       const Json text = {{"type", "string"}};
-      schema["propertyNames"] = {{"allOf", Json::array({schema["propertyNames"], text})}};
+      schema["propertyNames"] = {{"allOf", Json::array({std::move(names), text})}};
       rewrite_member(schema, "propertyNames", path, depth);
     }
     schema[kSerial] = ++subschemas_;
@@ -383,7 +411,7 @@ class SchemaRewriter {
   /// A property that is `false` stays, so that it cannot come back as an additional one.
   void rewrite_properties(Json& properties, const std::string& path, int depth) {
     for (auto& [name, property] : properties.items()) {
-      if (property != false) property = rewrite(property, path + name, depth);
+      property = allows_nothing(property) ? Json(false) : rewrite(property, path + name, depth);
     }
   }
 
@@ -397,10 +425,11 @@ class SchemaRewriter {
     for (Json& option : schema["oneOf"]) {
       for (Json& other : schema["oneOf"]) {
         if (&option != &other && !keep_apart(option, other, root, 0)) {
-          throw bad_value("",
-                          "the schema at {} has a oneOf whose options may overlap, which cannot be "
-                          "enforced; use anyOf, or give each option a property with its own const",
-                          quote(path));
+          throw bad_value(
+              "",
+              "the schema at {} has a oneOf whose options may overlap, which cannot be "
+              "enforced; use anyOf, or give each option a type, or a property with its own const",
+              quote(path));
         }
       }
     }
@@ -428,7 +457,9 @@ class SchemaRewriter {
         return splits_own ? apart(option, other) : apart(own, option);
       });
     }
+    const bool takes_other_types = other.contains(kUntyped);
     if (own.contains("enum") || other.contains("enum")) {
+      if (takes_other_types) return false;
       const Json& values = own.contains("enum") ? own["enum"] : other["enum"];
       const Json& rest = own.contains("enum") ? other : own;
       return std::none_of(values.begin(), values.end(), [&](const Json& value) {
@@ -439,7 +470,9 @@ class SchemaRewriter {
     }
     if (!own.contains("type") || !other.contains("type")) return false;
     const auto is_numeric = [](const Json& type) { return type == "integer" || type == "number"; };
-    if (own["type"] != other["type"]) return !is_numeric(own["type"]) || !is_numeric(other["type"]);
+    if (own["type"] != other["type"]) {
+      return !takes_other_types && (!is_numeric(own["type"]) || !is_numeric(other["type"]));
+    }
     if (!own.contains("properties") || !other.contains("properties")) return false;
 
     for (const Json& name : keyword_of(other, "required")) {
@@ -461,6 +494,10 @@ class SchemaRewriter {
   /// xgrammar takes two schemas for one if they differ only in members named "title", "default" and
   /// the like, even where those are names of properties. This keyword keeps them apart.
   static constexpr const char* kSerial = "x-serial";
+
+  /// Marks a schema whose type was taken from its keywords. Only values of that type are generated
+  /// for it, but any value of another type fits it too.
+  static constexpr const char* kUntyped = "x-untyped";
 
   const Json& root_;
   std::vector<std::string> targets_;  // Of references, by their number.

@@ -81,7 +81,10 @@ TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
            {R"({"enum": ["ab"], "maxLength": 1})", "allows no value"},
            {R"({"enum": [[]], "minItems": 1})", "minItems beside"},
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "use anyOf"},
-           {R"({"allOf": [{"pattern": "a"}, {"pattern": "b"}]})", "each set pattern"},
+           {R"({"oneOf": [{"type": "string"}, {"minimum": 5}]})", "use anyOf"},
+           {R"({"oneOf": [{"const": 1}, {"maxLength": 5}]})", "use anyOf"},
+           {R"({"oneOf": [{"type": "null"}, {"required": ["a"]}]})", "use anyOf"},
+           {R"({"allOf": [{"format": "date"}, {"format": "uri"}]})", "each set format"},
            {R"({"minProperties": 2})", "minProperties"},
            {R"({"$ref": "other.json"})", "other.json"}}) {
     expect_refusal(schema(text), words);

@@ -90,6 +90,23 @@ TEST_F(SchemaTest, NumbersKeepTheirBoundsExactly) {
       {"2", "3"}, {"1", "4"});
 }
 
+TEST_F(SchemaTest, WhatZodAndPydanticWriteIsEnforced) {
+  expect_language(schema(R"({"type": "array", "items": [{"type": "null"}], "minItems": 1,
+                             "additionalItems": {"type": "integer"}})"),
+                  {"[null]", "[null,1,2]"}, {"[1]", "[null,null]"});
+  expect_language(schema(R"({"allOf": [{"pattern": "^a"}, {"pattern": "b$"}, {"pattern": "x"}]})"),
+                  {R"("axb")", R"("a x b")"}, {R"("ab")", R"("xab")", R"("axb ")"});
+  expect_language(schema(R"({"properties": {"a": {"not": {}}, "b": {"type": "null"}}})"),
+                  {R"({"b":null})"}, {R"({"a":1})"});
+  expect_language(schema(R"({"propertyNames": {"type": "integer", "enum": [1, 2]}})"),
+                  {R"({"2":0})"}, {R"({"3":0})"});
+  expect_language(schema(R"({"format": "ipv4network"})"), {R"("10.1.128.0/17")", R"("0.0.0.0/0")"},
+                  {R"("10.1.64.0/17")", R"("10.0.0.1/8")"});
+  expect_language(schema(R"({"format": "ipvanyinterface"})"), {R"("::1/128")", R"("1.2.3.4/8")"},
+                  {R"("1.2.3.4/33")"});
+  expect_language(schema(R"({"format": "fraction"})"), {R"("-1/3")"}, {R"("1/0")"});
+}
+
 TEST_F(SchemaTest, OtherNamesCannotStandInForDeclaredOnes) {
   expect_language(schema(R"({"properties": {"a": {"type": "null"}, "no": false},
                              "patternProperties": {"^x": {"type": "integer"}},

@@ -67,7 +67,9 @@ Language string_language(const Json& schema, Terms& terms) {
   const auto narrow_by = [&](const std::string& pattern, RegexScope scope) {
     language = intersection(language, regex_language(pattern, scope, terms), terms);
   };
-  if (schema.contains("pattern")) narrow_by(schema["pattern"], RegexScope::kAnywhere);
+  if (schema.contains("pattern")) {  // One pattern, or a list where several parts had one.
+    for (const Json& pattern : schema["pattern"]) narrow_by(pattern, RegexScope::kAnywhere);
+  }
   if (const auto pattern = format_pattern(schema.value("format", ""))) {
     narrow_by(*pattern, RegexScope::kWhole);
   }

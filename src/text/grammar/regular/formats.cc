@@ -32,6 +32,20 @@ std::string ipv6_pattern(const std::string& ipv4) {
   return "(" + pattern + ")";
 }
 
+/// An address with a prefix length, past which all its bits are zero.
+std::string ipv4_network_pattern(const std::string& octet) {
+  std::string pattern = R"(0\.0\.0\.0/0)";
+  for (int bits = 1; bits <= 32; ++bits) {
+    const int whole = (bits - 1) / 8;
+    std::string last = "0";
+    const int step = 1 << (8 * (whole + 1) - bits);
+    for (int value = step; value < 256; value += step) last += fmt::format("|{}", value);
+    pattern +=
+        fmt::format(R"(|({}\.){{{}}}({})(\.0){{{}}}/{})", octet, whole, last, 3 - whole, bits);
+  }
+  return pattern;
+}
+
 std::string uuid_pattern(std::string_view version, std::string_view variant) {
   return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", "[0-9A-Fa-f]", version,
                      variant);
@@ -43,6 +57,8 @@ std::map<std::string, std::string, std::less<>> make_format_patterns() {
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string ipv4 = octet + R"((\.)" + octet + "){3}";
   const std::string ipv6 = ipv6_pattern(ipv4);
+  const std::string ipv4_interface = ipv4 + R"((/(3[0-2]|[12]?\d))?)";
+  const std::string ipv6_interface = ipv6 + R"((/(12[0-8]|1[01]\d|[1-9]?\d))?)";
   const std::string label = "[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?";
   const std::string host = label + R"((\.)" + label + ")*";
   const std::string atom = R"([\w!#$%&'*+/=?^`{|}~-]+)";
@@ -88,8 +104,18 @@ std::map<std::string, std::string, std::less<>> make_format_patterns() {
       {"json-pointer", pointer},
       {"relative-json-pointer", R"((0|[1-9]\d*)(#|)" + pointer + ")"},
       {"byte", base64},
-      {"base64", base64}};
-  for (const char* version : {"1", "3", "4", "5", "7"}) {
+      {"base64", base64},
+      // pydantic's own.
+      {"base64url", R"(([\w-]{4})*([\w-]{2}==|[\w-]{3}=)?)"},
+      {"fraction", R"(-?\d+(/[1-9]\d*|\.\d+)?)"},
+      {"ipvanyaddress", ipv4 + "|" + ipv6},
+      {"ipv4interface", ipv4_interface},
+      {"ipv6interface", ipv6_interface},
+      {"ipvanyinterface", ipv4_interface + "|" + ipv6_interface},
+      {"ipv4network", ipv4_network_pattern(octet)},
+      {"multi-host-uri", uri},
+      {"name-email", email + R"(|[\w'-]+( [\w'-]+)* <)" + email + ">"}};
+  for (const char* version : {"1", "3", "4", "5", "6", "7", "8"}) {
     patterns.emplace(std::string("uuid") + version, uuid_pattern(version, "[89ABab]"));
   }
   // OpenAPI and pydantic write these, which say what a string is for and not what it looks like.
