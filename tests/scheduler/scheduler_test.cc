@@ -304,6 +304,39 @@ TEST_P(SchedulerTest, StateIsKeptAtIntervalsAlongALongPrompt) {
   EXPECT_EQ(cached_tokens(text(140).text(5, 500)), 100);
 }
 
+/// Turns of 20 tokens, of which the one at `edited` differs, and then the opening of a reply.
+PromptBuilder turns(int count, int edited = -1) {
+  constexpr TokenId kOpensTurn = 99;
+  PromptBuilder prompt;
+  for (int turn = 0; turn < count; ++turn) {
+    prompt.text(1, kOpensTurn).text(19, turn == edited ? 500 : 100);
+  }
+  prompt.text(1, kOpensTurn).stable().text(3, 700);
+  return prompt;
+}
+
+TEST_P(SchedulerTest, StateIsKeptAfterTheSystemPromptAndBeforeEachTurn) {
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
+  engine().run(turns(6));
+  EXPECT_EQ(cached_tokens(turns(2, 1)), 21);
+  EXPECT_EQ(cached_tokens(turns(6, 4)), 81);
+}
+
+TEST_P(SchedulerTest, GuessedStatesTakeABoundedShareOfThePages) {
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
+  config_.pages = 3 * 8 * 3;  // Three guesses, beside the one after the system prompt.
+  config_.max_step_tokens = 256;
+  EXPECT_THAT(prefill_chunks(turns(12)), ElementsAre(21, 80, 80, 60, 3));
+}
+
+TEST_P(SchedulerTest, StateIsKeptBeforeAFinalQuestionAndInsideALongMessage) {
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
+  config_.pages = 1000;
+  engine().run(text(2000).text(20, 5000));
+  EXPECT_EQ(cached_tokens(text(2000).text(20, 6000)), 2019 - 128);
+  EXPECT_EQ(cached_tokens(text(1100).text(20, 7000)), 1024);
+}
+
 TEST_P(SchedulerTest, SnapshotsAreSkippedWhenPagesAreShort) {
   config_.layout.groups = {kFullGroup, kRecurrentGroup};
   config_.pages = 1 + 4 + 3 + 2;
