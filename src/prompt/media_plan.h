@@ -33,6 +33,7 @@ struct MediaPlan {
   bool bidirectional = false;   // A block's tokens all see each other.
   ImageSize scaled;             // Of the image before it is cut into frames; zero if unscaled.
   int frames_per_block = 1;     // The last block may have fewer.
+  Resampling resampling = Resampling::kBicubic;
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "prompt/media_plan.h"
 
 namespace foveal {
+
+/// Settings that a model's weights fix, such as `patch_size` or `image_mean`, by name.
+using ProcessorConstants = std::map<std::string, std::vector<float>>;
 
 /// The settings of `--mm-processor-kwargs`, or of a request's `mm_processor_kwargs`.
 struct ProcessorOptions {
@@ -28,6 +32,15 @@ struct ProcessorOptions {
   std::optional<double> fps;
   std::optional<int> num_frames;
   std::optional<bool> do_sample_frames;
+  std::optional<int> min_frames;  // Qwen's bounds on the frames that its rate gives.
+  std::optional<int> max_frames;
+  std::optional<int> max_duration;  // GLM's: a longer video gets only as many frames.
+
+  std::optional<bool> do_resize;
+  std::optional<bool> video_do_resize;
+  std::optional<Resampling> resample;
+  std::optional<Resampling> video_resample;
+  ProcessorConstants constants;  // They may only repeat the model's own.
 
   /// Returns these options, overridden by those that `request` sets.
   ProcessorOptions with(const ProcessorOptions& request) const;
@@ -46,6 +59,17 @@ using FrameIndices = std::vector<int>;
 
 /// Throws RequestError, naming the key under `field`, for a bad value or an unsupported key.
 ProcessorOptions parse_processor_options(const Json& kwargs, const std::string& field);
+
+/// A request's `mm_processor_kwargs`, in which a setting of videos may be a list with an entry for
+/// each video, as qwen_vl_utils writes `fps`.
+struct RequestProcessorOptions {
+  ProcessorOptions common;
+  std::vector<ProcessorOptions> of_videos;  // Empty if there is no such list.
+};
+
+/// Throws like `parse_processor_options`, also for a list whose length is neither 1 nor `videos`.
+RequestProcessorOptions parse_request_options(const Json& kwargs, const std::string& field,
+                                              size_t videos);
 
 /// How a model family lays images out in a prompt. It is immutable, so threads may share it.
 class MediaProcessor {

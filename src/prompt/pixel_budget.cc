@@ -12,6 +12,13 @@ namespace {
 /// budget. Whether they are over or under the budget is judged on `rounded_frames`.
 ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale, double frames,
                         double rounded_frames) {
+  if (!budget.resizes) {
+    if (size.width % budget.token_side == 0 && size.height % budget.token_side == 0) return size;
+    throw bad_value("",
+                    "it is {}x{}, but with do_resize false both sides must be multiples of {}; "
+                    "resize it, or leave do_resize out",
+                    size.width, size.height, budget.token_side);
+  }
   const double width = std::floor(size.width * scale);
   const double height = std::floor(size.height * scale);
   if (std::max(width, height) / std::min(width, height) > PixelBudget::kMaxAspectRatio) {
@@ -43,7 +50,7 @@ ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale,
 
 PixelBudget PixelBudget::with(const ProcessorOptions& options) const {
   return {token_side, options.min_pixels.value_or(min_pixels),
-          options.max_pixels.value_or(max_pixels)};
+          options.max_pixels.value_or(max_pixels), options.do_resize.value_or(resizes)};
 }
 
 ImageSize PixelBudget::fit(ImageSize size) const { return fit_to_budget(*this, size, 1, 1, 1); }

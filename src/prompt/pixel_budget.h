@@ -15,6 +15,7 @@ struct PixelBudget {
   int token_side = 0;  // Pixels along one side of a token.
   int64_t min_pixels = 0;
   int64_t max_pixels = 0;
+  bool resizes = true;  // Otherwise a size is kept, and refused unless it is whole tokens.
 
   PixelBudget with(const ProcessorOptions& options) const;
 

@@ -180,6 +180,7 @@ Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) co
   for (const int frame : frames) hash.add(frame);
   for (const int pick : picks) hash.add(pick);
   hash.add(std::bit_cast<uint64_t>(info.fps));  // The plan's timestamps follow from it.
+  hash.add(plan.resampling);
   hash.add(decoding.background).add(decoding.convert_to_srgb);
   return hash.add(info.size).add(plan.size).add(plan.frames).add(plan.scaled).finish();
 }
@@ -256,7 +257,8 @@ FrameIndices ClipReader::sample_frames(const ClipInfo& clip,
   constexpr double kFewestImages = 4;  // As Qwen3-VL's processor takes of a short video.
   constexpr double kMostImages = 32;   // As vLLM's loader takes.
   const ProcessorOptions options = processor->server_options().with(request);
-  double count = clip.seconds * options.fps.value_or(kDefaultSamplingFps);
+  const double seconds = std::min<double>(clip.seconds, options.max_duration.value_or(kAllFrames));
+  double count = seconds * options.fps.value_or(kDefaultSamplingFps);
   if (!options.do_sample_frames.value_or(true)) {
     count = clip.frames;
   } else if (options.num_frames) {
@@ -266,6 +268,8 @@ FrameIndices ClipReader::sample_frames(const ClipInfo& clip,
     count = std::min<double>(std::clamp(count, kFewestImages, kMostImages),
                              std::min(most_images->frames, most_images->tokens / rows));
   }
+  count = std::min<double>(std::max<double>(count, options.min_frames.value_or(1)),
+                           options.max_frames.value_or(kAllFrames));
   return evenly_spaced_frames(clip.frames,
                               static_cast<int>(std::clamp<double>(count, 1, clip.frames)));
 }

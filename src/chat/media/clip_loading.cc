@@ -77,7 +77,9 @@ void MediaLoader::measure_clip(MediaTask& task, uint64_t memory_bytes, bool may_
 MediaPlan MediaLoader::plan_frame_as_image(const SampledClip& clip,
                                            const ProcessorOptions& processing) const {
   if ((processing.video_min_pixels && !processing.min_pixels) ||
-      (processing.video_max_pixels && !processing.max_pixels)) {
+      (processing.video_max_pixels && !processing.max_pixels) ||
+      (processing.video_do_resize && !processing.do_resize) ||
+      (processing.video_resample && !processing.resample)) {
     throw bad_value("",
                     "this model sees the frames as images, which videos_kwargs does not size; give "
                     "the size in mm_processor_kwargs itself");

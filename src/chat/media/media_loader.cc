@@ -29,7 +29,7 @@ Digest key_of(const RequestMedia::Slot& slot, const MediaPlan& plan) {
   if (slot.part->decoded) slot.part->decoded->frames.at(0).add_to(hash);
   hash.add(settings.resized.value_or(ImageSize())).add(settings.decoding.background);
   hash.add(settings.decoding.convert_to_srgb);
-  return hash.add(plan.size).add(plan.frames).add(plan.scaled).finish();
+  return hash.add(plan.size).add(plan.frames).add(plan.scaled).add(plan.resampling).finish();
 }
 
 /// Returns a digest of the slot's content as sent, which no setting affects.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "chat/media/clip.h"
 
@@ -192,9 +193,10 @@ void refuse_list_description(const Field& video) {
   }
 }
 
+/// `of_videos` gets the settings that the request lists for each video, if it does.
 MediaSettings settings_of_request(const PromptRequest& request,
-                                  const std::vector<const Part*>& media,
-                                  const ChatOptions& options) {
+                                  const std::vector<const Part*>& media, const ChatOptions& options,
+                                  std::vector<ProcessorOptions>& of_videos) {
   const std::optional<Conversation>& conversation = request.conversation;
   const Json* processor_kwargs = conversation ? conversation->mm_processor_kwargs
                                               : request.plain_prompts.at(0).mm_processor_kwargs;
@@ -207,14 +209,18 @@ MediaSettings settings_of_request(const PromptRequest& request,
     return true;
   };
   const auto files = std::ranges::count_if(media, names_video_file);
-  const bool only_files =
-      files > 0 && files == std::ranges::count(media, Part::Kind::kVideo, &Part::kind);
+  const auto videos = std::ranges::count(media, Part::Kind::kVideo, &Part::kind);
+  const bool only_files = files > 0 && files == videos;
   MediaSettings settings{
       .decoding = options.image_decoding, .video = options.video, .pdf = options.pdf};
   if (is_given(processor_kwargs, kProcessorKwargs)) {
-    settings.processing = parse_processor_options(*processor_kwargs, kProcessorKwargs);
+    RequestProcessorOptions given =
+        parse_request_options(*processor_kwargs, kProcessorKwargs, videos);
+    settings.processing = std::move(given.common);
+    of_videos = std::move(given.of_videos);
+    const auto has_rate = [](const ProcessorOptions& own) { return own.fps || own.num_frames; };
     // The request's rate replaces the server's.
-    if (only_files && (settings.processing.fps || settings.processing.num_frames)) {
+    if (only_files && (has_rate(settings.processing) || std::ranges::any_of(of_videos, has_rate))) {
       settings.video.fps.reset();
     }
   }
@@ -232,15 +238,22 @@ MediaSettings settings_of_request(const PromptRequest& request,
 std::vector<std::shared_ptr<const MediaSettings>> read_media_settings(
     const PromptRequest& request, const std::vector<const Part*>& media,
     const ChatOptions& options) {
-  const auto common =
-      std::make_shared<const MediaSettings>(settings_of_request(request, media, options));
+  std::vector<ProcessorOptions> of_videos;
+  const auto common = std::make_shared<const MediaSettings>(
+      settings_of_request(request, media, options, of_videos));
   std::vector<std::shared_ptr<const MediaSettings>> all(media.size(), common);
-  for (size_t i = 0; i < media.size(); ++i) {
+  for (size_t i = 0, video = 0; i < media.size(); ++i) {
+    if (media[i]->kind == Part::Kind::kVideo && !of_videos.empty()) {
+      auto listed = std::make_shared<MediaSettings>(*common);
+      listed->processing = common->processing.with(of_videos[video]);
+      listed->digest = Sha256().add(common->digest).add(video++).finish();
+      all[i] = std::move(listed);
+    }
     const PartSettings written(*media[i]);
     if (written.first_path().empty()) continue;
     require_trust(written.first_path(), options);
     if (names_video_file(media[i])) refuse_list_description(Field(written.io(), media[i]->field));
-    auto own = std::make_shared<MediaSettings>(*common);
+    auto own = std::make_shared<MediaSettings>(*all[i]);
     written.lay_over(*own);
     all[i] = std::move(own);
   }

@@ -58,6 +58,12 @@ PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings) {
           .max_pixels = read_pixel_bound(settings, "max_pixels", budget.max_pixels)};
 }
 
+ProcessorConstants grid_constants(const ImageSettings& images, const PatchShape& shape) {
+  return images.constants({{"patch_size", {static_cast<float>(shape.patch_size)}},
+                           {"temporal_patch_size", {static_cast<float>(shape.temporal_size)}},
+                           {"merge_size", {static_cast<float>(shape.merge_size)}}});
+}
+
 MediaPlan plan_grid(const PatchShape& shape, ImageSize size, int frames, TokenId placeholder,
                     int max_rows) {
   const MediaPlan::Block block{.grid_height = size.height / shape.token_side(),

@@ -32,8 +32,7 @@ PixelBudget read_pixel_budget(const Config& settings, const PatchShape& shape, i
 /// `budget` under `min_pixels` and `max_pixels`, which only Qwen's image processor reads.
 PixelBudget with_pixel_keys(const PixelBudget& budget, const Config& settings);
 
-/// Whether a plan is a video's. Only a video has text after its blocks.
-inline bool is_clip_plan(const MediaPlan& plan) { return !plan.text_after.empty(); }
+ProcessorConstants grid_constants(const ImageSettings& images, const PatchShape& shape);
 
 /// One block, as yet without text, for each patch of `frames` frames of a fitted `size`. Throws
 /// RequestError, without a field, past `max_rows`.

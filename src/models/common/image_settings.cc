@@ -49,6 +49,13 @@ ImageSettings::ImageSettings(Config settings, Resampling fallback_resampling,
   }
 }
 
+ProcessorConstants ImageSettings::constants(ProcessorConstants others) const {
+  others["image_mean"].assign(normalization.mean.begin(), normalization.mean.end());
+  others["image_std"].assign(normalization.deviation.begin(), normalization.deviation.end());
+  others["rescale_factor"] = {1.0f / 255};
+  return others;
+}
+
 Config read_size_setting(const Config& settings, const char* key,
                          std::initializer_list<std::string_view> known) {
   Config size = settings.child(key);
@@ -79,6 +86,22 @@ void refuse_other_image_options(const ProcessorOptions& options,
   check(kPanAndScan, options.pan_and_scan_min_ratio_to_activate,
         "pan_and_scan_min_ratio_to_activate");
   check(kSplitting, options.do_image_splitting, "do_image_splitting");
+}
+
+void require_own_constants(const ProcessorOptions& options, const ProcessorConstants& own) {
+  for (const auto& [name, given] : options.constants) {
+    const auto found = own.find(name);
+    if (found == own.end()) {
+      throw bad_value("", "this model's processor has no {}; leave it out of mm_processor_kwargs",
+                      name);
+    }
+    const std::vector<float>& value = found->second;
+    if (given == value || (given.size() == 1 && value == std::vector(value.size(), given[0]))) {
+      continue;
+    }
+    throw bad_value("", "this model's {} is {}, not {}; leave it out of mm_processor_kwargs", name,
+                    fmt::join(value, ", "), fmt::join(given, ", "));
+  }
 }
 
 }  // namespace foveal

@@ -17,6 +17,9 @@ struct ImageSettings {
   ImageSettings(Config settings, Resampling fallback_resampling,
                 const PixelNormalization& fallback_normalization);
 
+  /// Its normalization, and the `others` of a family.
+  ProcessorConstants constants(ProcessorConstants others) const;
+
   Config config;  // For the keys that are particular to a family.
   Resampling resampling;
   PixelNormalization normalization;
@@ -32,5 +35,8 @@ enum class ImageOption { kMinPixels, kMaxPixels, kPanAndScan, kSplitting };
 /// Throws RequestError, without a field, naming an option that is set but not `supported`.
 void refuse_other_image_options(const ProcessorOptions& options,
                                 std::initializer_list<ImageOption> supported);
+
+/// Throws RequestError, without a field, unless each constant in `options` repeats one of `own`.
+void require_own_constants(const ProcessorOptions& options, const ProcessorConstants& own);
 
 }  // namespace foveal

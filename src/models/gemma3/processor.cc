@@ -45,9 +45,15 @@ Image cut_crop(const Image& image, int index, int crops) {
 
 class Gemma3Processor : public MediaProcessor {
  public:
-  Gemma3Processor(const Gemma3ImageConfig& config, Resampling resampling,
+  Gemma3Processor(const Gemma3ImageConfig& config, const ImageSettings& settings,
                   const ProcessorOptions& options, int max_rows)
-      : config_(config), resampling_(resampling), options_(options) {
+      : config_(config), resampling_(settings.resampling), options_(options) {
+    const auto side = static_cast<float>(config.tower.image_side);
+    constants_ = settings.constants(
+        {{"size.height", {side}},
+         {"size.width", {side}},
+         {"image_seq_length", {static_cast<float>(config.tower.tokens_per_frame())}}});
+    require_own_constants(options, constants_);
     // A request may turn pan-and-scan on, so the bound always counts the usual crops.
     const int crops = std::max(options.pan_and_scan_max_num_crops.value_or(0), kUsualMostCrops);
     max_rows_ = std::min(max_rows, (1 + crops) * config.tower.tokens_per_frame());
@@ -60,13 +66,23 @@ class Gemma3Processor : public MediaProcessor {
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_other_image_options(request, {ImageOption::kPanAndScan});
-    const int crops = count_crops(size, options_.with(request));
+    require_own_constants(request, constants_);
+    const ProcessorOptions options = options_.with(request);
+    const int crops = count_crops(size, options);
+    if (options.do_resize == false && (size != config_.tower.frame_size() || crops > 0)) {
+      throw bad_value(
+          "",
+          "it is {0}x{1}, but with do_resize false this model takes only {2}x{2}, without "
+          "crops; leave do_resize out",
+          size.width, size.height, config_.tower.image_side);
+    }
     const std::string opening = "\n\n" + image_marker();
     MediaPlan plan{.frames = 1 + crops,
                    .size = config_.tower.frame_size(),
                    .placeholder = config_.placeholder,
                    .text_after = "<end_of_image>\n\n",
-                   .bidirectional = true};
+                   .bidirectional = true,
+                   .resampling = options.resample.value_or(resampling_)};
 
     // These phrases are the ones that the model was trained with.
     plan.blocks.push_back(
@@ -92,11 +108,11 @@ class Gemma3Processor : public MediaProcessor {
     std::vector<uint8_t> pixels;
     pixels.reserve(plan.pixel_bytes());
     for (int i = 0; i < crops; ++i) {
-      config_.tower.append_frame(cut_crop(image, i, crops), resampling_, pixels);
+      config_.tower.append_frame(cut_crop(image, i, crops), plan.resampling, pixels);
     }
     // The whole image is resized last, in its own memory, and then moved to the front.
     const auto crop_bytes = std::ssize(pixels);
-    config_.tower.append_frame(std::move(image), resampling_, pixels);
+    config_.tower.append_frame(std::move(image), plan.resampling, pixels);
     std::ranges::rotate(pixels, pixels.begin() + crop_bytes);
     return pixels;
   }
@@ -105,6 +121,7 @@ class Gemma3Processor : public MediaProcessor {
   Gemma3ImageConfig config_;
   Resampling resampling_;
   ProcessorOptions options_;
+  ProcessorConstants constants_;
   int max_rows_;
 };
 
@@ -141,7 +158,7 @@ std::unique_ptr<MediaProcessor> make_gemma3_processor(const Gemma3ImageConfig& c
         "size", fmt::format("the vision_config of config.json has an image_size of {}", side));
   }
   refuse_other_image_options(options, {ImageOption::kPanAndScan});
-  return std::make_unique<Gemma3Processor>(config, settings.resampling, options, max_rows);
+  return std::make_unique<Gemma3Processor>(config, settings, options, max_rows);
 }
 
 }  // namespace foveal

@@ -29,14 +29,15 @@ class Glm4vProcessor : public MediaProcessor {
         image_token_(image_token),
         rules_(rules),
         options_(options),
-        resampling_(images.resampling),
-        clip_resampling_(clips.resampling),
+        resampling_(options.resample.value_or(images.resampling)),
+        clip_resampling_(options.video_resample.value_or(clips.resampling)),
+        constants_(grid_constants(images, shape)),
         image_budget_(
             read_pixel_budget(images.config, shape, 112 * 112, 28 * 28 * 15'000).with(options)),
         clip_budget_(clip_budget(
             read_pixel_budget(clips.config, shape, 112 * 112, 28 * 28 * 60'000), options)),
         fps_(clips.config.number("fps", 2)),
-        max_seconds_(clips.config.size("max_duration", 300)),
+        max_seconds_(options.max_duration.value_or(clips.config.size("max_duration", 300))),
         samples_frames_(clips.config.flag("do_sample_frames", true)),
         max_rows_(static_cast<int>(std::min<int64_t>(max_rows, most_tokens()))) {
     if (fps_ <= 0) clips.config.refuse("fps", "it must be above 0");
@@ -46,6 +47,7 @@ class Glm4vProcessor : public MediaProcessor {
     clips.config.require("num_frames", "16", kUnused);
     if (rules.frames) clips.config.require("fps", "2", kUnused);
     refuse_all_but_pixel_bounds(options);
+    check_video_options(options);
   }
 
   std::string image_marker() const override { return "<|image|>"; }
@@ -57,12 +59,14 @@ class Glm4vProcessor : public MediaProcessor {
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_all_but_pixel_bounds(request);
-    return plan(image_budget_.with(request), size, 1);
+    require_own_constants(request, constants_);
+    MediaPlan image = plan(image_budget_.with(request), size, 1);
+    image.resampling = request.resample.value_or(resampling_);
+    return image;
   }
 
   std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
-    return resize(std::move(image), plan.size, is_clip_plan(plan) ? clip_resampling_ : resampling_)
-        .pixels;
+    return resize(std::move(image), plan.size, plan.resampling).pixels;
   }
 
   /// A count or a rate that is asked for is followed, even where transformers' class has no use for
@@ -73,15 +77,19 @@ class Glm4vProcessor : public MediaProcessor {
       return evenly_spaced_frames(clip.frames, clip.frames);
     }
     if (options.num_frames) return evenly_spaced_frames(clip.frames, *options.num_frames);
-    if (rules_.frames && !options.fps) return sample_glm46v_frames(clip, shape_.temporal_size);
-    return sample_glm41v_frames(clip, options.fps.value_or(fps_), max_seconds_);
+    if (rules_.frames && !options.fps && !options.max_duration)
+      return sample_glm46v_frames(clip, shape_.temporal_size);
+    return sample_glm41v_frames(clip, options.fps.value_or(fps_),
+                                options.max_duration.value_or(max_seconds_));
   }
 
   /// Each patch of frames is written as an image, and then the time of its first frame.
   MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                        const ProcessorOptions& request) const override {
+    check_video_options(request);
     MediaPlan video =
         plan(clip_budget(clip_budget_, request), clip.size, static_cast<int>(frames.size()));
+    video.resampling = request.video_resample.value_or(clip_resampling_);
     for (size_t i = 0; i < video.blocks.size(); ++i) {
       video.blocks[i].text_before = video.text_after + "<|begin_of_image|>";
       const double seconds = frames[i * shape_.temporal_size] / clip.fps;
@@ -93,6 +101,14 @@ class Glm4vProcessor : public MediaProcessor {
   }
 
  private:
+  void check_video_options(const ProcessorOptions& options) const {
+    require_own_constants(options, constants_);
+    if (!options.min_frames && !options.max_frames) return;
+    throw bad_value("",
+                    "this model's video processor has no min_frames or max_frames; give them in "
+                    "media_io_kwargs.video");
+  }
+
   /// The frames repeated to fill the last patch count against the budget, also for an image.
   MediaPlan plan(const PixelBudget& budget, ImageSize size, int frames) const {
     const int depth = shape_.temporal_size;
@@ -120,6 +136,7 @@ class Glm4vProcessor : public MediaProcessor {
   ProcessorOptions options_;
   Resampling resampling_;
   Resampling clip_resampling_;
+  ProcessorConstants constants_;
   PixelBudget image_budget_;
   PixelBudget clip_budget_;
   double fps_;

@@ -54,8 +54,9 @@ class Qwen3VlProcessor : public MediaProcessor {
   Qwen3VlProcessor(const Config& config, const PatchShape& shape, const ImageSettings& images,
                    const ImageSettings& clips, const ProcessorOptions& options, int max_rows)
       : shape_(shape),
-        resampling_(images.resampling),
-        clip_resampling_(clips.resampling),
+        resampling_(options.resample.value_or(images.resampling)),
+        clip_resampling_(options.video_resample.value_or(clips.resampling)),
+        constants_(grid_constants(images, shape)),
         budget_(with_pixel_keys(read_pixel_budget(images.config, shape, 56 * 56, 28 * 28 * 1280),
                                 images.config)
                     .with(options)),
@@ -64,7 +65,9 @@ class Qwen3VlProcessor : public MediaProcessor {
         image_token_(read_qwen_image_token(config)),
         video_token_(read_qwen_video_token(config)) {
     refuse_all_but_pixel_bounds(options);
-    const int frames = std::max(video_.max_frames, options_.num_frames.value_or(0));
+    check_video_options(options);
+    const int frames =
+        std::max(options_.max_frames.value_or(video_.max_frames), options_.num_frames.value_or(0));
     const int64_t clip_rows =
         most_clip_tokens(clip_budget(video_.budget, options), frames, shape.temporal_size);
     max_rows_ =
@@ -80,12 +83,14 @@ class Qwen3VlProcessor : public MediaProcessor {
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     refuse_all_but_pixel_bounds(request);
-    return plan_grid(shape_, budget_.with(request).fit(size), 1, image_token_, max_rows_);
+    require_own_constants(request, constants_);
+    MediaPlan plan = plan_grid(shape_, budget_.with(request).fit(size), 1, image_token_, max_rows_);
+    plan.resampling = request.resample.value_or(resampling_);
+    return plan;
   }
 
   std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
-    return resize(std::move(image), plan.size, is_clip_plan(plan) ? clip_resampling_ : resampling_)
-        .pixels;
+    return resize(std::move(image), plan.size, plan.resampling).pixels;
   }
 
   FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const override {
@@ -94,8 +99,9 @@ class Qwen3VlProcessor : public MediaProcessor {
       return evenly_spaced_frames(clip.frames, clip.frames);
     }
     const double at_rate = clip.frames / clip.fps * options.fps.value_or(video_.fps);
-    const double count = std::min<double>(std::max<double>(at_rate, video_.min_frames),
-                                          std::min(video_.max_frames, clip.frames));
+    const double count =
+        std::min<double>(std::max<double>(at_rate, options.min_frames.value_or(video_.min_frames)),
+                         std::min(options.max_frames.value_or(video_.max_frames), clip.frames));
     return evenly_spaced_frames(clip.frames, options.num_frames.value_or(static_cast<int>(count)));
   }
 
@@ -103,11 +109,13 @@ class Qwen3VlProcessor : public MediaProcessor {
   /// put around the whole video stay.
   MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
                        const ProcessorOptions& request) const override {
+    check_video_options(request);
     const PixelBudget budget = clip_budget(video_.budget, options_.with(request));
     const int count = static_cast<int>(frames.size());
     const int depth = shape_.temporal_size;
     MediaPlan plan = plan_grid(shape_, budget.fit_frames(clip.size, count, depth), count,
                                video_token_, max_rows_);
+    plan.resampling = request.video_resample.value_or(clip_resampling_);
     for (int first = 0; first < count; first += depth) {
       const int last = std::min(first + depth, count) - 1;
       const double seconds = (frames[first] / clip.fps + frames[last] / clip.fps) / 2;
@@ -119,9 +127,16 @@ class Qwen3VlProcessor : public MediaProcessor {
   }
 
  private:
+  void check_video_options(const ProcessorOptions& options) const {
+    require_own_constants(options, constants_);
+    if (!options.max_duration) return;
+    throw bad_value("", "this model's video processor has no max_duration; use max_frames");
+  }
+
   PatchShape shape_;
   Resampling resampling_;
   Resampling clip_resampling_;
+  ProcessorConstants constants_;
   PixelBudget budget_;
   Qwen3VlVideoConfig video_;
   ProcessorOptions options_;

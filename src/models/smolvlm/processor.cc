@@ -59,11 +59,19 @@ void check_smolvlm_options(const ProcessorOptions& options) {
 class SmolVlmProcessor : public MediaProcessor {
  public:
   /// `options` has both of this processor's settings.
-  SmolVlmProcessor(const SiglipConfig& tower, TokenId image_token, Resampling resampling,
+  SmolVlmProcessor(const SiglipConfig& tower, TokenId image_token, const ImageSettings& settings,
                    const ProcessorOptions& options, int max_rows)
-      : tower_(tower), image_token_(image_token), resampling_(resampling), options_(options) {
+      : tower_(tower),
+        image_token_(image_token),
+        resampling_(settings.resampling),
+        options_(options) {
+    constants_ =
+        settings.constants({{"max_image_size.longest_edge", {static_cast<float>(tower.image_side)}},
+                            {"image_seq_len", {static_cast<float>(tower.tokens_per_frame())}}});
+    require_own_constants(options, constants_);
     // A square has the most tiles, and a request may turn splitting on.
-    const MediaPlan largest = lay_out({1, 1}, options.with({.do_image_splitting = true}));
+    const MediaPlan largest =
+        lay_out({1, 1}, options.with({.do_image_splitting = true, .do_resize = true}));
     max_rows_ = static_cast<int>(
         std::min<int64_t>(max_rows, int64_t{largest.frames} * tower.tokens_per_frame()));
   }
@@ -75,6 +83,7 @@ class SmolVlmProcessor : public MediaProcessor {
 
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     check_smolvlm_options(request);
+    require_own_constants(request, constants_);
     MediaPlan plan = lay_out(size, options_.with(request));
     if (plan.rows() > max_rows_) {
       throw bad_value("",
@@ -90,19 +99,19 @@ class SmolVlmProcessor : public MediaProcessor {
   std::vector<uint8_t> prepare(Image image, const MediaPlan& plan) const override {
     std::vector<uint8_t> pixels;
     pixels.reserve(plan.pixel_bytes());
-    image = resize(std::move(image), plan.scaled, resampling_);
+    image = resize(std::move(image), plan.scaled, plan.resampling);
     if (plan.frames > 1) {
       const int side = tower_.image_side;
       const TileGrid grid(plan.scaled, side);
-      image = resize(std::move(image), {grid.cols * side, grid.rows * side}, resampling_);
+      image = resize(std::move(image), {grid.cols * side, grid.rows * side}, plan.resampling);
       for (int row = 0; row < grid.rows; ++row) {
         for (int col = 0; col < grid.cols; ++col) {
-          tower_.append_frame(crop(image, col * side, row * side, {side, side}), resampling_,
+          tower_.append_frame(crop(image, col * side, row * side, {side, side}), plan.resampling,
                               pixels);
         }
       }
     }
-    tower_.append_frame(std::move(image), resampling_, pixels);
+    tower_.append_frame(std::move(image), plan.resampling, pixels);
     return pixels;
   }
 
@@ -111,7 +120,10 @@ class SmolVlmProcessor : public MediaProcessor {
     MediaPlan plan{.size = tower_.frame_size(),
                    .placeholder = image_token_,
                    .text_after = kTileBorder,
-                   .scaled = scaled_to_edge(size, static_cast<int>(*options.max_pixels))};
+                   .scaled = options.do_resize.value_or(true)
+                                 ? scaled_to_edge(size, static_cast<int>(*options.max_pixels))
+                                 : size,
+                   .resampling = options.resample.value_or(resampling_)};
     const TileGrid grid(plan.scaled, tower_.image_side);
     const bool splits = *options.do_image_splitting && grid.rows * grid.cols > 1;
     for (int row = 1; splits && row <= grid.rows; ++row) {
@@ -131,6 +143,7 @@ class SmolVlmProcessor : public MediaProcessor {
   TokenId image_token_;
   Resampling resampling_;
   ProcessorOptions options_;
+  ProcessorConstants constants_;
   int max_rows_;
 };
 
@@ -162,8 +175,8 @@ std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower
   const ProcessorOptions stored{.max_pixels = std::min(longest_edge, kLongestTiledEdge),
                                 .do_image_splitting = config.flag("do_image_splitting", true)};
   check_smolvlm_options(options);
-  return std::make_unique<SmolVlmProcessor>(tower, image_token, settings.resampling,
-                                            stored.with(options), max_rows);
+  return std::make_unique<SmolVlmProcessor>(tower, image_token, settings, stored.with(options),
+                                            max_rows);
 }
 
 }  // namespace foveal
