@@ -7,9 +7,10 @@ import queue
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from foveal._library import as_validation_error
 from foveal._model import Event, Model, take
 from foveal._requests import Request
 from foveal._transcript import Transcript
@@ -50,16 +51,6 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar.close()
 
 
-@contextlib.contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if not place:
-            raise
-        raise ValueError(f"{place}: {error}") from None
-
-
 def attach_outputs(error: BaseException, outputs: list[RequestOutput | None]) -> None:
     """Gives `error` the attribute `outputs`, so that a call that raises loses no finished work."""
     vars(error)["outputs"] = outputs
@@ -87,7 +78,7 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         return [str(number) for number in self._transcripts]
 
     def add(self, place: str, make_request: Callable[[], Request]) -> None:
-        with _naming(place):
+        with as_validation_error(place):
             request = make_request()
         # Media is known by its uuid once the request that brought it has been accepted.
         self.wait_until_checked(0 if request.needs_cached_media else _MOST_UNCHECKED)
@@ -95,7 +86,7 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         self._transcripts[number] = Transcript(str(number), request)
         self._unchecked[number] = place
         self._unfinished += 1
-        with _naming(place):
+        with as_validation_error(place):
             self._model.submit(number, str(number), request, False, self._events.put)
 
     def wait_until_checked(self, but: int = 0) -> None:
@@ -139,7 +130,7 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         transcript.add(event)
         place = self._unchecked.pop(number, "")
         if transcript.error and (not transcript.started or self._model.failure()):
-            with _naming(place):
+            with as_validation_error(place):
                 raise transcript.error
         if transcript.error:
             warnings.warn(f"request {number} failed: {transcript.error}", RuntimeWarning, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import dataclasses
 import enum
@@ -9,9 +10,11 @@ import functools
 import json
 import os
 import weakref
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
+
+from foveal.exceptions import GenerationError, VLLMValidationError
 
 NATIVE_FOLDER = Path(__file__).absolute().parent / "_native"
 
@@ -55,7 +58,19 @@ def plain(value: Any) -> Any:
 
 
 def exception_of(error: Mapping[str, Any]) -> Exception:
-    return (ValueError if error["is_callers"] else RuntimeError)(error["message"])
+    if not error["is_callers"]:
+        return GenerationError(error["message"])
+    return VLLMValidationError(error["message"], parameter=error.get("field") or None)
+
+
+@contextlib.contextmanager
+def as_validation_error(place: str = "") -> Iterator[None]:
+    """Raises each ValueError as the class that vLLM's callers catch, under the name `place`."""
+    try:
+        yield
+    except ValueError as error:
+        message = f"{place}: {error}" if place else str(error)
+        raise VLLMValidationError(message, parameter=getattr(error, "parameter", None)) from None
 
 
 class Session:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import queue
 import threading
 import weakref
@@ -12,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 from foveal._library import Session
 from foveal._requests import Request
+from foveal.config import ModelConfig
 from foveal.sampling_params import SamplingParams
 from foveal.tokenizers import Tokenizer
 
@@ -23,6 +25,30 @@ T = TypeVar("T")
 _WAKE_SECONDS = 0.1
 # Loads take turns: one that is running, or being freed, holds memory that the next would measure.
 _one_load_at_a_time = threading.Lock()
+
+
+def _forget_parents_load() -> None:
+    """A forked child lacks the thread that may hold the lock."""
+    global _one_load_at_a_time
+    _one_load_at_a_time = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_load)
+
+
+def _as_flags_take_them(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    given = dict(keywords)
+    # The caller owns all requests, so `priority` is honoured. Without any, the order is the same.
+    if given.get("scheduling_policy") is None:
+        given["scheduling_policy"] = "priority"
+    if isinstance(given.get("logits_processors"), list | tuple):
+        given["logits_processors"] = [
+            f"{each.__module__.partition('.')[0]}:{each.__name__}"
+            if isinstance(each, type)
+            else each
+            for each in given["logits_processors"]
+        ]
+    return given
 
 
 def take(source: queue.SimpleQueue[T]) -> T:
@@ -89,7 +115,7 @@ class _Runner:
 
 class Model:
     def __init__(self, keywords: Mapping[str, Any]) -> None:
-        self._runner = runner = _Runner(keywords)
+        self._runner = runner = _Runner(_as_flags_take_them(keywords))
         self.call = runner.session.call
         self.close = weakref.finalize(self, runner.close)
         self._numbers = itertools.count()
@@ -102,11 +128,13 @@ class Model:
             raise
         if isinstance(loaded, Exception):
             raise loaded
-        self._default_sampling = loaded
+        self.config = ModelConfig(**loaded["config"])
+        self._default_sampling = loaded["default_sampling"]
+        self._tokenizer_files = loaded["tokenizer_folder"], loaded["chat_template"]
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.call)
+        return Tokenizer(*self._tokenizer_files)
 
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams.from_optional(

@@ -34,6 +34,16 @@ _PROMPT_KEYS = (
     "mm_processor_kwargs",
     "cache_salt",
 )
+# What a video's part may say of its frames, in place of their metadata.
+_CLIP_KEYS = (
+    "sample_fps",
+    "frames_indices",
+    "total_num_frames",
+    "duration",
+    "min_frames",
+    "max_frames",
+    "max_duration",
+)
 _TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
 _UNSUPPORTED_PARAMS = (
     "extra_args",
@@ -173,8 +183,6 @@ def _add_media(request: Request, prompt: Mapping[str, Any], processing: dict[str
     uuids = _as_dict(prompt.get("multi_modal_uuids"), "multi_modal_uuids")
     _refuse_other_keys(data, ("image", "video"), "multi_modal_data")
     _refuse_other_keys(uuids, ("image", "video"), "multi_modal_uuids")
-    # qwen_vl_utils lists the rate at which it sampled each video.
-    rates = processing.pop("fps") if isinstance(processing.get("fps"), list) else None
     for kind in ("image", "video"):
         items, names = _items_of(kind, data.get(kind)), uuids.get(kind)
         names = [names] if isinstance(names, str) else names or []
@@ -192,14 +200,23 @@ def _add_media(request: Request, prompt: Mapping[str, Any], processing: dict[str
             elif kind == "image":
                 request.attach_image(item, field, **description)
             else:
-                frames, metadata = item if _has_metadata(item) else (item, None)
-                pixels = frame_pixels(frames, field)
-                rate = rates[i] if rates and i < len(rates) else processing.get("fps")
-                described = _describe_video(metadata, rate)
-                request.attach(pixels, metadata={"video": described}, **description)
+                _attach_video(request, item, _names_rate(processing), **description)
 
 
-def _describe_video(metadata: Any, sampling_rate: Any) -> dict[str, Any]:
+def _names_rate(settings: Any) -> bool:
+    """Whether keyword arguments, or a part, give the rate at which frames were sampled."""
+    return isinstance(settings, Mapping) and (
+        settings.get("fps") is not None or _names_rate(settings.get("videos_kwargs"))
+    )
+
+
+def _attach_video(request: Request, video: Any, has_rate: bool, **description: Any) -> None:
+    frames, metadata = video if _has_metadata(video) else (video, None)
+    pixels = frame_pixels(frames, description["field"])
+    request.attach(pixels, metadata={"video": _describe_video(metadata, has_rate)}, **description)
+
+
+def _describe_video(metadata: Any, has_rate: bool) -> dict[str, Any]:
     described = {} if metadata is None else plain(metadata)
     described.pop("width", None)  # transformers' VideoMetadata has these.
     described.pop("height", None)
@@ -207,14 +224,12 @@ def _describe_video(metadata: Any, sampling_rate: Any) -> dict[str, Any]:
         described.get("total_num_frames"), float
     ):  # Some loaders multiply a length by a rate.
         described["total_num_frames"] = -(-described["total_num_frames"] // 1)
-    if described.get("fps") is None and described.get("duration") is None:
-        described["fps"] = sampling_rate
-        if sampling_rate is None:
-            warnings.warn(
-                "a video came without its rate, so its frames count as one second apart; pass "
-                '(frames, {"fps": ...}) to give the model true times',
-                stacklevel=1,  # One place, so that it is shown once.
-            )
+    if described.get("fps") is None and described.get("duration") is None and not has_rate:
+        warnings.warn(
+            "a video came without its rate, so its frames count as one second apart; pass "
+            '(frames, {"fps": ...}) to give the model true times',
+            stacklevel=1,  # One place, so that it is shown once.
+        )
     return described
 
 
@@ -239,8 +254,8 @@ def add_conversation(
         raise ValueError(f"messages: must be a list, not a {type(messages).__name__}")
     request.template = template
     body = request.body
-    body["messages"] = [_take_images(request, i, message) for i, message in enumerate(messages)]
     body.update(settings, tool_choice="none")
+    body["messages"] = [_take_pixels(request, i, message) for i, message in enumerate(messages)]
     count = body.pop("logprobs")
     if count is not None:
         body.update(logprobs=True, top_logprobs=count)
@@ -261,9 +276,9 @@ def _encode_file(holder: Mapping[str, Any], field: str) -> Mapping[str, Any]:
     return {**holder, "file_data": base64.b64encode(data).decode()}
 
 
-def _take_images(request: Request, index: int, message: Any) -> Any:
-    """The message as JSON can carry it: with an empty `image_url` in the place of each `image_pil`,
-    and files in base64."""
+def _take_pixels(request: Request, index: int, message: Any) -> Any:
+    """The message as JSON can carry it: with an empty URL in the place of images and frames that
+    are objects, and files in base64."""
     if not isinstance(message, Mapping) or not isinstance(message.get("content"), list | tuple):
         return message
     parts = list(message["content"])
@@ -275,13 +290,21 @@ def _take_images(request: Request, index: int, message: Any) -> Any:
             parts[i] = {**part, "file": _encode_file(file, f"{place}.file")}
         else:
             parts[i] = _encode_file(part, place)
-        image = part.get("image_pil")
-        if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
-            others = {key: value for key, value in part.items() if key != "image_pil"}
-            parts[i] = {**others, "type": "image_url", "image_url": ""}
-            if image is not None or not part.get("uuid"):
-                request.attach_image(image, f"{place}.image_pil", message=index, part=i)
-        if part.get("uuid") and image is None:
+        key = _key_of_pixels(part)
+        pixels: Any = part.get(key)
+        if key:
+            kind = "video_url" if key == "video" else "image_url"
+            parts[i] = {**part, key: None, "type": kind, kind: ""}
+        field = f"{place}.{key}"
+        if key == "video":
+            frames, metadata = pixels if _has_metadata(pixels) else (pixels, None)
+            written = {key.removeprefix("sample_"): part[key] for key in _CLIP_KEYS if key in part}
+            pixels = frames, {**plain(metadata or {}), **written}
+            has_rate = _names_rate(part) or _names_rate(request.body.get("mm_processor_kwargs"))
+            _attach_video(request, pixels, has_rate, field=field, message=index, part=i)
+        elif key and (pixels is not None or not part.get("uuid")):
+            request.attach_image(pixels, field, message=index, part=i)
+        elif part.get("uuid"):
             media = part.get("image_url") or part.get("video_url")
             url = media.get("url") if isinstance(media, Mapping) else media
             holder = file if isinstance(file, Mapping) else part
@@ -289,3 +312,13 @@ def _take_images(request: Request, index: int, message: Any) -> Any:
                 url or holder.get("file_data") or holder.get("file_url")
             )
     return {**message, "content": parts}
+
+
+def _key_of_pixels(part: Mapping[str, Any]) -> str | None:
+    """vLLM's `image_pil`, or transformers' `image` or `video` unless that is a URL."""
+    if part.get("type", "image_pil" if "image_pil" in part else None) == "image_pil":
+        return "image_pil"
+    for key in ("image", "video"):
+        if part.get("type", key) == key and not isinstance(part.get(key), str | Mapping | None):
+            return key
+    return None

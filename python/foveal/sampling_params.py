@@ -1,11 +1,41 @@
-"""How to continue a prompt. The server's checks apply to the values once a request is made."""
+"""How to continue a prompt. Values are checked when they are made; those that depend on the model,
+such as token ids, once a request is."""
 
 from __future__ import annotations
 
 import copy
 import enum
+import math
+import numbers
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from foveal.exceptions import VLLMValidationError
+
+# For each number: whether it must be whole, its test, and that test in words.
+_RANGES: dict[str, tuple[bool, Callable[[Any], bool], str]] = {
+    "n": (True, lambda x: x >= 1, "of at least 1"),
+    "presence_penalty": (False, lambda x: -2 <= x <= 2, "from -2 to 2"),
+    "frequency_penalty": (False, lambda x: -2 <= x <= 2, "from -2 to 2"),
+    "repetition_penalty": (False, lambda x: 0 < x < math.inf, "above 0"),
+    "temperature": (False, lambda x: 0 <= x <= 2, "from 0 to 2"),
+    "top_p": (False, lambda x: 0 < x <= 1, "above 0 and at most 1"),
+    "top_k": (True, lambda x: x >= -1, "of at least -1"),
+    "min_p": (False, lambda x: 0 <= x <= 1, "from 0 to 1"),
+    "seed": (True, lambda x: -(2**63) <= x < 2**63, "that fits in 64 bits"),
+    "max_tokens": (True, lambda x: x >= 0, "of at least 1"),
+    "min_tokens": (True, lambda x: x >= 0, "of at least 0"),
+    "logprobs": (True, lambda x: x >= -1, "of at least -1"),
+    "prompt_logprobs": (True, lambda x: x >= -1, "of at least -1"),
+    "stream_interval": (True, lambda x: x >= 1, "of at least 1"),
+    "thinking_token_budget": (True, lambda x: x >= -1, "of at least -1"),
+}
+
+
+def _is_number(value: Any, whole: bool) -> bool:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value  # Arrays' scalars.
+    return isinstance(number, numbers.Real) and (not whole or number % 1 == 0)
 
 
 @dataclass
@@ -27,7 +57,7 @@ class StructuredOutputsParams:
         forms = [self.json, self.regex, self.choice, self.grammar, self.structural_tag]
         count = sum(form is not None for form in forms) + bool(self.json_object)
         if count != 1:
-            raise ValueError(
+            raise VLLMValidationError(
                 "give exactly one of json, regex, choice, grammar, json_object and "
                 f"structural_tag, not {count}"
             )
@@ -103,6 +133,37 @@ class SamplingParams:
             self.logprobs = 1
         if self.prompt_logprobs is True:
             self.prompt_logprobs = 1
+        self._check()
+
+    def _check(self) -> None:
+        def require(holds: bool, name: str, rule: str) -> None:
+            if not holds:
+                value = getattr(self, name)
+                message = f"{name}: must {rule}, not {value!r:.120}"
+                raise VLLMValidationError(message, parameter=name, value=value)
+
+        for name, (whole, test, words) in _RANGES.items():
+            value = getattr(self, name)
+            holds = value is None or (_is_number(value, whole) and test(value))
+            require(holds, name, f"be a {'whole ' * whole}number {words}")
+        scores_prompt = self.prompt_logprobs is not None
+        require(self.max_tokens != 0 or scores_prompt, "max_tokens", "be at least 1")
+        fits = self.max_tokens is None or (self.min_tokens or 0) <= self.max_tokens
+        require(fits, "min_tokens", f"be at most max_tokens ({self.max_tokens})")
+        require(self.temperature != 0 or self.n in (1, None), "n", "be 1 when temperature is 0")
+        for name in ("stop", "bad_words"):
+            texts = getattr(self, name) or []
+            holds = isinstance(texts, Iterable) and all(isinstance(x, str) and x for x in texts)
+            require(holds, name, "list strings that are not empty")
+        require(
+            self.detokenize is not False or not self.stop, "stop", "be empty without detokenize"
+        )
+        for name in ("stop_token_ids", "allowed_token_ids"):
+            ids = getattr(self, name)
+            holds = ids is None or (
+                isinstance(ids, Iterable) and all(_is_number(token, True) for token in ids)
+            )
+            require(holds, name, "list token ids")
 
     @staticmethod
     def from_optional(**settings: Any) -> SamplingParams:

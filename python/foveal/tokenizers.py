@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
+from foveal._library import Session
 from foveal._pixels import dimensions, is_pil_image
 from foveal._requests import template_settings
 
@@ -30,21 +31,34 @@ def _without_media(value: Any) -> Any:
 
 
 class Tokenizer:
-    """It works while its model is loaded. For anything more, give `name_or_path` to transformers'
-    AutoTokenizer."""
+    """It needs no model, so it also works in a forked worker, or pickled. For anything more, give
+    `name_or_path` to transformers' AutoTokenizer."""
 
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
-        described = call("describe_tokenizer")
+    def __init__(self, folder: str, chat_template: str | None = None) -> None:
+        self.name_or_path = folder
+        self._chat_template = chat_template
+        self._session: Session | None = None
+        described = self._call("describe")
         self._spellings: list[str] = described["spellings"]
         self._named: dict[str, str] = described["named_tokens"]
-        self.name_or_path: str = described["folder"]
         self.all_special_ids: list[int] = described["special_ids"]
         self.all_special_tokens = [self._spellings[token] for token in self.all_special_ids]
         self.bos_token, self.bos_token_id = self._named_token("bos_token")
         self.eos_token, self.eos_token_id = self._named_token("eos_token")
         self.pad_token, self.pad_token_id = self._named_token("pad_token")
         self.unk_token, self.unk_token_id = self._named_token("unk_token")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_session": None}
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        if self._session is None or self._session.is_inherited:
+            session = Session()
+            session.call(
+                "open_tokenizer", folder=self.name_or_path, chat_template=self._chat_template
+            )
+            self._session = session
+        return self._session.call(method, **arguments)
 
     def _named_token(self, name: str) -> tuple[str | None, int | None]:
         spelling = self._named.get(name)

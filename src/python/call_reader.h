@@ -25,11 +25,11 @@ class CallReader {
   InferenceRequest read(const std::shared_ptr<const Json>& json,
                         std::span<const std::string_view> attachments);
 
+ private:
   /// The renderer for the `chat_template` and `chat_template_content_format` of `arguments`. Null
   /// if they ask for nothing.
   std::shared_ptr<const Renderer> renderer_for(const Field& arguments);
 
- private:
   ServerSettings server_;
 
   std::mutex mutex_;

@@ -64,7 +64,9 @@ Json describe_error(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
   } catch (const RequestError& fault) {
-    return describe(fault.what(), fault.kind() != RequestError::Kind::kUnavailable);
+    Json described = describe(fault.what(), fault.kind() != RequestError::Kind::kUnavailable);
+    described["field"] = fault.field();
+    return described;
   } catch (const LoadError& fault) {
     return describe(fault.what(), true);
   } catch (const cli::UsageError& fault) {

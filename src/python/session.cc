@@ -67,6 +67,23 @@ Json default_sampling_of(const ModelInfo& model) {
           {"max_tokens", model.default_max_tokens ? Json(*model.default_max_tokens) : Json()}};
 }
 
+Json describe_model(const LoadedModel& model) {
+  const ModelInfo& info = model.engine->info();
+  const EngineOptions& options = model.options.engine;
+  return {{"default_sampling", default_sampling_of(info)},
+          {"tokenizer_folder", std::filesystem::absolute(info.tokenizer_folder).string()},
+          {"chat_template", options.chat_template ? Json(*options.chat_template) : Json()},
+          {"config",
+           {{"model", options.model},
+            {"tokenizer", options.tokenizer.value_or(options.model)},
+            {"served_model_name", model.options.api.served_model_names.front()},
+            {"max_model_len", info.max_model_len},
+            {"max_logprobs", info.max_logprobs},
+            {"seed", options.seed},
+            {"vocab_size", info.vocabulary},
+            {"is_multimodal_model", info.media != nullptr}}}};
+}
+
 }  // namespace
 
 class Session::Dispatcher {
@@ -77,7 +94,10 @@ class Session::Dispatcher {
     if (method == "keywords") return Json::parse(cli::list_keywords());
     if (method == "load") return load(arguments);
     if (method == "poll") return poll();
-    if (method == "abandon_load") {
+    if (tokenizer_) return tokenizer_->call(method, arguments);
+    if (method == "open_tokenizer") {
+      tokenizer_ = std::make_unique<TokenizerCalls>(arguments);
+    } else if (method == "abandon_load") {
       allow_exit_during_load();
     } else if (method == "cancel") {
       mailbox_.cancel(arguments["id"].wide_integer());
@@ -86,7 +106,7 @@ class Session::Dispatcher {
     } else {
       const std::shared_lock lock(lifetime_);
       if (!model_) throw Error("the model has been shut down");
-      if (method != "generate") return ask_model(method, arguments);
+      if (method != "generate") return ask_model(method);
       generate(json, attachments);
     }
     return nullptr;
@@ -99,7 +119,7 @@ class Session::Dispatcher {
         cli::parse_keywords(arguments["keywords"].dump(), cli::read_environment()));
     const std::lock_guard lock(lifetime_);
     model_ = std::move(model);
-    return default_sampling_of(model_->engine->info());
+    return describe_model(*model_);
   }
 
   void close() {
@@ -130,13 +150,8 @@ class Session::Dispatcher {
         mailbox_.open(arguments["id"].wide_integer(), arguments["stream"].boolean(), cancellation));
   }
 
-  Json ask_model(std::string_view method, const Field& arguments) {
+  Json ask_model(std::string_view method) {
     Engine& engine = *model_->engine;
-    const ModelInfo& info = engine.info();
-    if (method == "describe_tokenizer") return describe_tokenizer(info);
-    if (method == "encode") return encode(*info.tokenizer, arguments);
-    if (method == "decode") return decode(*info.tokenizer, arguments);
-    if (method == "render") return render(info, model_->reader, arguments);
     if (method == "reset_prefix_cache") return engine.reset_prefix_cache();
     if (method == "metrics") {
       return model_->service.metrics(model_->options.api.served_model_names.front());
@@ -153,6 +168,7 @@ class Session::Dispatcher {
   Mailbox mailbox_;
   std::shared_mutex lifetime_;
   std::unique_ptr<LoadedModel> model_;
+  std::unique_ptr<TokenizerCalls> tokenizer_;  // Instead of a model, from the first call on.
 };
 
 Session::Session() : dispatcher_(std::make_unique<Dispatcher>()) {}

@@ -7,7 +7,7 @@
 
 namespace foveal::python {
 
-/// One model, as the Python package drives it. Any thread may call it.
+/// One model or one tokenizer, as the Python package drives it. Any thread may call it.
 class Session {
  public:
   Session();

@@ -6,33 +6,45 @@
 
 namespace foveal::python {
 
-Json describe_tokenizer(const ModelInfo& model) {
-  const Tokenizer& tokenizer = *model.tokenizer;
-  Json described = {{"folder", model.tokenizer_folder.string()},
-                    {"named_tokens", read_template_files(model.tokenizer_folder).special_tokens},
+TokenizerCalls::TokenizerCalls(const Field& arguments)
+    : folder_(arguments["folder"].text()),
+      own_source_(arguments["chat_template"].optional_text()),
+      tokenizer_(folder_) {}
+
+Json TokenizerCalls::call(std::string_view method, const Field& arguments) {
+  if (method == "describe") return describe();
+  if (method == "render") return render(arguments);
+  if (method == "encode") {
+    return tokenizer_.encode(arguments["text"].text(), arguments["add_special_tokens"].boolean());
+  }
+  FOVEAL_CHECK(method == "decode");
+  return tokenizer_.decode(arguments["token_ids"].token_ids(),
+                           arguments["skip_special_tokens"].boolean());
+}
+
+Json TokenizerCalls::describe() const {
+  Json described = {{"named_tokens", read_template_files(folder_).special_tokens},
                     {"special_ids", Json::array()},
                     {"spellings", Json::array()}};
   Json& special_ids = described["special_ids"];
   Json& spellings = described["spellings"];
-  for (TokenId id = 0; id < tokenizer.size(); ++id) {
-    spellings.push_back(tokenizer.spelling(id));
-    if (tokenizer.is_special(id)) special_ids.push_back(id);
+  for (TokenId id = 0; id < tokenizer_.size(); ++id) {
+    spellings.push_back(tokenizer_.spelling(id));
+    if (tokenizer_.is_special(id)) special_ids.push_back(id);
   }
   return described;
 }
 
-Json encode(const Tokenizer& tokenizer, const Field& arguments) {
-  return tokenizer.encode(arguments["text"].text(), arguments["add_special_tokens"].boolean());
-}
-
-Json decode(const Tokenizer& tokenizer, const Field& arguments) {
-  return tokenizer.decode(arguments["token_ids"].token_ids(),
-                          arguments["skip_special_tokens"].boolean());
-}
-
-Json render(const ModelInfo& model, CallReader& reader, const Field& arguments) {
-  const std::shared_ptr<const Renderer> own = reader.renderer_for(arguments);
-  const ChatTemplate* chat_template = own ? own->chat_template() : model.chat_template.get();
+Json TokenizerCalls::render(const Field& arguments) {
+  std::optional<std::string> source(arguments["chat_template"].optional_text());
+  if (!source) source = own_source_;
+  std::unique_lock lock(mutex_);
+  if (!latest_template_ || source != latest_source_) {
+    latest_template_ = ChatTemplate::load(folder_, source, {});
+    latest_source_ = source;
+  }
+  const std::shared_ptr<const ChatTemplate> chat_template = latest_template_;
+  lock.unlock();
   if (!chat_template) throw bad_value("chat_template", "this model has none of its own; give one");
   const Field variables = arguments["variables"];
   return chat_template->render(*variables.object(), variables["continue_final_message"].boolean())

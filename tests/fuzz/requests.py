@@ -64,6 +64,10 @@ def chat_bodies():
         "mm_processor_kwargs": {"min_pixels": 1024, "max_pixels": 4096},
         "media_io_kwargs": {"image": {"rgba_background_color": [1, 2, 3]}},
     }
+    yield {
+        "messages": user({"type": "video", "video": FRAMES}),
+        "mm_processor_kwargs": {"fps": [2], "do_resize": True, "resample": 2, "image_mean": [0.5]},
+    }
     clip = {"fps": 2, "frames_indices": [0, 3], "total_num_frames": 4, "duration": 2}
     for video, processor in [(clip, {}), ({"num_frames": 2}, {"fps": 1, "do_sample_frames": True})]:
         yield {
@@ -90,9 +94,34 @@ def responses_bodies():
         "tools": [{"type": "function"} | TOOL],
         "tool_choice": {"type": "function", "name": "f"},
     }
+    custom = {"type": "custom", "name": "c", "format": {"type": "text"}}
+    group = {"type": "namespace", "name": "n", "description": "d", "tools": [custom]}
+    yield {
+        "input": [
+            {
+                "type": "custom_tool_call",
+                "call_id": "c",
+                "namespace": "n",
+                "name": "c",
+                "input": "i",
+            },
+            {"type": "custom_tool_call_output", "call_id": "c", "output": "1"},
+            {"type": "function_call", "call_id": "d", "name": "f", "arguments": '{"a": [1, "b'},
+            {"type": "tool_search_output", "tools": [{"type": "function"} | TOOL]},
+        ],
+        "tools": [group, {"type": "tool_search", "execution": "client"}, {"type": "web_search"}],
+        "tool_choice": {"type": "custom", "name": "c"},
+    }
 
 
 def messages_bodies():
+    tool = {"type": "tool_definition", "definition": {"name": "f", "input_schema": SCHEMA}}
+    yield {
+        "messages": [
+            *HELLO,
+            {"role": "system", "content": [{"type": "tool_addition", "tool": tool}]},
+        ]
+    }
     yield {"messages": HELLO, "system": [{"type": "text", "text": "s"}], "stream": True}
     yield {"messages": [*HELLO, {"role": "assistant", "content": "a"}], "stop_sequences": ["s"]}
     yield {"messages": HELLO, "thinking": {"type": "enabled", "budget_tokens": 2}}

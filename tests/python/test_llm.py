@@ -158,8 +158,10 @@ def test_chat_leaves_reasoning_in_the_text(checkpoint):
 )
 def test_a_bad_prompt_cancels_its_call_and_leaves_the_model_usable(prompt, settings, message, llm):
     expected = generate(llm, "Hello")
+    params = SamplingParams()
+    vars(params).update(settings)  # Values that are set later are checked by the call.
     with pytest.raises(ValueError, match=rf"^prompts\[1\]: .*({message})"):
-        llm.generate(["Go on", prompt], [ENDLESS, SamplingParams(**settings)], use_tqdm=False)
+        llm.generate(["Go on", prompt], [ENDLESS, params], use_tqdm=False)
     assert same(generate(llm, "Hello"), expected)
     wait_until(lambda: total(llm, "num_requests_running") == 0)
 

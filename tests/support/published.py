@@ -1,3 +1,5 @@
+import json
+
 # The subfolders of `published_models`, each with the seeded recipe of its family.
 CHECKPOINTS = {
     "Llama-3.1-8B-Instruct": "llama",
@@ -16,3 +18,11 @@ CHECKPOINTS = {
     "GLM-4.1V-9B-Thinking": "glm4v",
     "gemma-3-4b-it": "gemma3",
 }
+
+
+def template_in(folder):
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text()
+    listed = folder / "chat_template.json"
+    config = listed if listed.exists() else folder / "tokenizer_config.json"
+    return json.loads(config.read_text())["chat_template"]

@@ -12,6 +12,7 @@ from foveal._batch import Batch, Progress, UseTqdm, attach_outputs
 from foveal._keywords import Keywords
 from foveal._model import Model, refusal
 from foveal._requests import Request, add_conversation, add_prompt, new_request, template_settings
+from foveal.config import ModelConfig
 from foveal.engine.arg_utils import EngineArgs
 from foveal.inputs import PromptType
 from foveal.outputs import RequestOutput
@@ -66,6 +67,15 @@ def _list_conversations(messages: Any) -> list[Any]:
     return list(messages) if is_many else [messages]
 
 
+class EngineView(NamedTuple):
+    """What scripts read from vLLM's `llm.llm_engine`."""
+
+    model_config: ModelConfig
+
+    def get_model_config(self) -> ModelConfig:
+        return self.model_config
+
+
 class LLM:
     """A loaded model. Every flag of `foveal serve` that is not about HTTP is a keyword.
 
@@ -78,6 +88,8 @@ class LLM:
         if keywords.get("disable_log_stats") is None:
             keywords["disable_log_stats"] = True
         self._model = Model({"model": model, **keywords})
+        self.model_config = self._model.config
+        self.llm_engine = EngineView(self.model_config)
         self._enqueued: list[Batch] = []
 
     @classmethod

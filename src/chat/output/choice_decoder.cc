@@ -91,7 +91,7 @@ ChoiceDelta ChoiceDecoder::push(RequestUpdate update) {
   delta.tokens.resize(count);
   if (!delta.logprobs.empty()) delta.logprobs.resize(count);
   if (update.finish && !ended_) end(ending_of(*update.finish, delta.tokens), delta);
-  if (ended_) delta.cached_tokens = update.cached_tokens;
+  delta.cached_tokens = update.cached_tokens;
   if (parser_) take_from_parser(delta);
   return delta;
 }

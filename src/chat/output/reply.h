@@ -18,6 +18,9 @@ struct PreparedPrompt {
   std::string text;      // If asked for. Media is not expanded in it.
   int video_tokens = 0;  // How many of its placeholder tokens are videos' rather than images'.
   std::vector<std::string> media_fields;  // Where the request has each of `prompt->media`.
+  /// With `text`: the tokens that the tokenizer put before and after it, such as BOS.
+  int added_before = 0;
+  int added_after = 0;
 };
 
 /// Why a choice ended.
@@ -48,7 +51,7 @@ struct ChoiceDelta {
   std::vector<ToolCall> tool_calls;  // Pieces; once deltas are appended, one for each call.
   std::vector<TokenId> tokens;
   int reasoning_tokens = 0;               // Of those.
-  int cached_tokens = 0;                  // In the last delta: prompt tokens that the cache served.
+  int cached_tokens = 0;                  // Prompt tokens that the cache served.
   std::vector<Logprobs> logprobs;         // One for each token, if asked for.
   std::vector<Logprobs> prompt_logprobs;  // In the first delta: all prompt tokens but the first.
   std::optional<Ending> ending;           // In the last delta.

@@ -90,13 +90,14 @@ PreparedPrompt PromptTokenizer::prepare(std::vector<TokenId> tokens,
 }
 
 PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_view> text) const {
+  const bool counts_added =
+      text && request_->add_special_tokens && (limit_->truncate_to || request_->keep_text);
+  auto [before, after] = counts_added ? count_special_tokens(*tokenizer_) : std::pair(0, 0);
   if (const int excess = prompt.size() - limit_->truncate_to.value_or(prompt.size()); excess > 0) {
     if (!prompt.spans.empty()) {
       throw bad_value(request_->truncate_field, "cannot cut a prompt that holds media");
     }
     // As in vLLM, the special tokens that the tokenizer added stay, if they fit.
-    auto [before, after] =
-        text && request_->add_special_tokens ? count_special_tokens(*tokenizer_) : std::pair(0, 0);
     if (before + after > prompt.size() - excess) before = after = 0;
     const auto first = request_->truncate_right ? prompt.tokens.end() - after - excess
                                                 : prompt.tokens.begin() + before;
@@ -112,7 +113,10 @@ PreparedPrompt PromptTokenizer::finish(Prompt prompt, std::optional<std::string_
 
   PreparedPrompt prepared;
   if (request_->keep_text) {
-    prepared.text = text ? std::string(*text) : tokenizer_->decode(prompt.tokens, false);
+    const std::vector<TokenId> own(prompt.tokens.begin() + before, prompt.tokens.end() - after);
+    prepared.text = text ? std::string(*text) : tokenizer_->decode(own, false);
+    prepared.added_before = before;
+    prepared.added_after = after;
   }
   prepared.prompt = std::make_shared<const Prompt>(std::move(prompt));
   return prepared;

@@ -1,6 +1,7 @@
 #include "chat/render/renderer.h"
 
 #include <algorithm>
+#include <deque>
 #include <exception>
 #include <nlohmann/json.hpp>
 
@@ -10,11 +11,12 @@
 #include "chat/render/rewording.h"
 #include "chat/render/template_variables.h"
 #include "chat/request/json_parser.h"
+#include "text/template/template_refusal.h"
 
 namespace foveal {
 namespace {
 
-constexpr int kMaxRenderings = 5;  // Of one conversation; the first is usually the last.
+constexpr int kMaxRenderings = 16;  // Of one conversation; the first is usually the last.
 constexpr int kImageMarker = 0;
 constexpr int kVideoMarker = 1;
 
@@ -82,6 +84,13 @@ Message merge_instructions(std::span<const Message* const> messages, std::string
   return merged;
 }
 
+void fit_effort(const TemplateTraits& traits, Json& variables) {
+  const auto effort = variables.find("reasoning_effort");
+  if (effort == variables.end() || !effort->is_string()) return;
+  const bool thinks = variables.value("enable_thinking", Json(true)) != false;
+  *effort = std::string(traits.nearest_effort(effort->get_ref<const std::string&>(), thinks));
+}
+
 }  // namespace
 
 Part::Kind shown_kind(const Part& part, const ModelInfo& model) {
@@ -113,13 +122,21 @@ Renderer::Renderer(const ModelInfo& model, const ChatOptions& options,
   }
 }
 
-/// Whether the template would refuse or drop a system or developer message where it stands. If so,
-/// all of them go first, as one system message.
+/// Whether the template would refuse or drop a system or developer message among those before the
+/// first reply. If so, all of those go first, as one system message.
 bool Renderer::must_merge_instructions(std::span<const Message> messages) const {
   return std::ranges::any_of(messages, [&](const Message& message) {
     if (message.role == "developer" && !traits_->knows_developer()) return true;
     return &message != messages.data() && traits_->loses_later(message.role);
   });
+}
+
+/// Instructions that follow a reply keep their place, under a role that the template shows there.
+/// At the front they would change the start of the prompt, and so miss the prefix cache.
+std::string_view Renderer::role_after_reply(const Message& message) const {
+  if (!gives_instructions(&message)) return message.role;
+  const std::string_view role = traits_->knows_developer() ? message.role : "system";
+  return traits_->loses_later(role) ? "user" : role;
 }
 
 RenderedConversation Renderer::render(const Conversation& conversation) const {
@@ -132,17 +149,28 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   std::vector<const Message*> ordered;
   ordered.reserve(conversation.messages.size());
   for (const Message& message : conversation.messages) ordered.push_back(&message);
-  const bool merges = must_merge_instructions(conversation.messages);
-  const auto others =
-      merges ? std::stable_partition(ordered.begin(), ordered.end(), gives_instructions)
-             : ordered.begin();
+  const auto reply = std::ranges::find(conversation.messages, "assistant", &Message::role);
+  const std::span<const Message> opening(conversation.messages.begin(), reply);
+  const bool merges = must_merge_instructions(opening);
+  const auto opening_end = ordered.begin() + std::ssize(opening);
+  const auto others = merges
+                          ? std::stable_partition(ordered.begin(), opening_end, gives_instructions)
+                          : ordered.begin();
   const std::vector<const Part*> images = find_media(ordered, Part::Kind::kImage);
   const std::vector<const Part*> videos = find_media(ordered, Part::Kind::kVideo);
+  std::deque<Message> recast;
+  for (const Message*& message : std::span(opening_end, ordered.end())) {
+    const std::string_view role = role_after_reply(*message);
+    if (role == message->role) continue;
+    recast.emplace_back(*message).role = role;
+    message = &recast.back();
+  }
   std::string instructions;
   const Message merged = merge_instructions({ordered.begin(), others}, instructions);
   if (merges) ordered.insert(ordered.erase(ordered.begin(), others), &merged);
 
   Json variables = template_settings(conversation, *default_kwargs_);
+  fit_effort(*traits_, variables);
   Json& messages = variables["messages"] = Json::array();
   std::vector<MessageOrigin> origins;
   origins.reserve(ordered.size());
@@ -171,8 +199,8 @@ RenderedConversation Renderer::render(const Conversation& conversation) const {
   return result;
 }
 
-/// Renders until nothing is left out. If rewording makes the template fail, or lose other text, the
-/// client is told of the loss that its own request met.
+/// Renders until nothing is refused or left out. If rewording makes the template fail, or lose
+/// other text, the client is told of the fault that its own request met.
 RenderedChat Renderer::render_whole(const Conversation& conversation, Json& variables,
                                     Rewording& rewording, size_t images, size_t videos) const {
   const bool continues = variables["continue_final_message"] == true;
@@ -183,7 +211,12 @@ RenderedChat Renderer::render_whole(const Conversation& conversation, Json& vari
     jinja::ShownText shown;
     try {
       chat = template_->render(variables, continues, shown);
+    } catch (const TemplateRefusal& error) {
+      if (!refusal) refusal = std::make_exception_ptr(with_field(error, conversation.field));
+      if (!rewording.reshape()) break;
+      continue;
     } catch (const RequestError& error) {
+      if (rewording.move_media_of_instructions()) continue;  // Gemma's reads any part as text.
       if (refusal) break;
       // The template knows its own variables, which not every protocol spells alike.
       const bool is_continuation = error.field() == "continue_final_message";
@@ -199,7 +232,7 @@ RenderedChat Renderer::render_whole(const Conversation& conversation, Json& vari
                                                               images, suspect, conversation.field)
                                             : misplaced_media(Part::Kind::kVideo, video_sites,
                                                               videos, suspect, conversation.field));
-      if (!rewording.move_media_results()) break;
+      if (!rewording.move_media_results() && !rewording.move_media_of_instructions()) break;
       continue;
     }
 
@@ -215,6 +248,7 @@ RenderedChat Renderer::render_whole(const Conversation& conversation, Json& vari
     if (original == first_losses.end()) break;
     throw original->refusal();
   }
+  FOVEAL_CHECK(refusal != nullptr);
   std::rethrow_exception(refusal);
 }
 
@@ -263,12 +297,13 @@ std::vector<const Part*> Renderer::find_media(std::span<const Message* const> me
 Json Renderer::content_of(const Message& message) const {
   const bool has_media = std::ranges::any_of(message.parts, is_media);
   const ContentForm form = traits_->form_of(message.role);
-  if (has_media ? traits_->takes_parts() : message.has_list && form != ContentForm::kString) {
-    Json parts = Json::array();
-    for (const Part& part : message.parts) {
-      Json& entry = parts.emplace_back(Json::object());
-      entry["type"] = part_type(shown_kind(part, *model_));
-      if (part.kind == Part::Kind::kText) entry["text"] = part.content;
+  const bool has_members = std::ranges::any_of(message.parts, has_template_members);
+  const bool is_list = message.has_list || has_members;
+  if ((has_media ? traits_->takes_parts() : is_list && form != ContentForm::kString) ||
+      (has_members && message.role == "user" && traits_->refuses_plain_text())) {
+    Json parts = template_parts(message);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i]["type"] = part_type(shown_kind(message.parts[i], *model_));
     }
     return parts;
   }

@@ -35,14 +35,12 @@ class Renderer {
   Renderer(const ModelInfo& model, const ChatOptions& options,
            const std::optional<std::string>& source = std::nullopt);
 
-  /// The template in use; null if there is none.
-  const ChatTemplate* chat_template() const { return template_; }
-
   /// Throws RequestError unless the model takes these kinds of media, and this many of each.
   void check_media(std::span<const Part> media) const;
 
   /// The text holds all that the conversation says, but for ids and past reasoning. Where the
-  /// template leaves something out, that is reworded; failing that, a RequestError names it.
+  /// template leaves something out or refuses the order of the messages, they are reworded; failing
+  /// that, a RequestError names the cause.
   RenderedConversation render(const Conversation& conversation) const;
 
  private:
@@ -50,6 +48,7 @@ class Renderer {
   std::vector<const Part*> find_media(std::span<const Message* const> messages,
                                       Part::Kind kind) const;
   bool must_merge_instructions(std::span<const Message> messages) const;
+  std::string_view role_after_reply(const Message& message) const;
   Json content_of(const Message& message) const;
   RenderedChat render_whole(const Conversation& conversation, Json& variables, Rewording& rewording,
                             size_t images, size_t videos) const;

@@ -6,76 +6,10 @@
 #include <utility>
 
 #include "chat/render/lost_text.h"
+#include "chat/render/message_edits.h"
 
 namespace foveal {
 namespace {
-
-/// Empty unless `object` has a string under `key`.
-std::string_view text_member(const Json& object, const char* key) {
-  const auto found = object.find(key);
-  if (found == object.end() || !found->is_string()) return {};
-  return found->get_ref<const std::string&>();
-}
-
-bool is_tool_result(const Json& message) {
-  const std::string_view role = text_member(message, "role");
-  return role == "tool" || role == "function";
-}
-
-Json text_part(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
-
-/// The text that a message's content starts with, or ends with. An empty one is added if need be.
-std::string& edge_text(Json& message, bool first) {
-  Json& content = message["content"];
-  if (content.is_string()) return content.get_ref<std::string&>();
-  if (content.empty() || !(first ? content.front() : content.back()).contains("text")) {
-    content.insert(first ? content.begin() : content.end(), text_part(""));
-  }
-  return (first ? content.front() : content.back())["text"].get_ref<std::string&>();
-}
-
-void append_to(std::string& text, std::string_view separator, std::string_view more) {
-  text.append(text.empty() ? "" : separator).append(more);
-}
-
-/// A call as a model would write it for the parser of `format`.
-std::string written_call(CallFormat format, const Json& name, const Json& arguments) {
-  if (format == CallFormat::kLlamaJson) {
-    return fmt::format(R"({{"name": {}, "parameters": {}}})", name.dump(), arguments.dump());
-  }
-  if (format != CallFormat::kQwenXml) {
-    return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
-                       name.dump(), arguments.dump());
-  }
-  std::string text = fmt::format("<tool_call>\n<function={}>\n", name.get<std::string>());
-  for (const auto& [key, value] : arguments.get_ref<const Json::object_t&>()) {
-    text += fmt::format("<parameter={}>\n{}\n</parameter>\n", key,
-                        value.is_string() ? value.get<std::string>() : value.dump());
-  }
-  return text + "</function>\n</tool_call>";
-}
-
-void write_calls_as_text(Json& message, CallFormat format) {
-  for (const Json& call : message["tool_calls"]) {
-    const Json& function = call.at("function");
-    append_to(edge_text(message, false), "\n",
-              written_call(format, function.at("name"), function.at("arguments")));
-  }
-  message.erase("tool_calls");
-}
-
-void write_name_as_text(Json& message) {
-  std::string& text = edge_text(message, true);
-  text.insert(message["role"] == "assistant" ? end_of_reasoning(text) : 0,
-              fmt::format("{}: ", text_member(message, "name")));
-  message.erase("name");
-}
-
-void make_users_message_of_result(Json& message) {
-  message["role"] = "user";
-  edge_text(message, true).insert(0, "<tool_response>\n");
-  edge_text(message, false).append("\n</tool_response>");
-}
 
 /// Makes one part of each run of text parts. False if there is no run.
 bool join_text_parts(Json& content) {
@@ -228,7 +162,7 @@ bool Rewording::reword_content(Json& message, const MessageOrigin& origin) {
     return true;
   }
   if (join_text_parts(message["content"])) return true;  // Some read only the first.
-  if (message["role"] != "system" && message["role"] != "developer") return false;
+  if (!is_instruction(message)) return false;
   message["role"] = "user";
   return true;
 }
@@ -240,8 +174,7 @@ void Rewording::add_message(Json message, const MessageOrigin& origin) {
 
 /// Appends `text` to the opening system message, which is made if there is none.
 void Rewording::add_instructions(const std::string& text, const std::string& field) {
-  const std::string_view role = text_member(messages_->front(), "role");
-  if (role != "system" && role != "developer") {
+  if (!is_instruction(messages_->front())) {
     Json message = {{"role", "system"}, {"content", ""}};
     fit_form(message);
     messages_->insert(messages_->begin(), std::move(message));

@@ -43,6 +43,14 @@ class Rewording {
   /// Makes a user's message of each tool result that has media. False if there is none.
   bool move_media_results();
 
+  /// Gives the media of each system or developer message a user's message after it. False if there
+  /// are none.
+  bool move_media_of_instructions();
+
+  /// For a template that refuses the order or the roles of the messages: makes the smallest change
+  /// that may suit it. False if none is left. The text stays whole and in order.
+  bool reshape();
+
   /// The first image or video that is not in a user's message; null if there is none.
   const Part* media_of_other_roles() const;
 
@@ -55,12 +63,21 @@ class Rewording {
   void add_instructions(const std::string& text, const std::string& field);
   void fit_form(Json& message) const;
 
+  // The steps of `reshape`, in reshaping.cc. Each returns whether it changed anything.
+  bool rename_function_results();
+  bool open_with_user();
+  bool make_one_call_at_a_time();
+  bool write_calls_and_results_as_text();
+  bool merge_neighbours();
+  bool make_users_messages_of_instructions();
+
   Json* variables_;
   Json* messages_;
   std::vector<MessageOrigin> origins_;
   const TemplateTraits* traits_;
   std::optional<CallFormat> call_format_;
   bool is_reworded_ = false;  // Names, tools and documents are written out only once.
+  bool is_opened_ = false;    // `open_with_user` has added its message.
 };
 
 }  // namespace foveal

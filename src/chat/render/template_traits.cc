@@ -1,15 +1,20 @@
 #include "chat/render/template_traits.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
+#include "text/template/template_refusal.h"
 
 namespace foveal {
 namespace {
 
 constexpr std::string_view kSoughtText = "TextOfTheTriedMessage";
 constexpr std::string_view kPrintedKeys[] = {"'text': '", R"("text": ")", R"("text":")"};
+constexpr std::array<std::string_view, 7> kEffortLevels = {"none", "minimal", "low", "medium",
+                                                           "high", "xhigh",   "max"};
 
 Json trial_message(std::string_view role, std::string_view text, bool as_parts) {
   const Json part = {{"type", "text"}, {"text", text}};
@@ -17,10 +22,10 @@ Json trial_message(std::string_view role, std::string_view text, bool as_parts) 
 }
 
 /// Empty if the template refuses the messages.
-std::string try_render(const ChatTemplate& chat_template, const Json& messages) {
+std::string try_render(const ChatTemplate& chat_template, const Json& messages,
+                       Json variables = Json::object()) {
   try {
-    const Json variables = {
-        {"messages", messages}, {"add_generation_prompt", false}, {"tools", nullptr}};
+    variables["messages"] = messages;
     return chat_template.render(variables, false).text;
   } catch (const RequestError&) {
     return "";
@@ -75,12 +80,40 @@ bool shows_later(const ChatTemplate& chat_template, std::string_view role, bool 
   return try_render(chat_template, messages).find(kSoughtText) != std::string::npos;
 }
 
+bool needs_users_parts(const ChatTemplate& chat_template) {
+  if (reads_form(chat_template, "user", false)) return false;
+  if (reads_form(chat_template, "user", true)) return true;
+  // Neither form will do without members that only a request can supply.
+  try {
+    const Json messages = Json::array({trial_message("user", kSoughtText, false)});
+    chat_template.render({{"messages", messages}}, false);
+  } catch (const RequestError& error) {
+    return dynamic_cast<const TemplateRefusal*>(&error) != nullptr;
+  }
+  return false;
+}
+
+std::vector<int> efforts_taken(const ChatTemplate& chat_template, bool as_parts, bool thinks) {
+  const Json messages = Json::array({trial_message("user", "other", as_parts)});
+  std::vector<int> levels;
+  for (int level = 0; level < std::ssize(kEffortLevels); ++level) {
+    const Json settings = {{"reasoning_effort", kEffortLevels[level]},
+                           {"enable_thinking", thinks},
+                           {"add_generation_prompt", true}};
+    if (!try_render(chat_template, messages, settings).empty()) levels.push_back(level);
+  }
+  return levels;
+}
+
 }  // namespace
 
 TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, ContentFormat format)
     : takes_parts_(format == ContentFormat::kAuto ? chat_template.takes_content_parts()
                                                   : format == ContentFormat::kOpenAi),
-      knows_developer_(tells_developer_apart(chat_template, takes_parts_)) {
+      knows_developer_(tells_developer_apart(chat_template, takes_parts_)),
+      refuses_plain_text_(format != ContentFormat::kString && needs_users_parts(chat_template)),
+      taken_efforts_{efforts_taken(chat_template, takes_parts_, false),
+                     efforts_taken(chat_template, takes_parts_, true)} {
   for (const char* role : {"system", "developer"}) {
     if (!shows_later(chat_template, role, false) && !shows_later(chat_template, role, true)) {
       first_only_roles_.emplace_back(role);
@@ -100,6 +133,14 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, ContentFormat 
 ContentForm TemplateTraits::form_of(std::string_view role) const {
   const auto found = forms_.find(role);
   return found == forms_.end() ? forms_.at("user") : found->second;
+}
+
+std::string_view TemplateTraits::nearest_effort(std::string_view effort, bool thinks) const {
+  const std::vector<int>& taken = taken_efforts_[thinks ? 1 : 0];
+  const auto asked = std::ranges::find(kEffortLevels, effort) - kEffortLevels.begin();
+  if (taken.empty() || asked == std::ssize(kEffortLevels)) return effort;
+  const auto distance = [&](int level) { return std::pair(std::abs(level - asked), -level); };
+  return kEffortLevels[std::ranges::min(taken, {}, distance)];
 }
 
 bool TemplateTraits::loses_later(std::string_view role) const {

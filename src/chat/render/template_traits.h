@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <string_view>
@@ -29,9 +30,18 @@ class TemplateTraits {
   /// Whether the template refuses or drops instructions of `role` that are not the first message.
   bool loses_later(std::string_view role) const;
 
+  /// Whether the template fails on a user's plain string, as one that reads a part's members does.
+  bool refuses_plain_text() const { return refuses_plain_text_; }
+
+  /// `effort` if the template takes it or it is no known level. Otherwise the nearest level that
+  /// the template takes, and of two the higher.
+  std::string_view nearest_effort(std::string_view effort, bool thinks) const;
+
  private:
   bool takes_parts_;
   bool knows_developer_;
+  bool refuses_plain_text_;
+  std::array<std::vector<int>, 2> taken_efforts_;  // Ascending levels, without and with thinking.
   std::vector<std::string> first_only_roles_;
   std::map<std::string, ContentForm, std::less<>> forms_;  // Other roles are as "user".
 };

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <utility>
 
-#include "chat/request/json_parser.h"
+#include "chat/render/past_arguments.h"
 
 namespace foveal {
 namespace {
@@ -15,14 +16,14 @@ constexpr size_t kMaxTemplateKwargs = 256;
 constexpr std::array<std::string_view, 7> kRewrittenMembers = {
     "role", "content", "refusal", "tool_calls", "function_call", "reasoning", "reasoning_content"};
 
-/// Templates take a past call's arguments as an object, while clients send them as JSON text.
-Json parsed_arguments(const Field& arguments, size_t& json_values) {
-  if (arguments.is_object()) return *arguments.json();
-  const std::string_view text = arguments ? arguments.text() : "";
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos || text == "null") {
-    return Json::object();
-  }
-  return *parse_json_object(std::string(text), arguments.path(), json_values);
+/// Members of a part that hold its content, or that belong to its protocol.
+constexpr std::string_view kReadPartMembers[] = {
+    "type",      "text",     "refusal",     "thinking", "image",         "image_url", "video",
+    "video_url", "url",      "source",      "uuid",     "detail",        "file",      "file_id",
+    "file_data", "file_url", "annotations", "logprobs", "cache_control", "citations"};
+
+bool is_for_template(const std::string& key, const Json& value) {
+  return !value.is_null() && std::ranges::count(kReadPartMembers, key) == 0;
 }
 
 Json template_calls(const Message& message, size_t& json_values) {
@@ -30,7 +31,7 @@ Json template_calls(const Message& message, size_t& json_values) {
   for (const PastCall& call : message.calls) {
     Json function = call.function_source ? *call.function_source : Json::object();
     function["name"] = call.name;
-    function["arguments"] = parsed_arguments(call.arguments, json_values);
+    function["arguments"] = past_arguments(call.arguments, json_values);
     if (call.may_repeat_first && !calls.empty() && calls[0]["function"] == function) continue;
     Json& entry = calls.emplace_back(call.source ? *call.source : Json::object());
     if (call.id) entry["id"] = *call.id;
@@ -93,6 +94,34 @@ Json template_settings(const Conversation& conversation, const Json& default_kwa
   }
   if (conversation.documents) variables["documents"] = *conversation.documents;
   return variables;
+}
+
+bool has_template_members(const Part& part) {
+  return part.source &&
+         std::ranges::any_of(part.source->get_ref<const Json::object_t&>(), [](const auto& member) {
+           return is_for_template(member.first, member.second);
+         });
+}
+
+Json template_parts(const Message& message) {
+  Json parts = Json::array();
+  const Json* previous = nullptr;  // Parts that were made from one get its members once.
+  for (const Part& part : message.parts) {
+    const bool is_text = part.kind == Part::Kind::kText;
+    const Json* source =
+        std::exchange(previous, part.source) == part.source ? nullptr : part.source;
+    Json::object_t entry;
+    entry.reserve(2 + (source ? source->size() : 0));
+    entry.emplace_back("type", nullptr);
+    if (is_text) entry.emplace_back("text", part.content);
+    if (source) {
+      for (const auto& [key, value] : source->get_ref<const Json::object_t&>()) {
+        if (is_for_template(key, value)) entry.emplace_back(key, value);
+      }
+    }
+    parts.emplace_back(std::move(entry));
+  }
+  return parts;
 }
 
 Json template_message(const Message& message, size_t& json_values) {

@@ -21,9 +21,9 @@ constexpr std::array<TextSpelling, 5> kTextSpellings = {{{"text", "text"},
                                                          {"refusal", "refusal"},
                                                          {"thinking", "thinking"}}};
 
-constexpr std::array<std::string_view, 8> kUnsupportedTypes = {
-    "video", "video_embeds", "audio_url", "input_audio",
-    "audio", "audio_embeds", "image_pil", "image_embeds"};
+constexpr std::array<std::string_view, 7> kUnsupportedTypes = {
+    "video_embeds", "audio_url", "input_audio", "audio",
+    "audio_embeds", "image_pil", "image_embeds"};
 
 /// A part's `type`, or else the type that its keys imply.
 std::string_view type_of(const Field& part) {
@@ -31,6 +31,8 @@ std::string_view type_of(const Field& part) {
   if (part["image_url"]) return "image_url";
   if (part["video_url"]) return "video_url";
   if (part["file"] || part["file_data"] || part["file_url"]) return "file";
+  if (part["image"]) return "image";
+  if (part["video"]) return "video";
   for (const auto& [key, value] : part.members()) {  // The URL may be null beside a uuid.
     if (part["uuid"] && (key == "image_url" || key == "video_url")) return key;
   }
@@ -41,7 +43,11 @@ std::string_view type_of(const Field& part) {
 }
 
 Part parse_media_part(const Field& part, Part::Kind kind) {
-  const Field media = part[kind == Part::Kind::kImage ? "image_url" : "video_url"];
+  const bool is_image = kind == Part::Kind::kImage;
+  Field media = part[is_image ? "image_url" : "video_url"];
+  for (const char* key : {is_image ? "image" : "video", "url"}) {  // transformers' spellings.
+    if (!media && part[key]) media = part[key];
+  }
   const Field url = media.is_object() ? media["url"] : media;
   refuse_mixed_part(part, kind);
   Part parsed{.kind = kind, .field = part.path(), .source = part.json()};
@@ -59,10 +65,10 @@ Part parse_part(const Field& part) {
     refuse_mixed_part(part, Part::Kind::kText);
     return {.content = part[spelling.key].text(), .source = part.json()};
   }
-  if (type == "image_url" || type == "input_image") {
+  if (type == "image_url" || type == "input_image" || type == "image") {
     return parse_media_part(part, Part::Kind::kImage);
   }
-  if (type == "video_url") return parse_media_part(part, Part::Kind::kVideo);
+  if (type == "video_url" || type == "video") return parse_media_part(part, Part::Kind::kVideo);
   if (type == "file" || type == "input_file") return read_file_part(part);
   if (std::ranges::find(kUnsupportedTypes, type) != kUnsupportedTypes.end()) {
     throw not_supported(part.path(), fmt::format("a part of type {}", type));
@@ -184,7 +190,9 @@ void ConversationSize::add(size_t& count, const Field& list, std::string_view wh
 void refuse_mixed_part(const Field& part, Part::Kind kind) {
   constexpr std::pair<Part::Kind, std::string_view> kContentKeys[] = {
       {Part::Kind::kText, "text"},
+      {Part::Kind::kImage, "image"},
       {Part::Kind::kImage, "image_url"},
+      {Part::Kind::kVideo, "video"},
       {Part::Kind::kVideo, "video_url"}};
   for (const auto& [other, key] : kContentKeys) {
     if (other == kind) continue;

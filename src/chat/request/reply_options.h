@@ -1,8 +1,18 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 namespace foveal {
+
+/// A tool of the Responses API, which the model knows as a plain function.
+struct DeclaredTool {
+  enum class Kind { kFunction, kCustom, kSearch };
+
+  Kind kind = Kind::kFunction;
+  std::string group;  // Its namespace, if any.
+  std::string name;
+};
 
 /// What a request and the server's flags say about the reply's form.
 struct ReplyOptions {
@@ -20,8 +30,9 @@ struct ReplyOptions {
   bool return_tokens_as_token_ids = false;
   bool return_prompt_text = false;
   bool echo = false;
-  std::string role;         // Of a chat reply.
-  std::string echoed_text;  // What a chat reply's content starts with.
+  std::string role;                                    // Of a chat reply.
+  std::string echoed_text;                             // What a chat reply's content starts with.
+  std::map<std::string, DeclaredTool> declared_tools;  // By the name that the model calls.
 };
 
 }  // namespace foveal

@@ -135,10 +135,12 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
 
 PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& request,
                          const ModelInfo& model) {
+  // Claude Code compacts its history when an error says "prompt is too long".
   PromptLimit limit{
       .max_tokens = model.max_model_len - (params.max_tokens == 0 ? 0 : 1),
       .reason = fmt::format("this model's maximum context length is {} tokens, the reply "
-                            "included; shorten the prompt, or raise --max-model-len",
+                            "included, so the prompt is too long; shorten it, or raise "
+                            "--max-model-len",
                             model.max_model_len),
       .truncate_to = request.truncate_prompt_tokens};
   if (limit.truncate_to == PromptRequest::kToFit) {

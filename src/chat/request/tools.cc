@@ -3,9 +3,8 @@
 #include "base/limits.h"
 
 namespace foveal {
-namespace {
 
-std::string_view tool_name(const Field& name) {
+std::string_view checked_tool_name(const Field& name) {
   if (name.text().empty() || name.text().size() > kMaxToolNameBytes) {
     throw bad_value(name.path(), "must have 1 to {} bytes, not {}", kMaxToolNameBytes,
                     name.text().size());
@@ -16,8 +15,6 @@ std::string_view tool_name(const Field& name) {
   }
   return name.text();
 }
-
-}  // namespace
 
 size_t count_tools(const Field& list) {
   if (!list) return 0;
@@ -31,7 +28,7 @@ std::vector<Tool> parse_tools(const Field& list) {
     const Field item = list.item(i);
     if (const Field type = item["type"]) type.one_of({"function"});
     const Field function = item["function"];
-    const std::string_view name = tool_name(function["name"]);
+    const std::string_view name = checked_tool_name(function["name"]);
     const Field parameters = function["parameters"];
     if (parameters && !parameters.is_object()) throw parameters.mismatch("a JSON schema");
     tools.push_back({name, function["strict"].optional_boolean(), parameters, item.json()});
@@ -41,7 +38,7 @@ std::vector<Tool> parse_tools(const Field& list) {
 
 Tool parse_flat_tool(const Field& tool, const Field& parameters) {
   parameters.object();
-  return {.name = tool_name(tool["name"]),
+  return {.name = checked_tool_name(tool["name"]),
           .strict = tool["strict"].optional_boolean(),
           .parameters = parameters,
           .description = tool["description"].optional_text(),

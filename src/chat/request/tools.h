@@ -23,6 +23,9 @@ struct Tool {
   const Json* output_schema = nullptr;
 };
 
+/// Throws RequestError for a name that a model could not write in a call.
+std::string_view checked_tool_name(const Field& name);
+
 /// The length of a list of tools, or 0 if it is absent. Throws RequestError past FOVEAL_MAX_TOOLS.
 size_t count_tools(const Field& list);
 

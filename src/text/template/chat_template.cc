@@ -10,6 +10,7 @@
 #include "text/template/content_format.h"
 #include "text/template/markers.h"
 #include "text/template/template_files.h"
+#include "text/template/template_refusal.h"
 
 namespace foveal {
 namespace {
@@ -95,7 +96,8 @@ class JinjaChatTemplate final : public ChatTemplate {
       return jinja::render(has_tools && tool_program_ ? *tool_program_ : program_,
                            {&defaults_, &variables}, provenance);
     } catch (const jinja::Raised& error) {
-      throw bad_value("messages", "the chat template refuses them: {}", describe(error));
+      throw TemplateRefusal(RequestError::Kind::kBadValue, "messages",
+                            "the chat template refuses them: {}", describe(error));
     } catch (const jinja::TemplateError& error) {
       throw failure(error);
     }

@@ -247,7 +247,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
     ("field", "body"),
     [
         ("max_tokens", {"max_tokens": None}),
-        ("max_tokens", {"max_tokens": 10**6}),
+        ("max_tokens", {"max_tokens": 0}),
         ("messages", {"messages": []}),
         ("messages[0].content", {"messages": [{"role": "user"}]}),
         ("messages[0].content[1]", user(text("Hi"), image(b"x"))),
@@ -262,7 +262,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
         ("output_config.effort", {"output_config": {"effort": "heroic"}}),
         ("thinking.budget_tokens", {"thinking": {"type": "enabled", "budget_tokens": -5}}),
         ("tools[0].input_schema", {"tools": [{"name": "f"}]}),
-        ("tools[0]", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        ("tools[0]", {"tools": [{"type": "bash_20250124", "name": "bash"}]}),
         ("tool_choice", {"tools": TOOLS, "tool_choice": {"type": "tool", "name": "x"}}),
         ("mcp_servers", {"mcp_servers": [{"name": "x"}]}),
     ],

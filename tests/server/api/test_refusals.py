@@ -63,11 +63,6 @@ def user(content):
     return {"messages": [{"role": "user", "content": content}]}
 
 
-def called_with(arguments):
-    call = {"function": {"name": "f", "arguments": arguments}}
-    return {"messages": [{"role": "assistant", "tool_calls": [call]}]}
-
-
 @pytest.mark.parametrize("field", BAD_VALUES)
 def test_a_bad_value_is_named(server, field):
     for value in BAD_VALUES[field]:
@@ -111,8 +106,6 @@ def test_values_that_turn_a_setting_off(server):
         ("messages[0].content[0]", user([{"image_url": {}, "uuid": "never sent"}])),
         ("messages[0].content[0]", user([{"image_url": "data:image/png;base64,@@"}])),
         ("messages[0].content[0]", user([{"image_url": data_url(b"not a picture")}])),
-        ("messages[0].tool_calls[0].function.arguments", called_with("{oops")),
-        ("messages[0].tool_calls[0].function.arguments", called_with(3)),
         ("max_completion_tokens", {"max_completion_tokens": CONTEXT - 2, "max_tokens": 1}),
         ("top_logprobs", {"top_logprobs": 2}),
         ("top_logprobs", {"logprobs": True, "top_logprobs": 21}),

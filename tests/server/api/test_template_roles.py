@@ -49,7 +49,7 @@ def test_a_developer_message(role, expected, serve, checkpoint):
     ["", "{{ raise_exception('instructions must come first') }}"],
     ids=["dropped", "refused"],
 )
-def test_later_instructions_go_first_if_the_template_would_lose_them(later, serve, checkpoint):
+def test_later_instructions_move_if_the_template_would_lose_them(later, serve, checkpoint):
     template = (
         "{% for m in messages %}{% if loop.first or m.role not in ['system', 'developer'] %}"
         "<{{ 'boss' if m.role == 'developer' else m.role }}:{{ m.content }}>"
@@ -58,6 +58,7 @@ def test_later_instructions_go_first_if_the_template_would_lose_them(later, serv
     cases = {
         ("system", "user", "system"): "<system:a\n\nc><user:b>",
         ("user", "developer", "user"): "<system:b><user:a><user:c>",
+        ("system", "assistant", "developer"): "<system:a><assistant:b><user:c>",
         ("developer", "user", "user"): "<boss:a><user:b><user:c>",
     }
     with serve(checkpoint("llama"), "--chat-template", template) as server:

@@ -8,6 +8,8 @@ import pytest
 
 from tests.server.api.helpers import CHAT, ask, text_of, tokens_of
 from tests.server.api.marked import MARK, Marked
+from tests.server.api.translations import chat_call, chat_tool
+from tests.support.published import template_in
 from tests.support.traffic import wait_for
 
 # A published template, or None for the tiny checkpoint's own; the checkpoint; whether it sees.
@@ -27,14 +29,8 @@ TEMPLATES = [
     (None, "qwen3_vl", True),
     (None, "smolvlm", True),
 ]
-
-
-def template_in(folder):
-    if (folder / "chat_template.jinja").exists():
-        return (folder / "chat_template.jinja").read_text()
-    listed = folder / "chat_template.json"
-    config = listed if listed.exists() else folder / "tokenizer_config.json"
-    return json.loads(config.read_text())["chat_template"]
+ROLES = ["user", "assistant", "calls", "calls", "tool", "function", "system"]
+ARGUMENTS = ['{"a": 1}', '{"a": "cut', "[]", "[1]", "no JSON", ""]
 
 
 @pytest.fixture(scope="module", params=TEMPLATES, ids=lambda row: row[0] or row[1])
@@ -103,9 +99,29 @@ def test_each_mark_is_in_the_prompt_or_a_400_names_it(family, path, draw, trials
             assert named["role"] == "narrator", (message, body)
         elif "dropped images" in message:
             assert "image" in named["type"], (message, body)
-        else:
-            assert re.search("chat template (refuses|fails on) them", message), (message, body)
-    assert served >= trials // 4
+        else:  # Whatever a protocol allows is reshaped.
+            assert "chat template refuses them" in message, (message, body)
+            assert "narrator" in json.dumps(body), (message, body)
+    assert served >= trials // 2
+
+
+def test_any_order_of_roles_is_served_with_its_text_in_order(family):
+    rng = random.Random(0)
+    for _ in range(40):
+        marked, messages = Marked(rng, False), []
+        for role in ["system"] * rng.randint(0, 1) + rng.choices(ROLES, k=rng.randint(1, 4)):
+            if role == "system" and "assistant" not in {each["role"] for each in messages}:
+                role = "user" if messages else role  # Before a reply, it would go first.
+            if role != "calls":
+                messages.append({"role": role, "content": marked.word()})
+                continue
+            ids = "ab"[: rng.randint(1, 2)]
+            calls = [chat_call(each, "f", rng.choice(ARGUMENTS)) for each in ids]
+            messages.append({"role": "assistant", "tool_calls": calls})
+            messages += [{"role": "tool", "content": marked.word(), "tool_call_id": i} for i in ids]
+        tools = rng.choice([None, [chat_tool("f")]])
+        prompt = text_of(family, ask(family, "/tokenize", messages=messages, tools=tools)["tokens"])
+        assert MARK.findall(prompt) == MARK.findall(json.dumps(messages)), (messages, prompt)
 
 
 def test_the_prompt_is_transformers_for_each_form_of_content(family):

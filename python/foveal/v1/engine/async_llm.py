@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
+from foveal._library import as_validation_error
 from foveal._model import Event, Model, refusal
 from foveal._requests import add_prompt, new_request
 from foveal._transcript import Transcript
@@ -22,6 +23,7 @@ class AsyncLLM:
 
     def __init__(self, engine_args: EngineArgs) -> None:
         self._model = Model(vars(engine_args))
+        self.model_config = self._model.config
         self._open: dict[int, str] = {}  # Request ids, until they end or are aborted.
 
     @classmethod
@@ -48,16 +50,18 @@ class AsyncLLM:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        request = new_request(sampling_params, lora_request, priority, tokenization_kwargs)
+        with as_validation_error():
+            request = new_request(sampling_params, lora_request, priority, tokenization_kwargs)
         request.body["data_parallel_rank"] = data_parallel_rank
         kind = sampling_params.output_kind
         number = self._model.next_number()
         self._open[number] = request_id
         try:
-            if isinstance(prompt, Mapping) and prompt.get("multi_modal_data"):
-                await asyncio.to_thread(add_prompt, request, prompt)
-            else:
-                add_prompt(request, prompt)
+            with as_validation_error():
+                if isinstance(prompt, Mapping) and prompt.get("multi_modal_data"):
+                    await asyncio.to_thread(add_prompt, request, prompt)
+                else:
+                    add_prompt(request, prompt)
             transcript = Transcript(request_id, request)
             streams = kind != RequestOutputKind.FINAL_ONLY
             self._model.submit(number, str(request_id), request, streams, listen)

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "chat/output/parsers/parser_names.h"
 #include "chat/request/file_part.h"
 #include "server/api/anthropic/anthropic.h"
+#include "server/api/anthropic/tools.h"
 #include "server/api/blocks/block_messages.h"
 #include "server/api/structure_fields.h"
 
@@ -27,6 +29,7 @@ class AnthropicHistory {
       text += piece;
     };
     for_each_block(content, append, [&](const Field& block, std::string_view type) {
+      if (changes_tools(type)) return tool_changes_.push_back(block);
       if (type != "text") throw misplaced(block, "a system prompt", "text");
       append(block["text"].text());
     });
@@ -44,6 +47,7 @@ class AnthropicHistory {
   }
 
   std::vector<Message> take() { return std::move(turns_); }
+  const std::vector<Field>& tool_changes() const { return tool_changes_; }
 
  private:
   template <class OnText, class OnBlock>
@@ -107,7 +111,6 @@ class AnthropicHistory {
           if (type == "thinking") {
             reasoning += block["thinking"].text();
           } else if (type == "tool_use") {
-            block["input"].object();
             turn.calls.push_back({block["id"].text(), block["name"].text(), block["input"]});
           } else if (type != "redacted_thinking" && !add_content(turn, block, type)) {
             throw misplaced(block, "an assistant's message", "text, thinking or tool_use");
@@ -120,7 +123,9 @@ class AnthropicHistory {
   /// Returns false for a block that is not text, an image or a document.
   bool add_content(Message& turn, const Field& block, std::string_view type) {
     if (type == "text") {
-      turn.parts.push_back({.content = block["text"].text()});
+      turn.parts.push_back({.content = block["text"].text(), .source = block.json()});
+    } else if (type == "compaction") {  // A summary of earlier turns; null if making it failed.
+      turn.parts.push_back({.content = block["content"].optional_text().value_or("")});
     } else if (type == "tool_reference") {  // The prompt already describes every tool.
       turn.parts.push_back({.content = block["tool_name"].text()});
     } else if (type == "image") {
@@ -175,6 +180,7 @@ class AnthropicHistory {
   PromptRequest* request_;
   ConversationSize size_;
   std::vector<Message> turns_;
+  std::vector<Field> tool_changes_;
 };
 
 void read_anthropic_messages(Body& body, PromptRequest& request) {
@@ -185,6 +191,7 @@ void read_anthropic_messages(Body& body, PromptRequest& request) {
   for (size_t i = 0; i < messages.size(); ++i) history.add_message(messages.item(i));
 
   Conversation& conversation = request.conversation.emplace();
+  conversation.tools = read_anthropic_tools(body["tools"], history.tool_changes());
   std::vector<Message>& turns = conversation.messages = history.take();
   // Text that the assistant has begun is continued.
   if (!turns.empty() && turns.back().role == "assistant" && turns.back().calls.empty()) {
@@ -197,20 +204,6 @@ void read_anthropic_messages(Body& body, PromptRequest& request) {
     }
   }
   finish_block_messages(request);
-}
-
-std::vector<Tool> read_anthropic_tools(const Field& list) {
-  std::vector<Tool> tools;
-  for (size_t i = 0, count = count_tools(list); i < count; ++i) {
-    const Field tool = list.item(i);
-    if (const Field type = tool["type"]; type && type.text() != "custom") {
-      throw not_supported(tool.path(), "a tool of type " + quote(type.text()));
-    }
-    const Field schema = tool["input_schema"];
-    if (!schema.is_object()) throw schema.mismatch("an object");
-    tools.push_back(parse_flat_tool(tool, schema));
-  }
-  return tools;
 }
 
 ToolChoice read_anthropic_choice(const Field& choice, const Conversation& conversation) {
@@ -261,7 +254,6 @@ InferenceRequest read_anthropic_prompt(Body& body, const ServerSettings& server)
   refuse_chat_fields(body);
   read_anthropic_messages(body, request.prompts);
   Conversation& conversation = *request.prompts.conversation;
-  conversation.tools = read_anthropic_tools(body["tools"]);
   request.params.tool_choice = read_anthropic_choice(body["tool_choice"], conversation);
   read_anthropic_thinking(body, conversation);
   read_conversation_fields(body, server, request);
@@ -274,7 +266,13 @@ InferenceRequest read_anthropic_request(Body& body, const ServerSettings& server
   body["metadata"].object();
   read_generation_fields(body, body["stop_sequences"], server, request);
   read_max_tokens(body["max_tokens"], 1, request.params);
-  if (const Field thinking = body["thinking"]; thinking["type"].equals(R"("enabled")")) {
+  // Agents ask for tens of thousands of tokens in every turn, so the limit shrinks to fit.
+  request.params.default_max_tokens = std::exchange(request.params.max_tokens, std::nullopt);
+  // They also ask any model to think. One that cannot has no use for a budget.
+  const OutputOptions& output = server.chat->output;
+  const bool has_tags = !output.reasoning_parser.empty() || output.reasoning_end_str;
+  if (const Field thinking = body["thinking"];
+      thinking["type"].equals(R"("enabled")") && (has_tags || is_known_to_reason(*server.model))) {
     read_thinking_budget(thinking["budget_tokens"], request.params);
   }
   read_structured_outputs(body, read_anthropic_format(body), request.params);

@@ -13,12 +13,16 @@ class AnthropicWriter : public BlockWriter {
  public:
   explicit AnthropicWriter(ReplyOptions options) : options_(std::move(options)) {}
 
-  std::string opening_events(const PreparedPrompt& prompt) override {
+  /// `message_start` waits for the first delta, which tells how much of the prompt was cached.
+  std::string events(ChoiceDelta delta, const PreparedPrompt& prompt) override {
     std::string out;
-    JsonWriter json = begin_event(out, "message_start");
-    write_message(json.key("message"), {.prompt_tokens = prompt.prompt->size()});
-    end_event(out, json);
-    return out;
+    if (!std::exchange(has_started_, true)) {
+      JsonWriter json = begin_event(out, "message_start");
+      write_message(json.key("message"),
+                    {.prompt_tokens = prompt.prompt->size(), .cached_tokens = delta.cached_tokens});
+      end_event(out, json);
+    }
+    return out + BlockWriter::events(std::move(delta), prompt);
   }
 
   std::string closing_events(const Usage& usage) override {
@@ -164,6 +168,7 @@ class AnthropicWriter : public BlockWriter {
   }
 
   ReplyOptions options_;
+  bool has_started_ = false;
 };
 
 }  // namespace

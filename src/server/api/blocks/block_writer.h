@@ -27,7 +27,7 @@ struct OutputBlock {
 class BlockWriter : public ReplyWriter {
  public:
   std::string whole(const Reply& reply) final;
-  std::string events(ChoiceDelta delta, const PreparedPrompt& prompt) final;
+  std::string events(ChoiceDelta delta, const PreparedPrompt& prompt) override;
 
  protected:
   const std::vector<OutputBlock>& blocks() const { return blocks_; }

@@ -1,5 +1,6 @@
 // The replies of /v1/completions.
 
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
@@ -40,10 +41,11 @@ class CompletionFormat : public ReplyFormat {
 
   void write_delta(JsonWriter& json, const ChoiceDelta& delta, const PreparedPrompt& prompt,
                    Progress& progress) const {
-    const bool echoes = options().echo && !progress.opened;
+    // As in vLLM, a prompt that is returned as ids is not repeated as text.
+    const bool echoes = options().echo && !options().return_token_ids && !progress.opened;
     json.key("text").text(echoes ? prompt.text + delta.text : delta.text).key("logprobs");
     if (options().logprobs) {
-      write_logprobs(json, places_of(delta, echoes ? prompt.prompt.get() : nullptr), progress);
+      write_logprobs(json, places_of(delta, echoes ? &prompt : nullptr), progress);
     } else {
       json.null();
     }
@@ -52,14 +54,18 @@ class CompletionFormat : public ReplyFormat {
     if (!progress.opened) write_token_ids(json, "prompt_token_ids", prompt.prompt->tokens);
   }
 
-  std::vector<Place> places_of(const ChoiceDelta& delta, const Prompt* echoed) const {
+  std::vector<Place> places_of(const ChoiceDelta& delta, const PreparedPrompt* echoed) const {
     std::vector<Place> places;
     const auto add = [&](const std::vector<Logprobs>& list) {
       for (const Logprobs& place : list) places.push_back({token_name(place.chosen.token), &place});
     };
     if (echoed) {
-      places.push_back({token_name(echoed->tokens.front()), nullptr});
+      places.push_back({token_name(echoed->prompt->tokens.front()), nullptr});
       add(delta.prompt_logprobs);
+      // The text lacks what the tokenizer added, such as BOS, and the offsets must fit the text.
+      const int size = static_cast<int>(places.size());
+      places.resize(std::min(size, echoed->prompt->size() - echoed->added_after));
+      places.erase(places.begin(), places.begin() + std::min(size, echoed->added_before));
     }
     add(delta.logprobs);
     return places;
@@ -85,17 +91,23 @@ class CompletionFormat : public ReplyFormat {
     json.end_list().end_object();
   }
 
-  /// Tokens that are only part of a character all decode to one name. Keys must be unique, so the
-  /// likeliest of them keeps it.
+  /// The chosen token comes first, as in vLLM. Tokens that are only part of a character all decode
+  /// to one name. Keys must be unique, so the likeliest of them gives its value.
   void write_top(JsonWriter& json, const Logprobs& logprobs) const {
+    const std::string chosen = token_name(logprobs.chosen.token);
+    float chosen_logprob = logprobs.chosen.logprob;
     std::unordered_set<std::string> names;
-    const auto write_entry = [&](const Logprobs::Entry& entry) {
+    std::vector<std::pair<const std::string*, float>> others;
+    for (const Logprobs::Entry& entry : logprobs.top) {
       const auto [name, is_new] = names.insert(token_name(entry.token));
-      if (is_new) write_logprob(json.key(*name), entry.logprob);
-    };
-    json.begin_object();
-    for (const Logprobs::Entry& entry : logprobs.top) write_entry(entry);
-    write_entry(logprobs.chosen);
+      if (*name == chosen) {
+        chosen_logprob = std::max(chosen_logprob, entry.logprob);
+      } else if (is_new) {
+        others.emplace_back(&*name, entry.logprob);
+      }
+    }
+    write_logprob(json.begin_object().key(chosen), chosen_logprob);
+    for (const auto& [name, logprob] : others) write_logprob(json.key(*name), logprob);
     json.end_object();
   }
 };

@@ -1,3 +1,6 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -5,6 +8,7 @@
 #include "server/api/blocks/block_messages.h"
 #include "server/api/json_writer.h"
 #include "server/api/responses/responses.h"
+#include "server/api/responses/tools.h"
 #include "server/api/structure_fields.h"
 
 namespace foveal {
@@ -14,7 +18,9 @@ namespace {
 /// text and calls, become one message again.
 class ResponsesHistory {
  public:
-  explicit ResponsesHistory(PromptRequest& request) : request_(&request) {}
+  /// Some items declare tools, which go to `tools`.
+  ResponsesHistory(PromptRequest& request, ResponsesTools& tools)
+      : request_(&request), tools_(&tools) {}
 
   void add_text(std::string_view role, const Field& text) {
     turns_.push_back({.role = role, .field = text.path(), .parts = {{.content = text.text()}}});
@@ -27,8 +33,25 @@ class ResponsesHistory {
         item["type"] ? item["type"].text() : (is_bare_id ? "item_reference" : "message");
     if (type == "message") return add_message(item);
     if (type == "reasoning") return add_reasoning(item);
-    if (type == "function_call") return add_call(item);
-    if (type == "function_call_output") return add_output(item);
+    if (type == "agent_message") return add_content(begin("user", item), item["content"]);
+    if (type == "function_call")
+      return add_call(item, tools_->function_name(item), item["arguments"]);
+    if (type == "custom_tool_call") {
+      const Json& arguments = request_->keep(custom_tool_arguments(item["input"].text()));
+      return add_call(item, tools_->function_name(item), Field(arguments, item["input"].path()));
+    }
+    if (type == "tool_search_call") {
+      return add_call(item, ResponsesTools::kSearchName, item["arguments"]);
+    }
+    if (type == "function_call_output" || type == "custom_tool_call_output") {
+      return add_content(begin_result(item), item["output"]);
+    }
+    if (type == "tool_search_output") return add_found_tools(item);
+    if (type == "additional_tools") return void(tools_->add(item["tools"]));
+    if (type == "compaction") {
+      throw bad_value(item.path(),
+                      "is a summary that another server has encrypted; send it as a message");
+    }
     if (type == "item_reference") {
       throw bad_value(item.path(),
                       "foveal stores no items to refer to; send the item itself, which clients do "
@@ -61,23 +84,34 @@ class ResponsesHistory {
     const Field parts = content && content.size() > 0 ? content : item["summary"];
     std::string text;
     for (size_t i = 0; parts && i < parts.size(); ++i) text += parts.item(i)["text"].text();
-    if (const Field sealed = item["encrypted_content"]; text.empty() && sealed) {
-      if (!sealed.text().empty()) throw not_supported(sealed.path(), "encrypted reasoning");
-    }
-    if (text.empty()) return;
+    if (text.empty()) return;  // Only the server that made `encrypted_content` can read it.
     const bool joins = assistant_is_speaking() && !turns_.back().reasoning;
     (joins ? turns_.back() : begin("assistant", item)).reasoning = request_->keep(std::move(text));
   }
 
-  void add_call(const Field& item) {
+  void add_call(const Field& item, std::string_view name, const Field& arguments) {
     Message& turn = assistant_is_speaking() ? turns_.back() : begin("assistant", item);
-    turn.calls.push_back({item["call_id"].text(), item["name"].text(), item["arguments"]});
+    turn.calls.push_back({call_id_of(item), name, arguments});
   }
 
-  void add_output(const Field& item) {
+  Message& begin_result(const Field& item) {
     Message& turn = begin("tool", item);
-    turn.call_id = item["call_id"].text();
-    add_content(turn, item["output"]);
+    turn.call_id = call_id_of(item);
+    return turn;
+  }
+
+  /// A search that a server ran has no id.
+  static std::optional<std::string_view> call_id_of(const Field& item) {
+    const Field id = item["call_id"];
+    return item["type"].text().starts_with("tool_search") ? id.optional_text() : id.text();
+  }
+
+  /// The prompt describes the tools that were found among the others, so the result only names
+  /// them.
+  void add_found_tools(const Field& item) {
+    const std::vector<std::string_view> names = tools_->add(item["tools"]);
+    std::string text = fmt::format("Found {} tools: {}", names.size(), fmt::join(names, ", "));
+    begin_result(item).parts.push_back({.content = request_->keep(std::move(text))});
   }
 
   void add_content(Message& turn, const Field& content) {
@@ -93,8 +127,11 @@ class ResponsesHistory {
     const std::string_view type = part["type"].text();
     if (type == "input_text" || type == "output_text" || type == "text") {
       refuse_mixed_part(part, Part::Kind::kText);
-      return {.content = part["text"].text()};
+      return {.content = part["text"].text(), .source = part.json()};
     }
+    // Codex writes one agent's message to another here, as plain text unless the server is
+    // OpenAI's.
+    if (type == "encrypted_content") return {.content = part[type].text()};
     if (type == "refusal") return {.content = part["refusal"].text()};
     if (type == "input_file" || type == "file") return read_file_part(part);
     const bool is_video = type == "video_url";
@@ -114,6 +151,7 @@ class ResponsesHistory {
   }
 
   PromptRequest* request_;
+  ResponsesTools* tools_;
   ConversationSize size_;
   std::vector<Message> turns_;
 };
@@ -136,9 +174,9 @@ void refuse_stored_state(Body& body) {
   }
 }
 
-void read_responses_input(Body& body, PromptRequest& request) {
+void read_responses_input(Body& body, PromptRequest& request, ResponsesTools& tools) {
   Conversation& conversation = request.conversation.emplace();
-  ResponsesHistory history(request);
+  ResponsesHistory history(request, tools);
   if (const Field instructions = body["instructions"];
       instructions && !instructions.text().empty()) {
     history.add_text("system", instructions);
@@ -171,27 +209,26 @@ void read_responses_input(Body& body, PromptRequest& request) {
   }
 }
 
-void read_responses_tools(Body& body, Conversation& conversation, ToolChoice& choice) {
-  const Field tools = body["tools"];
-  for (size_t i = 0, count = count_tools(tools); i < count; ++i) {
-    const Field tool = tools.item(i);
-    if (const std::string_view type = tool["type"].text(); type != "function") {
-      throw not_supported(tool.path(), "a tool of type " + quote(type));
-    }
-    conversation.tools.push_back(parse_flat_tool(tool, tool["parameters"]));
-  }
-
+void read_responses_choice(Body& body, const ResponsesTools& tools, InferenceRequest& request) {
+  const Conversation& conversation = *request.prompts.conversation;
+  ToolChoice& choice = request.params.tool_choice;
   choice.parallel = body["parallel_tool_calls"].boolean_or(true);
   const Field field = body["tool_choice"];
   if (!field.is_object()) {
     choice.mode = read_tool_mode(field, conversation);
     return;
   }
-  if (const std::string_view type = field["type"].text(); type != "function") {
+  if (const std::string_view type = field["type"].text(); type != "function" && type != "custom") {
     throw not_supported(field.path(), "a choice of type " + quote(type));
   }
   choice.mode = ToolChoice::Mode::kNamed;
-  choice.name = field["name"].text();
+  choice.name = tools.function_name(field);
+  // A choice may leave out the namespace of a tool whose name is unique.
+  const auto& declared = request.reply.declared_tools;
+  const auto is_meant = [&](const auto& tool) { return tool.second.name == choice.name; };
+  if (!declared.contains(choice.name) && std::ranges::count_if(declared, is_meant) == 1) {
+    choice.name = std::ranges::find_if(declared, is_meant)->first;
+  }
 }
 
 std::optional<ConstraintField> read_responses_format(const Field& format) {
@@ -222,12 +259,15 @@ InferenceRequest read_responses_request(Body& body, const ServerSettings& server
   refuse_stored_state(body);
   InferenceRequest request = begin_request(body, server);
   refuse_chat_fields(body);
-  read_responses_input(body, request.prompts);
+  ResponsesTools tools(request.prompts);
+  tools.add(body["tools"]);
+  read_responses_input(body, request.prompts, tools);
   Conversation& conversation = *request.prompts.conversation;
-  read_responses_tools(body, conversation, request.params.tool_choice);
   read_reasoning_effort(body["reasoning"]["effort"], conversation);
-  read_conversation_fields(body, server, request);
   read_generation_fields(body, body["stop"], server, request);
+  tools.finish(request);
+  read_responses_choice(body, tools, request);
+  read_conversation_fields(body, server, request);
   read_max_tokens(body["max_output_tokens"], 1, request.params);
   read_structured_outputs(body, read_responses_format(body["text"]["format"]), request.params);
   read_responses_logprobs(body, request.params);

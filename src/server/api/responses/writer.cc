@@ -4,6 +4,7 @@
 #include "chat/output/parsers/json_syntax.h"
 #include "server/api/blocks/block_writer.h"
 #include "server/api/responses/responses.h"
+#include "server/api/responses/tools.h"
 #include "server/api/token_logprobs.h"
 
 namespace foveal {
@@ -32,6 +33,16 @@ class ResponsesWriter : public BlockWriter {
 
  private:
   using Kind = OutputBlock::Kind;
+  using ToolKind = DeclaredTool::Kind;
+
+  /// Any other block, and a call of a tool that was not declared, count as a function's.
+  DeclaredTool tool_of(const OutputBlock& block) const {
+    const auto found = options_.declared_tools.find(block.call.name);
+    return found == options_.declared_tools.end() ? DeclaredTool{.name = block.call.name}
+                                                  : found->second;
+  }
+
+  ToolKind kind_of_tool(const OutputBlock& block) const { return tool_of(block).kind; }
 
   void write_start(std::string& out) override {
     item_event(out, "response.output_item.added", "in_progress");
@@ -40,13 +51,23 @@ class ResponsesWriter : public BlockWriter {
 
   void write_piece(std::string& out, std::string_view piece,
                    std::span<const Logprobs> logprobs) override {
+    // What stands in for a function is read from its whole arguments.
+    if (kind_of_tool(blocks().back()) != ToolKind::kFunction) return;
     text_event(out, "delta", "delta", piece, logprobs);
   }
 
   void write_stop(std::string& out) override {
     const OutputBlock& block = blocks().back();
     const bool is_call = block.kind == Kind::kCall;
-    text_event(out, "done", is_call ? "arguments" : "text", block.text, block.logprobs);
+    if (kind_of_tool(block) == ToolKind::kFunction) {
+      text_event(out, "done", is_call ? "arguments" : "text", block.text, block.logprobs);
+    } else if (kind_of_tool(block) == ToolKind::kCustom) {
+      const std::string input = custom_tool_input(block.text);
+      for (const auto& [stage, key] : {std::pair{"delta", "delta"}, {"done", "input"}}) {
+        JsonWriter json = begin_inner_event(out, "custom_tool_call_input", stage);
+        end_event(out, json.key(key).text(input));
+      }
+    }
     if (!is_call) part_event(out, "done");
     item_event(out, "response.output_item.done", item_status(last_index()));
   }
@@ -102,7 +123,7 @@ class ResponsesWriter : public BlockWriter {
     JsonWriter json = begin_inner_event(out, kSubjects[static_cast<int>(block.kind)], stage);
     json.key(key).text(text);
     if (block.kind == Kind::kText) write_logprobs(json, logprobs);
-    if (block.kind == Kind::kCall && stage == "done") json.key("name").text(block.call.name);
+    if (block.kind == Kind::kCall && stage == "done") json.key("name").text(tool_of(block).name);
     end_event(out, json);
   }
 
@@ -154,8 +175,7 @@ class ResponsesWriter : public BlockWriter {
     const OutputBlock& block = blocks()[index];
     json.begin_object().key("id").text(item_id(index)).key("status").text(status);
     if (block.kind == Kind::kCall) {
-      json.key("type").text("function_call").key("call_id").text(block.call.id);
-      json.key("name").text(block.call.name).key("arguments").text(block.text);
+      write_call(json, block);
     } else {
       json.raw(block.kind == Kind::kText ? R"("type":"message","role":"assistant")"
                                          : R"("type":"reasoning","summary":[])");
@@ -164,6 +184,24 @@ class ResponsesWriter : public BlockWriter {
       json.end_list();
     }
     json.end_object();
+  }
+
+  void write_call(JsonWriter& json, const OutputBlock& block) const {
+    constexpr std::string_view kTypes[] = {"function_call", "custom_tool_call", "tool_search_call"};
+    const DeclaredTool tool = tool_of(block);
+    json.key("type").text(kTypes[static_cast<int>(tool.kind)]).key("call_id").text(block.call.id);
+    if (tool.kind == ToolKind::kSearch) {
+      json.key("execution").text("client").key("arguments");
+      json.raw(block.text.starts_with('{') ? close_json(block.text).json : "{}");
+      return;
+    }
+    json.key("name").text(tool.name);
+    if (!tool.group.empty()) json.key("namespace").text(tool.group);
+    if (tool.kind == ToolKind::kCustom) {
+      json.key("input").text(custom_tool_input(block.text));
+    } else {
+      json.key("arguments").text(block.text);
+    }
   }
 
   void write_part(JsonWriter& json, const OutputBlock& block) const {

@@ -1,0 +1,20 @@
+"""What a script may ask about a loaded model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    model: str
+    tokenizer: str
+    served_model_name: str
+    max_model_len: int
+    max_logprobs: int
+    seed: int
+    vocab_size: int
+    is_multimodal_model: bool
+
+    def get_vocab_size(self) -> int:
+        return self.vocab_size
