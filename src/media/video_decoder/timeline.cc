@@ -132,8 +132,17 @@ Timeline::Timeline(int descriptor, int64_t max_frames, std::optional<int> track)
     if (!stamp.is_hidden) shown_.push_back(index);
   }
   std::ranges::stable_sort(shown_, {}, [&](int index) { return packets_[index].time; });
+  is_even_ = is_untimed && is_nearly_even();
   fps_ = measure_fps(av_q2d(demuxer.track().avg_frame_rate),
-                     stamps[shown_.back()].duration * tick_seconds_);
+                     is_even_ && frames() > 1 ? 0 : stamps[shown_.back()].duration * tick_seconds_);
+}
+
+bool Timeline::is_nearly_even() const {
+  const double step = seconds_to(shown_.back()) / std::max(frames() - 1, 1);
+  for (int frame = 1; frame < frames(); ++frame) {
+    if (std::abs(seconds_to(shown_[frame]) - frame * step) >= step) return false;
+  }
+  return true;
 }
 
 double Timeline::seconds_to(int packet) const {
@@ -166,6 +175,7 @@ int Timeline::frames_between(int64_t time, int64_t other_time) const {
 }
 
 int Timeline::packet_at(int frame) const {
+  if (is_even_) return shown_[std::clamp(frame, 0, frames() - 1)];
   const double seconds = frame / fps_ + slack_seconds(fps_);
   const auto later = std::ranges::upper_bound(shown_.begin() + 1, shown_.end(), seconds, {},
                                               [&](int packet) { return seconds_to(packet); });

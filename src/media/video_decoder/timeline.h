@@ -50,6 +50,7 @@ class Timeline {
   int frames_between(int64_t time, int64_t other_time) const;
 
  private:
+  bool is_nearly_even() const;
   double seconds_to(int packet) const;
   double slack_seconds(double fps) const;
   double measure_fps(double stated_fps, double last_seconds) const;
@@ -61,6 +62,9 @@ class Timeline {
   std::optional<int> alpha_track_;
   bool is_image_ = false;
   bool is_in_decoding_order_ = false;
+  // The times of AVI and of streams are coarse. If no frame is a whole step from where a constant
+  // rate would put it, the rate is taken as constant.
+  bool is_even_ = false;
   double tick_seconds_ = 0;
   double fps_ = 0;
 };

@@ -55,6 +55,13 @@ def test_each_container_gives_pyavs_frames(encoder, container, read):
     assert np.array_equal(read(file, [2, 2, 15, 23]).frames, expected[[2, 2, 15, 23]])
 
 
+def test_an_avi_that_was_copied_from_mp4_beside_longer_sound(read):
+    file = clips.ffmpeg(
+        encode(B_FRAMES, "mp4"), "-f lavfi -i sine=d=3", "-c:v copy -c:a mp3", "avi"
+    )
+    assert np.array_equal(read(file).frames, pyav_frames(file))
+
+
 def test_transport_streams_that_were_joined_or_start_midway(read):
     first, second = (encode(B_FRAMES, "ts", half, "-g 6") for half in (PIXELS[:12], PIXELS[12:]))
     expected = np.concatenate([pyav_frames(first), pyav_frames(second)])
