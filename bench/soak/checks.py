@@ -133,6 +133,7 @@ def pressure(counts: Counter[str]) -> Check:
     names = ("num_preemptions_total", "prefix_cache_hits_total", "mm_cache_hits_total")
     preemptions, tokens, items = (counts[name] for name in names)
     figures = f"{preemptions:,.0f} preemptions; {tokens:,.0f} tokens and {items:,.0f} media cached"
+    figures += f"; {counts['spec_decode_num_accepted_tokens_total']:,.0f} drafts accepted"
     return Check("pressure", figures, [f"{name} is 0" for name in names if not counts[name]])
 
 

@@ -133,6 +133,8 @@ def settings(rng: random.Random, number: int, context: int) -> Json:
     if rng.random() < 0.05:
         fields["cache_salt"] = rng.choice(["one", "other"])
     draw = rng.random()
+    if draw > 0.8:  # An output of few tokens repeats itself, so that drafts are often right.
+        fields["logit_bias"] = dict.fromkeys(("300", "301", "302"), 12)
     if is_long or draw > 0.35:
         fields["ignore_eos"] = True
     elif draw < 0.1:

@@ -46,6 +46,9 @@ TIGHT_BUDGETS = {
 }
 SHORT_QUEUE = ("--max-num-queued-reqs", "512", "--max-num-queued-tokens", "200000")
 COLD = ("--no-enable-prefix-caching", "--mm-processor-cache-gb", "0", "--max-num-seqs", "1")
+# At a fixed depth, drafts are verified however crowded the steps are.
+WITH_DRAFTS = ("--speculative-config", '{"num_speculative_tokens_per_batch_size": [[1, 99, 3]]}')
+WITHOUT_DRAFTS = ("--spec-method", "none")
 # The pool holds this many requests of the greatest length.
 POOL_CONTEXTS = 3
 
@@ -101,7 +104,14 @@ def endure(
     card = Card() if subject.device == "cuda" else None
     outcomes: dict[Call, Outcome] = {}
     rests = []
-    flags = (*CROWDED, *SHORT_QUEUE, "--kv-cache-memory-bytes", pool_bytes, *subject.flags)
+    flags = (
+        *CROWDED,
+        *SHORT_QUEUE,
+        *WITH_DRAFTS,
+        "--kv-cache-memory-bytes",
+        pool_bytes,
+        *subject.flags,
+    )
     with subject.serve(*flags, env=TIGHT_BUDGETS) as server:
         pid = server.process.pid
         for start, end in zip(ends, ends[1:], strict=False):
@@ -125,7 +135,7 @@ def endure(
 def ask_alone(subject: Subject, host: MediaHost, calls: Sequence[Good]) -> list[Outcome]:
     """On another server, with every prompt in one step and no cache."""
     flags = (*COLD, "--max-num-batched-tokens", subject.context, "--kv-cache-memory-bytes", "64M")
-    with subject.serve(*flags, env={"VLLM_SERVER_DEV_MODE": "1"}) as server:
+    with subject.serve(*flags, *WITHOUT_DRAFTS, env={"VLLM_SERVER_DEV_MODE": "1"}) as server:
         return asyncio.run(play_alone(server, host, calls))
 
 
