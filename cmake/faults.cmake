@@ -4,7 +4,7 @@
 set(load_symbol _ZN6foveal6Engine4loadERKNS_13EngineOptionsE)
 
 add_library(faults_probe STATIC EXCLUDE_FROM_ALL tests/faults/kernel_faults.cc
-            tests/faults/device_faults.cc)
+            tests/faults/device_faults.cc tests/faults/logit_recorder.cc)
 target_include_directories(faults_probe PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_options(faults_probe PRIVATE -O0)
 target_link_libraries(faults_probe PUBLIC foveal_engine)

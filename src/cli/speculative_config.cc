@@ -80,8 +80,12 @@ void set_speculative_method(ServeOptions& options, const FlagValue& value) {
   if (name == "none") return set_method(options, value, Method::kNone);
   if (!value.optional_text()) return;
   if (name == "ngram" || name == "ngram_gpu") return set_method(options, value, Method::kNgram);
+  if (name == "mtp" || name == "qwen3_5_mtp" || name == "qwen3_next_mtp") {
+    return set_method(options, value, Method::kMtp);
+  }
   throw UsageError(
-      "{} is {}, and that drafter is not built; use ngram or none, or leave it out for the default",
+      "{} is {}, and that drafter is not built; use mtp, ngram or none, or leave it out for the "
+      "default",
       value.label(), quote(value.text()));
 }
 

@@ -17,6 +17,10 @@ namespace {
 /// As in vLLM. A CPU has no default, since it may be slow without being lost.
 constexpr std::chrono::seconds kUsualGpuTimeout{300};
 
+/// The gap between a stream's tokens that a prompt beside it may cause. A CPU's steps are kept
+/// short by their token budget instead.
+constexpr double kPacedGpuStepSeconds = 0.025;
+
 /// Room for the largest item beside the items of a full step, so that the encoder seldom waits.
 int encoder_cache_rows(const PassLimits& limits) {
   return limits.encoder_rows > 0 ? limits.encoder_rows + limits.tokens : 0;
@@ -56,6 +60,11 @@ DraftConfig draft_config(const EngineOptions& options, const ModelPlan& plan) {
   config.max_drafts = plan.limits.decode_tokens - 1;
   config.max_rows = plan.limits.verify_rows;
   config.vocabulary = plan.info.vocabulary;
+  config.has_drafter = plan.limits.drafter;
+  if (config.max_drafts > 0) {
+    log::info("Drafts: up to {} tokens a step, by {}n-gram lookup", config.max_drafts,
+              config.has_drafter ? "the MTP head and " : "");
+  }
   if (config.max_drafts > 0 && !config.synthetic_rates.empty()) {
     log::warning(
         "Synthetic acceptance keeps drafts whatever the model samples, so replies are wrong text; "
@@ -139,15 +148,17 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   const Capacity& tightest = *std::ranges::min_element(capacities, {}, &Capacity::spare_bytes);
   const Capacity::Cache cache = tightest.fit_cache(layout, limits);
   rank_group->start(cache.pages);
-  const SchedulerConfig scheduling{.layout = layout,
-                                   .pages = cache.pages,
-                                   .max_sequences = limits.sequences,
-                                   .max_step_tokens = limits.tokens,
-                                   .encoder_rows = encoder_cache_rows(limits),
-                                   .prefix_caching = options.enable_prefix_caching,
-                                   .chunked_prefill = options.enable_chunked_prefill,
-                                   .max_chunk_tokens = options.long_prefill_token_threshold,
-                                   .drafts = draft_config(options, plan)};
+  const SchedulerConfig scheduling{
+      .layout = layout,
+      .pages = cache.pages,
+      .max_sequences = limits.sequences,
+      .max_step_tokens = limits.tokens,
+      .encoder_rows = encoder_cache_rows(limits),
+      .prefix_caching = options.enable_prefix_caching,
+      .chunked_prefill = options.enable_chunked_prefill,
+      .max_chunk_tokens = options.long_prefill_token_threshold,
+      .drafts = draft_config(options, plan),
+      .paced_step_seconds = devices.front().is_gpu ? kPacedGpuStepSeconds : 0};
   ModelInfo info = plan.info;
   info.max_model_len = cache.max_model_len;
   info.cache_settings = cache_settings(options, scheduling);

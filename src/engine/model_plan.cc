@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/parallel.h"
 #include "engine/capacity.h"
 #include "engine/generation_config.h"
@@ -60,6 +61,23 @@ void dry_run_ranks(const Family& family, ModelPlan& plan, std::span<const OpenDe
   }
 }
 
+/// Whether to load the checkpoint's MTP head: if it was asked for, or if it has one.
+bool wants_mtp(const EngineOptions& options, const Family& family, const ModelPlan& plan) {
+  using enum SpeculativeOptions::Method;
+  const std::optional<int> layers = family.mtp_layers();
+  if (options.speculative.method == kMtp && !layers) {
+    throw LoadError(
+        "the speculative method is mtp, but this model has no MTP head that foveal reads; leave "
+        "the "
+        "method out to draft by n-gram lookup");
+  }
+  if (!layers || plan.limits.verify_rows == 0) return false;
+  if (options.speculative.method != kAuto) return options.speculative.method == kMtp;
+  if (options.dummy_weights) return *layers > 0;
+  return plan.tensors.peek("mtp.fc.weight") != nullptr ||
+         plan.tensors.peek("mtp.pre_fc_norm_hidden.weight") != nullptr;
+}
+
 }  // namespace
 
 ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
@@ -89,9 +107,20 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
       options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
       family.tensor_names(info.media != nullptr), files.quantization);
   ModelPlan plan{std::move(info), limits, std::move(tensors)};
-  dry_run_ranks(family, plan, devices, options.fp8_cache);
-  for (const OpenDevice& device : devices) {
-    Capacity(options, device).require_room(plan.dry_runs[device.rank.index]);
+  const auto fit = [&](bool with_drafter) {
+    plan.limits.drafter = with_drafter;
+    dry_run_ranks(family, plan, devices, options.fp8_cache);
+    for (const OpenDevice& device : devices) {
+      Capacity(options, device).require_room(plan.dry_runs[device.rank.index]);
+    }
+  };
+  try {
+    fit(wants_mtp(options, family, plan));
+  } catch (const LoadError& error) {
+    if (!plan.limits.drafter || options.speculative.method == SpeculativeOptions::Method::kMtp)
+      throw;
+    fit(false);
+    log::warning("The checkpoint's MTP head is left unloaded, because with it {}", error.what());
   }
 
   plan.info.tokenizer = tokenizer.get();

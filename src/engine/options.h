@@ -22,7 +22,7 @@ enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcess
 
 /// --speculative-config
 struct SpeculativeOptions {
-  enum class Method { kAuto, kNone, kNgram };
+  enum class Method { kAuto, kNone, kNgram, kMtp };
 
   Method method = Method::kAuto;
   DraftConfig drafts{.max_drafts = kMaxDrafts};  // The engine fills in what follows from the model.

@@ -56,6 +56,7 @@ Attention::Attention(const Loader& in, const Config& config) : gated_(config.gat
     spec.key_scale = in.cache_scale({"k_scale", "k_proj.k_scale", "attn.k_scale", "kv_scale"});
     spec.value_scale = in.cache_scale({"v_scale", "v_proj.v_scale", "attn.v_scale", "kv_scale"});
   }
+  spec.skips_first = config.skips_first;
   if (config.head_norm_epsilon) {
     const auto norm = [&](const char* name) {
       return (in / name).norm_spec(Norm::Kind::kRms, size, *config.head_norm_epsilon,
@@ -83,6 +84,7 @@ Partial Attention::run(const Step& step, Matrix normed) const {
   inputs_.run(normed, inputs);
   attention_->run(step.batch, step.cache.attention_pages(cache_slot_), inputs.col_range(0, qkv),
                   attended);
+  if (step.batch.only_caches) return {normed};
   if (gated_) {
     step.workspace.backend().run(GateRows{.gates = inputs.col_range(qkv, queries), .to = attended});
   }

@@ -25,6 +25,7 @@ class Attention : public Branch {
     bool gated = false;
     bool input_bias = false;
     bool output_bias = false;
+    bool skips_first = false;  // As in PagedAttention::Spec.
   };
 
   Attention(const Loader& in, const Config& config);

@@ -39,10 +39,14 @@ Decoder::Decoder(TokenEmbedding embedding, std::vector<std::unique_ptr<Layer>> l
       layers_(std::move(layers)),
       last_norm_(std::move(last_norm)) {}
 
+void Decoder::embed(const Step& step, Matrix out) const {
+  embedding_.run(step.tokens, step.latest_tokens, out);
+  apply_media(step, 0, out);
+}
+
 Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>> wanted) const {
   Residual stream(step.workspace, step.batch.tokens, embedding_.channels, embedding_.collective);
-  embedding_.run(step.tokens, step.latest_tokens, stream.values());
-  apply_media(step, 0, stream.values());
+  embed(step, stream.values());
   // DeepStack addresses rows by token, so none may be dropped before its last level is added.
   const bool drops_early = !has_media(step, static_cast<int>(layers_.size()), embedding_.channels);
   int depth = 0;

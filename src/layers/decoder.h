@@ -54,6 +54,9 @@ class Decoder {
   /// those rows, and the others may skip the last feed-forward network.
   Matrix forward(const Step& step, std::optional<std::span<const int32_t>> wanted = {}) const;
 
+  /// The float32 embeddings of the step's tokens.
+  void embed(const Step& step, Matrix out) const;
+
  private:
   TokenEmbedding embedding_;
   std::vector<std::unique_ptr<Layer>> layers_;

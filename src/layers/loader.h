@@ -21,6 +21,7 @@ struct PassLimits {
   int encoder_rows = 0;   // 0 leaves the encoder unloaded.
   int verify_rows = 0;    // Of a step that verifies drafts; 0 if there are none.
   int decode_tokens = 1;  // Of one sequence in such a step.
+  bool drafter = false;   // Whether the model's own drafter is loaded.
 
   /// A step that verifies is padded to as many sequences as it has rows.
   int batch_sequences() const { return sequences > verify_rows ? sequences : verify_rows; }

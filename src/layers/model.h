@@ -4,6 +4,7 @@
 #include <span>
 
 #include "layers/decoder.h"
+#include "layers/drafter.h"
 #include "layers/workspace.h"
 #include "prompt/media_plan.h"
 
@@ -32,6 +33,7 @@ struct Model {
   Decoder decoder;
   std::unique_ptr<const Head> head;
   std::unique_ptr<const Encoder> encoder;  // Null if it takes only text.
+  std::unique_ptr<const Drafter> drafter;  // Null unless the limits ask for it.
 };
 
 }  // namespace foveal

@@ -33,6 +33,19 @@ struct MediaRows {
   int count = 0;
 };
 
+/// What a Drafter reads of a step, on the device. A state is named by its offset in the cache, in
+/// units of kStateRowBytes.
+struct DrafterRows {
+  static constexpr size_t kStateRowBytes = 256;
+
+  const Position* previous_positions = nullptr;  // [tokens] That of the token before each.
+  const int32_t* previous_states = nullptr;      // [sequences] Of the token before the new ones.
+  /// [sequences] The rows after which a next step may start, and the states that keep them: each
+  /// sequence's last row, or all rows of a step that verifies.
+  const int32_t* saved_rows = nullptr;
+  const int32_t* saved_states = nullptr;
+};
+
 /// What a decoder pass reads.
 struct Step {
   Workspace& workspace;
@@ -41,6 +54,7 @@ struct Step {
   const TokenId* tokens = nullptr;  // As Embedding::run takes them.
   const TokenId* latest_tokens = nullptr;
   MediaRows media;
+  DrafterRows drafter;
 };
 
 }  // namespace foveal

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "checkpoint/config.h"
@@ -37,6 +38,10 @@ class Family {
 
   /// The media tokens whose ids the config gives. The tokenizer must agree with them.
   virtual std::vector<MediaToken> media_tokens() const { return {}; }
+
+  /// The layers of the MTP head that the config declares, which may be none although the checkpoint
+  /// has one. Unset if `load` cannot give a drafter.
+  virtual std::optional<int> mtp_layers() const { return std::nullopt; }
 
   virtual Model load(const Loader& root) const = 0;
 };

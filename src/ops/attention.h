@@ -65,6 +65,7 @@ class PagedAttention : public Op {
     /// Keys and values are rounded once more, by `to_e4m3`, and cached as bytes. A
     /// step's own tokens are rounded too, so the result does not depend on how a prompt is chunked.
     bool fp8_cache = false;
+    bool skips_first = false;  // No token but the one at index 0 sees that one.
     /// With `fp8_cache`, a key x stands as to_e4m3(x × (1 / key_scale)) × key_scale, and likewise a
     /// value. Each holds one positive number, in float32; an absent one is 1.
     Weight key_scale;
@@ -77,7 +78,8 @@ class PagedAttention : public Op {
       return concat("paged attention, ", describe_heads(heads, rope),
                     remark(query_norm || key_norm, "head norms"),
                     remark(window_tokens > 0, "window ", window_tokens),
-                    remark(soft_cap > 0, "soft cap"), remark(fp8_cache, "FP8 cache"));
+                    remark(skips_first, "first token skipped"), remark(soft_cap > 0, "soft cap"),
+                    remark(fp8_cache, "FP8 cache"));
     }
   };
   struct Idle;

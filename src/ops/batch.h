@@ -23,6 +23,7 @@ struct DeviceBatch {
   /// `max_query_tokens` new tokens, and the last sequences may have none. A sequence's next step
   /// may start after any of its new tokens.
   bool verifies = false;
+  bool only_caches = false;  // Attention's output is not wanted; only steps that decode may follow.
 
   const int32_t* query_starts = nullptr;     // [sequences + 1] Each sequence's first row.
   const int32_t* context_lengths = nullptr;  // [sequences] Cached and new tokens together.

@@ -1,6 +1,7 @@
 #include "runner/batch_buffer.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/error.h"
 
@@ -18,16 +19,19 @@ int last_visible_from(const Prompt& prompt, int index) {
 
 }  // namespace
 
-BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout)
+BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout,
+                         std::optional<int> drafter_slot)
     : backend_(backend),
       groups_(static_cast<int>(layout.groups.size())),
       padding_pages_(std::max(layout.state_pages(), 1)),
-      decode_tokens_(limits.decode_tokens),
+      limits_(limits),
+      drafter_slot_(drafter_slot ? std::optional(layout.slots[*drafter_slot]) : std::nullopt),
+      page_bytes_(layout.page_bytes),
       capacity_(bytes_needed(limits, layout)),
       memory_(backend.allocate(capacity_)) {}
 
 size_t BatchBuffer::bytes_needed(const PassLimits& limits, const CacheLayout& layout) {
-  constexpr size_t kWordsPerToken = 10;
+  constexpr size_t kWordsPerToken = 16;
   constexpr size_t kArrays = sizeof(Arrays) / sizeof(std::vector<int32_t>);
   size_t words_per_sequence = 2;
   for (const CacheGroup& group : layout.groups) {
@@ -43,7 +47,7 @@ BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequence
   clear();
   for (const SequenceStep& sequence : sequences) add(sequence);
   for (int i = 0; i < padding; ++i) add_padding();
-  return send();
+  return send(false);
 }
 
 BatchBuffer::Contents BatchBuffer::upload_drafts(std::span<const SequenceStep> sequences, int rows,
@@ -59,14 +63,37 @@ BatchBuffer::Contents BatchBuffer::upload_drafts(std::span<const SequenceStep> s
   arrays_.logit_rows.assign(logit_rows.begin(), logit_rows.end());
   arrays_.logit_rows.resize(rows);
 
-  Contents contents = send();
+  Contents contents = send(true);
   contents.batch.verifies = true;
   contents.batch.decode_sequences = rows;
-  contents.batch.max_query_tokens = decode_tokens_;
+  contents.batch.max_query_tokens = limits_.decode_tokens;
   return contents;
 }
 
-BatchBuffer::Contents BatchBuffer::send() {
+void BatchBuffer::add_drafter_states(bool verifies) {
+  if (!drafter_slot_) return;
+  Arrays& a = arrays_;
+  const CacheSlot& slot = *drafter_slot_;
+  const auto state_of = [&](int sequence, int index) {
+    const CacheSlot::Place& place = slot.places[std::max(index, 0) % slot.places.size()];
+    const PageId page = a.pages[a.table_starts[sequence * groups_ + slot.group] + place.page];
+    return static_cast<int32_t>((page * page_bytes_ + place.offset) / DrafterRows::kStateRowBytes);
+  };
+  for (int sequence = 0; sequence < std::ssize(a.context_lengths); ++sequence) {
+    const int first = a.query_starts[sequence];
+    const int end = a.query_starts[sequence + 1];
+    a.previous_states.push_back(
+        state_of(sequence, a.context_lengths[sequence] - (end - first) - 1));
+    for (int row = verifies ? first : end - 1; row < end; ++row) {
+      a.saved_rows.push_back(row);
+      a.saved_states.push_back(state_of(sequence, a.token_indices[row]));
+    }
+  }
+  a.previous_positions.resize(a.positions.size());  // For the padding.
+}
+
+BatchBuffer::Contents BatchBuffer::send(bool verifies) {
+  add_drafter_states(verifies);
   Contents contents;
   DeviceBatch& batch = contents.batch;
   batch.tokens = static_cast<int>(arrays_.tokens.size());
@@ -87,6 +114,9 @@ BatchBuffer::Contents BatchBuffer::send() {
   batch.positions = reinterpret_cast<const Position*>(pack(arrays_.positions));
   contents.tokens = pack(arrays_.tokens);
   contents.logit_rows = pack(arrays_.logit_rows);
+  contents.drafter = {reinterpret_cast<const Position*>(pack(arrays_.previous_positions)),
+                      pack(arrays_.previous_states), pack(arrays_.saved_rows),
+                      pack(arrays_.saved_states)};
   batch.pages = pack(arrays_.pages);  // Its length varies: graphs read nothing after it.
   contents.media.encoded_rows = pack(arrays_.encoded_rows);
   contents.media.token_rows = pack(arrays_.token_rows);
@@ -103,7 +133,8 @@ void BatchBuffer::clear() {
   for (std::vector<int32_t>* array :
        {&a.context_lengths, &a.table_starts, &a.pages, &a.tokens, &a.token_sequences,
         &a.token_indices, &a.last_visible, &a.positions, &a.encoded_rows, &a.token_rows,
-        &a.logit_rows, &packed_}) {
+        &a.logit_rows, &a.previous_positions, &a.previous_states, &a.saved_rows, &a.saved_states,
+        &packed_}) {
     array->clear();
   }
   a.query_starts = {0};
@@ -126,9 +157,14 @@ void BatchBuffer::add(const SequenceStep& sequence) {
               last_visible_from(prompt, index), prompt.position(index));
     ++index;
   }
-  for (const TokenId token : sequence.drafts) {
-    add_token(token, index, index, prompt.position(index));
-    ++index;
+  for (int i = 0; i < std::ssize(sequence.drafts); ++i, ++index) {
+    const TokenId token = sequence.drafts[i];
+    add_token(token == kPendingToken ? -1 - i * limits_.sequences - sequence.row : token, index,
+              index, prompt.position(index));
+  }
+  for (int own = sequence.start; drafter_slot_ && own < index; ++own) {
+    const Position position = prompt.position(std::max(own - 1, 0));
+    std::ranges::copy(position.axis, std::back_inserter(arrays_.previous_positions));
   }
   FOVEAL_CHECK(arrays_.last_visible.back() < index);
   end_sequence(index);

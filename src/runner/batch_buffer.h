@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,9 +18,12 @@ class BatchBuffer {
     const TokenId* tokens = nullptr;
     MediaRows media;                      // Without the encoder cache.
     const int32_t* logit_rows = nullptr;  // [tokens] Only in a batch that verifies.
+    DrafterRows drafter;
   };
 
-  BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout);
+  /// `drafter_slot` is the Drafter's `state_slot`, if the model has one.
+  BatchBuffer(Backend& backend, const PassLimits& limits, const CacheLayout& layout,
+              std::optional<int> drafter_slot = {});
 
   /// Enqueues one upload of `sequences`, followed by `padding` sequences of one token. Addresses
   /// depend only on the numbers of tokens and sequences, media rows aside, so a captured graph
@@ -28,6 +32,8 @@ class BatchBuffer {
 
   /// The same for a step that verifies, padded to `rows` tokens and as many sequences, so that one
   /// graph serves however the rows are shared out. `logit_rows` is the order of their logits.
+  /// Pending draft i of the sequence in row r is entry i × limits.sequences + r of the step's
+  /// latest tokens.
   Contents upload_drafts(std::span<const SequenceStep> sequences, int rows,
                          std::span<const int32_t> logit_rows);
 
@@ -37,6 +43,7 @@ class BatchBuffer {
     std::vector<int32_t> query_starts, context_lengths, table_starts, pages;
     std::vector<int32_t> tokens, token_sequences, token_indices, last_visible, positions;
     std::vector<int32_t> encoded_rows, token_rows, logit_rows;
+    std::vector<int32_t> previous_positions, previous_states, saved_rows, saved_states;
   };
 
   static size_t bytes_needed(const PassLimits& limits, const CacheLayout& layout);
@@ -45,7 +52,8 @@ class BatchBuffer {
   void add(const SequenceStep& sequence);
   void add_padding();
   void add_scratch_tables();
-  Contents send();
+  void add_drafter_states(bool verifies);
+  Contents send(bool verifies);
   void add_token(TokenId token, int index, int last_visible, const Position& position);
   void end_sequence(int context_length);
   const int32_t* pack(const std::vector<int32_t>& values);
@@ -53,7 +61,9 @@ class BatchBuffer {
   Backend& backend_;
   int groups_;
   int padding_pages_;  // Enough for any group: a recurrent state spans several.
-  int decode_tokens_;
+  PassLimits limits_;
+  std::optional<CacheSlot> drafter_slot_;
+  size_t page_bytes_;
   size_t capacity_;
   Buffer memory_;
   Arrays arrays_;

@@ -95,7 +95,8 @@ MaskMaker::MaskMaker(Backend& backend, const TokenId* latest_tokens, int rows,
       workers_("foveal-masks", std::clamp(usable_cores() / 2 + 1, 1, kMostMaskWorkers),
                spare_threads) {}
 
-void MaskMaker::make(std::span<const SequenceStep* const> sequences, int draft) {
+void MaskMaker::make(std::span<const SequenceStep* const> sequences,
+                     std::span<const TokenId> drafts) {
   if (sequences.empty()) return;
   made_any_ = true;
   const auto is_pending = [](const SequenceStep* one) {
@@ -105,7 +106,8 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences, int draft) 
 
   std::vector<TimedWorkers::Task> tasks;
   tasks.reserve(sequences.size());
-  for (const SequenceStep* sequence : sequences) {
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    const SequenceStep* sequence = sequences[i];
     std::shared_ptr<Row>& row = rows_[sequence->row];
     if (sequence->restored_output) {
       row = std::make_shared<Row>(Row{.request = sequence->request,
@@ -113,15 +115,16 @@ void MaskMaker::make(std::span<const SequenceStep* const> sequences, int draft) 
                                       .grammar = sequence->request->params.grammar});
     }
     FOVEAL_CHECK(row != nullptr);
-    if (!row->mask.grammar_failure) tasks.push_back(task_for(*sequence, draft));
+    if (row->mask.grammar_failure) continue;
+    tasks.push_back(task_for(*sequence, drafts.empty() ? std::nullopt : std::optional(drafts[i])));
   }
   workers_.run(std::move(tasks));
 }
 
-TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence, int draft) {
+TimedWorkers::Task MaskMaker::task_for(const SequenceStep& sequence, std::optional<TokenId> draft) {
   std::vector<TokenId> tokens;
-  if (draft > 0) {
-    tokens = {sequence.drafts[draft - 1]};
+  if (draft) {
+    tokens = {*draft};
   } else if (sequence.restored_output) {
     tokens = *sequence.restored_output;
   } else if (sequence.tokens.back() == kPendingToken) {

@@ -31,10 +31,9 @@ class MaskMaker {
   /// step before if one of them has a pending token. A mask that takes too long is given up: its
   /// sequence gets a GrammarFailure, and its request's grammar is barred.
   ///
-  /// With `draft` above 0, it makes the masks that follow each sequence's draft of that number,
-  /// from
-  /// 1. The sequences must have sampled that draft, since a Constraint cannot go back.
-  void make(std::span<const SequenceStep* const> sequences, int draft = 0);
+  /// With `drafts`, one for each sequence, it makes the masks that follow those. The sequences must
+  /// have sampled them, since a Constraint cannot go back.
+  void make(std::span<const SequenceStep* const> sequences, std::span<const TokenId> drafts = {});
 
   /// The mask of a sequence that was given to `make` in this step.
   const Mask& mask_of(const SequenceStep& sequence) const;
@@ -47,7 +46,7 @@ class MaskMaker {
   /// outlive the MaskMaker.
   struct Row;
 
-  TimedWorkers::Task task_for(const SequenceStep& sequence, int draft);
+  TimedWorkers::Task task_for(const SequenceStep& sequence, std::optional<TokenId> draft);
 
   Backend& backend_;
   const TokenId* latest_on_device_;

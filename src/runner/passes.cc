@@ -7,6 +7,14 @@
 
 namespace foveal {
 
+Matrix forward_all(const Model& model, const Step& step) {
+  Matrix hidden = model.decoder.forward(step);
+  if (!model.drafter) return hidden;
+  hidden.rounded = nullptr;  // The drafter's own GEMMs come first, and overwrite it.
+  model.drafter->follow(step, model.decoder, hidden);
+  return hidden;
+}
+
 Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows) {
   return predict(workspace, head, hidden, workspace.upload(rows).device,
@@ -38,7 +46,13 @@ size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits&
     const Workspace::Scope scope(workspace);
     model.head->run(workspace, model.decoder.forward(step, rows));
   }
-  predict(workspace, *model.head, model.decoder.forward(step), rows);
+  if (model.drafter) {
+    const Workspace::Scope scope(workspace);
+    Step drafting = step;
+    drafting.batch.tokens = drafting.batch.sequences = limits.verify_rows;
+    model.head->run(workspace, model.drafter->guess(drafting, model.decoder));
+  }
+  predict(workspace, *model.head, forward_all(model, step), rows);
   return workspace.peak_bytes();
 }
 

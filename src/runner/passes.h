@@ -6,6 +6,9 @@
 
 namespace foveal {
 
+/// The hidden states of all the step's tokens, which the model's drafter has followed.
+Matrix forward_all(const Model& model, const Step& step);
+
 /// The logits of some rows of `hidden`, in the workspace.
 Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
                std::span<const int32_t> rows);

@@ -48,7 +48,8 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
       config_(config),
       collective_(config.rank.collective),
       workspace_(backend, workspace_bytes_of(config)),
-      batch_(backend, config.limits, config.layout),
+      batch_(backend, config.limits, config.layout,
+             model_.drafter ? std::optional(model_.drafter->state_slot()) : std::nullopt),
       sampling_(config.rank.index == 0
                     ? std::make_unique<Sampling>(backend, config.limits, sampling)
                     : nullptr),
@@ -61,13 +62,18 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
     const int width = model_.encoder->row_width();
     encoder_memory_ = backend_.allocate(size_of(dtype) * config.encoder_cache_rows * width);
     encoder_cache_ = {encoder_memory_.get(), dtype, config.encoder_cache_rows, width, width};
-    for (EncoderClock& clock : encoder_clocks_) clock.stopwatch = backend_.make_stopwatch();
+    for (PartClock& clock : encoder_clocks_) clock.stopwatch = backend_.make_stopwatch();
+  }
+  if (model_.drafter) {
+    drafts_ = backend_.allocate(sizeof(TokenId) * kMaxDrafts * config.limits.sequences);
+    for (PartClock& clock : drafter_clocks_) clock.stopwatch = backend_.make_stopwatch();
   }
   backend_.finish_loading();
 }
 
 StepOutput Runner::make_step_output() const {
-  return sampling_ ? StepOutput(backend_, config_.limits.tokens, sampling_->top_entries())
+  return sampling_ ? StepOutput(backend_, config_.limits.tokens + config_.limits.verify_rows,
+                                sampling_->top_entries())
                    : StepOutput(backend_, 0, 0);
 }
 
@@ -89,6 +95,10 @@ void Runner::start(int pages) {
     if (rows < most_rows) capture_verifying(rows);
   }
   if (most_rows > 0) capture_verifying(most_rows);
+  if (!model_.drafter) return;
+  const int most_drafting = std::min(largest, most_rows / 2);
+  for (int size = 1; size < most_drafting; size *= 2) capture_drafting(size);
+  capture_drafting(most_drafting);
 }
 
 void Runner::probe() {
@@ -126,7 +136,7 @@ void Runner::capture(int sequences) {
   DecodeGraph& decode = graphs_[sequences];
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
-    decode.logits = model_.head->run(workspace_, model_.decoder.forward(step));
+    decode.logits = model_.head->run(workspace_, forward_all(model_, step));
   });
 }
 
@@ -137,8 +147,26 @@ void Runner::capture_verifying(int rows) {
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
     decode.logits =
-        predict(workspace_, *model_.head, model_.decoder.forward(step), contents.logit_rows, rows);
+        predict(workspace_, *model_.head, forward_all(model_, step), contents.logit_rows, rows);
   });
+}
+
+void Runner::capture_drafting(int sequences) {
+  const Step step = step_of(batch_.upload({}, sequences));
+  DecodeGraph& decode = drafting_graphs_[sequences];
+  decode.graph = backend_.capture([&] {
+    const Workspace::Scope scope(workspace_);
+    decode.logits = model_.head->run(workspace_, model_.drafter->guess(step, model_.decoder));
+  });
+}
+
+void Runner::launch(Graph& graph) {
+  collective_ != nullptr ? collective_->launch(graph) : graph.launch();
+}
+
+const TokenId* Runner::latest_tokens() const {
+  return collective_ != nullptr ? reinterpret_cast<const TokenId*>(sent_tokens_.get())
+                                : sampling_->latest_tokens();
 }
 
 Step Runner::step_of(const BatchBuffer::Contents& contents) {
@@ -146,10 +174,11 @@ Step Runner::step_of(const BatchBuffer::Contents& contents) {
             .batch = contents.batch,
             .cache = cache_,
             .tokens = contents.tokens,
-            .latest_tokens = collective_ != nullptr
-                                 ? reinterpret_cast<const TokenId*>(sent_tokens_.get())
-                                 : sampling_->latest_tokens(),
-            .media = contents.media};
+            .latest_tokens = contents.batch.verifies
+                                 ? reinterpret_cast<const TokenId*>(drafts_.get())
+                                 : latest_tokens(),
+            .media = contents.media,
+            .drafter = contents.drafter};
   step.media.encoded = encoder_cache_;
   return step;
 }
@@ -158,7 +187,7 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
   StepOutput& step_output = step_outputs_[slot];
   step_output.begin(static_cast<int>(plan.sequences.size()));
   copy_pages(plan.copies_before);
-  EncoderClock& clock = encoder_clocks_[slot];
+  PartClock& clock = encoder_clocks_[slot];
   clock.was_started = !plan.encodes.empty();
   if (!plan.encodes.empty()) {
     clock.stopwatch->start();
@@ -167,6 +196,13 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
     clock.stopwatch->stop();
   }
   if (sampling_) sampling_->start_rows(plan);
+  PartClock& drafter_clock = drafter_clocks_[slot];
+  drafter_clock.was_started = plan.drafter_passes > 0;
+  if (drafter_clock.was_started) {
+    drafter_clock.stopwatch->start();
+    for (int pass = 0; pass < plan.drafter_passes; ++pass) run_drafter(plan, pass, step_output);
+    drafter_clock.stopwatch->stop();
+  }
   const std::vector<LogitRow> sampled_rows = list_picks(plan);
   if (!replay(plan, sampled_rows, step_output)) run_passes(plan, sampled_rows, step_output);
   if (sampling_) sampling_->end_step();
@@ -177,10 +213,13 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
 
 StepResult Runner::wait(int slot) {
   StepResult result = step_outputs_[slot].wait();
-  if (const EncoderClock& clock = encoder_clocks_[slot]; clock.was_started) {
+  if (const PartClock& clock = encoder_clocks_[slot]; clock.was_started) {
     const double seconds = clock.stopwatch->seconds();
     const std::lock_guard lock(times_mutex_);
     encoder_times_.add(seconds);
+  }
+  if (const PartClock& clock = drafter_clocks_[slot]; clock.was_started) {
+    result.drafter_seconds = clock.stopwatch->seconds();
   }
   return result;
 }
@@ -188,6 +227,34 @@ StepResult Runner::wait(int slot) {
 TimeHistogram Runner::encoder_times() const {
   const std::lock_guard lock(times_mutex_);
   return encoder_times_;
+}
+
+/// Makes draft `position`, from 0, of each sequence that has one. It stays on the device.
+void Runner::run_drafter(const StepPlan& plan, int position, StepOutput& step_output) {
+  std::vector<SequenceStep> steps;
+  for (const SequenceStep& sequence : plan.sequences) {
+    if (position >= std::ssize(sequence.drafts)) continue;
+    steps.push_back({.request = sequence.request,
+                     .row = sequence.row,
+                     .start = sequence.start + position,
+                     .tokens = {position == 0 ? sequence.tokens.back() : kPendingToken},
+                     .pages = sequence.pages});
+  }
+  const Workspace::Scope scope(workspace_);
+  const int count = static_cast<int>(steps.size());
+  Matrix logits;
+  if (const auto found = drafting_graphs_.lower_bound(count); found != drafting_graphs_.end()) {
+    batch_.upload(steps, found->first - count);
+    launch(*found->second.graph);
+    logits = found->second.logits;
+  } else {
+    const Step step = step_of(batch_.upload(steps, 0));
+    logits = model_.head->run(workspace_, model_.drafter->guess(step, model_.decoder));
+  }
+  if (sampling_) sampling_->propose(plan, position, logits, step_output);
+  if (collective_ != nullptr) send_tokens();
+  const size_t bytes = config_.limits.sequences * sizeof(TokenId);
+  backend_.copy(drafts_.get() + position * bytes, latest_tokens(), bytes);
 }
 
 bool Runner::replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
@@ -202,11 +269,7 @@ bool Runner::replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows
   } else {
     batch_.upload(plan.sequences, size - count);
   }
-  if (collective_ != nullptr) {
-    collective_->launch(*decode.graph);
-  } else {
-    decode.graph->launch();
-  }
+  launch(*decode.graph);
   sample(plan, sampled_rows, decode.logits, step_output);
   return true;
 }
@@ -219,12 +282,12 @@ void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_
       step_of(plan.verifies
                   ? batch_.upload_drafts(plan.sequences, static_cast<int>(sampled_rows.size()), {})
                   : batch_.upload(plan.sequences, 0));
-  if (std::ssize(sampled_rows) <= config_.limits.logit_rows) {
+  if (!model_.drafter && std::ssize(sampled_rows) <= config_.limits.logit_rows) {
     const Matrix logits =
         model_.head->run(workspace_, decoder.forward(step, rows_of(sampled_rows)));
     return sample(plan, sampled_rows, logits, step_output);
   }
-  const Matrix hidden = decoder.forward(step);
+  const Matrix hidden = forward_all(model_, step);
   while (!sampled_rows.empty()) {
     const auto some =
         sampled_rows.first(std::min<size_t>(sampled_rows.size(), config_.limits.logit_rows));

@@ -55,7 +55,8 @@ class Runner {
     Matrix logits;
   };
 
-  struct EncoderClock {
+  /// Times a part of a step.
+  struct PartClock {
     std::unique_ptr<Stopwatch> stopwatch;
     bool was_started = false;  // By the step in its slot.
   };
@@ -64,6 +65,10 @@ class Runner {
   void reserve_cache(int pages);
   void capture(int sequences);
   void capture_verifying(int rows);
+  void capture_drafting(int sequences);
+  void launch(Graph& graph);
+  void run_drafter(const StepPlan& plan, int position, StepOutput& step_output);
+  const TokenId* latest_tokens() const;
   Step step_of(const BatchBuffer::Contents& contents);
   bool replay(const StepPlan& plan, std::span<const LogitRow> sampled_rows,
               StepOutput& step_output);
@@ -82,10 +87,12 @@ class Runner {
   BatchBuffer batch_;
   std::unique_ptr<Sampling> sampling_;  // Null except on rank 0.
   std::array<StepOutput, kMostInFlight> step_outputs_;
-  std::array<EncoderClock, kMostInFlight> encoder_clocks_;
+  std::array<PartClock, kMostInFlight> encoder_clocks_;
+  std::array<PartClock, kMostInFlight> drafter_clocks_;
   mutable std::mutex times_mutex_;
   TimeHistogram encoder_times_;
   Buffer sent_tokens_;  // With a collective: a copy of the sampler's latest tokens.
+  Buffer drafts_;       // With a drafter: a copy of the latest tokens after each of its passes.
   Buffer encoder_memory_;
   Matrix encoder_cache_;
   Buffer cache_memory_;
@@ -93,6 +100,7 @@ class Runner {
   CacheArena cache_;
   std::map<int, DecodeGraph> graphs_;            // By the number of sequences.
   std::map<int, DecodeGraph> verifying_graphs_;  // By the number of rows.
+  std::map<int, DecodeGraph> drafting_graphs_;   // By the number of sequences.
 };
 
 }  // namespace foveal

@@ -132,15 +132,17 @@ bool Sampling::run_round(const StepPlan& plan, std::span<const LogitRow> sampled
   if (round > 0) step_output.catch_up();
   std::vector<bool> wanted(plan.sequences.size());
   std::vector<const SequenceStep*> constrained;
+  std::vector<TokenId> drafts;
   for (const LogitRow& logit_row : sampled_rows) {
     const SequenceStep& sequence = plan.sequences[logit_row.sequence];
     if (round > 0 && !step_output.counts(answer_for(sequence, logit_row))) continue;
     wanted[logit_row.sequence] = true;
     if (!logit_row.scores_prompt && Constraint::is_needed(sequence.request->params)) {
       constrained.push_back(&sequence);
+      if (round > 0) drafts.push_back(step_output.last_token(logit_row.sequence));
     }
   }
-  masks_.make(constrained, round);
+  masks_.make(constrained, drafts);
   for (const SequenceStep* sequence : constrained) {
     const std::optional<GrammarFailure>& grammar_failure =
         masks_.mask_of(*sequence).grammar_failure;
@@ -169,6 +171,22 @@ bool Sampling::run_round(const StepPlan& plan, std::span<const LogitRow> sampled
     done += count;
   }
   return true;
+}
+
+void Sampling::propose(const StepPlan& plan, int position, Matrix logits, StepOutput& step_output) {
+  Call call;
+  for (int i = 0; i < std::ssize(plan.sequences); ++i) {
+    const SequenceStep& sequence = plan.sequences[i];
+    if (position >= std::ssize(sequence.drafts)) continue;
+    // Penalties would count the draft as output.
+    SampleRow& row = call.rows.emplace_back(row_for(sequence.request->params));
+    row.repetition_penalty = 1;
+    row.frequency_penalty = row.presence_penalty = 0;
+    row.index = sequence.start + 1 + position;
+    row.state_row = sequence.row;
+    call.answers.push_back({.sequence = i, .proposes = true});
+  }
+  enqueue(call, logits.row_range(0, static_cast<int>(call.rows.size())), step_output);
 }
 
 bool Sampling::has_room(const Call& call, const Request& request, const LogitRow& logit_row) const {

@@ -51,6 +51,11 @@ class Sampling {
   void run(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
            StepOutput& step_output);
 
+  /// Samples draft `position`, from 0, of each sequence that has one, from the drafter's `logits`,
+  /// and leaves it as the sequence's latest token. It takes the noise that the token itself will,
+  /// so the two agree wherever their logits are close.
+  void propose(const StepPlan& plan, int position, Matrix logits, StepOutput& step_output);
+
   /// Call it after a step's last `run`.
   void end_step() { masks_.end_step(); }
 

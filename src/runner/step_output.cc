@@ -15,7 +15,10 @@ StepOutput::StepOutput(Backend& backend, int rows, int top_entries)
       results_(backend.allocate_host(rows * sizeof(SampleResult))),
       top_(backend.allocate_host(top_entries * sizeof(TokenLogprob))) {}
 
-void StepOutput::begin(int sequences) { result_.sequences.assign(sequences, {}); }
+void StepOutput::begin(int sequences) {
+  result_.sequences.assign(sequences, {});
+  proposed_.assign(sequences, {});
+}
 
 void StepOutput::add(const Sampler::Call& call, const std::vector<Row>& rows) {
   const size_t entries = rows.size() * call.top_stride;
@@ -40,8 +43,10 @@ void StepOutput::catch_up() {
 
 bool StepOutput::counts(const Row& row) const {
   const SequenceResult& sequence = result_.sequences[row.sequence];
-  return row.draft == 0 || (sequence.finite && std::ssize(sequence.tokens) == row.draft &&
-                            sequence.tokens.back() == row.follows);
+  if (row.draft == 0) return true;
+  if (!sequence.finite || std::ssize(sequence.tokens) != row.draft) return false;
+  return sequence.tokens.back() ==
+         (row.follows == kPendingToken ? proposed_[row.sequence][row.draft - 1] : row.follows);
 }
 
 void StepOutput::end() { done_->record(); }
@@ -56,7 +61,8 @@ void StepOutput::drain() {
   const auto* next = reinterpret_cast<const SampleResult*>(results_.get());
   for (const PendingRow& row : pending_) {
     const SampleResult& sample = *next++;
-    if (!counts(row)) continue;
+    if (row.proposes) proposed_[row.sequence].push_back(sample.token);
+    if (row.proposes || !counts(row)) continue;
     SequenceResult& sequence = result_.sequences[row.sequence];
     if (sample.finite == 0) sequence.finite = false;
     if (!row.scores_prompt) sequence.tokens.push_back(sample.token);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "ops/backend.h"
@@ -19,7 +20,8 @@ class StepOutput {
     /// If positive, the row's input is its sequence's draft of this number, from 1. Its token
     /// counts only if the row before it counted, and gave the token `follows`.
     int draft = 0;
-    TokenId follows = -1;
+    std::optional<TokenId> follows;  // kPendingToken stands for what the drafter proposed.
+    bool proposes = false;  // The row is the drafter's, and gives the sequence's next draft.
   };
 
   /// Reserves buffers for a step's `rows` results, and for `top_entries` top logprobs at a time.
@@ -39,6 +41,7 @@ class StepOutput {
   /// Blocks until the calls added so far are done, so that `counts` knows their tokens.
   void catch_up();
   bool counts(const Row& row) const;
+  TokenId last_token(int sequence) const { return result_.sequences[sequence].tokens.back(); }
 
   /// Marks the end of the step's work.
   void end();
@@ -62,6 +65,7 @@ class StepOutput {
   size_t top_used_ = 0;
   std::vector<PendingRow> pending_;  // One for each entry of `results_` in use.
   StepResult result_;
+  std::vector<std::vector<TokenId>> proposed_;  // By sequence.
 };
 
 }  // namespace foveal

@@ -10,6 +10,7 @@
 #include "cache/sequence_pages.h"
 #include "scheduler/drafts/draft_planner.h"
 #include "scheduler/media_feeder.h"
+#include "scheduler/prefill_pacer.h"
 #include "scheduler/sequence.h"
 #include "scheduler/snapshot_points.h"
 #include "scheduler/waiting_queue.h"
@@ -43,10 +44,6 @@ class BudgetScheduler final : public Scheduler {
     StepPlan plan;
     std::vector<Sequence*> members;
     int budget = 0;
-
-    bool only_decodes() const {
-      return std::ranges::all_of(members, [](const Sequence* one) { return one->run->published; });
-    }
   };
 
   /// One sequence's part of a step in flight. It has no pointer, as the sequence may end first.
@@ -60,8 +57,11 @@ class BudgetScheduler final : public Scheduler {
 
   struct StepInFlight {
     std::vector<Share> shares;
-    int decode_rows = 0;  // 0 unless every sequence decodes.
+    int decode_rows = 0;
+    int prompt_tokens = 0;
+    bool encodes = false;
     bool verifies = false;
+    int drafter_passes = 0;
   };
 
   enum class Outcome { kAdvanced, kAwaitsPixels, kStalled, kShortOfPages };
@@ -92,6 +92,8 @@ class BudgetScheduler final : public Scheduler {
   PrefixCache cache_;
   MediaFeeder media_;
   DraftPlanner drafts_{config_.drafts};
+  PrefillPacer pacer_{config_.paced_step_seconds};
+  int most_chunk_tokens_ = 0;  // In the step being planned. 0: no limit.
   std::unordered_map<RequestId, Sequence> sequences_;
   WaitingQueue waiting_;
   std::vector<Sequence*> running_;
@@ -144,10 +146,16 @@ std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
       (in_flight_.front().verifies || (!may_admit() && drafts_.should_wait(running_)))) {
     return nullptr;
   }
+  const auto streams = static_cast<int>(
+      std::ranges::count_if(running_, [](const Sequence* one) { return one->run->has_sampled; }));
+  most_chunk_tokens_ =
+      config_.max_chunk_tokens > 0
+          ? config_.max_chunk_tokens
+          : pacer_.chunk_tokens(streams, static_cast<int>(sequences_.size()) - streams);
   Step step{.budget = config_.max_step_tokens};
   const int64_t preemptions = totals_.preemptions;
   if (advance_running(step)) admit_waiting(step);
-  if (in_flight_.empty() && step.only_decodes()) add_drafts(step);
+  if (in_flight_.empty()) add_drafts(step);
   close(step);
   if (!step.members.empty()) return std::make_shared<const StepPlan>(std::move(step.plan));
   // A preemption may have freed the encoder rows that an earlier sequence stalled on.
@@ -283,9 +291,9 @@ int BudgetScheduler::chunk_end(const Sequence& sequence, int start,
   return end;
 }
 
-/// Applies `max_chunk_tokens`, except to a lone request, whose prefill delays no other.
+/// Applies the limit on chunks, except to a lone request, whose prefill delays no other.
 int BudgetScheduler::longest_chunk_end(const Sequence& sequence, int start) const {
-  const int most = config_.max_chunk_tokens;
+  const int most = most_chunk_tokens_;
   const int ready = sequence.ready_tokens();
   if (most == 0 || ready - start <= most || !config_.chunked_prefill || sequences_.size() == 1) {
     return ready;
@@ -314,7 +322,8 @@ void BudgetScheduler::add_chunk(Sequence& sequence, MediaFeeder::Chunk chunk, St
 
 /// Drafts get only the pages that every sequence has left over, so they cause no preemption.
 void BudgetScheduler::add_drafts(Step& step) {
-  const std::vector<Proposal> proposals = drafts_.choose(step.members);
+  if (!std::ranges::all_of(step.plan.sequences, &SequenceStep::decodes)) return;
+  const auto [proposals, by_drafter, rate] = drafts_.choose(step.members);
   for (size_t i = 0; i < proposals.size(); ++i) {
     const auto& [count, tokens, chances] = proposals[i];
     SequencePages& pages = *step.members[i]->run->pages;
@@ -328,6 +337,7 @@ void BudgetScheduler::add_drafts(Step& step) {
     share.forced_drafts = drafts_.synthetic_acceptance(*step.members[i]);
     step.budget -= count;
     step.plan.verifies = true;
+    if (by_drafter) step.plan.drafter_passes = std::max(step.plan.drafter_passes, count);
   }
 }
 
@@ -357,11 +367,15 @@ void BudgetScheduler::close(Step& step) {
 
   std::ranges::stable_partition(plan.sequences,
                                 [](const SequenceStep& share) { return share.tokens.size() == 1; });
-  in_flight_.push_back(
-      {.decode_rows = step.only_decodes() ? tokens : 0, .verifies = plan.verifies});
-  std::vector<Share>& shares = in_flight_.back().shares;
+  StepInFlight& flight =
+      in_flight_.emplace_back(StepInFlight{.encodes = !plan.encodes.empty(),
+                                           .verifies = plan.verifies,
+                                           .drafter_passes = plan.drafter_passes});
+  std::vector<Share>& shares = flight.shares;
   shares.reserve(plan.sequences.size());
   for (const SequenceStep& share : plan.sequences) {
+    (share.decodes() ? flight.decode_rows : flight.prompt_tokens) +=
+        static_cast<int>(share.tokens.size() + share.drafts.size());
     shares.push_back({.id = share.request->id,
                       .arrival = sequences_.at(share.request->id).arrival(),
                       .end = share.start + static_cast<int>(share.tokens.size()),
@@ -372,15 +386,23 @@ void BudgetScheduler::close(Step& step) {
 
 std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
   FOVEAL_CHECK(!in_flight_.empty() && in_flight_.front().shares.size() == result.sequences.size());
-  const auto [shares, decode_rows, verifies] = std::move(in_flight_.front());
+  const StepInFlight flight = std::move(in_flight_.front());
+  const std::vector<Share>& shares = flight.shares;
   in_flight_.pop_front();
-  if (decode_rows > 0) drafts_.record(decode_rows, verifies, result.seconds);
+  if (flight.prompt_tokens == 0) {
+    drafts_.record(flight.decode_rows, flight.verifies, flight.drafter_passes, result);
+  } else if (flight.decode_rows > 0 && !flight.encodes) {
+    pacer_.record(flight.prompt_tokens, result.seconds);
+  }
   std::vector<RequestUpdate> updates;
   updates.reserve(shares.size());
   for (size_t index = 0; index < shares.size(); ++index) {
     const Share& share = shares[index];
     const auto place = sequences_.find(share.id);
     if (place == sequences_.end() || place->second.arrival() != share.arrival) continue;
+    const int accepted = static_cast<int>(result.sequences[index].tokens.size()) - 1;
+    if (share.drafts > 0) totals_.drafts.count(share.drafts, accepted);
+    if (flight.drafter_passes > 0) drafts_.record_acceptance(share.drafts, accepted);
     const size_t earlier = updates.size();
     take_result(place->second, share, std::move(result.sequences[index]), updates);
     if (updates.size() == earlier || !updates.back().finish) continue;
@@ -401,10 +423,9 @@ void BudgetScheduler::take_result(Sequence& sequence, const Share& share, Sequen
     return;
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
-  const auto sampled = static_cast<int>(result.tokens.size());
+  const bool sampled = !result.tokens.empty();
   sequence.take_result(std::move(result), share.end, updates);
-  if (share.drafts > 0) totals_.drafts.count(share.drafts, sampled - 1);
-  if (sampled > 0 && !std::exchange(sequence.run->published, true)) {
+  if (sampled && !std::exchange(sequence.run->published, true)) {
     media_.publish(sequence);
     waiting_.end_claim(sequence);
     admission_paused_ = false;
@@ -478,36 +499,6 @@ SchedulerStats BudgetScheduler::stats() const {
 }
 
 }  // namespace
-
-void check_can_finish(const SchedulerConfig& config, const Prompt& prompt, int max_tokens) {
-  if (prompt.tokens.empty()) throw bad_value("", "the prompt is empty; send at least one token");
-  const int tokens = most_cached_tokens(prompt, max_tokens);
-  const int pages = config.layout.pages_to_finish(tokens, config.max_step_tokens);
-  if (pages >= config.pages) {
-    throw bad_value("",
-                    "{} prompt and {} output tokens need {} cache pages but there are {}; shorten "
-                    "the prompt, lower max_tokens, or give the cache more memory",
-                    prompt.size(), max_tokens, pages, config.pages - 1);
-  }
-  int whole_tokens = config.chunked_prefill ? 1 : tokens;
-  for (const MediaSpan& span : prompt.spans) {
-    if (span.bidirectional) whole_tokens = std::max(whole_tokens, span.length);
-  }
-  if (whole_tokens > config.max_step_tokens) {
-    throw bad_value("",
-                    "{} tokens must be computed in one step but a step takes {}; raise "
-                    "--max-num-batched-tokens",
-                    whole_tokens, config.max_step_tokens);
-  }
-  for (const auto& item : prompt.media) {
-    if (item->plan.rows() > config.encoder_rows) {
-      throw bad_value("",
-                      "an image needs {} encoder rows but the encoder cache has {}; lower "
-                      "max_pixels",
-                      item->plan.rows(), config.encoder_rows);
-    }
-  }
-}
 
 std::unique_ptr<Scheduler> Scheduler::create(const SchedulerConfig& config) {
   return std::make_unique<BudgetScheduler>(config);

@@ -25,6 +25,8 @@ struct SchedulerConfig {
   /// The longest prefill chunk of one prompt, except for an image that cannot be cut. 0: no limit.
   int max_chunk_tokens = 0;
   DraftConfig drafts;
+  /// While streams decode, chunks are cut so that a step takes about this long. 0: they are not.
+  double paced_step_seconds = 0;
 };
 
 /// Throws RequestError, without a field, if such a request could not finish even alone. Any thread

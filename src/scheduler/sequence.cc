@@ -103,15 +103,16 @@ void Sequence::take_result(SequenceResult result, int end, std::vector<RequestUp
 
   FOVEAL_CHECK(!result.tokens.empty());
   --run->samples_in_flight;
-  const int kept_drafts = static_cast<int>(result.tokens.size()) - 1;
-  for (int i = 0; i <= kept_drafts; ++i) {
+  const int earlier_tokens = chain_.size();
+  for (size_t i = 0; i < result.tokens.size(); ++i) {
     RequestUpdate& update = add_update();
     update.tokens = {result.tokens[i]};
     if (!result.logprobs.empty()) update.logprobs.push_back(std::move(result.logprobs[i]));
     update.is_predicted = take_token(result.tokens[i]);
     update.finish = finish_after(result.tokens[i]);
-    FOVEAL_CHECK(!update.finish || i == kept_drafts);
+    if (update.finish) break;
   }
+  const int kept_drafts = chain_.size() - earlier_tokens - 1;
   if (kept_drafts > 0) accepted_draft_end_ = chain_.size();
   run->pages->keep_drafts(kept_drafts);
   run->pages->publish(end + kept_drafts);

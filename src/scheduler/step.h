@@ -43,9 +43,13 @@ struct SequenceStep {
   /// Guesses at the tokens after `tokens`, each of which gets a row and is sampled from. The next
   /// step starts after those that the result kept, and overwrites what the others left in the
   /// cache.
+  /// They are kPendingToken where the model's drafter is to make them.
   std::vector<TokenId> drafts;
   /// Under synthetic acceptance: exactly this many drafts are kept, unless a grammar applies.
   std::optional<int> forced_drafts;
+
+  /// Whether its prefill has ended in an earlier step.
+  bool decodes() const { return samples && !restored_output; }
 };
 
 /// Runs the encoder, and puts output row i in row `rows[i]` of the encoder cache.
@@ -63,6 +67,8 @@ struct StepPlan {
   /// Some sequences have drafts. All then decode, none has a pending token, and no other step is in
   /// flight until this one has ended.
   bool verifies = false;
+  int drafter_passes =
+      0;  // Before it verifies, the model's drafter makes this many drafts in turn.
 };
 
 /// Why a sequence's grammar lets no token be chosen, although its logits are finite.
@@ -82,6 +88,7 @@ struct SequenceResult {
 struct StepResult {
   std::vector<SequenceResult> sequences;  // As in the plan.
   double seconds = 0;                     // Since the step before it ended.
+  double drafter_seconds = 0;             // Of those.
 };
 
 }  // namespace foveal

@@ -107,6 +107,14 @@ TEST_P(Ops, AttentionVerifiesDraftsAndOverwritesRejectedOnes) {
   }
 }
 
+TEST_P(Ops, AttentionSkipsTheFirstToken) {
+  for (const Heads& heads : kTypicalHeads) {
+    Scenario scenario = short_scenario(heads);
+    scenario.spec.skips_first = true;
+    check_scenario(tested(), reference(), scenario);
+  }
+}
+
 TEST_P(Ops, AttentionCapsScores) {
   for (const Heads& heads : kTypicalHeads) {
     Scenario scenario = short_scenario(heads);

@@ -15,4 +15,8 @@ std::unique_ptr<Backend> with_kernel_fault(std::unique_ptr<Backend> backend, std
 std::unique_ptr<Backend> with_device_faults(std::unique_ptr<Backend> backend,
                                             std::filesystem::path orders);
 
+/// `backend`, which appends every row of logits that it samples to `file`; see logit_recorder.cc.
+std::unique_ptr<Backend> with_recorded_logits(std::unique_ptr<Backend> backend,
+                                              std::filesystem::path file);
+
 }  // namespace foveal

@@ -4,6 +4,7 @@
 //   KERNEL_FAULT          In the tuned kernels.
 //   GENERAL_KERNEL_FAULT  In the general ones.
 //   DEVICE_ORDERS         A file of orders for the device.
+//   RECORD_LOGITS         A file to which the sampler's logits are appended.
 //   FAULTY_RANK           If set, only the back end of this number has them.
 //
 // For tests on one GPU, SHARE_GPU and FORCE_NCCL set the EngineOptions of those names.
@@ -37,6 +38,9 @@ std::unique_ptr<Engine> faulty_load(const EngineOptions& options) {
     }
     if (const auto orders = environment("DEVICE_ORDERS")) {
       backend = with_device_faults(std::move(backend), *orders);
+    }
+    if (const auto file = environment("RECORD_LOGITS")) {
+      backend = with_recorded_logits(std::move(backend), *file);
     }
     return backend;
   };

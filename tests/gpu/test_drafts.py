@@ -8,7 +8,8 @@ import torch
 from tests.gpu.test_parity import DEVICE, SHARING_A_CARD, assert_as_close_as_transformers
 from tests.support.conversations import conversations_for
 from tests.support.drafts import at_depth, draft_counts, spoiled
-from tests.support.oracle import ask, rounding_errors
+from tests.support.mtp import MtpOracle, ask_and_record, with_mtp
+from tests.support.oracle import Errors, ask, rounding_errors
 from tools.families import recipes
 
 FLAGS = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "256M"]
@@ -44,3 +45,23 @@ def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint,
     errors = rounding_errors(folder, "bfloat16", talks + talks, answers, DEVICE)
     torch.cuda.empty_cache()
     assert_as_close_as_transformers(errors, record_property)
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2)])
+def test_the_mtp_heads_logits(name, ranks, serve, checkpoint, tmp_path, record_property):
+    folder, record = with_mtp(checkpoint(name), tmp_path / "model"), tmp_path / "logits"
+    exact, rounded = (MtpOracle(folder, each, DEVICE) for each in (torch.float32, torch.bfloat16))
+    flags = [*FLAGS, "--dtype", "bfloat16", "--max-num-seqs", 8, "-tp", ranks]
+    talks, vocabulary = conversations_for(True), exact.text.config.vocab_size
+    env = SHARING_A_CARD | {"RECORD_LOGITS": str(record)}
+    ours, theirs = [], []
+    # Under this noise many drafts are right, so steps start after kept ones.
+    fields = {"max_tokens": 30, "temperature": 2, "seed": 1}
+    with serve(folder, *flags, *at_depth(3, "mtp"), env=env, program="fault_probe") as server:
+        for talk in (talks[1], talks[5], talks[5]):
+            answer, chains, logits = ask_and_record(server, record, vocabulary, talk, **fields)
+            truth = exact.draft_logits(talk, answer.tokens, chains)
+            ours.append((logits - truth).flatten())
+            theirs.append((rounded.draft_logits(talk, answer.tokens, chains) - truth).flatten())
+        assert min(draft_counts(server)) > 5
+    assert_as_close_as_transformers((Errors(ours), Errors(theirs)), record_property)

@@ -120,5 +120,31 @@ TEST(DraftDepthTest, DraftsThatCannotPayCostUnderThreePercent) {
   }
 }
 
+TEST(PrefillPacerTest, APromptIsCutToTheTimeBudgetOnlyBesideStreamsAndUnlessPromptsQueue) {
+  const auto chunks_of_prompt = [](int streams, int prompts) {
+    Simulation simulation(
+        {.layout = {.block_tokens = 16,
+                    .groups = {{.kind = CacheKind::kRecurrent, .state_pages = 1}}},
+         .pages = 100,
+         .max_sequences = 8,
+         .max_step_tokens = 8192,
+         .prefix_caching = false,
+         .paced_step_seconds = 0.025},
+        2);
+    simulation.time_steps([](int rows, bool) { return 0.005 + rows * 25e-6; });  // 800 rows fit.
+    for (int i = 0; i < streams; ++i) simulation.add(PromptBuilder().text(1), {.max_tokens = 40});
+    for (int i = 0; i < 4; ++i) simulation.tick();
+    const RequestId first = simulation.add(PromptBuilder().text(8000), {.max_tokens = 1});
+    for (int i = 1; i < prompts; ++i) simulation.add(PromptBuilder().text(8000), {.max_tokens = 1});
+    simulation.drain();
+    return simulation.record(first).chunks;
+  };
+  const std::vector<int> paced = chunks_of_prompt(2, 1);
+  ASSERT_GT(paced.size(), 8);
+  EXPECT_NEAR(paced[paced.size() - 2], 800, 64);
+  EXPECT_EQ(chunks_of_prompt(0, 1), std::vector{8000});
+  EXPECT_EQ(chunks_of_prompt(2, 3), std::vector{8000});
+}
+
 }  // namespace
 }  // namespace foveal

@@ -97,7 +97,8 @@ class Attender::Task {
     if (run_.indices == nullptr) return {0, run_.last_key + 1};
     const int token = (first_row_ + row) / group_;
     const int window = spec_.window_tokens;
-    return {window > 0 ? std::max(0, run_.indices[token] - window + 1) : 0,
+    const int index = run_.indices[token];
+    return {std::max(spec_.skips_first && index > 0 ? 1 : 0, window > 0 ? index - window + 1 : 0),
             run_.last_visible[token] + 1};
   }
 

@@ -54,6 +54,7 @@ class Attender {
     float scale = 1;
     float soft_cap = 0;
     int window_tokens = 0;
+    bool skips_first = false;
   };
 
   Attender(Context& context, const Spec& spec);

@@ -71,7 +71,8 @@ class CpuPagedAttention final : public PagedAttention {
                             .value_scale = scale_or_one(spec.value_scale),
                             .scale = spec.scale,
                             .soft_cap = spec.soft_cap,
-                            .window_tokens = spec.window_tokens}) {
+                            .window_tokens = spec.window_tokens,
+                            .skips_first = spec.skips_first}) {
     if (spec.query_norm) query_norm_.emplace(context, *spec.query_norm);
     if (spec.key_norm) key_norm_.emplace(context, *spec.key_norm);
   }
@@ -103,6 +104,7 @@ class CpuPagedAttention final : public PagedAttention {
                         part);
       }
     });
+    if (batch.only_caches) return;
     attend(attender_, batch.sequences, [&](int sequence) {
       const int first = batch.query_starts[sequence];
       const int count = batch.query_starts[sequence + 1] - first;

@@ -111,7 +111,9 @@ class ReferencePagedAttention final : public PagedAttention {
 
     for (int row = 0; row < batch.tokens; ++row) {
       const int window = spec_.window_tokens;
-      const int first = window > 0 ? std::max(0, batch.token_indices[row] - window + 1) : 0;
+      const int index = batch.token_indices[row];
+      const int first =
+          std::max(spec_.skips_first && index > 0 ? 1 : 0, window > 0 ? index - window + 1 : 0);
       std::vector<const float*> visible;
       for (int i = first; i <= batch.last_visible[row]; ++i) visible.push_back(slot(row, i));
       store_row(attend(spec_.heads, spec_.scale, spec_.soft_cap, rows[row], visible), out, row);

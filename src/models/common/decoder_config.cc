@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "layers/mtp.h"
 #include "layers/rope.h"
 
 namespace foveal {
@@ -61,7 +62,7 @@ Rope read_decoder_rope(const Config& config, int head_size,
                    defaults.rope_theta);
 }
 
-std::unique_ptr<Layer> load_usual_layer(const DecoderConfig& config, const Loader& in, int index) {
+DecoderLayer::Parts load_usual_parts(const DecoderConfig& config, const Loader& in, int index) {
   DecoderLayer::Parts layer{
       .before_mixer = config.load_norm(in / "input_layernorm"),
       .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
@@ -75,7 +76,7 @@ std::unique_ptr<Layer> load_usual_layer(const DecoderConfig& config, const Loade
   } else {
     layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
   }
-  return std::make_unique<DecoderLayer>(std::move(layer));
+  return layer;
 }
 
 class TextFamily : public Family {
@@ -134,11 +135,28 @@ Model DecoderConfig::load(const Loader& body, const Loader& head,
   layers.reserve(attention.size());
   for (int i = 0; i < std::ssize(attention); ++i) {
     const Loader in = (body / "layers" / i).quantizable();
-    layers.push_back(load_layer ? load_layer(in, i) : load_usual_layer(*this, in, i));
+    layers.push_back(load_layer ? load_layer(in, i)
+                                : std::make_unique<DecoderLayer>(load_usual_parts(*this, in, i)));
   }
   Vocabulary ends = load_vocabulary(body / "embed_tokens", head, vocabulary);
   return {.decoder = {std::move(ends.embedding), std::move(layers), load_norm(body / "norm")},
           .head = std::move(ends.head)};
+}
+
+std::unique_ptr<const Drafter> DecoderConfig::load_mtp(const Loader& in) const {
+  DecoderConfig own = *this;
+  own.recurrent.clear();
+  own.attention.back().skips_first = true;
+  const int last = static_cast<int>(attention.size()) - 1;
+  const int channels = vocabulary.channels;
+  const Projection join = (in / "fc").quantizable().projection({channels, 2 * channels}, false);
+  return std::make_unique<Mtp>(
+      in, channels,
+      Mtp::Parts{.embedding_norm = load_norm(in / "pre_fc_norm_embedding"),
+                 .hidden_norm = load_norm(in / "pre_fc_norm_hidden"),
+                 .join = in.linear(join, in.limits().tokens),
+                 .layer = load_usual_parts(own, (in / "layers" / 0).quantizable(), last),
+                 .last_norm = load_norm(in / "norm")});
 }
 
 std::unique_ptr<Family> make_text_family(DecoderConfig decoder) {

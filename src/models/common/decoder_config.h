@@ -36,6 +36,9 @@ struct DecoderConfig {
   /// whose layers differ from Llama's gives `load_layer`.
   Model load(const Loader& body, const Loader& head, const LoadLayer& load_layer = {}) const;
 
+  /// An MTP head as Qwen stores it, whose layer has the shape of the last, and attends.
+  std::unique_ptr<const Drafter> load_mtp(const Loader& in) const;
+
   std::unique_ptr<Norm> load_norm(const Loader& in) const;
 
   Vocabulary::Config vocabulary;

@@ -61,13 +61,21 @@ DecoderConfig read_hybrid_decoder(const Config& text, std::optional<int> default
   return decoder;
 }
 
+/// Unset for a head of another form than the published one, which is then left unloaded.
+std::optional<int> read_mtp_layers(const Config& text) {
+  const int64_t layers = text.integer("mtp_num_hidden_layers", 0);
+  if (layers > 1 || text.flag("mtp_use_dedicated_embeddings", false)) return std::nullopt;
+  return layers == 1 ? 1 : 0;
+}
+
 std::unique_ptr<Family> make_qwen3_5_family(const Config& config,
                                             const std::filesystem::path& folder,
                                             DecoderConfig decoder) {
   return make_qwen_vision_family(
       config, folder, std::move(decoder),
       {.deepstack = false,
-       .skips = {{"mtp.", "the layer that drafts further tokens is not used"}}});
+       .skips = {{"mtp.", "the layer that drafts further tokens is not used"}},
+       .mtp_layers = read_mtp_layers(config.child("text_config"))});
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ class QwenVisionFamily : public Family {
         folder_(std::move(folder)),
         decoder_(std::move(decoder)),
         vision_(config.child("vision_config"), decoder_.vocabulary.channels, variant.deepstack),
-        skips_(variant.skips) {
+        skips_(variant.skips),
+        mtp_layers_(variant.mtp_layers) {
     decoder_.vocabulary.tied = config.flag("tie_word_embeddings", decoder_.vocabulary.tied);
   }
 
@@ -48,6 +49,8 @@ class QwenVisionFamily : public Family {
 
   std::vector<MediaToken> media_tokens() const override { return qwen3_vl_tokens(config_); }
 
+  std::optional<int> mtp_layers() const override { return mtp_layers_; }
+
   Model load(const Loader& root) const override {
     Model model = decoder_.load(root / "model.language_model", root / "lm_head");
     if (root.limits().encoder_rows > 0) {
@@ -55,6 +58,7 @@ class QwenVisionFamily : public Family {
           root / "model.visual", vision_,
           read_grid_image_settings(find_image_settings(folder_)).normalization);
     }
+    if (root.limits().drafter) model.drafter = decoder_.load_mtp(root / "mtp");
     return model;
   }
 
@@ -64,6 +68,7 @@ class QwenVisionFamily : public Family {
   DecoderConfig decoder_;
   Qwen3VlVisionConfig vision_;
   std::vector<TensorNames::Skip> skips_;
+  std::optional<int> mtp_layers_;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ Rope with_three_axes(Rope rope, const Config& text, std::vector<int> default_sec
 struct QwenVisionVariant {
   bool deepstack = true;
   std::vector<TensorNames::Skip> skips;
+  std::optional<int> mtp_layers;  // As in Family.
 };
 
 std::unique_ptr<Family> make_qwen_vision_family(const Config& config,

@@ -32,6 +32,7 @@ struct DraftConfig {
   /// For benchmarks: draft i is kept with this chance, whatever the model samples.
   std::vector<float> synthetic_rates;
   int vocabulary = 0;
+  bool has_drafter = false;  // The model has a Drafter, which competes with the lookup.
 };
 
 /// Totals over the steps that verified, under vLLM's definitions.

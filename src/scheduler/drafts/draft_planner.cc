@@ -18,11 +18,30 @@ constexpr double kLeastGain = 1.05;
 /// one finds the next match a step sooner.
 constexpr int kPatientTokens = 3;
 
+constexpr float kUsualDrafterChance = 0.75f;
+constexpr float kLearningRate = 1.0f / 16;  // For each draft.
+constexpr float kDrift = 1.0f / 2048;       // For each step.
+
+int most_drafts(const Sequence& sequence, int depth) {
+  return std::min(depth, sequence.final_tokens() - sequence.run->pages->length());
+}
+
 uint64_t synthetic_key(const Sequence& sequence) {
   return random_bits(~sequence.request().params.seed.value_or(0), sequence.chain().size());
 }
 
+/// Any token will do that does not end the output. Random ones spread over an MoE's experts.
+TokenId synthetic_draft(const Sequence& sequence, int position, int vocabulary) {
+  const auto token =
+      static_cast<TokenId>(random_bits(synthetic_key(sequence), position + 1) % vocabulary);
+  return sequence.ends_output(token) ? sequence.chain()[sequence.chain().size() - 1] : token;
+}
+
 }  // namespace
+
+DraftPlanner::DraftPlanner(const DraftConfig& config) : config_(config) {
+  drafter_chances_.fill(kUsualDrafterChance);
+}
 
 bool DraftPlanner::should_wait(std::span<Sequence* const> running) const {
   if (config_.max_drafts == 0 || running.empty() || std::ssize(running) >= config_.max_rows) {
@@ -35,32 +54,49 @@ bool DraftPlanner::should_wait(std::span<Sequence* const> running) const {
   const auto patient = std::ranges::count_if(running, [](const Sequence* sequence) {
     return sequence->tokens_since_accepted_draft() < kPatientTokens;
   });
-  return 2 * patient > std::ssize(running) || !choose(running).empty();
+  return 2 * patient > std::ssize(running) || !choose(running).proposals.empty();
 }
 
-std::vector<Proposal> DraftPlanner::choose(std::span<Sequence* const> sequences) const {
+DraftPlanner::Choice DraftPlanner::choose(std::span<Sequence* const> sequences) const {
   const int count = static_cast<int>(sequences.size());
-  if (config_.max_drafts == 0 || count >= config_.max_rows) return {};
+  if (config_.max_drafts == 0 || count == 0 || count >= config_.max_rows) return {};
   const DraftConfig::FixedDepth* fixed = fixed_depth(count);
-  const int depth = std::min(config_.max_drafts, fixed != nullptr ? fixed->drafts : kMaxDrafts);
-  std::vector<Proposal> proposals;
-  proposals.reserve(count);
+  const bool is_fixed = fixed != nullptr;
+  const int depth = std::min(config_.max_drafts, is_fixed ? fixed->drafts : kMaxDrafts);
+  Choice best = config_.has_drafter ? ask_drafter(sequences, depth, is_fixed) : Choice();
+  if (!config_.has_drafter || (!is_fixed && config_.synthetic_rates.empty())) {
+    Choice found = look_up(sequences, depth, is_fixed);
+    if (found.tokens_per_second >= best.tokens_per_second) best = std::move(found);
+  }
+  const bool pays = best.tokens_per_second > kLeastGain * count / costs_.seconds(count, false);
+  return is_fixed || pays ? best : Choice();
+}
+
+DraftPlanner::Choice DraftPlanner::look_up(std::span<Sequence* const> sequences, int depth,
+                                           bool is_fixed) const {
+  const int count = static_cast<int>(sequences.size());
+  Choice choice;
+  choice.proposals.reserve(count);
   std::vector<float> chances;
   for (const Sequence* sequence : sequences) {
     const Proposal& proposal =
-        proposals.emplace_back(propose(*sequence, depth, fixed != nullptr ? 0 : kLeastChance));
+        choice.proposals.emplace_back(propose(*sequence, depth, is_fixed ? 0 : kLeastChance));
     chances.insert(chances.end(), proposal.chances.begin(),
                    proposal.chances.begin() + proposal.count);
   }
+  if (chances.empty()) return {};
   std::ranges::sort(chances, std::greater());
   chances.resize(std::min<size_t>(chances.size(), config_.max_rows - count));
-  if (fixed == nullptr) chances.resize(count_worthwhile(count, chances));
-  if (chances.empty()) return {};
+  if (!is_fixed) {
+    const auto [drafts, rate] = best_count(count, chances);
+    chances.resize(drafts);
+    choice.tokens_per_second = rate;
+  }
 
   // Chances fall along a proposal, so the likeliest drafts are a prefix of each.
   const float least = chances.back();
   auto ties = std::ranges::count(chances, least);
-  for (Proposal& proposal : proposals) {
+  for (Proposal& proposal : choice.proposals) {
     int kept = 0;
     while (kept < proposal.count &&
            (proposal.chances[kept] > least || (proposal.chances[kept] == least && ties-- > 0))) {
@@ -68,27 +104,71 @@ std::vector<Proposal> DraftPlanner::choose(std::span<Sequence* const> sequences)
     }
     proposal.count = kept;
   }
-  return proposals;
+  return choice;
 }
 
-/// How many of the drafts with these chances, which are in falling order, to verify.
-int DraftPlanner::count_worthwhile(int sequences, std::span<const float> chances) const {
-  if (chances.empty()) return 0;
-  const double plain_seconds = costs_.seconds(sequences, false);
-  double best_rate = kLeastGain * sequences / plain_seconds;
-  int best = 0;
+/// How many of the drafts with these chances, which are in falling order, give the most tokens a
+/// second; and that rate.
+std::pair<int, double> DraftPlanner::best_count(int sequences,
+                                                std::span<const float> chances) const {
+  std::pair<int, double> best;
   double tokens = sequences;
   for (int count = 1; count <= std::ssize(chances); ++count) {
     tokens += chances[count - 1];
     const int rows = sequences + count;
     if (count < std::ssize(chances) && !std::ranges::binary_search(kVerifyRows, rows)) continue;
-    const double rate = tokens / std::max(plain_seconds, costs_.seconds(rows, true));
-    if (rate > best_rate) {
-      best_rate = rate;
-      best = count;
-    }
+    const double rate = tokens / verify_seconds(sequences, rows);
+    if (rate > best.second) best = {count, rate};
   }
   return best;
+}
+
+DraftPlanner::Choice DraftPlanner::ask_drafter(std::span<Sequence* const> sequences, int depth,
+                                               bool is_fixed) const {
+  const int count = static_cast<int>(sequences.size());
+  Choice choice{.by_drafter = true};
+  int best_depth = 0;
+  double chance = 1;
+  double tokens = 1;
+  for (int passes = 1; passes <= std::min(depth, config_.max_rows / count - 1); ++passes) {
+    chance *= drafter_chances_[passes - 1];
+    tokens += chance;
+    const double rate =
+        count * tokens / (verify_seconds(count, count * (1 + passes)) + passes * pass_seconds_);
+    if (!is_fixed && (rate <= choice.tokens_per_second || chance < kLeastChance)) continue;
+    choice.tokens_per_second = rate;
+    best_depth = passes;
+  }
+  if (best_depth == 0) return {};
+  for (const Sequence* sequence : sequences) {
+    Proposal& proposal = choice.proposals.emplace_back();
+    proposal.count = most_drafts(*sequence, best_depth);
+    for (int i = 0; i < proposal.count; ++i) {
+      proposal.tokens[i] = config_.synthetic_rates.empty()
+                               ? kPendingToken
+                               : synthetic_draft(*sequence, i, config_.vocabulary);
+    }
+  }
+  return choice;
+}
+
+double DraftPlanner::verify_seconds(int sequences, int rows) const {
+  return std::max(costs_.seconds(sequences, false), costs_.seconds(rows, true));
+}
+
+void DraftPlanner::record(int rows, bool verifies, int drafter_passes, const StepResult& result) {
+  costs_.record(rows, verifies, result.seconds - result.drafter_seconds);
+  if (!config_.has_drafter) return;
+  for (float& chance : drafter_chances_) chance += (kUsualDrafterChance - chance) * kDrift;
+  pass_seconds_ *= 1 - kDrift;
+  if (drafter_passes > 0)
+    pass_seconds_ += (result.drafter_seconds / drafter_passes - pass_seconds_) / 4;
+}
+
+void DraftPlanner::record_acceptance(int drafted, int accepted) {
+  for (int i = 0; i < std::min(drafted, accepted + 1); ++i) {
+    drafter_chances_[i] += ((i < accepted ? 1.0f : 0.0f) - drafter_chances_[i]) * kLearningRate;
+  }
 }
 
 const DraftConfig::FixedDepth* DraftPlanner::fixed_depth(int sequences) const {
@@ -99,20 +179,18 @@ const DraftConfig::FixedDepth* DraftPlanner::fixed_depth(int sequences) const {
 }
 
 Proposal DraftPlanner::propose(const Sequence& sequence, int depth, float least_chance) const {
-  const int most = std::min(depth, sequence.final_tokens() - sequence.run->pages->length());
+  const int most = most_drafts(sequence, depth);
   Proposal proposal;
   if (config_.synthetic_rates.empty()) {
     if (sequence.lookup() != nullptr) proposal = sequence.lookup()->propose(most, least_chance);
   } else {
     proposal.count = std::min(most, static_cast<int>(config_.synthetic_rates.size()));
     for (int i = 0; i < proposal.count; ++i) {
-      proposal.tokens[i] =
-          static_cast<TokenId>(random_bits(synthetic_key(sequence), i + 1) % config_.vocabulary);
+      proposal.tokens[i] = synthetic_draft(sequence, i, config_.vocabulary);
       proposal.chances[i] = config_.synthetic_rates[i];
     }
   }
-  // A token that ends the output needs no row. Without such drafts, only the last token that a step
-  // keeps can end it.
+  // A token that ends the output needs no row.
   for (int i = 0; i < proposal.count; ++i) {
     if (proposal.chances[i] < least_chance || sequence.ends_output(proposal.tokens[i])) {
       proposal.count = i;

@@ -31,12 +31,13 @@ size_t cache_bytes(const HeadShape& heads, int tokens) {
   return size_t{2} * heads.key_value * tile_bytes(heads.width, 1) * tokens;
 }
 
-ScoreRule score_rule(float scale, float soft_cap, int window_tokens) {
+ScoreRule score_rule(float scale, float soft_cap, int window_tokens, bool skips_first = false) {
   FOVEAL_CHECK(scale > 0);
   const bool capped = soft_cap > 0;
   return {.log2_scale = (capped ? soft_cap : scale) * std::numbers::log2e_v<float>,
           .cap_scale = capped ? scale / soft_cap : 0,
-          .window_tokens = window_tokens};
+          .window_tokens = window_tokens,
+          .skipped_tokens = skips_first ? 1 : 0};
 }
 
 HeadRows head_rows(const Matrix& matrix, int head_size, int split_pairs = 0) {
@@ -316,7 +317,8 @@ class CudaPagedAttention final : public PagedAttention {
         fp8_(spec.fp8_cache),
         key_scale_(scale_or_one(spec.key_scale)),
         value_scale_(scale_or_one(spec.value_scale)),
-        rule_(score_rule(spec.scale * key_scale_, spec.soft_cap, spec.window_tokens)),
+        rule_(score_rule(spec.scale * key_scale_, spec.soft_cap, spec.window_tokens,
+                         spec.skips_first)),
         constants_(context, heads_, spec.rope, spec.query_norm, spec.key_norm),
         decode_(context, heads_, rule_, spec.max_sequences, fp8_),
         prefill_(context, heads_, rule_, spec.max_tokens) {}
@@ -340,8 +342,9 @@ class CudaPagedAttention final : public PagedAttention {
                        .pages = batch.pages,
                        .last_visible = batch.last_visible};
     };
-    if (batch.verifies) {
+    if (batch.verifies || batch.only_caches) {
       prefill_.stage(tokens, part(0, batch.sequences, batch.tokens), cache);
+      if (batch.only_caches) return;
       decode_.run(tokens, part(0, batch.tokens, batch.tokens), cache, out, batch.token_sequences);
       return;
     }

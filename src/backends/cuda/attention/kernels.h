@@ -108,6 +108,7 @@ struct ScoreRule {
   float log2_scale = 0;
   float cap_scale = 0;
   int window_tokens = 0;
+  int skipped_tokens = 0;  // No token past the first so many sees them.
 };
 
 inline constexpr int kStageThreads = 128;

@@ -57,7 +57,8 @@ __device__ __forceinline__ std::byte* key_tile(const Cache& cache, int width, Pa
 
 /// The first index that the token at `index` sees.
 __device__ __forceinline__ int window_start(const ScoreRule& rule, int index) {
-  return rule.window_tokens > 0 ? max(0, index - rule.window_tokens + 1) : 0;
+  return max(min(index, rule.skipped_tokens),
+             rule.window_tokens > 0 ? index - rule.window_tokens + 1 : 0);
 }
 
 }  // namespace foveal::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+
+namespace foveal {
+
+/// Sizes a prompt's chunks so that the streams which decode beside it get a token at least every so
+/// many seconds, by the measured time of such steps.
+class PrefillPacer {
+ public:
+  /// With 0 seconds, it sets no limit.
+  explicit PrefillPacer(double step_seconds) : step_seconds_(step_seconds) {}
+
+  /// The longest chunk for each of `prompts`, which are in prefill or wait for it; 0 for no limit.
+  /// Short chunks cost throughput, and once prompts queue, that comes first.
+  int chunk_tokens(int streams, int prompts) const {
+    if (step_seconds_ == 0 || streams == 0 || prompts == 0 || prompts > kMostPrompts) return 0;
+    return static_cast<int>(tokens_) / prompts / kTokenStep * kTokenStep;
+  }
+
+  /// Notes a step that had streams and `prompt_tokens`, and did not run the encoder.
+  void record(int prompt_tokens, double seconds) {
+    if (step_seconds_ == 0 || prompt_tokens < kFewestTokens / 2 || seconds <= 0) return;
+    const double fitting = prompt_tokens * step_seconds_ / seconds;
+    tokens_ = std::max<double>(kFewestTokens, (tokens_ + std::min(fitting, 4 * tokens_)) / 2);
+  }
+
+ private:
+  static constexpr int kMostPrompts = 2;
+  static constexpr int kFewestTokens =
+      512;  // With fewer, reading the weights takes most of a step.
+  static constexpr int kTokenStep = 64;
+
+  double step_seconds_;
+  double tokens_ = 2 * kFewestTokens;
+};
+
+}  // namespace foveal
