@@ -12,6 +12,7 @@ import argparse
 import os
 import platform
 import re
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -39,6 +40,13 @@ def place(content: bytes, target: Path, run_path: str, *patchelf_options: str) -
     subprocess.run([PATCHELF, *patchelf_options, "--set-rpath", run_path, target], check=True)
 
 
+def copy_pdfium_licenses(folder: Path) -> str:
+    """Returns the name and version of the wheel that PDFium comes from."""
+    (wheel,) = (ENVIRONMENTS / "pdfium").glob("pypdfium2-*.dist-info")
+    shutil.copytree(wheel / "licenses", folder / "pdfium")
+    return wheel.stem
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Packs programs with their libraries.")
     parser.add_argument("archive", type=Path)
@@ -52,6 +60,8 @@ def main() -> None:
             libraries.update(bundled_libraries(program))
         for name, path in libraries.items():
             place(path.read_bytes(), Path(folder, "lib", name), "$ORIGIN")
+        if "libpdfium.so" in libraries:
+            copy_pdfium_licenses(Path(folder, "licenses"))
         args.archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(args.archive, "w:gz", compresslevel=6) as archive:
             archive.add(folder, arcname=args.archive.stem)

@@ -130,9 +130,8 @@ def write_licenses(folder: Path, libraries: set[Path], has_cuda: bool) -> None:
         text = (bundle.ENVIRONMENTS / "xgrammar" / name).read_text(encoding="utf-8")
         notice = text.partition("*/")[0] if name.endswith(".h") else text
         (folder / "xgrammar" / Path(name).stem).write_text(notice, encoding="utf-8")
-    (wheel,) = (bundle.ENVIRONMENTS / "pdfium").glob("pypdfium2-*.dist-info")
-    shutil.copytree(wheel / "licenses", folder / "pdfium")
-    rows.add(f"| PDFium, with its parts | from {wheel.stem} | BSD-3-Clause, and see pdfium/ |")
+    wheel = bundle.copy_pdfium_licenses(folder)
+    rows.add(f"| PDFium, with its parts | from {wheel} | BSD-3-Clause, and see pdfium/ |")
     if has_cuda:
         rows.add("| The CUDA runtime | | NVIDIA's CUDA Toolkit licence |")
 

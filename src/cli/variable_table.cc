@@ -73,7 +73,8 @@ constexpr Flag kVariables[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.media_access.timeout = duration_of(value);
      }},
-    {"VLLM_VIDEO_FETCH_TIMEOUT", kNumber, kHonour, "30", "Seconds for one try at fetching a video.",
+    {"VLLM_VIDEO_FETCH_TIMEOUT", kNumber, kHonour, "30",
+     "Seconds for one try at fetching a video or a file part.",
      [](ServeOptions& to, const FlagValue& value) {
        to.chat.video_fetch_timeout = duration_of(value);
      }},

@@ -49,7 +49,7 @@ def test_a_folder_is_read_in_order_by_an_engine_or_a_server(read, foveal, server
     (tmp_path / "knot").symlink_to("knot")
     (tmp_path / "a.pdf").write_bytes(pdf(3))
     (tmp_path / "b 100%").write_bytes(saved(noise(1)))
-    (tmp_path / "notes.txt").write_text("BMW")
+    (tmp_path / "notes.txt").write_text("The wide BMW")
     (tmp_path / ".hidden.pdf").write_text("junk")
     (tmp_path / "sub" / "c.TIF").write_bytes(tiff([noise(2), noise(3)]))
     (tmp_path / "sub" / "d.mp4").write_bytes(clips.encode(clip.frames, clip.fps))
@@ -119,6 +119,7 @@ def test_a_stopped_run_goes_on_with_nothing_lost_or_repeated(
         while process.poll() is None and not (output.exists() and output.stat().st_size):
             time.sleep(0.001)
         process.send_signal(stop)
+        process.communicate()
     assert process.returncode in (-stop, 128 + stop)
     # The mark shows that a page is not read again, and the last line is as a kill may leave it.
     first, *others = output.read_text().splitlines(keepends=True)

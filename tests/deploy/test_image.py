@@ -51,11 +51,13 @@ def program(tmp_path_factory):
     shutil.rmtree(root)
 
 
-def test_the_files_serve_a_picture_and_a_video(program, checkpoint):
+def test_the_files_serve_a_picture_a_video_and_a_pdf(program, checkpoint):
     from tests.support.clips import encode, file_url, frames
+    from tests.support.documents import file_part, pdf
 
     clip = file_url(encode(frames(112, 56, 8, seed=1), fps=2, codec="h264"))
-    content = [{"image_url": data_url(picture(84, 56, 1), "JPEG")}, {"video_url": clip}, "?"]
+    content = [{"image_url": data_url(picture(84, 56, 1), "JPEG")}, {"video_url": clip}]
+    content += [file_part(pdf(1)), "?"]
     request = {"messages": [{"role": "user", "content": content}], "max_tokens": 2}
     with serve(program, checkpoint("glm4v"), "--device", "cpu") as server:
         reply = server.post("/v1/chat/completions", request)
@@ -65,7 +67,8 @@ def test_the_files_serve_a_picture_and_a_video(program, checkpoint):
 
 def test_they_need_only_glibc(program):
     libraries = program.parent / "lib"
-    for file in (program, f"{program}-video", *(libraries / name for name in GPU_LIBRARIES)):
+    programs = (program, f"{program}-video", f"{program}-pdf")
+    for file in (*programs, *(libraries / name for name in GPU_LIBRARIES)):
         listing = subprocess.check_output(["ldd", file], env={"PATH": os.defpath}, text=True)
         for name, path in re.findall(r"(\S+) => (\S+)", listing):
             is_glibc = re.match(r"lib(c|m|dl|rt|pthread|resolv|util)\.so", name)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.clips import encode, file_url, frames
+from tests.support.documents import file_part, pdf
 from tools.pictures import data_url, picture
 from tools.server import serve
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.skipif(not WHEELS, reason="`make test-install` runs the
 
 CLIP = encode(frames(112, 56, 8, seed=1), fps=2, codec="h264") if WHEELS else b""
 CONTENT = [{"image_url": data_url(picture(84, 56, 1), "JPEG")}, {"video_url": file_url(CLIP)}, "?"]
-MESSAGES = [{"role": "user", "content": CONTENT}]
+MESSAGES = [{"role": "user", "content": [file_part(pdf(1)), *CONTENT]}]
 
 # Arguments: the model, the messages, and the modules to load before and after the engine.
 JOB = """
@@ -78,7 +79,7 @@ def package(venv):
     return folder
 
 
-def test_the_command_serves_a_picture_and_a_video(venv, checkpoint, expected):
+def test_the_command_serves_a_pdf_a_picture_and_a_video(venv, checkpoint, expected):
     with serve(venv / "bin/foveal", checkpoint("glm4v"), "--device", "cpu") as server:
         assert greedy_tokens(server) == expected
 
@@ -117,4 +118,5 @@ def test_it_has_the_back_ends_of_the_build_and_the_licences(package, bin_folder)
         assert has_cuda(package / "_native" / name) == has_cuda(bin_folder / "foveal")
     (licenses,) = package.parent.glob("foveal-*.dist-info/licenses")
     assert re.search(r"\| ffmpeg \| .* \| LGPL", (licenses / "BUNDLED.md").read_text())
+    assert (licenses / "pdfium/BUILD_LICENSES/pdfium.txt").is_file()
     assert (licenses / "ffmpeg/COPYING.LGPLv3").is_file() and (package / "py.typed").is_file()

@@ -13,7 +13,12 @@ from PIL import Image, ImageSequence
 PYPDFIUM2 = Path(__file__).resolve().parents[2] / ".env" / "pdfium"
 # With which the standard security handler pads a password.
 PADDING = bytes.fromhex("28bf4e5e4e758a4164004e56fffa01082e2e00b6d0683e802f0ca9fe6453697a")
-FONTS = ("Helvetica", "Times-Italic", "ArialMT", "NoSuchFont-Bold")
+FONTS = (
+    "Helvetica",
+    "Times-Italic",
+    "ArialMT",
+    f"NoSuchFont-Bold /FirstChar 32 /LastChar 126 /Widths [{'550 ' * 95}]",
+)
 
 
 def rc4(key, data):

@@ -253,7 +253,7 @@ void MediaLoader::download(MediaTask& task) {
   Downloads::Order order{.url = task.slot().part->content,
                          .access = options_->media_access,
                          .timeout_variable = "VLLM_IMAGE_FETCH_TIMEOUT"};
-  if (task.slot().part->kind == Part::Kind::kVideo) {
+  if (task.slot().part->kind == Part::Kind::kVideo || task.slot().part->is_file) {
     order.access.timeout = options_->video_fetch_timeout;
     order.timeout_variable = "VLLM_VIDEO_FETCH_TIMEOUT";
   }

@@ -266,7 +266,9 @@ void Renderer::check_part(const Part& part, size_t earlier_of_its_kind) const {
     throw bad_value(part.field,
                     "is {}, but this model is served for text only; leave it out, or serve a "
                     "vision-language model",
-                    is_image ? "an image" : "a video");
+                    part.is_file ? "a file other than text"
+                    : is_image   ? "an image"
+                                 : "a video");
   }
   const int most = is_image ? max_images_ : max_videos_;
   if (std::cmp_greater_equal(earlier_of_its_kind, most)) {

@@ -91,6 +91,7 @@ Part file_part(const Field& part, const Field& data, std::string_view label) {
             .content = trimmed(data.text()),
             .field = part.path(),
             .uuid = part["uuid"].optional_text().value_or(""),
+            .is_file = true,
             .source = part.json()};
   constexpr size_t kLongestScheme = 16;
   if (file.content.substr(0, kLongestScheme).find(':') == file.content.npos) {

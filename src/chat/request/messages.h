@@ -28,6 +28,7 @@ struct Part {
   std::string field;         // For media, its path in the request.
   const DecodedMedia* decoded = nullptr;
   std::string_view uuid;  // The caller's name for the media, if not empty.
+  bool is_file = false;   // It was sent as a file, and not as an image or a video.
   /// The part as sent, if it came as a JSON object. Media settings may be written on it.
   const Json* source = nullptr;
   std::shared_ptr<const std::string> owned;  // What `content` refers to, if the part holds it.

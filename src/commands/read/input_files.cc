@@ -52,9 +52,9 @@ class InputLister {
       const FileKind kind = file_kind(head);
       const bool is_pdf = head.starts_with("%PDF-");
       file.is_video = kind == FileKind::kVideo || (kind == FileKind::kUnknown && ends_as_video);
-      // A BMP's mark is only two letters, with which a text may start too.
-      is_wanted |=
-          is_pdf || file.is_video || (kind == FileKind::kImage && head.find('\0') != head.npos);
+      // Some formats' marks are a few letters, with which a text may start too.
+      const bool is_media = kind == FileKind::kImage || kind == FileKind::kVideo;
+      is_wanted |= is_pdf || (is_media && head.find('\0') != head.npos);
     } catch (const Error& problem) {
       file.problem = problem.what();
     }

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -56,6 +58,14 @@ std::string file_url_of(const std::filesystem::path& path) {
   return url;
 }
 
+/// Each page passes through several buffers of about 10 MB. glibc would give them back to the
+/// kernel and fault them in again, which is a quarter of a page's time on the host.
+void keep_page_buffers() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_TOP_PAD, 16 << 20);
+}
+
 /// Each request takes the path of a server's, but a page refers to its open document, so the file
 /// is not read, hashed or parsed again.
 class LocalReader final : public PageReader {
@@ -63,7 +73,9 @@ class LocalReader final : public PageReader {
   explicit LocalReader(const ReadOptions& options)
       : options_(&options),
         engine_(load_engine(options.serve)),
-        service_(*engine_, options.serve.chat) {}
+        service_(*engine_, options.serve.chat) {
+    keep_page_buffers();
+  }
 
   int appetite() const override { return engine_->stats().running + pages_ahead_; }
 

@@ -24,10 +24,12 @@ int run_read(std::span<const std::string> words) {
     runner.run();
     output.sort();
   } catch (const Error& error) {
-    fmt::print(stderr, "foveal: {}{}\n", error.what(),
-               options.output && output.succeeded() > 0
-                   ? "; the pages read so far are saved, and the same command goes on from there"
-                   : "");
+    const std::string message = fmt::format(
+        "foveal: {}{}\n", error.what(),
+        options.output && output.succeeded() > 0
+            ? "; the pages read so far are saved, and the same command goes on from there"
+            : "");
+    std::fputs(message.c_str(), stderr);
     return runner.signal_status().value_or(EXIT_FAILURE);
   }
   log::info("Read {} pages in {:.2f} s{}", output.succeeded(), runner.seconds(),

@@ -19,7 +19,8 @@ namespace {
 
 static_assert(pdf_protocol::kFileDescriptor == ChildProcess::kFileDescriptor);
 
-constexpr uint64_t kGrownProcessBytes = uint64_t{128} << 20;
+constexpr uint64_t kGrownProcessBytes = uint64_t{96} << 20;
+constexpr int kPagesPerProcess = 64;
 constexpr size_t kMaxIdleProcesses = 16;
 constexpr std::chrono::seconds kIdleTime{2};
 
@@ -108,11 +109,14 @@ PageBox PdfProcess::measure(int page, const DocumentLimits& limits) {
 }
 
 DrawnPage PdfProcess::draw(int page, ImageSize size, const DocumentLimits& limits) {
+  ++pages_drawn_;
   const pdf_protocol::PageRequest request{page - 1, size.width, size.height};
   return read_page_reply(ask(request, rgb_bytes(size), limits), size);
 }
 
-bool PdfProcess::is_worth_keeping() const { return child_->memory_bytes() < kGrownProcessBytes; }
+bool PdfProcess::is_worth_keeping() const {
+  return pages_drawn_ < kPagesPerProcess && child_->memory_bytes() < kGrownProcessBytes;
+}
 
 std::shared_ptr<IdlePdfProcesses> IdlePdfProcesses::shared() {
   static std::mutex mutex;

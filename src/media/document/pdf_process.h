@@ -28,7 +28,8 @@ class PdfProcess {
   PageBox measure(int page, const DocumentLimits& limits);
   DrawnPage draw(int page, ImageSize size, const DocumentLimits& limits);
 
-  /// PDFium keeps all that it has read of a file, so a process is ended once it has grown.
+  /// PDFium keeps all that it has read of a file, so a process is ended once it has grown, or has
+  /// drawn many pages.
   bool is_worth_keeping() const;
 
  private:
@@ -40,6 +41,7 @@ class PdfProcess {
   UniqueFd requests_;
   std::unique_ptr<ChildProcess> child_;
   int pages_ = 0;
+  int pages_drawn_ = 0;
 };
 
 /// The processes that have a file open and nothing to do, so that its next page needs no new one.

@@ -1,6 +1,7 @@
 """A PDF or multi-page TIFF gives the answer of its pages as images, or a 400 that says why."""
 
 import codecs
+import contextlib
 import re
 import time
 from pathlib import Path
@@ -197,6 +198,18 @@ def test_what_cannot_be_used_is_refused_by_name(server, site):
 def children(server):
     tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
     return [child for task in tasks for child in (task / "children").read_text().split()]
+
+
+def test_the_process_that_draws_is_confined(server):
+    seen = []
+    for seed in range(100, 110):  # A process outlasts its last page by only a moment.
+        answer(server, file_part(pdf(1, seed)))
+        with contextlib.suppress(OSError):
+            folders = [Path("/proc", child) for child in children(server)]
+            seen = [((f / "status").read_text(), (f / "environ").read_bytes()) for f in folders]
+        if seen:
+            break
+    assert {("Seccomp:\t2" in status, variables) for status, variables in seen} == {(True, b"")}
 
 
 @pytest.mark.parametrize(
