@@ -55,3 +55,15 @@ def test_a_flag_that_asks_for_gpus_never_gets_the_cpu(bin_folder, checkpoint, fl
         pass
     with serve_as_typed(*command, env=no_card) as server:
         assert "Using the CPU" in server.log()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_only_a_float32_model_that_does_not_fit_is_told_to_use_bfloat16(dtype, serve, checkpoint):
+    huge = '{"intermediate_size": 1000000, "num_hidden_layers": 1000}'
+    flags = ["--dtype", dtype, "--load-format", "dummy", "--hf-overrides", huge]
+    with (
+        pytest.raises(StartError, match="are weights") as raised,
+        serve(checkpoint("llama"), *flags),
+    ):
+        pass
+    assert ("--dtype bfloat16" in str(raised.value)) == (dtype == "float32")
