@@ -1,4 +1,4 @@
-// Times mixtures of experts and FP8 products alone, with random weights. Calls take turns at
+// Times MoE layers and FP8 GEMMs alone, with random weights. Calls take turns at
 // several layers, so the L2 cache holds none of their weights.
 
 #include "cuda_rig.h"
@@ -7,7 +7,7 @@
 
 #include <string_view>
 
-#include "ops/fp8.h"
+#include "ops/random_matrix.h"
 
 namespace foveal {
 namespace {
@@ -16,12 +16,11 @@ constexpr int kRowCounts[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 2048, 8192};
 constexpr int kMostRows = 8192;
 constexpr int kCalls = 12;
 
-Weight random_fp8(int rows, int cols) {
-  const float scale = std::sqrt(3.0f / static_cast<float>(cols)) / kLargestE4m3;
-  const int down = rows / kScaleBlock;
-  const int across = cols / kScaleBlock;
-  return Weight::block_fp8({RandomValues{.key = 1, .spread = kLargestE4m3}, rows, cols},
-                           {RandomValues{.mean = scale}, down, across});
+/// With FP8 activations, where the GPU has them. Their rounding is timed too.
+Weight random_fp8(CudaRig& rig, int rows, int cols) {
+  const float spread = std::sqrt(3.0f / static_cast<float>(cols));
+  const Weight weight = random_matrix(WeightFormat::block_fp8(), 1, rows, cols, spread);
+  return rig.backend().traits().fp8_activations ? weight.with_fp8_activations() : weight;
 }
 
 /// Prints the microseconds of one call, for each count of rows.
@@ -53,7 +52,7 @@ void time_experts(bool fp8) {
   constexpr int kWidth = 768;
   CudaRig rig;
   const auto weight = [&](int rows, int cols) {
-    return fp8 ? random_fp8(rows, cols) : rig.random_weight(rows, cols);
+    return fp8 ? random_fp8(rig, rows, cols) : rig.random_weight(rows, cols);
   };
   std::vector<std::unique_ptr<Experts>> layers(3);
   for (std::unique_ptr<Experts>& layer : layers) {
@@ -70,7 +69,7 @@ void time_fp8_gemm(int rows, int cols, bool gated = false) {
   CudaRig rig;
   std::vector<std::unique_ptr<Linear>> layers(kCalls);
   for (std::unique_ptr<Linear>& layer : layers) {
-    layer = rig.backend().make<Linear>({.weight = random_fp8(rows, cols),
+    layer = rig.backend().make<Linear>({.weight = random_fp8(rig, rows, cols),
                                         .activation = gated ? Activation::kSilu : Activation::kNone,
                                         .gated = gated,
                                         .max_rows = kMostRows});

@@ -62,6 +62,7 @@ TEST_P(Ops, W8a8LinearsMatchRoundedInputsAtEveryRowCount) {
        .bias = random_weight(7, 1, 2 * 168, 0, 1),
        .activation = Activation::kSilu,
        .gated = true},
+      {.weight = fp8_weight(9, 128, 12288)},
       {.weight = by_row_fp8(8, 77, 131), .activation = Activation::kGeluExact}};
   for (Linear::Spec spec : specs) {
     spec.max_rows = kMostRows;
@@ -125,7 +126,7 @@ TEST_P(Ops, RoundingInTheOpBeforeGivesTheSameBits) {
   const auto down = make_loaded<Linear>(
       backend,
       {.weight = fp8_weight(3, kChannels, kWidth).with_fp8_activations(), .max_rows = kMostRows});
-  for (const int rows : {2, 9, 130, kMostRows}) {
+  for (const int rows : {1, 2, 9, 130, kMostRows}) {
     const DeviceMatrix stream(backend, DType::kFloat32,
                               uneven_inputs(rows, kChannels, model_type()));
     const DeviceMatrix normed(backend, model_type(), rows, kChannels);
@@ -185,11 +186,11 @@ TEST_P(Ops, W8a8ExpertsEqualTheirLinears) {
     // The GEMV adds in another order, so a few hidden values round the other way: a step of E4M3
     // in one of them moves an output by about 1% of its size.
     const Tolerance of_gemv{.absolute = 0.08 * root_mean_square(want.values.data(), kChannels)};
-    for (const int rows : {1, 2, 3, 60, 100, 330, kMostRows}) {
+    for (const int rows : {1, 4, 5, 60, 100, 330, kMostRows}) {
       const DeviceMatrix values(tested(), model_type(), in.row_range(0, rows));
       op->run(values.view(), values.view());
       EXPECT_TRUE(
-          is_close(values.read(), want.row_range(0, rows), rows > 2 ? Tolerance{} : of_gemv))
+          is_close(values.read(), want.row_range(0, rows), rows > 4 ? Tolerance{} : of_gemv))
           << spec.describe() << ", " << rows << " rows";
     }
   }

@@ -110,6 +110,7 @@ class CudaBackend final : public Backend {
                 .uses_graphs = true,
                 .fp8_activations = context_.hopper()} {
     prepare_skinny_gemm(context_);
+    prepare_grouped_skinny(context_);
     prepare_gated_gemm(context_);
     prepare_transfer(context_);
     prepare_epilogue(context_);

@@ -47,7 +47,7 @@ class CudaNorm final : public Norm {
 
   Matrix add_and_round(Matrix stream, Matrix branch, Matrix out) const override {
     NormCall call = call_for(stream, branch, out);
-    if (is_packed(call)) call.rounded = rounded_.place_for(out);
+    if (can_round_output(call)) call.rounded = rounded_.place_for(out);
     run_norm(context_, call);
     out.rounded = call.rounded.values;
     return out;

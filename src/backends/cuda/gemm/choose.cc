@@ -18,6 +18,16 @@ bool prefers_skinny(const Matrix& in) {
   return in.rows <= kMaxSkinnyRows && in.cols % kSkinnyStepInputs == 0 && holds_packs(in);
 }
 
+/// A weight of few rows, such as a router, gives cuBLASLt too few tiles.
+bool prefers_small_tiles(const Context& context, const GroupedGemm& gemm) {
+  const int rows = gemm.weight_rows();
+  if (rows > 512 || rows % 16 != 0 || gemm.epilogue.gated || !suits_grouped_gemm(gemm.in)) {
+    return false;
+  }
+  return rows / 16 * gemm.tile_count(kSkinnyTileRows) <=
+         2 * context.properties().multiProcessorCount;
+}
+
 GemmKernel large_tile_kernel(const Context& context) {
   return context.hopper() ? GemmKernel::kGroupedSm90 : GemmKernel::kGroupedSm80;
 }
@@ -59,6 +69,7 @@ GemmKernel choose_for_linear(const Context& context, const GroupedGemm& gemm) {
   if (gemm.weights.fp8_activations) return GemmKernel::kW8a8;
   if (!gemm.weights.scales) {
     if (prefers_skinny(gemm.in)) return GemmKernel::kSkinny;
+    if (prefers_small_tiles(context, gemm)) return GemmKernel::kGroupedSkinny;
   } else if (suits_grouped_gemm(gemm.in) && gemm.weight_rows() % kScaleBlock == 0) {
     if (prefers_large_tiles(context, gemm)) return large_tile_kernel(context);
     if (gemm.in.rows <= 64) return GemmKernel::kGroupedSkinny;
@@ -71,10 +82,11 @@ GemmKernel choose_for_many_rows(const Context& context, const GroupedGemm& gemm)
 }
 
 GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe) {
-  constexpr int kMaxGemvTokens = 2;      // More share enough experts to be worth sorting by expert.
+  // More tokens share enough experts to be worth sorting by expert.
+  const int most_gemv_tokens = moe.downs.fp8_activations ? 4 : 2;
   constexpr int kMaxSkinnyMeanRows = 4;  // For each routed expert.
   const int tokens = moe.in.rows;
-  if (context.hopper() && tokens <= kMaxGemvTokens && gemv_fits_moe(moe)) {
+  if (context.hopper() && tokens <= most_gemv_tokens && gemv_fits_moe(moe)) {
     return GemmKernel::kGemvSm90;
   }
   if (moe.downs.fp8_activations) return GemmKernel::kW8a8;
@@ -83,7 +95,6 @@ GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe) {
 }
 
 void prepare_grouped_gemms(Context& context) {
-  prepare_grouped_skinny(context);
   (context.hopper() ? prepare_grouped_sm90 : prepare_grouped_sm80)(context);
 }
 

@@ -35,7 +35,7 @@ W8a8Tiling choose_w8a8_tile(const Context& context, const GroupedGemm& gemm,
 /// Whether the tile can write `W8a8Gemm::rounded_out`.
 bool can_round_output(const W8a8Tiling& tiling, const GroupedGemm& gemm);
 
-/// Loads the grouped kernels that can be chosen on this GPU.
+/// Loads the grouped kernel of large tiles that suits this GPU.
 void prepare_grouped_gemms(Context& context);
 
 /// Enqueues any kernel but kCublasLt and kW8a8, which need more than a GroupedGemm.

@@ -1,5 +1,5 @@
 // GEMV for sm_90: out = epilogue(x weightᵀ), with 16-bit or FP8 weights. Chosen for a Linear of one
-// token and an MoE layer of one or two (choose.cc), where the gaps between kernels cost as much as
+// token and an MoE layer of a few (choose.cc), where the gaps between kernels cost as much as
 // reading the weights.
 //
 // A block requests all its weight tiles by TMA as soon as it starts; gemv_tiles.cuh has their
@@ -86,7 +86,7 @@ template <class T, bool kFp8>
 __global__ void __maxnreg__(kRegisters)
     gemv_kernel(const __grid_constant__ Planned<GroupedGemm> p) {
   let_next_start();
-  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, 0));
+  GemvBlock<T, kFp8> block(p.plan, p.in, 0);
   if (block.fetches()) fetch_outputs(block, p.plan, p.weights, 0, p.out.cols, p.epilogue.gated);
   make_outputs(block, p.plan, p.epilogue, p.out, 0, [] {});
 }
@@ -99,7 +99,7 @@ __global__ void __maxnreg__(kRegisters)
     gate_and_up_kernel(const __grid_constant__ Planned<GemvMoe> p) {
   const int token = blockIdx.z;
   const int rank = static_cast<int>(blockIdx.y) - p.logits.has_shared();
-  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.in, token));
+  GemvBlock<T, kFp8> block(p.plan, p.in, token);
   if (block.fetches()) {
     int expert = p.logits.routed;
     if (rank >= 0) {
@@ -125,7 +125,7 @@ __global__ void __maxnreg__(kRegisters)
   let_next_start();
   const int token = blockIdx.y;
   const int first_output = blockIdx.x * kGemvTileRows;
-  GemvBlock<T, kFp8> block(p.plan, packs_of<T, kPackWidth>(p.hidden, token * p.plan.tiles));
+  GemvBlock<T, kFp8> block(p.plan, p.hidden, token * p.plan.tiles);
   if (block.fetches()) {
     const Choice own =
         with_ranking<true>(p.logits, token, [](auto ranking) { return ranking.choose(); });

@@ -79,13 +79,20 @@ struct HalfTile {
 template <class T, bool kFp8>
 class GemvBlock {
  public:
-  /// The vectors lie end to end, and are not read before `multiply`.
-  __device__ GemvBlock(const GemvPlan& plan, const Pack<T, kPackWidth>* vectors) : plan_(plan) {
+  /// The vectors are the rows of `in` from `row` on, and are not read before `multiply`. Several
+  /// must lie end to end. One may come with its rounded form.
+  __device__ GemvBlock(const GemvPlan& plan, const Matrix& in, int row) : plan_(plan) {
     extern __shared__ __align__(128) char gemv_memory[];
     __shared__ Mbarrier barriers[kMaxGemvWarps];
     memory_ = shared_address(gemv_memory);
     barriers_ = shared_address(barriers);
-    vectors_ = vectors;
+    vectors_ = reinterpret_cast<const char*>(packs_of<T, kPackWidth>(in, row));
+    if (kFp8 && plan.fp8_activations && in.rounded) {
+      const RoundedRows rounded(in.rounded, in);
+      vectors_ = reinterpret_cast<const char*>(rounded.row(row));
+      vector_scales_ = rounded.scales(0) + row;
+      scale_stride_ = rounded.scale_stride();
+    }
     if (fetches() && lane() < plan.tiles) barriers[lane()].start(kWarpSize);
     __syncwarp();
   }
@@ -161,7 +168,7 @@ class GemvBlock {
 
   /// A thread's part in bringing the vectors to shared memory: a pack in each round.
   struct Staging {
-    const uint4* from;
+    const char* from;
     uint32_t to;
     uint32_t unit_to;
     int stride;
@@ -216,7 +223,8 @@ class GemvBlock {
     return scale;
   }
 
-  __device__ static uint4 weights_at(uint32_t address) {
+  /// Eight weights, or rounded inputs, as the MMA takes them.
+  __device__ static uint4 operands_at(uint32_t address) {
     if constexpr (!kFp8) return shared_at<uint4>(address);
     const uint2 quantized = shared_at<uint2>(address);
     uint16_t pairs[4];
@@ -240,18 +248,35 @@ class GemvBlock {
 
   __device__ Staging plan_staging() const {
     const int pack = thread() - kWarpSize;
-    return {reinterpret_cast<const uint4*>(vectors_) + pack, in_advance(input(pack)),
+    return {vectors_ + pack * (vector_scales_ ? kPackWidth : 16), in_advance(input(pack)),
             in_advance(unit(pack)), in_advance((plan_.tiles * plan_.splits - 1) * kWarpSize),
             __shfl_sync(kAllLanes, fetches() ? 0 : plan_.packs() - pack, 0)};
   }
 
+  __device__ void stage_rounded(Staging at) const {
+#pragma unroll 1
+    for (int i = 0; i + lane() < at.left; i += at.stride) {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(at.to + i * 16),
+                   "l"(at.from + i * kPackWidth)
+                   : "memory");
+      const int step = (thread() - kWarpSize + i) / kStepLanes;
+      if (lane() % 4 == 0) copy_float(at.unit_to + i, vector_scales_ + step * scale_stride_);
+    }
+    finish_copies();
+#pragma unroll 1
+    for (int i = 0; i + lane() < at.left; i += at.stride) {
+      shared_at<uint4>(at.to + i * 16) = operands_at(at.to + i * 16);
+    }
+  }
+
   __device__ void stage(Staging at) const {
     if (at.left <= 0) return;
+    if (kFp8 && vector_scales_) return stage_rounded(at);
 #pragma unroll 1
     for (int i = 0; i < at.left; i += at.stride) {
       if (i + lane() >= at.left) continue;
       asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(at.to + i * 16),
-                   "l"(at.from + i)
+                   "l"(at.from + i * 16)
                    : "memory");
     }
     finish_copies();
@@ -295,7 +320,7 @@ class GemvBlock {
       const uint4 in = shared_at<uint4>(at.inputs);
       uint4 rows[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) rows[i] = weights_at(at.weights + 2 * i * plan_.row_bytes);
+      for (int i = 0; i < 4; ++i) rows[i] = operands_at(at.weights + 2 * i * plan_.row_bytes);
       const float unit = kFp8 ? shared_at<float>(at.unit) : 1;
       const float2 scale = kFp8 ? shared_at<float2>(at.scales) : float2{};
 #pragma unroll
@@ -329,7 +354,9 @@ class GemvBlock {
   const GemvPlan& plan_;
   uint32_t memory_;
   uint32_t barriers_;
-  const Pack<T, kPackWidth>* vectors_;
+  const char* vectors_;
+  const float* vector_scales_ = nullptr;  // If the vectors are already rounded.
+  int scale_stride_ = 0;
 };
 
 }  // namespace foveal::cuda

@@ -1,5 +1,6 @@
 // Memory-bound grouped GEMM (grouped.h) for any GPU, with 16-bit or FP8 weights. Chosen for MoE
-// layers with few rows for each expert, and for an FP8 Linear of few tokens (choose.cc).
+// layers with few rows for each expert, and for a Linear of few tokens that is FP8 or has few
+// outputs (choose.cc).
 //
 // A block multiplies 16 weight rows (32 of FP8) by one tile of 8 to 32 tokens. Its warps split K in
 // chunks of 128 inputs, which go straight from global memory to registers; shared memory holds only

@@ -22,7 +22,7 @@ void RoundedInput::allocate() {
 }
 
 RoundedRows RoundedInput::place_for(const Matrix& out) const {
-  const bool useful = out.rows > 1 && out.cols % kScaleBlock == 0 && widths_.contains(out.cols) &&
+  const bool useful = out.cols % kScaleBlock == 0 && widths_.contains(out.cols) &&
                       RoundedRows::bytes(out.rows, out.cols) <= bytes_;
   return useful ? RoundedRows(memory_.get(), out) : RoundedRows();
 }

@@ -21,6 +21,13 @@ __device__ __forceinline__ uint16_t to_e4m3_pair([[maybe_unused]] float low,
   return pair;
 }
 
+/// Four E4M3 values: those from `first` on, times `factor`.
+template <class Values>
+__device__ __forceinline__ uint32_t to_e4m3_word(const Values& values, int first, float factor) {
+  return to_e4m3_pair(values[first] * factor, values[first + 1] * factor) |
+         to_e4m3_pair(values[first + 2] * factor, values[first + 3] * factor) << 16;
+}
+
 /// The scale of a group that lies in `kLanes` neighbouring lanes, kCount values in each. The whole
 /// warp calls it.
 template <int kLanes, int kCount, class Values>
@@ -30,6 +37,13 @@ __device__ __forceinline__ float scale_of_group(const Values& values) {
   for (int i = 0; i < kCount; ++i) largest = fmaxf(largest, fabsf(values[i]));
   if constexpr (kLanes == kWarpSize) {
     largest = __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest)));
+  } else if constexpr (kLanes == kWarpSize / 2) {
+    // Two reductions at once take less time than four shuffles in a row.
+    const bool upper = threadIdx.x & kLanes;
+    const unsigned bits = __float_as_uint(largest);
+    const unsigned of_lower = __reduce_max_sync(kAllLanes, upper ? 0 : bits);
+    const unsigned of_upper = __reduce_max_sync(kAllLanes, upper ? bits : 0);
+    largest = __uint_as_float(upper ? of_upper : of_lower);
   } else {
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2) {
@@ -47,12 +61,10 @@ __device__ __forceinline__ void write_rounded(const RoundedRows& to, int row, in
   const float scale = scale_of_group<kScaleBlock / kCount, kCount>(values);
   const float inverse = __frcp_rn(scale);
   struct alignas(kCount) {
-    uint16_t pairs[kCount / 2];
+    uint32_t words[kCount / 4];
   } rounded;
 #pragma unroll
-  for (int i = 0; i < kCount; i += 2) {
-    rounded.pairs[i / 2] = to_e4m3_pair(values[i] * inverse, values[i + 1] * inverse);
-  }
+  for (int i = 0; i < kCount; i += 4) rounded.words[i / 4] = to_e4m3_word(values, i, inverse);
   if (!present) return;
   *reinterpret_cast<decltype(rounded)*>(to.row(row) + col) = rounded;
   if (col % kScaleBlock == 0) to.scales(col / kScaleBlock)[row] = scale;

@@ -13,7 +13,8 @@ namespace foveal::cuda {
 
 /// Activations rounded to FP8 as `round_activations` (ops/fp8.h) defines it. The E4M3 values come
 /// first, row-major and padded with zeros to whole groups of kScaleBlock channels. The scales
-/// follow, group by group, so that one copy brings those of consecutive tokens.
+/// follow, group by group, so that one copy brings those of consecutive tokens. A GEMM may read
+/// as far as if the rows filled its last tile: that is under twice their values' bytes.
 struct RoundedRows {
   uint8_t* values = nullptr;  // Null if there are none.
   int rows = 0;
@@ -21,7 +22,7 @@ struct RoundedRows {
 
   RoundedRows() = default;
   /// For the values of `matrix`, in `memory` that starts on 16 bytes.
-  RoundedRows(const void* memory, const Matrix& matrix)
+  FOVEAL_HOST_DEVICE RoundedRows(const void* memory, const Matrix& matrix)
       : values(static_cast<uint8_t*>(const_cast<void*>(memory))),
         rows(matrix.rows),
         cols(round_up(matrix.cols, kScaleBlock)) {}
@@ -33,7 +34,7 @@ struct RoundedRows {
   }
 
   static size_t bytes(int rows, int cols) {
-    return size_t{1} * round_up(rows, 4) * ceil_div(cols, kScaleBlock) *
+    return size_t{1} * round_up(rows, 128) * ceil_div(cols, kScaleBlock) *
            (kScaleBlock + sizeof(float));
   }
 };
@@ -49,8 +50,7 @@ class RoundedInput {
   void allocate();
 
   /// Where the op that writes `out` should also put its rounded form. It has no values if that
-  /// would be wasted: no W8A8 op takes this width, or a GEMV does, which rounds for itself. Widths
-  /// with padding are left to `of`.
+  /// would be wasted, since no W8A8 op takes this width. Widths with padding are left to `of`.
   RoundedRows place_for(const Matrix& out) const;
 
   /// The rounded form of `in`. It enqueues the rounding unless `in.rounded` is set.

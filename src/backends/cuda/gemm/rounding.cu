@@ -10,7 +10,7 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRounds = 4;
+constexpr int kRounds = 2;
 
 struct Params {
   Matrix from;

@@ -92,11 +92,7 @@ __device__ __forceinline__ void write_group(const RoundedRows& out, const Output
     for (int first = 0; first < kOwn; first += 16) {
       uint32_t words[4];  // Each has this lane's two pairs among 16 outputs.
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float* four = values + first + 4 * i;
-        words[i] = to_e4m3_pair(four[0] * inverse, four[1] * inverse) |
-                   to_e4m3_pair(four[2] * inverse, four[3] * inverse) << 16;
-      }
+      for (int i = 0; i < 4; ++i) words[i] = to_e4m3_word(values, first + 4 * i, inverse);
       transpose_words(words, lane());
       const uint4 in_order{
           __byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),

@@ -27,7 +27,9 @@ constexpr int kRingBytes = 206 << 10;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/// Starts sums = tokens × weightsᵀ over 32 inputs, or with kAdd, sums += that.
+constexpr int kWgmmaInputs = 32;
+
+/// Starts sums = tokens × weightsᵀ over kWgmmaInputs, or with kAdd, sums += that.
 template <bool kAdd, int kSums>
 __device__ __forceinline__ void start_wgmma(float (&sums)[kSums], uint64_t tokens,
                                             uint64_t weights) {
@@ -46,147 +48,185 @@ __device__ __forceinline__ void start_wgmma(float (&sums)[kSums], uint64_t token
 #undef FOVEAL_FP8
 }
 
-template <int kSums>
-__device__ __forceinline__ void start_step(float (&sums)[kSums], uint32_t tokens_at,
-                                           uint32_t weights_at) {
-  const uint64_t tokens = describe_swizzled(tokens_at);
-  const uint64_t weights = describe_swizzled(weights_at);
-  start_wgmma<false>(sums, tokens, weights);
-#pragma unroll
-  for (int offset = 2; offset < kScaleBlock >> 4; offset += 2) {
-    start_wgmma<true>(sums, tokens + offset, weights + offset);
-  }
-  commit_wgmma();
-}
+/// One consumer warp's sums of a tile.
+template <class Shape>
+class TileSums {
+ public:
+  float sums[Shape::kHalfRows] = {};
 
-__device__ __forceinline__ float read_scale(uint32_t address) {
-  float scale;
-  asm volatile("ld.shared.f32 %0, [%1];" : "=f"(scale) : "r"(address) : "memory");
-  return scale;
-}
+  __device__ TileSums(const Params& p, int warp, bool gathered)
+      : p_(p), group_(warp / kGroupWarps), place_(warp * 16 + lane() / 4), gathered_(gathered) {}
 
-/// The scales of one step, for a thread's two tokens and the weight rows of one wgmma.
-template <class Shape, int kRows>
-struct StepScales {
-  static constexpr int kRuns = kRows / Shape::kRunRows;
-  float tokens[2];
-  float runs[kRuns];
-
-  __device__ __forceinline__ void read(const Walk<Shape>& at, int place, int step, int first_run) {
-    const Params& p = at.p;
-    const uint32_t upper = at.address() + p.token_scales_at + (step * p.tile_tokens() + place) * 4;
-    const uint32_t first =
-        at.address() + p.weight_scales_at + (step * Shape::kRuns + first_run) * 4;
-    tokens[0] = read_scale(upper);
-    tokens[1] = read_scale(upper + 8 * 4);
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) runs[run] = read_scale(first + run * 4);
-  }
-
-  __device__ __forceinline__ void add(float* sums, float (&partial)[kRows / 2]) const {
-    pin(partial);
-#pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) {
-      const float scale = __fmul_rn(tokens[i / 2 % 2], runs[i / 4 * 8 / Shape::kRunRows]);
-      sums[i] = fmaf(scale, partial[i], sums[i]);
+  __device__ __forceinline__ void add_all(Stage& stage) {
+    if constexpr (Shape::kRows > 128) {
+      add_by_halves(stage);
+    } else {
+      constexpr int kOverlapped = Shape::kDepth == 1 ? 4 : 1;
+      int left = ceil_div(p_.steps, Shape::kDepth);
+#pragma unroll 1
+      for (; left >= kOverlapped; left -= kOverlapped) add_overlapped<kOverlapped>(stage);
+#pragma unroll 1
+      for (; kOverlapped > 1 && left > 0; --left) add_overlapped<1>(stage);
     }
   }
+
+ private:
+  /// The scales of one step, for a thread's two tokens and the tile's weight rows.
+  struct Scales {
+    float tokens[2];
+    float runs[Shape::kRuns];
+  };
+
+  __device__ __forceinline__ Scales read_scales(const Stage& stage, int step) const {
+    const auto read = [&](int at, int index) {
+      float scale;
+      asm volatile("ld.shared.f32 %0, [%1];"
+                   : "=f"(scale)
+                   : "r"(stage.address() + at + index * 4)
+                   : "memory");
+      return scale;
+    };
+    const int upper = step * p_.tile_tokens() + place_;
+    Scales scales{{read(p_.token_scales_at, upper), read(p_.token_scales_at, upper + 8)}};
+#pragma unroll
+    for (int run = 0; run < Shape::kRuns; ++run) {
+      scales.runs[run] = read(p_.weight_scales_at, step * Shape::kRuns + run);
+    }
+    return scales;
+  }
+
+  /// Adds partial sums to the sums from `first` on.
+  template <int kCount>
+  __device__ __forceinline__ void add(float (&partial)[kCount], const Scales& scales, int first) {
+    pin(partial);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const float run = scales.runs[(first + i) / 4 * 8 / Shape::kRunRows];
+      sums[first + i] = fmaf(__fmul_rn(scales.tokens[i / 2 % 2], run), partial[i], sums[first + i]);
+    }
+    pin(sums);  // The adds come before the next wgmma, which reuses their registers.
+  }
+
+  __device__ __forceinline__ void wait_for(const Stage& stage) const {
+    stage.wait_until_filled();
+    if (gathered_) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  /// Starts the wgmmas of a stage's steps, on the weight rows from `first_row` on. The steps take
+  /// turns, since each wgmma must wait for the one before it in its own step.
+  template <int kSteps, int kCount>
+  __device__ __forceinline__ void start_steps(float (&partials)[kSteps][kCount], const Stage& stage,
+                                              int first_row) const {
+    begin_wgmma();
+#pragma unroll
+    for (int i = 0; i < kSteps * kScaleBlock / kWgmmaInputs; ++i) {
+      const int step = i % kSteps;
+      const int inputs = i / kSteps * kWgmmaInputs;
+      const uint64_t tokens =
+          stage.describe(step * p_.token_bytes + group_ * kW8a8GroupTokens * kScaleBlock);
+      const uint64_t weights =
+          stage.describe(p_.weights_at + (step * Shape::kRows + first_row) * kScaleBlock);
+      inputs == 0 ? start_wgmma<false>(partials[step], tokens, weights)
+                  : start_wgmma<true>(partials[step], tokens + inputs / 16, weights + inputs / 16);
+    }
+    commit_wgmma();
+  }
+
+  /// A wide tile has registers for the partial sums of only one half. So the warpgroups take turns:
+  /// one adds while the tensor cores work for the other. All else is done while wgmmas run.
+  __device__ __forceinline__ void add_by_halves(Stage& stage) {
+    float partial[1][Shape::kHalfRows / 2];
+    wait_for(stage);
+    Scales next = read_scales(stage, 0);
+#pragma unroll 1
+    for (int left = p_.steps - 1; left >= 0; --left) {
+      const Scales scales = next;
+      start_steps(partial, stage, 0);
+      wait_for_wgmma<0>();
+      add(partial[0], scales, 0);
+      start_steps(partial, stage, Shape::kHalfRows);
+      const Stage done = stage;
+      stage.advance(p_);
+      if (left > 0) {
+        wait_for(stage);
+        next = read_scales(stage, 0);
+      }
+      wait_for_wgmma<0>();
+      done.release(p_);
+      add(partial[0], scales, Shape::kHalfRows / 2);
+    }
+  }
+
+  /// A narrower tile has registers for two stages, so the next one's wgmmas start before the last
+  /// one's are added. The compiler allows that only in straight code, here of kStages stages.
+  template <int kStages>
+  __device__ __forceinline__ void add_overlapped(Stage& stage) {
+    constexpr int kDepth = Shape::kDepth;
+    float partials[2][kDepth][Shape::kHalfRows];
+    Stage last = stage;
+#pragma unroll
+    for (int i = 0; i <= kStages; ++i) {
+      if (i < kStages) {
+        wait_for(stage);
+        start_steps(partials[i % 2], stage, 0);
+      }
+      if (i > 0) {
+        Scales scales[kDepth];
+#pragma unroll
+        for (int step = 0; step < kDepth; ++step) scales[step] = read_scales(last, step);
+        i < kStages ? wait_for_wgmma<1>() : wait_for_wgmma<0>();
+#pragma unroll
+        for (int step = 0; step < kDepth; ++step) add(partials[(i - 1) % 2][step], scales[step], 0);
+        last.release(p_);
+      }
+      last = stage;
+      if (i < kStages) stage.advance(p_);
+    }
+  }
+
+  const Params& p_;
+  int group_;
+  int place_;  // Of the thread's upper token in the tile.
+  bool gathered_;
 };
 
-/// Adds a stage of a tile whose halves are a wgmma each. They share the partial sums' registers,
-/// and the other warpgroup uses the tensor cores while this one adds.
 template <class Shape>
-__device__ __forceinline__ void add_by_halves(const Walk<Shape>& at, uint32_t tokens, int place,
-                                              float (&sums)[Shape::kHalfRows]) {
-  constexpr int kRows = Shape::kHalfRows;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    float partial[kRows / 2];
-    StepScales<Shape, kRows> scales;
-    begin_wgmma();
-    start_step(partial, tokens, at.address() + at.p.weights_at + half * kRows * kScaleBlock);
-    scales.read(at, place, 0, half * Shape::kRuns / 2);
-    wait_for_wgmma<0>();
-    if (half == 1) at.release();
-    scales.add(sums + half * kRows / 2, partial);
-    pin(sums);  // The adds come before the next wgmma, or the registers could not be shared.
-  }
-}
-
-/// Adds a stage of a narrower tile. All its steps start at once.
-template <class Shape>
-__device__ __forceinline__ void add_by_steps(const Walk<Shape>& at, uint32_t tokens, int place,
-                                             float (&sums)[Shape::kHalfRows]) {
-  constexpr int kDepth = Shape::kDepth;
-  float partials[kDepth][Shape::kHalfRows];
-  StepScales<Shape, Shape::kRows> scales[kDepth];
-  begin_wgmma();
-#pragma unroll
-  for (int i = 0; i < kDepth; ++i) {
-    start_step(partials[i], tokens + i * at.p.token_bytes,
-               at.address() + at.p.weights_at + i * Shape::kRows * kScaleBlock);
-  }
-#pragma unroll
-  for (int i = 0; i < kDepth; ++i) scales[i].read(at, place, i, 0);
-  if constexpr (kDepth > 1) {
-    wait_for_wgmma<kDepth / 2>();
-#pragma unroll
-    for (int i = 0; i < kDepth / 2; ++i) scales[i].add(sums, partials[i]);
-    pin(sums);
-  }
-  wait_for_wgmma<0>();
-  at.release();
-#pragma unroll
-  for (int i = kDepth / 2; i < kDepth; ++i) scales[i].add(sums, partials[i]);
-}
-
-template <class Shape>
-__device__ __forceinline__ void consume(Walk<Shape> at, int warp) {
+__device__ __forceinline__ void consume(Walk<Shape> at, Stage stage, int warp, bool gathered) {
   const Params& p = at.p;
-  const int top = warp / kGroupWarps * kW8a8GroupTokens;
-  const int place = warp * 16 + lane() / 4;  // Of the thread's upper token in the tile.
-  const bool gathered = Shape::kHalfRows == kScaleBlock && p.grouping.tiles;
-  while (at.open_tile()) {
+  // The warpgroups swap places after each tile. Where tiles have tokens for only one of them, it
+  // thus writes its output while the other already multiplies.
+  for (; at.open_tile(); warp ^= p.groups == 2 ? kGroupWarps : 0) {
     // The shuffle tells the compiler that lanes agree, or it would not let wgmmas overlap.
-    if (__shfl_sync(kAllLanes, at.tile.count, 0) <= top) {
+    const int count = __shfl_sync(kAllLanes, at.tile.count, 0);
+    if (count <= warp / kGroupWarps * kW8a8GroupTokens) {
 #pragma unroll 1
-      for (int step = 0; step < p.steps; step += Shape::kDepth, at.advance()) {
-        at.wait_until_filled();
-        at.release();
+      for (int step = 0; step < p.steps; step += Shape::kDepth, stage.advance(p)) {
+        stage.wait_until_filled();
+        stage.release(p);
       }
       continue;
     }
     OutputRows rows;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      rows[i] = place + 8 * i < at.tile.count ? row_at(p.grouping, at.tile, place + 8 * i) : -1;
+      const int place = warp * 16 + 8 * i + lane() / 4;
+      rows[i] = place < count ? row_at(p.grouping, at.tile, place) : -1;
     }
-    float sums[Shape::kHalfRows] = {};
-#pragma unroll 1
-    for (int step = 0; step < p.steps; step += Shape::kDepth, at.advance()) {
-      at.wait_until_filled();
-      if (gathered) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-      const uint32_t tokens = at.address() + top * kScaleBlock;
-      if constexpr (Shape::kRows > 128) {
-        add_by_halves(at, tokens, place, sums);
-      } else {
-        add_by_steps(at, tokens, place, sums);
-      }
-    }
-    // A warp whose 16 tokens are all past the tile's end has nothing to write.
-    if (warp * 16 < at.tile.count) write_tile(at, rows, sums);
+    TileSums<Shape> tile(p, warp, gathered);
+    tile.add_all(stage);
+    if (warp * 16 < count) write_tile(at, rows, tile.sums);
   }
 }
 
 template <class Shape>
 __device__ __forceinline__ void run_block(const Params& p) {
   extern __shared__ char memory[];
-  __shared__ Barriers barriers;
+  __shared__ StageBarriers barriers[kMaxStages];
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   const bool gathered = Shape::kHalfRows == kScaleBlock && p.grouping.tiles;
   if (threadIdx.x < p.stages) {
-    barriers.filled[threadIdx.x].start(kWarpSize + (gathered ? p.groups * kWarpSize : 1));
-    barriers.emptied[threadIdx.x].start(p.cluster * p.groups * kGroupWarps);
+    barriers[threadIdx.x].filled.start(kWarpSize + (gathered ? p.groups * kWarpSize : 1));
+    barriers[threadIdx.x].emptied.start(p.cluster * p.groups * kGroupWarps);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   if (threadIdx.x == kWarpSize) prefetch_tensor_map(p.weight_map);
@@ -196,25 +236,25 @@ __device__ __forceinline__ void run_block(const Params& p) {
   let_next_start();
 
   const uint32_t ring = (shared_address(memory) + kSwizzleBytes - 1) & ~(kSwizzleBytes - 1U);
-  constexpr bool kNeedsRegisters = Shape::kRows > 128;
+  const Stage first(p, barriers, ring);
   if (warp < kGroupWarps) {
-    if constexpr (kNeedsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    const Walk<Shape> start(p, barriers, ring);
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    const Walk<Shape> start(p);
     if (warp == 0) {
-      produce_weights(start);
+      produce_weights(start, first);
     } else if (warp <= p.groups) {
       wait_for_inputs();  // The consumers wait through the ring.
       if (gathered) {
-        gather_tokens(start, warp - 1);
+        gather_tokens(start, first, warp - 1);
       } else if (threadIdx.x == kWarpSize) {
-        produce_tokens(start);
+        produce_tokens(start, first);
       }
     }
     __syncwarp();
     if (p.cluster > 1) sync_cluster();  // No block may leave while the other can reach its memory.
   } else {
-    if constexpr (kNeedsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume(Walk<Shape>(p, barriers, ring), warp - kGroupWarps);
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(Walk<Shape>(p), first, warp - kGroupWarps, gathered);
     if (p.cluster > 1) sync_cluster();
   }
 }
@@ -266,11 +306,12 @@ CUtensorMap map_of_bytes(const void* bytes, int rows, int cols, int box_rows) {
 Params plan(const W8a8Tiling& tiling, int depth, const W8a8Gemm& gemm) {
   const bool gated = gemm.epilogue.gated;
   const int most_rows = gemm.grouping.tiles ? gemm.grouping.most_rows : gemm.out.rows;
-  const int token_rows = std::min(tiling.tokens(), round_up(most_rows, 8));
+  const int token_rows = std::min(tiling.tokens(), most_rows);
   Params p{gemm};
   if (!gemm.grouping.tiles) {
     const RoundedRows& in = gemm.rounded_in;
-    p.token_map = map_of_bytes(in.values, in.rows, in.cols, token_rows);
+    // TMA is several times slower out of bounds, so the last box reads on into the spare rows.
+    p.token_map = map_of_bytes(in.values, round_up(in.rows, token_rows), in.cols, token_rows);
   }
   p.weight_map = map_of_bytes(gemm.weights.values, gemm.weights.rows, gemm.weights.cols,
                               tiling.half_rows * (gated || tiling.cluster > 1 ? 1 : 2));
@@ -280,7 +321,8 @@ Params plan(const W8a8Tiling& tiling, int depth, const W8a8Gemm& gemm) {
   p.tiles_down = ceil_div(gemm.tile_count(tiling.tokens()), tiling.cluster);
   p.tiles_across = ceil_div(gemm.out.cols, tiling.half_rows * (gated ? 1 : 2));
   // wgmma reads 64 tokens however few there are. The weights lie behind them, so that is in bounds.
-  p.token_bytes = token_rows * kScaleBlock;
+  p.token_rows = token_rows;
+  p.token_bytes = round_up(token_rows * kScaleBlock, kSwizzleBytes);
   p.weights_at = depth * p.token_bytes;
   p.token_scales_at = p.weights_at + depth * 2 * tiling.half_rows * kScaleBlock;
   p.weight_scales_at = p.token_scales_at + depth * tiling.tokens() * sizeof(float);

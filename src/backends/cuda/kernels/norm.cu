@@ -1,8 +1,8 @@
 // RMS norm or layer norm, optionally after adding a branch to the float32 residual stream in place.
-// It runs for every Norm that `both_norms_kernel` does not take.
+// In every kernel here, a block normalizes one row.
 //
-// A block normalizes one row. Each thread keeps its first kHeld packs in registers, which covers
-// the rows of real models; it reads any further ones from memory again in each pass.
+// `norm_kernel` takes any call that the two after it do not. Each thread keeps its first kHeld
+// packs in registers, and reads any further ones from memory again in each pass.
 
 #include <algorithm>
 
@@ -16,6 +16,7 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kMaxThreads = 512;
+constexpr int kMaxStreamThreads = 1024;
 constexpr int kHeld = 4;
 constexpr int kWide = 4;  // Elements in a pack where rows are aligned: 16 bytes of the stream.
 
@@ -43,15 +44,10 @@ struct Slot {
   }
 
   __device__ void write(const NormCall& p, int pack, float mean, float scale) const {
-    const auto out = Pack<T, kWidth>::of([&](int i) {
+    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = Pack<T, kWidth>::of([&](int i) {
       const float scaled = (in[i] - mean) * scale * (weight[i] + p.weight_offset);
       return p.bias.data ? scaled + bias[i] : scaled;
     });
-    packs_of<T, kWidth>(p.out, blockIdx.x)[pack] = out;
-    if constexpr (kWidth == kWide) {
-      // A warp's packs are one group, and rows that are rounded are whole groups.
-      if (p.rounded.values) write_rounded<kWidth>(p.rounded, blockIdx.x, pack * kWidth, out);
-    }
   }
 };
 
@@ -104,6 +100,61 @@ __global__ void __launch_bounds__(kMaxThreads, 2) norm_kernel(const NormCall p) 
     slot.load_parameters(p, pack);
     slot.write(p, pack, mean, scale);
   });
+}
+
+/// The usual case, as little code as can be, since a decode step waits for each line of it to be
+/// fetched: a float32 stream in aligned rows, of which a thread holds one pack. Only this kernel
+/// can also write the output as FP8.
+template <class T, bool kLayer>
+__global__ void __launch_bounds__(kMaxStreamThreads, 2)
+    stream_norm_kernel(const __grid_constant__ NormCall p) {
+  using Halves = Pack<T, kPackWidth>;
+  using Floats = Pack<float, kPackWidth>;
+  __shared__ float of_warp[1 + kLayer][kWarpSize];
+  const int row = blockIdx.x;
+  const bool present = threadIdx.x * kPackWidth < p.in.cols;
+  const int pack = present ? threadIdx.x : 0;
+  const auto average = [&](float* partial, auto term) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPackWidth; ++i) sum += term(i);
+    sum = warp_reduce(present ? sum : 0, Sum{});
+    const unsigned lane = threadIdx.x % kWarpSize;
+    if (lane == 0) partial[threadIdx.x / kWarpSize] = sum;
+    __syncthreads();
+    sum = warp_reduce(lane < blockDim.x / kWarpSize ? partial[lane] : 0, Sum{});
+    return __fdividef(sum, p.in.cols);
+  };
+
+  let_next_start();
+  const Halves weight = packs_of<T, kPackWidth>(p.weight, 0)[pack];
+  const Halves bias = kLayer && p.bias.data ? packs_of<T, kPackWidth>(p.bias, 0)[pack] : Halves{};
+  Floats* stream = packs_of<float, kPackWidth>(p.in, row) + pack;
+  wait_for_inputs();
+  Floats in = present ? *stream : Floats{};
+  if (p.branch.data && present) {
+    const Halves branch = packs_of<T, kPackWidth>(p.branch, row)[pack];
+    in = Floats::of([&](int i) { return in[i] + branch[i]; });
+    *stream = in;
+  }
+  const float mean = kLayer ? average(of_warp[kLayer], [&](int i) { return in[i]; }) : 0;
+  const float variance =
+      average(of_warp[0], [&](int i) { return (in[i] - mean) * (in[i] - mean); });
+  const float scale = rsqrtf(variance + p.epsilon);
+  const Halves out = Halves::of([&](int i) {
+    const float scaled = (in[i] - mean) * scale * (weight[i] + p.weight_offset);
+    return kLayer ? scaled + bias[i] : scaled;
+  });
+  if (present) packs_of<T, kPackWidth>(p.out, row)[pack] = out;
+  if (p.rounded.values) write_rounded<kPackWidth>(p.rounded, row, pack * kPackWidth, out, present);
+}
+
+auto stream_norm_for(DType dtype, Norm::Kind kind) {
+  const bool f16 = dtype == DType::kFloat16;
+  if (kind == Norm::Kind::kLayer) {
+    return f16 ? stream_norm_kernel<half, true> : stream_norm_kernel<nv_bfloat16, true>;
+  }
+  return f16 ? stream_norm_kernel<half, false> : stream_norm_kernel<nv_bfloat16, false>;
 }
 
 struct BothNorms {
@@ -160,6 +211,10 @@ auto both_norms_for(DType dtype) {
   return dtype == DType::kFloat16 ? both_norms_kernel<half> : both_norms_kernel<nv_bfloat16>;
 }
 
+bool is_packed(const NormCall& call) {
+  return holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
+}
+
 LaunchShape shape_for(int rows, int packs) {
   const int threads = std::min(round_up(ceil_div(packs, kHeld), kWarpSize), kMaxThreads);
   return {.grid = dim3(rows), .block = dim3(threads)};
@@ -178,12 +233,17 @@ auto kernel_for(DType dtype, bool float_in, bool packed) {
 
 }  // namespace
 
-bool is_packed(const NormCall& call) {
-  return holds_packs(call.in) && holds_packs(call.branch) && holds_packs(call.out);
+bool can_round_output(const NormCall& call) {
+  return call.in.dtype == DType::kFloat32 && is_packed(call) &&
+         call.in.cols <= kMaxStreamThreads * kPackWidth &&
+         (call.kind == Norm::Kind::kLayer || !call.bias.data);
 }
 
 void prepare_norm(Context& context) {
   context.prepare(both_norms_for(context.dtype()));
+  for (const Norm::Kind kind : {Norm::Kind::kRms, Norm::Kind::kLayer}) {
+    context.prepare(stream_norm_for(context.dtype(), kind));
+  }
   for (const bool float_in : {false, true}) {
     for (const bool packed : {false, true}) {
       context.prepare(kernel_for(context.dtype(), float_in, packed));
@@ -192,6 +252,11 @@ void prepare_norm(Context& context) {
 }
 
 void run_norm(const Context& context, const NormCall& call) {
+  if (can_round_output(call)) {
+    const dim3 block(round_up(call.in.cols / kPackWidth, kWarpSize));
+    return context.launch(stream_norm_for(context.dtype(), call.kind),
+                          {.grid = dim3(call.in.rows), .block = block}, call);
+  }
   const bool packed = is_packed(call);
   context.launch(kernel_for(context.dtype(), call.in.dtype == DType::kFloat32, packed),
                  shape_for(call.in.rows, packed ? call.in.cols / kWide : call.in.cols), call);

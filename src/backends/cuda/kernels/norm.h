@@ -17,10 +17,11 @@ struct NormCall {
   Matrix in;
   Matrix branch;  // If it has data, it is first added to `in`, which is float32.
   Matrix out;
-  RoundedRows rounded;  // If it has values, `out` goes there too. Only if the call `is_packed`.
+  RoundedRows rounded;  // If it has values, `out` goes there too.
 };
 
-bool is_packed(const NormCall& call);
+/// Whether the call may have `rounded`.
+bool can_round_output(const NormCall& call);
 
 void prepare_norm(Context& context);
 void run_norm(const Context& context, const NormCall& call);

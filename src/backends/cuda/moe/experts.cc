@@ -14,6 +14,8 @@ namespace {
 /// The most tokens in one pass through the layer, which bounds the scratch memory.
 constexpr int kPassTokens = 8192;
 
+constexpr int kRouterRows = 16;  // The router is padded to a multiple.
+
 /// Deals out consecutive aligned pieces of a region.
 class Carver {
  public:
@@ -27,7 +29,6 @@ class Carver {
 /// Where the values of one pass lie in the scratch memory.
 struct PassOffsets {
   size_t logits;
-  size_t groups;
   size_t weights;
   size_t rows;
   size_t tiles;
@@ -68,10 +69,15 @@ void check_supported(const Experts::Spec& spec) {
   }
 }
 
-/// The shared expert's gate is one more row of the router.
+/// The shared expert's gate is one more row of the router. Rows of zeros pad it, since a GEMM of
+/// an odd width is several times slower.
 Linear::Spec router_of(const Experts::Spec& spec) {
   std::vector<Weight> rows{spec.router};
   if (!spec.shared_gate.empty()) rows.push_back(spec.shared_gate);
+  const int64_t count = spec.router.rows() + spec.shared_gate.rows();
+  if (const int64_t odd = count % kRouterRows; odd > 0) {
+    rows.emplace_back(RandomValues{}, kRouterRows - odd, spec.router.cols());
+  }
   return {.weight = Weight::stacked(rows), .max_rows = std::min(spec.max_rows, kPassTokens)};
 }
 
@@ -104,6 +110,7 @@ class CudaExperts final : public Experts {
         router_(make(resources, router_of(spec))),
         gates_and_ups_(resources.loader.load_stack(gates_and_ups_of(spec))),
         downs_(resources.loader.load_stack(downs_of(spec))),
+        counters_(resources.context.allocate(kRoutingCounters * sizeof(int))),
         channels_(static_cast<int>(spec.router.cols())),
         routed_(static_cast<int>(spec.routed.size())),
         active_(spec.active),
@@ -113,6 +120,7 @@ class CudaExperts final : public Experts {
         max_rows_(spec.max_rows) {
     Context& context = resources.context;
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
+    context.fill(counters_.get(), 0, kRoutingCounters * sizeof(int));
     prepare_routing(context);
     if (!downs_.view.fp8_activations) {
       prepare_grouped_gemms(context);
@@ -139,7 +147,7 @@ class CudaExperts final : public Experts {
   int choices() const { return active_ + shared_; }
   int padded_channels() const { return gates_and_ups_.view.cols; }
   int padded_width() const { return downs_.view.cols; }
-  int logits_stride() const { return round_up(routed_ + shared_, 8); }
+  int logits_stride() const { return round_up(routed_ + shared_, kRouterRows); }
 
   /// An upper bound on the row tiles: a group's tiles are all full but one, which has a row at
   /// least.
@@ -154,9 +162,8 @@ class CudaExperts final : public Experts {
     const size_t element = size_of(context_.dtype());
     Carver scratch;
     return {.logits = scratch.take(sizeof(float) * tokens * logits_stride()),
-            .groups = scratch.take(sizeof(int) * rows),
             .weights = scratch.take(sizeof(float) * rows),
-            .rows = scratch.take(sizeof(int) * rows),
+            .rows = scratch.take(sizeof(int) * tokens * (routed_ + shared_)),
             .tiles = scratch.take(sizeof(RowTile) * most_tiles(tokens, kSkinnyTileRows)),
             .inputs = scratch.take(element * tokens * padded_channels()),
             .hidden = scratch.take(element * rows * padded_width()),
@@ -183,17 +190,17 @@ class CudaExperts final : public Experts {
   }
 
   RouterLogits run_router(Matrix in, const PassOffsets& at) const {
-    const Matrix values{scratch_at<float>(at.logits), DType::kFloat32, in.rows, routed_ + shared_,
+    const Matrix values{scratch_at<float>(at.logits), DType::kFloat32, in.rows, logits_stride(),
                         logits_stride()};
     router_->run(in, values);
-    return {values, routed_, active_, renormalize_};
+    return {values.col_range(0, routed_ + shared_), routed_, active_, renormalize_};
   }
 
   Routing route(const RouterLogits& logits, int tile_rows, const PassOffsets& at) const {
     const Routing routing{.logits = logits,
                           .tile_rows = tile_rows,
                           .tile_count = most_tiles(logits.tokens(), tile_rows),
-                          .groups = scratch_at<int>(at.groups),
+                          .counters = reinterpret_cast<int*>(counters_.get()),
                           .weights = scratch_at<float>(at.weights),
                           .rows = scratch_at<int>(at.rows),
                           .tiles = scratch_at<RowTile>(at.tiles)};
@@ -239,6 +246,7 @@ class CudaExperts final : public Experts {
   std::unique_ptr<Linear> router_;
   DeviceStack gates_and_ups_;
   DeviceStack downs_;
+  Buffer counters_;
   int channels_;
   int routed_;
   int active_;

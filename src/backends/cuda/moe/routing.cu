@@ -1,4 +1,4 @@
-// Top-k, sorting and combine: the kernels around an MoE layer's grouped GEMMs. They run unless the
+// Routing and combine: the kernels around an MoE layer's grouped GEMMs. They run unless the
 // GEMV takes the layer (gemm/choose.cc). routing.h has the order of rows.
 
 #include "backends/cuda/kernels/elements.cuh"
@@ -10,126 +10,107 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int kTopKWarps = 4;
-constexpr int kSortingThreads = 1024;
-constexpr int kFewTokens = kSortingThreads / kWarpSize;
+constexpr int kRoutingWarps = 8;
+constexpr int kRoutingThreads = kRoutingWarps * kWarpSize;
 constexpr int kCombineThreads = 64;
-static_assert(kMaxRoutedExperts < kSortingThreads);
 
-__device__ void choose(const Routing& p, int token, int* groups) {
+/// Lists the rows of a token, which one warp takes, under their groups.
+__device__ void list_rows(const Routing& p, int token, int* counters, int counter_stride) {
   const RouterLogits& logits = p.logits;
-  if (token >= logits.tokens()) return;
   const Choice own = with_ranking(logits, token, [](auto ranking) { return ranking.choose(); });
   const int lane = threadIdx.x % kWarpSize;
   const int first = token * logits.choices();
   if (lane < logits.active) {
-    groups[first + lane] = own.expert;
+    const int place = atomicAdd(&counters[own.expert * counter_stride], 1);
+    p.rows[own.expert * logits.tokens() + place] = first + lane;
     p.weights[first + lane] = own.weight;
   }
   if (lane == 0 && logits.has_shared()) {
-    groups[first + logits.active] = logits.routed;
+    p.rows[logits.routed * logits.tokens() + token] = first + logits.active;
     p.weights[first + logits.active] = own.shared_weight;
   }
 }
 
-/// Writes the experts and routing weights of each token, a warp to a token. Only above kFewTokens.
-__global__ void __launch_bounds__(kTopKWarps* kWarpSize)
-    top_k_kernel(const __grid_constant__ Routing p) {
-  let_next_start();
-  wait_for_inputs();
-  choose(p, blockIdx.x * kTopKWarps + threadIdx.x / kWarpSize, p.groups);
-}
-
 /// The sums of `value` over the threads of the block before this one, and over all.
 struct Prefix {
-  int2 before;
-  int2 total;
+  int before;
+  int total;
 };
 
-__device__ Prefix sum_over_threads(int2 value) {
-  __shared__ int2 of_warp[kSortingThreads / kWarpSize];
+__device__ Prefix sum_over_threads(int value) {
+  __shared__ int of_warp[kRoutingWarps];
   const unsigned lane = threadIdx.x % kWarpSize;
   const unsigned warp = threadIdx.x / kWarpSize;
-  int2 sum = value;
+  int sum = value;
 #pragma unroll
   for (unsigned distance = 1; distance < kWarpSize; distance *= 2) {
-    const int2 other{__shfl_up_sync(kAllLanes, sum.x, distance),
-                     __shfl_up_sync(kAllLanes, sum.y, distance)};
-    if (lane >= distance) sum = {sum.x + other.x, sum.y + other.y};
+    const int other = __shfl_up_sync(kAllLanes, sum, distance);
+    if (lane >= distance) sum += other;
   }
   if (lane == kWarpSize - 1) of_warp[warp] = sum;
   __syncthreads();
   const auto over_warps = [&](unsigned count) {
-    const int2 term = lane < count ? of_warp[lane] : int2{};
-    return make_int2(__reduce_add_sync(kAllLanes, term.x), __reduce_add_sync(kAllLanes, term.y));
+    return __reduce_add_sync(kAllLanes, lane < count ? of_warp[lane] : 0);
   };
-  const int2 earlier = over_warps(warp);
-  return {{earlier.x + sum.x - value.x, earlier.y + sum.y - value.y}, over_warps(kWarpSize)};
+  return {over_warps(warp) + sum - value, over_warps(kRoutingWarps)};
 }
 
-/// Calls `visit(row, group)` for this thread's share of the rows, with several loads in flight.
-template <class Visit>
-__device__ void for_each_row(const int* groups, int rows, Visit visit) {
-  constexpr int kBatch = 8;
+/// Cuts each group into row tiles, and sets its counter back to zero.
+__device__ void list_tiles(const Routing& p, int* counters, int counter_stride) {
+  constexpr int kOwn = kMaxRoutedExperts / kRoutingThreads;
+  const int tokens = p.logits.tokens();
+  const auto tile = [&](int group, int count, int index) {
+    const int done = index * p.tile_rows;
+    return RowTile{group, group * tokens + done, min(p.tile_rows, count - done)};
+  };
+  int counts[kOwn];
+  int tiles = 0;
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
+    const int group = threadIdx.x * kOwn + i;
+    counts[i] = group < p.logits.routed ? atomicExch(&counters[group * counter_stride], 0) : 0;
+  }
+#pragma unroll
+  for (const int count : counts) tiles += ceil_div(count, p.tile_rows);
+  auto [next, routed_tiles] = sum_over_threads(tiles);
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
 #pragma unroll 1
-  for (int first = threadIdx.x; first < rows; first += kBatch * kSortingThreads) {
-    int batch[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int row = first + i * kSortingThreads;
-      batch[i] = row < rows ? groups[row] : -1;
+    for (int index = 0; index * p.tile_rows < counts[i]; ++index) {
+      p.tiles[next++] = tile(threadIdx.x * kOwn + i, counts[i], index);
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (batch[i] >= 0) visit(first + i * kSortingThreads, batch[i]);
-    }
+  }
+  const int shared_rows = p.logits.has_shared() ? tokens : 0;
+#pragma unroll 1
+  for (int index = threadIdx.x; routed_tiles + index < p.tile_count; index += kRoutingThreads) {
+    p.tiles[routed_tiles + index] =
+        index * p.tile_rows < shared_rows ? tile(p.logits.routed, shared_rows, index) : RowTile{};
   }
 }
 
-/// Writes the rows and the tiles of the Routing. Thread g writes the tiles of group g.
-__device__ void sort_rows(const Routing& p, const int* groups, int* counters) {
-  const int rows = p.logits.tokens() * p.logits.choices();
-  const int group = threadIdx.x;
-  for_each_row(groups, rows, [&](int, int of_row) { atomicAdd(&counters[of_row], 1); });
+/// A warp chooses one token's experts. The block that ends last then lists the tiles. If there is
+/// only one, it counts in shared memory.
+__global__ void __launch_bounds__(kRoutingThreads)
+    routing_kernel(const __grid_constant__ Routing p) {
+  __shared__ int own_counters[kMaxRoutedExperts];
+  const bool alone = gridDim.x == 1;
+  int* counters = alone ? own_counters : p.counters;
+  const int stride = alone ? 1 : kRoutingCounterStride;
+  for (int i = threadIdx.x; i < kMaxRoutedExperts; i += kRoutingThreads) own_counters[i] = 0;
   __syncthreads();
-
-  const int count = counters[group];
-  const int tiles = ceil_div(count, p.tile_rows);
-  const auto [before, total] = sum_over_threads({count, tiles});
-  counters[group] = before.x;
-#pragma unroll 1
-  for (int i = 0; i < tiles; ++i) {
-    const int done = i * p.tile_rows;
-    p.tiles[before.y + i] = {group, before.x + done, min(p.tile_rows, count - done)};
-  }
-#pragma unroll 1
-  for (int i = total.y + threadIdx.x; i < p.tile_count; i += kSortingThreads) p.tiles[i] = {};
-  __syncthreads();
-
-  for_each_row(groups, rows,
-               [&](int row, int of_row) { p.rows[atomicAdd(&counters[of_row], 1)] = row; });
-}
-
-/// One block sorts the rows by expert (a counting sort, with a counter for each expert in shared
-/// memory) and cuts each group into row tiles. Up to kFewTokens, it first does the top-k itself.
-__global__ void __launch_bounds__(kSortingThreads)
-    sorting_kernel(const __grid_constant__ Routing p) {
-  __shared__ int counters[kSortingThreads];
-  __shared__ int few_groups[kFewTokens * (kMaxActiveExperts + 1)];
-  counters[threadIdx.x] = 0;
   wait_for_inputs();
   // If it started any sooner, the GEMM's blocks would crowd onto the first SMs to fall free.
   let_next_start();
-  const bool few = p.logits.tokens() <= kFewTokens;
-  if (few) choose(p, threadIdx.x / kWarpSize, few_groups);
+  const int token = blockIdx.x * kRoutingWarps + threadIdx.x / kWarpSize;
+  if (token < p.logits.tokens()) list_rows(p, token, counters, stride);
+  // A warp has used what its atomics returned, so they are done when it reaches this barrier.
   __syncthreads();
-  if (p.logits.tokens() > 1) return sort_rows(p, few ? few_groups : p.groups, counters);
-  // One token's choices are all different, so each is a tile.
-  const int row = threadIdx.x;
-  if (row < p.logits.choices()) {
-    p.tiles[row] = {few_groups[row], row, 1};
-    p.rows[row] = row;
+  if (!alone) {
+    auto* ended = reinterpret_cast<unsigned*>(counters + kMaxRoutedExperts * stride);
+    const bool last = threadIdx.x == 0 && atomicInc(ended, gridDim.x - 1) == gridDim.x - 1;
+    if (!__syncthreads_or(last)) return;
   }
+  list_tiles(p, counters, stride);
 }
 
 struct CombineParams : MoeCombine {
@@ -183,19 +164,13 @@ auto combine_kernel_for(DType dtype) {
 }  // namespace
 
 void prepare_routing(Context& context) {
-  context.prepare(top_k_kernel);
-  context.prepare(sorting_kernel);
+  context.prepare(routing_kernel);
   context.prepare(combine_kernel_for(context.dtype()));
 }
 
 void run_routing(const Context& context, const Routing& routing) {
-  if (routing.logits.tokens() > kFewTokens) {
-    context.launch(top_k_kernel,
-                   {.grid = dim3(ceil_div(routing.logits.tokens(), kTopKWarps)),
-                    .block = kTopKWarps * kWarpSize},
-                   routing);
-  }
-  context.launch(sorting_kernel, {.grid = 1, .block = kSortingThreads}, routing);
+  const dim3 grid(ceil_div(routing.logits.tokens(), kRoutingWarps));
+  context.launch(routing_kernel, {.grid = grid, .block = kRoutingThreads}, routing);
 }
 
 void run_moe_combine(const Context& context, const MoeCombine& combine) {

@@ -12,6 +12,10 @@ namespace foveal::cuda {
 inline constexpr int kMaxRoutedExperts = 512;
 inline constexpr int kMaxActiveExperts = 32;
 
+/// Each expert's counter has a sector of memory to itself, so that atomics on others do not wait.
+inline constexpr int kRoutingCounterStride = 8;
+inline constexpr int kRoutingCounters = kMaxRoutedExperts * kRoutingCounterStride + 1;
+
 /// The router's output, and the rule for choosing by it.
 struct RouterLogits {
   Matrix values;  // Float32: one for each routed expert, then the shared expert's gate.
@@ -29,10 +33,11 @@ struct Routing {
   int tile_rows = 0;
   int tile_count = 0;  // The tiles that are not needed are left empty.
 
-  // What is written: the first three have one entry for each choice of each token.
-  int* groups = nullptr;
-  float* weights = nullptr;
-  int* rows = nullptr;
+  int* counters = nullptr;  // kRoutingCounters of them, which are zero before and after.
+
+  // What is written.
+  float* weights = nullptr;  // For each choice of each token.
+  int* rows = nullptr;       // Each group's, in a list with room for every token.
   RowTile* tiles = nullptr;
 };
 
