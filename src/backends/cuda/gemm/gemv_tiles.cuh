@@ -81,18 +81,12 @@ class GemvBlock {
  public:
   /// The vectors are the rows of `in` from `row` on, and are not read before `multiply`. Several
   /// must lie end to end. One may come with its rounded form.
-  __device__ GemvBlock(const GemvPlan& plan, const Matrix& in, int row) : plan_(plan) {
+  __device__ GemvBlock(const GemvPlan& plan, const Matrix& in, int row)
+      : plan_(plan), in_(in), row_(row) {
     extern __shared__ __align__(128) char gemv_memory[];
     __shared__ Mbarrier barriers[kMaxGemvWarps];
     memory_ = shared_address(gemv_memory);
     barriers_ = shared_address(barriers);
-    vectors_ = reinterpret_cast<const char*>(packs_of<T, kPackWidth>(in, row));
-    if (kFp8 && plan.fp8_activations && in.rounded) {
-      const RoundedRows rounded(in.rounded, in);
-      vectors_ = reinterpret_cast<const char*>(rounded.row(row));
-      vector_scales_ = rounded.scales(0) + row;
-      scale_stride_ = rounded.scale_stride();
-    }
     if (fetches() && lane() < plan.tiles) barriers[lane()].start(kWarpSize);
     __syncwarp();
   }
@@ -246,21 +240,26 @@ class GemvBlock {
 
   __device__ uint32_t row_scale(int row) const { return memory_ + plan_.row_scales_at() + row * 4; }
 
+  __device__ bool comes_rounded() const { return kFp8 && plan_.fp8_activations && in_.rounded; }
+
   __device__ Staging plan_staging() const {
     const int pack = thread() - kWarpSize;
-    return {vectors_ + pack * (vector_scales_ ? kPackWidth : 16), in_advance(input(pack)),
-            in_advance(unit(pack)), in_advance((plan_.tiles * plan_.splits - 1) * kWarpSize),
+    const void* from = packs_of<T, kPackWidth>(in_, row_) + pack;
+    if (comes_rounded()) from = RoundedRows(in_.rounded, in_).row(row_) + pack * kPackWidth;
+    return {static_cast<const char*>(from), in_advance(input(pack)), in_advance(unit(pack)),
+            in_advance((plan_.tiles * plan_.splits - 1) * kWarpSize),
             __shfl_sync(kAllLanes, fetches() ? 0 : plan_.packs() - pack, 0)};
   }
 
   __device__ void stage_rounded(Staging at) const {
+    const RoundedRows rounded(in_.rounded, in_);
 #pragma unroll 1
     for (int i = 0; i + lane() < at.left; i += at.stride) {
       asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(at.to + i * 16),
                    "l"(at.from + i * kPackWidth)
                    : "memory");
       const int step = (thread() - kWarpSize + i) / kStepLanes;
-      if (lane() % 4 == 0) copy_float(at.unit_to + i, vector_scales_ + step * scale_stride_);
+      if (lane() % 4 == 0) copy_float(at.unit_to + i, rounded.scales(step) + row_);
     }
     finish_copies();
 #pragma unroll 1
@@ -271,7 +270,7 @@ class GemvBlock {
 
   __device__ void stage(Staging at) const {
     if (at.left <= 0) return;
-    if (kFp8 && vector_scales_) return stage_rounded(at);
+    if (comes_rounded()) return stage_rounded(at);
 #pragma unroll 1
     for (int i = 0; i < at.left; i += at.stride) {
       if (i + lane() >= at.left) continue;
@@ -352,11 +351,10 @@ class GemvBlock {
   }
 
   const GemvPlan& plan_;
+  const Matrix& in_;
+  int row_;
   uint32_t memory_;
   uint32_t barriers_;
-  const char* vectors_;
-  const float* vector_scales_ = nullptr;  // If the vectors are already rounded.
-  int scale_stride_ = 0;
 };
 
 }  // namespace foveal::cuda
