@@ -66,6 +66,7 @@ foveal_folder(chat USES engine media/document media/source media/video
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http
               LINKS OpenSSL::Crypto prometheus-cpp-core simdutf::simdutf)
+include(cmake/web.cmake)
 foveal_folder(cli USES server/api LINKS yaml-cpp::yaml-cpp)
 foveal_folder(commands USES cli LINKS jpeg simdjson::simdjson)
 foveal_folder(python USES cli)

@@ -49,7 +49,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
-.PHONY: image-files test-image test-quantizers
+.PHONY: image-files test-image test-quantizers test-web
 .PHONY: soak growth refusals
 .PHONY: test-address test-thread fuzz
 .NOTPARALLEL:
@@ -82,6 +82,9 @@ test-install: wheel .env/test/.installed .env/clips/.installed
 
 test-image: image-files .env/test/.installed .env/clips/.installed
 	FOVEAL_IMAGE_FILES=$(BUILD)/image $(PYTEST) tests/deploy/test_image.py $(ARGS)
+
+test-web: all .env/web/.installed .env/clips/.installed
+	FOVEAL_BIN=$(BIN) .env/web/bin/python -m pytest -q tests/web $(ARGS)
 
 test-aarch64: .env/build/.installed .env/aarch64/.installed
 	tools/test_aarch64.sh $(BUILD) $(ARGS)
@@ -164,6 +167,11 @@ unpack:
 	rm -rf $(@D)
 	$(PYTHON) -m pip install --quiet --no-deps --only-binary=:all: --python-version 3.12 \
 	  --target $(@D) -r $<
+	touch $@
+
+.env/web/.installed: env/web.txt .env/test/.installed
+	.env/test/bin/python -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
 	touch $@
 
 .env/%/.installed: env/%.linux-64.lock | .env/bootstrap/.installed

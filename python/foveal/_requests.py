@@ -46,7 +46,6 @@ _CLIP_KEYS = (
 )
 _TOKENIZATION_KEYS = ("add_special_tokens", "truncate_prompt_tokens", "truncation_side")
 _UNSUPPORTED_PARAMS = (
-    "extra_args",
     "prompt_logprob_token_ids",
     "skip_reading_prefix_cache",
     "watermarking",
@@ -102,6 +101,10 @@ def new_request(params: Any, lora_request: Any, priority: Any, tokenization_kwar
             raise ValueError(f"{name}: foveal does not support it; leave it out")
     for name in _PARAMS_OF_PYTHON_ALONE:
         del body[name]
+    body["vllm_xargs"] = _as_dict(body.pop("extra_args"), "extra_args")
+    _refuse_other_keys(body["vllm_xargs"], ("no_repeat_ngram_size", "debug"), "extra_args")
+    if body["logprobs"] is None and params.logprob_token_ids:
+        body["logprobs"] = 0
     body["logit_bias"] = {
         str(token): bias for token, bias in _as_dict(params.logit_bias, "logit_bias").items()
     }

@@ -29,7 +29,8 @@ class Transcript:
         self.error: Exception | None = None
         self._output = RequestOutput(request_id, request.text, None, None, [], False)
         self._is_chat = "messages" in request.body
-        self._wants_logprobs = request.params.logprobs is not None
+        self._wants_logprobs = request.body.get("logprobs") is not None
+        self._lists_tokens = bool(request.params.logprob_token_ids)
         self._wants_prompt_logprobs = request.params.prompt_logprobs is not None
         self._n = request.params.n
         self._tokens = 0
@@ -55,6 +56,7 @@ class Transcript:
         if "prompt_tokens" in event:
             output.prompt_token_ids = event["prompt_tokens"]
             output.prompt = event["prompt"] if self._is_chat else output.prompt
+            output.media = event.get("media")
             output.prompt_logprobs = [None] if self._wants_prompt_logprobs else None
             self._open_choices()
         for delta in event["choices"]:
@@ -116,6 +118,8 @@ class Transcript:
             choice.logprobs += places
             for token, place in zip(delta["tokens"], places, strict=True):
                 choice.cumulative_logprob += place[token].logprob
+                for other in place.keys() - {token} if self._lists_tokens else ():
+                    place[other].rank = None  # Only the chosen token's is known.
         if self._output.prompt_logprobs is not None:
             self._output.prompt_logprobs += _logprobs(delta.get("prompt_logprobs", []))
 

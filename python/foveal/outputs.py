@@ -1,6 +1,7 @@
 """What generation returns."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from foveal.logprobs import PromptLogprobs, SampleLogprobs
 
@@ -53,3 +54,4 @@ class RequestOutput:
     kv_transfer_params: None = None
     accepted_prediction_tokens: int | None = None  # These two, of one that had a `prediction`.
     rejected_prediction_tokens: int | None = None
+    media: list[dict[str, Any]] | None = None  # With `return_media`: what the model saw.

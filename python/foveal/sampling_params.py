@@ -112,18 +112,19 @@ class SamplingParams:
     prediction: str | list[int] | dict[str, Any] | None = (
         None  # The expected output, to draft from.
     )
+    bad_words: list[str] | None = None
+    logprob_token_ids: list[int] | None = None  # To report in place of the likeliest tokens.
+    extra_args: dict[str, Any] | None = None  # Only `no_repeat_ngram_size`.
+    return_media: bool | dict[str, bool] = False  # Fills `RequestOutput.media`.
 
     # Without effect.
     flat_logprobs: bool = False
     skip_clone: bool = False
 
     # A request that sets one of these is refused.
-    bad_words: list[str] | None = None
-    logprob_token_ids: list[int] | None = None
     prompt_logprob_token_ids: Any = None
     skip_reading_prefix_cache: bool | None = None
     watermarking: bool | None = None
-    extra_args: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self.stop = [self.stop] if isinstance(self.stop, str) else self.stop or []

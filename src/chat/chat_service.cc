@@ -13,6 +13,7 @@
 #include "chat/media/document_pages.h"
 #include "chat/media/expansion.h"
 #include "chat/media/media_loader.h"
+#include "chat/media/media_report.h"
 #include "chat/output/output_planner.h"
 #include "chat/pending_requests.h"
 #include "chat/render/placeholders.h"
@@ -72,6 +73,8 @@ struct Job {
   RenderedConversation rendered;
   std::shared_ptr<RequestMedia> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
+  std::vector<std::string> pictures;  // For `return_media`, by slot.
+  Metrics::Clock::time_point render_start;
   std::optional<PendingRequests::Place> place;
 
   /// Gives up the job's place in the queue before reporting the error, so that a client that
@@ -145,11 +148,17 @@ class ChatService::Pipeline {
 
   void tokenize(const std::shared_ptr<Job>& job, OnPrompts on_prompts) {
     job->limit = tokenize_limit(*model_);
-    const Step report = [job, on_prompts = std::move(on_prompts)] {
+    const Step finish = [job, on_prompts = std::move(on_prompts)] {
       on_prompts(std::move(job->prompts));
     };
-    run(job, [=, this] { lay_out(job, report); });
+    run(job, [=, this] {
+      lay_out(job, [=, this] {
+        job->request.return_pictures ? decode_media(job, finish) : report(job, finish);
+      });
+    });
   }
+
+  LoadReading load() const { return metrics_.load(); }
 
   std::string metrics(const std::string& model_name) { return metrics_.render(model_name); }
 
@@ -189,6 +198,7 @@ class ChatService::Pipeline {
   /// Fills the job's prompts, then runs `next`.
   void lay_out(const std::shared_ptr<Job>& job, const Step& next) {
     const PromptRequest& request = job->request;
+    job->render_start = Metrics::Clock::now();
     if (request.conversation) {
       job->rendered = renderer_for(*job).render(*request.conversation);
     } else if (request.plain_prompts.size() == 1 && !request.plain_prompts[0].media.empty()) {
@@ -278,11 +288,32 @@ class ChatService::Pipeline {
       admission->max_tokens.push_back(
           output_limit(admission->params, prepared.prompt->size(), *model_));
     }
-    if (!job->media) return submit(*job, *admission);
-    media_loader_.decode(job->media, after_media(job, [=, this] { submit(*job, *admission); }));
+    decode_media(job, [=, this] { submit(*job, *admission); });
+  }
+
+  void decode_media(const std::shared_ptr<Job>& job, const Step& next) {
+    if (!job->media) return report(job, next);
+    if (job->request.return_pictures) check_size_of_pictures(*job->media);
+    media_loader_.decode(job->media, after_media(job, [=, this] { report(job, next); }));
+  }
+
+  /// Answers `return_media`, then runs `next`. Each item's pictures are a task of their own, so
+  /// that other requests get their turn on the text threads.
+  void report(const std::shared_ptr<Job>& job, const Step& next) {
+    if (!job->request.return_media) return next();
+    std::vector<std::string>& pictures = job->pictures;
+    if (job->media && job->request.return_pictures && pictures.size() < job->media->slots.size()) {
+      const MediaItem& item = *job->media->slots[pictures.size()].item;
+      pictures.push_back(encode_pictures(item, *job->cancellation));
+      return run(job, [=, this] { report(job, next); });
+    }
+    job->prompts.front().media_report = std::make_shared<const std::string>(
+        job->media ? report_media(*job->media, std::exchange(pictures, {})) : "[]");
+    next();
   }
 
   void submit(Job& job, Admission& admission) {
+    metrics_.front_end().record_rendering(job.request.conversation.has_value(), job.render_start);
     SamplingParams& sampling = admission.params.sampling;
     for (size_t i = 0; i < job.prompts.size(); ++i) {
       sampling.max_tokens = admission.max_tokens[i];
@@ -334,6 +365,8 @@ void ChatService::tokenize(InferenceRequest request, std::shared_ptr<Cancellatio
 std::string ChatService::metrics(const std::string& model_name) const {
   return pipeline_->metrics(model_name);
 }
+
+LoadReading ChatService::load() const { return pipeline_->load(); }
 
 void ChatService::reset_media_cache() { pipeline_->reset_media_cache(); }
 

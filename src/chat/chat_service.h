@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chat/cancellation.h"
+#include "chat/metrics/stats_log.h"
 #include "chat/options.h"
 #include "chat/output/reply.h"
 #include "chat/request/request.h"
@@ -31,12 +32,15 @@ class ChatService {
                 std::shared_ptr<ReplyListener> listener);
 
   /// Yields the prompts that `generate` would run, even if they exceed the context. Images are
-  /// planned but not decoded.
+  /// planned, and decoded only if their pictures are asked for.
   void tokenize(InferenceRequest request, std::shared_ptr<Cancellation> cancellation,
                 OnPrompts on_prompts, OnError on_error);
 
   /// The traffic so far, in Prometheus' text format.
   std::string metrics(const std::string& model_name) const;
+
+  /// The load at this moment, over all replicas.
+  LoadReading load() const;
 
   /// Forgets the prepared images and videos, and their uuids. Open requests keep theirs.
   void reset_media_cache();

@@ -36,6 +36,8 @@ class Generator::Generation {
         output_(admission.output),
         stops_(admission.params.stop),
         request_id_(admission.params.request_id),
+        request_type_(admission.params.request_type),
+        is_streamed_(admission.params.is_streamed),
         reply_size_(admission.reply_size),
         n_(admission.params.n),
         unfinished_(prompts_.size(), n_),
@@ -74,6 +76,7 @@ class Generator::Generation {
     if (!listener_ || update.finish == FinishReason::kError) {
       // Every choice of a failed request ends in the engine, by its own error or by cancellation.
       if (update.finish) metrics_->record_error(update.replica);
+      if (update.is_corrupted) metrics_->record_corruption(update.replica);
       if (!listener_) return;
       const std::string field = update.failed_item ? media_fields_.at(*update.failed_item) : "";
       if (update.refusal) throw RequestError(*update.refusal, field, "{}", update.error);
@@ -86,12 +89,17 @@ class Generator::Generation {
     const bool engine_has_finished = update.finish.has_value();
     const RequestUpdate::Times times = update.times;
     choice.timeline.replica = update.replica;
+    choice.timeline.preemptions = std::max(choice.timeline.preemptions, update.preemptions);
     if (choice.timeline.tokens == 0) choice.timeline.cached_tokens = update.cached_tokens;
     if (update.is_predicted) ++usage_.accepted_prediction_tokens;
     ChoiceDelta delta = choice.decoder.push(std::move(update));
     delta.index = index;
     delta.prompt = index / n_;
     metrics_->record(choice.timeline, times, delta);
+    if (output_->syntax.calls) count_parsing(choice, delta);
+    if (!to_first_content_ && !delta.text.empty()) {
+      to_first_content_ = std::chrono::duration<double>(times.now - times.first_step).count();
+    }
     reply_size_.add_output(delta);
     usage_.completion_tokens += std::ssize(delta.tokens);
     usage_.reasoning_tokens += delta.reasoning_tokens;
@@ -121,7 +129,14 @@ class Generator::Generation {
     DeltaPacer pacer;
     Metrics::Timeline timeline;
     ChoiceDelta logged;
+    bool has_call = false;
   };
+
+  void count_parsing(Choice& choice, const ChoiceDelta& delta) const {
+    choice.has_call = !delta.tool_calls.empty() || (choice.has_call && !is_streamed_);
+    if (!is_streamed_ && !delta.ending) return;
+    metrics_->front_end().record_tool_parsing(request_type_, is_streamed_, choice.has_call);
+  }
 
   void log(Choice& choice, const ChoiceDelta& delta) const {
     choice.logged.append({.index = delta.index,
@@ -143,7 +158,10 @@ class Generator::Generation {
         usage_.created_cache_tokens += timeline.prompt_tokens - last.cached_tokens;
       }
     }
-    if (choices_.size() == 1 && timeline.tokens > 0) usage_.timings = timings_of(timeline, times);
+    if (choices_.size() == 1 && timeline.tokens > 0) {
+      usage_.timings = timings_of(timeline, times);
+      usage_.timings->to_first_content = to_first_content_;
+    }
     if (--unfinished_[last.prompt] > 0) return;
     int longest = 0;
     for (int i = 0; i < n_; ++i) {
@@ -163,6 +181,9 @@ class Generator::Generation {
   std::shared_ptr<const OutputPlan> output_;
   StopStrings stops_;
   std::string request_id_;
+  std::string_view request_type_;
+  bool is_streamed_;
+  std::optional<double> to_first_content_;  // Seconds from the first step.
   ReplySize reply_size_;
   int n_;
   std::vector<Choice> choices_;

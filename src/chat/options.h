@@ -105,6 +105,8 @@ struct ChatOptions {
   int max_video_frames = 1 << 22;
 
   int max_stop_strings = 64;
+  int max_bad_words = 128;
+  int max_bad_word_tokens = 1024;
   int max_n = 16384;
   int max_completion_prompts = 1024;
 };

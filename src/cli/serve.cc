@@ -91,7 +91,9 @@ int serve(const ServeOptions& options) {
         "0.0.0.0 to let in anyone");
   }
   engine = load_engine(options);
-  server.start(make_api(*engine, options.chat, options.api));
+  ApiOptions api = options.api;
+  api.chat_template = options.engine.chat_template;
+  server.start(make_api(*engine, options.chat, api));
 
   phase = Phase::kServing;
   log::info("Serving {} at {} (ready in {:.1f} s)", options.api.served_model_names.front(),

@@ -148,10 +148,25 @@ constexpr Flag kVariables[] = {
     {"VLLM_BATCH_INVARIANT", kSwitch, kRefuse},
     {"VLLM_USE_MODELSCOPE", kSwitch, kRefuse},
     {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", kSwitch, kRefuse},
-    {"VLLM_ENABLE_RESPONSES_API_STORE", kSwitch, kRefuse},
+    {"VLLM_ENABLE_RESPONSES_API_STORE", kSwitch, kHonour, "false",
+     "Keep responses in memory, for previous_response_id and background.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.enable_responses_api_store = value.is_on();
+     }},
+    {"FOVEAL_MAX_STORED_RESPONSE_BYTES", kSize, kHonour, "512M",
+     "The most bytes of stored responses and their conversations.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.max_stored_response_bytes = value.size(1, FlagValue::kMaxInt64);
+     }},
     {"VLLM_DP_SIZE", kValue, kRefuse, "1", "pass --data-parallel-size"},
     {"VLLM_PLUGINS", kValue, kRefuse},
-    {"VLLM_MAX_NUM_BAD_WORDS", kValue, kRefuse, "128"},
+    {"VLLM_MAX_NUM_BAD_WORDS", kInteger, kHonour, "128", "The most bad_words in a request.",
+     [](ServeOptions& to, const FlagValue& value) { to.chat.max_bad_words = value.integer(0); }},
+    {"VLLM_MAX_BAD_WORDS_TOTAL_TOKENS", kInteger, kHonour, "1024",
+     "The most tokens in a request's bad_words.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.chat.max_bad_word_tokens = value.integer(0);
+     }},
     {"VLLM_CHAT_TEMPLATE_RENDER_TIMEOUT", kValue, kRefuse, "30"},
     {"VLLM_*", kValue, kAccept},
 };

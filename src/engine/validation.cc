@@ -147,6 +147,13 @@ void validate_sampling(const SamplingParams& params, const ModelInfo& info) {
   require_logprob_count("prompt_logprobs", params.prompt_logprobs, info);
   require_known("stop_token_ids", params.stop_token_ids, info);
   require_known("allowed_token_ids", params.allowed_token_ids, info);
+  require_known("logprob_token_ids", params.logprob_token_ids, info);
+  for (size_t i = 0; params.bad_words && i < params.bad_words->size(); ++i) {
+    const std::vector<TokenId>& word = (*params.bad_words)[i];
+    if (word.empty()) throw bad_value("bad_words", "holds a word that has no tokens");
+    require_known("bad_words", word, info);
+  }
+  FOVEAL_CHECK(params.no_repeat_ngram_size >= 0);
   if (params.priority != 0 && !info.takes_priority) {
     throw bad_value("priority",
                     "is {}, but requests run in the order of arrival; leave it out or start with "

@@ -15,7 +15,7 @@ FrameIndices evenly_spaced_frames(int frames, int count) {
 PixelBudget clip_budget(const PixelBudget& budget, const ProcessorOptions& options) {
   return {budget.token_side, options.video_min_pixels.value_or(budget.min_pixels),
           options.video_max_pixels.value_or(budget.max_pixels),
-          options.video_do_resize.value_or(budget.resizes)};
+          options.video_do_resize.value_or(budget.resizes), options.low_detail};
 }
 
 int64_t most_clip_tokens(const PixelBudget& budget, int frames, int temporal_size) {

@@ -34,6 +34,7 @@ struct MediaPlan {
   ImageSize scaled;             // Of the image before it is cut into frames; zero if unscaled.
   int frames_per_block = 1;     // The last block may have fewer.
   Resampling resampling = Resampling::kBicubic;
+  int tile_columns = 0;  // If not 0, all frames but the last are a grid of tiles this wide.
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 
@@ -54,9 +55,11 @@ struct MediaItem {
   };
 
   MediaPlan plan;
-  std::vector<uint8_t> pixels;  // [frames][height][width][3]
-  Digest key{};                 // Of the content and of every option that changed the pixels.
-  std::string text_layer;       // Of a PDF page: the text that the file holds for it.
+  std::vector<uint8_t> pixels;     // [frames][height][width][3]
+  Digest key{};                    // Of the content and of every option that changed the pixels.
+  std::string text_layer;          // Of a PDF page: the text that the file holds for it.
+  ImageSize sent_size;             // Upright, before any resizing.
+  std::vector<double> timestamps;  // In seconds, for each frame that is a video's.
 
   /// A video's frames attend to each other only within a block. So a video may be cut into *pieces*
   /// of a few blocks, which hold its pixels, and stand in a prompt as items of their own.

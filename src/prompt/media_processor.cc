@@ -285,6 +285,10 @@ ProcessorOptions ProcessorOptions::with(const ProcessorOptions& request) const {
        &Self::max_frames, &Self::max_duration, &Self::do_resize, &Self::video_do_resize,
        &Self::resample, &Self::video_resample);
   for (const auto& [name, value] : request.constants) merged.constants[name] = value;
+  if (request.low_detail) {  // A model that cuts images up then sees only the whole image.
+    merged.low_detail = true;
+    merged.do_pan_and_scan = merged.do_image_splitting = false;
+  }
   return merged;
 }
 

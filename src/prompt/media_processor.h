@@ -25,6 +25,8 @@ struct ProcessorOptions {
   std::optional<int> pan_and_scan_max_num_crops;
   std::optional<double> pan_and_scan_min_ratio_to_activate;
   std::optional<bool> do_image_splitting;  // SmolVLM's tiles.
+  /// OpenAI's `detail: low`: an image, or a frame, takes at most the tokens of 512×512 pixels.
+  bool low_detail = false;
 
   /// For videos. Their pixel counts cover all frames together.
   std::optional<int64_t> video_min_pixels;

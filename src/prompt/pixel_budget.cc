@@ -12,7 +12,7 @@ namespace {
 /// budget. Whether they are over or under the budget is judged on `rounded_frames`.
 ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale, double frames,
                         double rounded_frames) {
-  if (!budget.resizes) {
+  if (!budget.resizes && !budget.low_detail) {
     if (size.width % budget.token_side == 0 && size.height % budget.token_side == 0) return size;
     throw bad_value("",
                     "it is {}x{}, but with do_resize false both sides must be multiples of {}; "
@@ -43,6 +43,13 @@ ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale,
     cols = std::ceil(width * grow / side);
     rows = std::ceil(height * grow / side);
   }
+  constexpr double kLowDetailSide = 512;
+  const double low_tokens = std::pow(std::max(1.0, std::nearbyint(kLowDetailSide / side)), 2);
+  if (budget.low_detail && rows * cols > low_tokens) {
+    const double shrink = std::sqrt(height * width / low_tokens);
+    cols = std::clamp(std::floor(width / shrink), 1.0, low_tokens);
+    rows = std::clamp(std::floor(height / shrink), 1.0, std::floor(low_tokens / cols));
+  }
   return {static_cast<int>(cols * side), static_cast<int>(rows * side)};
 }
 
@@ -50,7 +57,8 @@ ImageSize fit_to_budget(const PixelBudget& budget, ImageSize size, double scale,
 
 PixelBudget PixelBudget::with(const ProcessorOptions& options) const {
   return {token_side, options.min_pixels.value_or(min_pixels),
-          options.max_pixels.value_or(max_pixels), options.do_resize.value_or(resizes)};
+          options.max_pixels.value_or(max_pixels), options.do_resize.value_or(resizes),
+          options.low_detail};
 }
 
 ImageSize PixelBudget::fit(ImageSize size) const { return fit_to_budget(*this, size, 1, 1, 1); }

@@ -15,7 +15,8 @@ struct PixelBudget {
   int token_side = 0;  // Pixels along one side of a token.
   int64_t min_pixels = 0;
   int64_t max_pixels = 0;
-  bool resizes = true;  // Otherwise a size is kept, and refused unless it is whole tokens.
+  bool resizes = true;      // Otherwise a size is kept, and refused unless it is whole tokens.
+  bool low_detail = false;  // Whatever the bounds, a frame has at most the tokens of 512×512.
 
   PixelBudget with(const ProcessorOptions& options) const;
 

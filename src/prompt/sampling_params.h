@@ -42,11 +42,16 @@ struct SamplingParams {
   std::optional<uint64_t> seed;  // If unset, the engine draws one from its own seed.
   std::vector<std::pair<TokenId, float>> logit_bias;
   std::vector<TokenId> allowed_token_ids;  // Empty: all.
+  /// The output holds none of these runs of tokens: where it ends with all but the last token of
+  /// one, that token is banned. Null if there are none; the choices of a request share them.
+  std::shared_ptr<const std::vector<std::vector<TokenId>>> bad_words;
+  int no_repeat_ngram_size = 0;  // No run of this many tokens comes twice in the output. 0: off.
   std::vector<TokenId> stop_token_ids;
   bool ignore_eos = false;
-  std::optional<int> logprobs;         // How many likeliest tokens to report beside the chosen one.
-  std::optional<int> prompt_logprobs;  // The same for the prompt, which then reads no cache.
-  std::shared_ptr<const Grammar> grammar;   // Constrains the output after the reasoning.
+  std::optional<int> logprobs;  // How many likeliest tokens to report beside the chosen one.
+  std::vector<TokenId> logprob_token_ids;  // With `logprobs`: these take the likeliest ones' place.
+  std::optional<int> prompt_logprobs;      // The same for the prompt, which then reads no cache.
+  std::shared_ptr<const Grammar> grammar;  // Constrains the output after the reasoning.
   std::optional<ReasoningPhase> reasoning;  // Unset if the output is all answer.
   bool grammar_binds_reasoning = false;     // It constrains the reasoning too.
   int64_t priority = 0;                     // Lower runs first, under the priority policy.

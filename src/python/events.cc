@@ -18,7 +18,9 @@ Json describe_logprobs(const std::vector<Logprobs>& places, const Tokenizer& tok
       entries.push_back({entry.token, entry.logprob, rank, tokenizer.bytes(entry.token)});
     };
     add(place.chosen, place.rank);
-    for (int i = 0; i < std::ssize(place.top); ++i) add(place.top[i], i + 1);
+    for (int i = 0; i < std::ssize(place.top); ++i) {
+      if (place.top[i].token != place.chosen.token) add(place.top[i], i + 1);
+    }
   }
   return described;
 }
@@ -78,11 +80,12 @@ Json describe_error(const std::exception_ptr& error) {
 
 Json describe_event(int64_t id, const PendingEvent& pending, const Tokenizer& tokenizer) {
   Json::object_t event;
-  event.reserve(6);  // A growing object copies its members.
+  event.reserve(7);  // A growing object copies its members.
   event["id"] = id;
   if (pending.prompt) {
     event["prompt"] = pending.prompt->text;
     event["prompt_tokens"] = pending.prompt->prompt->tokens;
+    if (pending.prompt->media_report) event["media"] = Json::parse(*pending.prompt->media_report);
   }
   Json& choices = event["choices"] = Json::array();
   for (const auto& [index, delta] : pending.choices) {

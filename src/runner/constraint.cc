@@ -1,6 +1,7 @@
 #include "runner/constraint.h"
 
 #include <algorithm>
+#include <iterator>
 #include <string>
 #include <string_view>
 
@@ -42,11 +43,15 @@ bool is_blank_lines(std::string_view text) {
 }  // namespace
 
 bool Constraint::is_needed(const SamplingParams& params) {
-  return params.grammar || (params.reasoning && params.reasoning->budget);
+  return params.grammar || (params.reasoning && params.reasoning->budget) ||
+         TokenBans::is_needed(params);
 }
 
 Constraint::Constraint(const Request& request, const Vocabulary& vocabulary)
-    : request_(request), vocabulary_(vocabulary), stop_tokens_(vocabulary.end_tokens) {
+    : request_(request),
+      vocabulary_(vocabulary),
+      bans_(request.params),
+      stop_tokens_(vocabulary.end_tokens) {
   const SamplingParams& own = params();
   stop_tokens_.insert(stop_tokens_.end(), own.stop_token_ids.begin(), own.stop_token_ids.end());
   if (own.grammar) matcher_ = own.grammar->start();
@@ -69,6 +74,7 @@ bool Constraint::grammar_applies() const {
 
 void Constraint::take(TokenId token) {
   ++taken_;
+  bans_.take(token);
   if (stage_ == Stage::kEnded) return;
   if (stage_ == Stage::kReasoning && recent_.ends_with('\n') &&
       is_listed(params().reasoning->answer_openers, token)) {
@@ -157,12 +163,13 @@ Constraint::Verdict Constraint::fill(std::span<uint32_t> mask) {
   if (stage_ == Stage::kEnded) return allow_only(mask, vocabulary_.end_tokens);
   if (grammar_applies()) return fill_from_grammar(mask);
   if (const std::optional<TokenId> forced = forced_token()) return allow_only(mask, {&*forced, 1});
-  if (stage_ != Stage::kReasoning || !matcher_) return Verdict::kFree;
-  const std::vector<TokenId> banned = tokens_that_evade_the_grammar();
+  std::vector<TokenId> banned = bans_.banned();
+  if (stage_ == Stage::kReasoning && matcher_) {
+    std::ranges::copy(tokens_that_evade_the_grammar(), std::back_inserter(banned));
+  }
   if (banned.empty()) return Verdict::kFree;
   std::ranges::fill(mask, ~0u);
-  set_tokens(mask, banned, false);
-  narrow(mask);
+  narrow(mask, banned);
   return allows_any(mask) ? Verdict::kMasked : Verdict::kGrammarFailure;
 }
 
@@ -181,12 +188,13 @@ Constraint::Verdict Constraint::fill_from_grammar(std::span<uint32_t> mask) {
   if (const std::optional<TokenId> forced = forced_token(); forced && allows(mask, *forced)) {
     return allow_only(mask, {&*forced, 1});
   }
-  narrow(mask);
+  narrow(mask, bans_.banned());
   if (allows_any(mask)) return Verdict::kMasked;
   return complete ? allow_only(mask, stop_tokens_) : Verdict::kGrammarFailure;
 }
 
-void Constraint::narrow(std::span<uint32_t> mask) const {
+void Constraint::narrow(std::span<uint32_t> mask, std::span<const TokenId> banned) const {
+  set_tokens(mask, banned, false);
   if (vocabulary_.size % 32 != 0) mask.back() &= (1u << (vocabulary_.size % 32)) - 1;
   if (taken_ < params().min_tokens) set_tokens(mask, stop_tokens_, false);
   if (params().allowed_token_ids.empty()) return;

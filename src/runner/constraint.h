@@ -8,12 +8,13 @@
 #include <string_view>
 #include <vector>
 
+#include "runner/token_bans.h"
 #include "scheduler/request.h"
 #include "text/grammar/grammar.h"
 
 namespace foveal {
 
-/// Which tokens one sequence may take next, by its grammar and its thinking budget.
+/// Which tokens one sequence may take next, by its grammar, its thinking budget and its bans.
 class Constraint {
  public:
   struct Vocabulary {
@@ -34,8 +35,8 @@ class Constraint {
   void take(TokenId token);
 
   /// Says what may come next, and fills `mask` if the verdict is kMasked. The mask also applies
-  /// `allowed_token_ids` and `min_tokens`, but neither keeps an output from ending once its grammar
-  /// is complete and no other token is left.
+  /// `allowed_token_ids` and `min_tokens`. Neither they nor a ban keeps an output from ending once
+  /// its grammar is complete and no other token is left.
   Verdict fill(std::span<uint32_t> mask);
 
   int taken() const { return taken_; }
@@ -56,11 +57,12 @@ class Constraint {
   void read_reasoning(std::string_view text);
   std::vector<TokenId> tokens_that_evade_the_grammar() const;
   std::optional<TokenId> forced_token() const;
-  void narrow(std::span<uint32_t> mask) const;
+  void narrow(std::span<uint32_t> mask, std::span<const TokenId> banned) const;
   Verdict fill_from_grammar(std::span<uint32_t> mask);
 
   const Request& request_;
   const Vocabulary& vocabulary_;
+  TokenBans bans_;
   std::unique_ptr<GrammarMatcher> matcher_;
   bool off_grammar_ = false;            // It refused a token.
   std::vector<TokenId> stop_tokens_;    // The model's and the request's.

@@ -69,7 +69,13 @@ void MaskMaker::Row::advance(const Request& own_request, std::span<const TokenId
     overrun -= std::ssize(tokens) * kAllowancePerReplayedToken;
     overrun = std::max(overrun, std::chrono::nanoseconds::zero());
     mask.applies = verdict == Constraint::Verdict::kMasked;
-    if (verdict == Constraint::Verdict::kGrammarFailure) {
+    if (verdict == Constraint::Verdict::kGrammarFailure &&
+        TokenBans::is_needed(own_request.params)) {
+      mask.grammar_failure = GrammarFailure{fmt::format(
+          "after {} tokens, bad_words or no_repeat_ngram_size bans every token that the request's "
+          "other settings allow; ban less, or allow more",
+          constraint->taken())};
+    } else if (verdict == Constraint::Verdict::kGrammarFailure) {
       mask.grammar_failure = GrammarFailure{fmt::format(
           "after {} tokens the output's grammar allows no further token; check that it can be "
           "completed, and that allowed_token_ids and stop_token_ids leave it the tokens it needs",

@@ -73,8 +73,8 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
 
 StepOutput Runner::make_step_output() const {
   return sampling_ ? StepOutput(backend_, config_.limits.tokens + config_.limits.verify_rows,
-                                sampling_->top_entries())
-                   : StepOutput(backend_, 0, 0);
+                                sampling_->top_entries(), sampling_->vocabulary())
+                   : StepOutput(backend_, 0, 0, 0);
 }
 
 void Runner::connect() {

@@ -14,6 +14,11 @@ int top_logprobs_of(const Request& request, const LogitRow& logit_row) {
       .value_or(-1);
 }
 
+bool lists_tokens(const Request& request, const LogitRow& logit_row) {
+  return !logit_row.scores_prompt && request.params.logprobs &&
+         !request.params.logprob_token_ids.empty();
+}
+
 /// The request's own biases; and, unless it `may_stop`, a ban on every token that would stop it.
 void add_biases(std::vector<TokenBias>& biases, const Request& request, bool may_stop) {
   const SamplingParams& params = request.params;
@@ -55,7 +60,6 @@ int forced_drafts_of(const SequenceStep& sequence) {
 StepOutput::Row answer_for(const SequenceStep& sequence, const LogitRow& logit_row) {
   StepOutput::Row answer{.sequence = logit_row.sequence,
                          .scores_prompt = logit_row.scores_prompt,
-                         .top_logprobs = top_logprobs_of(*sequence.request, logit_row),
                          .draft = logit_row.draft};
   if (logit_row.draft == 0) return answer;
   const int forced = forced_drafts_of(sequence);
@@ -189,11 +193,19 @@ void Sampling::propose(const StepPlan& plan, int position, Matrix logits, StepOu
   enqueue(call, logits.row_range(0, static_cast<int>(call.rows.size())), step_output);
 }
 
+/// Listed tokens' logprobs follow from the logits. Processed ones are known only to the sampler,
+/// which then has to report every token.
+int Sampling::top_count(const Request& request, const LogitRow& logit_row) const {
+  if (!lists_tokens(request, logit_row)) return top_logprobs_of(request, logit_row);
+  return report_.processed ? vocabulary_ : 0;
+}
+
 bool Sampling::has_room(const Call& call, const Request& request, const LogitRow& logit_row) const {
   const SamplingParams& params = request.params;
   const int64_t most_biases = std::ssize(params.logit_bias) + std::ssize(params.stop_token_ids) +
                               std::ssize(request.end_tokens);
-  const int64_t top_stride = std::max(call.top_stride, top_logprobs_of(request, logit_row));
+  const int64_t top_stride = std::max(call.top_stride, top_count(request, logit_row));
+  if (lists_tokens(request, logit_row) && call.listing_rows == StepOutput::kKeptRows) return false;
   return std::ssize(call.biases) + most_biases <= vocabulary_ &&
          std::ssize(call.masks) < kMasksPerCall * mask_words_ &&
          (std::ssize(call.rows) + 1) * top_stride <= top_capacity_;
@@ -214,10 +226,14 @@ void Sampling::add(Call& call, const SequenceStep& sequence, const LogitRow& log
   }
   row.index = index;
   if (row.scored_token < 0) add_limits(call, sequence, row);
-  row.top_logprobs = top_logprobs_of(request, logit_row);
+  row.top_logprobs = top_count(request, logit_row);
   call.top_stride = std::max(call.top_stride, row.top_logprobs);
   call.rows.push_back(row);
-  call.answers.push_back(answer_for(sequence, logit_row));
+  StepOutput::Row& answer = call.answers.emplace_back(answer_for(sequence, logit_row));
+  answer.top_logprobs = row.top_logprobs;
+  if (!lists_tokens(request, logit_row)) return;
+  answer.listed = request.params.logprob_token_ids;
+  ++call.listing_rows;
 }
 
 void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const {
@@ -243,7 +259,7 @@ void Sampling::add_limits(Call& call, const SequenceStep& sequence, SampleRow& r
   }
 }
 
-void Sampling::enqueue(const Call& call, Matrix logits, StepOutput& step_output) {
+void Sampling::enqueue(Call& call, Matrix logits, StepOutput& step_output) {
   const Workspace::Scope scope(arguments_);
   const Sampler::Call on_device{
       .logits = logits,
@@ -254,6 +270,7 @@ void Sampling::enqueue(const Call& call, Matrix logits, StepOutput& step_output)
       .top = arguments_.array<TokenLogprob>(call.rows.size() * call.top_stride),
       .top_stride = call.top_stride,
       .report = report_};
+  if (!report_.processed) step_output.keep_logits(logits, call.answers);
   sampler_->run(on_device);
   step_output.add(on_device, call.answers);
 }

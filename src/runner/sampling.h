@@ -40,6 +40,7 @@ class Sampling {
 
   /// The most top-logprob entries that one call writes.
   int top_entries() const { return top_capacity_; }
+  int vocabulary() const { return vocabulary_; }
   const TokenId* latest_tokens() const { return sampler_->latest_tokens(); }
 
   /// Rebuilds the counts of the sequences that have just taken a row.
@@ -67,14 +68,16 @@ class Sampling {
     std::vector<TokenBias> biases;
     std::vector<uint32_t> masks;
     int top_stride = 0;
+    int listing_rows = 0;  // Those with `logprob_token_ids`.
   };
 
   bool run_round(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
                  StepOutput& step_output);
+  int top_count(const Request& request, const LogitRow& logit_row) const;
   bool has_room(const Call& call, const Request& request, const LogitRow& logit_row) const;
   void add(Call& call, const SequenceStep& sequence, const LogitRow& logit_row) const;
   void add_limits(Call& call, const SequenceStep& sequence, SampleRow& row) const;
-  void enqueue(const Call& call, Matrix logits, StepOutput& step_output);
+  void enqueue(Call& call, Matrix logits, StepOutput& step_output);
 
   int vocabulary_;
   int mask_words_;

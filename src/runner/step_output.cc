@@ -1,23 +1,43 @@
 #include "runner/step_output.h"
 
+#include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
 
 namespace foveal {
 
-StepOutput::StepOutput(Backend& backend, int rows, int top_entries)
+StepOutput::StepOutput(Backend& backend, int rows, int top_entries, int vocabulary)
     : backend_(backend),
       done_(backend.make_event()),
       row_capacity_(rows),
       top_capacity_(top_entries),
       results_(backend.allocate_host(rows * sizeof(SampleResult))),
-      top_(backend.allocate_host(top_entries * sizeof(TokenLogprob))) {}
+      top_(backend.allocate_host(top_entries * sizeof(TokenLogprob))),
+      logits_(backend.allocate_host(sizeof(float) * kKeptRows * vocabulary)) {}
 
 void StepOutput::begin(int sequences) {
   result_.sequences.assign(sequences, {});
   proposed_.assign(sequences, {});
+  kept_rows_ = 0;
+}
+
+void StepOutput::keep_logits(Matrix logits, std::vector<Row>& rows) {
+  const auto count =
+      std::ranges::count_if(rows, [](const Row& row) { return !row.listed.empty(); });
+  FOVEAL_CHECK(count <= kKeptRows);
+  if (kept_rows_ + count > kKeptRows) {
+    catch_up();
+    kept_rows_ = 0;
+  }
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    if (rows[i].listed.empty()) continue;
+    float* to = reinterpret_cast<float*>(logits_.get()) + int64_t{kept_rows_++} * logits.cols;
+    backend_.download(to, logits.at(i), logits.cols * sizeof(float));
+    rows[i].logits = to;
+  }
 }
 
 void StepOutput::add(const Sampler::Call& call, const std::vector<Row>& rows) {
@@ -56,6 +76,22 @@ StepResult StepOutput::wait() {
   return std::exchange(result_, {});
 }
 
+std::vector<Logprobs::Entry> StepOutput::listed_logprobs(const PendingRow& row,
+                                                         Logprobs::Entry chosen) {
+  const std::span<const TokenLogprob> top(row.top, row.top_logprobs);
+  const auto logprob_of = [&](TokenId token) {
+    // Two tokens' logprobs differ as their logits do.
+    if (row.logits) return chosen.logprob + (row.logits[token] - row.logits[chosen.token]);
+    const auto found = std::ranges::find(top, token, &TokenLogprob::token);
+    return found == top.end() ? -INFINITY : found->logprob;
+  };
+  std::vector<Logprobs::Entry> entries = {chosen};
+  for (const TokenId token : row.listed) {
+    if (token != chosen.token) entries.push_back({token, logprob_of(token)});
+  }
+  return entries;
+}
+
 void StepOutput::drain() {
   done_->wait();
   const auto* next = reinterpret_cast<const SampleResult*>(results_.get());
@@ -69,7 +105,10 @@ void StepOutput::drain() {
     if (row.top_logprobs < 0) continue;
 
     Logprobs logprobs{.chosen = {sample.token, sample.logprob}, .rank = sample.rank};
-    for (int i = 0; i < row.top_logprobs && row.top[i].logprob != -INFINITY; ++i) {
+    if (!row.listed.empty() && sample.finite != 0)
+      logprobs.top = listed_logprobs(row, logprobs.chosen);
+    for (int i = 0; row.listed.empty() && i < row.top_logprobs && row.top[i].logprob != -INFINITY;
+         ++i) {
       logprobs.top.push_back({row.top[i].token, row.top[i].logprob});
     }
     (row.scores_prompt ? sequence.scores : sequence.logprobs).push_back(std::move(logprobs));

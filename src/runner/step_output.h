@@ -22,12 +22,22 @@ class StepOutput {
     int draft = 0;
     std::optional<TokenId> follows;  // kPendingToken stands for what the drafter proposed.
     bool proposes = false;  // The row is the drafter's, and gives the sequence's next draft.
+    /// `logprob_token_ids`. They are read from the row's logits, or else found in its whole `top`.
+    std::vector<TokenId> listed;
+    const float* logits = nullptr;  // Set by `keep_logits`.
   };
 
+  /// The most rows of one call whose logits can be kept.
+  static constexpr int kKeptRows = 8;
+
   /// Reserves buffers for a step's `rows` results, and for `top_entries` top logprobs at a time.
-  StepOutput(Backend& backend, int rows, int top_entries);
+  StepOutput(Backend& backend, int rows, int top_entries, int vocabulary);
 
   void begin(int sequences);
+
+  /// Enqueues the download of the logits of the rows that list tokens. Call it before the sampler,
+  /// which may overwrite them.
+  void keep_logits(Matrix logits, std::vector<Row>& rows);
 
   /// Enqueues the download of a call's outputs. It waits for earlier ones only if they fill the
   /// buffers, which takes thousands of rows of logprobs.
@@ -55,6 +65,8 @@ class StepOutput {
   };
 
   void drain();
+  static std::vector<Logprobs::Entry> listed_logprobs(const PendingRow& row,
+                                                      Logprobs::Entry chosen);
 
   Backend& backend_;
   std::unique_ptr<Event> done_;
@@ -63,6 +75,8 @@ class StepOutput {
   Buffer results_;
   Buffer top_;
   size_t top_used_ = 0;
+  Buffer logits_;
+  int kept_rows_ = 0;
   std::vector<PendingRow> pending_;  // One for each entry of `results_` in use.
   StepResult result_;
   std::vector<std::vector<TokenId>> proposed_;  // By sequence.

@@ -33,8 +33,9 @@ struct Logprobs {
   };
 
   Entry chosen;
-  int rank = 0;            // Of the chosen token, from 1.
-  std::vector<Entry> top;  // Likeliest first.
+  int rank = 0;  // Of the chosen token, from 1.
+  /// Likeliest first. With `logprob_token_ids`: the chosen token, then the others that are listed.
+  std::vector<Entry> top;
 };
 
 enum class FinishReason {
@@ -65,6 +66,7 @@ struct RequestUpdate {
   std::string error;                   // With kError.
   /// With kError: the kind of the request's own fault. Unset if the fault is the engine's.
   std::optional<RequestError::Kind> refusal;
+  bool is_corrupted = false;       // With kError: its logits were not finite.
   std::optional<int> failed_item;  // With a refusal: the prompt's media that did not decode.
   Times times;                     // Set by the engine.
   int replica = 0;                 // The data-parallel rank that runs it; also set by the engine.

@@ -419,7 +419,8 @@ void BudgetScheduler::take_result(Sequence& sequence, const Share& share, Sequen
          .cached_tokens = sequence.cached_tokens(),
          .finish = FinishReason::kError,
          .error = result.finite ? result.grammar_failure->why : kNonFiniteMessage,
-         .refusal = result.finite ? std::optional(result.grammar_failure->kind) : std::nullopt});
+         .refusal = result.finite ? std::optional(result.grammar_failure->kind) : std::nullopt,
+         .is_corrupted = !result.finite});
     return;
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);

@@ -140,6 +140,7 @@ def test_preempted_sequences_go_on_drafting(serve, checkpoint):
         prediction = spoiled([t for choice in expected for t in choice["token_ids"]], 30, 170, 260)
         assert complete(small, prediction=prediction, **fields)["choices"] == expected
         assert read_metrics(small)["num_preemptions_total"] > 0
+        assert read_metrics(small)["request_num_preemptions_sum"] > 0
         assert draft_counts(small)[0] > 150
 
 

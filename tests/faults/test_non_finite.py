@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.traffic import COMPLETIONS, SHORT, open_requests, wait_for
+from tests.support.traffic import COMPLETIONS, SHORT, open_requests, read_metrics, wait_for
 from tools.pictures import data_url, picture
 
 GREEDY = {"temperature": 0, "max_tokens": 4, "ignore_eos": True}
@@ -55,6 +55,7 @@ def test_nothing_of_a_failed_request_stays_cached(name, dummy_model, faulty_serv
                 assert scores(after) == pytest.approx(scores(expected), abs=1e-4)
                 assert cached_tokens(server.post(route, request)) > cached_tokens(after) + 16
     assert server.http.get("/health").status_code == 200
+    assert read_metrics(server)["corrupted_requests_total"] == 4
 
 
 def test_a_stream_beside_it_is_unharmed(dummy_model, faulty_server, orders):

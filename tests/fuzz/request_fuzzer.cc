@@ -11,9 +11,16 @@
 namespace foveal::fuzz {
 namespace {
 
-constexpr const char* kPaths[] = {
-    "/v1/chat/completions",      "/v1/completions", "/v1/responses", "/v1/messages",
-    "/v1/messages/count_tokens", "/tokenize",       "/detokenize",   "/invocations"};
+constexpr const char* kPaths[] = {"/v1/chat/completions",
+                                  "/v1/completions",
+                                  "/v1/responses",
+                                  "/v1/messages",
+                                  "/v1/messages/count_tokens",
+                                  "/tokenize",
+                                  "/detokenize",
+                                  "/invocations",
+                                  "/v1/chat/completions/batch",
+                                  "/v1/responses/input_tokens"};
 
 class InstantEngine final : public Engine {
  public:
@@ -142,7 +149,7 @@ void test_input(std::string_view input) {
   auto recorder = std::make_shared<Recorder>();
   std::future<Recorder::Record> record = recorder->record();
   api.handle({.method = "POST",
-              .path = kPaths[static_cast<uint8_t>(input[0]) % std::size(kPaths)],
+              .path = kPaths[static_cast<uint8_t>(input[0] - '0') % std::size(kPaths)],
               .body = std::string(input.substr(1))},
              std::move(recorder));
 

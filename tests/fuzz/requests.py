@@ -9,6 +9,7 @@ from tests.media.image import files
 from tools.families import recipes
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES, COUNT_TOKENS, TOKENIZE, DETOKENIZE, INVOCATIONS = range(8)
+BATCH, INPUT_TOKENS = 8, 9
 
 PNG = base64.b64encode(files.save(files.picture("L", (2, 2)), "PNG")).decode()
 IMAGE = f"data:image/png;base64,{PNG}"
@@ -152,6 +153,8 @@ def bodies():
         TOKENIZE: [{"prompt": "Hi", "return_token_strs": True}, {"messages": HELLO}],
         DETOKENIZE: [{"tokens": [1, 200]}],
         INVOCATIONS: [{"prompt": "Hi"}],
+        BATCH: [{"messages": [HELLO, HELLO], "return_media": {"pictures": True}}],
+        INPUT_TOKENS: [{"input": "Hi"}],
     }
     return [f"{route}{json.dumps(body)}" for route, some in routes.items() for body in some]
 

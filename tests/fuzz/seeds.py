@@ -192,7 +192,11 @@ def replies():
         f"<tool_call>\n<function=f>\n<parameter={key}>\n{value}\n</parameter>\n</function>\n</tool_call>"
         for key, value in values.items()
     ]
-    for format, texts in enumerate([hermes, llama, xml, ["<answer>b</answer>"]]):
+    pythonic = [
+        r"""So [f(s='a\x41\u00e9\101' r"\d", n=-1_0.e3, l=[(1,), None], o={1: True}), g(),]""",
+        f'[f(**{arguments})]\n[f(s="""a")""")]',
+    ]
+    for format, texts in enumerate([hermes, llama, xml, pythonic, ["<answer>b</answer>"]]):
         for text in texts:
             yield bytes([format, 0]) + text.encode()
             yield bytes([format, 7]) + f"<think>\na\n</think>\n\n{text}".encode()

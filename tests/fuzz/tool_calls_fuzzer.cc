@@ -32,15 +32,16 @@ Settings read_settings(uint8_t kinds, uint8_t flags) {
   static const auto body = parse_json_object(kTools, "");
   static const ToolSignatures tools(parse_tools(Field(*body, "")["tools"]));
   const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
-  const auto format = static_cast<CallFormat>(kinds % 4);
+  const auto format = static_cast<CallFormat>(kinds % 5);
+  const bool has_tag = format == CallFormat::kHermes || format == CallFormat::kQwenXml;
   return {.syntax = {.reasoning = flag(0),
-                     .call_ends_reasoning = flag(0) && flag(1) && kinds % 2 == 0,
+                     .call_ends_reasoning = flag(0) && flag(1) && has_tag,
                      .answer_tags = flag(0) && flag(2),
                      .verbatim_answer = flag(3),
-                     .calls = kinds % 4 == 3 ? std::nullopt : std::optional(format),
+                     .calls = kinds % 5 == 4 ? std::nullopt : std::optional(format),
                      .parallel_calls = !flag(4),
                      .tools = tools},
-          .reading = {.start = static_cast<ReasoningStart>(kinds / 4 % 3),
+          .reading = {.start = static_cast<ReasoningStart>(kinds / 5 % 3),
                       .calls_are_held = flag(6),
                       .first_closer_ends = flag(7)},
           .cut = flag(5)};
@@ -95,6 +96,10 @@ void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
   FOVEAL_CHECK(is_json(arguments));
   FOVEAL_CHECK(parse(hermes, call, false) == expected);
 
+  const Settings pythonic = {.syntax = {.calls = CallFormat::kPythonic, .tools = syntax.tools}};
+  FOVEAL_CHECK(parse(pythonic, fmt::format("[f(s={})]", json_quoted(text)), false) == expected);
+  FOVEAL_CHECK(parse(pythonic, fmt::format("[f(**{})]", arguments), false) == expected);
+
   const std::string value = fmt::format("\n{}\n", text);
   const auto holds = [&](const char* part) { return value.find(part) != std::string::npos; };
   const std::string xml = fmt::format(
@@ -145,8 +150,9 @@ void test_input(std::string_view input) {
   if (!syntax.reasoning && whole.calls.empty()) {
     FOVEAL_CHECK(whole.text == text);
   }
-  // In this format the JSON is ours, not the model's.
-  if (syntax.calls == CallFormat::kQwenXml && whole.has_whole_calls) {
+  // In these formats the JSON is ours, not the model's.
+  if ((syntax.calls == CallFormat::kQwenXml && whole.has_whole_calls) ||
+      syntax.calls == CallFormat::kPythonic) {
     for (const auto& [name, arguments] : whole.calls) FOVEAL_CHECK(is_json(arguments));
   }
   if (choice(input, 0, 4) != 0) return;

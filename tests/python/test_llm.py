@@ -321,3 +321,17 @@ def test_the_types_and_the_version_are_current():
     assert keywords.TARGET.read_text() == keywords.render(table), "run `make keywords`"
     version = re.search(r"foveal VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
     assert foveal.__version__ == version
+
+
+def test_bans_and_listed_logprobs_take_effect(llm):
+    def choice(**settings):
+        params = foveal.SamplingParams(temperature=0, max_tokens=3, **settings)
+        return llm.generate("Hi", params, use_tqdm=False)[0].outputs[0]
+
+    (q,) = llm.get_tokenizer().encode("q", add_special_tokens=False)
+    push = {"logit_bias": {q: 100}}
+    assert choice(**push).token_ids == [q] * 3
+    assert q not in choice(**push, bad_words=["q"]).token_ids
+    assert choice(**push, extra_args={"no_repeat_ngram_size": 2}).token_ids.count(q) == 2
+    listed = choice(**push, logprob_token_ids=[5]).logprobs[0]
+    assert list(listed) == [q, 5] and listed[q].rank and listed[5].rank is None

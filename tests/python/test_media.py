@@ -191,3 +191,13 @@ def test_bad_media_is_a_value_error(prompt, message, llm):
     with pytest.raises(ValueError, match=message):
         generate(llm, prompt)
     assert generate(llm, showing(PICTURE)).finished
+
+
+def test_return_media_tells_what_the_model_saw(llm):
+    prompt = {"prompt": IMAGE, "multi_modal_data": {"image": PICTURE}}
+    (plain,) = llm.generate(prompt, foveal.SamplingParams(max_tokens=1), use_tqdm=False)
+    params = foveal.SamplingParams(max_tokens=1, return_media={"pictures": True})
+    ((entry,),) = (output.media for output in llm.generate(prompt, params, use_tqdm=False))
+    assert (plain.media, entry["part"], entry["tokens"]) == (None, "multi_modal_data.image[0]", 6)
+    file = base64.b64decode(entry["pictures"][0].partition(",")[2])
+    assert Image.open(io.BytesIO(file)).tobytes() == PICTURE.tobytes()

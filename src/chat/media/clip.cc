@@ -162,7 +162,7 @@ void read_listed_images(std::string_view url, const DecodeOptions& decoding,
 void resize_clip(std::optional<ImageSize> resized, SampledClip& clip) {
   if (!resized) return;
   clip.decoding_bytes += rgb_bytes(*resized) + resizing_bytes(clip.info.size, *resized);
-  clip.info.size = *resized;
+  clip.sent_size = std::exchange(clip.info.size, *resized);
 }
 
 }  // namespace

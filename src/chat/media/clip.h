@@ -18,7 +18,8 @@ namespace foveal {
 
 /// A video whose frames have been chosen, once and for all, but not yet decoded.
 struct SampledClip {
-  ClipInfo info;  // Its size is the one that the processor is given.
+  ClipInfo info;                       // Its size is the one that the processor is given.
+  std::optional<ImageSize> sent_size;  // Set if that is not the video's own.
   FrameIndices frames;
   std::string file;                 // The source is a video file,
   std::vector<std::string> images;  // or a list of image files,

@@ -129,6 +129,8 @@ MediaPlan ClipPieces::plan_of(int index) const {
 MediaItem ClipPieces::make_item(const Digest& key) const {
   const bool as_images = reader_.most_images.has_value();
   MediaItem item{.plan = plan_, .key = key};
+  item.sent_size = clip_.sent_size.value_or(clip_.info.size);
+  for (const int frame : clip_.frames) item.timestamps.push_back(frame / clip_.info.fps);
   item.kind = as_images ? MediaItem::Kind::kFramesAsImages : MediaItem::Kind::kVideo;
   for (int frame = 1; as_images && frame < frames(); ++frame) {
     item.plan.frames += plan_.frames;
@@ -143,8 +145,10 @@ MediaItem ClipPieces::make_item(const Digest& key) const {
   for (int index = 0; index < count(); ++index) {
     item.pieces.push_back({.plan = plan_of(index),
                            .key = Sha256().add(key).add(index).finish(),
+                           .sent_size = item.sent_size,
                            .source = item.source,
                            .piece_index = index});
+    if (as_images) item.pieces.back().timestamps = {item.timestamps[index]};
   }
   return item;
 }

@@ -46,7 +46,8 @@ RequestMedia::Slot plan_page(const RequestMedia::Slot& whole, int number,
   ImageCost cost = document.measure(number, settings.pdf.dpi, limits);
   DocumentPage page{number, document.pages(), cost.size, cost.size};
   auto item = std::make_shared<MediaItem>(MediaItem{
-      .plan = processor.plan_image(settings.resized.value_or(cost.size), settings.processing)});
+      .plan = processor.plan_image(settings.resized.value_or(cost.size), settings.processing),
+      .sent_size = cost.size});
   const MediaPlan& plan = item->plan;
   if (const std::optional<ImageSize>& size = settings.resized) {
     cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};

@@ -138,6 +138,7 @@ std::shared_ptr<RequestMedia> MediaLoader::make_media(
                             .sent_index = static_cast<int>(i)});
     if (parts[i]->kind == Part::Kind::kVideo) require_way_to_show_frames(media->slots.back());
   }
+  media->needs_all_pixels = request.return_pictures;
   media->scope = Sha256().add_bytes(request.cache_salt).finish();
   {
     const std::lock_guard lock(ledgers_mutex_);
@@ -399,12 +400,14 @@ void MediaLoader::plan_image(RequestMedia& media, RequestMedia::Slot& slot) {
   } else {
     cost = read_image_cost(slot.bytes, settings.decoding);
   }
+  const ImageSize sent_size = cost.size;
   charge_decoded(media, rgb_bytes(cost.size), *options_);
   if (const std::optional<ImageSize>& size = settings.resized) {
     charge_decoded(media, rgb_bytes(*size), *options_);
     cost = {*size, cost.decoding_bytes + rgb_bytes(*size) + resizing_bytes(cost.size, *size)};
   }
-  MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing)};
+  MediaItem item{.plan = processor_->plan_image(cost.size, settings.processing),
+                 .sent_size = sent_size};
   item.key = media.scoped(key_of(slot, item.plan));
   bind_uuid(media, slot);
   slot.working_bytes = image_working_bytes(cost, item.plan);

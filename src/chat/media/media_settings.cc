@@ -14,8 +14,7 @@ namespace {
 constexpr const char* kProcessorKwargs = "mm_processor_kwargs";
 constexpr const char* kIoKwargs = "media_io_kwargs";
 
-/// A member of a part that is a media setting. Any other member is the template's, or a hint that
-/// loses nothing, as `detail` is.
+/// A member of a part that is a media setting. Any other member is the template's, or is `detail`.
 struct PartKey {
   enum class Reader { kProcessor, kIo, kPdf, kResize };
 
@@ -173,6 +172,19 @@ class PartSettings {
   std::string first_path_;
 };
 
+/// Any client may send `detail`, since it can only lessen the work. Its other values ask for the
+/// model's usual size.
+bool asks_for_low_detail(const Part& part) {
+  if (!part.source) return false;
+  const Field source(*part.source, part.field);
+  const auto says_low = [](const Field& holder) {
+    return holder.is_object() && holder["detail"].equals(R"("low")");
+  };
+  return says_low(source) || std::ranges::any_of(source.members(), [&](const auto& member) {
+           return says_low(member.second);
+         });
+}
+
 void require_trust(const std::string& field, const ChatOptions& options) {
   if (options.trust_request_mm_kwargs) return;
   throw bad_value(field, "is refused, since foveal runs with --no-trust-request-mm-kwargs");
@@ -256,6 +268,13 @@ std::vector<std::shared_ptr<const MediaSettings>> read_media_settings(
     auto own = std::make_shared<MediaSettings>(*all[i]);
     written.lay_over(*own);
     all[i] = std::move(own);
+  }
+  for (size_t i = 0; i < media.size(); ++i) {
+    if (!asks_for_low_detail(*media[i])) continue;
+    auto low = std::make_shared<MediaSettings>(*all[i]);
+    low->processing.low_detail = true;
+    low->digest = Sha256().add(low->digest).add_bytes("detail").finish();
+    all[i] = std::move(low);
   }
   return all;
 }

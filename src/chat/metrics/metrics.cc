@@ -14,8 +14,6 @@
 #include <utility>
 #include <vector>
 
-#include "chat/metrics/stats_log.h"
-
 namespace foveal {
 namespace {
 
@@ -112,6 +110,17 @@ Families scheduler_families(const SchedulerStats& stats) {
                   kCounter, stats.prefix_queried_tokens),
           reading("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.", kCounter,
                   stats.prefix_hit_tokens),
+          readings("vllm:prompt_tokens_cached_by_source_total",
+                   "Tokens found in the prefix cache, by where it held them.", kCounter, "source",
+                   {{"device", stats.prefix_hit_tokens},
+                    {"host", 0},
+                    {"p2p", 0},
+                    {"disk", 0},
+                    {"external_unspecified", 0}}),
+          reading("vllm:external_prefix_cache_queries_total", "Always 0: no cache is external.",
+                  kCounter, 0),
+          reading("vllm:external_prefix_cache_hits_total", "Always 0: no cache is external.",
+                  kCounter, 0),
           reading("vllm:gpu_prefix_cache_hit_rate",
                   "Prefix cache hits over queries, since the start.", kGauge,
                   static_cast<double>(stats.prefix_hit_tokens) /
@@ -240,6 +249,8 @@ struct Metrics::Series {
                                                  &finished("abort"), &finished("repetition"),
                                                  &finished("stop")};
   prometheus::Counter& errors = finished("error");
+  prometheus::Counter& corrupted =
+      counter("vllm:corrupted_requests_total", "Requests whose logits were not finite.");
   prometheus::Counter& media_queries =
       counter("vllm:mm_cache_queries_total", "Images and videos looked up.");
   prometheus::Counter& media_hits =
@@ -247,6 +258,9 @@ struct Metrics::Series {
 
   prometheus::Histogram& choices =
       histogram("vllm:request_params_n", "The n of requests.", {1, 2, 5, 10, 20});
+  prometheus::Histogram& preemptions =
+      histogram("vllm:request_num_preemptions", "Times that one request was preempted.",
+                {1, 2, 3, 4, 5, 10, 20});
   prometheus::Histogram& longest_output =
       histogram("vllm:request_max_num_generation_tokens",
                 "Tokens in the longest of a prompt's n outputs.", count_buckets);
@@ -297,12 +311,8 @@ Metrics::Metrics(const Engine& engine, const PendingRequests& pending, const Cha
 
   std::vector<StatsSource> sources;
   if (logging.aggregate_engine_logging) {
-    sources.push_back({fmt::format("{} Engines Aggregated", series_.size()), [this] {
-                         LoadReading all{.time = Clock::now(),
-                                         .scheduler = with_pending(engine_->stats())};
-                         for (const auto& series : series_) series->add_counts(all);
-                         return all;
-                       }});
+    sources.push_back(
+        {fmt::format("{} Engines Aggregated", series_.size()), [this] { return load(); }});
   } else {
     for (size_t i = 0; i < series_.size(); ++i) {
       sources.push_back({fmt::format("Engine {:03}", i), [this, i] {
@@ -316,6 +326,12 @@ Metrics::Metrics(const Engine& engine, const PendingRequests& pending, const Cha
 }
 
 Metrics::~Metrics() = default;
+
+LoadReading Metrics::load() const {
+  LoadReading all{.time = Clock::now(), .scheduler = with_pending(engine_->stats())};
+  for (const auto& series : series_) series->add_counts(all);
+  return all;
+}
 
 SchedulerStats Metrics::with_pending(SchedulerStats stats) const {
   const auto pending = static_cast<int>(pending_->sequences());
@@ -353,6 +369,7 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
   series.prompt_length.Observe(timeline.prompt_tokens);
   series.output_length.Observe(timeline.tokens);
   series.output_limit.Observe(timeline.max_tokens);
+  series.preemptions.Observe(timeline.preemptions);
   ++series.ended;
   // A request that was cancelled before its first step spent all its time in the queue.
   const bool ran = times.first_step != Clock::time_point();
@@ -368,6 +385,8 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
 }
 
 void Metrics::record_error(int replica) { series_[replica]->errors.Increment(); }
+
+void Metrics::record_corruption(int replica) { series_[replica]->corrupted.Increment(); }
 
 void Metrics::record_prompt(int replica, int n, int longest_output) {
   series_[replica]->choices.Observe(n);
@@ -403,6 +422,7 @@ std::string Metrics::render(const std::string& model_name) {
     merge_families(std::move(own), families);
   }
   families.push_back(rejections(engine_->stats()));
+  std::ranges::move(front_end_.collect(), std::back_inserter(families));
   add_label(std::span(families).subspan(1), "model_name", model_name);
   return prometheus::TextSerializer().Serialize(families);
 }

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "chat/metrics/front_end_metrics.h"
+#include "chat/metrics/stats_log.h"
 #include "chat/options.h"
 #include "chat/output/reply.h"
 #include "chat/pending_requests.h"
@@ -26,6 +28,7 @@ class Metrics {
     int max_tokens = 0;
     int replica = 0;        // Set before anything is recorded.
     int cached_tokens = 0;  // Of the prompt. Set before its first token is recorded.
+    int preemptions = 0;
     int tokens = 0;
     Clock::time_point first_token;
     Clock::time_point last_token;
@@ -40,6 +43,9 @@ class Metrics {
   /// Once for each choice that had not ended when its request failed.
   void record_error(int replica);
 
+  /// Once for each choice whose logits were not finite.
+  void record_corruption(int replica);
+
   /// Once all of a prompt's `n` choices have ended.
   void record_prompt(int replica, int n, int longest_output);
 
@@ -49,6 +55,11 @@ class Metrics {
   /// As above, for one file's fetch or one item's decoding and resizing, from `start` until now.
   void record_media_fetch(Clock::time_point start);
   void record_media_decoding(Clock::time_point start);
+
+  FrontEndMetrics& front_end() { return front_end_; }
+
+  /// Over all replicas.
+  LoadReading load() const;
 
   /// In Prometheus' text format.
   std::string render(const std::string& model_name);
@@ -62,6 +73,7 @@ class Metrics {
   const Engine* engine_;
   const PendingRequests* pending_;
   std::vector<std::unique_ptr<Series>> series_;  // For each replica.
+  FrontEndMetrics front_end_;
   std::jthread stats_log_;
 };
 

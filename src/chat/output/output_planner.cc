@@ -131,8 +131,9 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   params.sampling.grammar_binds_reasoning = spec && options.enable_in_reasoning;
 
   if (parts_->reasoning_format && params.split_reasoning) {
-    const bool may_open_with_tag = syntax.calls && syntax.calls != CallFormat::kLlamaJson &&
-                                   (plan->call_grammars || !syntax.verbatim_answer);
+    const bool has_tag =
+        syntax.calls == CallFormat::kHermes || syntax.calls == CallFormat::kQwenXml;
+    const bool may_open_with_tag = has_tag && (plan->call_grammars || !syntax.verbatim_answer);
     syntax.reasoning = true;
     syntax.call_ends_reasoning = parts_->reasoning_format->call_ends_reasoning && may_open_with_tag;
     syntax.answer_tags = parts_->reasoning_format->answer_tags;

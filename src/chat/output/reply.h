@@ -21,6 +21,7 @@ struct PreparedPrompt {
   /// With `text`: the tokens that the tokenizer put before and after it, such as BOS.
   int added_before = 0;
   int added_after = 0;
+  std::shared_ptr<const std::string> media_report;  // If asked for: a JSON list.
 };
 
 /// Why a choice ended.
@@ -61,9 +62,10 @@ struct ChoiceDelta {
 
 /// Where a request's time went, in seconds.
 struct Timings {
-  double queued = 0;          // From admission to its first step.
-  double to_first_token = 0;  // From its first step.
-  double generating = 0;      // From the first token to the last.
+  double queued = 0;                       // From admission to its first step.
+  double to_first_token = 0;               // From its first step.
+  double generating = 0;                   // From the first token to the last.
+  std::optional<double> to_first_content;  // From its first step to text that is not reasoning.
 };
 
 /// Each prompt counts once, however many choices continue it.

@@ -13,10 +13,9 @@ class ReplySize {
   /// Adds one prompt's echo and prompt logprobs, for all n choices. `params` are normalized.
   void add_prompt(const PreparedPrompt& prompt, const GenerationParams& params);
   void add_output(const ChoiceDelta& delta);
-
- private:
   void add(double bytes);
 
+ private:
   double bytes_ = 0;
 };
 

@@ -44,6 +44,13 @@ std::string written_call(CallFormat format, const Json& name, const Json& argume
   if (format == CallFormat::kLlamaJson) {
     return fmt::format(R"({{"name": {}, "parameters": {}}})", name.dump(), arguments.dump());
   }
+  if (format == CallFormat::kPythonic) {
+    std::string list;
+    for (const auto& [key, value] : arguments.get_ref<const Json::object_t&>()) {
+      list += fmt::format("{}{}={}", list.empty() ? "" : ", ", key, value.dump());
+    }
+    return fmt::format("[{}({})]", name.get<std::string>(), list);
+  }
   if (format != CallFormat::kQwenXml) {
     return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
                        name.dump(), arguments.dump());

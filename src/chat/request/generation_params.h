@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -65,8 +66,10 @@ struct GenerationParams {
   bool repeats_prompt = false;  // Each choice of the reply will hold its prompt's text or ids.
   size_t echoed_bytes = 0;      // The size of other text that each choice will repeat.
   int stream_interval = 1;      // Tokens gathered into each delta but the first.
-  std::optional<int> data_parallel_rank;  // The replica to run on. If unset, the engine chooses.
-  std::string request_id;                 // For the log.
+  std::optional<int> data_parallel_rank;    // The replica to run on. If unset, the engine chooses.
+  std::string request_id;                   // For the log.
+  std::string_view request_type = "other";  // These two label the tool parser's metrics.
+  bool is_streamed = false;
   FieldNames names;
 };
 

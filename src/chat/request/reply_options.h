@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace foveal {
 
@@ -33,6 +34,7 @@ struct ReplyOptions {
   std::string role;                                    // Of a chat reply.
   std::string echoed_text;                             // What a chat reply's content starts with.
   std::map<std::string, DeclaredTool> declared_tools;  // By the name that the model calls.
+  std::vector<std::string> roles;  // Of a batch of chats: one for each, in place of `role`.
 };
 
 }  // namespace foveal

@@ -38,8 +38,10 @@ struct PromptRequest {
   bool truncate_right = false;                // Drop the end instead of the start.
   std::string truncate_field = "truncate_prompt_tokens";
   std::string cache_salt;
-  std::string caller;      // Tells apart the holders of API keys; empty where none is needed.
-  bool keep_text = false;  // Fill PreparedPrompt::text.
+  std::string caller;            // Tells apart the holders of API keys; empty where none is needed.
+  bool keep_text = false;        // Fill PreparedPrompt::text.
+  bool return_media = false;     // Fill PreparedPrompt::media_report,
+  bool return_pictures = false;  // with the pictures in it.
 
   /// Keeps alive what the views and pointers above refer to.
   std::vector<std::shared_ptr<const void>> storage;

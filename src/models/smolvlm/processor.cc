@@ -126,6 +126,7 @@ class SmolVlmProcessor : public MediaProcessor {
                    .resampling = options.resample.value_or(resampling_)};
     const TileGrid grid(plan.scaled, tower_.image_side);
     const bool splits = *options.do_image_splitting && grid.rows * grid.cols > 1;
+    if (splits) plan.tile_columns = grid.cols;
     for (int row = 1; splits && row <= grid.rows; ++row) {
       for (int col = 1; col <= grid.cols; ++col) {
         const char* line_end = row > 1 && col == 1 ? "\n" : "";

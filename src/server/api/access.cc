@@ -8,10 +8,13 @@
 namespace foveal {
 namespace {
 
-/// Probes and scrapers reach these without a key.
-constexpr std::string_view kOpenPaths[] = {"/health", "/ping", "/metrics", "/load", "/version"};
+/// Probes and scrapers send no key. Nor can a browser, for the pages, which hold nothing private.
+constexpr std::string_view kOpenPaths[] = {
+    "/health", "/ping", "/metrics", "/load", "/version", "/", "/docs", "/docs/", "/openapi.json"};
 
 }  // namespace
+
+bool needs_no_key(std::string_view path) { return std::ranges::count(kOpenPaths, path) > 0; }
 
 std::optional<http::Response> refuse_access(const http::Request& request, const ApiKeys& keys) {
   if (keys.find(request)) return std::nullopt;
@@ -27,7 +30,7 @@ std::optional<http::Response> refuse_access(const http::Request& request, const 
     return http::Response{
         403, {{"Content-Type", "application/json"}}, error.json(shape), error.message};
   }
-  if (keys.empty() || std::ranges::count(kOpenPaths, request.path) > 0) return std::nullopt;
+  if (keys.empty() || needs_no_key(request.path)) return std::nullopt;
   const ApiError error{.status = 401,
                        .message = "x-api-key must hold a key that was given to --api-key"};
   return http::Response{

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,11 @@ struct ApiOptions {
   bool enable_per_request_metrics = false;
   int stream_interval = 1;
   bool dev_mode = false;  // VLLM_SERVER_DEV_MODE
+  bool disable_fastapi_docs = false;
+  bool enable_tokenizer_info_endpoint = false;
+  std::optional<std::string> chat_template;
+  bool enable_responses_api_store = false;                   // VLLM_ENABLE_RESPONSES_API_STORE
+  uint64_t max_stored_response_bytes = uint64_t{512} << 20;  // FOVEAL_MAX_STORED_RESPONSE_BYTES
 };
 
 /// The routes. The handler owns its worker threads, and must be destroyed before the engine.

@@ -24,6 +24,8 @@ int status_of(RequestError::Kind kind) {
 
 std::string_view usual_type(int status) {
   switch (status) {
+    case 401:
+      return "Unauthorized";
     case 403:
       return "PermissionDeniedError";
     case 404:
@@ -100,11 +102,13 @@ std::string ApiError::json(ErrorShape shape) const {
   }
   json.begin_object().key("error").begin_object();
   json.key("message").text(message);
-  json.key("type").text(type.empty() ? usual_type(status) : type);
+  json.key("type").text(type_name());
   param.empty() ? json.key("param").null() : json.key("param").text(param);
   json.key("code").integer(status).end_object().end_object();
   return out;
 }
+
+std::string_view ApiError::type_name() const { return type.empty() ? usual_type(status) : type; }
 
 std::string ApiError::reason() const {
   const size_t excerpt = message.find("the string \"");  // As Field::mismatch words it.

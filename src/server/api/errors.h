@@ -24,6 +24,7 @@ struct ApiError {
   /// Anything but a RequestError is logged, and becomes a 500, or a 503 if memory ran out.
   static ApiError from(const std::exception_ptr& error);
 
+  std::string_view type_name() const;
   std::string json(ErrorShape shape = ErrorShape::kOpenAi) const;
 
   /// The message as the access log gives it: without the start of a misplaced string, which may

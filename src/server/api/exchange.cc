@@ -47,9 +47,7 @@ class Exchange::Stream : public ReplyListener {
 
   void on_start(std::vector<PreparedPrompt> prompts) override {
     prompts_ = std::move(prompts);
-    exchange_.responder_->begin_stream(
-        200, exchange_.with({{"Content-Type", "text/event-stream; charset=utf-8"},
-                             {"Cache-Control", "no-cache"}}));
+    exchange_.begin_events();
     streaming_ = true;
     write(writer_->opening_events(prompts_.front()));
   }
@@ -63,17 +61,17 @@ class Exchange::Stream : public ReplyListener {
 
   void on_error(std::exception_ptr error) override {
     const ApiError reported = ApiError::from(error);
-    streaming_ ? end(writer_->error_events(reported)) : exchange_.send_error(reported);
+    if (!streaming_) return exchange_.send_error(reported);
+    if (exchange_.on_error_) exchange_.on_error_(reported);
+    end(writer_->error_events(reported));
   }
 
  private:
-  void write(std::string events) {
-    if (!events.empty()) exchange_.responder_->write(std::move(events));
-  }
+  void write(std::string events) { exchange_.write_events(std::move(events)); }
 
   void end(std::string last_events) {
     write(std::move(last_events));
-    exchange_.responder_->end();
+    exchange_.end_events();
   }
 
   Exchange exchange_;
@@ -96,8 +94,18 @@ void Exchange::send(http::Response response) const {
 }
 
 void Exchange::send_error(const ApiError& error, http::Headers headers) const {
+  if (on_error_) on_error_(error);
   headers.emplace_back("Content-Type", "application/json");
   send({error.status, std::move(headers), error.json(error_shape_), error.reason()});
+}
+
+void Exchange::begin_events() const {
+  responder_->begin_stream(200, with({{"Content-Type", "text/event-stream; charset=utf-8"},
+                                      {"Cache-Control", "no-cache"}}));
+}
+
+void Exchange::write_events(std::string events) const {
+  if (!events.empty()) responder_->write(std::move(events));
 }
 
 std::shared_ptr<Cancellation> Exchange::watch_client() const {
@@ -117,6 +125,8 @@ std::shared_ptr<ReplyListener> Exchange::whole_reply(std::unique_ptr<ReplyWriter
 
 http::Headers Exchange::with(http::Headers more) const {
   more.insert(more.end(), headers_.begin(), headers_.end());
+  if (!late_headers_) return more;
+  for (auto& header : late_headers_()) more.push_back(std::move(header));
   return more;
 }
 

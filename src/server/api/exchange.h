@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "chat/chat_service.h"
 #include "server/api/errors.h"
@@ -17,9 +19,20 @@ class Exchange {
   Exchange(std::shared_ptr<http::Responder> responder, http::Headers headers,
            ErrorShape error_shape);
 
+  /// These two hold for copies made afterwards too. `headers` is called as the response begins.
+  void add_headers(std::function<http::Headers()> headers) { late_headers_ = std::move(headers); }
+  void report_errors_to(std::function<void(const ApiError&)> observer) {
+    on_error_ = std::move(observer);
+  }
+
   void send(http::Response response) const;
   void send_json(int status, std::string body) const;
   void send_error(const ApiError& error, http::Headers headers = {}) const;
+
+  /// For a stream of server-sent events that no ReplyWriter writes directly.
+  void begin_events() const;
+  void write_events(std::string events) const;
+  void end_events() const { responder_->end(); }
 
   /// A cancellation that fires when the client disconnects. Call it once.
   std::shared_ptr<Cancellation> watch_client() const;
@@ -39,6 +52,8 @@ class Exchange {
   std::shared_ptr<http::Responder> responder_;
   http::Headers headers_;
   ErrorShape error_shape_;
+  std::function<http::Headers()> late_headers_;
+  std::function<void(const ApiError&)> on_error_;
 };
 
 }  // namespace foveal

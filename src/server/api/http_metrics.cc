@@ -13,8 +13,8 @@ namespace foveal {
 namespace {
 
 /// Probes and scrapes are not counted, since they would outnumber the requests that do work.
-constexpr std::string_view kUncountedRoutes[] = {"/metrics", "/health",  "/load",
-                                                 "/ping",    "/version", "/server_info"};
+constexpr std::string_view kUncountedRoutes[] = {"/metrics", "/health",      "/load",  "/ping",
+                                                 "/version", "/server_info", "/status"};
 
 constexpr std::string_view kKnownMethods[] = {"GET",    "HEAD",    "POST", "PUT",
                                               "DELETE", "OPTIONS", "PATCH"};

@@ -1,18 +1,18 @@
 #include "server/api/new_id.h"
 
 #include <fmt/format.h>
+#include <openssl/rand.h>
 
-#include <atomic>
-#include <random>
+#include <cstdint>
 
-#include "base/random.h"
+#include "base/error.h"
 
 namespace foveal {
 
 std::string new_id() {
-  static const uint64_t key = uint64_t{std::random_device()()} << 32 | std::random_device()();
-  static std::atomic<uint64_t> count = 0;
-  return fmt::format("{:016x}", random_bits(key, count++));
+  uint64_t bits = 0;
+  FOVEAL_CHECK(RAND_bytes(reinterpret_cast<unsigned char*>(&bits), sizeof bits) == 1);
+  return fmt::format("{:016x}", bits);
 }
 
 }  // namespace foveal

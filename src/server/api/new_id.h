@@ -4,7 +4,8 @@
 
 namespace foveal {
 
-/// Sixteen hexadecimal digits that look random.
+/// Sixteen hexadecimal digits that nobody can predict, since a stored response's id gives access to
+/// it.
 std::string new_id();
 
 }  // namespace foveal

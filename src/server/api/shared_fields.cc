@@ -6,6 +6,8 @@
 #include <charconv>
 #include <map>
 
+#include "server/api/ban_fields.h"
+
 namespace foveal {
 namespace {
 
@@ -14,10 +16,8 @@ constexpr size_t kMaxCacheSaltBytes = 128;
 constexpr size_t kMaxRequestIdBytes = 256;
 
 constexpr Unsupported kUnsupportedEverywhere[] = {
-    {"bad_words", "[]", "banning words"},
     {"kv_transfer_params", "{}", "cache transfer"},
     {"ec_transfer_params", "{}", "cache transfer"},
-    {"vllm_xargs", "{}", "vLLM's extension arguments"},
 };
 
 std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
@@ -97,6 +97,18 @@ std::string_view read_cache_salt(const Field& salt) {
   return salt.text();
 }
 
+void read_return_media(const Field& field, PromptRequest& request) {
+  if (field && !field.is_boolean() && !field.is_object()) {
+    throw field.mismatch(R"(true, false or {"pictures": true})");
+  }
+  request.return_media = field.is_object() || field.boolean_or(false);
+  if (!field.is_object()) return;
+  for (const auto& [key, value] : field.members()) {
+    if (key != "pictures") throw bad_value(value.path(), "is no setting; the only one is pictures");
+    request.return_pictures = value.boolean_or(false);
+  }
+}
+
 /// Null if absent.
 const Json* list_of_objects(const Field& list) {
   for (size_t i = 0; list && i < list.size(); ++i) {
@@ -107,21 +119,25 @@ const Json* list_of_objects(const Field& list) {
 
 }  // namespace
 
-void check_model(Body& body, const ServerSettings& server) {
-  const Field model = body["model"];
+void check_model_name(std::string_view name, const ServerSettings& server) {
   const std::vector<std::string>& names = server.api->served_model_names;
-  if (!model || model.text().empty() || server.api->skip_model_name_validation) return;
-  if (std::ranges::find(names, model.text()) == names.end()) {
-    throw RequestError(RequestError::Kind::kNotFound, model.path(),
-                       "the model {} does not exist; this server has {}", quote(model.text()),
-                       names);
+  if (name.empty() || server.api->skip_model_name_validation) return;
+  if (std::ranges::find(names, name) == names.end()) {
+    throw RequestError(RequestError::Kind::kNotFound, "model",
+                       "the model {} does not exist; this server has {}", quote(name), names);
   }
+}
+
+void check_model(Body& body, const ServerSettings& server) {
+  if (const Field model = body["model"]) check_model_name(model.text(), server);
 }
 
 InferenceRequest begin_request(Body& body, const ServerSettings& server) {
   check_model(body, server);
   body.refuse_unsupported(kUnsupportedEverywhere);
-  return {.prompts = {.storage = {body.json()}}};
+  InferenceRequest request{.prompts = {.storage = {body.json()}}};
+  read_return_media(body["return_media"], request.prompts);
+  return request;
 }
 
 void refuse_chat_fields(Body& body) {
@@ -152,6 +168,7 @@ void read_generation_fields(Body& body, const Field& stop, const ServerSettings&
   params.prediction = read_prediction(body["prediction"]);
   params.sampling = server.model->default_sampling;
   read_sampling(body, params.sampling);
+  read_ban_fields(body, server, params.sampling);
   prompts.cache_salt = read_cache_salt(body["cache_salt"]);
 
   reply = {.model = api.served_model_names.front(),

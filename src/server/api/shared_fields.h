@@ -23,6 +23,7 @@ struct ServerSettings {
 
 /// Throws unless the body names a served model, or none.
 void check_model(Body& body, const ServerSettings& server);
+void check_model_name(std::string_view name, const ServerSettings& server);
 
 /// An empty request that keeps `body` alive. Checks the model, and refuses what no protocol has.
 InferenceRequest begin_request(Body& body, const ServerSettings& server);

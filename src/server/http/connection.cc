@@ -36,6 +36,7 @@ Clock::duration time_for(size_t bytes) {
 }
 
 void strip_root(std::string& path, std::string_view root) {
+  if (!root.empty() && path == root) path += '/';
   if (path.starts_with(root) && path[root.size()] == '/') path.erase(0, root.size());
 }
 
@@ -261,7 +262,8 @@ void Connection::open_reply(Framing framing) {
   answered_ = {
       .method = request.method, .path = request.path, .request_bytes = request.body.size()};
   const ServerOptions& options = service_.options;
-  logged_ = options.access_log && std::ranges::count(options.unlogged_paths, request.path) == 0;
+  logged_ = options.access_log && std::ranges::count(options.unlogged_paths, request.path) == 0 &&
+            std::ranges::count(service_.handler.polled_paths, request.path) == 0;
   read_deadline_ = kNever;
   discarding_ = !framing.keep_alive;
   // The reply keeps the connection alive until `close_reply`.

@@ -20,7 +20,8 @@ struct Request {
   std::string path;    // Without the query.
   Headers headers;
   std::string body;
-  std::string peer;  // The client's address and port.
+  std::string query;  // After the `?`, still escaped.
+  std::string peer;   // The client's address and port.
   /// Its `Origin` is neither the server's own nor allowed: another site's web page sent it.
   bool has_foreign_origin = false;
   /// While this lives, the body counts against `max_pending_body_bytes`. Null if there is no body.
@@ -75,6 +76,8 @@ struct Handler {
   std::function<std::optional<Response>(const Request&)> screen;
   /// Optional. Sees every request that got a status, also those that `handle` never saw.
   std::function<void(const AnsweredRequest&)> observe;
+  /// Paths that are polled, which the access log leaves out.
+  std::vector<std::string> polled_paths;
 };
 
 /// Paths of PEM files. Without a certificate the server speaks plain HTTP.

@@ -58,7 +58,9 @@ void Reply::begin_stream(int status, Headers headers) {
 void Reply::write(std::string chunk) {
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::kStreaming) return;
-  if (unsent_.size() <= max_unsent_bytes_) {
+  // A client is not behind just because one chunk is large.
+  if (unsent_.size() <= max_unsent_bytes_ + largest_chunk_) {
+    largest_chunk_ = std::max(largest_chunk_, chunk.size());
     append_chunk(unsent_, chunk, framing_);
     body_bytes_ += chunk.size();
   } else {

@@ -79,6 +79,7 @@ class Reply final : public Responder {
   Framing framing_;
   Headers extra_headers_;
   size_t max_unsent_bytes_;
+  size_t largest_chunk_ = 0;
   std::function<void()> wake_;
   std::function<void()> on_disconnect_;
   std::string unsent_;

@@ -79,6 +79,8 @@ class RequestParser::Parser final : public beast::http::basic_parser<true> {
       request.method += c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
     }
     request.path = path_of(target);
+    if (const size_t mark = target.find('?'); mark != Text::npos)
+      request.query = target.substr(mark + 1);
     framing.head_only = request.method == "HEAD";
     framing.http_1_0 = version < 11;
   }

@@ -169,6 +169,7 @@ class ArgumentSource {
 std::string written_call(CallFormat format, const std::vector<Argument>& arguments) {
   const std::string json = ArgumentSource::object_json(arguments);
   if (format == CallFormat::kLlamaJson) return R"({"name": "f", "parameters": )" + json + "}";
+  if (format == CallFormat::kPythonic) return "[f(**" + json + ")]";
   if (format == CallFormat::kHermes) {
     return "<tool_call>\n{\"name\": \"f\", \"arguments\": " + json + "}\n</tool_call>";
   }
@@ -211,7 +212,7 @@ class RoundTrip : public testing::Test {
         fmt::format(R"({{"tools": [{{"function": {{"name": "f", "parameters": {}}}}}]}})", schema_),
         "");
     return {.reasoning = true,
-            .call_ends_reasoning = format != CallFormat::kLlamaJson,
+            .call_ends_reasoning = format == CallFormat::kHermes || format == CallFormat::kQwenXml,
             .calls = format,
             .tools = ToolSignatures(parse_tools(Field(*body, "")["tools"]))};
   }
@@ -240,7 +241,7 @@ class RoundTrip : public testing::Test {
   }
 
   static constexpr CallFormat kFormats[] = {CallFormat::kHermes, CallFormat::kLlamaJson,
-                                            CallFormat::kQwenXml};
+                                            CallFormat::kQwenXml, CallFormat::kPythonic};
 
   ArgumentSource source_;
   std::vector<Argument> arguments_;

@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections import Counter
 
 import pytest
 
 from tests.net.mock_server import LOOPBACK_MEDIA, MockServer
-from tests.server.api.helpers import chat, data_url, png, showing
+from tests.server.api.helpers import ask, chat, data_url, png, showing
+from tests.support.scripted import hermes_call, saying
 from tests.support.traffic import (
     COMPLETIONS,
     ENDLESS,
@@ -40,6 +42,7 @@ BUCKETS = {
         "request_max_num_generation_tokens",
         "request_prefill_kv_computed_tokens",
     ],
+    "1 2 3 4 5 10 20": ["request_num_preemptions"],
     "1 2 5 10 20": ["request_params_n"],
     "1 8 16 32 64 128 256 512 1024 2048 4096 8192 16384": ["iteration_tokens_total"],
 }
@@ -56,7 +59,8 @@ def test_labels_and_buckets_are_those_of_vllm(fresh):
     samples = read_samples(fresh)
     for sample in samples:
         model = None if sample.name == "vllm:cache_config_info" else NAME
-        engine = None if sample.name == "vllm:admission_rejections_total" else "0"
+        is_shared = re.match("vllm:(admission_rej|request_render|tool_call_parser)", sample.name)
+        engine = None if is_shared else "0"
         assert (sample.labels.get("model_name"), sample.labels.get("engine")) == (model, engine)
     for bounds, names in BUCKETS.items():
         for name in names:
@@ -70,6 +74,33 @@ def test_labels_and_buckets_are_those_of_vllm(fresh):
         "engine_sleep_state awake",
         " ".join(["cache_config_info", *(v for k, v in cache.labels.items() if k != "engine")]),
     }
+
+
+def test_rendering_and_tool_parsing_are_counted(scripted):
+    def counts():
+        wanted = "vllm:(request_render.*_count|tool_call_parser)"
+        return Counter(
+            {
+                " ".join(
+                    s.labels[key] for key in ("request_type", "mode", "outcome") if key in s.labels
+                ): s.value
+                for s in read_samples(scripted)
+                if re.match(wanted, s.name)
+            }
+        )
+
+    before = counts()
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    for text in [hermes_call("f", {}), "No.", "<think>Hm.</think>Never."]:
+        times = chat(scripted, tools=tools, max_tokens=200, **saying(text))["metrics"]
+    assert times["time_to_first_content_token_ms"] > times["time_to_first_token_ms"]
+    assert counts() - before == {
+        "chat": 3,
+        "chat_completions non_streaming tool_call": 1,
+        "chat_completions non_streaming no_tool_call": 2,
+    }
+    response = ask(scripted, "/v1/responses", input="Hi", max_output_tokens=2)
+    assert response["metrics"].keys() == times.keys()
 
 
 def test_counts_equal_the_traffic(fresh):

@@ -49,13 +49,11 @@ BAD_VALUES = {
 
 # Each with a value that asks for the feature, and one that does not.
 UNSUPPORTED = {
-    "bad_words": (["a"], []),
     "use_beam_search": (True, False),
     "length_penalty": (2, 1.0),
     "suffix": ("end", ""),
     "chat_template": ("{{ 1 }}", None),
     "prompt_embeds": ("AAAA", None),
-    "vllm_xargs": ({"a": 1}, {}),
 }
 
 

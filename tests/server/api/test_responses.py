@@ -213,11 +213,11 @@ def test_a_stream_that_fails_ends_with_a_failed_response(server):
     assert failed.response.error.code == "invalid_prompt"
 
 
-def test_nothing_is_stored(server):
+def test_nothing_is_stored_by_default(server):
     first = respond(server, max_output_tokens=1, store=True)
     refusal(server, RESPONSES, "previous_response_id", 404, input="Hi", previous_response_id="r")
     stored = server.client.responses
-    for use in (stored.retrieve, stored.cancel, stored.delete, stored.input_items.list):
+    for use in (stored.retrieve, stored.cancel, stored.delete):
         with pytest.raises(openai.NotFoundError, match=first.id):
             use(first.id)
     error_of(server.http.post(f"{RESPONSES}/render"), 501)
@@ -256,7 +256,7 @@ def user(*parts):
         ("background", {"background": True}),
         ("conversation", {"conversation": "conv_1"}),
         ("prompt", {"prompt": {"id": "p"}}),
-        ("vllm_xargs", {"vllm_xargs": {"a": 1}}),
+        ("vllm_xargs.a", {"vllm_xargs": {"a": 1}}),
     ],
 )
 def test_errors_name_the_callers_field(scripted, field, body):

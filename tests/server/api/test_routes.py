@@ -1,5 +1,7 @@
 """The small routes, keys, and the flags that shape every response."""
 
+import json
+import re
 import shutil
 
 import pytest
@@ -42,6 +44,35 @@ def test_models_lists_every_served_name(server):
     )
 
 
+def test_one_model_is_found_by_its_name(server):
+    assert server.client.models.retrieve("alias").id == "alias"
+    message = error_of(server.http.get("/v1/models/a/b"), 404)["message"]
+    assert '"a/b" does not exist' in message and "tiny" in message
+
+
+def test_head_is_get_without_the_body(server):
+    for path in ["/health", "/version"]:
+        head, get = server.http.head(path), server.http.get(path)
+        assert (head.status_code, int(head.headers["content-length"])) == (200, len(get.content))
+
+
+def test_a_reply_reports_the_load_to_a_proxy_that_asks(server):
+    def report(format, **body):
+        headers = {"endpoint-load-metrics-format": format}
+        response = server.http.post(COMPLETIONS, json={"prompt": "Hi", **body}, headers=headers)
+        return response.raise_for_status().headers.get("endpoint-load-metrics")
+
+    kind, _, text = report("json").partition(" ")
+    metrics = json.loads(text)["named_metrics"]
+    assert (kind, metrics["num_requests_waiting"]) == ("JSON", 0)
+    assert 0 <= metrics["kv_cache_usage_perc"] < 1
+    pattern = (
+        r"TEXT named_metrics.kv_cache_usage_perc=0\.\d+, named_metrics.num_requests_waiting=\d\.0"
+    )
+    assert re.fullmatch(pattern, report("TEXT", stream=True))
+    assert report("BIN") is None
+
+
 def test_detokenize_undoes_tokenize(server):
     text = "Grüße, 東京!<|im_end|>\n" * CONTEXT
     reply = ask(server, "/tokenize", prompt=text)
@@ -56,7 +87,7 @@ def test_other_routes_and_methods_get_json_errors(server):
     wrong_method = server.http.get(CHAT)
     error_of(wrong_method, 405)
     assert wrong_method.headers["allow"] == "POST"
-    for path in ["/tokenizer_info", "/v1/embeddings", CHAT + "/render"]:
+    for path in ["/ready", "/v1/embeddings", "/v1/decisions", "/abort_requests", CHAT + "/render"]:
         error = error_of(server.http.post(path), 501)
         assert error["type"] == "NotImplementedError" and path in error["message"]
 

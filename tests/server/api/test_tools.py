@@ -277,3 +277,21 @@ def test_a_published_template_shows_its_parser(
 def test_a_bad_parser_flag_stops_the_start(serve, checkpoint, flags, message):
     with pytest.raises(StartError, match=message), serve(checkpoint("llama"), *flags):
         pass
+
+
+def test_pythonic_calls_are_read_and_can_be_forced(serve, checkpoint):
+    arguments = {"city": "Oslo", "days": [1, None]}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": only(arguments)}}]
+    with serve(
+        checkpoint("gemma3"), *scripted_flags("pythonic"), "--max-model-len", 2048
+    ) as server:
+        for fields in [
+            saying("[f(city='Oslo', days=(1, None))]"),
+            {"tool_choice": "required", "parallel_tool_calls": False},
+        ]:
+            (choice,) = chat(server, tools=tools, max_tokens=200, **fields)["choices"]
+            (call,) = choice["message"]["tool_calls"]
+            assert (choice["finish_reason"], json.loads(call["function"]["arguments"])) == (
+                "tool_calls",
+                arguments,
+            )

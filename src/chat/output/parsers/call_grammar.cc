@@ -27,6 +27,8 @@ CallMarkup markup_of(CallFormat format) {
       return {marker::kCall, "\n{\"name\": ", ", \"arguments\": ", "}\n</tool_call>", "\n", "json"};
     case CallFormat::kLlamaJson:
       return {"{\"name\": ", "", ", \"parameters\": ", "}", "; ", "json"};
+    case CallFormat::kPythonic:  // Python's `**` lets the arguments be JSON, which a schema holds.
+      return {"[", "", "(**", ")]", "\n", "json"};
     default:
       return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>",
               "\n",          "qwen_xml"};
@@ -51,7 +53,8 @@ std::string answer_format(const GrammarSpec& spec) {
 }
 
 std::string call_tag(const CallMarkup& markup, const CallGrammar::Function& function) {
-  const std::string name = markup.style == "json" ? json_quoted(function.name) : function.name;
+  const bool is_quoted = markup.after_name.starts_with(',');  // The name is a member of an object.
+  const std::string name = is_quoted ? json_quoted(function.name) : function.name;
   const std::string begin =
       fmt::format("{}{}{}{}", markup.trigger, markup.before_name, name, markup.after_name);
   return fmt::format(
@@ -72,9 +75,17 @@ GrammarSpec CallGrammar::spec() const {
   tags.reserve(functions.size());
   for (const Function& function : functions) tags.push_back(call_tag(markup, function));
 
+  // A bracket alone is ordinary text, so a pythonic call is known only by its name.
+  std::vector<std::string> triggers = {json_quoted(markup.trigger)};
+  if (format == CallFormat::kPythonic) {
+    triggers.clear();
+    for (const Function& function : functions) {
+      triggers.push_back(json_quoted(fmt::format("[{}(", function.name)));
+    }
+  }
   const std::string layout =
       free_text
-          ? fmt::format(R"("type":"triggered_tags","triggers":[{}])", json_quoted(markup.trigger))
+          ? fmt::format(R"("type":"triggered_tags","triggers":[{}])", fmt::join(triggers, ","))
           : fmt::format(R"("type":"tags_with_separator","separator":{},"at_least_one":true)",
                         json_quoted(markup.separator));
   std::string answer = fmt::format(R"({{{},"stop_after_first":{},"tags":[{}]}})", layout, !parallel,

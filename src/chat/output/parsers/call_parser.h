@@ -11,11 +11,13 @@ enum class CallFormat {
   kHermes,     // <tool_call>{"name": ..., "arguments": {...}}</tool_call>
   kLlamaJson,  // {"name": ..., "parameters": {...}}
   kQwenXml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
+  kPythonic,   // [NAME(KEY=VALUE), NAME()]
 };
 
 /// Extracts tool calls from an answer. It reads byte by byte, so streaming cannot change the
 /// result. What looks like a call is withheld until its name is known: if it turns out malformed
-/// before that it is plain text, and after that it is a call, however it ends.
+/// before that it is plain text, and after that it is a call, however it ends. A pythonic call is
+/// withheld until it is whole.
 class CallParser {
  public:
   virtual ~CallParser() = default;
@@ -36,5 +38,7 @@ std::unique_ptr<CallParser> make_json_call_parser(CallFormat format, const ToolS
                                                   bool held, AnswerWriter& out);
 std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, bool held,
                                                  AnswerWriter& out);
+std::unique_ptr<CallParser> make_pythonic_call_parser(const ToolSignatures& tools, bool held,
+                                                      AnswerWriter& out);
 
 }  // namespace foveal

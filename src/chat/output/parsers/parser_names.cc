@@ -9,11 +9,9 @@ namespace foveal {
 namespace {
 
 constexpr std::pair<std::string_view, CallFormat> kToolParsers[] = {
-    {"hermes", CallFormat::kHermes},
-    {"llama3_json", CallFormat::kLlamaJson},
-    {"llama4_json", CallFormat::kLlamaJson},
-    {"qwen3_coder", CallFormat::kQwenXml},
-    {"qwen3_xml", CallFormat::kQwenXml}};
+    {"hermes", CallFormat::kHermes},         {"llama3_json", CallFormat::kLlamaJson},
+    {"llama4_json", CallFormat::kLlamaJson}, {"pythonic", CallFormat::kPythonic},
+    {"qwen3_coder", CallFormat::kQwenXml},   {"qwen3_xml", CallFormat::kQwenXml}};
 
 constexpr std::pair<std::string_view, ReasoningFormat> kReasoningParsers[] = {
     {"deepseek_r1", {}},
@@ -61,6 +59,7 @@ std::string_view fitting_tool_parser(const ModelInfo& model) {
   if (writes("<function=f>")) return "qwen3_coder";
   if (writes(marker::kCall) && writes(R"("arguments")")) return "hermes";
   if (writes(R"({"name": "f", "parameters")")) return "llama3_json";
+  if (writes("[f(x=1)]")) return "pythonic";
   if (model.model_type.starts_with("qwen3_5")) return "qwen3_coder";
   if (model.model_type.starts_with("qwen")) return "hermes";
   return model.model_type == "llama" ? "llama3_json" : "";

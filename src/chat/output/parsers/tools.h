@@ -19,6 +19,11 @@ class ToolSignatures {
 
   bool has(std::string_view tool) const { return tools_.contains(tool); }
 
+  bool has_name_starting(std::string_view start) const {
+    const auto next = tools_.lower_bound(start);
+    return next != tools_.end() && next->first.starts_with(start);
+  }
+
   /// The result must not outlive this object.
   ValueType type_of(std::string_view tool, std::string_view parameter) const;
 

@@ -17,6 +17,7 @@ class AnthropicWriter : public BlockWriter {
   std::string events(ChoiceDelta delta, const PreparedPrompt& prompt) override {
     std::string out;
     if (!std::exchange(has_started_, true)) {
+      set_prompt(prompt);
       JsonWriter json = begin_event(out, "message_start");
       write_message(json.key("message"),
                     {.prompt_tokens = prompt.prompt->size(), .cached_tokens = delta.cached_tokens});
@@ -102,6 +103,7 @@ class AnthropicWriter : public BlockWriter {
     }
     write_stop_reason(json.end_list());
     write_usage(json, usage);
+    write_media(json);
     json.end_object();
   }
 

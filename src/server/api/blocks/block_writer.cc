@@ -7,6 +7,7 @@
 namespace foveal {
 
 std::string BlockWriter::whole(const Reply& reply) {
+  set_prompt(reply.prompts.front());
   add(reply.choices.front(), nullptr);
   return write_whole(reply.usage);
 }

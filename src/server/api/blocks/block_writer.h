@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/api/json_writer.h"
+#include "server/api/reply_members.h"
 #include "server/api/reply_writer.h"
 
 namespace foveal {
@@ -35,6 +36,10 @@ class BlockWriter : public ReplyWriter {
   /// Set before the last block stops.
   const std::optional<Ending>& ending() const { return ending_; }
 
+  /// A stream's writer calls it with its opening events.
+  void set_prompt(const PreparedPrompt& prompt) { media_report_ = prompt.media_report; }
+  void write_media(JsonWriter& json) const { write_media_report(json, media_report_); }
+
   /// Each appends the events for the last block.
   virtual void write_start(std::string& out) = 0;
   virtual void write_piece(std::string& out, std::string_view piece,
@@ -56,6 +61,7 @@ class BlockWriter : public ReplyWriter {
   std::vector<OutputBlock> blocks_;
   std::vector<Logprobs> unplaced_logprobs_;
   std::optional<Ending> ending_;
+  std::shared_ptr<const std::string> media_report_;
 };
 
 }  // namespace foveal

@@ -16,7 +16,9 @@ class ChatFormat : public ReplyFormat {
  private:
   void write_choice(JsonWriter& json, const ChoiceDelta& choice,
                     const PreparedPrompt& /*prompt*/) const override {
-    json.key("message").begin_object().key("role").text(options().role);
+    const std::vector<std::string>& roles = options().roles;
+    json.key("message").begin_object().key("role").text(roles.empty() ? options().role
+                                                                      : roles[choice.prompt]);
     const std::string content = options().echoed_text + choice.text;
     const bool has_other_parts = !choice.reasoning.empty() || !choice.tool_calls.empty();
     content.empty() && has_other_parts ? json.key("content").null()
@@ -78,6 +80,7 @@ class ChatFormat : public ReplyFormat {
     json.key("delta").begin_object().key("role").text(options().role).key("content").text("");
     json.end_object().key("logprobs").null().key("finish_reason").null().end_object().end_list();
     write_prompt(json, prompt);
+    if (choice == 0) write_media_report(json, prompt.media_report);
     end_event(out, json, prompt, {});
   }
 

@@ -47,6 +47,7 @@ std::string ReplyFormat::whole(const Reply& reply) const {
   write_usage(json, reply.usage, true);
   write_extras(json, reply);
   write_metrics(json.key("kv_transfer_params").null(), reply.usage);
+  write_media_report(json, reply.prompts.front().media_report);
   json.end_object();
   return out;
 }
@@ -179,23 +180,7 @@ void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool is_fina
 
 void ReplyFormat::write_metrics(JsonWriter& json, const Usage& usage) const {
   json.key("metrics");
-  if (!options_.metrics || !usage.timings) {
-    json.null();
-    return;
-  }
-  const auto write_ratio = [&](std::string_view key, double amount, double per) {
-    per > 0 ? json.key(key).number(static_cast<float>(amount / per)) : json.key(key).null();
-  };
-  constexpr double kMillisecond = 1e-3;
-  const auto [queued, to_first_token, generating] = *usage.timings;
-  const auto tokens = static_cast<double>(usage.completion_tokens);
-  json.begin_object();
-  write_ratio("time_to_first_token_ms", to_first_token, kMillisecond);
-  write_ratio("generation_time_ms", generating, kMillisecond);
-  write_ratio("queue_time_ms", queued, kMillisecond);
-  write_ratio("mean_itl_ms", generating / kMillisecond, tokens - 1);
-  write_ratio("tokens_per_second", tokens, to_first_token + generating);
-  json.end_object();
+  options_.metrics ? write_timings(json, usage) : void(json.null());
 }
 
 }  // namespace foveal

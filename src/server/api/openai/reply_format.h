@@ -9,6 +9,7 @@
 #include "chat/output/reply.h"
 #include "chat/request/reply_options.h"
 #include "server/api/json_writer.h"
+#include "server/api/reply_members.h"
 #include "server/api/token_logprobs.h"
 #include "text/tokenizer/tokenizer.h"
 

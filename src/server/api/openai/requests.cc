@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/system.h"
 #include "server/api/structure_fields.h"
 
 namespace foveal {
@@ -13,7 +14,6 @@ constexpr int kDefaultCompletionTokens = 16;
 constexpr Unsupported kUnsupportedInOpenAi[] = {
     {"functions", "[]", "the retired form of tools and tool_choice"},
     {"function_call", R"("none")", "the retired form of tools and tool_choice"},
-    {"logprob_token_ids", "[]", "logprobs of chosen ids"},
     {"logits_processors", "[]", "logits processors"},
     {"use_beam_search", "false", "beam search"},
     {"length_penalty", "1", "beam search"},
@@ -52,6 +52,22 @@ void read_reply_options(Body& body, const ApiOptions& server, ReplyOptions& repl
       (options["continuous_usage_stats"].boolean_or(false) && reply.include_usage) || forced;
 }
 
+/// Call it once `logprobs` is read.
+void read_logprob_token_ids(Body& body, SamplingParams& sampling) {
+  constexpr size_t kMostIds = 256;
+  const Field list = body["logprob_token_ids"];
+  if (!list || list.size() == 0) return;
+  if (!sampling.logprobs) throw bad_value(list.path(), "needs logprobs to be set");
+  if (list.size() > kMostIds) {
+    throw bad_value(list.path(), "must have at most {} ids, not {}", kMostIds, list.size());
+  }
+  std::vector<TokenId>& ids = sampling.logprob_token_ids;
+  for (const TokenId id : list.token_ids()) {
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  }
+  sampling.logprobs = 0;
+}
+
 /// Reads what chat and completions have in common.
 InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
   InferenceRequest request = begin_request(body, server);
@@ -79,10 +95,12 @@ InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
   return request;
 }
 
-void read_conversation(Body& body, const ServerSettings& server, InferenceRequest& request) {
+void read_conversation(Body& body, const Field& messages, const ServerSettings& server,
+                       InferenceRequest& request) {
   request.prompts.add_special_tokens = body["add_special_tokens"].boolean_or(false);
   Conversation& conversation = request.prompts.conversation.emplace();
-  conversation.messages = parse_messages(body["messages"]);
+  conversation.messages = parse_messages(messages);
+  conversation.field = messages.path();
   conversation.add_generation_prompt = body["add_generation_prompt"].optional_boolean();
   conversation.continue_final_message = body["continue_final_message"].optional_boolean();
   conversation.tools = parse_tools(body["tools"]);
@@ -117,12 +135,23 @@ std::vector<PlainPrompt> read_plain_prompts(const Field& field, int most) {
   return prompts;
 }
 
-}  // namespace
+/// Sets the reply's role and echo, which follow from the last message.
+void open_reply(const ServerSettings& server, InferenceRequest& request) {
+  auto& [prompts, params, reply] = request;
+  const Conversation& conversation = *prompts.conversation;
+  const Message& last = conversation.messages.back();
+  const bool new_turn = conversation.add_generation_prompt.value_or(
+      !conversation.continue_final_message.value_or(false));
+  reply.role = new_turn ? server.chat->response_role : last.role;
+  reply.echoed_text = reply.echo && last.role == reply.role ? last.text() : "";
+  params.echoed_bytes = reply.echoed_text.size();
+}
 
-InferenceRequest read_chat_request(Body& body, const ServerSettings& server) {
+InferenceRequest read_chat(Body& body, const Field& messages, const ServerSettings& server) {
   InferenceRequest request = read_openai_fields(body, server);
   auto& [prompts, params, reply] = request;
-  read_conversation(body, server, request);
+  read_conversation(body, messages, server, request);
+  params.request_type = "chat_completions";
 
   const Field old_limit = body["max_tokens"];
   const Field new_limit = body["max_completion_tokens"];
@@ -133,17 +162,55 @@ InferenceRequest read_chat_request(Body& body, const ServerSettings& server) {
   const int top = body["top_logprobs"].at_least(-1).value_or(0);
   if (reply.logprobs) params.sampling.logprobs = top;
   if (!reply.logprobs && top != 0) throw bad_value("top_logprobs", "needs logprobs to be true");
+  read_logprob_token_ids(body, params.sampling);
   prompts.keep_text = reply.return_prompt_text = body["return_prompt_text"].boolean_or(false);
   read_include_reasoning(body, server, request);
-
-  const Conversation& conversation = *prompts.conversation;
-  const Message& last = conversation.messages.back();
-  const bool new_turn = conversation.add_generation_prompt.value_or(
-      !conversation.continue_final_message.value_or(false));
-  reply.role = new_turn ? server.chat->response_role : last.role;
-  if (reply.echo && last.role == reply.role) reply.echoed_text = last.text();
-  params.echoed_bytes = reply.echoed_text.size();
+  open_reply(server, request);
   return request;
+}
+
+/// Each conversation of a batch gets a copy of these fields.
+void check_copied_size(Body& body, size_t conversations) {
+  size_t bytes = 0;
+  for (const auto& [key, value] : Field(*body.json(), "").members()) {
+    if (value && key != "messages") bytes += value.dump().size();
+  }
+  constexpr size_t kMostCopiedBytes = size_t{64} << 20;
+  if (bytes * conversations <= kMostCopiedBytes) return;
+  throw bad_value("messages",
+                  "{} conversations times the {} of the other fields are over {}; split the batch",
+                  conversations, format_bytes(bytes), format_bytes(kMostCopiedBytes));
+}
+
+}  // namespace
+
+InferenceRequest read_chat_request(Body& body, const ServerSettings& server) {
+  return read_chat(body, body["messages"], server);
+}
+
+std::vector<InferenceRequest> read_chat_batch(Body& body, const ServerSettings& server) {
+  constexpr Unsupported kNotInBatches[] = {
+      {"stream", "false", "streaming a batch"},
+      {"n", "1", "several choices for each conversation of a batch"},
+      {"prompt_logprobs", "null", "prompt logprobs in a batch"},
+      {"return_prompt_text", "false", "the prompts' text in a batch"}};
+  body.refuse_unsupported(kNotInBatches);
+  const Field list = body["messages"];
+  if (list.size() == 0) throw bad_value(list.path(), "must hold at least one conversation");
+  require_at_most(server.chat->max_completion_prompts, list.size(), "conversations", list.path(),
+                  "VLLM_MAX_COMPLETION_PROMPTS");
+  check_copied_size(body, list.size());
+  InferenceRequest common = read_chat(body, list.item(0), server);
+  common.prompts.conversation->messages.clear();
+  common.reply.echoed_text.clear();
+  std::vector<InferenceRequest> requests(list.size(), common);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    Conversation& conversation = *requests[i].prompts.conversation;
+    conversation.messages = parse_messages(list.item(i));
+    conversation.field = list.item(i).path();
+    open_reply(server, requests[i]);
+  }
+  return requests;
 }
 
 InferenceRequest read_completion_request(Body& body, const ServerSettings& server) {
@@ -167,6 +234,7 @@ InferenceRequest read_completion_request(Body& body, const ServerSettings& serve
     sampling.prompt_logprobs = sampling.logprobs;
     params.names.prompt_logprobs = "logprobs";
   }
+  read_logprob_token_ids(body, sampling);
   return request;
 }
 
@@ -176,7 +244,7 @@ InferenceRequest read_tokenize_request(Body& body, const ServerSettings& server)
   const Field prompt = body["prompt"];
   if (body["messages"]) {
     if (prompt) throw bad_value(prompt.path(), "cannot be sent together with messages");
-    read_conversation(body, server, request);
+    read_conversation(body, body["messages"], server, request);
   } else {
     request.prompts.plain_prompts.push_back({prompt.text()});
     request.prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);

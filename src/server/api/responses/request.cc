@@ -53,9 +53,10 @@ class ResponsesHistory {
                       "is a summary that another server has encrypted; send it as a message");
     }
     if (type == "item_reference") {
-      throw bad_value(item.path(),
-                      "foveal stores no items to refer to; send the item itself, which clients do "
-                      "when store is false");
+      throw bad_value(
+          item.path(),
+          "foveal cannot look up an item by its id; send the item itself, which clients do "
+          "when store is false");
     }
     throw not_supported(item.path(), "an item of type " + quote(type));
   }
@@ -157,11 +158,6 @@ class ResponsesHistory {
 };
 
 void refuse_stored_state(Body& body) {
-  body["store"].boolean_or(false);  // True by default in clients, so it cannot be refused.
-  if (const Field id = body["previous_response_id"]) throw no_stored_response(id.path(), id.text());
-  if (body["background"].boolean_or(false)) {
-    throw not_supported("background", "background responses, as it stores none");
-  }
   if (body["conversation"]) {
     throw bad_value("conversation", "foveal stores no conversations; send all of it in input");
   }
@@ -174,12 +170,18 @@ void refuse_stored_state(Body& body) {
   }
 }
 
-void read_responses_input(Body& body, PromptRequest& request, ResponsesTools& tools) {
+void read_responses_input(Body& body, const Json* earlier, PromptRequest& request,
+                          ResponsesTools& tools) {
   Conversation& conversation = request.conversation.emplace();
   ResponsesHistory history(request, tools);
   if (const Field instructions = body["instructions"];
       instructions && !instructions.text().empty()) {
     history.add_text("system", instructions);
+  }
+  if (earlier) {
+    const Field items(*earlier, "previous_response_id");
+    check_message_count(items.size(), items.path());
+    for (size_t i = 0; i < items.size(); ++i) history.add_item(items.item(i));
   }
   const Field input = body["input"];
   if (input.is_text()) {
@@ -255,13 +257,16 @@ void read_responses_logprobs(Body& body, GenerationParams& params) {
 
 }  // namespace
 
-InferenceRequest read_responses_request(Body& body, const ServerSettings& server) {
+InferenceRequest read_responses_request(Body& body, const ServerSettings& server,
+                                        const std::shared_ptr<const Json>& earlier) {
   refuse_stored_state(body);
   InferenceRequest request = begin_request(body, server);
   refuse_chat_fields(body);
+  request.params.request_type = "responses";
+  request.prompts.storage.push_back(earlier);
   ResponsesTools tools(request.prompts);
   tools.add(body["tools"]);
-  read_responses_input(body, request.prompts, tools);
+  read_responses_input(body, earlier.get(), request.prompts, tools);
   Conversation& conversation = *request.prompts.conversation;
   read_reasoning_effort(body["reasoning"]["effort"], conversation);
   read_generation_fields(body, body["stop"], server, request);
@@ -284,6 +289,7 @@ std::string repeated_settings(Body& body, const SamplingParams& sampling) {
       {"max_tool_calls", "null"},
       {"metadata", "{}"},
       {"parallel_tool_calls", "true"},
+      {"previous_response_id", "null"},
       {"prompt_cache_key", "null"},
       {"reasoning", "null"},
       {"safety_identifier", "null"},
@@ -303,15 +309,7 @@ std::string repeated_settings(Body& body, const SamplingParams& sampling) {
   json.key("temperature").number(sampling.temperature).key("top_p").number(sampling.top_p);
   json.key("presence_penalty").number(sampling.presence_penalty);
   json.key("frequency_penalty").number(sampling.frequency_penalty);
-  json.raw(R"("store":false,"background":false,"previous_response_id":null)");
   return out;
-}
-
-RequestError no_stored_response(std::string field, std::string_view id) {
-  return {RequestError::Kind::kNotFound, std::move(field),
-          "the response {} was not found, as foveal stores none; send the whole conversation in "
-          "input",
-          quote(id)};
 }
 
 }  // namespace foveal

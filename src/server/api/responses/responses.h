@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -7,21 +8,34 @@
 #include "server/api/reply_writer.h"
 #include "server/api/shared_fields.h"
 
-// OpenAI's Responses API, with nothing stored between requests.
+// OpenAI's Responses API.
 
 namespace foveal {
 
-/// Throws RequestError.
-InferenceRequest read_responses_request(Body& body, const ServerSettings& server);
+/// `earlier` is null, or the list of items that `previous_response_id` stands for. The fields that
+/// concern the store are left to the caller. Throws RequestError.
+InferenceRequest read_responses_request(Body& body, const ServerSettings& server,
+                                        const std::shared_ptr<const Json>& earlier);
 
 /// The settings that every response object repeats, as members of a JSON object. `sampling` is
 /// what was read from `body`, with the defaults filled in.
 std::string repeated_settings(Body& body, const SamplingParams& sampling);
 
-/// The error for any use of a stored response.
-RequestError no_stored_response(std::string field, std::string_view id);
+/// A response as it stands when it begins or ends.
+struct ResponseState {
+  std::string_view status;  // A literal.
+  std::string object;
+  std::string output;  // The object's list of items.
+};
 
-std::unique_ptr<ReplyWriter> make_responses_writer(ReplyOptions options, std::string settings,
+struct ResponseSettings {
+  std::string repeated;  // From `repeated_settings`.
+  bool background = false;
+  /// Set if the response is stored. It gets each state before the client does.
+  std::function<void(ResponseState)> store;
+};
+
+std::unique_ptr<ReplyWriter> make_responses_writer(ReplyOptions options, ResponseSettings settings,
                                                    const Tokenizer& tokenizer);
 
 }  // namespace foveal

@@ -13,11 +13,12 @@ namespace {
 /// Each block is one output item, and an item that is not a call has one part.
 class ResponsesWriter : public BlockWriter {
  public:
-  ResponsesWriter(ReplyOptions options, std::string settings, const Tokenizer& tokenizer)
+  ResponsesWriter(ReplyOptions options, ResponseSettings settings, const Tokenizer& tokenizer)
       : options_(std::move(options)), settings_(std::move(settings)), tokenizer_(&tokenizer) {}
 
-  std::string opening_events(const PreparedPrompt& /*prompt*/) override {
+  std::string opening_events(const PreparedPrompt& prompt) override {
     std::string out = response_event("response.created", nullptr);
+    set_prompt(prompt);  // So that the pictures are sent once less.
     out += response_event("response.in_progress", nullptr);
     return out;
   }
@@ -135,6 +136,7 @@ class ResponsesWriter : public BlockWriter {
   std::string_view status() const {
     if (failure_) return "failed";
     if (!ending()) return "in_progress";
+    if (settings_.background && ending()->reason == Ending::Reason::kAbort) return "cancelled";
     return was_cut_short() ? "incomplete" : "completed";
   }
 
@@ -151,7 +153,14 @@ class ResponsesWriter : public BlockWriter {
   }
 
   /// `usage` is null until the end.
-  void write_response(JsonWriter& json, const Usage* usage) const {
+  void write_response(JsonWriter& to, const Usage* usage) const {
+    ResponseState state{.status = status()};
+    JsonWriter items(state.output);
+    items.begin_list();
+    for (size_t i = 0; i < blocks().size(); ++i) write_item(items, i, item_status(i));
+    items.end_list();
+
+    JsonWriter json(state.object);
     json.begin_object().key("id").text("resp_" + options_.request_id);
     json.key("object").text("response").key("created_at").integer(created_);
     json.key("model").text(options_.model).key("status").text(status()).key("error");
@@ -164,11 +173,14 @@ class ResponsesWriter : public BlockWriter {
     }
     const bool ran_out = ending() && ending()->reason == Ending::Reason::kLength;
     json.key("incomplete_details").raw(ran_out ? R"({"reason":"max_output_tokens"})" : "null");
-    json.key("output").begin_list();
-    for (size_t i = 0; i < blocks().size(); ++i) write_item(json, i, item_status(i));
-    json.end_list().key("usage");
+    json.key("output").raw(state.output).key("usage");
     usage ? write_usage(json, *usage) : json.null();
-    json.raw(settings_).end_object();
+    if (usage && options_.metrics) write_timings(json.key("metrics"), *usage);
+    write_media(json);
+    json.key("store").boolean(settings_.store != nullptr);
+    json.key("background").boolean(settings_.background).raw(settings_.repeated).end_object();
+    to.raw(state.object);
+    if (settings_.store) settings_.store(std::move(state));
   }
 
   void write_item(JsonWriter& json, size_t index, std::string_view status) const {
@@ -233,7 +245,7 @@ class ResponsesWriter : public BlockWriter {
   }
 
   ReplyOptions options_;
-  std::string settings_;
+  ResponseSettings settings_;
   const Tokenizer* tokenizer_;
   std::time_t created_ = std::time(nullptr);
   int64_t events_ = 0;
@@ -242,7 +254,7 @@ class ResponsesWriter : public BlockWriter {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> make_responses_writer(ReplyOptions options, std::string settings,
+std::unique_ptr<ReplyWriter> make_responses_writer(ReplyOptions options, ResponseSettings settings,
                                                    const Tokenizer& tokenizer) {
   return std::make_unique<ResponsesWriter>(std::move(options), std::move(settings), tokenizer);
 }

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "chat/output/reply.h"
+#include "server/api/json_writer.h"
+
+// Members of a reply that have one form in every protocol.
+
+namespace foveal {
+
+/// Writes `media`, if the request asked for it with `return_media`.
+inline void write_media_report(JsonWriter& json, const std::shared_ptr<const std::string>& report) {
+  if (report) json.key("media").raw(*report);
+}
+
+/// Writes the value of vLLM's `metrics`: null unless the request has timings.
+void write_timings(JsonWriter& json, const Usage& usage);
+
+}  // namespace foveal
