@@ -122,9 +122,9 @@ def speed(folder: Path, command: Sequence[object], rows: Sequence[str]) -> None:
         report("PNG, all at once", read([*command, folder / "png"]))
     if "alone" in rows:
         first = min((folder / "pdf").iterdir())
-        report(
-            "PDF, one at a time", read([*command, first, "--pages", "16-21", "--max-inflight", 1])
-        )
+        middle = sum(name.rpartition("-")[0] == first.stem for name in texts) // 2
+        pages = f"{middle + 1}-{min(middle + 6, prepared['last'])}"
+        report("PDF, one at a time", read([*command, first, "--pages", pages, "--max-inflight", 1]))
 
 
 def resident_mib(process_id: int) -> float:
