@@ -184,7 +184,11 @@ def test_each_replica_has_every_series_and_a_log_line(pair):
         names[sample.labels.get("engine")].append(sample.name)
     assert names.keys() == {"0", "1", None}
     assert names["0"] == names["1"]
-    assert set(names[None]) == {"vllm:admission_rejections_total"}
+    assert set(names[None]) == {
+        "vllm:admission_rejections_total",
+        "vllm:tool_call_parser_invocations_total",
+        *(f"vllm:request_render_duration_seconds_{part}" for part in ("bucket", "count", "sum")),
+    }
     families = re.findall(r"# TYPE (\S+)", pair.http.get("/metrics").text)
     assert len(families) == len(set(families))
 
