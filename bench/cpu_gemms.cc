@@ -67,7 +67,7 @@ void time_format(const NamedFormat& named, double read_rate) {
   const Linear::Spec layer[] = {spec(kQkvWidth, kHidden, false), spec(kHidden, kHidden, false),
                                 spec(kMlpWidth, kHidden, true), spec(kHidden, kMlpWidth, false)};
   // Far more than the caches hold.
-  const double enough_bytes = std::max(4, usable_cores()) * 1e8;
+  const double enough_bytes = std::max(4, usable_cores() / 2) * 1e8;
   std::vector<Gemm> gemms;
   double bytes = 0;
   while (bytes < enough_bytes) {
