@@ -15,7 +15,9 @@ class PrefillPacer {
   /// Short chunks cost throughput, and once prompts queue, that comes first.
   int chunk_tokens(int streams, int prompts) const {
     if (step_seconds_ == 0 || streams == 0 || prompts == 0 || prompts > kMostPrompts) return 0;
-    return static_cast<int>(tokens_) / prompts / kTokenStep * kTokenStep;
+    // With the streams' rows, the step should fill whole GEMM tiles.
+    const int rows = (static_cast<int>(tokens_) + streams) / kTileRows * kTileRows;
+    return (rows - streams) / prompts;
   }
 
   /// Notes a step that had streams and `prompt_tokens`, and did not run the encoder.
@@ -29,7 +31,7 @@ class PrefillPacer {
   static constexpr int kMostPrompts = 2;
   static constexpr int kFewestTokens =
       512;  // With fewer, reading the weights takes most of a step.
-  static constexpr int kTokenStep = 64;
+  static constexpr int kTileRows = 128;
 
   double step_seconds_;
   double tokens_ = 2 * kFewestTokens;
