@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/collective.h"
+#include "ops/dequantizing.h"
 #include "runner/passes.h"
 
 namespace foveal {
@@ -87,11 +88,15 @@ class DryRunBackend : public Backend {
   }
 
   std::unique_ptr<Op> make_idle(const Linear::Spec& spec) {
-    // FP8 layers share a buffer to dequantize into, but one that is larger than all before it
+    // Quantized layers share a buffer to dequantize into, but one that is larger than all before it
     // allocates another.
-    if (spec.weight.is_fp8() && spec.weight.size() > largest_fp8_size_) {
-      largest_fp8_size_ = spec.weight.size();
-      dequantize_bytes_ += largest_fp8_size_ * size_of(traits_.model_type);
+    const Weight& weight = spec.weight;
+    const bool buffered =
+        weight.is_fp8() ||
+        (weight.format().four_bits() && four_bit_weight_has_buffer(weight.rows(), spec.gated));
+    if (buffered && weight.size() > largest_buffered_size_) {
+      largest_buffered_size_ = weight.size();
+      dequantize_bytes_ += largest_buffered_size_ * size_of(traits_.model_type);
     }
     kernels_.add(KernelSpecs::Gemm{spec});
     return std::make_unique<ListedLinear>(spec, kernels_);
@@ -101,7 +106,7 @@ class DryRunBackend : public Backend {
   KernelSpecs kernels_;
   uint64_t weight_bytes_ = 0;
   uint64_t dequantize_bytes_ = 0;
-  int64_t largest_fp8_size_ = 0;
+  int64_t largest_buffered_size_ = 0;
   std::byte nowhere_{};
 };
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
+#include "ops/random_matrix.h"
 #include "tests/backends/weighted_ops.h"
 
 namespace foveal {
@@ -155,6 +156,30 @@ void check_both(Backend& tested, Backend& reference, MoeCase moe,
     Experts::Spec spec = spec_of(moe);
     if (change) change(spec);
     Trial(tested, reference, moe, spec).check_row_counts();
+  }
+}
+
+TEST_P(Ops, FourBitExpertsTakeAnyRowCountAndWidth) {
+  for (const WeightFormat& format :
+       {WeightFormat::int4(32, WeightFormat::Scale::kFloat16, true), WeightFormat::nvfp4()}) {
+    for (const auto& [channels, width] : {std::pair(384, 128), {160, 96}}) {
+      const MoeCase moe{.channels = channels,
+                        .width = width,
+                        .shared = width == 128,
+                        .row_counts = {1, 2, 9, 20, 40, 100, 300}};
+      Experts::Spec spec = spec_of(moe);
+      uint64_t seed = 10;
+      const auto quantize = [&](Experts::Expert& expert) {
+        for (Weight* weight : {&expert.gate_and_up, &expert.down}) {
+          const float spread = kUnitSpread / std::sqrt(static_cast<float>(weight->cols()));
+          *weight = random_matrix(format, ++seed, weight->rows(), weight->cols(), spread);
+        }
+      };
+      std::ranges::for_each(spec.routed, quantize);
+      if (moe.shared) quantize(spec.shared);
+      SCOPED_TRACE(format.describe());
+      Trial(tested(), reference(), moe, spec).check_row_counts();
+    }
   }
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/gemm/four_bit/packing.h"
 #include "backends/cuda/runtime/context.h"
 #include "ops/weight.h"
 
@@ -27,6 +28,7 @@ struct WeightStack {
   int rows = 0;                       // Of all the weights together.
   const float* row_scales = nullptr;  // For FP8 that is scaled by row. Its `scales` are 1.
   bool fp8_activations = false;
+  FourBitStack four_bit;  // If it has strips, there are no `values`.
 };
 
 struct DeviceStack {
@@ -41,7 +43,7 @@ struct RandomPart {
   int64_t stride = 0;
   int64_t col_stride = 0;
   Matrix to;
-  bool quantized = false;  // `to` holds E4M3 values, whatever its type says.
+  WeightFormat::Element element{};  // If it is quantized, `to` holds it, whatever its type says.
 };
 
 /// Loads weights onto the GPU in the background: threads read pieces of them into a few pinned
@@ -54,8 +56,9 @@ class WeightLoader {
   /// Starts loading a weight, in the model's type. Its values are there after `finish`.
   DeviceWeight load(const Weight& weight);
 
-  /// The same for weights of one shape and quantization, in one allocation. FP8 stays so.
-  DeviceStack load_stack(std::span<const Weight> weights);
+  /// The same for weights of one shape and format, in one allocation. Quantized ones stay so. If
+  /// they are `gated`, 4-bit ones have each gate row put beside its up row.
+  DeviceStack load_stack(std::span<const Weight> weights, bool gated = false);
 
   /// A buffer to dequantize `weight` into. Other layers get the same memory, so it holds nothing
   /// from one op to the next.
@@ -71,6 +74,9 @@ class WeightLoader {
   void place(const Weight& weight, const Target& to);
   void post_pieces(const Weight& weight, int64_t first_row, int64_t rows, const Target& to);
   void draw_random_parts();
+  DeviceStack load_four_bit_stack(std::span<const Weight> weights, bool gated);
+  PackingJob stage_for_packing(const Weight& weight);
+  void pack_staged_weights();
 
   Context& context_;
   std::unique_ptr<Pipeline> pipeline_;
@@ -79,6 +85,16 @@ class WeightLoader {
   std::vector<std::pair<DeviceStack, int64_t>> new_fp8_stacks_;  // FP8 stacks, with their rows.
   std::weak_ptr<std::byte> dequantize_buffer_;
   size_t dequantize_bytes_ = 0;
+
+  /// 4-bit weights arrive here in their plain layout, and are packed whenever it is full.
+  struct Staging {
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+    size_t used_bytes = 0;
+    std::vector<PackingJob> jobs;
+    std::vector<std::shared_ptr<std::byte>> stacks;  // Kept until the jobs have run.
+  };
+  Staging staging_;
 };
 
 }  // namespace foveal::cuda

@@ -65,6 +65,10 @@ bool prefers_gated(const Context& context, const GroupedGemm& gemm) {
 }  // namespace
 
 GemmKernel choose_for_linear(const Context& context, const GroupedGemm& gemm) {
+  if (gemm.weights.four_bit.strips) {
+    if (prefers_four_bit(context, gemm)) return GemmKernel::kFourBit;
+    return choose_for_many_rows(context, gemm);
+  }
   if (prefers_gemv(context, gemm)) return GemmKernel::kGemvSm90;
   if (gemm.weights.fp8_activations) return GemmKernel::kW8a8;
   if (!gemm.weights.scales) {
@@ -86,6 +90,7 @@ GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe) {
   const int most_gemv_tokens = moe.downs.fp8_activations ? 4 : 2;
   constexpr int kMaxSkinnyMeanRows = 4;  // For each routed expert.
   const int tokens = moe.in.rows;
+  if (moe.downs.four_bit.strips) return GemmKernel::kFourBit;
   if (context.hopper() && tokens <= most_gemv_tokens && gemv_fits_moe(moe)) {
     return GemmKernel::kGemvSm90;
   }
@@ -94,7 +99,12 @@ GemmKernel choose_for_moe(const Context& context, const GemvMoe& moe) {
   return few ? GemmKernel::kGroupedSkinny : large_tile_kernel(context);
 }
 
-void prepare_grouped_gemms(Context& context) {
+void prepare_grouped_gemms(Context& context, const WeightStack& weights) {
+  if (weights.four_bit.strips) {
+    prepare_four_bit_skinny(context, weights.four_bit);
+    if (context.hopper()) prepare_four_bit_sm90(context, weights.four_bit);
+    return;
+  }
   (context.hopper() ? prepare_grouped_sm90 : prepare_grouped_sm80)(context);
 }
 
@@ -104,6 +114,10 @@ void run_gemm(const Context& context, GemmKernel kernel, const GroupedGemm& gemm
   if (kernel == GemmKernel::kGroupedSkinny) return run_grouped_skinny(context, gemm);
   if (kernel == GemmKernel::kGroupedSm80) return run_grouped_sm80(context, gemm);
   if (kernel == GemmKernel::kGroupedSm90) return run_grouped_sm90(context, gemm);
+  if (kernel == GemmKernel::kFourBit) {
+    const FourBitTiling tiling = choose_four_bit_tile(context, gemm);
+    return (tiling.wgmma ? run_four_bit_sm90 : run_four_bit_skinny)(context, gemm, tiling);
+  }
   FOVEAL_CHECK(kernel == GemmKernel::kGatedSm90);
   run_gated_gemm(context, gemm);
 }

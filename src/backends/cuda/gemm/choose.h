@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/gemm/four_bit/kernels.h"
 #include "backends/cuda/gemm/kernels.h"
 #include "backends/cuda/gemm/w8a8.h"
 
@@ -7,7 +8,7 @@
 
 namespace foveal::cuda {
 
-/// Each is named for its file. The last two read only 16-bit weights: dequantize FP8 ones first.
+/// Each is named for its file. The last two read only 16-bit weights: dequantize others first.
 enum class GemmKernel {
   kGemvSm90,
   kSkinny,
@@ -15,6 +16,7 @@ enum class GemmKernel {
   kGroupedSm80,
   kGroupedSm90,
   kW8a8,
+  kFourBit,
   kGatedSm90,
   kCublasLt,
 };
@@ -35,8 +37,20 @@ W8a8Tiling choose_w8a8_tile(const Context& context, const GroupedGemm& gemm,
 /// Whether the tile can write `W8a8Gemm::rounded_out`.
 bool can_round_output(const W8a8Tiling& tiling, const GroupedGemm& gemm);
 
-/// Loads the grouped kernel of large tiles that suits this GPU.
-void prepare_grouped_gemms(Context& context);
+/// Whether a Linear with a 4-bit weight of this shape may ever be dequantized.
+bool may_dequantize_four_bit(const Context& context, int64_t rows, int64_t cols, bool gated);
+
+/// Whether a Linear with a 4-bit weight is better served by kFourBit than by dequantizing it.
+bool prefers_four_bit(const Context& context, const GroupedGemm& gemm);
+
+/// The most rows in a RowTile of an MoE layer that kFourBit runs.
+int choose_four_bit_tile_rows(const Context& context, const RouterLogits& logits);
+
+/// For a GEMM that kFourBit runs.
+FourBitTiling choose_four_bit_tile(const Context& context, const GroupedGemm& gemm);
+
+/// Loads the grouped kernels that can be chosen for these weights on this GPU.
+void prepare_grouped_gemms(Context& context, const WeightStack& weights);
 
 /// Enqueues any kernel but kCublasLt and kW8a8, which need more than a GroupedGemm.
 void run_gemm(const Context& context, GemmKernel kernel, const GroupedGemm& gemm);

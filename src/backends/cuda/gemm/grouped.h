@@ -26,6 +26,7 @@ struct Grouping {
   /// grouped GEMM over the same lists, and weights are read while it still runs.
   bool fresh = false;
   int most_rows = 0;  // In a group.
+  int tile_rows = 0;  // The most in a tile.
 };
 
 /// out[i] = epilogue(in[i / fan_out] × the weight of i's groupᵀ).

@@ -12,12 +12,17 @@ CudaLinear::CudaLinear(const Resources& shared, const Spec& spec)
   const Weight& weight = spec.weight;
   Matrix& bias = layer_.bias.matrix;
   if (bias.data) bias = bias.joined_rows(bias.rows);
-  if (weight.format().quantized()) quantized_ = shared.loader.load_stack({&weight, 1});
+  if (weight.format().quantized()) quantized_ = shared.loader.load_stack({&weight, 1}, spec.gated);
 
+  layer_.weight.matrix = {.rows = static_cast<int>(weight.rows()),
+                          .cols = static_cast<int>(weight.cols())};
+  if (weight.format().four_bits() &&
+      !may_dequantize_four_bit(shared.context, weight.rows(), weight.cols(), spec.gated)) {
+    prepare_grouped_gemms(shared.context, quantized_.view);
+    return;
+  }
   if (weight.format().fp8_activations) {
     FOVEAL_CHECK(shared.context.hopper());
-    layer_.weight.matrix = {.rows = static_cast<int>(weight.rows()),
-                            .cols = static_cast<int>(weight.cols())};
     shared.rounded.expect(spec.max_rows, layer_.weight.matrix.cols);
     prepare_w8a8(shared.context);
     return;
@@ -26,8 +31,8 @@ CudaLinear::CudaLinear(const Resources& shared, const Spec& spec)
       quantized_.memory ? shared.loader.dequantize_buffer(weight) : shared.loader.load(weight);
   shared.cublas.expect(layer_);
   if (!quantized_.memory) return;
-  prepare_grouped_gemms(shared.context);
-  prepare_dequantize(shared.context);
+  prepare_grouped_gemms(shared.context, quantized_.view);
+  prepare_dequantize(shared.context, quantized_.view);
 }
 
 const DeviceWeight& CudaLinear::weight() const {

@@ -12,6 +12,14 @@ namespace {
 constexpr int kWriterThreads = 256;
 constexpr int kBlocksPerPart = 64;
 
+/// The 4-bit value nearest to `value`, as `Weight::read_codes` rounds it.
+__device__ int nearest_nibble(WeightFormat::Element element, float value) {
+  if (element == WeightFormat::Element::kInt4) return min(max(__float2int_rn(value), 0), 15);
+  const float size = fabsf(value);
+  return (signbit(value) ? 8 : 0) + (size > 0.25f) + (size > 0.75f) + (size > 1.25f) +
+         (size > 1.75f) + (size > 2.5f) + (size > 3.5f) + (size > 5);
+}
+
 // Draws dummy weights, at load. Grid x counts the parts, and a warp draws one row at a time.
 __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* parts) {
   wait_for_inputs();
@@ -21,13 +29,20 @@ __global__ void __launch_bounds__(kWriterThreads) draw_kernel(const RandomPart* 
   const Matrix& to = part.to;
   for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < to.rows;
        row += gridDim.y * blockDim.y) {
-    for (int col = threadIdx.x; col < to.cols; col += kWarpSize) {
-      const float value = __fadd_rn(
-          part.values.mean, centered.at(part.first + row * part.stride + col * part.col_stride));
-      if (part.quantized) {
-        static_cast<uint8_t*>(to.data)[row * to.stride + col] = to_e4m3(value);
+    const auto value = [&](int col) {
+      return __fadd_rn(part.values.mean,
+                       centered.at(part.first + row * part.stride + col * part.col_stride));
+    };
+    const WeightFormat format{part.element};
+    uint8_t* codes = static_cast<uint8_t*>(to.data) + row * format.row_bytes(to.stride);
+    for (int i = threadIdx.x; i < format.row_bytes(to.cols); i += kWarpSize) {
+      if (format.four_bits()) {
+        codes[i] = nearest_nibble(part.element, value(2 * i)) |
+                   nearest_nibble(part.element, value(2 * i + 1)) << 4;
+      } else if (format.quantized()) {
+        codes[i] = to_e4m3(value(i));
       } else {
-        store(to, row, col, value);
+        store(to, row, i, value(i));
       }
     }
   }
@@ -115,11 +130,13 @@ void mark_nan_scales(const Context& context, const WeightStack& weights, int64_t
   context.launch(mark_nan_kernel, {.grid = dim3(squares), .block = kWriterThreads}, weights);
 }
 
-void prepare_dequantize(Context& context) {
+void prepare_dequantize(Context& context, const WeightStack& weights) {
+  if (weights.four_bit.strips) return prepare_unpack_four_bit(context, weights.four_bit);
   context.prepare(dequantize_kernel_for(context.dtype()));
 }
 
 void dequantize(const Context& context, const WeightStack& weights, Matrix to) {
+  if (weights.four_bit.strips) return unpack_four_bit(context, weights.four_bit, to);
   context.launch(dequantize_kernel_for(to.dtype),
                  {.grid = dim3(ceil_div(to.cols, kScaleBlock), ceil_div(to.rows, kScaleBlock)),
                   .block = kWriterThreads},

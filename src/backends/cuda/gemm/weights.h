@@ -14,9 +14,9 @@ void draw_parts(const Context& context, const RandomPart* parts, size_t count);
 /// reads NaN as ±480.
 void mark_nan_scales(const Context& context, const WeightStack& weights, int64_t rows);
 
-void prepare_dequantize(Context& context);
+void prepare_dequantize(Context& context, const WeightStack& weights);
 
-/// Writes the first rows of a stack of FP8 weights to `to`, which is contiguous and as wide.
+/// Writes the first rows of a stack of quantized weights to `to`, which is contiguous and as wide.
 void dequantize(const Context& context, const WeightStack& weights, Matrix to);
 
 }  // namespace foveal::cuda

@@ -81,12 +81,13 @@ Linear::Spec router_of(const Experts::Spec& spec) {
   return {.weight = Weight::stacked(rows), .max_rows = std::min(spec.max_rows, kPassTokens)};
 }
 
-/// Each expert's gate and up rows. Where they need padding, they are loaded as two weights.
+/// Each expert's gate and up rows. Where they need padding, they are loaded as two weights,
+/// unless they have 4 bits, which the loader interleaves.
 std::vector<Weight> gates_and_ups_of(const Experts::Spec& spec) {
   std::vector<Weight> weights;
   for (const Experts::Expert* expert : all_experts(spec)) {
     const int64_t width = expert->down.cols();
-    if (width % kScaleBlock == 0) {
+    if (width % kScaleBlock == 0 || expert->down.format().four_bits()) {
       weights.push_back(expert->gate_and_up);
     } else {
       weights.push_back(expert->gate_and_up.row_range(0, width));
@@ -108,7 +109,7 @@ class CudaExperts final : public Experts {
       : context_(resources.context),
         rounded_(resources.rounded),
         router_(make(resources, router_of(spec))),
-        gates_and_ups_(resources.loader.load_stack(gates_and_ups_of(spec))),
+        gates_and_ups_(resources.loader.load_stack(gates_and_ups_of(spec), true)),
         downs_(resources.loader.load_stack(downs_of(spec))),
         counters_(resources.context.allocate(kRoutingCounters * sizeof(int))),
         channels_(static_cast<int>(spec.router.cols())),
@@ -123,7 +124,7 @@ class CudaExperts final : public Experts {
     context.fill(counters_.get(), 0, kRoutingCounters * sizeof(int));
     prepare_routing(context);
     if (!downs_.view.fp8_activations) {
-      prepare_grouped_gemms(context);
+      prepare_grouped_gemms(context, downs_.view);
       return;
     }
     FOVEAL_CHECK(context.hopper());
@@ -219,12 +220,13 @@ class CudaExperts final : public Experts {
 
     const RoundedRows rounded_in = kernel == GemmKernel::kW8a8 ? rounded_.of(in) : RoundedRows();
     const Matrix results = activations_at(at.results, hidden.rows, padded_channels());
-    const Routing routing =
-        route(logits, kernel == GemmKernel::kGroupedSkinny ? kSkinnyTileRows : kLargeTileRows, at);
+    int tile_rows = kernel == GemmKernel::kGroupedSkinny ? kSkinnyTileRows : kLargeTileRows;
+    if (kernel == GemmKernel::kFourBit) tile_rows = choose_four_bit_tile_rows(context_, logits);
+    const Routing routing = route(logits, tile_rows, at);
     const GroupedGemm up{
         .weights = gates_and_ups_.view,
         .epilogue = {.activation = activation_, .gated = true},
-        .grouping = {routing.tiles, routing.tile_count, routing.rows, true, in.rows},
+        .grouping = {routing.tiles, routing.tile_count, routing.rows, true, in.rows, tile_rows},
         .in = inputs,
         .fan_out = choices(),
         .out = hidden};

@@ -13,4 +13,9 @@ inline constexpr int kBoxBytes = 128;
 /// of `rows` rows into shared memory, with the 128-byte swizzle and zeros outside the matrix.
 CUtensorMap make_tensor_map(const Matrix& matrix, int rows);
 
+/// The same for `rows` contiguous rows of `row_bytes`, without a swizzle. Its elements have 8
+/// bytes, so that a box may be 2 KiB wide.
+CUtensorMap make_plain_tensor_map(void* data, int64_t rows, int64_t row_bytes, int box_rows,
+                                  int box_bytes);
+
 }  // namespace foveal::cuda
