@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/dtype.h"
@@ -83,6 +84,17 @@ class Backend {
 
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
+
+  struct Copy {
+    std::byte* to;
+    const std::byte* from;
+  };
+
+  /// Copies pages, in order. Each starts on 16 bytes and has a multiple of 16, and any two are the
+  /// same or apart.
+  virtual void copy_pages(std::span<const Copy> copies, size_t page_bytes) {
+    for (const Copy& each : copies) copy(each.to, each.from, page_bytes);
+  }
 
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;

@@ -309,10 +309,13 @@ void Runner::send_tokens() {
 
 void Runner::copy_pages(std::span<const PageCopy> copies) {
   const size_t bytes = config_.layout.page_bytes;
+  std::vector<Backend::Copy> places;
+  places.reserve(copies.size());
   for (const PageCopy& copy : copies) {
-    backend_.copy(cache_memory_.get() + copy.to * bytes, cache_memory_.get() + copy.from * bytes,
-                  bytes);
+    places.push_back(
+        {cache_memory_.get() + copy.to * bytes, cache_memory_.get() + copy.from * bytes});
   }
+  backend_.copy_pages(places, bytes);
 }
 
 }  // namespace foveal

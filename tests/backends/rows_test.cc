@@ -44,6 +44,29 @@ TEST_P(Ops, MemoryIsAlignedAndWorkRunsInOrder) {
   }
 }
 
+TEST_P(Ops, PagesAreCopiedInOrder) {
+  constexpr size_t kPageBytes = 20'016;
+  constexpr int kPages = 400;
+  std::string want(kPages * kPageBytes, '\0');
+  for (size_t i = 0; i < want.size(); ++i) want[i] = static_cast<char>(random_bits(1, i));
+  const Buffer pages = tested().allocate(want.size());
+  tested().upload(pages.get(), want.data(), want.size());
+  std::vector<Backend::Copy> copies;
+  const auto copy = [&](size_t to, size_t from) {
+    copies.push_back({pages.get() + to * kPageBytes, pages.get() + from * kPageBytes});
+    std::copy_n(&want[from * kPageBytes], kPageBytes, &want[to * kPageBytes]);
+  };
+  for (int page = 0; page < 150; ++page) copy(2 * page + 1, 2 * page);
+  for (int i = 0; i < 200; ++i) {
+    const size_t from = random_bits(2, i) % 60;
+    copy(kPages - 1 - (from + 1 + random_bits(3, i) % 59) % 60, kPages - 1 - from);
+  }
+  tested().copy_pages(copies, kPageBytes);
+  std::string got(want.size(), '\0');
+  read_back(tested(), got.data(), pages.get(), got.size());
+  EXPECT_TRUE(got == want);
+}
+
 TEST_P(Ops, AllocatingTooMuchIsALoadErrorAndLeavesTheBackendUsable) {
   const MemoryInfo memory = tested().memory();
   EXPECT_GT(memory.free_bytes, 0u);

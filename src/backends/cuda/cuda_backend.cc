@@ -143,6 +143,10 @@ class CudaBackend final : public Backend {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, context_.stream()), "a copy");
   }
 
+  void copy_pages(std::span<const Copy> copies, size_t page_bytes) override {
+    cuda::copy_pages(context_, copies, page_bytes);
+  }
+
   void fill(void* to, uint8_t byte, size_t bytes) override { context_.fill(to, byte, bytes); }
 
   std::unique_ptr<Event> make_event() override {

@@ -1,8 +1,12 @@
 // The elementwise kernel of every op in rows.h, on row-major matrices of any type and alignment. An
-// op overloads `value_of`, which computes an element, and `target_row`, which says where it goes. A
-// block makes 1,024 columns of one row, and a thread four, a block's width apart.
+// op overloads `values_of`, which computes kWidth neighbouring elements, and `target_row`, which
+// says where they go. A block makes part of one row: a pack for each thread where the op's rows are
+// aligned, and otherwise four single elements, a block's width apart.
+
+#include <algorithm>
 
 #include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/reduce.cuh"
 #include "backends/cuda/kernels/rows.h"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
@@ -10,7 +14,32 @@ namespace foveal::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kPerThread = 4;
+
+template <int kWidth>
+constexpr int kPerThread = kWidth == 1 ? 4 : 1;
+
+template <int kWidth>
+using Floats = Pack<float, kWidth>;
+
+template <int kWidth>
+__device__ Floats<kWidth> load_floats(const Matrix& matrix, int64_t row, int col) {
+  const auto widened = [](auto pack) { return Floats<kWidth>::of([&](int i) { return pack[i]; }); };
+  if (matrix.dtype == DType::kFloat32) return packs_of<float, kWidth>(matrix, row)[col / kWidth];
+  if (matrix.dtype == DType::kFloat16)
+    return widened(packs_of<half, kWidth>(matrix, row)[col / kWidth]);
+  return widened(packs_of<nv_bfloat16, kWidth>(matrix, row)[col / kWidth]);
+}
+
+template <int kWidth>
+__device__ void store_floats(const Matrix& matrix, int64_t row, int col,
+                             const Floats<kWidth>& values) {
+  const auto store_as = [&]<class T>(T) {
+    packs_of<T, kWidth>(matrix, row)[col / kWidth] =
+        Pack<T, kWidth>::of([&](int i) { return values[i]; });
+  };
+  if (matrix.dtype == DType::kFloat32) return store_as(float{});
+  matrix.dtype == DType::kFloat16 ? store_as(half{}) : store_as(nv_bfloat16{});
+}
 
 template <class Op>
 __device__ int target_row(const Op&, int row) {
@@ -21,24 +50,36 @@ __device__ int target_row(const CopyRows& op, int row) {
   return op.to_rows ? op.to_rows[row] : row;
 }
 
-__device__ float value_of(const CopyRows& op, int row, int col) {
-  const float value = load(op.from, op.from_rows ? op.from_rows[row] : row, col);
-  return op.add ? load(op.to, target_row(op, row), col) + value : value;
+template <int kWidth>
+__device__ Floats<kWidth> values_of(const CopyRows& op, int row, int col) {
+  const auto values = load_floats<kWidth>(op.from, op.from_rows ? op.from_rows[row] : row, col);
+  if (!op.add) return values;
+  const auto old = load_floats<kWidth>(op.to, target_row(op, row), col);
+  return Floats<kWidth>::of([&](int i) { return old[i] + values[i]; });
 }
 
-__device__ float value_of(const BlendRows& op, int row, int col) {
+template <int kWidth>
+__device__ Floats<kWidth> values_of(const BlendRows& op, int row, int col) {
+  const auto old = load_floats<kWidth>(op.to, row, col);
   const int64_t first = int64_t{row} * op.taps;
-  float sum = 0;
+  float sums[kWidth] = {};
+#pragma unroll 4
   for (int64_t tap = first; tap < first + op.taps; ++tap) {
-    sum += op.weights[tap] * load(op.from, op.rows[tap], col);
+    const auto values = load_floats<kWidth>(op.from, op.rows[tap], col);
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) sums[i] += op.weights[tap] * values[i];
   }
-  return load(op.to, row, col) + sum;
+  return Floats<kWidth>::of([&](int i) { return old[i] + sums[i]; });
 }
 
-__device__ float value_of(const GateRows& op, int row, int col) {
-  const float x = load(op.gates, row, col);
-  const bool sigmoid = op.gate == GateRows::Gate::kSigmoid;
-  return load(op.to, row, col) * (sigmoid ? 1 / (1 + expf(-x)) : erfcf(-0.70710678f * x) / 2);
+template <int kWidth>
+__device__ Floats<kWidth> values_of(const GateRows& op, int row, int col) {
+  const auto x = load_floats<kWidth>(op.gates, row, col);
+  const auto old = load_floats<kWidth>(op.to, row, col);
+  if (op.gate == GateRows::Gate::kSigmoid) {
+    return Floats<kWidth>::of([&](int i) { return old[i] / (1 + expf(-x[i])); });
+  }
+  return Floats<kWidth>::of([&](int i) { return old[i] * erfcf(-0.70710678f * x[i]) / 2; });
 }
 
 /// Takes the fastest-changing coordinate off an index.
@@ -73,43 +114,69 @@ __device__ float value_of(const DrawRows& op, int row, int col) {
   return op.values.at(op.first + row * op.stride + col);
 }
 
-template <class Op>
+/// For the ops that compute an element at a time.
+template <int kWidth, class Op>
+__device__ Floats<kWidth> values_of(const Op& op, int row, int col) {
+  return Floats<kWidth>::of([&](int i) { return value_of(op, row, col + i); });
+}
+
+template <class Op, int kWidth = 1>
 __global__ void __launch_bounds__(kThreads) row_kernel(const __grid_constant__ Op op) {
   let_next_start();
   wait_for_inputs();
   const int row = blockIdx.x;
-  const int first = blockIdx.y * kThreads * kPerThread + threadIdx.x;
-  float values[kPerThread];
+  const auto col = [](int i) -> int {
+    return ((blockIdx.y * kPerThread<kWidth> + i) * blockDim.x + threadIdx.x) * kWidth;
+  };
+  Floats<kWidth> values[kPerThread<kWidth>];
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) {
-    values[i] = value_of(op, row, min(first + i * kThreads, op.to.cols - 1));
+  for (int i = 0; i < kPerThread<kWidth>; ++i) {
+    values[i] = values_of<kWidth>(op, row, min(col(i), op.to.cols - kWidth));
   }
   const int target = target_row(op, row);
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) {
-    if (first + i * kThreads < op.to.cols) store(op.to, target, first + i * kThreads, values[i]);
+  for (int i = 0; i < kPerThread<kWidth>; ++i) {
+    if (col(i) < op.to.cols) store_floats(op.to, target, col(i), values[i]);
   }
 }
 
-template <class Op>
+template <int kWidth = 1, class Op>
 void launch(const Context& context, const Op& op, int rows) {
-  const dim3 grid(rows, ceil_div(op.to.cols, kThreads * kPerThread));
-  context.launch(row_kernel<Op>, {.grid = grid, .block = kThreads}, op);
+  const int threads = ceil_div(op.to.cols, kWidth * kPerThread<kWidth>);
+  const int block = std::clamp(round_up(threads, kWarpSize), kWarpSize, kThreads);
+  context.launch(row_kernel<Op, kWidth>,
+                 {.grid = dim3(rows, ceil_div(threads, block)), .block = dim3(block)}, op);
+}
+
+/// For an op that reads `from` at the columns that it writes.
+template <class Op>
+void launch(const Context& context, const Op& op, int rows, const Matrix& from) {
+  holds_packs(from) && holds_packs(op.to) ? launch<kPackWidth>(context, op, rows)
+                                          : launch(context, op, rows);
 }
 
 }  // namespace
 
 void prepare_row_ops(Context& context) {
   context.prepare(row_kernel<CopyRows>);
+  context.prepare(row_kernel<CopyRows, kPackWidth>);
   context.prepare(row_kernel<BlendRows>);
+  context.prepare(row_kernel<BlendRows, kPackWidth>);
   context.prepare(row_kernel<GateRows>);
+  context.prepare(row_kernel<GateRows, kPackWidth>);
   context.prepare(row_kernel<CutPatches>);
   context.prepare(row_kernel<LookUpRows>);
 }
 
-void run_row_op(const Context& context, const CopyRows& op) { launch(context, op, op.count); }
-void run_row_op(const Context& context, const BlendRows& op) { launch(context, op, op.to.rows); }
-void run_row_op(const Context& context, const GateRows& op) { launch(context, op, op.to.rows); }
+void run_row_op(const Context& context, const CopyRows& op) {
+  launch(context, op, op.count, op.from);
+}
+void run_row_op(const Context& context, const BlendRows& op) {
+  launch(context, op, op.to.rows, op.from);
+}
+void run_row_op(const Context& context, const GateRows& op) {
+  launch(context, op, op.to.rows, op.gates);
+}
 void run_row_op(const Context& context, const CutPatches& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const LookUpRows& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const DrawRows& op) { launch(context, op, op.to.rows); }

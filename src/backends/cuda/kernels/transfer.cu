@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/cuda/kernels/transfer.h"
@@ -28,9 +29,60 @@ __global__ void __launch_bounds__(kThreads) transfer_kernel(const Params p) {
   if (p.from_host) __threadfence();
 }
 
+constexpr int kLaunchCopies = 128;
+constexpr int kThreadQuads = 4;
+
+struct PageParams {
+  Backend::Copy copies[kLaunchCopies];
+  size_t quads;  // 16 bytes each, in a page.
+};
+
+/// Grid y counts the pages. It never calls `let_next_start` either.
+__global__ void __launch_bounds__(kThreads)
+    copy_pages_kernel(const __grid_constant__ PageParams p) {
+  const auto* from = reinterpret_cast<const uint4*>(p.copies[blockIdx.y].from);
+  auto* to = reinterpret_cast<uint4*>(p.copies[blockIdx.y].to);
+  const size_t first = size_t{blockIdx.x} * kThreads * kThreadQuads + threadIdx.x;
+  wait_for_inputs();
+  uint4 quads[kThreadQuads];
+#pragma unroll
+  for (int i = 0; i < kThreadQuads; ++i) quads[i] = from[min(first + i * kThreads, p.quads - 1)];
+#pragma unroll
+  for (int i = 0; i < kThreadQuads; ++i) {
+    if (first + i * kThreads < p.quads) to[first + i * kThreads] = quads[i];
+  }
+}
+
+/// How many of the first copies one launch can make, in any order.
+size_t count_independent(std::span<const Backend::Copy> copies) {
+  const size_t most = std::min<size_t>(copies.size(), kLaunchCopies);
+  for (size_t count = 1; count < most; ++count) {
+    const Backend::Copy& next = copies[count];
+    const auto precedes = [&](const Backend::Copy& earlier) {
+      return earlier.to == next.from || earlier.to == next.to || earlier.from == next.to;
+    };
+    if (std::ranges::any_of(copies.first(count), precedes)) return count;
+  }
+  return most;
+}
+
 }  // namespace
 
-void prepare_transfer(Context& context) { context.prepare(transfer_kernel); }
+void prepare_transfer(Context& context) {
+  context.prepare(transfer_kernel);
+  context.prepare(copy_pages_kernel);
+}
+
+void copy_pages(const Context& context, std::span<const Backend::Copy> copies, size_t page_bytes) {
+  PageParams params{.quads = page_bytes / sizeof(uint4)};
+  const size_t blocks = ceil_div<size_t>(params.quads, kThreads * kThreadQuads);
+  while (!copies.empty()) {
+    const size_t count = count_independent(copies);
+    std::ranges::copy(copies.first(count), params.copies);
+    context.launch(copy_pages_kernel, {.grid = dim3(blocks, count), .block = kThreads}, params);
+    copies = copies.subspan(count);
+  }
+}
 
 void transfer(const Context& context, void* to, const void* from, size_t bytes,
               cudaMemcpyKind kind) {
