@@ -47,12 +47,13 @@ class SiglipTower : public Encoder {
       : config_(config),
         normalization_(normalization),
         out_channels_(out_channels),
+        frames_at_once_(count_frames_at_once(in.backend().traits())),
         position_table_(
             in.backend(),
             (in / "embeddings.position_embedding").weight({patches_per_frame(), config.channels})),
         last_norm_(load_siglip_norm(in / "post_layernorm", config)),
         projector_(std::move(projector)) {
-    const int max_patches = kFramesAtOnce * patches_per_frame();
+    const int max_patches = frames_at_once_ * patches_per_frame();
     const Shape kernel{config.channels, 3, config.patch_size, config.patch_size};
     patch_embedding_ =
         in.linear((in / "embeddings.patch_embedding").projection(kernel, true), max_patches);
@@ -82,8 +83,8 @@ class SiglipTower : public Encoder {
     }
     const int total = static_cast<int>(frames.size());
     const int tokens = config_.tokens_per_frame();
-    for (int first = 0; first < total; first += kFramesAtOnce) {
-      const int count = std::min(kFramesAtOnce, total - first);
+    for (int first = 0; first < total; first += frames_at_once_) {
+      const int count = std::min(frames_at_once_, total - first);
       encode_frames(workspace, std::span(frames).subspan(first, count),
                     out.row_range(first * tokens, count * tokens));
     }
@@ -92,8 +93,15 @@ class SiglipTower : public Encoder {
  private:
   using Frame = std::span<const uint8_t>;  // Empty while the workspace is measured.
 
-  /// Frames are independent, so the workspace need not grow with their number.
-  static constexpr int kFramesAtOnce = 4;
+  /// Frames are independent, so the workspace need not grow with their number. But a GPU's SMs are
+  /// evenly busy only with many thousands of patches.
+  int count_frames_at_once(const Backend::Traits& traits) const {
+    constexpr int kLeastFrames = 4;
+    constexpr int kMostFrames = 18;  // The tiles of a page, and its overview.
+    constexpr int kGpuPatches = kMostFrames * 1024;
+    if (!traits.uses_graphs) return kLeastFrames;
+    return std::clamp(kGpuPatches / patches_per_frame(), kLeastFrames, kMostFrames);
+  }
 
   int patches_per_frame() const { return config_.patches_per_side() * config_.patches_per_side(); }
   size_t frame_bytes() const { return patch_values() * static_cast<size_t>(patches_per_frame()); }
@@ -147,6 +155,7 @@ class SiglipTower : public Encoder {
   SiglipConfig config_;
   PixelNormalization normalization_;
   int out_channels_;
+  int frames_at_once_;
   std::unique_ptr<Linear> patch_embedding_;
   DeviceTable position_table_;
   std::vector<VisionBlock<Mlp>> layers_;
