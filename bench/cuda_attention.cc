@@ -60,6 +60,7 @@ std::vector<Shape> shapes() {
           {kLayer, kText, 1, 2048, 4096},
           {kLayer, kText, 1, 32768, 4096},
           {kLayer, kText, 8, 1024, 4096},
+          {kLayer, kText, 32, 256, 4096},
           {kLayer, {32, 4, 128}, 1, 256, 2048},
           {kLayer, {32, 4, 128}, 1, 384, 2048},
           {kLayer, {32, 4, 128}, 1, 2048, 2048},
@@ -69,17 +70,25 @@ std::vector<Shape> shapes() {
           {kDecode, kText, 1, 2048},
           {kDecode, kText, 1, 32768},
           {kDecode, kText, 8, 1024},
+          {kDecode, kText, 32, 256},
           {kDecode, kText, 32, 1024},
           {kDecode, kText, 128, 1024},
+          {kDecode, kText, 256, 224},
           {kDecode, kWide, 32, 1024},
+          {kDecode, {16, 2, 256}, 256, 1100},
+          {kDecode, {9, 3, 64}, 96, 1500},
           {kPrefill, kText, 1, 256},
           {kPrefill, kText, 1, 2048},
+          {kPrefill, kText, 64, 128},
           {kPrefill, kText, 8, 1024},
+          {kPrefill, kText, 7, 1100},
           {kPrefill, kText, 1, 16384},
           {kPrefill, kWide, 1, 2048},
           {kSegments, kVision, 1, 4096},
+          {kSegments, kVision, 8, 4096},
           {kSegments, kVision, 1, 16384},
-          {kSegments, {16, 16, 64}, 1, 4096}};
+          {kSegments, {16, 16, 64}, 1, 4096},
+          {kSegments, {12, 12, 64}, 17, 1024}};
 }
 
 /// One shape on a back end of its own.

@@ -82,13 +82,16 @@ Partial Attention::run(const Step& step, Matrix normed) const {
   const Matrix inputs = step.workspace.activations(normed.rows, gated_ ? qkv + queries : qkv);
   const Matrix attended = step.workspace.activations(normed.rows, queries);
   inputs_.run(normed, inputs);
-  attention_->run(step.batch, step.cache.attention_pages(cache_slot_), inputs.col_range(0, qkv),
-                  attended);
-  if (step.batch.only_caches) return {normed};
-  if (gated_) {
-    step.workspace.backend().run(GateRows{.gates = inputs.col_range(qkv, queries), .to = attended});
+  const KvPages pages = step.cache.attention_pages(cache_slot_);
+  const Matrix heads = inputs.col_range(0, qkv);
+  const Matrix gates = gated_ ? inputs.col_range(qkv, queries) : Matrix{};
+  const auto fused = attention_->try_run_fused(step.batch, pages, heads, gates, attended);
+  if (!fused) {
+    attention_->run(step.batch, pages, heads, attended);
+    if (step.batch.only_caches) return {normed};
+    if (gated_) step.workspace.backend().run(GateRows{.gates = gates, .to = attended});
   }
-  output_->run(attended, normed);
+  output_->run(fused.value_or(attended), normed);
   return {normed};
 }
 

@@ -61,13 +61,14 @@ Partial DeltaNet::run(const Step& step, Matrix normed) const {
   const Matrix all = step.workspace.activations(normed.rows, first_rate + 2 * value_heads_);
   const Matrix mixed = step.workspace.activations(normed.rows, value_channels_);
   inputs_.run(normed, all);
-  rule_->run(step.batch, step.cache.state_pages(cache_slot_),
-             {.qkv = all.col_range(0, mixed_channels_),
-              .z = all.col_range(mixed_channels_, value_channels_),
-              .b = all.col_range(first_rate, value_heads_),
-              .a = all.col_range(first_rate + value_heads_, value_heads_)},
-             mixed);
-  output_->run(mixed, normed);
+  const Matrix rounded =
+      rule_->run_and_round(step.batch, step.cache.state_pages(cache_slot_),
+                           {.qkv = all.col_range(0, mixed_channels_),
+                            .z = all.col_range(mixed_channels_, value_channels_),
+                            .b = all.col_range(first_rate, value_heads_),
+                            .a = all.col_range(first_rate + value_heads_, value_heads_)},
+                           mixed);
+  output_->run(rounded, normed);
   return {normed};
 }
 

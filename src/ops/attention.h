@@ -90,6 +90,14 @@ class PagedAttention : public Op {
   /// A row of `qkv` is all query heads, all key heads, then all value heads; the op may overwrite
   /// it. A row of `out` is the query heads. Both have the activation type.
   virtual void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const = 0;
+
+  /// As `run`, and then as a GateRows with the sigmoid, unless `gates` is absent. Returns `out` as
+  /// `Norm::add_and_round` does; or nothing, with nothing done, if the back end cannot fuse these.
+  virtual std::optional<Matrix> try_run_fused(const DeviceBatch& /*batch*/, KvPages /*pages*/,
+                                              Matrix /*qkv*/, Matrix /*gates*/,
+                                              Matrix /*out*/) const {
+    return std::nullopt;
+  }
 };
 
 struct PagedAttention::Idle final : PagedAttention {

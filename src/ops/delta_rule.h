@@ -72,6 +72,13 @@ class DeltaRule : public Op {
 
   virtual void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
                    Matrix out) const = 0;
+
+  /// As `run`, and returns `out` as `Norm::add_and_round` does.
+  virtual Matrix run_and_round(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
+                               Matrix out) const {
+    run(batch, pages, inputs, out);
+    return out;
+  }
 };
 
 struct DeltaRule::Idle final : DeltaRule {

@@ -7,6 +7,8 @@
 #include <tuple>
 #include <utility>
 
+#include "tests/backends/rounding_probe.h"
+
 namespace foveal {
 namespace {
 
@@ -173,6 +175,10 @@ class Layer {
         array_bytes_(sizeof(Position) * 4 *
                      (scenario.spec.max_tokens + scenario.spec.max_sequences + page_count)),
         arrays_(backend, 8 * array_bytes_) {
+    if (scenario.fused != Fused::kNothing) {
+      probe_.emplace(backend, scenario.spec.max_tokens,
+                     scenario.spec.heads.query * scenario.spec.heads.size);
+    }
     backend.finish_loading();
     backend.fill(arena_.get(), 0xff, pages_.page_stride * page_count);
     pages_.base = arena_.get() + kOtherLayerBytes;
@@ -193,6 +199,7 @@ class Layer {
     }
     qkv_->write(qkv);
     out_->poison();
+    if (probe_) check_fused(batch, qkv);
     graph_ ? graph_->launch() : enqueue();
     qkv_->read();  // For its guards.
     return out_->read();
@@ -210,6 +217,30 @@ class Layer {
   }
 
  private:
+  /// The fused form must equal the separate ops. Running a step again does no harm.
+  void check_fused(const DeviceBatch& batch, const Table& qkv) {
+    const DType type = backend_.traits().activation_type;
+    const int cols = out_->view().cols;
+    const DeviceMatrix gates(backend_, type, random_table(3, qkv.rows, cols, type, 0, 4));
+    const DeviceMatrix fused(backend_, type, qkv.rows, cols);
+    const DeviceMatrix apart(backend_, type, qkv.rows, cols);
+    const bool gated = scenario_.fused == Fused::kGatesAndRounding;
+    const auto result = op_->try_run_fused(batch, pages_, qkv_->view(),
+                                           gated ? gates.view() : Matrix{}, fused.view());
+    ASSERT_EQ(result.has_value(), backend_.traits().uses_graphs);
+    if (!result) return;
+    const bool rounded = probe_->check(*result);
+    if (scenario_.spec.heads.size == kScaleBlock) {
+      EXPECT_EQ(rounded, backend_.traits().fp8_activations);
+    }
+    qkv_->write(qkv);
+    op_->run(batch, pages_, qkv_->view(), apart.view());
+    if (gated) backend_.run(GateRows{.gates = gates.view(), .to = apart.view()});
+    EXPECT_TRUE(is_close(fused.read(), apart.read(),
+                         gated ? Tolerance{1e-7, 2 * roundoff(type)} : Tolerance{}));
+    qkv_->write(qkv);
+  }
+
   DeviceBatch upload(const HostBatch& host) {
     std::byte* next = arrays_.data();
     const auto place = [&]<class T>(const std::vector<T>& values) {
@@ -241,6 +272,7 @@ class Layer {
   std::optional<DeviceMatrix> qkv_;
   std::optional<DeviceMatrix> out_;
   std::unique_ptr<Graph> graph_;
+  std::optional<RoundingProbe> probe_;
 };
 
 Scenario with_bounds(Scenario scenario) {

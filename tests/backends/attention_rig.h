@@ -26,6 +26,9 @@ struct Chunk {
 
 using Step = std::vector<Chunk>;
 
+/// What each step is also run with, by `try_run_fused`.
+enum class Fused { kNothing, kRounding, kGatesAndRounding };
+
 /// A layer and the steps that it runs. The spec's bounds are filled in from the steps.
 struct Scenario {
   PagedAttention::Spec spec;
@@ -35,6 +38,7 @@ struct Scenario {
   int checked_every = 1;  // The reference attends for every such row, and the last of each chunk.
   bool captured = false;  // Steps of equal counts replay one graph, where there are graphs.
   std::function<void(int step, Table& qkv)> edit;  // Changes a step's random inputs.
+  Fused fused = Fused::kNothing;
   bool expects_nan = false;            // Some outputs are NaN: the same ones as the reference's.
   int first_verifying_step = INT_MAX;  // From this one on, steps verify drafts.
 };

@@ -36,12 +36,44 @@ TEST_P(CudaOps, OneBlockTakesSeveralLongTiles) {
 }
 
 TEST_P(CudaOps, ManyNarrowHeadsTakeTallTiles) {
-  for (const int size : {12, 72}) {
+  for (const int size : {12, 72, 80}) {
     const Heads heads{52, 52, size};
     check_segments(tested(), reference(),
                    {.heads = heads, .scale = scale_for(heads), .rope = make_rope(size / 2, 2)},
                    {250, 0, 1, 260, 250});
   }
+}
+
+// Tall tiles look for the largest score only when a step's weights turn out too large.
+TEST_P(CudaOps, TallTilesSurviveScoresThatLeapAhead) {
+  const Heads heads{52, 52, 12};
+  for (const float deviation : {8.0f, 50.0f}) {
+    check_segments(tested(), reference(), {.heads = heads, .scale = scale_for(heads, deviation)},
+                   {250, 0, 1, 260, 250});
+  }
+}
+
+TEST_P(CudaOps, AttentionGatesAndRoundsAsSeparateOpsWould) {
+  for (const Heads& heads : {Heads{6, 2, 128}, {4, 1, 256}, {16, 2, 72}}) {
+    for (const Fused fused : {Fused::kRounding, Fused::kGatesAndRounding}) {
+      Scenario scenario = sparsely_checked(heads, 200);
+      scenario.steps = {{{0, 1}, {1, 700}, {2, 45}}, {{0}, {1}, {2}}, {{1}, {2, 9}}};
+      scenario.fused = fused;
+      check_scenario(tested(), reference(), scenario);
+    }
+  }
+}
+
+// Past a few tiles for each SM, blocks take theirs from a counter, which each launch must reset.
+TEST_P(CudaOps, ManyShortPromptsAndTheirNextTokensOutnumberTheBlocks) {
+  Scenario scenario = sparsely_checked({32, 32, 64}, 70);
+  scenario.steps.resize(3);
+  for (int sequence = 0; sequence < 45; ++sequence) {
+    scenario.steps[0].push_back({sequence, 2 + sequence * 37 % 150});
+    scenario.steps[1].push_back({sequence, 2});
+    scenario.steps[2].push_back({sequence});
+  }
+  check_scenario(tested(), reference(), scenario);
 }
 
 TEST_P(CudaOps, DecodeMergesManySplits) {

@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 #include "tests/backends/attention_rig.h"
-#include "tests/backends/harness.h"
+#include "tests/backends/rounding_probe.h"
 
 namespace foveal {
 namespace {
@@ -37,6 +37,7 @@ struct DeltaScenario {
   bool repeats_one_token = false;
   bool captured = false;  // Steps of equal counts replay one graph, where there are graphs.
   int max_decode_tokens = 1;
+  bool rounds = false;  // The output is rounded for a GEMM with FP8 activations too.
 };
 
 DeltaRule::Spec delta_spec(const DeltaScenario& scenario) {
@@ -95,6 +96,7 @@ class DeltaLayerRig {
         places_(backend, places()),
         array_size_(spec_.max_tokens + (spec_.max_sequences + 1) * (table_pages_ + kTableGroups)),
         arrays_(backend, 6 * array_size_) {
+    if (scenario.rounds) probe_.emplace(backend, spec_.max_tokens, scenario.heads.value_channels());
     backend.finish_loading();
     backend.fill(arena_.get(), 0xff, arena_bytes_);
   }
@@ -205,12 +207,16 @@ class DeltaLayerRig {
       return in_->view().col_range(taken - count, count);
     };
     const DeltaHeads& heads = scenario_.heads;
-    op_->run(batch, {arena_.get(), kPagePieces * slot_bytes_, kTableGroups - 1, places_.data()},
-             {.qkv = take(heads.qkv_channels()),
-              .z = take(heads.value_channels()),
-              .b = take(heads.values),
-              .a = take(heads.values)},
-             out_->view());
+    const Matrix out = op_->run_and_round(
+        batch, {arena_.get(), kPagePieces * slot_bytes_, kTableGroups - 1, places_.data()},
+        {.qkv = take(heads.qkv_channels()),
+         .z = take(heads.value_channels()),
+         .b = take(heads.values),
+         .a = take(heads.values)},
+        out_->view());
+    if (probe_) {
+      EXPECT_EQ(probe_->check(out), backend_.traits().fp8_activations);
+    }
   }
 
   Backend& backend_;
@@ -230,6 +236,7 @@ class DeltaLayerRig {
   std::optional<DeviceMatrix> in_;
   std::optional<DeviceMatrix> out_;
   std::unique_ptr<Graph> graph_;
+  std::optional<RoundingProbe> probe_;
 };
 
 /// Outputs are of about 1. Where heads of 128 go through tensor cores, an output passes about six
@@ -370,6 +377,11 @@ TEST_P(Ops, DeltaRuleResumesAfterAnyVerifiedToken) {
     }
     tested_layer.expect_gaps_untouched();
   }
+}
+
+TEST_P(Ops, DeltaRuleCarriesLongPromptsAndRoundsAsTheNextGemmWould) {
+  const std::vector<Step> steps = {{{0, 1}, {1, 600}, {2, 7}}, {{1, 1}, {2, 1}}, {{2, 1}, {1, 70}}};
+  check_delta_rule(tested(), reference(), {.heads = {1, 3}, .steps = steps, .rounds = true});
 }
 
 TEST_P(Ops, DeltaRuleTakesManyShortPromptsAtOnce) {

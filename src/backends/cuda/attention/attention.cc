@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/attention/kernels.h"
+#include "backends/cuda/kernels/packs.h"
 #include "backends/cuda/op_factory.h"
 #include "base/error.h"
 #include "ops/derived_weights.h"
@@ -129,12 +130,16 @@ class Prefill {
         rule_(rule),
         max_tokens_(max_tokens),
         stage_(stage_kernel(context.dtype(), heads.width)),
+        gate_(gate_kernel(context.dtype())),
         flash_(
             (context.hopper() ? hopper_flash_kernel : flash_kernel)(context.dtype(), heads.width)) {
     prepare(context, stage_);
+    prepare(context, gate_);
     prepare(context, flash_);
+    const unsigned zero = 0;
+    taken_ = context.upload_constant(&zero, sizeof zero);
     if (context.hopper() && heads.width <= kMaxTallWidth) {
-      prepare(context, tall_.emplace(tall_flash_kernel(context.dtype(), heads.width)));
+      prepare(context, tall_.emplace(tall_flash_kernel(context.dtype(), heads)));
     }
     context.reserve_scratch(scratch_bytes());
   }
@@ -146,7 +151,7 @@ class Prefill {
 
   /// No sequence has more than `longest` new tokens.
   void run(const NewTokens& tokens, const Sequences& sequences, int longest, const Cache& cache,
-           const Matrix& out) const {
+           const Matrix& out, const GateAndRounding& epilogue = {}) const {
     if (sequences.rows == 0) return;
     FOVEAL_CHECK(sequences.rows <= max_tokens_);
     const StagedQueries queries = place_queries(tokens.qkv, sequences.first_row);
@@ -156,9 +161,14 @@ class Prefill {
     const int pieces = piece_count(sequences.rows * heads_.group, flash.tile_rows, sequences.count);
     int blocks = pieces * heads_.key_value;
     if (flash.persistent) blocks = std::min(blocks, context_.properties().multiProcessorCount);
+    const HeadRows rows = head_rows(out, heads_.size);
+    const bool gates = epilogue.gates.data != nullptr;
     launch(context_, flash, dim3(blocks),
-           {heads_, sequences, cache, queries, rule_, head_rows(out, heads_.size), pieces,
-            heads_together(longest)});
+           {heads_, sequences, cache, queries, rule_, rows, pieces, heads_together(longest),
+            reinterpret_cast<unsigned*>(taken_.get()), gates ? RoundedRows() : epilogue.rounded});
+    if (!gates) return;
+    launch(context_, gate_, dim3(sequences.rows, ceil_div(out.cols, kGateThreads * kChunkChannels)),
+           {rows, epilogue, sequences.first_row, out.cols});
   }
 
   /// Without `queries`, it only writes the keys and values to the cache.
@@ -182,7 +192,7 @@ class Prefill {
       return kernel.tile_rows *
              ceil_div(tiles * heads_.key_value, context_.properties().multiProcessorCount);
     };
-    return 4 * rows_of_busiest_block(*tall_) < 5 * rows_of_busiest_block(flash_) ? *tall_ : flash_;
+    return 3 * rows_of_busiest_block(*tall_) < 4 * rows_of_busiest_block(flash_) ? *tall_ : flash_;
   }
 
   /// Where `stage` writes the rotated queries: in place if qkv is whole chunks, or else in scratch.
@@ -210,8 +220,10 @@ class Prefill {
   ScoreRule rule_;
   int max_tokens_;
   AttentionKernel<StageParams> stage_;
+  AttentionKernel<GateParams> gate_;
   FlashKernel flash_;
   std::optional<FlashKernel> tall_;
+  Buffer taken_;
 };
 
 /// Attention for sequences of one new token.
@@ -235,7 +247,8 @@ class Decode {
   }
 
   void run(const NewTokens& tokens, const Sequences& sequences, const Cache& cache,
-           const Matrix& out, const int32_t* row_sequences = nullptr) const {
+           const Matrix& out, const GateAndRounding& epilogue,
+           const int32_t* row_sequences = nullptr) const {
     if (sequences.count == 0) return;
     FOVEAL_CHECK(sequences.count <= max_sequences_);
     const int cluster = cluster_for(sequences.count);
@@ -255,7 +268,8 @@ class Decode {
                      .split_values = scratch,
                      .split_totals = scratch + split_rows(sequences.count, cluster) * heads_.width,
                      .arrivals = reinterpret_cast<unsigned*>(arrivals_.get()),
-                     .row_sequences = row_sequences});
+                     .row_sequences = row_sequences,
+                     .epilogue = epilogue});
   }
 
  private:
@@ -312,8 +326,9 @@ class Decode {
 
 class CudaPagedAttention final : public PagedAttention {
  public:
-  CudaPagedAttention(Context& context, const Spec& spec)
-      : heads_(shape_of(spec.heads, paged_width_for(spec.heads.size))),
+  CudaPagedAttention(Context& context, const RoundedInput& rounded, const Spec& spec)
+      : rounded_(rounded),
+        heads_(shape_of(spec.heads, paged_width_for(spec.heads.size))),
         fp8_(spec.fp8_cache),
         key_scale_(scale_or_one(spec.key_scale)),
         value_scale_(scale_or_one(spec.value_scale)),
@@ -326,6 +341,27 @@ class CudaPagedAttention final : public PagedAttention {
   size_t token_bytes() const override { return cache_bytes(heads_, 1) / (fp8_ ? 2 : 1); }
 
   void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const override {
+    enqueue(batch, pages, qkv, out, {});
+  }
+
+  std::optional<Matrix> try_run_fused(const DeviceBatch& batch, KvPages pages, Matrix qkv,
+                                      Matrix gates, Matrix out) const override {
+    if (batch.only_caches || !holds_packs(out) || !holds_packs(gates) ||
+        heads_.size % kChunkChannels != 0)
+      return std::nullopt;
+    const bool prefills = batch.decode_sequences < batch.sequences;
+    const bool rounds = heads_.size == heads_.width && heads_.size % kScaleBlock == 0 &&
+                        (!prefills || gates.data != nullptr || heads_.width == kFlashRoundingWidth);
+    const GateAndRounding epilogue{head_rows(gates, heads_.size),
+                                   rounds ? rounded_.place_for(out) : RoundedRows()};
+    enqueue(batch, pages, qkv, out, epilogue);
+    out.rounded = epilogue.rounded.values;
+    return out;
+  }
+
+ private:
+  void enqueue(const DeviceBatch& batch, KvPages pages, const Matrix& qkv, const Matrix& out,
+               const GateAndRounding& epilogue) const {
     if (batch.tokens == 0) return;
     const NewTokens tokens = constants_.applied_to(qkv, batch.positions);
     const Cache cache{pages.base,     pages.page_stride, fp8_,
@@ -345,16 +381,17 @@ class CudaPagedAttention final : public PagedAttention {
     if (batch.verifies || batch.only_caches) {
       prefill_.stage(tokens, part(0, batch.sequences, batch.tokens), cache);
       if (batch.only_caches) return;
-      decode_.run(tokens, part(0, batch.tokens, batch.tokens), cache, out, batch.token_sequences);
+      decode_.run(tokens, part(0, batch.tokens, batch.tokens), cache, out, epilogue,
+                  batch.token_sequences);
       return;
     }
     const int decoding = batch.decode_sequences;
-    decode_.run(tokens, part(0, decoding, decoding), cache, out);
+    decode_.run(tokens, part(0, decoding, decoding), cache, out, epilogue);
     prefill_.run(tokens, part(decoding, batch.sequences, batch.tokens), batch.max_query_tokens,
-                 cache, out);
+                 cache, out, epilogue);
   }
 
- private:
+  const RoundedInput& rounded_;
   HeadShape heads_;
   bool fp8_;
   float key_scale_;
@@ -412,7 +449,7 @@ class CudaSegmentAttention final : public SegmentAttention {
 }  // namespace
 
 std::unique_ptr<PagedAttention> make(const Resources& shared, const PagedAttention::Spec& spec) {
-  return std::make_unique<CudaPagedAttention>(shared.context, spec);
+  return std::make_unique<CudaPagedAttention>(shared.context, shared.rounded, spec);
 }
 
 std::unique_ptr<SegmentAttention> make(const Resources& shared,

@@ -147,13 +147,35 @@ class PageWalk {
 
   /// The head's keys in the page opened last. Its values follow them.
   __device__ __forceinline__ typename S::Chunk* keys(int page) const {
-    const PageId id = __shfl_sync(kAllLanes, ids_, page % kWarpSize);
-    return reinterpret_cast<typename S::Chunk*>(p_.cache.base + id * p_.cache.page_stride) +
-           work_.kv_head * 2 * S::kTileChunks;
+    return keys_in(__shfl_sync(kAllLanes, ids_, page % kWarpSize));
+  }
+
+  /// Fetches into L2 the first page of the block that starts when this one ends. DRAM would idle
+  /// while that block finds its work.
+  __device__ __forceinline__ void prefetch_successor() const {
+    if (warp() != 0 || work_.successor < 0) return;
+    const int index = context_of(p_, work_.successor) - 1;
+    const int first = window_start(p_.rule, index) / kBlockTokens;
+    const PageId id = p_.sequences.pages[table_of(p_, work_.successor) + first];
+    prefetch_tokens(keys_in(id), index - first * kBlockTokens);
   }
 
  private:
   __device__ int entry(int page) const { return work_.first_page + page * p_.cluster; }
+
+  __device__ __forceinline__ typename S::Chunk* keys_in(PageId id) const {
+    return reinterpret_cast<typename S::Chunk*>(p_.cache.base + id * p_.cache.page_stride) +
+           work_.kv_head * 2 * S::kTileChunks;
+  }
+
+  __device__ __forceinline__ static void prefetch_tokens(const typename S::Chunk* keys,
+                                                         int tokens) {
+    constexpr int kTokenBytes = S::kTileChunks * sizeof *keys / kBlockTokens;
+    if (lane() > 0 || tokens <= 0) return;
+    const int bytes = min(round_up(tokens, 8), kBlockTokens) * kTokenBytes;
+    prefetch_bulk(keys, bytes, CachePolicy::normal());
+    prefetch_bulk(keys + S::kTileChunks, bytes, CachePolicy::normal());
+  }
 
   const DecodeParams& p_;
   const DecodeWork& work_;
@@ -357,6 +379,8 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
     if (more) {
       walk.open(page + 1);
       keys.load(walk.keys(page + 1), walk.first_token(page + 1), work.visible);
+    } else {
+      walk.prefetch_successor();
     }
 
     cap_scores(scores, p.rule);

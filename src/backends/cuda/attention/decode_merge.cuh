@@ -7,6 +7,8 @@
 // then goes through global memory: the last of its splits to finish merges them.
 
 #include "backends/cuda/attention/decode_work.cuh"
+#include "backends/cuda/attention/epilogue.cuh"
+#include "backends/cuda/gemm/rounded_rows.cuh"
 
 namespace foveal::cuda {
 
@@ -156,11 +158,24 @@ class RowMerger {
   static __device__ __forceinline__ void store(const DecodeParams& p, const DecodeWork& work,
                                                int head, const PartialQuad& whole) {
     const float scale = __fdividef(p.cache.value_scale, whole.totals.y);
-    const uint2 quad[] = {{pack<T>(whole.values.x * scale, whole.values.y * scale),
-                           pack<T>(whole.values.z * scale, whole.values.w * scale)}};
+    uint32_t words[] = {pack<T>(whole.values.x * scale, whole.values.y * scale),
+                        pack<T>(whole.values.z * scale, whole.values.w * scale)};
+    const auto& [gates, rounded] = p.epilogue;
+    const int channel = threadIdx.x % kQuads * 4;
+    const int col = head * p.heads.size + channel;
+    if (gates.data != nullptr && channel < p.heads.size) {
+      const uint2 own =
+          *reinterpret_cast<const uint2*>(gates.data + work.sequence * gates.stride + col);
+      words[0] = gated<T>(words[0], own.x);
+      words[1] = gated<T>(words[1], own.y);
+    }
+    const uint2 quad[] = {{words[0], words[1]}};
     store_channels(p.out, p.heads.size,
-                   p.out.data + work.sequence * p.out.stride + head * p.heads.size,
-                   threadIdx.x % kQuads * 4, quad);
+                   p.out.data + work.sequence * p.out.stride + head * p.heads.size, channel, quad);
+    if constexpr (kWidth % kScaleBlock == 0) {
+      if (rounded.values != nullptr)
+        write_rounded<4>(rounded, work.sequence, col, Unpacked<T>{words});
+    }
   }
 
   /// Whether this block is the last of its sequence and rows to get here. It then sees what the

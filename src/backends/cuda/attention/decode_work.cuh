@@ -14,6 +14,7 @@
 namespace foveal::cuda {
 
 inline constexpr int kMergeBatch = 16;  // Splits that are read at once.
+inline constexpr int kUnsplitRounds = 3;
 
 /// One block's part of the batch.
 struct DecodeWork {
@@ -29,6 +30,7 @@ struct DecodeWork {
   int kv_head;
   int first_head;  // Query heads.
   int rows;
+  int successor;  // The sequence of the block that is likely to take this one's place, or -1.
 };
 
 /// Divides by the size of a cluster, rounding up.
@@ -44,41 +46,71 @@ __device__ __forceinline__ int visible_pages(const DecodeParams& p, int context)
 /// How many splits, of at least `min_rounds` rounds, a sequence gets. Merging them costs about as
 /// much as two more rounds, and grows with the splits, so short sequences get few.
 __device__ __forceinline__ int split_count(int rounds, int min_rounds) {
-  constexpr int kUnsplitRounds = 3;
   constexpr int kEnoughRounds = 4;  // For a split to be worth its place in a long merge.
   if (rounds <= kUnsplitRounds) return min(rounds, 1);
   return ceil_div(rounds, max(min_rounds, min(kEnoughRounds, ceil_div(rounds, kMergeBatch))));
 }
 
+/// The tokens that a sequence of the launch sees; none past the last sequence.
+__device__ __forceinline__ int context_of(const DecodeParams& p, int s) {
+  const Sequences& all = p.sequences;
+  const bool by_row = p.row_sequences != nullptr;
+  return s < all.count ? (by_row ? all.last_visible : all.context_lengths)[s] + by_row : 0;
+}
+
+__device__ __forceinline__ int table_of(const DecodeParams& p, int s) {
+  const Sequences& all = p.sequences;
+  s = min(s, all.count - 1);
+  return all.table_starts[(p.row_sequences != nullptr ? p.row_sequences[s] : s) * all.groups];
+}
+
 /// Fills in the sequence and its splits, or returns false if the batch needs no such block. While a
 /// GEMM streams its weights, each dependent read takes microseconds, so the lanes read the lengths
-/// of 32 sequences at once.
+/// of many sequences at once.
 __device__ __forceinline__ bool find_split(const DecodeParams& p, DecodeWork& work) {
+  constexpr int kLaneSequences = 8;
   const Sequences& all = p.sequences;
   const int lane = threadIdx.x % kWarpSize;
-  const bool by_row = p.row_sequences != nullptr;
-  const auto context_of = [&](int s) {
-    return s < all.count ? (by_row ? all.last_visible : all.context_lengths)[s] + by_row : 0;
-  };
-  const auto table_of = [&](int s) {
-    s = min(s, all.count - 1);
-    return all.table_starts[(by_row ? p.row_sequences[s] : s) * all.groups];
-  };
   const auto rounds_of = [&](int context) { return per_rank(p, visible_pages(p, context)); };
-  int context = context_of(lane);
-  int table_start = table_of(lane);
-  int batch_rounds = rounds_of(context);
-  for (int s = kWarpSize + lane; s < all.count; s += kWarpSize) {
-    batch_rounds += rounds_of(context_of(s));
+  const int own_context = context_of(p, blockIdx.y);
+  const int own_table = table_of(p, blockIdx.y);
+  int context = context_of(p, lane);
+  int table_start = table_of(p, lane);
+  int batch_rounds = 0;
+  int most_rounds = 0;
+  const auto count = [&](int context) {
+    batch_rounds += rounds_of(context);
+    most_rounds = max(most_rounds, rounds_of(context));
+  };
+#pragma unroll 1
+  for (int first = kWarpSize; first < all.count; first += kLaneSequences * kWarpSize) {
+    int contexts[kLaneSequences];
+#pragma unroll
+    for (int i = 0; i < kLaneSequences; ++i)
+      contexts[i] = context_of(p, first + i * kWarpSize + lane);
+#pragma unroll
+    for (const int each : contexts) count(each);
   }
+  count(context);
   const int min_rounds = ceil_div<int>(__reduce_add_sync(kAllLanes, batch_rounds), p.target_splits);
+
+  // Under load no sequence is split, and so none need be searched for.
+  work.successor = -1;
+  if (__reduce_max_sync(kAllLanes, most_rounds) <= max(min_rounds, kUnsplitRounds)) {
+    work.sequence = work.first_split = blockIdx.y;
+    work.splits = 1;
+    work.table_start = own_table;
+    work.visible = {window_start(p.rule, own_context - 1), own_context - 1};
+    if (blockIdx.y + p.target_splits < all.count) work.successor = blockIdx.y + p.target_splits;
+    return own_context > 0;
+  }
 
   int passed = 0;
 #pragma unroll 1
   for (int first = 0; first < all.count; first += kWarpSize) {
     if (first > 0) {
-      context = context_of(first + lane);
-      table_start = table_of(first + lane);
+      context = context_of(p, first + lane);
+      table_start = table_of(p, first + lane);
     }
     const int splits = split_count(rounds_of(context), min_rounds);
     int end = splits;

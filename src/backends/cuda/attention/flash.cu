@@ -73,13 +73,14 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
 
   let_next_start();
   wait_for_inputs();
-  const QueryTile<kWidth, kRows<kWidth>> tile(p, blockIdx.x);
+  const QueryTile<kRows<kWidth>> tile(p, blockIdx.x);
   if (tile.empty()) return;
-  const KeyRange range = tile.key_range();
-  const std::byte* source = tile.keys(range.first_page);
-  tile.copy_queries(queries, kThreads);
+  tile.template write_plan<kThreads>(plan);
+  __syncthreads();
+  const KeyRange range = plan.keys;
+  const std::byte* source = plan.page_keys(p, range.first_page);
+  plan.template copy_queries<kWidth>(p, queries, kThreads);
   keys.start_copy(source);
-  tile.write_plan(plan, kThreads);
 
   RunningSoftmax softmax[kWarpStrips];
   float sums[kWarpStrips][kWidth / 2] = {};
@@ -87,7 +88,7 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
   for (int page = range.first_page; page <= range.last_page; ++page) {
     keys.finish_copy();
     values.start_copy(source + p.cache.tile_bytes(kWidth));
-    source = tile.keys(min(page + 1, range.last_page));
+    source = plan.page_keys(p, min(page + 1, range.last_page));
     float scores[kWarpStrips][kBlockTokens / 2] = {};
     add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys.address());
 

@@ -2,7 +2,7 @@
 // 2024): out = softmax(Q Kᵀ) V, after stage.cu. Chosen on sm_90 for prefill and vision segments.
 //
 // One block stays on each SM and takes query tiles in turn. Its producer warpgroup fills rings of
-// tiles (layout.h) in shared memory: two warps the plans and queries, one the keys, one the values.
+// tiles (layout.h) in shared memory: one warp each for the plans, queries, keys and values.
 // Pages come by TMA, or if FP8, by cp.async. Two consumer warpgroups own 64 rows of each tile, and
 // visit its keys a step at a time. Each computes one step's softmax while wgmma sums the values of
 // the step before, even if that belongs to the tile before.
@@ -14,8 +14,8 @@
 #include "backends/cuda/attention/fp8_cache.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/query_tile.cuh"
-#include "backends/cuda/attention/shared_ring.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
+#include "backends/cuda/ptx/shared_ring.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "backends/cuda/ptx/wgmma.cuh"
@@ -27,18 +27,22 @@ namespace {
 constexpr int kGroupThreads = 128;
 constexpr int kGroupRows = 64;
 
-template <int kHeadWidth, bool kIsTall>
+/// Outputs have `kChannels` channels, which may be fewer than the width.
+template <int kHeadWidth, bool kIsTall, int kChannels = kHeadWidth, bool kX = false>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
+  [[maybe_unused]] static constexpr int kSums = kChannels / 2;  // In each thread.
+  /// Whether there are registers to keep a step's scores beside their weights.
+  [[maybe_unused]] static constexpr bool kTriesWeights = kTall ? kChannels <= 72 : kX;
   static constexpr int kGroups = kTall ? 4 : 2;  // Consumer warpgroups.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
 
-  using Tile = QueryTile<kWidth, kRows>;
-  using PlanRing = SharedRing<TilePlan<kRows>, 4>;
+  using Plan = TilePlan<kRows>;
+  using PlanRing = SharedRing<Plan, 3>;
   using QueryRing = SharedRing<std::byte[tile_bytes(kWidth, kRows)], (kWidth <= 128 ? 2 : 1)>;
   using StepRing = SharedRing<std::byte[tile_bytes(kWidth, kStepKeys)], (kWidth <= 80 ? 4 : 2)>;
 
@@ -56,57 +60,82 @@ template <class S>
 constexpr int kLoadRegisters = S::kTall ? 32 : 40;
 template <class S>
 constexpr int kComputeRegisters = S::kTall ? 112 : 232;
-constexpr int kQueryLoaders = 2 * kWarpSize;
 constexpr int kNoMoreTiles = -1;  // As a plan's last page.
 
-/// Visits this block's tiles. Tiles come longest first, so dealing them back and forth over the
-/// blocks evens out the work.
-template <class S, class Visit>
-__device__ __forceinline__ void for_each_tile(const FlashParams& p, Visit visit) {
+/// The block's item in a round. Each sequence's tiles come longest first, so dealing the first
+/// rounds back and forth over the blocks evens out the work. Later ones go to whichever block asks
+/// next.
+__device__ __forceinline__ int take_item(const FlashParams& p, int items, int round) {
+  constexpr int kDealtRounds = 4;
+  const int dealt = kDealtRounds * gridDim.x;
+  if (round < kDealtRounds || items <= dealt) {
+    return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  }
+  wait_for_inputs();
+  int taken = 0;
+  // Each block asks once in vain, and the last to do so sets the counter back.
+  if (threadIdx.x == 0) taken = atomicInc(p.taken, items - dealt + gridDim.x - 1);
+  return dealt + __shfl_sync(kAllLanes, taken, 0);
+}
+
+template <class S>
+__device__ __forceinline__ void plan_tiles(const FlashParams& p, typename S::Shared& shared) {
   const int items = p.pieces * p.heads.key_value;
+  typename S::PlanRing::Cursor plans(shared.plans);
+#pragma unroll 1
   for (int round = 0;; ++round) {
-    const int item = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    if (item >= items) return;
-    const typename S::Tile tile(p, item);
-    if (!tile.empty()) visit(tile);
+    plans.wait_until_free();
+    const int item = take_item(p, items, round);
+    if (item >= items) break;
+    const QueryTile<S::kRows> tile(p, item);
+    if (tile.empty()) continue;
+    tile.template write_plan<kWarpSize>(plans.stage());
+    plans.publish_from_warp();
+  }
+  if (threadIdx.x == 0) plans.stage().keys = {.last_page = kNoMoreTiles};
+  plans.publish_from_warp();
+}
+
+/// Visits the plans of this block's tiles, as a whole warp.
+template <class S, class Visit>
+__device__ __forceinline__ void for_each_plan(typename S::Shared& shared, Visit visit) {
+  wait_for_inputs();
+#pragma unroll 1
+  for (typename S::PlanRing::Cursor plans(shared.plans);; plans.release()) {
+    plans.wait_until_filled();
+    if (plans.stage().keys.last_page == kNoMoreTiles) return;
+    visit(plans.stage());
   }
 }
 
 template <class S>
 __device__ __forceinline__ void load_queries(const FlashParams& p, typename S::Shared& shared) {
-  typename S::PlanRing::Cursor plans(shared.plans);
   typename S::QueryRing::Cursor queries(shared.queries);
-  for_each_tile<S>(p, [&](const typename S::Tile& tile) {
-    plans.wait_until_free();
-    tile.write_plan(plans.stage(), kQueryLoaders);
-    plans.publish_stores();
-    wait_for_inputs();
+  for_each_plan<S>(shared, [&](const typename S::Plan& plan) {
     queries.wait_until_free();
-    tile.copy_queries(queries.address(), kQueryLoaders);
+    plan.template copy_queries<S::kWidth>(p, queries.address(), kWarpSize);
     wait_for_copies<0>();
     queries.publish_stores();
   });
-  plans.wait_until_free();
-  if (threadIdx.x == 0) plans.stage().keys = {.last_page = kNoMoreTiles};
-  plans.publish_stores();
 }
 
-/// Calls `fill(ring, sources)` for each step, with what lies `offset` bytes past the keys of its
-/// pages, once the ring has a stage free.
-template <class S, class Fill>
-__device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::StepRing& stages,
-                                              int offset, Fill fill) {
-  typename S::StepRing::Cursor ring(stages);
-  for_each_tile<S>(p, [&](const typename S::Tile& tile) {
-    const KeyRange range = tile.key_range();
-    wait_for_inputs();
+/// Calls `fill(ring, sources)` on the first kLanes lanes for each step, with the keys or the values
+/// of its pages, once the ring has a stage free.
+template <class S, int kLanes, class Fill>
+__device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::Shared& shared,
+                                              bool values, Fill fill) {
+  typename S::StepRing::Cursor ring(values ? shared.values : shared.keys);
+  const int offset = values ? p.cache.tile_bytes(S::kWidth) : 0;
+  for_each_plan<S>(shared, [&](const typename S::Plan& plan) {
+    if (threadIdx.x % kWarpSize >= kLanes) return;
+    const int last_page = plan.keys.last_page;
 #pragma unroll 1
-    for (int page = range.first_page; page <= range.last_page; page += S::kStepPages) {
+    for (int page = plan.keys.first_page; page <= last_page; page += S::kStepPages) {
       // A step that runs past the last page repeats it: any finite values do under the mask.
       const std::byte* sources[S::kStepPages];
 #pragma unroll
       for (int i = 0; i < S::kStepPages; ++i) {
-        sources[i] = tile.keys(min(page + i, range.last_page)) + offset;
+        sources[i] = plan.page_keys(p, min(page + i, last_page)) + offset;
       }
       ring.wait_until_free();
       fill(ring, sources);
@@ -116,8 +145,8 @@ __device__ __forceinline__ void for_each_step(const FlashParams& p, typename S::
 
 /// The producer warp of the keys, or of the values. One lane starts TMA; dequantizing takes all.
 template <class T, class S>
-__device__ __forceinline__ void load_pages(const FlashParams& p, typename S::StepRing& stages,
-                                           int offset) {
+__device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Shared& shared,
+                                           bool values) {
   if constexpr (!S::kTall && S::kWidth % kPatchChannels == 0) {
     constexpr int kPageBytes = tile_bytes(S::kWidth, kBlockTokens);
     const auto dequantize_pages = [](auto& ring, const auto& sources) {
@@ -132,11 +161,10 @@ __device__ __forceinline__ void load_pages(const FlashParams& p, typename S::Ste
       }
       ring.publish_stores();
     };
-    if (p.cache.fp8) return for_each_step<S>(p, stages, offset, dequantize_pages);
+    if (p.cache.fp8) return for_each_step<S, kWarpSize>(p, shared, values, dequantize_pages);
   }
-  if (threadIdx.x % kWarpSize != 0) return;
-  for_each_step<S>(p, stages, offset,
-                   [](auto& ring, const auto& sources) { ring.publish_copies(sources); });
+  for_each_step<S, 1>(p, shared, values,
+                      [](auto& ring, const auto& sources) { ring.publish_copies(sources); });
 }
 
 /// Tells the compiler that every lane holds the same value.
@@ -178,6 +206,15 @@ struct Walk {
   }
 };
 
+/// Two consumers start their wgmmas in turn, so that one's softmax falls in the other's GEMMs.
+__device__ __forceinline__ void wait_for_turn(int group) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * kGroupThreads) : "memory");
+}
+
+__device__ __forceinline__ void pass_turn(int group) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(2 - group), "n"(2 * kGroupThreads) : "memory");
+}
+
 /// A consumer warp, which owns 16 rows from `first_row` on.
 template <class T, class S>
 __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared& shared,
@@ -192,9 +229,11 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   RunningSoftmax softmax;
   float scores[S::kStepKeys / 2];
   uint32_t weights[S::kStepKeys / 4];
-  float sums[kWidth / 2] = {};
+  float sums[S::kSums] = {};
 
+  const int group = first_row / kGroupRows;
   if (!at.open_tile()) return;
+  if (group == 1) pass_turn(group);
   start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
   wait_for_wgmma<0>(scores);
   at.keys.release();
@@ -209,31 +248,49 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
     values.wait_until_filled();
     pin(sums);
     pin(weights);
+    wait_for_turn(group);
     start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
     start_values<T, kWidth>(sums, weights, values.address());
+    pass_turn(group);
 
     const RunningSoftmax before = softmax;
     if (new_tile) softmax = {};
     wait_for_wgmma<1>(scores);
     at.keys.release();
-    at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
-    pin(scores);
+    uint32_t next[S::kStepKeys / 4];
+    if constexpr (S::kTriesWeights) {
+      at.plans.stage().mask(p.rule, at.by_all, first_row, at.page, scores);
+      if (new_tile || !softmax.try_weigh<T>(scores, p.rule, next)) {
+        softmax.weigh(scores, p.rule);
+        pack_weights<T>(next, scores);
+      }
+      pin(next);
+    } else {
+      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
+      pin(scores);
+    }
 
     // The wait in `next_step` is a loop, so ptxas cannot move the wgmma wait above the softmax.
     at.next_step();
     wait_for_wgmma<0>(sums);
     values.release();
-    pack_weights<T>(weights, scores);
+    if constexpr (S::kTriesWeights) {
+#pragma unroll
+      for (int i = 0; i < S::kStepKeys / 4; ++i) weights[i] = next[i] | p.pieces >> 31;
+    } else {
+      pack_weights<T>(weights, scores);
+    }
     if (new_tile) {
       summing.stage().template store<T>(p, first_row, sums, before);
       summing.release();
 #pragma unroll
-      for (int i = 0; i < kWidth / 2; ++i) sums[i] = 0;
+      for (int i = 0; i < S::kSums; ++i) sums[i] = 0;
     } else {
       softmax.rescale(sums);
     }
   }
 
+  if (group == 0) wait_for_turn(group);
   values.wait_until_filled();
   pin(sums);
   pin(weights);
@@ -254,9 +311,9 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
   typename S::StepRing::Cursor values(shared.values);
   while (at.open_tile()) {
     RunningSoftmax softmax;
-    float sums[kWidth / 2] = {};
+    float sums[S::kSums] = {};
 #pragma unroll 1
-    while (at.page <= at.last_page) {
+    for (bool first = true; at.page <= at.last_page; first = false) {
       float scores[S::kStepKeys / 2] = {};  // Zeroed to free the last step's registers.
       uint32_t weights[S::kStepKeys / 4];
       pin(scores);
@@ -264,9 +321,12 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       values.wait_until_filled();
       wait_for_wgmma<0>(scores);
       at.keys.release();
-      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
-      softmax.rescale(sums);
-      pack_weights<T>(weights, scores);
+      at.plans.stage().mask(p.rule, at.by_all, first_row, at.page, scores);
+      if (!S::kTriesWeights || first || !softmax.try_weigh<T>(scores, p.rule, weights)) {
+        softmax.weigh(scores, p.rule);
+        softmax.rescale(sums);
+        pack_weights<T>(weights, scores);
+      }
       pin(sums);
       pin(weights);
       start_values<T, kWidth>(sums, weights, values.address());
@@ -288,8 +348,8 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
   constexpr int kReaders = S::kGroups * kGroupWarps;
   const int warp = uniform(threadIdx.x / kWarpSize);
   if (threadIdx.x % kWarpSize == 0) {
-    if (warp == 0) shared.plans.start(kQueryLoaders, kReaders);
-    if (warp == 1) shared.queries.start(kQueryLoaders, kReaders);
+    if (warp == 0) shared.plans.start(1, kReaders + kGroupWarps - 1);
+    if (warp == 1) shared.queries.start(kWarpSize, kReaders);
     if (warp == 2) shared.keys.start(p.cache.fp8 ? kWarpSize : 1, kReaders);
     if (warp == 3) shared.values.start(p.cache.fp8 ? kWarpSize : 1, kReaders);
   }
@@ -298,11 +358,12 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
 
   if (warp < kGroupWarps) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoadRegisters<S>));
-    if (warp < kQueryLoaders / kWarpSize) {
+    if (warp == 0) {
+      plan_tiles<S>(p, shared);
+    } else if (warp == 1) {
       load_queries<S>(p, shared);
     } else {
-      load_pages<T, S>(p, warp == 2 ? shared.keys : shared.values,
-                       warp == 2 ? 0 : p.cache.tile_bytes(S::kWidth));
+      load_pages<T, S>(p, shared, warp == 3);
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters<S>));
@@ -335,12 +396,17 @@ FlashKernel kernel_of() {
 
 FlashKernel hopper_flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
+    if constexpr (std::is_same_v<T, __nv_bfloat16> && kWidth != 80)
+      if (getenv("X_TRY")) return kernel_of<T, Shape<kWidth, false, kWidth, true>>();
     return kernel_of<T, Shape<kWidth, false>>();
   });
 }
 
-FlashKernel tall_flash_kernel(DType dtype, int width) {
-  return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
+FlashKernel tall_flash_kernel(DType dtype, const HeadShape& heads) {
+  return choose_instance(dtype, heads.width, [&]<class T, int kWidth>(Instance<T, kWidth>) {
+    if constexpr (kWidth == 80) {
+      if (heads.size <= 72) return kernel_of<T, Shape<kWidth, true, 72>>();
+    }
     if constexpr (kWidth <= kMaxTallWidth) {
       return kernel_of<T, Shape<kWidth, true>>();
     } else {

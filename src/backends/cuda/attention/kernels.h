@@ -13,6 +13,7 @@
 #include <cstdint>
 
 #include "backends/cuda/attention/layout.h"
+#include "backends/cuda/gemm/rounded_rows.h"
 #include "base/dtype.h"
 #include "base/types.h"
 
@@ -130,6 +131,15 @@ struct StageParams {
   int row_blocks = 0;
 };
 
+/// What may follow attention in the same kernel. Either part may be absent. Rows hold packs.
+struct GateAndRounding {
+  HeadRows gates;       // The output is multiplied by their sigmoid.
+  RoundedRows rounded;  // Only for heads that fill their width with whole groups.
+};
+
+/// The width at which `hopper_flash_kernel` can round its output. No flash kernel gates.
+inline constexpr int kFlashRoundingWidth = kScaleBlock;
+
 struct FlashParams {
   HeadShape heads;
   Sequences sequences;
@@ -139,7 +149,20 @@ struct FlashParams {
   HeadRows out;
   int pieces = 0;          // Query tiles of one KV head; some are empty.
   int heads_together = 0;  // KV heads that run side by side; it divides their number.
+  unsigned* taken =
+      nullptr;  // Counts the tiles that persistent blocks take. Zero between launches.
+  RoundedRows rounded;
 };
+
+/// A GateAndRounding as a kernel of its own, on the rows of `out` from `first_row` on.
+struct GateParams {
+  HeadRows out;
+  GateAndRounding epilogue;
+  int first_row = 0;
+  int cols = 0;
+};
+
+inline constexpr int kGateThreads = 256;  // Each takes a chunk. Grid x counts the rows.
 
 /// The most query heads in one block of `decode`, and the most blocks in a cluster.
 FOVEAL_HOST_DEVICE constexpr int decode_rows(int width) { return width <= 128 ? 16 : 8; }
@@ -160,6 +183,7 @@ struct DecodeParams {
   /// Set if the sequences of the launch are rows, whose keys and values the launch before it
   /// writes: [rows] the entry of `table_starts` for each. `last_visible` gives their lengths.
   const int32_t* row_sequences = nullptr;
+  GateAndRounding epilogue;
 };
 
 template <class Params>
@@ -175,13 +199,14 @@ struct FlashKernel : AttentionKernel<FlashParams> {
 };
 
 AttentionKernel<StageParams> stage_kernel(DType dtype, int width);
+AttentionKernel<GateParams> gate_kernel(DType dtype);
 AttentionKernel<DecodeParams> decode_kernel(DType dtype, int width, bool fp8);
 FlashKernel flash_kernel(DType dtype, int width);
 FlashKernel hopper_flash_kernel(DType dtype, int width);
 
-/// A variant of `hopper_flash_kernel` whose tiles have twice the rows, each of which takes four
-/// fifths of the time. Only for segments, up to kMaxTallWidth.
-FlashKernel tall_flash_kernel(DType dtype, int width);
+/// A variant of `hopper_flash_kernel` whose tiles have twice the rows, each of which takes three
+/// quarters of the time. Only for segments, up to kMaxTallWidth.
+FlashKernel tall_flash_kernel(DType dtype, const HeadShape& heads);
 inline constexpr int kMaxTallWidth = 80;
 
 }  // namespace foveal::cuda

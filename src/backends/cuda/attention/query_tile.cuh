@@ -3,9 +3,11 @@
 // The unit of work of the flash kernels: up to kRows queries of one sequence that read the same
 // KV head. A token's whole group of query heads makes consecutive rows.
 
+#include "backends/cuda/attention/epilogue.cuh"
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/attention/sequence.cuh"
 #include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/gemm/rounded_rows.cuh"
 #include "backends/cuda/ptx/primitives.cuh"
 
 namespace foveal::cuda {
@@ -17,19 +19,54 @@ struct alignas(16) KeyRange {
   Visible by_all;
 };
 
-/// What the warps that compute need to know of a tile. It lies in shared memory, to spare their
-/// registers. Each warp calls the functions together, for its 16 rows from `first_row` on.
+struct alignas(8) Query {
+  int row;  // Of the batch.
+  int head;
+};
+
+/// What the warps that load and compute need to know of a tile. It lies in shared memory, to spare
+/// their registers. Each warp calls `weigh` and `store` together, for its 16 rows from `first_row`
+/// on.
 template <int kRows>
 struct TilePlan {
   KeyRange keys;
+  int table_start;
+  int kv_head;
+  int rows;  // Those past the end repeat the last one.
   Visible visible[kRows];
-  uint16_t* outputs[kRows];  // Null past the tile's end.
+  Query queries[kRows];
 
-  /// Turns the scores of 2 × kCount keys, from the start of `page` on, into softmax weights.
+  /// Entry `entry` of the page table: the head's keys, followed by its values.
+  __device__ const std::byte* page_keys(const FlashParams& p, int entry) const {
+    return key_tile(p.cache, p.heads.width, page_at(p.sequences, table_start + entry), kv_head);
+  }
+
+  /// Starts copying the queries to a tile in shared memory, by `threads` neighbouring threads.
+  template <int kWidth>
+  __device__ void copy_queries(const FlashParams& p, uint32_t to, int threads) const {
+    const StagedQueries& staged = p.queries;
+    const int thread = threadIdx.x % threads;
+    const int first_chunk = thread % kWarpSize / 8;
+#pragma unroll 2
+    for (int row = thread / kWarpSize * 8 + thread % 8; row < kRows; row += threads / 4) {
+      const Query query = queries[row];
+      const uint4* from = staged.data + query.head * staged.chunks +
+                          (query.row - p.sequences.first_row) * staged.stride;
+#pragma unroll
+      for (int skipped = 0; skipped < kWidth / kChunkChannels; skipped += 4) {
+        const int chunk = skipped + first_chunk;
+        if (chunk >= kWidth / kChunkChannels) break;
+        const bool present = chunk < staged.chunks;
+        copy_async(to + tile_offset(kWidth, row, chunk), from + (present ? chunk : 0), present);
+      }
+    }
+    commit_copies();
+  }
+
+  /// Caps and masks the scores of 2 × kCount keys, from the start of `page` on.
   template <int kCount>
-  __device__ __forceinline__ void weigh(const ScoreRule& rule, const Visible& by_all, int first_row,
-                                        int page, RunningSoftmax& softmax,
-                                        float (&scores)[kCount]) const {
+  __device__ __forceinline__ void mask(const ScoreRule& rule, const Visible& by_all, int first_row,
+                                       int page, float (&scores)[kCount]) const {
     const int first_key = page * kBlockTokens;
     const bool plain = rule.cap_scale <= 0 && first_key >= by_all.first &&
                        first_key + 2 * kCount - 1 <= by_all.last;
@@ -38,6 +75,14 @@ struct TilePlan {
       cap_scores(scores, rule);
       mask_scores(scores, first_key, own[0], own[8], by_all);
     }
+  }
+
+  /// Turns such scores into softmax weights.
+  template <int kCount>
+  __device__ __forceinline__ void weigh(const ScoreRule& rule, const Visible& by_all, int first_row,
+                                        int page, RunningSoftmax& softmax,
+                                        float (&scores)[kCount]) const {
+    mask(rule, by_all, first_row, page, scores);
     softmax.weigh(scores, rule);
   }
 
@@ -51,24 +96,49 @@ struct TilePlan {
     for (int half = 0; half < 2; ++half) {
       const float scale = __fdividef(p.cache.value_scale, softmax.sum(half));
       // Neighbours trade two channels, so that four lanes write a whole 32-byte sector.
-      uint2 quads[kCount / 8];
+      uint2 quads[ceil_div(kCount, 8)];
 #pragma unroll
-      for (int i = 0; i < kCount / 8; ++i) {
+      for (int i = 0; i < ceil_div(kCount, 8); ++i) {
         const float* from = &sums[8 * i + 2 * half];
         const uint32_t low = pack<T>(from[0] * scale, from[1] * scale);
-        const uint32_t high = pack<T>(from[4] * scale, from[5] * scale);
+        const uint32_t high = 8 * i + 4 < kCount ? pack<T>(from[4] * scale, from[5] * scale) : 0;
         const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? low : high, 1);
         quads[i] = odd ? uint2{traded, high} : uint2{low, traded};
       }
-      uint16_t* head = outputs[first_row + 8 * half + lane / 4];
-      if (head == nullptr) continue;
-      store_channels(p.out, p.heads.size, head, lane % 2 * 8 + lane % 4 / 2 * 4, quads);
+      const int own = first_row + 8 * half + lane / 4;
+      const Query query = queries[own];
+      const int first = lane % 2 * 8 + lane % 4 / 2 * 4;
+      if constexpr (2 * kCount == kFlashRoundingWidth) {
+        if (p.rounded.values != nullptr) round<T>(p.rounded, query, first, quads, own < rows);
+      }
+      if (own >= rows) continue;
+      store_channels(p.out, p.heads.size,
+                     p.out.data + query.head * p.heads.size + query.row * p.out.stride, first,
+                     quads);
     }
+  }
+
+ private:
+  /// Four lanes hold a head, which is one group, as `store_channels` takes it.
+  template <class T, int kQuads>
+  __device__ __forceinline__ static void round(const RoundedRows& to, const Query& query, int first,
+                                               const uint2 (&quads)[kQuads], bool present) {
+    const float scale = scale_of_group<4, 4 * kQuads>(Unpacked<T>{&quads[0].x});
+    const float inverse = __frcp_rn(scale);
+    if (!present) return;
+    auto* words = reinterpret_cast<uint32_t*>(to.row(query.row) + query.head * kScaleBlock + first);
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      const Unpacked<T> values{&quads[i].x};
+      words[4 * i] = to_e4m3_pair(values[0] * inverse, values[1] * inverse) |
+                     to_e4m3_pair(values[2] * inverse, values[3] * inverse) << 16;
+    }
+    if (first == 0) to.scales(query.head)[query.row] = scale;
   }
 };
 
 /// Where a tile lies in the batch.
-template <int kWidth, int kRows>
+template <int kRows>
 class QueryTile {
  public:
   /// Tile `item` of pieces × KV heads. A sequence's later tiles see more keys, and so come
@@ -88,69 +158,34 @@ class QueryTile {
 
   __device__ bool empty() const { return rows_ <= 0; }
 
-  __device__ KeyRange key_range() const {
-    const Visible top = visible(query_of(0).token);
-    const Visible bottom = visible(query_of(kRows - 1).token);
-    return {top.first / kBlockTokens, bottom.last / kBlockTokens, {bottom.first, top.last}};
-  }
-
-  /// Entry `entry` of the page table: the head's keys, followed by its values.
-  __device__ const std::byte* keys(int entry) const {
-    return key_tile(p_.cache, kWidth, sequence_.page(p_.sequences, entry), head_);
-  }
-
-  /// For the first `threads` threads of the block.
-  __device__ void write_plan(TilePlan<kRows>& plan, int threads) const {
-#pragma unroll 1
-    for (int row = threadIdx.x; row < kRows; row += threads) {
-      const auto [token, head] = query_of(row);
-      plan.visible[row] = visible(token);
-      plan.outputs[row] = row < rows_ ? p_.out.data + head * p_.heads.size +
-                                            (sequence_.first_row + token) * p_.out.stride
-                                      : nullptr;
+  /// For the first kThreads threads of the block.
+  template <int kThreads>
+  __device__ void write_plan(TilePlan<kRows>& plan) const {
+#pragma unroll 4
+    for (int first = 0; first < kRows; first += kThreads) {
+      const int row = first + threadIdx.x;
+      if (kRows % kThreads != 0 && row >= kRows) break;
+      const unsigned index = first_ + min(row, rows_ - 1);
+      const unsigned group = p_.heads.group;
+      const int token = index / group;
+      const int32_t* last_visible = p_.sequences.last_visible;
+      plan.queries[row] = {sequence_.first_row + token,
+                           static_cast<int>(head_ * group + index % group)};
+      plan.visible[row] = {
+          window_start(p_.rule, sequence_.context - sequence_.rows + token),
+          last_visible ? last_visible[sequence_.first_row + token] : sequence_.context - 1};
     }
-    if (threadIdx.x == threads - 1) plan.keys = key_range();
-  }
-
-  /// Starts copying the queries to a tile in shared memory, by the first `threads` threads.
-  __device__ void copy_queries(uint32_t to, int threads) const {
-    const StagedQueries& queries = p_.queries;
-    const int first_chunk = threadIdx.x % kWarpSize / 8;
-#pragma unroll 1
-    for (int row = threadIdx.x / kWarpSize * 8 + threadIdx.x % 8; row < kRows; row += threads / 4) {
-      const auto [token, head] = query_of(row);
-      const uint4* from = queries.data + head * queries.chunks +
-                          (sequence_.first_row - p_.sequences.first_row + token) * queries.stride;
-#pragma unroll
-      for (int skipped = 0; skipped < kWidth / kChunkChannels; skipped += 4) {
-        const int chunk = skipped + first_chunk;
-        if (chunk >= kWidth / kChunkChannels) break;
-        const bool present = chunk < queries.chunks;
-        copy_async(to + tile_offset(kWidth, row, chunk), from + (present ? chunk : 0), present);
-      }
-    }
-    commit_copies();
+    kThreads == kWarpSize ? __syncwarp() : __syncthreads();
+    if (threadIdx.x > 0) return;
+    const Visible top = plan.visible[0];
+    const Visible bottom = plan.visible[kRows - 1];
+    plan.keys = {top.first / kBlockTokens, bottom.last / kBlockTokens, {bottom.first, top.last}};
+    plan.table_start = sequence_.table_start;
+    plan.kv_head = head_;
+    plan.rows = rows_;
   }
 
  private:
-  struct Query {
-    int token;  // Among the sequence's new ones.
-    int head;
-  };
-
-  /// Rows past the end repeat the last one.
-  __device__ Query query_of(int row) const {
-    const unsigned index = first_ + min(row, rows_ - 1);
-    const unsigned group = p_.heads.group;
-    return {static_cast<int>(index / group), static_cast<int>(head_ * group + index % group)};
-  }
-
-  __device__ Visible visible(int token) const {
-    const int32_t* last_visible = p_.sequences.last_visible;
-    return {window_start(p_.rule, sequence_.context - sequence_.rows + token),
-            last_visible ? last_visible[sequence_.first_row + token] : sequence_.context - 1};
-  }
-
   const FlashParams& p_;
   Sequence sequence_;
   int head_;

@@ -29,6 +29,11 @@ __device__ __forceinline__ int find_sequence(const Sequences& all, int target, S
   return low;
 }
 
+/// The page at a place in the page tables. Those of segments are consecutive, and have no tables.
+__device__ __forceinline__ PageId page_at(const Sequences& all, int place) {
+  return all.pages != nullptr ? all.pages[place] : place;
+}
+
 struct Sequence {
   int first_row;
   int rows;
@@ -45,7 +50,7 @@ struct Sequence {
   }
 
   __device__ PageId page(const Sequences& all, int entry) const {
-    return all.pages != nullptr ? all.pages[table_start + entry] : table_start + entry;
+    return page_at(all, table_start + entry);
   }
 };
 

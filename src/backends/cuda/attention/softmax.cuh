@@ -83,6 +83,29 @@ class RunningSoftmax {
     }
   }
 
+  /// Does the work of `weigh` and `pack_weights` without looking for the largest score, and leaves
+  /// nothing to rescale. It fails, with nothing changed but `weights`, if their sum shows that a
+  /// reference must move.
+  template <class T, int kCount>
+  __device__ __forceinline__ bool try_weigh(const float (&scores)[kCount], const ScoreRule& rule,
+                                            uint32_t (&weights)[kCount / 2]) {
+    constexpr float kLargestSum = kCount / 2 << static_cast<int>(kMaxLead);
+    float sums[2];
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const int half = half_of(i);
+      const float low = fast_exp2(fmaf(scores[i], rule.log2_scale, -references_[half]));
+      const float high = fast_exp2(fmaf(scores[i + 1], rule.log2_scale, -references_[half]));
+      sums[half] = (i < 4 ? low : sums[half] + low) + high;
+      weights[i / 2] = pack<T>(low, high);
+    }
+    if (!__all_sync(kAllLanes, sums[0] <= kLargestSum && sums[1] <= kLargestSum)) return false;
+    moved_ = false;
+    sums_[0] += sums[0];
+    sums_[1] += sums[1];
+    return true;
+  }
+
   /// Brings sums of values from before the last `weigh` to the scale of its weights.
   template <int kCount>
   __device__ __forceinline__ void rescale(float (&values)[kCount]) const {

@@ -27,8 +27,9 @@ int log_tokens(const DeltaRule::Spec& spec) {
 
 class CudaDeltaRule final : public DeltaRule {
  public:
-  CudaDeltaRule(Context& context, const Spec& spec)
+  CudaDeltaRule(Context& context, const RoundedInput& rounded, const Spec& spec)
       : context_(context),
+        rounded_(rounded),
         max_tokens_(spec.max_tokens),
         max_sequences_(spec.max_sequences),
         fast_(spec.key_size == kDeltaHead && spec.value_size == kDeltaHead &&
@@ -36,7 +37,7 @@ class CudaDeltaRule final : public DeltaRule {
         general_(delta_general_kernel()),
         step_(delta_step_kernel(context.dtype(), log_tokens(spec), spec.max_decode_tokens)),
         prepare_(delta_prepare_kernel(context.dtype())),
-        scan_(delta_scan_kernel(context.dtype())),
+        scan_((context.hopper() ? delta_scan_sm90_kernel : delta_scan_kernel)(context.dtype())),
         finish_(delta_finish_kernel(context.dtype())) {
     FOVEAL_CHECK(spec.key_size <= kLargestDeltaHead && spec.value_size <= kLargestDeltaHead);
     FOVEAL_CHECK(spec.key_heads >= 1 && spec.value_heads % spec.key_heads == 0);
@@ -75,37 +76,55 @@ class CudaDeltaRule final : public DeltaRule {
 
   void run(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
            Matrix out) const override {
+    enqueue(batch, pages, inputs, out, {});
+  }
+
+  Matrix run_and_round(const DeviceBatch& batch, StatePages pages, const Inputs& inputs,
+                       Matrix out) const override {
+    const bool rounds = context_.hopper() && suits_chunks(inputs, out);
+    const RoundedRows rounded = rounds ? rounded_.place_for(out) : RoundedRows();
+    enqueue(batch, pages, inputs, out, rounded);
+    out.rounded = rounded.values;
+    return out;
+  }
+
+ private:
+  bool suits_chunks(const Inputs& inputs, const Matrix& out) const {
+    return fast_ && rows_start_on_16_bytes(inputs.qkv) && rows_start_on_16_bytes(inputs.z) &&
+           rows_start_on_16_bytes(out);
+  }
+
+  void enqueue(const DeviceBatch& batch, StatePages pages, const Inputs& inputs, const Matrix& out,
+               const RoundedRows& rounded) const {
     if (batch.tokens == 0) return;
     FOVEAL_CHECK(batch.tokens <= max_tokens_ && batch.sequences <= max_sequences_);
-    const int decode_rows = batch.verifies ? batch.tokens : batch.decode_sequences;
     DeltaParams params{.layer = layer_,
                        .batch = batch,
                        .pages = pages,
                        .in = inputs,
                        .out = out,
-                       .first_prompt_row = decode_rows,
-                       .prefetch_blocks = context_.properties().multiProcessorCount,
-                       .use_tma = context_.hopper()};
+                       .rounded = rounded,
+                       .first_prompt_row = batch.verifies ? batch.tokens : batch.decode_sequences,
+                       .sms = context_.properties().multiProcessorCount};
     if (fast_) {
       launch(step_, dim3(layer_.value_heads, batch.decode_sequences), params);
       params.first_sequence = batch.decode_sequences;
     }
-    if (fast_ && rows_start_on_16_bytes(inputs.qkv) && rows_start_on_16_bytes(inputs.z) &&
-        rows_start_on_16_bytes(out)) {
+    if (suits_chunks(inputs, out)) {
       run_chunks(params);
     } else {
       launch(general_, dim3(layer_.value_heads, batch.sequences - params.first_sequence), params);
     }
   }
 
- private:
   const float* keep(Context& context, const std::vector<float>& values) {
     constants_.push_back(context.upload_constant(values.data(), values.size() * sizeof(float)));
     return reinterpret_cast<const float*>(constants_.back().get());
   }
 
   void launch(const DeltaKernel& kernel, dim3 grid, const DeltaParams& params) const {
-    context_.launch(kernel.function, {grid, dim3(kernel.threads), kernel.shared_bytes}, params);
+    context_.launch(kernel.function,
+                    {grid, dim3(kernel.threads), kernel.shared_bytes, kernel.cluster}, params);
   }
 
   /// `kernel`, with so much shared memory that each block gets an SM to itself. Blocks that start
@@ -120,21 +139,24 @@ class CudaDeltaRule final : public DeltaRule {
   void run_chunks(DeltaParams params) const {
     const DeviceBatch& batch = params.batch;
     const int tokens = batch.tokens - params.first_prompt_row;
+    const bool fused = context_.hopper();  // The scan convolves v, and finishes the outputs.
     for (; params.first_sequence < batch.sequences; params.first_sequence += params.sequences) {
       params.sequences = std::min(kDeltaPassSequences, batch.sequences - params.first_sequence);
       const int chunks = std::min(most_delta_chunks(tokens, params.sequences),
                                   params.sequences * ceil_div(batch.max_query_tokens, kDeltaChunk));
       params.keys = reinterpret_cast<ChunkKeys*>(context_.scratch());
       params.mixing = reinterpret_cast<ChunkMixing*>(params.keys + chunks * layer_.key_heads);
-      launch(prepare_, dim3(chunks, layer_.key_heads + layer_.value_heads), params);
+      launch(prepare_, dim3(layer_.key_heads + (fused ? 0 : layer_.value_heads), chunks), params);
       const int blocks = layer_.value_heads * kDeltaSlices;
       const bool few = blocks * params.sequences <= context_.properties().multiProcessorCount;
       launch(few ? spread_out(scan_) : scan_, dim3(blocks, params.sequences), params);
     }
-    launch(finish_, dim3(ceil_div(tokens * layer_.value_heads, kDeltaFinishHeads)), params);
+    if (!fused)
+      launch(finish_, dim3(ceil_div(tokens * layer_.value_heads, kDeltaFinishHeads)), params);
   }
 
   const Context& context_;
+  const RoundedInput& rounded_;
   int max_tokens_;
   int max_sequences_;
   bool fast_;
@@ -150,7 +172,7 @@ class CudaDeltaRule final : public DeltaRule {
 }  // namespace
 
 std::unique_ptr<DeltaRule> make(const Resources& shared, const DeltaRule::Spec& spec) {
-  return std::make_unique<CudaDeltaRule>(shared.context, spec);
+  return std::make_unique<CudaDeltaRule>(shared.context, shared.rounded, spec);
 }
 
 }  // namespace foveal::cuda

@@ -78,19 +78,37 @@ __device__ inline int input_column(const DeltaLayer& layer, int head, int channe
 
 inline constexpr float kLog2E = 1.44269504f;
 
-/// This and `logistic` flush subnormal numbers, which saves half of their instructions.
+/// This and `reciprocal` flush subnormal numbers, which saves half of their instructions.
 __device__ inline float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-__device__ inline float logistic(float x) {
-  float result = 1 + power_of_two(-kLog2E * x);
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
-  return result;
+__device__ inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
+__device__ inline float logistic(float x) { return reciprocal(1 + power_of_two(-kLog2E * x)); }
+
 __device__ inline float silu(float x) { return x * logistic(x); }
+
+/// silu(x), given -log2(e) x. It saves an instruction where x is a weighted sum anyway.
+__device__ inline float silu_of_exponent(float y) {
+  return y * reciprocal(fmaf(power_of_two(y), -kLog2E, -kLog2E));
+}
+
+__device__ inline void prefetch_line(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+/// The same place in a later row of a 16-bit matrix, in a single instruction.
+template <class Element>
+__device__ Element* rows_after(Element* place, int rows, const Matrix& matrix) {
+  using Byte = std::conditional_t<std::is_const_v<Element>, const std::byte, std::byte>;
+  return reinterpret_cast<Element*>(reinterpret_cast<Byte*>(place) +
+                                    int64_t{rows} * static_cast<int>(2 * matrix.stride));
+}
 
 __device__ inline float inverse_length(float squares) { return rsqrtf(squares + 1e-6f); }
 

@@ -2,10 +2,11 @@
 
 // The gated delta rule's kernels and their arguments.
 //
-// With heads of kDeltaHead and kDeltaTaps taps, decoding sequences take the single launch `step`,
-// and prompts three: `prepare` does all that needs no state, for every chunk at once; `scan`
-// carries the state through the chunks; `finish` normalizes and gates. `general` does the whole op
-// for any sizes, a token at a time.
+// With heads of kDeltaHead and kDeltaTaps taps, decoding sequences take the single launch `step`.
+// Prompts are cut into chunks: `prepare` does the work on q and k that needs no state, for every
+// chunk at once, and then a scan carries the state through the chunks. On sm_90 the scan also
+// convolves v, normalizes and gates; elsewhere `prepare` and a third launch, `finish`, do that.
+// `general` does the whole op for any sizes, a token at a time.
 //
 // A piece is one value head's state for one sequence:
 //   - Sᵀ as float32 [value_size][key_size], as it was after the sequence's first `settled` tokens;
@@ -21,6 +22,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cuda/gemm/rounded_rows.h"
 #include "base/types.h"
 #include "ops/delta_rule.h"
 
@@ -36,7 +38,7 @@ inline constexpr int kDeltaChunk = 64;  // Tokens.
 
 /// Sequences that one launch of `prepare` or `scan` takes. Each may end in a chunk that is nearly
 /// empty, so this bounds the scratch memory. It is at most a warp's lanes.
-inline constexpr int kDeltaPassSequences = 16;
+inline constexpr int kDeltaPassSequences = 32;
 
 /// Blocks of `scan` that share one head's value channels.
 inline constexpr int kDeltaSlices = 2;
@@ -79,9 +81,17 @@ struct DeltaLayer {
   }
 };
 
-/// One head of a chunk's tokens. Rows are padded so that eight in turn start in different banks.
+/// One head of a chunk's tokens, as two halves of its channels. Each half has wgmma's 128-byte
+/// swizzle.
 struct alignas(16) ChunkRows {
-  uint16_t values[kDeltaChunk][kDeltaHead + 8];
+  static constexpr int kHalfBytes = kDeltaChunk * 128;
+
+  /// Bytes from the start to 8 channels of a token.
+  FOVEAL_HOST_DEVICE static constexpr int offset(int token, int pack) {
+    return pack / 8 * kHalfBytes + token * 128 + (pack % 8 ^ token % 8) * 16;
+  }
+
+  std::byte bytes[2 * kHalfBytes];
 };
 
 /// What `prepare` leaves for a key head. Both have unit length, and are zero past the last token.
@@ -90,20 +100,29 @@ struct ChunkKeys {
   ChunkRows keys;
 };
 
-/// The 16 x 16 blocks on and below the diagonal of a matrix over a chunk's tokens, by rows, each as
-/// the lanes of a warp hold it.
-struct alignas(16) ChunkTriangle {
-  uint32_t words[10][32][4];
-};
-
-/// What `prepare` leaves for a value head. With d(t, j) the decay from token j to token t:
+/// What `prepare` leaves for a value head. Let d(t, j) be the decay from token j to token t, S the
+/// state before the chunk, and r_t = v_t - d(t, -1) Sᵀk_t. With A[t][j] = d(t, j) k_t·k_j for j <
+/// t, the tokens' changes to the state are (I + beta A)⁻¹ beta r. Two lower triangular matrices
+/// follow:
+///   kChanges × r gives those changes, each decayed to the end of the chunk;
+///   kOutputs × r gives what they add to the outputs.
 struct ChunkMixing {
-  /// Let A[t][j] = d(t, j) k_t·k_j for j < t. Blocks below the diagonal hold -A, and those on it
-  /// hold (I + beta A)⁻¹ beta of that block alone.
-  ChunkTriangle solver;
-  ChunkTriangle scores;           // d(t, j) q_t·k_j for j <= t.
+  enum Kind { kChanges, kOutputs };
+
+  /// 16 x 16 entries of both, as [row / 8][kind][column / 8] matrices of 8 x 8.
+  struct alignas(16) Block {
+    uint32_t pairs[2][2][2][32];
+  };
+
+  static constexpr int kSide = kDeltaChunk / 16;  // In blocks.
+
+  /// The blocks on and below the diagonal lie by columns.
+  FOVEAL_HOST_DEVICE static constexpr int index(int row, int column) {
+    return column * (2 * kSide - 1 - column) / 2 + row;
+  }
+
+  Block blocks[kSide * (kSide + 1) / 2];
   float from_start[kDeltaChunk];  // d(t, -1)
-  float to_end[kDeltaChunk];      // d(kDeltaChunk - 1, t)
 };
 
 struct DeltaParams {
@@ -112,30 +131,33 @@ struct DeltaParams {
   StatePages pages;
   DeltaRule::Inputs in;
   Matrix out;
+  RoundedRows rounded;     // For `step` and the scan of sm_90 to write `out` to as well.
   int first_sequence = 0;  // The sequences of a launch of `general`, `prepare` or `scan`.
   int sequences = 0;
   int first_prompt_row = 0;
-  int prefetch_blocks = 0;    // A block of `step` prefetches the piece of the one this many later.
-  ChunkKeys* keys = nullptr;  // [chunk][key head]
+  int sms = 0;  // The GPU's, by which a block knows which later block's inputs to prefetch.
+  ChunkKeys* keys = nullptr;      // [chunk][key head]
   ChunkMixing* mixing = nullptr;  // [chunk][value head]
-  bool use_tma = false;           // Only on sm_90.
 };
 
 struct DeltaKernel {
   void (*function)(DeltaParams) = nullptr;
   int threads = 0;
   size_t shared_bytes = 0;
+  unsigned cluster = 1;
 };
 
 /// The grid of these two is (value heads, sequences).
 DeltaKernel delta_step_kernel(DType dtype, int log_tokens, int decode_tokens);
 DeltaKernel delta_general_kernel();
 
-/// The grid is (chunks or more, key heads + value heads). It leaves v in `out`.
+/// The grid is (key heads, chunks or more). With the value heads added to x, it leaves v in `out`.
 DeltaKernel delta_prepare_kernel(DType dtype);
 
-/// The grid is (value heads × kDeltaSlices, sequences). It replaces v with o × sqrt(key_size).
+/// The grid of these two is (value heads × kDeltaSlices, sequences). The first replaces v with
+/// o × sqrt(key_size).
 DeltaKernel delta_scan_kernel(DType dtype);
+DeltaKernel delta_scan_sm90_kernel(DType dtype);
 
 /// The grid covers the heads of every row past those of the decoding sequences.
 DeltaKernel delta_finish_kernel(DType dtype);

@@ -1,15 +1,15 @@
-// The second and third kernels of the chunked delta rule (kernels.h), which serves prefill. `scan`
-// carries the state through a sequence's chunks; a block takes half of one value head's channels.
+// The second and third kernels of the chunked delta rule (kernels.h), on GPUs other than sm_90.
+// `scan` carries the state through a sequence's chunks; a block takes half of one value head's
+// channels.
 //
 // Value channels never mix, so each warp keeps kTile rows of Sᵀ in its registers, as float32, from
-// the first chunk to the last. With a token to a column, U the changes to the state, and the names
-// of ChunkMixing:
-//   U solves  U = (V - Sᵀ Kᵀ from_start - U Aᵀ) beta,  a tile of tokens at a time;
-//   O = Sᵀ Qᵀ from_start + U scoresᵀ;
-//   Sᵀ = Sᵀ from_start[last] + (U to_end) K.
+// the first chunk to the last. With a token to a column, and the names of ChunkMixing:
+//   R = V - Sᵀ Kᵀ from_start;
+//   O = Sᵀ Qᵀ from_start + R kOutputsᵀ;
+//   Sᵀ = Sᵀ from_start[last] + (R kChangesᵀ) K.
 // The block's warps share two stages of shared memory, which hold what `prepare` left.
 
-#include "backends/cuda/delta/tiles.cuh"
+#include "backends/cuda/delta/state_rows.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda::delta {
@@ -31,15 +31,10 @@ struct ScanSpace {
 
 /// Every thread of the block calls it.
 template <class Data>
-__device__ void start_copy(Data& to, const Data& from, bool use_tma, Mbarrier& barrier) {
-  if (!use_tma) {
+__device__ void start_copy(Data& to, const Data& from) {
 #pragma unroll 4
-    for (int i = threadIdx.x; i < sizeof(Data) / 16; i += kScanThreads) {
-      copy_16_bytes(shared_address(&to) + 16 * i, reinterpret_cast<const uint4*>(&from) + i);
-    }
-  } else if (threadIdx.x == 0) {
-    barrier.expect(sizeof(Data));
-    copy_bulk(shared_address(&to), &from, sizeof(Data), CachePolicy::normal(), barrier);
+  for (int i = threadIdx.x; i < sizeof(Data) / 16; i += kScanThreads) {
+    copy_16_bytes(shared_address(&to) + 16 * i, reinterpret_cast<const uint4*>(&from) + i);
   }
 }
 
@@ -105,99 +100,50 @@ class Channels {
   uint2* quads_;
 };
 
-/// A warp's rows of Sᵀ.
-template <class T>
-class StateRows {
- public:
-  __device__ StateRows(const Piece& piece, int first_channel, bool has_state)
-      : rows_(piece.state() + first_channel * kDeltaHead) {
-    if (!has_state) return;
-#pragma unroll
-    for (int i = 0; i < 4 * kKeyTiles; ++i) tiles_[i / 4].set_pair(i % 4, stored(i / 4, i % 4));
-    const int carried = piece.header().carried;
-#pragma unroll 1
-    for (int i = 0; i < carried; ++i) {
-      replay(*reinterpret_cast<const LogEntry*>(piece.entry(i)), first_channel);
-    }
-  }
+__device__ RightOperand mixing_block(const ChunkMixing& mixing, ChunkMixing::Kind kind, int row,
+                                     int column) {
+  const int matrix = lane_index() / 8;
+  const auto& pairs = mixing.blocks[ChunkMixing::index(row, column)].pairs;
+  RightOperand block;
+  load_matrices(block.pairs,
+                shared_address(&pairs[matrix / 2][kind][matrix % 2][lane_index() % 8 * 4]));
+  return block;
+}
 
-  __device__ void save() const {
+/// Takes a chunk into a warp's rows of Sᵀ, and gives its outputs.
+template <class T, class State>
+__device__ void advance(State& state, const Stage& stage, const Channels::Fetched& values,
+                        Sums (&outputs)[kTokenTiles]) {
+  const ChunkMixing& mixing = stage.mixing;
+  Sums recalled[kTokenTiles];
 #pragma unroll
-    for (int i = 0; i < 4 * kKeyTiles; ++i) stored(i / 4, i % 4) = tiles_[i / 4].pair(i % 4);
-  }
-
-  /// Takes in a chunk, and gives its outputs.
-  __device__ void advance(Stage& stage, const Channels::Fetched& values,
-                          Sums (&outputs)[kTokenTiles]) {
-    ChunkMixing& mixing = stage.mixing;
-    Sums residuals[kTokenTiles];
-    multiply(stage.keys, residuals, outputs);
+  for (int d = 0; d < kKeyTiles; ++d) {
+    const Operand rounded = state.tiles[d].template rounded<T>();
 #pragma unroll
     for (int t = 0; t < kTokenTiles; ++t) {
-      outputs[t] = outputs[t].scaled_by(mixing.from_start + t * kTile);
-      const Sums recalled = residuals[t].scaled_by(mixing.from_start + t * kTile);
-      const Operand tile = values.tile(t);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 value = unpack<T>(tile.pairs[i]);
-        residuals[t].set_pair(i, {value.x - recalled.pair(i).x, value.y - recalled.pair(i).y});
-      }
-    }
-    const float decay = mixing.from_start[kDeltaChunk - 1];
-#pragma unroll
-    for (int i = 0; i < 8 * kKeyTiles; ++i) tiles_[i / 8].values[i % 8] *= decay;
-
-#pragma unroll
-    for (int j = 0; j < kTokenTiles; ++j) {
-      Sums changes;
-      changes.add_mma<T>(residuals[j].rounded<T>(), block_of(mixing.solver, j, j));
-      const Operand rounded = changes.rounded<T>();
-#pragma unroll
-      for (int t = j; t < kTokenTiles; ++t) {
-        if (t > j) residuals[t].add_mma<T>(rounded, block_of(mixing.solver, t, j));
-        outputs[t].add_mma<T>(rounded, block_of(mixing.scores, t, j));
-      }
-      const Operand lasting = changes.scaled_by(mixing.to_end + j * kTile).rounded<T>();
-#pragma unroll
-      for (int d = 0; d < kKeyTiles; ++d) {
-        tiles_[d].add_mma<T>(lasting, load_transposed(stage.keys.keys, j, d));
-      }
+      recalled[t].add_mma<T>(rounded, load_right(stage.keys.keys, t, d));
+      outputs[t].add_mma<T>(rounded, load_right(stage.keys.queries, t, d));
     }
   }
-
- private:
-  __device__ void replay(const LogEntry& entry, int first_channel) {
+  state.scale(mixing.from_start[kDeltaChunk - 1]);
+  Operand residuals[kTokenTiles];
 #pragma unroll
-    for (int i = 0; i < 8 * kKeyTiles; ++i) {
-      const int pair = i % 8 / 2;
-      const float change = entry.change[first_channel + Channels::channel_of_row(pair_row(pair))];
-      float& value = tiles_[i / 8].values[i % 8];
-      value =
-          fmaf(change, entry.key[i / 8 * kTile + pair_column(pair) + i % 2], entry.decay * value);
+  for (int t = 0; t < kTokenTiles; ++t) {
+    residuals[t] = residuals_of<T>(values.tile(t), recalled[t], mixing.from_start + t * kTile);
+    outputs[t] = outputs[t].scaled_by(mixing.from_start + t * kTile);
+    Sums changes;
+#pragma unroll
+    for (int j = 0; j <= t; ++j) {
+      changes.add_mma<T>(residuals[j], mixing_block(mixing, ChunkMixing::kChanges, t, j));
+      outputs[t].add_mma<T>(residuals[j], mixing_block(mixing, ChunkMixing::kOutputs, t, j));
     }
-  }
-
-  __device__ float2& stored(int tile, int pair) const {
-    const int row = Channels::channel_of_row(pair_row(pair));
-    return reinterpret_cast<float2&>(rows_[row * kDeltaHead + tile * kTile + pair_column(pair)]);
-  }
-
-  __device__ void multiply(const ChunkKeys& chunk, Sums (&with_keys)[kTokenTiles],
-                           Sums (&with_queries)[kTokenTiles]) const {
 #pragma unroll
     for (int d = 0; d < kKeyTiles; ++d) {
-      const Operand state = tiles_[d].rounded<T>();
-#pragma unroll
-      for (int t = 0; t < kTokenTiles; ++t) {
-        with_keys[t].add_mma<T>(state, load_right(chunk.keys, t, d));
-        with_queries[t].add_mma<T>(state, load_right(chunk.queries, t, d));
-      }
+      state.tiles[d].template add_mma<T>(changes.rounded<T>(),
+                                         load_transposed(stage.keys.keys, t, d));
     }
   }
-
-  float* rows_;
-  Sums tiles_[kKeyTiles];
-};
+}
 
 template <class T>
 __global__ void __launch_bounds__(kScanThreads, 2) scan(const __grid_constant__ DeltaParams p) {
@@ -215,24 +161,20 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const __grid_constant__ 
   const auto fill = [&](int chunk) {
     if (chunk >= chunks) return;
     Stage& stage = space.stages[chunk % kStages];
-    Mbarrier& barrier = space.filled[chunk % kStages];
-    start_copy(stage.keys, keys[chunk * p.layer.key_heads], p.use_tma, barrier);
-    start_copy(stage.mixing, mixing[chunk * p.layer.value_heads], p.use_tma, barrier);
-    if (!p.use_tma) {
-      barrier.arrive_after_copies();
-    } else if (threadIdx.x == 0) {
-      barrier.arrive();
-    }
+    start_copy(stage.keys, keys[chunk * p.layer.key_heads]);
+    start_copy(stage.mixing, mixing[chunk * p.layer.value_heads]);
+    space.filled[chunk % kStages].arrive_after_copies();
   };
   Channels channels(p.out, sequence, head * kDeltaHead + first_channel);
   const Piece piece = sequence.piece(p, head);
-  if (threadIdx.x < kStages) space.filled[threadIdx.x].start(p.use_tma ? 1 : kScanThreads);
+  if (threadIdx.x < kStages) space.filled[threadIdx.x].start(kScanThreads);
   __syncthreads();
 
   wait_for_inputs();
 #pragma unroll 1
   for (int chunk = 0; chunk < kStages; ++chunk) fill(chunk);
-  StateRows<T> state(piece, first_channel, sequence.has_state());
+  StateRows state(piece, sequence.has_state(),
+                  [=](int row) { return first_channel + Channels::channel_of_row(row); });
   Channels::Fetched next = channels.fetch(0);
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
@@ -240,7 +182,7 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan(const __grid_constant__ 
     next = channels.fetch(1);
     space.filled[chunk % kStages].wait(chunk / kStages % 2);
     Sums outputs[kTokenTiles];
-    state.advance(space.stages[chunk % kStages], values, outputs);
+    advance<T>(state, space.stages[chunk % kStages], values, outputs);
     channels.write<T>(outputs);
     __syncthreads();
     fill(chunk + kStages);
@@ -272,9 +214,7 @@ __global__ void __launch_bounds__(kFinishThreads) finish(const __grid_constant__
   float squares = 0;
 #pragma unroll
   for (int c = 0; c < kPackWidth; ++c) squares += element(o, c) * element(o, c);
-  // The scan left out the queries' factor of 1 / sqrt(kDeltaHead).
-  const float scale =
-      rsqrtf(lanes_sum<kRowPacks>(squares) / kDeltaHead + kDeltaHead * p.layer.norm_epsilon);
+  const float scale = output_scale(p.layer, lanes_sum<kRowPacks>(squares));
   if (!present) return;
   packs_of<T, kPackWidth>(p.out, row)[pack] =
       Values::of([&](int c) { return element(o, c) * scale * weights[c] * silu(element(z, c)); });

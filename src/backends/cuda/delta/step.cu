@@ -9,42 +9,32 @@
 // The piece is read before the wait for inputs. It was last written before the batch's arrays were,
 // which are read early too (attention.cc).
 
-#include "backends/cuda/delta/head.cuh"
+#include "backends/cuda/delta/tiles.cuh"
+#include "backends/cuda/gemm/rounded_rows.cuh"
 #include "backends/cuda/ptx/async_copy.cuh"
 #include "backends/cuda/ptx/dependent_launch.cuh"
 
 namespace foveal::cuda::delta {
 namespace {
 
-constexpr int kStepThreads = 512;
+constexpr int kStepThreads = 256;
+constexpr int kStepWarps = kStepThreads / kWarpSize;
 constexpr int kRowLanes = 8;  // Lanes that share a row of Sᵀ.
 constexpr int kRowQuads = kDeltaHead / 4;
 constexpr int kLaneQuads = kRowQuads / kRowLanes;
 constexpr int kRowsAtOnce = kStepThreads / kRowLanes;
 constexpr int kLaneRows = kDeltaHead / kRowsAtOnce;
 
-// A thread has a channel of q, k, v or z; a warp finishes a token.
-static_assert(kStepThreads == kHeadChannels + kDeltaHead);
-static_assert(kStepThreads >= kMaxDeltaDecodeTokens * kWarpSize);
+/// Beside its rows of Sᵀ each warp has one job. The first four make a part of each new token.
+enum Job { kQuery, kKey, kValue, kGate, kRates, kPrefetch, kLog };
 
 /// A new token in shared memory.
 struct NewToken {
-  enum Part { kQuery, kKey, kValue, kGate };
-
-  /// Each thread's result. q and k are not normalized.
-  alignas(16) float parts[4][kDeltaHead];
-  float squares[4][kDeltaHead / kWarpSize];  // Of each warp's results.
+  alignas(16) float parts[kGate + 1][kDeltaHead];  // q and k have unit length.
   float change[kDeltaHead];
   float o[kDeltaHead];
   float decay;
   float beta;
-
-  __device__ float& own() { return parts[threadIdx.x / kDeltaHead][threadIdx.x % kDeltaHead]; }
-
-  __device__ float inverse_length_of(Part part) const {
-    const float4 sums = reinterpret_cast<const float4&>(squares[part]);
-    return inverse_length(sums.x + sums.y + sums.z + sums.w);
-  }
 };
 
 __device__ float dot(float4 a, float4 b, float sum) {
@@ -86,17 +76,16 @@ class HeldRows {
 
   /// Takes in a token, and sets its `change` and `o`.
   __device__ void advance(NewToken& token) {
-    const float key_scale = token.inverse_length_of(NewToken::kKey);
     float changes[kLaneRows];
-    multiply(token.parts[NewToken::kKey], changes);
+    multiply(token.parts[kKey], changes);
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
-      const float v = token.parts[NewToken::kValue][row(r)];
-      changes[r] = key_scale * token.beta * (v - token.decay * key_scale * changes[r]);
+      const float v = token.parts[kValue][row(r)];
+      changes[r] = token.beta * (v - token.decay * changes[r]);
     }
-    update(token.parts[NewToken::kKey], changes, token.decay);
+    update(token.parts[kKey], changes, token.decay);
     float outputs[kLaneRows];
-    multiply(token.parts[NewToken::kQuery], outputs);
+    multiply(token.parts[kQuery], outputs);
     if (threadIdx.x % kRowLanes != 0) return;
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
@@ -137,101 +126,135 @@ class HeldRows {
   float4 quads_[kLaneRows][kLaneQuads];
 };
 
-/// A thread's channel of q, k or v, which it convolves, or of z, which it turns into a gate.
+/// A lane's four channels of q, k or v, which it convolves, or of z, which it turns into gates.
 template <class T>
-class Channel {
+class Part {
  public:
-  __device__ Channel(const DeltaParams& p, const Sequence& sequence, const Piece& piece) {
-    const int head = blockIdx.x;
-    const int index = threadIdx.x % kDeltaHead;
-    if (!convolves()) {
-      column_ = head * kDeltaHead + index;
-      taps_ = {0, 0, 0, 1};
+  __device__ void load(const DeltaParams& p, const Sequence& sequence, const Piece& piece,
+                       int job) {
+    const int first = 4 * lane_index();
+    const Matrix& from = job == kGate ? p.in.z : p.in.qkv;
+    const int column = job == kGate ? blockIdx.x * kDeltaHead + first
+                                    : input_column(p.layer, blockIdx.x, job * kDeltaHead) + first;
+    stride_ = from.stride;
+    inputs_ = static_cast<const uint16_t*>(from.data) + sequence.first_row * from.stride + column;
+    if (job == kGate) {
+      taps_[0] = quad_of(p.layer.norm_weight, lane_index());
       return;
     }
-    column_ = input_column(p.layer, head, threadIdx.x);
-    taps_ = quad_of(p.layer.convolution, column_);
 #pragma unroll
-    for (int i = 0; i < kDeltaTaps - 1; ++i) {
-      const int token = sequence.first_index - (kDeltaTaps - 1) + i;
-      if (token >= 0) past_[i] = __ldcg(piece.inputs_of<T>(token) + threadIdx.x);
+    for (int c = 0; c < 4; ++c) taps_[c] = quad_of(p.layer.convolution, column + c);
+    slot_ = static_cast<unsigned>(sequence.first_index) % p.layer.ring_tokens;
+#pragma unroll
+    for (int back = 1; back < kDeltaTaps; ++back) {
+      const int slot = slot_ - back + (slot_ < back ? p.layer.ring_tokens : 0);
+      past_[back - 1] = sequence.first_index >= back ? __ldcg(history(piece, slot)) : uint2{};
     }
   }
 
-  __device__ T input(const DeltaParams& p, int row) const {
-    const T* qkv = static_cast<const T*>(p.in.qkv.data) + row * p.in.qkv.stride;
-    const T* z = static_cast<const T*>(p.in.z.data) + row * p.in.z.stride;
-    return (convolves() ? qkv : z)[column_];
-  }
-
-  /// Takes the input of the sequence's token at `index`, and leaves its result in `token`.
-  __device__ void advance(const Piece& piece, int index, T input, NewToken& token) {
-    const float result = silu(dot(taps_, {past_[0], past_[1], past_[2], input}, 0));
-    token.own() = result;
-    if (!convolves()) return;
-    past_[0] = past_[1];
-    past_[1] = past_[2];
-    past_[2] = input;
-    piece.inputs_of<T>(index)[threadIdx.x] = input;
-    if (threadIdx.x >= 2 * kDeltaHead) return;
-    token.squares[threadIdx.x / kDeltaHead][threadIdx.x % kDeltaHead / kWarpSize] =
-        warp_reduce(result * result, Sum{});
+  __device__ void run(const Sequence& sequence, const Piece& piece, int job, NewToken* tokens) {
+    uint2 next = read_input();
+#pragma unroll 1
+    for (int t = 0; t < sequence.rows; ++t) {
+      const uint2 input = next;
+      if (t + 1 < sequence.rows) next = read_input();
+      float4 x = job == kGate ? floats_of(input) : convolve(piece, input);
+      x = {silu(x.x), silu(x.y), silu(x.z), silu(x.w)};
+      const float scale = job <= kKey ? inverse_length(warp_reduce(dot(x, x, 0), Sum{})) : 1;
+      const float4 factors = job == kGate ? taps_[0] : float4{scale, scale, scale, scale};
+      reinterpret_cast<float4*>(tokens[t].parts[job])[lane_index()] = {
+          x.x * factors.x, x.y * factors.y, x.z * factors.z, x.w * factors.w};
+    }
   }
 
  private:
-  __device__ static bool convolves() { return threadIdx.x < kHeadChannels; }
+  __device__ static float4 floats_of(uint2 quad) {
+    return {unpack<T>(quad.x).x, unpack<T>(quad.x).y, unpack<T>(quad.y).x, unpack<T>(quad.y).y};
+  }
 
-  int column_;
-  float4 taps_;
-  T past_[kDeltaTaps - 1] = {};
+  __device__ static uint2* history(const Piece& piece, int slot) {
+    return reinterpret_cast<uint2*>(piece.bytes + piece.layer.ring_offset()) +
+           slot * (kHeadChannels / 4) + threadIdx.x;
+  }
+
+  /// Rows may have any alignment.
+  __device__ uint2 read_input() {
+    const uint16_t* from = inputs_;
+    inputs_ += stride_;
+    return {from[0] | uint32_t{from[1]} << 16, from[2] | uint32_t{from[3]} << 16};
+  }
+
+  __device__ float4 convolve(const Piece& piece, uint2 input) {
+    const float4 a = floats_of(past_[2]);
+    const float4 b = floats_of(past_[1]);
+    const float4 c = floats_of(past_[0]);
+    const float4 d = floats_of(input);
+    past_[2] = past_[1];
+    past_[1] = past_[0];
+    past_[0] = *history(piece, slot_) = input;
+    slot_ = slot_ + 1 < piece.layer.ring_tokens ? slot_ + 1 : 0;
+    return {dot(taps_[0], {a.x, b.x, c.x, d.x}, 0), dot(taps_[1], {a.y, b.y, c.y, d.y}, 0),
+            dot(taps_[2], {a.z, b.z, c.z, d.z}, 0), dot(taps_[3], {a.w, b.w, c.w, d.w}, 0)};
+  }
+
+  const uint16_t* inputs_;
+  int stride_;
+  int slot_;                    // In the ring, of the next token.
+  float4 taps_[4];              // For z, the first holds the norm's weights.
+  uint2 past_[kDeltaTaps - 1];  // The latest first.
 };
 
-/// Starts copying the entries from `first` to `end` to shared memory.
-__device__ void copy_log(const Piece& piece, int first, int end, LogEntry* log) {
+/// The warps from kLog on copy the log to shared memory. It is longer than `settle_tokens` only
+/// after drafts, so that much need not wait for the header.
+__device__ void copy_log(const Piece& piece, int logged, LogEntry* log) {
   constexpr int kEntryQuads = sizeof(LogEntry) / 16;
+  int quad = threadIdx.x - kLog * kWarpSize;
+  const auto copy_up_to = [&](int end) {
 #pragma unroll 1
-  for (int i = first * kEntryQuads + threadIdx.x; i < end * kEntryQuads; i += kStepThreads) {
-    copy_16_bytes(shared_address(log) + 16 * i, piece.entry(0) + 4 * i);
-  }
+    for (; quad < end * kEntryQuads; quad += (kStepWarps - kLog) * kWarpSize) {
+      copy_16_bytes(shared_address(log) + 16 * quad, piece.entry(0) + 4 * quad);
+    }
+  };
+  copy_up_to(piece.layer.settle_tokens);
+  copy_up_to(logged);
+  finish_copies();
 }
 
-/// Keeps DRAM busy while the blocks on an SM compute.
+/// Keeps DRAM busy while this block computes. The first lane fetches a later block's Sᵀ and log,
+/// and the next ones the inputs of one earlier token each.
 __device__ void prefetch_later_piece(const DeltaParams& p) {
-  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x + p.prefetch_blocks;
-  if (block >= gridDim.x * gridDim.y) return;
+  const unsigned block = blockIdx.y * gridDim.x + blockIdx.x + p.sms;
+  const int back = lane_index();
+  if (back >= kDeltaTaps || block >= gridDim.x * gridDim.y) return;
   const Sequence sequence(p, block / gridDim.x);
   const Piece piece = sequence.piece(p, block % gridDim.x);
-  if (!sequence.has_state()) return;
-  prefetch_bulk(piece.bytes, p.layer.log_offset() + p.layer.settle_tokens * sizeof(LogEntry),
+  const int state_bytes = p.layer.log_offset() + p.layer.settle_tokens * sizeof(LogEntry);
+  const void* inputs = piece.inputs_of<uint16_t>(sequence.first_index - back);
+  prefetch_bulk(back == 0 ? piece.bytes : inputs, back == 0 ? state_bytes : 2 * kHeadChannels,
                 CachePolicy::normal());
-#pragma unroll 1
-  for (int back = 1; back < kDeltaTaps; ++back) {
-    prefetch_bulk(piece.inputs_of<uint16_t>(sequence.first_index - back), 2 * kHeadChannels,
-                  CachePolicy::normal());
-  }
 }
 
 /// One warp logs a token, and writes its output.
 template <class T>
 __device__ void finish_token(const DeltaParams& p, const NewToken& token, int row,
                              LogEntry& entry) {
-  const int lane = threadIdx.x % kWarpSize;
-  const float4 weights = quad_of(p.layer.norm_weight, lane);
-  reinterpret_cast<float4*>(entry.key)[lane] = quad_of(token.parts[NewToken::kKey], lane);
+  const int lane = lane_index();
+  const float4 o = quad_of(token.o, lane);
+  const float4 gates = quad_of(token.parts[kGate], lane);
+  const float scale = output_scale(p.layer, warp_reduce(dot(o, o, 0), Sum{}));
+  const T results[4] = {o.x * scale * gates.x, o.y * scale * gates.y, o.z * scale * gates.z,
+                        o.w * scale * gates.w};
+  const int column = blockIdx.x * kDeltaHead + 4 * lane;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    static_cast<T*>(p.out.data)[row * p.out.stride + column + i] = results[i];
+  if (p.rounded.values != nullptr) {
+    const float values[4] = {results[0], results[1], results[2], results[3]};
+    write_rounded<4>(p.rounded, row, column, values);
+  }
+  reinterpret_cast<float4*>(entry.key)[lane] = quad_of(token.parts[kKey], lane);
   reinterpret_cast<float4*>(entry.change)[lane] = quad_of(token.change, lane);
   if (lane == 0) entry.decay = token.decay;
-
-  const float4 o = quad_of(token.o, lane);
-  const float4 gates = quad_of(token.parts[NewToken::kGate], lane);
-  const float query_scale = token.inverse_length_of(NewToken::kQuery) * rsqrtf(kDeltaHead);
-  const float mean_square =
-      warp_reduce(dot(o, o, 0), Sum{}) * query_scale * query_scale / kDeltaHead;
-  const float scale = query_scale * rsqrtf(mean_square + p.layer.norm_epsilon);
-  T* out = static_cast<T*>(p.out.data) + row * p.out.stride + blockIdx.x * kDeltaHead + 4 * lane;
-  out[0] = o.x * scale * weights.x * gates.x;
-  out[1] = o.y * scale * weights.y * gates.y;
-  out[2] = o.z * scale * weights.z * gates.z;
-  out[3] = o.w * scale * weights.w * gates.w;
 }
 
 template <class T>
@@ -240,33 +263,43 @@ __global__ void __launch_bounds__(kStepThreads, 2) step(const __grid_constant__ 
   auto* log = reinterpret_cast<LogEntry*>(step_memory);
   auto* tokens = reinterpret_cast<NewToken*>(log + p.layer.log_tokens);
   const int head = blockIdx.x;
+  const int job = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
 
   let_next_start();
   const Sequence sequence(p, blockIdx.y);
-  if (sequence.rows == 0) return wait_for_inputs();
   const Piece piece = sequence.piece(p, head);
-  HeldRows rows(piece.state(), sequence.has_state());
-  // The log is longer only after drafts, so this much need not wait for the header.
-  copy_log(piece, 0, p.layer.settle_tokens, log);
   const int logged = sequence.logged(piece);
-  Channel<T> channel(p, sequence, piece);
-  if (threadIdx.x == kStepThreads - 1) prefetch_later_piece(p);
-  copy_log(piece, p.layer.settle_tokens, logged, log);
-  finish_copies();
-  __syncthreads();
-#pragma unroll 1
-  for (int i = 0; i < logged; ++i) rows.replay(log[i]);
+  HeldRows rows(piece.state(), sequence.has_state());
+  const DecayRule rule(p.layer, head);
+  if (sequence.rows == 0) return wait_for_inputs();
+  Part<T> part;
+  if (job <= kGate) part.load(p, sequence, piece, job);
+  if (job == kPrefetch) prefetch_later_piece(p);
+  if (job >= kLog) copy_log(piece, logged, log);
 
-  wait_for_inputs();
-  T next = channel.input(p, sequence.first_row);
-  // The last warp has no convolution to do, so its lanes take a token's rates each.
-  const int rated = kStepThreads - 1 - threadIdx.x;
-  if (rated < sequence.rows) {
-    const float a = packs_of<T, 1>(p.in.a, sequence.first_row + rated)[head][0];
-    const float b = packs_of<T, 1>(p.in.b, sequence.first_row + rated)[head][0];
-    tokens[rated].decay = expf(DecayRule(p.layer, head).logarithm(a));
-    tokens[rated].beta = logistic(b);
+  // The first blocks have time to replay before their inputs come. The others overlap all their
+  // loads.
+  const bool early = blockIdx.y * gridDim.x < p.sms;
+  const auto replay = [&] {
+#pragma unroll 1
+    for (int i = 0; i < logged; ++i) rows.replay(log[i]);
+  };
+  if (early) {
+    __syncthreads();
+    replay();
   }
+  wait_for_inputs();
+  if (job <= kGate) part.run(sequence, piece, job, tokens);
+  if (job == kRates && lane_index() < sequence.rows) {
+    const int64_t row = sequence.first_row + lane_index();
+    const T a = static_cast<const T*>(p.in.a.data)[row * p.in.a.stride + head];
+    const T b = static_cast<const T*>(p.in.b.data)[row * p.in.b.stride + head];
+    tokens[lane_index()].decay = expf(rule.logarithm(a));
+    tokens[lane_index()].beta = logistic(b);
+  }
+  __syncthreads();
+  if (!early) replay();
+
   const bool settles = !sequence.has_state() || logged >= p.layer.settle_tokens ||
                        logged + sequence.rows > p.layer.log_tokens;
   if (settles) {
@@ -274,19 +307,13 @@ __global__ void __launch_bounds__(kStepThreads, 2) step(const __grid_constant__ 
     if (threadIdx.x == 0) piece.header().settled = sequence.first_index;
   }
 #pragma unroll 1
-  for (int t = 0; t < sequence.rows; ++t) {
-    const T input = next;
-    if (t + 1 < sequence.rows) next = channel.input(p, sequence.first_row + t + 1);
-    channel.advance(piece, sequence.first_index + t, input, tokens[t]);
-  }
-  __syncthreads();
-#pragma unroll 1
   for (int t = 0; t < sequence.rows; ++t) rows.advance(tokens[t]);
   __syncthreads();
-  const int t = threadIdx.x / kWarpSize;
-  if (t >= sequence.rows) return;
-  finish_token<T>(p, tokens[t], sequence.first_row + t,
-                  *reinterpret_cast<LogEntry*>(piece.entry((settles ? 0 : logged) + t)));
+#pragma unroll 1
+  for (int t = job; t < sequence.rows; t += kStepWarps) {
+    finish_token<T>(p, tokens[t], sequence.first_row + t,
+                    *reinterpret_cast<LogEntry*>(piece.entry((settles ? 0 : logged) + t)));
+  }
 }
 
 }  // namespace

@@ -25,12 +25,8 @@ struct Operand {
 };
 
 /// The same as the B operand of an MMA, which takes pairs 0, 2, 1 and 3 in that order.
-struct alignas(16) RightOperand {
+struct RightOperand {
   uint32_t pairs[4];
-
-  __device__ static RightOperand of(const Operand& tile) {
-    return {tile.pairs[0], tile.pairs[2], tile.pairs[1], tile.pairs[3]};
-  }
 };
 
 /// A tile of float32 values.
@@ -77,9 +73,8 @@ __device__ inline uint32_t tile_address(const ChunkRows& rows, int token_tile, i
                                         bool by_columns) {
   const int quarter = lane_index() / 8;
   const int token = lane_index() % 8 + 8 * (by_columns ? quarter % 2 : quarter / 2);
-  const int channel = 8 * (by_columns ? quarter / 2 : quarter % 2);
-  return shared_address(&rows.values[token][channel]) +
-         kTile * (token_tile * sizeof(rows.values[0]) + key_tile * sizeof(uint16_t));
+  return shared_address(&rows) + token_tile * ChunkRows::offset(kTile, 0) +
+         ChunkRows::offset(token, 2 * key_tile + (by_columns ? quarter / 2 : quarter % 2));
 }
 
 /// `load_left` and `load_right` give a tile with a token to a row.
@@ -103,17 +98,17 @@ __device__ inline RightOperand load_transposed(const ChunkRows& rows, int token_
   return tile;
 }
 
-/// This lane's share of a block of a triangle.
-__device__ inline RightOperand& block_of(ChunkTriangle& triangle, int row, int column) {
-  return reinterpret_cast<RightOperand&>(
-      triangle.words[row * (row + 1) / 2 + column][lane_index()]);
-}
-
 /// One element of a pack, in a single instruction.
-template <class T>
-__device__ float element(const Pack<T, kPackWidth>& values, int index) {
+template <class T, int kWidth>
+__device__ float element(const Pack<T, kWidth>& values, int index) {
   const float2 pair = unpack<T>(values.words[index / 2]);
   return index % 2 == 0 ? pair.x : pair.y;
+}
+
+/// The factor of the output's RMS norm. The fast kernels leave out the queries' 1 /
+/// sqrt(kDeltaHead).
+__device__ inline float output_scale(const DeltaLayer& layer, float squares) {
+  return rsqrtf(squares / kDeltaHead + kDeltaHead * layer.norm_epsilon);
 }
 
 /// The sum of `value` over this lane and those below it.

@@ -53,12 +53,10 @@ __device__ __forceinline__ float scale_of_group(const Values& values) {
   return activation_scale(largest);
 }
 
-/// Writes the 4 or 8 channels from `col` on. Neighbouring lanes hold the rest of their group, in
-/// order. The whole warp calls it; a group that is not `present` writes nothing.
+/// Writes the 4 or 8 channels from `col` on, given their group's scale.
 template <int kCount, class Values>
-__device__ __forceinline__ void write_rounded(const RoundedRows& to, int row, int col,
-                                              const Values& values, bool present = true) {
-  const float scale = scale_of_group<kScaleBlock / kCount, kCount>(values);
+__device__ __forceinline__ void write_scaled(const RoundedRows& to, int row, int col,
+                                             const Values& values, float scale, bool present) {
   const float inverse = __frcp_rn(scale);
   struct alignas(kCount) {
     uint32_t words[kCount / 4];
@@ -68,6 +66,15 @@ __device__ __forceinline__ void write_rounded(const RoundedRows& to, int row, in
   if (!present) return;
   *reinterpret_cast<decltype(rounded)*>(to.row(row) + col) = rounded;
   if (col % kScaleBlock == 0) to.scales(col / kScaleBlock)[row] = scale;
+}
+
+/// Writes the 4 or 8 channels from `col` on. Neighbouring lanes hold the rest of their group, in
+/// order. The whole warp calls it; a group that is not `present` writes nothing.
+template <int kCount, class Values>
+__device__ __forceinline__ void write_rounded(const RoundedRows& to, int row, int col,
+                                              const Values& values, bool present = true) {
+  const float scale = scale_of_group<kScaleBlock / kCount, kCount>(values);
+  write_scaled<kCount>(to, row, col, values, scale, present);
 }
 
 }  // namespace foveal::cuda

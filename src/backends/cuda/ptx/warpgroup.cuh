@@ -17,6 +17,7 @@
 #define FOVEAL_NAMES_24 FOVEAL_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define FOVEAL_NAMES_30 FOVEAL_NAMES_16 ", %16, %17, %18, %19" FOVEAL_TEN(2)
 #define FOVEAL_NAMES_32 FOVEAL_NAMES_30 ", %30, %31"
+#define FOVEAL_NAMES_36 FOVEAL_NAMES_32 ", %32, %33, %34, %35"
 #define FOVEAL_NAMES_40 FOVEAL_NAMES_30 FOVEAL_TEN(3)
 #define FOVEAL_NAMES_48 FOVEAL_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define FOVEAL_NAMES_60 FOVEAL_NAMES_40 FOVEAL_TEN(4) FOVEAL_TEN(5)
@@ -30,6 +31,7 @@
 #define FOVEAL_SUMS_16(i) FOVEAL_SUMS_8(i), FOVEAL_SUMS_8((i) + 8)
 #define FOVEAL_SUMS_24(i) FOVEAL_SUMS_16(i), FOVEAL_SUMS_8((i) + 16)
 #define FOVEAL_SUMS_32(i) FOVEAL_SUMS_16(i), FOVEAL_SUMS_16((i) + 16)
+#define FOVEAL_SUMS_36(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_4((i) + 32)
 #define FOVEAL_SUMS_40(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_8((i) + 32)
 #define FOVEAL_SUMS_48(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_16((i) + 32)
 #define FOVEAL_SUMS_64(i) FOVEAL_SUMS_32(i), FOVEAL_SUMS_32((i) + 32)
@@ -57,6 +59,12 @@ inline constexpr int kSwizzleBytes = 1024;
 /// The wgmma descriptor of an operand whose rows lie in such groups, one after the other.
 __device__ __forceinline__ uint64_t describe_swizzled(uint32_t address) {
   return uint64_t{1} << 62 | uint64_t{kSwizzleBytes >> 4} << 32 | (address & 0x3ffff) >> 4;
+}
+
+/// The wgmma descriptor of an unswizzled operand. Its 8 x 8 matrices lie `inner_bytes` apart along
+/// the dimension that is summed over, and `outer_bytes` apart along the other.
+__device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, int outer_bytes) {
+  return uint64_t(outer_bytes >> 4) << 32 | (((address & 0x3ffff) >> 4) + (inner_bytes >> 4 << 16));
 }
 
 __device__ __forceinline__ void begin_wgmma() {

@@ -10,12 +10,6 @@
 
 namespace foveal::cuda {
 
-/// The wgmma descriptor of an unswizzled operand. Its 8 x 8 matrices lie `inner_bytes` apart along
-/// the dimension that is summed over, and `outer_bytes` apart along the other.
-__device__ __forceinline__ uint64_t describe(uint32_t address, int inner_bytes, int outer_bytes) {
-  return uint64_t(outer_bytes >> 4) << 32 | ((address >> 4) + (inner_bytes >> 4 << 16));
-}
-
 /// Waits until at most kPending wgmma groups are unfinished, `result` not among them.
 template <int kPending, int kCount>
 __device__ __forceinline__ void wait_for_wgmma(float (&result)[kCount]) {
@@ -37,10 +31,12 @@ __device__ __forceinline__ void multiply_tiles(float* sums, uint64_t a, uint64_t
 /// sums += a × b over 16 rows of b, with a in registers.
 template <class T, int kColumns>
 __device__ __forceinline__ void multiply_registers(float* sums, const uint32_t* a, uint64_t b) {
-  static_assert(kColumns == 64 || kColumns == 80 || kColumns == 128);
+  static_assert(kColumns == 64 || kColumns == 72 || kColumns == 80 || kColumns == 128);
 #define FOVEAL_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
   if constexpr (kColumns == 64) {
     FOVEAL_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", FOVEAL_INPUTS)
+  } else if constexpr (kColumns == 72) {
+    FOVEAL_WGMMA(72, 36, "{%36, %37, %38, %39}, %40, 1, 1, 1, 1", FOVEAL_INPUTS)
   } else if constexpr (kColumns == 80) {
     FOVEAL_WGMMA(80, 40, "{%40, %41, %42, %43}, %44, 1, 1, 1, 1", FOVEAL_INPUTS)
   } else {
@@ -65,17 +61,18 @@ __device__ __forceinline__ void start_scores(float (&scores)[kCount], uint32_t q
   commit_wgmma();
 }
 
-/// Starts sums += weights × values, for 64 queries and 4 × kWords keys.
-template <class T, int kWidth, int kWords>
-__device__ __forceinline__ void start_values(float (&sums)[kWidth / 2],
+/// Starts sums += weights × values, for 64 queries, 4 × kWords keys and the first 2 × kCount
+/// channels.
+template <class T, int kWidth, int kCount, int kWords>
+__device__ __forceinline__ void start_values(float (&sums)[kCount],
                                              const uint32_t (&weights)[kWords], uint32_t values) {
-  constexpr int kColumns = kWidth < 128 ? kWidth : 128;
+  constexpr int kColumns = kCount < 64 ? 2 * kCount : 128;
   const uint64_t tile = describe(values, tile_bytes(kWidth, 8), tile_offset(kWidth, 0, 1));
   begin_wgmma();
 #pragma unroll
   for (int key = 0; key < 4 * kWords; key += 16) {
 #pragma unroll
-    for (int column = 0; column < kWidth; column += kColumns) {
+    for (int column = 0; column < 2 * kCount; column += kColumns) {
       const int offset = tile_offset(kWidth, key, column / kChunkChannels);
       multiply_registers<T, kColumns>(&sums[column / 2], &weights[key / 4], tile + (offset >> 4));
     }

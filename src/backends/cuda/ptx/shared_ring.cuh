@@ -11,13 +11,13 @@ namespace foveal::cuda {
 /// Stages in shared memory, which writers fill and readers release in order.
 template <class Stage, int kStages>
 struct SharedRing {
-  alignas(128) Stage stages[kStages];
+  alignas(128) alignas(Stage) Stage stages[kStages];
   Mbarrier filled[kStages];
   Mbarrier released[kStages];
 
   /// One thread calls it, before a barrier of the whole block.
-  __device__ void start(int writing_threads, int reading_warps) {
-    for (Mbarrier& barrier : filled) barrier.start(writing_threads);
+  __device__ void start(int writers, int reading_warps) {
+    for (Mbarrier& barrier : filled) barrier.start(writers);
     for (Mbarrier& barrier : released) barrier.start(reading_warps);
   }
 
@@ -41,6 +41,16 @@ struct SharedRing {
       ring_.filled[index()].arrive();
       advance();
     }
+
+    /// For readers that need no tensor cores, in a ring whose writers are counted by the warp.
+    __device__ void publish_from_warp() {
+      __syncwarp();
+      if (threadIdx.x % kWarpSize == 0) filling().arrive();
+      advance();
+    }
+
+    /// The barrier that copies into the stage report to.
+    __device__ Mbarrier& filling() const { return ring_.filled[index()]; }
 
     /// Starts filling the stage from equal pieces of global memory, and moves on.
     template <int kPieces>
