@@ -105,12 +105,12 @@ def weight_bytes(config: Config, touched: float | None = None) -> float:
 
 
 def cache_bytes(config: Config, context: int, value_bytes: int = BYTES_PER_VALUE) -> int:
-    """Moved by one decode step for one stream: KV is read, and recurrent state read and written."""
+    """Moved by one decode step for one stream: KV and recurrent state are read."""
     text = text_config(config)
     seen = _layers(text, "full_attention") * context
     seen += _layers(text, "sliding_attention") * min(context, text.get("sliding_window", 0))
     per_token = 2 * text["num_key_value_heads"] * _head_size(text) * value_bytes
-    return int(seen * per_token + 2 * _state_values(text) * STATE_BYTES_PER_VALUE)
+    return int(seen * per_token + _state_values(text) * STATE_BYTES_PER_VALUE)
 
 
 def gemm_flops(config: Config, tokens: int, sampled: int) -> Flops:
