@@ -69,10 +69,7 @@ PassLimits Capacity::limits(int model_context) const {
   }
   limits.sequences = std::min(sequences, limits.tokens);
   const SpeculativeOptions& speculative = options_.speculative;
-  const bool drafts = speculative.method == SpeculativeOptions::Method::kAuto
-                          ? !is_gpu_
-                          : speculative.method != SpeculativeOptions::Method::kNone;
-  if (drafts && limits.tokens > 1) {
+  if (speculative.method != SpeculativeOptions::Method::kNone && limits.tokens > 1) {
     limits.decode_tokens = 1 + speculative.drafts.max_drafts;
     limits.verify_rows =
         std::min({limits.tokens, kVerifyRows.back(),

@@ -8,6 +8,7 @@ from tools.pictures import data_url, picture
 
 CHAT = "/v1/chat/completions"
 FLAGS = ["--device", "cuda", "--max-model-len", 2048, "--kv-cache-memory-bytes", "512M"]
+FLAGS += ["--spec-method", "none"]  # Timing decides which steps have drafts, and so the rounding.
 
 
 def answers(server, rank):
