@@ -60,9 +60,12 @@ all: configure
 serve: all
 	exec $(BUILD)/bin/foveal serve '$(MODEL)' $(ARGS)
 
-test: $(TEST_PROGRAMS) .env/clips/.installed .env/proxy/.installed
+# pytest ends with 5 if ARGS leaves it no test, which is a failure only if both runs find none.
+test: $(TEST_PROGRAMS) .env/clips/.installed .env/proxy/.installed .env/oracle/.installed
 	.env/build/bin/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
-	$(PYTEST) $(ARGS)
+	PYTHONPATH=.env/oracle $(PYTEST) -m later_transformers tests/parity tests/models $(ARGS); \
+	  later=$$?; $(PYTEST) -m 'not later_transformers' $(ARGS); \
+	  case $$later$$? in 00|05|50) ;; *) exit 1;; esac
 
 test-gpu: $(TEST_PROGRAMS)
 	$(PYTEST) tests/gpu $(ARGS)
@@ -163,7 +166,7 @@ unpack:
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary=:all: --target $(@D) -r $<
 	touch $@
 
-.env/quantizers/.installed: env/quantizers.txt
+.env/quantizers/.installed .env/oracle/.installed: .env/%/.installed: env/%.txt
 	rm -rf $(@D)
 	$(PYTHON) -m pip install --quiet --no-deps --only-binary=:all: --python-version 3.12 \
 	  --target $(@D) -r $<

@@ -3,14 +3,18 @@
 import functools
 import os
 import signal
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tools import server
 from tools.families import recipes
 
 ROOT = Path(__file__).resolve().parent.parent
+# The oracle is transformers' own code. From 5.27 on, it would otherwise fetch kernels from the hub.
+os.environ["USE_HUB_KERNELS"] = "0"
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +61,15 @@ def serve(bin_folder):
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    if Version(metadata.version("transformers")) >= Version("5.27"):
+        return
+    skip = pytest.mark.skip(reason="needs transformers 5.27, as with PYTHONPATH=.env/oracle")
+    for item in items:
+        if item.get_closest_marker("later_transformers"):
+            item.add_marker(skip)
 
 
 def pytest_terminal_summary(terminalreporter):
