@@ -37,14 +37,14 @@ std::vector<double> time_tower(const std::filesystem::path& folder, int side) {
   const Model model = family->load(Loader(shared, {}));
   backend->finish_loading();
 
-  Workspace workspace(*backend, dry_run.workspace_bytes);
+  Workspace workspace(*backend, dry_run.workspaces.encoder);
   const Matrix out = workspace.activations(rows, model.encoder->row_width());
   const MediaItem* const items[] = {&item};
   const std::unique_ptr<Event> done = backend->make_event();
   std::vector<double> milliseconds;
   for (int run = -kWarmUps; run < kRuns; ++run) {
     const auto start = std::chrono::steady_clock::now();
-    model.encoder->encode(workspace, items, out);
+    model.encoder->encode(workspace, items, out).finish();
     done->record();
     done->wait();
     const std::chrono::duration<double, std::milli> taken =

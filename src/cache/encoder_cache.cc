@@ -29,7 +29,9 @@ bool EncoderCache::offers(const Digest& key) const {
 EncoderCache::Entry* EncoderCache::pin(const Digest& key, Owner owner) {
   Entry* entry = find_in(entries_, key, owner);
   if (!entry) entry = find_in(entries_, key, std::nullopt);
-  if (entry && entry->pins++ == 0) {
+  if (!entry) return nullptr;
+  entry->unread = false;
+  if (entry->pins++ == 0) {
     idle_.erase(entry->idle_place);
     pinned_rows_ += static_cast<int>(entry->rows.size());
   }
@@ -55,9 +57,11 @@ void EncoderCache::unpin(Entry& entry) {
 }
 
 void EncoderCache::publish(const Digest& key, Owner owner) {
-  if (offers(key)) {
+  Entry* entry = find_in(entries_, key, owner);
+  if (!entry) return;
+  if (entry->unread || offers(key)) {
     drop(key, owner);
-  } else if (Entry* entry = find_in(entries_, key, owner)) {
+  } else {
     entry->owner.reset();
   }
 }

@@ -25,7 +25,8 @@ class EncoderCache {
     std::vector<int32_t> rows;
     std::optional<Owner> owner;  // Unset once published.
     int pins = 0;
-    bool dropped = false;                    // Evict it when the last pin goes.
+    bool unread = false;   // No step has read it, so it may not be published. `pin` clears this.
+    bool dropped = false;  // Evict it when the last pin goes.
     std::list<Entry*>::iterator idle_place;  // Valid while `pins` is 0.
   };
 

@@ -93,7 +93,7 @@ void Capacity::require_room(const DryRun& dry_run) const {
   // The host commits a workspace only as far as it is used.
   const uint64_t needed =
       dry_run.weight_bytes +
-      (is_gpu_ ? dry_run.workspace_bytes + dry_run.dequantize_bytes + scratch : 0);
+      (is_gpu_ ? dry_run.workspaces.total() + dry_run.dequantize_bytes + scratch : 0);
   if (options_.observer) options_.observer->on_dry_run(dry_run, needed, usable_bytes());
   if (needed <= usable_bytes()) return;
   const char* remedy = "free some memory, or serve a smaller or a quantized model";

@@ -120,13 +120,13 @@ DryRun dry_run_model(const Family& family, TensorStore& tensors, const PassLimit
   Loader::Shared shared{backend, tensors, limits, fp8_cache};
   const Model model = family.load(Loader(shared, rank));
   const CacheLayout layout = plan_cache(shared.cache_needs, traits.block_tokens);
-  const size_t workspace_bytes = measure_workspace(backend, model, limits, layout);
+  const WorkspaceBytes workspaces = measure_workspaces(backend, model, limits, layout);
   if (rank.index == 0) {
     backend.kernels().add(Sampler::Spec{.vocabulary = family.vocabulary_size(),
                                         .state_rows = limits.sequences,
                                         .max_rows = limits.logit_rows});
   }
-  return {backend.weight_bytes(), workspace_bytes, backend.dequantize_bytes(),
+  return {backend.weight_bytes(), workspaces, backend.dequantize_bytes(),
           std::move(backend.kernels())};
 }
 

@@ -5,13 +5,14 @@
 #include "kernel_check/kernel_specs.h"
 #include "layers/tensor_store.h"
 #include "models/family.h"
+#include "runner/passes.h"
 
 namespace foveal {
 
 /// What a model will need, known before any large weight is read.
 struct DryRun {
   uint64_t weight_bytes = 0;
-  size_t workspace_bytes = 0;
+  WorkspaceBytes workspaces;
   uint64_t dequantize_bytes = 0;  // A GPU dequantizes FP8 weights into these for large GEMMs.
   KernelSpecs kernels;
 };

@@ -21,6 +21,10 @@ constexpr std::chrono::seconds kUsualGpuTimeout{300};
 /// short by their token budget instead.
 constexpr double kPacedGpuStepSeconds = 0.025;
 
+/// The encoder's part of such a step.
+constexpr double kGpuSliceSeconds = 0.017;
+constexpr double kCpuSliceSeconds = 0.5;
+
 /// Room for the largest item beside the items of a full step, so that the encoder seldom waits.
 int encoder_cache_rows(const PassLimits& limits) {
   return limits.encoder_rows > 0 ? limits.encoder_rows + limits.tokens : 0;
@@ -128,7 +132,7 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
     const Runner::Config config{.limits = limits,
                                 .layout = plan_cache(shared.cache_needs, block_tokens),
                                 .rank = devices[index].rank,
-                                .workspace_bytes = plan.dry_runs[index].workspace_bytes,
+                                .workspaces = plan.dry_runs[index].workspaces,
                                 .encoder_cache_rows = encoder_cache_rows(limits)};
     if (index == 0) layout = config.layout;
     members[index].runner = std::make_unique<Runner>(backend, std::move(model), config, sampling);
@@ -158,7 +162,8 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
       .chunked_prefill = options.enable_chunked_prefill,
       .max_chunk_tokens = options.long_prefill_token_threshold,
       .drafts = draft_config(options, plan),
-      .paced_step_seconds = devices.front().is_gpu ? kPacedGpuStepSeconds : 0};
+      .paced_step_seconds = devices.front().is_gpu ? kPacedGpuStepSeconds : 0,
+      .encoder_slice_seconds = devices.front().is_gpu ? kGpuSliceSeconds : kCpuSliceSeconds};
   ModelInfo info = plan.info;
   info.max_model_len = cache.max_model_len;
   info.cache_settings = cache_settings(options, scheduling);

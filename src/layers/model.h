@@ -5,6 +5,7 @@
 
 #include "layers/decoder.h"
 #include "layers/drafter.h"
+#include "layers/encoder_pass.h"
 #include "layers/workspace.h"
 #include "prompt/media_plan.h"
 
@@ -23,9 +24,9 @@ class Encoder {
   virtual MediaPlan plan_of_size(int rows) const = 0;
 
   /// Writes the rows of all `items`, one after the other. One item of the most rows must be the
-  /// case that takes the most workspace.
-  virtual void encode(Workspace& workspace, std::span<const MediaItem* const> items,
-                      Matrix out) const = 0;
+  /// case that takes the most workspace. The arguments must outlive the pass.
+  virtual EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                             Matrix out) const = 0;
 };
 
 /// One rank's shard of a loaded model.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/error.h"
 #include "ops/collective.h"
 
 namespace foveal {
@@ -39,7 +40,7 @@ void encode_into(Workspace& workspace, const Encoder& encoder, std::span<const E
                  int max_rows, Matrix cache) {
   for_each_pass(workspace, jobs, max_rows, encoder.row_width(),
                 [&](std::span<const MediaItem* const> items, const int32_t* rows, Matrix encoded) {
-                  encoder.encode(workspace, items, encoded);
+                  encoder.encode(workspace, items, encoded).finish();
                   store_rows(workspace.backend(), encoded, rows, cache);
                 });
 }
@@ -76,6 +77,24 @@ void encode_among_ranks(Workspace& workspace, const Encoder& encoder,
     };
     for_each_pass(workspace, hands[sender], max_rows, encoder.row_width(), send);
   }
+}
+
+SlicedEncoding::SlicedEncoding(Workspace& workspace, const Encoder& encoder, const EncodeJob& job)
+    : workspace_(workspace),
+      scope_(workspace),
+      item_(job.item.get()),
+      encoded_(workspace.activations(static_cast<int>(job.rows.size()), encoder.row_width())),
+      rows_(workspace.upload<int32_t>(job.rows).device),
+      pass_(encoder.encode(workspace, {&item_, 1}, encoded_)) {}
+
+void SlicedEncoding::run(const EncodeSlice& slice, Matrix cache, Rank rank) {
+  FOVEAL_CHECK(slice.job.item.get() == item_);
+  if (rank.index == 0) slice.is_last() ? pass_.finish() : pass_.run_until(slice.to);
+  if (!slice.is_last()) return;
+  if (rank.collective != nullptr) {
+    rank.collective->broadcast(encoded_.data, encoded_.data, bytes_of(encoded_), 0);
+  }
+  store_rows(workspace_.backend(), encoded_, rows_, cache);
 }
 
 }  // namespace foveal

@@ -20,4 +20,23 @@ std::vector<std::vector<EncodeJob>> deal_jobs(std::span<const EncodeJob> jobs, i
 void encode_among_ranks(Workspace& workspace, const Encoder& encoder,
                         std::span<const EncodeJob> jobs, int max_rows, Matrix cache, Rank rank);
 
+/// One item's encoding, spread over several steps. Rank 0 runs it, and sends the others the rows.
+/// It holds the workspace for as long as it lives.
+class SlicedEncoding {
+ public:
+  /// It does not keep the item alive, so that a cancelled request's pixels are freed at once.
+  SlicedEncoding(Workspace& workspace, const Encoder& encoder, const EncodeJob& job);
+
+  /// Enqueues the next slice of the same job. The last one stores the rows in `cache`.
+  void run(const EncodeSlice& slice, Matrix cache, Rank rank);
+
+ private:
+  Workspace& workspace_;
+  Workspace::Scope scope_;
+  const MediaItem* item_;
+  Matrix encoded_;
+  const int32_t* rows_;  // On the device.
+  EncoderPass pass_;
+};
+
 }  // namespace foveal

@@ -29,14 +29,15 @@ Matrix predict(Workspace& workspace, const Head& head, Matrix hidden, const int3
   return head.run(workspace, chosen);
 }
 
-size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,
-                         const CacheLayout& layout) {
+WorkspaceBytes measure_workspaces(Backend& dry_run, const Model& model, const PassLimits& limits,
+                                  const CacheLayout& layout) {
   Workspace workspace(dry_run, std::numeric_limits<int64_t>::max());
+  Workspace encoder_workspace(dry_run, std::numeric_limits<int64_t>::max());
   if (model.encoder) {
     const EncodeJob largest{
         .item = std::make_shared<MediaItem>(model.encoder->plan_of_size(limits.encoder_rows)),
         .rows = std::vector<int32_t>(limits.encoder_rows)};
-    encode_into(workspace, *model.encoder, {&largest, 1}, limits.encoder_rows, {});
+    encode_into(encoder_workspace, *model.encoder, {&largest, 1}, limits.encoder_rows, {});
   }
   const Step step{.workspace = workspace,
                   .batch = {.tokens = limits.tokens},
@@ -53,7 +54,7 @@ size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits&
     model.head->run(workspace, model.drafter->guess(drafting, model.decoder));
   }
   predict(workspace, *model.head, forward_all(model, step), rows);
-  return workspace.peak_bytes();
+  return {workspace.peak_bytes(), encoder_workspace.peak_bytes()};
 }
 
 }  // namespace foveal

@@ -17,9 +17,17 @@ Matrix predict(Workspace& workspace, const Head& head, Matrix hidden,
 Matrix predict(Workspace& workspace, const Head& head, Matrix hidden, const int32_t* rows,
                int count);
 
-/// The workspace that the largest passes take. It runs them, so `model` must have been loaded on
+/// The encoder has a workspace of its own, since decode steps run while its pass is paused.
+struct WorkspaceBytes {
+  size_t decoder = 0;
+  size_t encoder = 0;
+
+  size_t total() const { return decoder + encoder; }
+};
+
+/// The workspaces that the largest passes take. It runs them, so `model` must have been loaded on
 /// `dry_run`, a back end that does no work.
-size_t measure_workspace(Backend& dry_run, const Model& model, const PassLimits& limits,
-                         const CacheLayout& layout);
+WorkspaceBytes measure_workspaces(Backend& dry_run, const Model& model, const PassLimits& limits,
+                                  const CacheLayout& layout);
 
 }  // namespace foveal

@@ -5,8 +5,6 @@
 
 #include "ops/collective.h"
 #include "runner/collective_check.h"
-#include "runner/encoding.h"
-#include "runner/passes.h"
 
 namespace foveal {
 namespace {
@@ -36,7 +34,7 @@ std::vector<int32_t> rows_of(std::span<const LogitRow> sampled_rows) {
 }
 
 size_t workspace_bytes_of(const Runner::Config& config) {
-  return std::max(config.workspace_bytes, kCollectiveCheckBytes);
+  return std::max(config.workspaces.decoder, kCollectiveCheckBytes);
 }
 
 }  // namespace
@@ -60,6 +58,7 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
   if (model_.encoder) {
     const DType dtype = backend_.traits().activation_type;
     const int width = model_.encoder->row_width();
+    encoder_workspace_.emplace(backend, config.workspaces.encoder);
     encoder_memory_ = backend_.allocate(size_of(dtype) * config.encoder_cache_rows * width);
     encoder_cache_ = {encoder_memory_.get(), dtype, config.encoder_cache_rows, width, width};
     for (PartClock& clock : encoder_clocks_) clock.stopwatch = backend_.make_stopwatch();
@@ -188,11 +187,10 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
   step_output.begin(static_cast<int>(plan.sequences.size()));
   copy_pages(plan.copies_before);
   PartClock& clock = encoder_clocks_[slot];
-  clock.was_started = !plan.encodes.empty();
-  if (!plan.encodes.empty()) {
+  clock.was_started = plan.runs_encoder();
+  if (clock.was_started) {
     clock.stopwatch->start();
-    encode_among_ranks(workspace_, *model_.encoder, plan.encodes, config_.limits.encoder_rows,
-                       encoder_cache_, config_.rank);
+    encode(plan);
     clock.stopwatch->stop();
   }
   if (sampling_) sampling_->start_rows(plan);
@@ -211,12 +209,24 @@ void Runner::enqueue(const StepPlan& plan, int slot) {
   step_output.end();
 }
 
+void Runner::encode(const StepPlan& plan) {
+  // A pass that is not continued has lost its request.
+  if (!plan.slice || plan.slice->from == 0) sliced_.reset();
+  if (plan.slice) {
+    if (!sliced_) sliced_.emplace(*encoder_workspace_, *model_.encoder, plan.slice->job);
+    sliced_->run(*plan.slice, encoder_cache_, config_.rank);
+    if (plan.slice->is_last()) sliced_.reset();
+  }
+  encode_among_ranks(*encoder_workspace_, *model_.encoder, plan.encodes,
+                     config_.limits.encoder_rows, encoder_cache_, config_.rank);
+}
+
 StepResult Runner::wait(int slot) {
   StepResult result = step_outputs_[slot].wait();
   if (const PartClock& clock = encoder_clocks_[slot]; clock.was_started) {
-    const double seconds = clock.stopwatch->seconds();
+    result.encoder_seconds = clock.stopwatch->seconds();
     const std::lock_guard lock(times_mutex_);
-    encoder_times_.add(seconds);
+    encoder_times_.add(result.encoder_seconds);
   }
   if (const PartClock& clock = drafter_clocks_[slot]; clock.was_started) {
     result.drafter_seconds = clock.stopwatch->seconds();

@@ -4,10 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "base/time_histogram.h"
 #include "layers/model.h"
 #include "runner/batch_buffer.h"
+#include "runner/encoding.h"
+#include "runner/passes.h"
 #include "runner/sampling.h"
 #include "runner/step_output.h"
 #include "scheduler/step.h"
@@ -23,7 +26,7 @@ class Runner {
     PassLimits limits;
     CacheLayout layout;
     Rank rank;
-    size_t workspace_bytes = 0;
+    WorkspaceBytes workspaces;
     int encoder_cache_rows = 0;
   };
 
@@ -67,6 +70,7 @@ class Runner {
   void capture_verifying(int rows);
   void capture_drafting(int sequences);
   void launch(Graph& graph);
+  void encode(const StepPlan& plan);
   void run_drafter(const StepPlan& plan, int position, StepOutput& step_output);
   const TokenId* latest_tokens() const;
   Step step_of(const BatchBuffer::Contents& contents);
@@ -84,6 +88,8 @@ class Runner {
   Config config_;
   Collective* collective_;
   Workspace workspace_;
+  std::optional<Workspace> encoder_workspace_;
+  std::optional<SlicedEncoding> sliced_;
   BatchBuffer batch_;
   std::unique_ptr<Sampling> sampling_;  // Null except on rank 0.
   std::array<StepOutput, kMostInFlight> step_outputs_;

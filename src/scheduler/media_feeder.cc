@@ -24,7 +24,7 @@ MediaFeeder::Chunk MediaFeeder::feed(const Sequence& sequence, int start, int en
     if (!entry) {
       entry = blocked_ ? nullptr : pin(sequence, span.item, chunk);
       if (!entry) {
-        blocked_ = !chunk.awaits_pixels;
+        blocked_ = !chunk.awaits_item;
         chunk.end = first;
         break;
       }
@@ -45,10 +45,27 @@ std::optional<int> MediaFeeder::undecoded_span_at(const Prompt& prompt, int inde
   return ahead.front().start;
 }
 
-std::vector<EncodeJob> MediaFeeder::close_step() {
+void MediaFeeder::open_step(bool paced) {
   job_rows_ = 0;
   blocked_ = false;
-  return std::exchange(jobs_, {});
+  paced_ = paced;
+  if (sliced_ && !paced) unpin_sliced();
+}
+
+void MediaFeeder::close_step(StepPlan& plan) {
+  plan.encodes = std::exchange(jobs_, {});
+  if (!sliced_ || plan.sequences.empty()) return;
+  EncodeSlice& slice = sliced_->last;
+  slice.from = slice.to;
+  slice.to = sliced_->entry ? std::min(1.0, slice.from + pacer_.share(slice.job.item->plan)) : 1;
+  plan.slice = slice;
+  if (!slice.is_last()) return;
+  unpin_sliced();
+  sliced_.reset();
+}
+
+void MediaFeeder::unpin_sliced() {
+  if (sliced_->entry) cache_.unpin(*std::exchange(sliced_->entry, nullptr));
 }
 
 void MediaFeeder::advance(Sequence& sequence) {
@@ -75,7 +92,13 @@ void MediaFeeder::publish(const Sequence& sequence) {
 
 void MediaFeeder::release(Sequence& sequence) {
   readings_.erase(sequence.arrival());
-  for (EncoderCache::Entry* entry : std::exchange(sequence.run->pins, {})) cache_.unpin(*entry);
+  if (sliced_ && sliced_->owner == sequence.arrival()) {
+    unpin_sliced();
+    sliced_.reset();
+  }
+  if (sequence.run) {
+    for (EncoderCache::Entry* entry : std::exchange(sequence.run->pins, {})) cache_.unpin(*entry);
+  }
   for (const auto& item : sequence.prompt().media) cache_.drop(item->key, sequence.arrival());
 }
 
@@ -86,17 +109,28 @@ void MediaFeeder::forget(const Sequence& sequence) {
 EncoderCache::Entry* MediaFeeder::pin(const Sequence& sequence, int index, Chunk& chunk) {
   std::shared_ptr<const MediaItem> item = sequence.prompt().media[index];
   const Digest key = item->key;
+  const bool is_busy = sliced_ && sliced_->entry;
+  chunk.awaits_item = is_busy && sliced_->owner == sequence.arrival() && sliced_->entry->key == key;
+  if (chunk.awaits_item) return nullptr;
   if (EncoderCache::Entry* cached = cache_.pin(key, sequence.arrival())) return cached;
+  if (is_busy) return nullptr;
   if (item->awaits_decoding()) item = find_decoded(sequence, index);
-  chunk.awaits_pixels = !item;
+  chunk.awaits_item = !item;
   if (!item) return nullptr;
   const int rows = item->plan.rows();
   if (!jobs_.empty() && job_rows_ + rows > step_rows_) return nullptr;
+  const bool slices = paced_ && pacer_.needs_own_steps(item->plan);
+  if (slices && (sliced_ || !jobs_.empty())) return nullptr;
   EncoderCache::Entry* entry = cache_.add(key, rows, sequence.arrival());
-  if (entry) {
-    jobs_.push_back({std::move(item), entry->rows});
-    job_rows_ += rows;
+  if (!entry) return nullptr;
+  EncodeJob job{std::move(item), entry->rows};
+  if (slices) {
+    entry->unread = chunk.awaits_item = true;
+    sliced_ = {{std::move(job)}, sequence.arrival(), entry};
+    return nullptr;
   }
+  jobs_.push_back(std::move(job));
+  job_rows_ += rows;
   return entry;
 }
 

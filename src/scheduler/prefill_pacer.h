@@ -11,10 +11,13 @@ class PrefillPacer {
   /// With 0 seconds, it sets no limit.
   explicit PrefillPacer(double step_seconds) : step_seconds_(step_seconds) {}
 
+  /// Whether gaps are to be kept short. That costs throughput, which comes first once prompts
+  /// queue.
+  static bool protects(int streams, int prompts) { return streams > 0 && prompts <= kMostPrompts; }
+
   /// The longest chunk for each of `prompts`, which are in prefill or wait for it; 0 for no limit.
-  /// Short chunks cost throughput, and once prompts queue, that comes first.
   int chunk_tokens(int streams, int prompts) const {
-    if (step_seconds_ == 0 || streams == 0 || prompts == 0 || prompts > kMostPrompts) return 0;
+    if (step_seconds_ == 0 || prompts == 0 || !protects(streams, prompts)) return 0;
     // With the streams' rows, the step should fill whole GEMM tiles.
     const int rows = (static_cast<int>(tokens_) + streams) / kTileRows * kTileRows;
     return (rows - streams) / prompts;
@@ -29,8 +32,8 @@ class PrefillPacer {
 
  private:
   static constexpr int kMostPrompts = 2;
-  static constexpr int kFewestTokens =
-      512;  // With fewer, reading the weights takes most of a step.
+  /// With fewer, reading the weights takes most of a step.
+  static constexpr int kFewestTokens = 512;
   static constexpr int kTileRows = 128;
 
   double step_seconds_;

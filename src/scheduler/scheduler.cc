@@ -59,12 +59,12 @@ class BudgetScheduler final : public Scheduler {
     std::vector<Share> shares;
     int decode_rows = 0;
     int prompt_tokens = 0;
-    bool encodes = false;
+    double encoder_work = 0;
     bool verifies = false;
     int drafter_passes = 0;
   };
 
-  enum class Outcome { kAdvanced, kAwaitsPixels, kStalled, kShortOfPages };
+  enum class Outcome { kAdvanced, kAwaitsItem, kStalled, kShortOfPages };
 
   bool advance_running(Step& step);
   Outcome advance(Sequence& sequence, Step& step);
@@ -109,7 +109,8 @@ class BudgetScheduler final : public Scheduler {
 BudgetScheduler::BudgetScheduler(const SchedulerConfig& config)
     : config_(config),
       cache_(config.layout, config.pages, config.prefix_caching),
-      media_(config.encoder_rows, config.max_step_tokens),
+      media_(config.encoder_rows, config.max_step_tokens,
+             EncoderPacer(config.encoder_slice_seconds)),
       waiting_(cache_, media_.cache()) {
   FOVEAL_CHECK(config.max_sequences > 0 && config.max_step_tokens > 0);
   FOVEAL_CHECK(config.snapshot_interval_tokens > 0);
@@ -148,14 +149,14 @@ std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
   }
   const auto streams = static_cast<int>(
       std::ranges::count_if(running_, [](const Sequence* one) { return one->run->has_sampled; }));
-  most_chunk_tokens_ =
-      config_.max_chunk_tokens > 0
-          ? config_.max_chunk_tokens
-          : pacer_.chunk_tokens(streams, static_cast<int>(sequences_.size()) - streams);
+  const int prompts = static_cast<int>(sequences_.size()) - streams;
+  most_chunk_tokens_ = config_.max_chunk_tokens > 0 ? config_.max_chunk_tokens
+                                                    : pacer_.chunk_tokens(streams, prompts);
+  media_.open_step(PrefillPacer::protects(streams, prompts));
   Step step{.budget = config_.max_step_tokens};
   const int64_t preemptions = totals_.preemptions;
   if (advance_running(step)) admit_waiting(step);
-  if (in_flight_.empty()) add_drafts(step);
+  if (in_flight_.empty() && !media_.is_slicing()) add_drafts(step);
   close(step);
   if (!step.members.empty()) return std::make_shared<const StepPlan>(std::move(step.plan));
   // A preemption may have freed the encoder rows that an earlier sequence stalled on.
@@ -182,7 +183,7 @@ bool BudgetScheduler::advance_running(Step& step) {
       preempt_last();
       if (sequence.run) outcome = advance(sequence, step);
     }
-    all_advanced &= outcome == Outcome::kAdvanced || outcome == Outcome::kAwaitsPixels;
+    all_advanced &= outcome == Outcome::kAdvanced || outcome == Outcome::kAwaitsItem;
   }
   return all_advanced;
 }
@@ -195,7 +196,7 @@ BudgetScheduler::Outcome BudgetScheduler::advance(Sequence& sequence, Step& step
   }
   if (end == start) return Outcome::kStalled;
   MediaFeeder::Chunk chunk = media_.feed(sequence, start, end);
-  if (chunk.end == start) return chunk.awaits_pixels ? Outcome::kAwaitsPixels : Outcome::kStalled;
+  if (chunk.end == start) return chunk.awaits_item ? Outcome::kAwaitsItem : Outcome::kStalled;
   add_chunk(sequence, std::move(chunk), step);
   return Outcome::kAdvanced;
 }
@@ -343,8 +344,8 @@ void BudgetScheduler::add_drafts(Step& step) {
 
 void BudgetScheduler::close(Step& step) {
   StepPlan& plan = step.plan;
-  plan.encodes = media_.close_step();
-  totals_.encoded_items += std::ssize(plan.encodes);
+  media_.close_step(plan);
+  totals_.encoded_items += std::ssize(plan.encodes) + (plan.slice && plan.slice->is_last() ? 1 : 0);
   if (step.members.empty()) return;
 
   const int tokens = config_.max_step_tokens - step.budget;
@@ -368,7 +369,7 @@ void BudgetScheduler::close(Step& step) {
   std::ranges::stable_partition(plan.sequences,
                                 [](const SequenceStep& share) { return share.tokens.size() == 1; });
   StepInFlight& flight =
-      in_flight_.emplace_back(StepInFlight{.encodes = !plan.encodes.empty(),
+      in_flight_.emplace_back(StepInFlight{.encoder_work = EncoderPacer::work_of(plan),
                                            .verifies = plan.verifies,
                                            .drafter_passes = plan.drafter_passes});
   std::vector<Share>& shares = flight.shares;
@@ -389,9 +390,11 @@ std::vector<RequestUpdate> BudgetScheduler::complete(StepResult result) {
   const StepInFlight flight = std::move(in_flight_.front());
   const std::vector<Share>& shares = flight.shares;
   in_flight_.pop_front();
-  if (flight.prompt_tokens == 0) {
+  if (flight.encoder_work > 0) {
+    media_.pacer().record(flight.encoder_work, result.encoder_seconds);
+  } else if (flight.prompt_tokens == 0) {
     drafts_.record(flight.decode_rows, flight.verifies, flight.drafter_passes, result);
-  } else if (flight.decode_rows > 0 && !flight.encodes) {
+  } else if (flight.decode_rows > 0) {
     pacer_.record(flight.prompt_tokens, result.seconds);
   }
   std::vector<RequestUpdate> updates;
@@ -475,6 +478,7 @@ void BudgetScheduler::end(Sequence& sequence, bool non_finite) {
     end_run(sequence, non_finite);
   } else {
     waiting_.remove(sequence);
+    media_.release(sequence);
   }
   admission_paused_ = false;
   const RequestId id = sequence.request().id;
@@ -484,7 +488,7 @@ void BudgetScheduler::end(Sequence& sequence, bool non_finite) {
 bool BudgetScheduler::reset_caches() {
   if (!running_.empty()) return false;
   cache_ = PrefixCache(config_.layout, config_.pages, config_.prefix_caching);
-  media_ = MediaFeeder(config_.encoder_rows, config_.max_step_tokens);
+  media_ = MediaFeeder(config_.encoder_rows, config_.max_step_tokens, media_.pacer());
   return true;
 }
 

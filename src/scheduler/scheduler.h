@@ -27,6 +27,8 @@ struct SchedulerConfig {
   DraftConfig drafts;
   /// While streams decode, chunks are cut so that a step takes about this long. 0: they are not.
   double paced_step_seconds = 0;
+  /// While streams decode, an item is encoded in slices of about this long. 0: it is not.
+  double encoder_slice_seconds = 0;
 };
 
 /// Throws RequestError, without a field, if such a request could not finish even alone. Any thread

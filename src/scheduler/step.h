@@ -58,17 +58,30 @@ struct EncodeJob {
   std::vector<int32_t> rows;
 };
 
+/// A part of a job that is spread over steps, as shares of its work. Each slice starts where the
+/// one before ended, with no other encoding between them; a job may also be given up.
+struct EncodeSlice {
+  EncodeJob job;
+  double from = 0;
+  double to = 0;
+
+  bool is_last() const { return to == 1; }
+};
+
 /// All that a step does, in this order. Every rank runs the same plan, and steps run in order.
 struct StepPlan {
   std::vector<PageCopy> copies_before;  // Copy-on-write, and restoring recurrent snapshots.
+  std::optional<EncodeSlice> slice;
   std::vector<EncodeJob> encodes;
   std::vector<SequenceStep> sequences;  // Never empty. Those with one new token come first.
   std::vector<PageCopy> copies_after;   // Taking recurrent snapshots.
   /// Some sequences have drafts. All then decode, none has a pending token, and no other step is in
   /// flight until this one has ended.
   bool verifies = false;
-  int drafter_passes =
-      0;  // Before it verifies, the model's drafter makes this many drafts in turn.
+  /// Before it verifies, the model's drafter makes this many drafts in turn.
+  int drafter_passes = 0;
+
+  bool runs_encoder() const { return slice || !encodes.empty(); }
 };
 
 /// Why a sequence's grammar lets no token be chosen, although its logits are finite.
@@ -89,6 +102,7 @@ struct StepResult {
   std::vector<SequenceResult> sequences;  // As in the plan.
   double seconds = 0;                     // Since the step before it ended.
   double drafter_seconds = 0;             // Of those.
+  double encoder_seconds = 0;             // Of those.
 };
 
 }  // namespace foveal

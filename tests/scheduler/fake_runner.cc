@@ -102,7 +102,7 @@ StepResult FakeRunner::run(const StepPlan& plan) {
   for (const SequenceStep& share : plan.sequences) check_share(share);
   check_step(plan);
   copy(plan.copies_before);
-  for (const EncodeJob& job : plan.encodes) encode(job);
+  run_encoder(plan);
   for (const SequenceStep& share : plan.sequences) poison_new_pages(share);
   StepResult result;
   for (const SequenceStep& share : plan.sequences) result.sequences.push_back(forward(share));
@@ -179,6 +179,21 @@ void FakeRunner::copy(const std::vector<PageCopy>& copies) {
     FOVEAL_CHECK(!targets.contains(copy.from));
     pages_.at(copy.to) = pages_.at(copy.from);
     states_.at(copy.to) = states_.at(copy.from);
+  }
+}
+
+void FakeRunner::run_encoder(const StepPlan& plan) {
+  if (const std::optional<EncodeSlice>& slice = plan.slice) {
+    FOVEAL_CHECK(slice->from < slice->to && slice->to <= 1);
+    FOVEAL_CHECK(slice->from == 0 ||
+                 (slice->job.item.get() == sliced_item_ && slice->from == sliced_share_));
+    sliced_item_ = slice->job.item.get();
+    sliced_share_ = slice->to;
+    if (slice->is_last()) encode(slice->job);
+  }
+  for (const EncodeJob& job : plan.encodes) {
+    sliced_item_ = nullptr;
+    encode(job);
   }
 }
 

@@ -40,6 +40,7 @@ class FakeRunner {
   void check_step(const StepPlan& plan) const;
   void check_share(const SequenceStep& share) const;
   void copy(const std::vector<PageCopy>& copies);
+  void run_encoder(const StepPlan& plan);
   void encode(const EncodeJob& job);
   void poison_new_pages(const SequenceStep& share);
   SequenceResult forward(const SequenceStep& share);
@@ -51,6 +52,8 @@ class FakeRunner {
   /// For each page, the recurrent states from which a step can start, by the tokens that they hold.
   std::vector<std::map<int, uint64_t>> states_;
   std::vector<uint64_t> encoder_rows_;
+  const MediaItem* sliced_item_ = nullptr;  // Whose encoding is paused, and how far it is.
+  double sliced_share_ = 0;
   std::vector<Row> rows_;
   std::map<RequestId, int> non_finite_from_;
   std::set<std::shared_ptr<const MediaItem>> non_finite_items_;

@@ -144,6 +144,7 @@ TEST(LongVideo, AnswersHoldUnderPreemptionEvictionAndCancellation) {
     config.encoder_rows = kRowsOfPiece * (1 + below(8));
     config.prefix_caching = below(5) > 0;
     config.snapshot_interval_tokens = 5 + below(10);
+    config.encoder_slice_seconds = static_cast<double>(seed % 2);
     if (seed % 3 == 1) config.layout.groups.push_back({CacheKind::kWindow, 7});
     if (seed % 3 == 2) config.layout.groups.push_back({CacheKind::kRecurrent, 0, 1});
     config.pages = 1 + config.layout.pages_to_finish(80, config.max_step_tokens) + below(12);

@@ -27,6 +27,7 @@ struct Coverage {
   int64_t stops = 0;
   int64_t grammar_failures = 0;
   int64_t resets = 0;
+  int64_t slices = 0;
   DraftStats drafts;
 };
 
@@ -55,6 +56,7 @@ class RandomTraffic {
     simulation_.drain();
 
     coverage.drafts.add(simulation_.stats().drafts);
+    coverage.slices += std::ssize(simulation_.slices());
     coverage.preemptions += simulation_.stats().preemptions;
     for (RequestId id = 1; id <= kRequestsPerRun; ++id) {
       const RequestUpdate& received = simulation_.record(id).received;
@@ -82,7 +84,8 @@ class RandomTraffic {
                            .prefix_caching = !one_in(10),
                            .chunked_prefill = !one_in(6),
                            .snapshot_interval_tokens = between(5, 40),
-                           .max_chunk_tokens = one_in(3) ? between(1, 12) : 0};
+                           .max_chunk_tokens = one_in(3) ? between(1, 12) : 0,
+                           .encoder_slice_seconds = one_in(3) ? between(1, 8) / 2.0 : 0};
     if (!config.chunked_prefill) config.max_step_tokens = kMaxPrompt + kMaxOutput;
     for (const CacheKind kind : kinds) {
       config.layout.groups.push_back(
@@ -203,6 +206,7 @@ TEST_P(RandomTrafficTest, EveryRequestEndsOnceWithTheAnswerItWouldGetAloneAndNot
   EXPECT_GT(coverage.errors, kRunsPerLayout / 2);
   EXPECT_GT(coverage.grammar_failures, kRunsPerLayout / 2);
   EXPECT_GT(coverage.resets, kRunsPerLayout / 20);
+  EXPECT_GT(coverage.slices, kRunsPerLayout / 2);
   EXPECT_GT(coverage.stops, kRunsPerLayout);
 }
 

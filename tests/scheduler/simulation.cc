@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "scheduler/encoder_pacer.h"
 
 namespace foveal {
 namespace {
@@ -122,6 +123,8 @@ bool Simulation::tick() {
     }
     StepResult& result = in_flight_.emplace_back(runner_.run(*plan));
     if (seconds_) result.seconds = seconds_(static_cast<int>(rows), plan->verifies);
+    result.encoder_seconds = EncoderPacer::work_of(*plan);
+    if (plan->slice) slices_.push_back(plan->slice->to - plan->slice->from);
     for (size_t i = 0; i < plan->sequences.size(); ++i) {
       const SequenceStep& share = plan->sequences[i];
       const int generated = share.start + std::ssize(share.tokens) - share.request->prompt->size();

@@ -79,6 +79,8 @@ class Simulation {
 
   const Record& record(RequestId id) const { return records_.at(id); }
   SchedulerStats stats() const { return scheduler_->stats(); }
+  /// The share of its job that each slice so far had. A row takes about a second to encode.
+  const std::vector<double>& slices() const { return slices_; }
   FakeRunner& runner() { return runner_; }
 
  private:
@@ -92,6 +94,7 @@ class Simulation {
   std::map<RequestId, Record> records_;
   std::function<void(std::vector<TokenId>&)> edit_;
   std::function<double(int, bool)> seconds_;
+  std::vector<double> slices_;
 };
 
 }  // namespace foveal

@@ -71,8 +71,8 @@ class SiglipTower : public Encoder {
             .blocks = std::vector<MediaPlan::Block>(frames, config_.frame_block())};
   }
 
-  void encode(Workspace& workspace, std::span<const MediaItem* const> items,
-              Matrix out) const override {
+  EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                     Matrix out) const override {
     std::vector<Frame> frames;
     for (const MediaItem* item : items) {
       for (int i = 0; i < item->plan.frames; ++i) {
@@ -85,8 +85,20 @@ class SiglipTower : public Encoder {
     const int tokens = config_.tokens_per_frame();
     for (int first = 0; first < total; first += frames_at_once_) {
       const int count = std::min(frames_at_once_, total - first);
-      encode_frames(workspace, std::span(frames).subspan(first, count),
-                    out.row_range(first * tokens, count * tokens));
+      const Workspace::Scope scope(workspace);
+      const MediaItem together{.plan = plan_of_size(count * tokens)};
+      const MediaItem* const as_items[] = {&together};
+      const PatchGrid grid(as_items, config_.merge_size);
+      const DeviceGrid device_grid(workspace, grid);
+      Residual stream(workspace, grid.patches(), config_.channels);
+      embed_patches(workspace, std::span(frames).subspan(first, count), stream.values());
+      add_positions(workspace, grid, stream.values());
+      for (int i = 0; i < config_.depth; ++i) {
+        layers_[i].forward(workspace, device_grid, stream);
+        co_yield (first + count * (i + 1.0) / config_.depth) / total;
+      }
+      projector_->run(workspace, stream.normed(*last_norm_),
+                      out.row_range(first * tokens, count * tokens));
     }
   }
 
@@ -106,19 +118,6 @@ class SiglipTower : public Encoder {
   int patches_per_frame() const { return config_.patches_per_side() * config_.patches_per_side(); }
   size_t frame_bytes() const { return patch_values() * static_cast<size_t>(patches_per_frame()); }
   int patch_values() const { return 3 * config_.patch_size * config_.patch_size; }
-
-  void encode_frames(Workspace& workspace, std::span<const Frame> frames, Matrix out) const {
-    const Workspace::Scope scope(workspace);
-    const MediaItem together{.plan = plan_of_size(out.rows)};
-    const MediaItem* const items[] = {&together};
-    const PatchGrid grid(items, config_.merge_size);
-    const DeviceGrid device_grid(workspace, grid);
-    Residual stream(workspace, grid.patches(), config_.channels);
-    embed_patches(workspace, frames, stream.values());
-    add_positions(workspace, grid, stream.values());
-    for (const VisionBlock<Mlp>& layer : layers_) layer.forward(workspace, device_grid, stream);
-    projector_->run(workspace, stream.normed(*last_norm_), out);
-  }
 
   void embed_patches(Workspace& workspace, std::span<const Frame> frames, Matrix out) const {
     const Workspace::Scope scope(workspace);

@@ -101,8 +101,8 @@ class Glm4vTower : public Encoder {
   int row_width() const override { return config_.out_channels; }
   MediaPlan plan_of_size(int rows) const override { return config_.plan_of_size(rows); }
 
-  void encode(Workspace& workspace, std::span<const MediaItem* const> items,
-              Matrix out) const override {
+  EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                     Matrix out) const override {
     const Workspace::Scope scope(workspace);
     const PatchGrid grid(items, config_.merge_size);
     const DeviceGrid device_grid(workspace, grid);
@@ -112,8 +112,10 @@ class Glm4vTower : public Encoder {
         .from = stream.normed(*first_norm_), .to = stream.values(), .count = grid.patches()});
     positions_.add_to(workspace, grid, stream.values());
 
-    for (const VisionBlock<GatedMlp>& block : blocks_)
-      block.forward(workspace, device_grid, stream);
+    for (int i = 0; i < config_.depth; ++i) {
+      blocks_[i].forward(workspace, device_grid, stream);
+      co_yield (i + 1.0) / config_.depth;
+    }
 
     const Matrix squares = stream.normed(*last_norm_).joined_rows(config_.patches_per_token());
     const Matrix tokens = workspace.activations(squares.rows, config_.out_channels);

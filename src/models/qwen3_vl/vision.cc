@@ -78,8 +78,8 @@ class QwenVisionTower : public Encoder {
 
   MediaPlan plan_of_size(int rows) const override { return config_.plan_of_size(rows); }
 
-  void encode(Workspace& workspace, std::span<const MediaItem* const> items,
-              Matrix out) const override {
+  EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                     Matrix out) const override {
     const auto level = [&](size_t index) {
       return out.col_range(static_cast<int>(index) * config_.out_channels, config_.out_channels);
     };
@@ -97,6 +97,7 @@ class QwenVisionTower : public Encoder {
         deepstack_mergers_[taken].forward(workspace, stream, level(1 + taken));
         ++taken;
       }
+      co_yield (i + 1.0) / config_.depth;
     }
     merger_.forward(workspace, stream, level(0));
   }
