@@ -62,7 +62,7 @@ foveal_folder(runner USES layers scheduler)
 foveal_folder(engine USES models runner kernel_check text/template ${backends}
               LINKS ${CMAKE_DL_LIBS})
 foveal_folder(chat USES engine media/document media/source media/video
-              LINKS simdjson::simdjson prometheus-cpp-core)
+              LINKS simdjson::simdjson prometheus-cpp-core utf8proc)
 foveal_folder(server/http USES base LINKS OpenSSL::SSL)
 foveal_folder(server/api USES chat server/http
               LINKS OpenSSL::Crypto prometheus-cpp-core simdutf::simdutf)

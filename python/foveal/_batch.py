@@ -51,7 +51,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar.close()
 
 
-def attach_outputs(error: BaseException, outputs: list[RequestOutput | None]) -> None:
+def attach_outputs(error: BaseException, outputs: list[Any]) -> None:
     """Gives `error` the attribute `outputs`, so that a call that raises loses no finished work."""
     vars(error)["outputs"] = outputs
     finished = sum(output is not None for output in outputs)
@@ -65,8 +65,9 @@ def attach_outputs(error: BaseException, outputs: list[RequestOutput | None]) ->
 class Batch(contextlib.AbstractContextManager["Batch"]):
     """A prompt that is refused raises. That, or Ctrl-C, cancels them all on leaving the context."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, any_failure_raises: bool = False) -> None:
         self._model = model
+        self._any_failure_raises = any_failure_raises
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._transcripts: dict[int, Transcript] = {}
         self._unchecked: dict[int, str] = {}  # The name that errors give each prompt.
@@ -76,6 +77,10 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
     @property
     def request_ids(self) -> list[str]:
         return [str(number) for number in self._transcripts]
+
+    @property
+    def transcripts(self) -> list[Transcript]:
+        return list(self._transcripts.values())
 
     def add(self, place: str, make_request: Callable[[], Request]) -> None:
         with as_validation_error(place):
@@ -129,7 +134,9 @@ class Batch(contextlib.AbstractContextManager["Batch"]):
         transcript = self._transcripts[number]
         transcript.add(event)
         place = self._unchecked.pop(number, "")
-        if transcript.error and (not transcript.started or self._model.failure()):
+        if transcript.error and (
+            self._any_failure_raises or not transcript.started or self._model.failure()
+        ):
             with as_validation_error(place):
                 raise transcript.error
         if transcript.error:

@@ -25,17 +25,34 @@ class Keywords(TypedDict, total=False):
     hf_config_path: str | PathLike[str] | None
     #: Merged into the model's config.json.
     hf_overrides: Mapping[str, Any] | str | None
-    #: auto, safetensors, or dummy for random weights. Default: auto.
+    #: auto, or dummy for random weights. vLLM's loaders of safetensors files, such as
+    #: fastsafetensors and runai_streamer, are the same as auto. Default: auto.
     load_format: str | PathLike[str] | None
     #: auto (the checkpoint's), bfloat16, float16 (half) or float32 (float). Default: auto.
     dtype: str | PathLike[str] | None
-    #: fp8, which the checkpoint must already be. It is read from the checkpoint in any case.
+    #: fp8, fp8_per_tensor, fp8_per_channel or fp8_per_block quantizes a 16-bit checkpoint as it
+    #: loads. A quantized checkpoint needs no flag, but takes the name of its own method.
     quantization: str | PathLike[str] | None
+    #: Round the inputs of FP8 GEMMs to FP8 (W8A8) where the checkpoint or quantization asks for
+    #: that and the GPU gains by it. Off, they keep 16 bits: more exact, and slower under load.
+    #: Default: true.
+    fp8_activations: bool | None
     #: The most tokens of prompt plus output, such as 32K; auto or -1 for the most that fit. By
     #: default the model's.
     max_model_len: int | str | None
     #: Leave the vision tower unloaded. Default: false.
     language_model_only: bool | None
+    #: generate, or pooling for embeddings and reranking. auto goes by the checkpoint's files and
+    #: name. Default: auto.
+    runner: str | PathLike[str] | None
+    #: embed or classify (a reranker), for a pooling model whose checkpoint does not say which it
+    #: is. Default: auto.
+    convert: str | PathLike[str] | None
+    #: The older form of runner and convert: generate, embed or score. Default: auto.
+    task: str | PathLike[str] | None
+    #: A pooling model's task, and the defaults of use_activation and dimensions. pooling_type must
+    #: be LAST.
+    pooler_config: Mapping[str, Any] | str | None
     trust_remote_code: bool | None  # No effect.
     use_tqdm_on_load: bool | None  # No effect.
     safetensors_load_strategy: Any  # No effect.
@@ -45,9 +62,6 @@ class Keywords(TypedDict, total=False):
     tokenizer_mode: Any  # Only its default.
     config_format: Any  # Only its default.
     model_impl: Any  # Only its default.
-    task: Any  # Only its default.
-    runner: Any  # Only its default.
-    convert: Any  # Only its default.
     rope_scaling: Any  # Only its default.
     skip_tokenizer_init: bool | None  # Only its default.
     disable_sliding_window: bool | None  # Only its default.
@@ -177,8 +191,22 @@ class Keywords(TypedDict, total=False):
     #: The most prompt tokens of requests that have no output yet; further requests get 503. By
     #: default 256M in a server, and otherwise no limit.
     max_num_queued_tokens: int | str | None
-    #: The most tokens of one prompt in a step that it shares; 0 for no limit. Default: 0.
+    #: How tokens are drafted. {"method": "none"} turns drafts off; see docs/speculation.md.
+    speculative_config: Mapping[str, Any] | str | None
+    #: Sets method in speculative_config.
+    spec_method: str | PathLike[str] | None
+    #: Sets model in speculative_config.
+    spec_model: str | PathLike[str] | None
+    #: Sets num_speculative_tokens there: the most drafts of a sequence in a step. Default: 15.
+    spec_tokens: int | None
+    #: The most tokens of one prompt in a step that it shares. With 0, a GPU takes about 25 ms of
+    #: them while streams decode. Default: 0.
     long_prefill_token_threshold: int | str | None
+    #: auto or float32, which recurrent state always is. A 16-bit type has no effect. Default:
+    #: auto.
+    mamba_cache_dtype: str | PathLike[str] | None
+    #: The same. Default: auto.
+    mamba_ssm_cache_dtype: str | PathLike[str] | None
     disable_hybrid_kv_cache_manager: bool | None  # No effect.
     block_size: Any  # No effect.
     prefix_caching_hash_algo: Any  # No effect.
@@ -216,14 +244,10 @@ class Keywords(TypedDict, total=False):
     max_cudagraph_capture_size: Any  # No effect.
     max_seq_len_to_capture: Any  # No effect.
     distributed_executor_backend: Any  # No effect.
-    spec_method: Any  # No effect.
-    spec_model: Any  # No effect.
-    spec_tokens: Any  # No effect.
     cudagraph_capture_sizes: Any  # No effect.
     compilation_config: Any  # No effect.
     attention_config: Any  # No effect.
     kernel_config: Any  # No effect.
-    speculative_config: Any  # No effect.
     pipeline_parallel_size: Any  # Only its default.
     data_parallel_size_local: Any  # Only its default.
     data_parallel_rank: Any  # Only its default.
@@ -257,6 +281,151 @@ class Keywords(TypedDict, total=False):
     show_hidden_metrics_for_version: Any  # No effect.
     disable_log_requests: bool | None  # No effect.
     otlp_traces_endpoint: Any  # Only its default.
+    safetensors_prefetch_num_threads: Any  # No effect.
+    safetensors_prefetch_block_size: Any  # No effect.
+    ignore_patterns: Any  # No effect.
+    release_weight_page_cache: bool | None  # No effect.
+    pt_load_map_location: Any  # No effect.
+    shuffle_safetensors_files: bool | None  # No effect.
+    allow_deprecated_quantization: bool | None  # No effect.
+    use_fp64_gumbel: bool | None  # No effect.
+    enable_cumem_allocator: bool | None  # No effect.
+    mamba_backend: Any  # No effect.
+    mamba_prefill_backend: Any  # No effect.
+    mamba_ssu_algorithm: Any  # No effect.
+    mamba_cache_mode: Any  # No effect.
+    mamba_block_size: Any  # No effect.
+    mamba_cache_philox_rounds: Any  # No effect.
+    enable_mamba_cache_stochastic_rounding: bool | None  # No effect.
+    enable_mamba_shared_prefix_checkpoint: bool | None  # No effect.
+    use_replayssm: bool | None  # No effect.
+    replayssm_buffer_len: Any  # No effect.
+    kda_prefill_backend: Any  # No effect.
+    kda_decode_backend: Any  # No effect.
+    sparse_indexer_topk_backend: Any  # No effect.
+    ir_op_priority: Any  # No effect.
+    monokernel: bool | None  # No effect.
+    additional_config: Any  # No effect.
+    enable_extensible_kv_cache: bool | None  # No effect.
+    prefix_cache_retention_interval: Any  # No effect.
+    prefix_match_unit: Any  # No effect.
+    kv_sharing_fast_prefill: bool | None  # No effect.
+    swa_bounded_replay: bool | None  # No effect.
+    max_num_scheduled_tokens: Any  # No effect.
+    max_num_active_seqs: Any  # No effect.
+    long_prefill_token_threshold_adaptive: bool | None  # No effect.
+    scheduler_reserve_full_isl: bool | None  # No effect.
+    watermark: Any  # No effect.
+    prefill_schedule_interval: Any  # No effect.
+    enable_prefill_hold: bool | None  # No effect.
+    prefill_hold_ttft_weight: Any  # No effect.
+    prefill_hold_max_wait: Any  # No effect.
+    cache_aware_admission_window: Any  # No effect.
+    cache_aware_admission_threshold: Any  # No effect.
+    async_scheduling_depth: Any  # No effect.
+    max_num_partial_prefills: Any  # No effect.
+    max_long_partial_prefills: Any  # No effect.
+    distributed_timeout_seconds: Any  # No effect.
+    cpu_distributed_timeout_seconds: Any  # No effect.
+    numa_bind: bool | None  # No effect.
+    numa_bind_nodes: Any  # No effect.
+    numa_bind_cpus: Any  # No effect.
+    enable_hc_sp: bool | None  # No effect.
+    enable_batch_sharded_sampling: bool | None  # No effect.
+    enable_ep_weight_filter: bool | None  # No effect.
+    all2all_timeout_seconds: Any  # No effect.
+    enable_shm_tensor_arena: bool | None  # No effect.
+    ubatch_size: Any  # No effect.
+    dbo_decode_token_threshold: Any  # No effect.
+    dbo_prefill_token_threshold: Any  # No effect.
+    dbo_schedule: Any  # No effect.
+    dp_sync_interval: Any  # No effect.
+    disable_nccl_for_dp_synchronization: bool | None  # No effect.
+    eplb_config: Any  # No effect.
+    expert_placement_strategy: Any  # No effect.
+    mm_shm_cache_buffer_name: Any  # No effect.
+    mm_tensor_ipc: Any  # No effect.
+    mm_ipc_gpu_memory_gb: Any  # No effect.
+    mm_device_do_normalize: bool | None  # No effect.
+    logging_config: Any  # No effect.
+    kv_cache_metrics: bool | None  # No effect.
+    kv_cache_metrics_sample: Any  # No effect.
+    custom_histogram_buckets: Any  # No effect.
+    cudagraph_metrics: bool | None  # No effect.
+    enable_layerwise_nvtx_tracing: bool | None  # No effect.
+    enable_mfu_metrics: bool | None  # No effect.
+    enable_logging_iteration_details: bool | None  # No effect.
+    jit_monitor_mode: Any  # No effect.
+    jit_monitor_verbose: bool | None  # No effect.
+    profiler_config: Any  # No effect.
+    watchdog_config: Any  # No effect.
+    fail_on_environ_validation: bool | None  # No effect.
+    quantization_config: Any  # Only its default.
+    kv_cache_dtype_skip_layers: Any  # Only its default.
+    calculate_kv_scales: bool | None  # Only its default.
+    mm_encoder_attn_dtype: Any  # Only its default.
+    masked_token_ids: Any  # Only its default.
+    enable_return_routed_experts: bool | None  # Only its default.
+    return_sampling_mask: bool | None  # Only its default.
+    aux_output_config: Any  # Only its default.
+    per_request_spec_decode_metrics: Any  # Only its default.
+    enable_trace_replay: bool | None  # Only its default.
+    model_class_overrides: Any  # Only its default.
+    io_processor_plugin: Any  # Only its default.
+    worker_cls: Any  # Only its default.
+    diffusion_config: Any  # Only its default.
+    engram_config: Any  # Only its default.
+    enable_tower_connector_lora: bool | None  # Only its default.
+    default_mm_loras: Any  # Only its default.
+    offload_group_size: Any  # Only its default.
+    node_rank: Any  # Only its default.
+    enable_elastic_ep: bool | None  # Only its default.
+    enable_fault_tolerance: bool | None  # Only its default.
+    checkpoint_prepare_on_startup: bool | None  # Only its default.
+    ec_transfer_config: Any  # Only its default.
+    ec_events_config: Any  # Only its default.
+    ec_manager_config: Any  # Only its default.
+    model_share_config: Any  # Only its default.
+    weight_transfer_config: Any  # Only its default.
+    sleep_mode_backend: Any  # No effect.
+    sleep_mode_offload_cudagraph: bool | None  # No effect.
+    sleep_preserve_parameter_names: Any  # No effect.
+    enable_nccl_comm_suspend: bool | None  # No effect.
+    master_addr: Any  # No effect.
+    master_port: Any  # No effect.
+    dcp_comm_backend: Any  # No effect.
+    dcp_q_replicate: bool | None  # No effect.
+    dcp_kv_cache_interleave_size: Any  # No effect.
+    cp_kv_cache_interleave_size: Any  # No effect.
+    pp_microbatch_min_tokens: Any  # No effect.
+    elastic_ep_max_dp_size: Any  # No effect.
+    fault_tolerance_config: Any  # No effect.
+    ray_workers_use_nsight: bool | None  # No effect.
+    kv_offloading_backend: Any  # No effect.
+    max_num_inflight_kv_loads: Any  # No effect.
+    max_async_kv_loads_per_step: Any  # No effect.
+    offload_backend: Any  # No effect.
+    cpu_offload_params: Any  # No effect.
+    offload_num_in_group: Any  # No effect.
+    offload_prefetch_step: Any  # No effect.
+    offload_params: Any  # No effect.
+    mm_encoder_fp8_scale_path: Any  # No effect.
+    mm_encoder_fp8_scale_save_path: Any  # No effect.
+    mm_encoder_fp8_scale_save_margin: Any  # No effect.
+    mm_encoder_fp8_scale_save_every_wrap: bool | None  # No effect.
+    video_pruning_method: Any  # No effect.
+    max_expert_lora_rank: Any  # No effect.
+    lora_split_k_reduction: Any  # No effect.
+    lora_dtype: Any  # No effect.
+    max_cpu_loras: Any  # No effect.
+    fully_sharded_loras: bool | None  # No effect.
+    lora_target_modules: Any  # No effect.
+    enable_lora_embedding_modules: bool | None  # No effect.
+    specialize_active_lora: bool | None  # No effect.
+    enable_mixed_moe_lora_format: bool | None  # No effect.
+    enable_moe_shared_loras: bool | None  # No effect.
+    max_lora_cls_labels: Any  # No effect.
+    collect_detailed_traces: Any  # No effect.
 
 
 @dataclass
@@ -274,8 +443,13 @@ class EngineFields:
     load_format: str | PathLike[str] | None = None
     dtype: str | PathLike[str] | None = None
     quantization: str | PathLike[str] | None = None
+    fp8_activations: bool | None = None
     max_model_len: int | str | None = None
     language_model_only: bool | None = None
+    runner: str | PathLike[str] | None = None
+    convert: str | PathLike[str] | None = None
+    task: str | PathLike[str] | None = None
+    pooler_config: Mapping[str, Any] | str | None = None
     trust_remote_code: bool | None = None
     use_tqdm_on_load: bool | None = None
     safetensors_load_strategy: Any = None
@@ -285,9 +459,6 @@ class EngineFields:
     tokenizer_mode: Any = None
     config_format: Any = None
     model_impl: Any = None
-    task: Any = None
-    runner: Any = None
-    convert: Any = None
     rope_scaling: Any = None
     skip_tokenizer_init: bool | None = None
     disable_sliding_window: bool | None = None
@@ -362,7 +533,13 @@ class EngineFields:
     scheduling_policy: str | PathLike[str] | None = None
     max_num_queued_reqs: int | None = None
     max_num_queued_tokens: int | str | None = None
+    speculative_config: Mapping[str, Any] | str | None = None
+    spec_method: str | PathLike[str] | None = None
+    spec_model: str | PathLike[str] | None = None
+    spec_tokens: int | None = None
     long_prefill_token_threshold: int | str | None = None
+    mamba_cache_dtype: str | PathLike[str] | None = None
+    mamba_ssm_cache_dtype: str | PathLike[str] | None = None
     disable_hybrid_kv_cache_manager: bool | None = None
     block_size: Any = None
     prefix_caching_hash_algo: Any = None
@@ -394,14 +571,10 @@ class EngineFields:
     max_cudagraph_capture_size: Any = None
     max_seq_len_to_capture: Any = None
     distributed_executor_backend: Any = None
-    spec_method: Any = None
-    spec_model: Any = None
-    spec_tokens: Any = None
     cudagraph_capture_sizes: Any = None
     compilation_config: Any = None
     attention_config: Any = None
     kernel_config: Any = None
-    speculative_config: Any = None
     pipeline_parallel_size: Any = None
     data_parallel_size_local: Any = None
     data_parallel_rank: Any = None
@@ -429,3 +602,148 @@ class EngineFields:
     show_hidden_metrics_for_version: Any = None
     disable_log_requests: bool | None = None
     otlp_traces_endpoint: Any = None
+    safetensors_prefetch_num_threads: Any = None
+    safetensors_prefetch_block_size: Any = None
+    ignore_patterns: Any = None
+    release_weight_page_cache: bool | None = None
+    pt_load_map_location: Any = None
+    shuffle_safetensors_files: bool | None = None
+    allow_deprecated_quantization: bool | None = None
+    use_fp64_gumbel: bool | None = None
+    enable_cumem_allocator: bool | None = None
+    mamba_backend: Any = None
+    mamba_prefill_backend: Any = None
+    mamba_ssu_algorithm: Any = None
+    mamba_cache_mode: Any = None
+    mamba_block_size: Any = None
+    mamba_cache_philox_rounds: Any = None
+    enable_mamba_cache_stochastic_rounding: bool | None = None
+    enable_mamba_shared_prefix_checkpoint: bool | None = None
+    use_replayssm: bool | None = None
+    replayssm_buffer_len: Any = None
+    kda_prefill_backend: Any = None
+    kda_decode_backend: Any = None
+    sparse_indexer_topk_backend: Any = None
+    ir_op_priority: Any = None
+    monokernel: bool | None = None
+    additional_config: Any = None
+    enable_extensible_kv_cache: bool | None = None
+    prefix_cache_retention_interval: Any = None
+    prefix_match_unit: Any = None
+    kv_sharing_fast_prefill: bool | None = None
+    swa_bounded_replay: bool | None = None
+    max_num_scheduled_tokens: Any = None
+    max_num_active_seqs: Any = None
+    long_prefill_token_threshold_adaptive: bool | None = None
+    scheduler_reserve_full_isl: bool | None = None
+    watermark: Any = None
+    prefill_schedule_interval: Any = None
+    enable_prefill_hold: bool | None = None
+    prefill_hold_ttft_weight: Any = None
+    prefill_hold_max_wait: Any = None
+    cache_aware_admission_window: Any = None
+    cache_aware_admission_threshold: Any = None
+    async_scheduling_depth: Any = None
+    max_num_partial_prefills: Any = None
+    max_long_partial_prefills: Any = None
+    distributed_timeout_seconds: Any = None
+    cpu_distributed_timeout_seconds: Any = None
+    numa_bind: bool | None = None
+    numa_bind_nodes: Any = None
+    numa_bind_cpus: Any = None
+    enable_hc_sp: bool | None = None
+    enable_batch_sharded_sampling: bool | None = None
+    enable_ep_weight_filter: bool | None = None
+    all2all_timeout_seconds: Any = None
+    enable_shm_tensor_arena: bool | None = None
+    ubatch_size: Any = None
+    dbo_decode_token_threshold: Any = None
+    dbo_prefill_token_threshold: Any = None
+    dbo_schedule: Any = None
+    dp_sync_interval: Any = None
+    disable_nccl_for_dp_synchronization: bool | None = None
+    eplb_config: Any = None
+    expert_placement_strategy: Any = None
+    mm_shm_cache_buffer_name: Any = None
+    mm_tensor_ipc: Any = None
+    mm_ipc_gpu_memory_gb: Any = None
+    mm_device_do_normalize: bool | None = None
+    logging_config: Any = None
+    kv_cache_metrics: bool | None = None
+    kv_cache_metrics_sample: Any = None
+    custom_histogram_buckets: Any = None
+    cudagraph_metrics: bool | None = None
+    enable_layerwise_nvtx_tracing: bool | None = None
+    enable_mfu_metrics: bool | None = None
+    enable_logging_iteration_details: bool | None = None
+    jit_monitor_mode: Any = None
+    jit_monitor_verbose: bool | None = None
+    profiler_config: Any = None
+    watchdog_config: Any = None
+    fail_on_environ_validation: bool | None = None
+    quantization_config: Any = None
+    kv_cache_dtype_skip_layers: Any = None
+    calculate_kv_scales: bool | None = None
+    mm_encoder_attn_dtype: Any = None
+    masked_token_ids: Any = None
+    enable_return_routed_experts: bool | None = None
+    return_sampling_mask: bool | None = None
+    aux_output_config: Any = None
+    per_request_spec_decode_metrics: Any = None
+    enable_trace_replay: bool | None = None
+    model_class_overrides: Any = None
+    io_processor_plugin: Any = None
+    worker_cls: Any = None
+    diffusion_config: Any = None
+    engram_config: Any = None
+    enable_tower_connector_lora: bool | None = None
+    default_mm_loras: Any = None
+    offload_group_size: Any = None
+    node_rank: Any = None
+    enable_elastic_ep: bool | None = None
+    enable_fault_tolerance: bool | None = None
+    checkpoint_prepare_on_startup: bool | None = None
+    ec_transfer_config: Any = None
+    ec_events_config: Any = None
+    ec_manager_config: Any = None
+    model_share_config: Any = None
+    weight_transfer_config: Any = None
+    sleep_mode_backend: Any = None
+    sleep_mode_offload_cudagraph: bool | None = None
+    sleep_preserve_parameter_names: Any = None
+    enable_nccl_comm_suspend: bool | None = None
+    master_addr: Any = None
+    master_port: Any = None
+    dcp_comm_backend: Any = None
+    dcp_q_replicate: bool | None = None
+    dcp_kv_cache_interleave_size: Any = None
+    cp_kv_cache_interleave_size: Any = None
+    pp_microbatch_min_tokens: Any = None
+    elastic_ep_max_dp_size: Any = None
+    fault_tolerance_config: Any = None
+    ray_workers_use_nsight: bool | None = None
+    kv_offloading_backend: Any = None
+    max_num_inflight_kv_loads: Any = None
+    max_async_kv_loads_per_step: Any = None
+    offload_backend: Any = None
+    cpu_offload_params: Any = None
+    offload_num_in_group: Any = None
+    offload_prefetch_step: Any = None
+    offload_params: Any = None
+    mm_encoder_fp8_scale_path: Any = None
+    mm_encoder_fp8_scale_save_path: Any = None
+    mm_encoder_fp8_scale_save_margin: Any = None
+    mm_encoder_fp8_scale_save_every_wrap: bool | None = None
+    video_pruning_method: Any = None
+    max_expert_lora_rank: Any = None
+    lora_split_k_reduction: Any = None
+    lora_dtype: Any = None
+    max_cpu_loras: Any = None
+    fully_sharded_loras: bool | None = None
+    lora_target_modules: Any = None
+    enable_lora_embedding_modules: bool | None = None
+    specialize_active_lora: bool | None = None
+    enable_mixed_moe_lora_format: bool | None = None
+    enable_moe_shared_loras: bool | None = None
+    max_lora_cls_labels: Any = None
+    collect_detailed_traces: Any = None

@@ -64,7 +64,7 @@ def refusal(name: str) -> Callable[..., NoReturn]:
     """A method that vLLM has and foveal does not."""
 
     def refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"foveal does not support {name}(); it only generates text")
+        raise NotImplementedError(f"foveal does not support {name}()")
 
     return refuse
 

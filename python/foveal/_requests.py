@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import itertools
+import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -88,12 +89,16 @@ def _refuse_other_keys(given: Mapping[str, Any], known: Sequence[str], field: st
             raise ValueError(f"{field}: {key!r} is not supported; use {', '.join(known)}")
 
 
+def refuse_lora(lora_request: Any) -> None:
+    if lora_request is not None:
+        raise ValueError("lora_request: foveal does not support LoRA; merge the adapter instead")
+
+
 def new_request(params: Any, lora_request: Any, priority: Any, tokenization_kwargs: Any) -> Request:
     """Everything but the prompt."""
     if not isinstance(params, SamplingParams):
         raise ValueError(f"sampling_params: must be SamplingParams, not a {type(params).__name__}")
-    if lora_request is not None:
-        raise ValueError("lora_request: foveal does not support LoRA; merge the adapter instead")
+    refuse_lora(lora_request)
     body = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
     for name in _UNSUPPORTED_PARAMS:
         value = body.pop(name)
@@ -115,13 +120,23 @@ def new_request(params: Any, lora_request: Any, priority: Any, tokenization_kwar
         body["structured_outputs"] = {
             name: value for name, value in constraint if value is not None and value is not False
         }
+    return Request(params, {**read_tokenization(tokenization_kwargs), **body, "priority": priority})
 
+
+def read_tokenization(tokenization_kwargs: Any) -> dict[str, Any]:
     tokenization = _as_dict(tokenization_kwargs, "tokenization_kwargs")
     most = tokenization.pop("max_length", None) if "truncation" in tokenization else None
     if tokenization.pop("truncation", None):  # As transformers spells it.
         tokenization.setdefault("truncate_prompt_tokens", most or -1)
     _refuse_other_keys(tokenization, _TOKENIZATION_KEYS, "tokenization_kwargs")
-    return Request(params, {**tokenization, **body, "priority": priority})
+    return tokenization
+
+
+def list_prompts(prompts: Any) -> list[Any]:
+    if isinstance(prompts, str | bytes | Mapping) or not hasattr(prompts, "__iter__"):
+        return [prompts]
+    listed = list(prompts)
+    return [listed] if listed and isinstance(listed[0], numbers.Integral) else listed
 
 
 def add_prompt(request: Request, prompt: Any, mm_processor_kwargs: Any = None) -> Request:
@@ -258,7 +273,9 @@ def add_conversation(
     request.template = template
     body = request.body
     body.update(settings, tool_choice="none")
-    body["messages"] = [_take_pixels(request, i, message) for i, message in enumerate(messages)]
+    body["messages"] = [
+        take_pixels(request, i, message, f"messages[{i}]") for i, message in enumerate(messages)
+    ]
     count = body.pop("logprobs")
     if count is not None:
         body.update(logprobs=True, top_logprobs=count)
@@ -279,7 +296,7 @@ def _encode_file(holder: Mapping[str, Any], field: str) -> Mapping[str, Any]:
     return {**holder, "file_data": base64.b64encode(data).decode()}
 
 
-def _take_pixels(request: Request, index: int, message: Any) -> Any:
+def take_pixels(request: Request, index: int, message: Any, name: str) -> Any:
     """The message as JSON can carry it: with an empty URL in the place of images and frames that
     are objects, and files in base64."""
     if not isinstance(message, Mapping) or not isinstance(message.get("content"), list | tuple):
@@ -288,7 +305,7 @@ def _take_pixels(request: Request, index: int, message: Any) -> Any:
     for i, part in enumerate(parts):
         if not isinstance(part, Mapping):
             continue
-        place, file = f"messages[{index}].content[{i}]", part.get("file")
+        place, file = f"{name}.content[{i}]", part.get("file")
         if isinstance(file, Mapping):
             parts[i] = {**part, "file": _encode_file(file, f"{place}.file")}
         else:

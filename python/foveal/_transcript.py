@@ -27,6 +27,7 @@ def _logprobs(places: list[list[list[Any]]]) -> list[LogprobsOnePosition]:
 class Transcript:
     def __init__(self, request_id: str, request: Request) -> None:
         self.error: Exception | None = None
+        self.pooled: list[float] = []  # Of a request to a pooling model.
         self._output = RequestOutput(request_id, request.text, None, None, [], False)
         self._is_chat = "messages" in request.body
         self._wants_logprobs = request.body.get("logprobs") is not None
@@ -108,6 +109,7 @@ class Transcript:
 
     def _add_delta(self, delta: dict[str, Any]) -> None:
         choice = self._output.outputs[delta["index"]]
+        self.pooled = delta.get("pooled", self.pooled)
         choice.text += delta["text"]
         choice.token_ids += delta["tokens"]
         choice.finish_reason = delta.get("finish_reason")

@@ -15,6 +15,8 @@ class ModelConfig:
     seed: int
     vocab_size: int
     is_multimodal_model: bool
+    runner_type: str = "generate"  # Or "pooling".
+    convert_type: str = "none"  # Of a pooling model: "embed", or "classify" for a reranker.
 
     def get_vocab_size(self) -> int:
         return self.vocab_size

@@ -16,6 +16,7 @@
 #include "chat/media/media_report.h"
 #include "chat/output/output_planner.h"
 #include "chat/pending_requests.h"
+#include "chat/pooling/pooling_prompts.h"
 #include "chat/render/placeholders.h"
 #include "chat/render/prompt_tokens.h"
 #include "chat/render/renderer.h"
@@ -69,7 +70,8 @@ struct Job {
   PromptRequest request;
   ChatService::OnError on_error;
   PromptLimit limit;
-  std::optional<int> max_tokens;  // Of the reply, if the request sets it.
+  std::optional<int> max_tokens;             // Of the reply, if the request sets it.
+  std::optional<PartTruncation> truncation;  // Of a pooling request's conversation.
   RenderedConversation rendered;
   std::shared_ptr<RequestMedia> media;  // Null without media.
   std::vector<PreparedPrompt> prompts;
@@ -110,6 +112,7 @@ class ChatService::Pipeline {
         model_(&engine.info()),
         options_(std::move(options)),
         renderer_(*model_, options_),
+        pooling_prompts_(*model_, options_),
         planner_(*model_, options_.output),
         pending_(engine),
         metrics_(engine, pending_, options_),
@@ -132,6 +135,9 @@ class ChatService::Pipeline {
 
   void generate(const std::shared_ptr<Job>& job, const std::shared_ptr<Admission>& admission) {
     run(job, [=, this] {
+      if (admission->params.pooling) {
+        job->truncation = pooling_prompts_.compose(job->request, admission->params);
+      }
       normalize(admission->params, job->request, *engine_, options_);
       const int64_t prompts =
           job->request.conversation ? 1 : std::ssize(job->request.plain_prompts);
@@ -211,6 +217,7 @@ class ChatService::Pipeline {
     auto media = media_loader_.make_media(request, job->rendered.media, job->cancellation);
     const Step finish = [=, this] {
       if (job->media && is_expanded(*job->media)) render_again(*job);
+      if (job->truncation) truncate_parts(*job);
       tokenize_rendered(*job);
       next();
     };
@@ -247,6 +254,26 @@ class ChatService::Pipeline {
     require_pages_fit(*job.media, room, options_);
     job.rendered = render(INT_MAX);
     order_slots(*job.media, job.rendered);
+  }
+
+  void truncate_parts(Job& job) const {
+    Conversation& conversation = *job.request.conversation;
+    job.truncation->cut_to_fit(conversation, [&] {
+      job.cancellation->check();
+      job.rendered = job.media
+                         ? render_expanded(renderer_for(job), conversation, *job.media, INT_MAX)
+                         : renderer_for(job).render(conversation);
+      return count_tokens(job.rendered, job.request.add_special_tokens);
+    });
+  }
+
+  /// Media too long for any prompt is not laid out.
+  int count_tokens(const RenderedConversation& rendered, bool add_special_tokens) const {
+    int64_t rows = 0;
+    for (const MediaSite& site : rendered.sites) rows += site.item->plan.rows();
+    if (rows > model_->max_model_len) return INT_MAX;
+    return build_prompt(*model_->tokenizer, rendered.text, rendered.sites, add_special_tokens)
+        .size();
   }
 
   void tokenize_plain_prompts(Job& job) const {
@@ -331,6 +358,7 @@ class ChatService::Pipeline {
   ChatOptions options_;
   OpenWork open_work_;
   Renderer renderer_;
+  PoolingPrompts pooling_prompts_;
   OutputPlanner planner_;
   PendingRequests pending_;
   Metrics metrics_;

@@ -7,6 +7,7 @@
 #include "chat/metrics/traffic_log.h"
 #include "chat/output/choice_decoder.h"
 #include "chat/output/delta_pacer.h"
+#include "chat/pooling/activation.h"
 
 namespace foveal {
 namespace {
@@ -39,6 +40,7 @@ class Generator::Generation {
         request_type_(admission.params.request_type),
         is_streamed_(admission.params.is_streamed),
         reply_size_(admission.reply_size),
+        pooling_(admission.params.pooling),
         n_(admission.params.n),
         unfinished_(prompts_.size(), n_),
         unfinished_prompts_(prompts_.size()) {
@@ -92,7 +94,14 @@ class Generator::Generation {
     choice.timeline.preemptions = std::max(choice.timeline.preemptions, update.preemptions);
     if (choice.timeline.tokens == 0) choice.timeline.cached_tokens = update.cached_tokens;
     if (update.is_predicted) ++usage_.accepted_prediction_tokens;
+    std::vector<float> pooled = std::move(update.pooled);
     ChoiceDelta delta = choice.decoder.push(std::move(update));
+    if (!pooled.empty()) {
+      delta.pooled = activate(std::move(pooled), *pooling_, *engine_->info().pooling);
+      delta.ending = Ending{.reason = Ending::Reason::kStop};
+    } else if (pooling_) {
+      throw RequestError(RequestError::Kind::kUnavailable, "", "the request was cancelled");
+    }
     delta.index = index;
     delta.prompt = index / n_;
     metrics_->record(choice.timeline, times, delta);
@@ -154,7 +163,7 @@ class Generator::Generation {
     // first has just cached.
     if (last.index % n_ == 0) {
       usage_.cached_tokens += last.cached_tokens;
-      if (timeline.tokens > 0 && engine_->info().prefix_caching) {
+      if ((timeline.tokens > 0 || pooling_) && engine_->info().prefix_caching) {
         usage_.created_cache_tokens += timeline.prompt_tokens - last.cached_tokens;
       }
     }
@@ -185,6 +194,7 @@ class Generator::Generation {
   bool is_streamed_;
   std::optional<double> to_first_content_;  // Seconds from the first step.
   ReplySize reply_size_;
+  std::optional<PoolingParams> pooling_;
   int n_;
   std::vector<Choice> choices_;
   std::vector<int> unfinished_;  // Choices, for each prompt.

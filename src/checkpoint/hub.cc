@@ -26,12 +26,23 @@ constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
 
 /// Each is fetched if the model has it.
-constexpr const char* kSmallFiles[] = {
-    "config.json",           "generation_config.json",   "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json",  "chat_template.jinja",
-    "chat_template.json",    "preprocessor_config.json", "video_preprocessor_config.json",
-    "processor_config.json", "hf_quant_config.json",     "quantize_config.json",
-    "quant_config.json"};
+constexpr const char* kSmallFiles[] = {"config.json",
+                                       "generation_config.json",
+                                       "tokenizer.json",
+                                       "tokenizer_config.json",
+                                       "special_tokens_map.json",
+                                       "chat_template.jinja",
+                                       "chat_template.json",
+                                       "preprocessor_config.json",
+                                       "video_preprocessor_config.json",
+                                       "processor_config.json",
+                                       "hf_quant_config.json",
+                                       "quantize_config.json",
+                                       "quant_config.json",
+                                       "modules.json",
+                                       "config_sentence_transformers.json",
+                                       "1_Pooling/config.json",
+                                       "1_LogitScore/config.json"};
 
 bool is_additional_template(std::string_view path) {
   const std::vector<std::string_view> parts = split(path, "/");

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "cli/pooling_flags.h"
 #include "cli/setters.h"
 #include "cli/speculative_config.h"
 
@@ -61,6 +62,20 @@ constexpr Flag kModel[] = {
      [](ServeOptions& to, const FlagValue& value) {
        to.engine.language_model_only = value.is_on();
      }},
+    {"--runner", kValue, kHonour, "auto",
+     "generate, or pooling for embeddings and reranking. auto goes by the checkpoint's files and "
+     "name.",
+     set_runner},
+    {"--convert", kValue, kHonour, "auto",
+     "embed or classify (a reranker), for a pooling model whose checkpoint does not say which it "
+     "is.",
+     set_convert},
+    {"--task", kValue, kHonour, "auto",
+     "The older form of --runner and --convert: generate, embed or score.", set_task},
+    {"--pooler-config", kJson, kHonour, "",
+     "A pooling model's task, and the defaults of use_activation and dimensions. pooling_type must "
+     "be LAST.",
+     set_pooler_config},
     {"--trust-remote-code", kSwitch, kAccept},
     {"--use-tqdm-on-load", kSwitch, kAccept},
     {"--safetensors-load-strategy", kValue, kAccept},
@@ -70,9 +85,6 @@ constexpr Flag kModel[] = {
     {"--tokenizer-mode", kValue, kRefuse, "auto or hf"},
     {"--config-format", kValue, kRefuse, "auto or hf"},
     {"--model-impl", kValue, kRefuse, "auto or vllm"},
-    {"--task", kValue, kRefuse, "generate or auto"},
-    {"--runner", kValue, kRefuse, "generate or auto"},
-    {"--convert", kValue, kRefuse, "none or auto"},
     {"--rope-scaling", kJson, kRefuse, "", "set rope_parameters with --hf-overrides"},
     {"--skip-tokenizer-init", kSwitch, kRefuse},
     {"--disable-sliding-window", kSwitch, kRefuse},

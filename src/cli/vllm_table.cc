@@ -102,7 +102,6 @@ constexpr Flag kVllmFeatures[] = {
     {"--model-class-overrides", kJson, kRefuse},
     {"--io-processor-plugin", kValue, kRefuse},
     {"--worker-cls", kValue, kRefuse, "auto"},
-    {"--pooler-config", kJson, kRefuse},
     {"--diffusion-config -dc", kJson, kRefuse},
     {"--engram-config", kJson, kRefuse},
     {"--enable-tower-connector-lora", kSwitch, kRefuse},

@@ -11,6 +11,7 @@
 
 #include "base/time_histogram.h"
 #include "engine/options.h"
+#include "engine/pooling_info.h"
 #include "prompt/media_processor.h"
 #include "scheduler/request.h"
 #include "scheduler/scheduler.h"
@@ -42,6 +43,7 @@ struct ModelInfo {
   /// The generation config's temperature, top_p, top_k, min_p and three penalties.
   SamplingParams default_sampling;
   std::optional<int> default_max_tokens;  // The generation config's max_new_tokens.
+  std::optional<PoolingInfo> pooling;     // Unset if the model generates.
 };
 
 /// A loaded model and the threads that run it. Any thread may call it.

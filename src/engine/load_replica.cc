@@ -175,6 +175,10 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
   log::info("Cache: {}{} in {} pages of {} tokens; context up to {} tokens",
             format_bytes(cache.pages * layout.page_bytes), ranks > 1 ? " on each rank" : "",
             cache.pages, block_tokens, cache.max_model_len);
+  if (info.pooling) {
+    log::info("It runs as {}; --runner and --convert choose otherwise",
+              info.pooling->is_reranker() ? "a reranker" : "an embedding model");
+  }
   log::info("Loaded: {}", clock.summary());
   return {.info = std::move(info),
           .scheduling = scheduling,

@@ -24,12 +24,17 @@ Config read_model_config(const EngineOptions& options, fs::path folder) {
                          Config::parse(options.hf_overrides, "--hf-overrides"));
 }
 
+std::unique_ptr<Family> open_body(const Config& config, const fs::path& folder, bool pools) {
+  return open_family(pools ? without_pooling_architecture(config) : config, folder);
+}
+
 fs::path locate_model(const EngineOptions& options) {
   HubOptions hub = options.hub;
   hub.weights = !options.dummy_weights;
   hub.needs_tokenizer = !options.tokenizer && !options.tokenizer_revision;
   hub.check_before_weights = [&](const fs::path& folder) {
-    open_family(read_model_config(options, folder), folder);
+    const Config config = read_model_config(options, folder);
+    open_body(config, folder, find_pooling(options, config, folder).has_value());
   };
   return locate_checkpoint(options.model, hub);
 }
@@ -48,12 +53,13 @@ ModelFiles open_model_files(const EngineOptions& options) {
   fs::path folder = locate_model(options);
   Config config = read_model_config(options, folder);
   fs::path text_folder = locate_tokenizer(options, folder);
-  std::unique_ptr<Family> family = open_family(config, folder);
+  std::optional<PoolingSetup> pooling = find_pooling(options, config, folder);
+  std::unique_ptr<Family> family = open_body(config, folder, pooling.has_value());
   Quantization quantization = read_quantization(config, folder);
   if (options.quantization) apply_quantization_flag(quantization, *options.quantization);
   if (!options.fp8_activations) quantization.fp8_activations = false;
-  return {std::move(folder), std::move(config), std::move(text_folder), std::move(family),
-          std::move(quantization)};
+  return {std::move(folder), std::move(config),       std::move(text_folder),
+          std::move(family), std::move(quantization), std::move(pooling)};
 }
 
 }  // namespace foveal

@@ -5,6 +5,7 @@
 
 #include "checkpoint/config.h"
 #include "engine/options.h"
+#include "engine/pooling_setup.h"
 #include "layers/formats/quantization.h"
 #include "models/family.h"
 
@@ -17,6 +18,7 @@ struct ModelFiles {
   std::filesystem::path text_folder;  // Of the tokenizer and the chat template.
   std::unique_ptr<Family> family;
   Quantization quantization;
+  std::optional<PoolingSetup> pooling;
 };
 
 /// Downloads what is missing. Throws LoadError.

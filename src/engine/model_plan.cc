@@ -91,21 +91,36 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
   info.max_logprobs =
       options.max_logprobs < 0 ? info.vocabulary : std::min(options.max_logprobs, info.vocabulary);
   info.takes_priority = options.priority_scheduling;
+  const std::optional<PoolingSetup>& pooling = files.pooling;
+  if (pooling) {
+    info.pooling = pooling->info;
+    info.tokenizer = tokenizer.get();
+    limits.pooling = pooling->head_for(*info.tokenizer, info.vocabulary);
+    limits.verify_rows = 0;
+    limits.decode_tokens = 1;
+  }
   std::vector<std::string> markers;
   if (!options.language_model_only) {
-    info.media = family.make_media_processor(options.mm_processor_kwargs, limits.context);
+    const ProcessorOptions& given = options.mm_processor_kwargs;
+    info.media = family.make_media_processor(pooling ? pooling->media_options(given) : given,
+                                             limits.context);
   }
   if (info.media) {
     limits.encoder_rows = info.media->max_rows();
     markers.push_back(info.media->image_marker());
     if (!info.media->video_marker().empty()) markers.push_back(info.media->video_marker());
   }
-  info.chat_template =
-      ChatTemplate::load(files.text_folder, options.chat_template, std::move(markers));
+  const bool reranks = pooling && pooling->info.is_reranker();
+  if (!reranks || pooling->score_template) {
+    info.chat_template = ChatTemplate::load(
+        files.text_folder, reranks ? pooling->score_template : options.chat_template,
+        std::move(markers));
+  }
 
+  const TensorNames names = family.tensor_names(info.media != nullptr);
   TensorStore tensors(
       options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
-      family.tensor_names(info.media != nullptr), files.quantization);
+      pooling ? pooling->with_head(names) : names, files.quantization);
   ModelPlan plan{std::move(info), limits, std::move(tensors)};
   const auto fit = [&](bool with_drafter) {
     plan.limits.drafter = with_drafter;
@@ -123,7 +138,7 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
     log::warning("The checkpoint's MTP head is left unloaded, because with it {}", error.what());
   }
 
-  plan.info.tokenizer = tokenizer.get();
+  if (!plan.info.tokenizer) plan.info.tokenizer = tokenizer.get();
   plan.info.tokenizer_folder = files.text_folder;
   if (plan.info.media) require_matching_tokenizer(family, *plan.info.tokenizer);
   read_generation_config(options, files.config, files.folder, plan.info);

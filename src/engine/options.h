@@ -28,6 +28,17 @@ struct SpeculativeOptions {
   DraftConfig drafts{.max_drafts = kMaxDrafts};  // The engine fills in what follows from the model.
 };
 
+/// --runner, --convert and --pooler-config
+struct PoolingOptions {
+  enum class Runner { kAuto, kGenerate, kPooling };
+  enum class Task { kAuto, kEmbed, kScore };
+
+  Runner runner = Runner::kAuto;
+  Task task = Task::kAuto;
+  std::optional<bool> use_activation;
+  std::optional<int> dimensions;
+};
+
 /// What to load and how to run it. Each field is the flag of the same name; JSON is held as text.
 struct EngineOptions {
   /// `max_model_len`: the longest that fits in memory.
@@ -44,6 +55,7 @@ struct EngineOptions {
   std::optional<std::string> quantization;
   bool fp8_activations = true;
   bool language_model_only = false;
+  PoolingOptions pooling;
 
   Device device = Device::kAuto;
   std::optional<DType> dtype;  // If unset, the checkpoint's.

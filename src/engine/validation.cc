@@ -74,6 +74,11 @@ void validate_reasoning(const ReasoningPhase& phase, const ModelInfo& info) {
   }
 }
 
+void validate_task(const SamplingParams& params, const ModelInfo& info) {
+  if (params.pools != info.pooling.has_value()) throw wrong_task(info);
+  FOVEAL_CHECK(!params.pools || (params.max_tokens == 0 && !params.prompt_logprobs));
+}
+
 void validate_lengths(const Prompt& prompt, const SamplingParams& params, const ModelInfo& info) {
   if (prompt.tokens.empty()) throw bad_value("prompt", "must hold at least one token");
   const int room = info.max_model_len - prompt.size();
@@ -123,6 +128,22 @@ void validate_media(const Prompt& prompt, const ModelInfo& info) {
 
 }  // namespace
 
+RequestError wrong_task(const ModelInfo& info) {
+  if (!info.pooling) {
+    return bad_value("model",
+                     "this model generates text, and gives no embeddings or scores; serve an "
+                     "embedding model or a reranker, or pass --runner pooling if this is one");
+  }
+  if (info.pooling->is_reranker()) {
+    return bad_value("model",
+                     "this model is a reranker, and gives only scores; use /v1/rerank, /v1/score "
+                     "or LLM.score, or start it with another --runner or --convert");
+  }
+  return bad_value("model",
+                   "this is an embedding model; use /v1/embeddings or LLM.embed, or start it with "
+                   "another --runner or --convert");
+}
+
 void validate_sampling(const SamplingParams& params, const ModelInfo& info) {
   if (params.max_tokens < 0) {
     throw bad_value("max_tokens", "must not be negative, as {} is", params.max_tokens);
@@ -166,6 +187,7 @@ void validate_sampling(const SamplingParams& params, const ModelInfo& info) {
 }
 
 void validate_request(const Prompt& prompt, const SamplingParams& params, const ModelInfo& info) {
+  validate_task(params, info);
   validate_lengths(prompt, params, info);
   validate_sampling(params, info);
   require_known("prompt", prompt.tokens, info);

@@ -4,6 +4,9 @@
 
 namespace foveal {
 
+/// The error for a request that asks the model for another kind of result than it gives.
+RequestError wrong_task(const ModelInfo& info);
+
 // Each throws a RequestError that names the field at fault.
 
 void validate_sampling(const SamplingParams& params, const ModelInfo& info);

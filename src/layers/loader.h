@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/layout.h"
+#include "layers/pooling_head.h"
 #include "layers/rank.h"
 #include "layers/tensor_store.h"
 #include "ops/backend.h"
@@ -22,6 +23,7 @@ struct PassLimits {
   int verify_rows = 0;    // Of a step that verifies drafts; 0 if there are none.
   int decode_tokens = 1;  // Of one sequence in such a step.
   bool drafter = false;   // Whether the model's own drafter is loaded.
+  PoolingHead pooling;
 
   /// A step that verifies is padded to as many sequences as it has rows.
   int batch_sequences() const { return sequences > verify_rows ? sequences : verify_rows; }

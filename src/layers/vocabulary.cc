@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "layers/pooling.h"
 #include "ops/collective.h"
 
 namespace foveal {
@@ -61,6 +62,7 @@ void TokenEmbedding::run(const TokenId* ids, const TokenId* latest, Matrix out) 
 
 Vocabulary load_vocabulary(const Loader& embedding, const Loader& head,
                            const Vocabulary::Config& config) {
+  if (head.limits().pooling) return load_pooling_vocabulary(embedding, head, config);
   const Rank rank = head.rank();
   const Shard shard = rank.uneven_shard(config.size);
   const Shape shape{config.size, config.channels};

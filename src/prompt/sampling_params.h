@@ -31,6 +31,7 @@ struct ReasoningPhase {
 /// the engine thread, and end a request by cancelling it.
 struct SamplingParams {
   int max_tokens = 16;  // 0 only scores the prompt.
+  bool pools = false;   // With no tokens: the result is a pooling head's row for the last token.
   int min_tokens = 0;   // Until then the stop and end tokens are banned.
   float temperature = 1;
   float top_p = 1;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "chat/media/decoded_media.h"
+#include "server/api/pooling/requests.h"
 
 namespace foveal::python {
 namespace {
@@ -41,6 +42,27 @@ Part& part_for(const Field& item, PromptRequest& request) {
            .uuid = item["uuid"] ? item["uuid"].text() : ""});
 }
 
+void attach_media(const Field& media, std::span<const std::string_view> attachments,
+                  PromptRequest& request) {
+  for (size_t i = 0; i < media.size(); ++i) {
+    const Field item = media.item(i);
+    Part& part = part_for(item, request);
+    if (item["frames"]) part.decoded = &request.keep(read_decoded(item, attachments));
+  }
+}
+
+/// The body has one input, or one pair.
+InferenceRequest read_pooling_call(std::string_view task, Body& body,
+                                   const ServerSettings& server) {
+  if (task == "score") {
+    return std::move(
+        read_score_requests(body, body["query"], body["document"], server).requests.at(0));
+  }
+  InferenceRequest call = std::move(read_embedding_requests(body, server).at(0));
+  if (task == "classify") call.params.pooling->task = PoolingParams::Task::kClassify;
+  return call;
+}
+
 }  // namespace
 
 CallReader::CallReader(const ModelInfo& model, const cli::ServeOptions& options)
@@ -50,6 +72,13 @@ InferenceRequest CallReader::read(const std::shared_ptr<const Json>& json,
                                   std::span<const std::string_view> attachments) {
   const Field arguments(*json, "");
   Body body(std::shared_ptr<const Json>(json, arguments["body"].object()));
+  if (const Field task = arguments["pooling_task"]) {
+    InferenceRequest call = read_pooling_call(task.text(), body, server_);
+    call.prompts.renderer = renderer_for(arguments);
+    attach_media(arguments["media"], attachments, call.prompts);
+    call.params.request_id = arguments["request_id"].text();
+    return call;
+  }
   const bool is_chat = static_cast<bool>(body["messages"]);
   InferenceRequest call =
       is_chat ? read_chat_request(body, server_) : read_completion_request(body, server_);
@@ -61,12 +90,7 @@ InferenceRequest CallReader::read(const std::shared_ptr<const Json>& json,
   } else {
     request.plain_prompts.at(0).mm_processor_kwargs = body["mm_processor_kwargs"].object();
   }
-  const Field media = arguments["media"];
-  for (size_t i = 0; i < media.size(); ++i) {
-    const Field item = media.item(i);
-    Part& part = part_for(item, request);
-    if (item["frames"]) part.decoded = &request.keep(read_decoded(item, attachments));
-  }
+  attach_media(arguments["media"], attachments, request);
 
   // Offline, as in vLLM, reasoning is not split from the text, and `max_tokens` shrinks to fit the
   // context.

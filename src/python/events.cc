@@ -29,6 +29,7 @@ Json describe_choice(const ChoiceDelta& delta, const Tokenizer& tokenizer) {
   Json choice = {{"index", delta.index}, {"text", delta.text}};
   choice["tokens"] = delta.tokens;
   choice["logprobs"] = describe_logprobs(delta.logprobs, tokenizer);
+  if (!delta.pooled.empty()) choice["pooled"] = delta.pooled;
   if (delta.index == 0)
     choice["prompt_logprobs"] = describe_logprobs(delta.prompt_logprobs, tokenizer);
   if (!delta.ending) return choice;

@@ -81,7 +81,11 @@ Json describe_model(const LoadedModel& model) {
             {"max_logprobs", info.max_logprobs},
             {"seed", options.seed},
             {"vocab_size", info.vocabulary},
-            {"is_multimodal_model", info.media != nullptr}}}};
+            {"is_multimodal_model", info.media != nullptr},
+            {"runner_type", info.pooling ? "pooling" : "generate"},
+            {"convert_type", !info.pooling                 ? "none"
+                             : info.pooling->is_reranker() ? "classify"
+                                                           : "embed"}}}};
 }
 
 }  // namespace

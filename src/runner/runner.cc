@@ -67,6 +67,9 @@ Runner::Runner(Backend& backend, Model model, const Config& config,
     drafts_ = backend_.allocate(sizeof(TokenId) * kMaxDrafts * config.limits.sequences);
     for (PartClock& clock : drafter_clocks_) clock.stopwatch = backend_.make_stopwatch();
   }
+  for (int slot = 0; sampling_ && config.limits.pooling && slot < kMostInFlight; ++slot) {
+    pooled_outputs_.emplace_back(backend_, config.limits.sequences, model_.head->pooled_width());
+  }
   backend_.finish_loading();
 }
 
@@ -84,7 +87,7 @@ void Runner::connect() {
 
 void Runner::start(int pages) {
   reserve_cache(pages);
-  if (!backend_.traits().uses_graphs) return;
+  if (!backend_.traits().uses_graphs || config_.limits.pooling) return;
   if (collective_ != nullptr && !collective_->can_be_captured()) return;
   const int largest = std::min(config_.limits.sequences, kLargestGraph);
   for (int size = 1; size < largest; size = next_graph_size(size)) capture(size);
@@ -223,6 +226,7 @@ void Runner::encode(const StepPlan& plan) {
 
 StepResult Runner::wait(int slot) {
   StepResult result = step_outputs_[slot].wait();
+  if (!pooled_outputs_.empty()) pooled_outputs_[slot].move_into(result);
   if (const PartClock& clock = encoder_clocks_[slot]; clock.was_started) {
     result.encoder_seconds = clock.stopwatch->seconds();
     const std::lock_guard lock(times_mutex_);
@@ -309,6 +313,9 @@ void Runner::run_passes(const StepPlan& plan, std::span<const LogitRow> sampled_
 
 void Runner::sample(const StepPlan& plan, std::span<const LogitRow> sampled_rows, Matrix logits,
                     StepOutput& step_output) {
+  if (!pooled_outputs_.empty()) {
+    return pooled_outputs_[&step_output - step_outputs_.data()].add(sampled_rows, logits);
+  }
   if (sampling_) sampling_->run(plan, sampled_rows, logits, step_output);
 }
 

@@ -11,6 +11,7 @@
 #include "runner/batch_buffer.h"
 #include "runner/encoding.h"
 #include "runner/passes.h"
+#include "runner/pooled_output.h"
 #include "runner/sampling.h"
 #include "runner/step_output.h"
 #include "scheduler/step.h"
@@ -93,6 +94,7 @@ class Runner {
   BatchBuffer batch_;
   std::unique_ptr<Sampling> sampling_;  // Null except on rank 0.
   std::array<StepOutput, kMostInFlight> step_outputs_;
+  std::vector<PooledOutput> pooled_outputs_;  // By slot, on rank 0 of a pooling model.
   std::array<PartClock, kMostInFlight> encoder_clocks_;
   std::array<PartClock, kMostInFlight> drafter_clocks_;
   mutable std::mutex times_mutex_;

@@ -59,6 +59,7 @@ struct RequestUpdate {
   std::vector<Logprobs> logprobs;  // One for each token, if asked for.
   /// If asked for: one for each prompt token but the first, all in the request's first update.
   std::vector<Logprobs> prompt_logprobs;
+  std::vector<float> pooled;           // In the only update of a request that pools.
   int cached_tokens = 0;               // Prompt tokens served from the cache when it first ran.
   int preemptions = 0;                 // So far.
   bool is_predicted = false;           // Its token is one more of the request's prediction.

@@ -147,8 +147,9 @@ std::shared_ptr<const StepPlan> BudgetScheduler::plan() {
       (in_flight_.front().verifies || (!may_admit() && drafts_.should_wait(running_)))) {
     return nullptr;
   }
-  const auto streams = static_cast<int>(
-      std::ranges::count_if(running_, [](const Sequence* one) { return one->run->has_sampled; }));
+  const auto streams = static_cast<int>(std::ranges::count_if(running_, [](const Sequence* one) {
+    return one->run->has_sampled && !one->request().params.pools;
+  }));
   const int prompts = static_cast<int>(sequences_.size()) - streams;
   most_chunk_tokens_ = config_.max_chunk_tokens > 0 ? config_.max_chunk_tokens
                                                     : pacer_.chunk_tokens(streams, prompts);
@@ -427,7 +428,7 @@ void BudgetScheduler::take_result(Sequence& sequence, const Share& share, Sequen
     return;
   }
   FOVEAL_CHECK(std::ssize(result.scores) == share.scores);
-  const bool sampled = !result.tokens.empty();
+  const bool sampled = !result.tokens.empty() || !result.pooled.empty();
   sequence.take_result(std::move(result), share.end, updates);
   if (sampled && !std::exchange(sequence.run->published, true)) {
     media_.publish(sequence);

@@ -61,11 +61,12 @@ bool Sequence::note_cached_tokens(int tokens) {
 SequenceStep Sequence::plan_step(int end) {
   const int start = run->pages->length();
   run->pages->grow(end);
+  const bool has_output = request_->params.max_tokens > 0 || request_->params.pools;
   SequenceStep step{.request = request_,
                     .row = run->row,
                     .start = start,
                     .pages = run->pages->tables(),
-                    .samples = end == ready_tokens() && request_->params.max_tokens > 0};
+                    .samples = end == ready_tokens() && has_output};
   step.tokens.resize(end - start, kPendingToken);
   const int known = std::min(end, chain_.size());
   for (int index = start; index < known; ++index) step.tokens[index - start] = chain_[index];
@@ -98,6 +99,8 @@ void Sequence::take_result(SequenceResult result, int end, std::vector<RequestUp
   };
   if (request_->params.max_tokens == 0) {
     add_update().finish = FinishReason::kLength;
+    updates.back().pooled = std::move(result.pooled);
+    if (request_->params.pools) run->pages->publish(end);
     return;
   }
 

@@ -31,7 +31,7 @@ struct SequenceStep {
   std::vector<std::vector<PageId>> pages;
   std::vector<MediaRow> media;
 
-  bool samples = false;  // The last new token's logits choose the next token.
+  bool samples = false;  // The last new token's logits choose the next token, or are pooled.
   /// The whole output so far, set in the first step that samples after each admission. The row's
   /// penalty counts and grammar state are rebuilt from it, as a preemption loses them.
   std::optional<std::vector<TokenId>> restored_output;
@@ -96,6 +96,7 @@ struct SequenceResult {
   std::vector<Logprobs> scores;    // `score_count` of them.
   bool finite = true;              // False if any of its logits were NaN or infinite.
   std::optional<GrammarFailure> grammar_failure;
+  std::vector<float> pooled;  // In place of `tokens`, if its request pools.
 };
 
 struct StepResult {

@@ -39,7 +39,7 @@ def test_results_are_the_servers_in_input_order_and_failures_stay_alone(
         request("bad model", model="other"),
         request("text", COMPLETIONS, prompt="Once"),
         request("stream", stream=True),
-        request("other route", "/v1/embeddings"),
+        request("other route", "/v1/audio/speech"),
         request("response", "/v1/responses", input="Hi", max_output_tokens=3),
     ]
     source, output = files

@@ -20,10 +20,16 @@ constexpr const char* kPaths[] = {"/v1/chat/completions",
                                   "/detokenize",
                                   "/invocations",
                                   "/v1/chat/completions/batch",
-                                  "/v1/responses/input_tokens"};
+                                  "/v1/responses/input_tokens",
+                                  "/v1/embeddings",
+                                  "/v1/score",
+                                  "/v1/rerank"};
 
 class InstantEngine final : public Engine {
  public:
+  explicit InstantEngine(PoolingOptions::Task task = PoolingOptions::Task::kAuto)
+      : real_(Engine::load(options(task))) {}
+
   const ModelInfo& info() const override { return real_->info(); }
   void validate(const Prompt& prompt, const SamplingParams& params) const override {
     real_->validate(prompt, params);
@@ -49,12 +55,16 @@ class InstantEngine final : public Engine {
   }
 
  private:
-  static EngineOptions options() {
+  static EngineOptions options(PoolingOptions::Task task) {
     EngineOptions options{.model = fixture_folder(), .dummy_weights = true, .device = Device::kCpu};
     options.cpu_threads = 1;
     options.max_model_len = 512;
     options.kv_cache_memory_bytes = 8 << 20;
     options.priority_scheduling = true;
+    options.pooling.task = task;
+    if (task == PoolingOptions::Task::kScore) {
+      options.hf_overrides = R"({"classifier_from_token": ["a", "b"]})";
+    }
     return options;
   }
 
@@ -64,6 +74,7 @@ class InstantEngine final : public Engine {
       return Logprobs{{token, -1}, 1, std::vector<Logprobs::Entry>(count, {token, -1})};
     };
     RequestUpdate update{.id = id, .finish = FinishReason::kLength};
+    if (params.pools) update.pooled = {1, static_cast<float>(prompt.size())};
     for (int i = 0; i < prompt.size(); ++i) {
       const TokenId token = prompt.tokens[i];
       if (i > 0 && params.prompt_logprobs) {
@@ -76,7 +87,7 @@ class InstantEngine final : public Engine {
     return update;
   }
 
-  std::unique_ptr<Engine> real_ = Engine::load(options());
+  std::unique_ptr<Engine> real_;
   std::atomic<RequestId> last_id_ = 0;
   WorkerPool thread_{"engine", 1};
 };
@@ -139,19 +150,30 @@ bool is_stream_of_json(std::string_view events) {
   return true;
 }
 
+template <PoolingOptions::Task kTask>
+const http::Handler& api_of_model() {
+  static InstantEngine engine(kTask);
+  static const http::Handler api = make_api(engine, chat_options(), {.served_model_names = {"m"}});
+  return api;
+}
+
+const http::Handler& api_for(std::string_view path) {
+  using enum PoolingOptions::Task;
+  if (path == "/v1/rerank") return api_of_model<kScore>();
+  if (path == "/v1/embeddings" || path == "/v1/score") return api_of_model<kEmbed>();
+  return api_of_model<kAuto>();
+}
+
 }  // namespace
 
 void test_input(std::string_view input) {
-  static InstantEngine engine;
-  static const http::Handler api = make_api(engine, chat_options(), {.served_model_names = {"m"}});
   if (input.empty()) return;
+  const char* path = kPaths[static_cast<uint8_t>(input[0] - '0') % std::size(kPaths)];
 
   auto recorder = std::make_shared<Recorder>();
   std::future<Recorder::Record> record = recorder->record();
-  api.handle({.method = "POST",
-              .path = kPaths[static_cast<uint8_t>(input[0] - '0') % std::size(kPaths)],
-              .body = std::string(input.substr(1))},
-             std::move(recorder));
+  api_for(path).handle({.method = "POST", .path = path, .body = std::string(input.substr(1))},
+                       std::move(recorder));
 
   // One well-formed answer, which never blames the server.
   const auto [response, is_stream, endings] = record.get();

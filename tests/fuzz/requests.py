@@ -9,7 +9,7 @@ from tests.media.image import files
 from tools.families import recipes
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES, COUNT_TOKENS, TOKENIZE, DETOKENIZE, INVOCATIONS = range(8)
-BATCH, INPUT_TOKENS = 8, 9
+BATCH, INPUT_TOKENS, EMBEDDINGS, SCORE, RERANK = range(8, 13)
 
 PNG = base64.b64encode(files.save(files.picture("L", (2, 2)), "PNG")).decode()
 IMAGE = f"data:image/png;base64,{PNG}"
@@ -139,6 +139,24 @@ def messages_bodies():
     }
 
 
+def pooling_bodies():
+    shown = {"content": [{"type": "text", "text": "Grüße"}, {"image_url": IMAGE}]}
+    templated = "<|im_start|>user\nHi there<|im_end|>\n"
+    cut = {"truncate_prompt_tokens": 200, "truncation_side": "left", "return_token_ids": True}
+    pair = {"documents": ["ba du " * 60, shown], "max_tokens_per_doc": 150, "instruction": "Find"}
+    return {
+        EMBEDDINGS: [
+            {"input": ["Hi", [1, 2], shown, templated], "dimensions": 2, **cut},
+            {"messages": [HELLO], "encoding_format": "base64", "embed_dtype": "float16"},
+        ],
+        SCORE: [{"queries": ["a", shown], "use_activation": False, **pair, **cut}],
+        RERANK: [
+            {"query": shown, "top_n": 1, **pair, **cut},
+            {"query": templated, "documents": {"text": templated}, **cut},
+        ],
+    }
+
+
 def bodies():
     prompts = ["Hi", ["a", "b"], [1, 2], [[1], [2]]]
     routes = {
@@ -155,8 +173,13 @@ def bodies():
         INVOCATIONS: [{"prompt": "Hi"}],
         BATCH: [{"messages": [HELLO, HELLO], "return_media": {"pictures": True}}],
         INPUT_TOKENS: [{"input": "Hi"}],
+        **pooling_bodies(),
     }
-    return [f"{route}{json.dumps(body)}" for route, some in routes.items() for body in some]
+    return [
+        f"{chr(ord('0') + route)}{json.dumps(body)}"
+        for route, some in routes.items()
+        for body in some
+    ]
 
 
 def model():

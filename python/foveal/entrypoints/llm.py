@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -11,7 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from foveal._batch import Batch, Progress, UseTqdm, attach_outputs
 from foveal._keywords import Keywords
 from foveal._model import Model, refusal
-from foveal._requests import Request, add_conversation, add_prompt, new_request, template_settings
+from foveal._pooling import PoolingMethods
+from foveal._requests import (
+    Request,
+    add_conversation,
+    add_prompt,
+    list_prompts,
+    new_request,
+    template_settings,
+)
 from foveal.config import ModelConfig
 from foveal.engine.arg_utils import EngineArgs
 from foveal.inputs import PromptType
@@ -53,13 +60,6 @@ def _one_for_each(value: Any, work: _Work, name: str) -> Sequence[Any]:
     return value
 
 
-def _list_prompts(prompts: Any) -> list[Any]:
-    if isinstance(prompts, str | bytes | Mapping) or not hasattr(prompts, "__iter__"):
-        return [prompts]
-    listed = list(prompts)
-    return [listed] if listed and isinstance(listed[0], numbers.Integral) else listed
-
-
 def _list_conversations(messages: Any) -> list[Any]:
     is_many = isinstance(messages, list | tuple) and all(
         isinstance(each, list | tuple) for each in messages
@@ -76,7 +76,7 @@ class EngineView(NamedTuple):
         return self.model_config
 
 
-class LLM:
+class LLM(PoolingMethods):
     """A loaded model. Every flag of `foveal serve` that is not about HTTP is a keyword.
 
     A bad setting or prompt raises ValueError. That and Ctrl-C cancel the requests of the one call,
@@ -110,7 +110,7 @@ class LLM:
         """Continues one prompt or many, and returns a list in their order."""
         add = functools.partial(add_prompt, mm_processor_kwargs=mm_processor_kwargs)
         shared = sampling_params, lora_request, priority, tokenization_kwargs
-        return self._run(_Work("prompts", _list_prompts(prompts), add, *shared), use_tqdm)
+        return self._run(_Work("prompts", list_prompts(prompts), add, *shared), use_tqdm)
 
     def enqueue(
         self,
@@ -125,7 +125,7 @@ class LLM:
         """`generate`, but it returns the requests' ids as soon as all are accepted."""
         add = functools.partial(add_prompt, mm_processor_kwargs=mm_processor_kwargs)
         shared = sampling_params, lora_request, priority, tokenization_kwargs
-        return self._enqueue(_Work("prompts", _list_prompts(prompts), add, *shared))
+        return self._enqueue(_Work("prompts", list_prompts(prompts), add, *shared))
 
     def chat(
         self,
@@ -206,12 +206,9 @@ class LLM:
 
     apply_model = refusal("apply_model")
     beam_search = refusal("beam_search")
-    classify = refusal("classify")
     collective_rpc = refusal("collective_rpc")
-    embed = refusal("embed")
     encode = refusal("encode")
     reward = refusal("reward")
-    score = refusal("score")
     sleep = refusal("sleep")
     start_profile = refusal("start_profile")
     stop_profile = refusal("stop_profile")

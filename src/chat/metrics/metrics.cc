@@ -348,7 +348,7 @@ SchedulerStats Metrics::stats_of(size_t replica) const {
 void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
                      const ChoiceDelta& delta) {
   Series& series = *series_[timeline.replica];
-  if (!delta.tokens.empty()) {
+  if (!delta.tokens.empty() || !delta.pooled.empty()) {
     if (timeline.tokens == 0) {
       timeline.first_token = times.now;
       series.prompt_tokens.Increment(timeline.prompt_tokens);
@@ -374,7 +374,7 @@ void Metrics::record(Timeline& timeline, const RequestUpdate::Times& times,
   // A request that was cancelled before its first step spent all its time in the queue.
   const bool ran = times.first_step != Clock::time_point();
   series.queue.Observe(seconds_between(times.admitted, ran ? times.first_step : times.now));
-  if (timeline.tokens == 0) return;
+  if (timeline.tokens == 0 && delta.pooled.empty()) return;
 
   series.computed_length.Observe(timeline.prompt_tokens - timeline.cached_tokens);
   const double decoding = seconds_between(timeline.first_token, timeline.last_token);

@@ -28,6 +28,7 @@ void ChoiceDelta::append(ChoiceDelta next) {
   logprobs.insert(logprobs.end(), std::move_iterator(next.logprobs.begin()),
                   std::move_iterator(next.logprobs.end()));
   if (!next.prompt_logprobs.empty()) prompt_logprobs = std::move(next.prompt_logprobs);
+  if (!next.pooled.empty()) pooled = std::move(next.pooled);
   ending = std::move(next.ending);
 }
 

@@ -55,6 +55,7 @@ struct ChoiceDelta {
   int cached_tokens = 0;                  // Prompt tokens that the cache served.
   std::vector<Logprobs> logprobs;         // One for each token, if asked for.
   std::vector<Logprobs> prompt_logprobs;  // In the first delta: all prompt tokens but the first.
+  std::vector<float> pooled;              // Of a pooling request: its embedding, or its one score.
   std::optional<Ending> ending;           // In the last delta.
 
   void append(ChoiceDelta next);

@@ -10,6 +10,7 @@ namespace {
 // Rough sizes in the JSON reply.
 constexpr double kReplyBytesPerToken = 8;
 constexpr double kReplyBytesPerLogprob = 80;
+constexpr double kReplyBytesPerValue = 12;
 
 }  // namespace
 
@@ -26,7 +27,8 @@ void ReplySize::add_prompt(const PreparedPrompt& prompt, const GenerationParams&
 void ReplySize::add_output(const ChoiceDelta& delta) {
   size_t logprobs = 0;
   for (const Logprobs& place : delta.logprobs) logprobs += place.top.size() + 1;
-  add(delta.tokens.size() * kReplyBytesPerToken + logprobs * kReplyBytesPerLogprob);
+  add(delta.tokens.size() * kReplyBytesPerToken + logprobs * kReplyBytesPerLogprob +
+      delta.pooled.size() * kReplyBytesPerValue);
 }
 
 void ReplySize::add(double bytes) {

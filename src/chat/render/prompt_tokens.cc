@@ -18,8 +18,19 @@ bool starts_character(std::string_view text, size_t offset) {
   return offset == text.size() || !utf8::is_continuation(text[offset]);
 }
 
-/// A start or end of `text` that holds well over `tokens` tokens, or all of it. Text is counted in
-/// pieces; each cut adds a token or two to the hundreds in a piece, which the margin covers.
+/// How many tokens the tokenizer puts before a text, such as BOS, and how many after it.
+std::pair<int, int> count_special_tokens(const Tokenizer& tokenizer) {
+  const std::vector<TokenId> alone = tokenizer.encode("", true);
+  const std::vector<TokenId> around_text = tokenizer.encode("a", true);
+  const auto before =
+      static_cast<int>(std::ranges::mismatch(alone, around_text).in1 - alone.begin());
+  return {before, static_cast<int>(alone.size()) - before};
+}
+
+}  // namespace
+
+/// Text is counted in pieces; each cut adds a token or two to the hundreds in a piece, which the
+/// margin covers.
 std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text, size_t tokens,
                               bool from_start) {
   if (text.size() <= kPieceBytes + tokens * kUsualBytesPerToken) return text;
@@ -35,17 +46,6 @@ std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text,
   }
   return text.substr(from_start ? 0 : text.size() - taken, taken);
 }
-
-/// How many tokens the tokenizer puts before a text, such as BOS, and how many after it.
-std::pair<int, int> count_special_tokens(const Tokenizer& tokenizer) {
-  const std::vector<TokenId> alone = tokenizer.encode("", true);
-  const std::vector<TokenId> around_text = tokenizer.encode("a", true);
-  const auto before =
-      static_cast<int>(std::ranges::mismatch(alone, around_text).in1 - alone.begin());
-  return {before, static_cast<int>(alone.size()) - before};
-}
-
-}  // namespace
 
 void PromptTokenizer::refuse_if_hopeless(std::string_view text) const { worth_tokenizing(text); }
 

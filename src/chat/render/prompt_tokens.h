@@ -17,6 +17,10 @@ struct PromptLimit {
   std::optional<int> truncate_to;  // The request's, with kToFit worked out.
 };
 
+/// A start or end of `text` that holds well over `tokens` tokens, or all of it.
+std::string_view part_holding(const Tokenizer& tokenizer, std::string_view text, size_t tokens,
+                              bool from_start);
+
 /// Tokenizes one request's prompts and holds them to a limit. The work is bounded by that limit,
 /// however long the text. Errors are RequestErrors without a field.
 class PromptTokenizer {

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "chat/request/pooling_params.h"
 #include "prompt/sampling_params.h"
 #include "text/grammar/grammar_spec.h"
 
@@ -71,6 +72,7 @@ struct GenerationParams {
   std::string_view request_type = "other";  // These two label the tool parser's metrics.
   bool is_streamed = false;
   FieldNames names;
+  std::optional<PoolingParams> pooling;  // If set, nothing is generated.
 };
 
 }  // namespace foveal

@@ -204,6 +204,18 @@ void refuse_mixed_part(const Field& part, Part::Kind kind) {
   }
 }
 
+Message parse_content(const Field& content, std::string_view role, std::string field) {
+  Message message{.role = role, .field = std::move(field), .has_list = content.is_list()};
+  if (!message.has_list) {
+    if (!content.is_text()) throw content.mismatch("a string or a list of parts");
+    message.parts.push_back({.content = content.text()});
+    return message;
+  }
+  ConversationSize().add_parts(content);
+  for (size_t i = 0; i < content.size(); ++i) message.parts.push_back(parse_part(content.item(i)));
+  return message;
+}
+
 std::vector<Message> parse_messages(const Field& list) {
   check_message_count(list.size(), list.path());
   ConversationSize size;

@@ -34,6 +34,8 @@ struct Part {
   std::shared_ptr<const std::string> owned;  // What `content` refers to, if the part holds it.
   std::shared_ptr<const Document> document;  // Instead of a URL: a file that the caller has opened,
   int page = 0;                              // and the one page of it that is meant.
+  bool may_be_cut =
+      false;  // It is text that truncation may shorten: see chat/pooling/truncation.h.
   bool is_restated = false;  // It stands for a sent part, which has counted against the limits.
 
   bool has_only_uuid() const { return !uuid.empty() && content.empty() && !decoded; }
@@ -102,6 +104,9 @@ class ConversationSize {
 /// Throws RequestError if a part of `kind` also has the text or the URL of another kind, which
 /// would be lost.
 void refuse_mixed_part(const Field& part, Part::Kind kind);
+
+/// Reads a message's content: a string or a list of parts.
+Message parse_content(const Field& content, std::string_view role, std::string field);
 
 /// Reads a list of messages in OpenAI's format, with every spelling of a part that vLLM takes.
 std::vector<Message> parse_messages(const Field& list);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "engine/validation.h"
 
 namespace foveal {
 namespace {
@@ -102,6 +103,7 @@ std::vector<TokenId> tokens_of_prediction(Prediction prediction, const ModelInfo
 
 void normalize(GenerationParams& params, const PromptRequest& request, const Engine& engine,
                const ChatOptions& options) {
+  if (engine.info().pooling && !params.pooling) throw wrong_task(engine.info());
   check_choice_count(params, request, options);
   check_stops(params, options.max_stop_strings);
   check_repetition_detection(params.repetition_detection);
@@ -143,6 +145,12 @@ PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& re
                             "--max-model-len",
                             model.max_model_len),
       .truncate_to = request.truncate_prompt_tokens};
+  if (params.pooling) {
+    limit.reason = fmt::format(
+        "this model's maximum context length is {} tokens; shorten the input, set "
+        "truncate_prompt_tokens, or raise --max-model-len",
+        model.max_model_len);
+  }
   if (limit.truncate_to == PromptRequest::kToFit) {
     const int reply = params.max_tokens.value_or(params.default_max_tokens.value_or(1));
     limit.truncate_to = std::max(model.max_model_len - reply, 1);

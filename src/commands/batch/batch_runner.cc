@@ -16,8 +16,9 @@
 namespace foveal::cli {
 namespace {
 
-constexpr std::string_view kBatchUrls[] = {"/v1/chat/completions", "/v1/completions",
-                                           "/v1/responses", "/v1/messages"};
+constexpr std::string_view kBatchUrls[] = {
+    "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/embeddings",
+    "/v1/rerank",           "/v2/rerank",      "/rerank",       "/v1/score",    "/score"};
 constexpr int kReadyRequests = 256;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;  // Of open requests and unsaved results.
 constexpr std::chrono::milliseconds kBatchPollInterval{20};

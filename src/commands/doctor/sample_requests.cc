@@ -65,6 +65,13 @@ class SampleSender {
 
   void chat(const std::string& question) { send_message(quote(question), question, false); }
 
+  /// Scores a document, given as one part, against a query. Both kinds of pooling model can.
+  void score(std::string_view subject, const Json& part, bool is_optional) {
+    const Json document = {{"content", Json::array({part})}};
+    const Json body = {{"queries", "What is the capital of France?"}, {"documents", document}};
+    send(subject, "/v1/score", body, is_optional);
+  }
+
   void ask_about(std::string_view subject, const std::string& part, const char* url) {
     const Json media = {{"type", part}, {part, {{"url", url}}}};
     const Json question = {{"type", "text"}, {"text", "What color is this?"}};
@@ -86,6 +93,10 @@ class SampleSender {
     api_.handle({.method = "POST", .path = std::move(path), .body = body.dump()}, std::move(reply));
     const http::Response response = future.get();
     const Json answer = Json::parse(response.body);
+    if (response.status == 200 && answer.contains("data")) {
+      const auto score = answer.at("data").at(0).at("score").get<double>();
+      return report_.pass(fmt::format("{} scored {:.3f} for a question on France", subject, score));
+    }
     if (response.status == 200) {
       return report_.pass(
           fmt::format("{} gave {}", subject, quote(text_of_choice(answer.at("choices").at(0)))));
@@ -108,6 +119,12 @@ class SampleSender {
 void run_sample_requests(Engine& engine, const ServeOptions& options, DoctorReport& report) {
   const ModelInfo& model = engine.info();
   SampleSender sender(engine, options, report);
+  if (model.pooling) {
+    const char* answer = "The capital of France is Paris.";
+    sender.score(quote(answer), {{"type", "text"}, {"text", answer}}, false);
+    if (model.media) sender.score("A red picture", {{"image_url", kSamplePicture}}, true);
+    return;
+  }
   if (!model.chat_template) return sender.complete("The capital of France is");
   sender.chat("What is the capital of France?");
   if (!model.media) return;

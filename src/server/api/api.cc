@@ -9,6 +9,7 @@
 #include "server/api/missing_routes.h"
 #include "server/api/model_routes.h"
 #include "server/api/new_id.h"
+#include "server/api/pooling/routes.h"
 #include "server/api/responses/routes.h"
 #include "server/api/server_routes.h"
 #include "server/api/web/web_routes.h"
@@ -29,6 +30,7 @@ class Api {
         service_(engine, chat, options) {
     add_model_routes(service_, routes_);
     add_responses_routes(service_, store_, routes_);
+    add_pooling_routes(service_, routes_);
     add_server_routes(service_, errors_, routes_);
     routes_.push_back({.method = "GET",
                        .path = "/metrics",

@@ -154,6 +154,26 @@ void refuse_chat_fields(Body& body) {
   }
 }
 
+void read_truncation(Body& body, PromptRequest& request) {
+  const Field truncate = body["truncate_prompt_tokens"];
+  request.truncate_prompt_tokens = truncate.at_least(PromptRequest::kToFit);
+  if (request.truncate_prompt_tokens == 0) {
+    throw bad_value(truncate.path(), "must be at least 1, or -1 to fit the context");
+  }
+  if (const Field side = body["truncation_side"]) {
+    request.truncate_right = side.one_of({"left", "right"}) == "right";
+  }
+}
+
+void read_request_identity(Body& body, const ServerSettings& server, InferenceRequest& request) {
+  request.prompts.cache_salt = read_cache_salt(body["cache_salt"]);
+  request.reply.model = server.api->served_model_names.front();
+  request.reply.prompt_tokens_details = server.api->enable_prompt_tokens_details;
+  if (const Field id = body["request_id"]) {
+    request.reply.request_id = checked_request_id(id.text(), id.path());
+  }
+}
+
 void read_generation_fields(Body& body, const Field& stop, const ServerSettings& server,
                             InferenceRequest& request) {
   auto& [prompts, params, reply] = request;
@@ -169,16 +189,11 @@ void read_generation_fields(Body& body, const Field& stop, const ServerSettings&
   params.sampling = server.model->default_sampling;
   read_sampling(body, params.sampling);
   read_ban_fields(body, server, params.sampling);
-  prompts.cache_salt = read_cache_salt(body["cache_salt"]);
 
-  reply = {.model = api.served_model_names.front(),
-           .stream = body["stream"].boolean_or(false),
-           .prompt_tokens_details = api.enable_prompt_tokens_details,
+  reply = {.stream = body["stream"].boolean_or(false),
            .metrics = api.enable_per_request_metrics,
            .return_tokens_as_token_ids = api.return_tokens_as_token_ids};
-  if (const Field id = body["request_id"]) {
-    reply.request_id = checked_request_id(id.text(), id.path());
-  }
+  read_request_identity(body, server, request);
 }
 
 void read_conversation_fields(Body& body, const ServerSettings& server, InferenceRequest& request) {

@@ -32,6 +32,12 @@ InferenceRequest begin_request(Body& body, const ServerSettings& server);
 /// which would otherwise be passed over as unknown fields.
 void refuse_chat_fields(Body& body);
 
+/// Reads `truncate_prompt_tokens` and `truncation_side`.
+void read_truncation(Body& body, PromptRequest& request);
+
+/// Reads the cache salt and the request's id, and sets what every reply says of the server.
+void read_request_identity(Body& body, const ServerSettings& server, InferenceRequest& request);
+
 /// Reads sampling, stopping, the cache salt and the reply's form. The token limit, logprobs and
 /// structured output are left to the protocol.
 void read_generation_fields(Body& body, const Field& stop, const ServerSettings& server,

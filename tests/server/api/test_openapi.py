@@ -96,6 +96,7 @@ def test_every_field_that_is_read_is_described(complete_server):
     read = set(re.findall(r'body\["(\w+)"\]', sources))
     api = complete_server.api
     bodies = [body_of(api, operation) or {} for *_, operation in operations(api)]
+    bodies += [api["components"]["schemas"][f"{name}Request"] for name in ("Embedding", "Rerank")]
     assert read - {name for body in bodies for name in fields_of(api, body)} == REFUSED
 
 

@@ -87,7 +87,7 @@ def test_other_routes_and_methods_get_json_errors(server):
     wrong_method = server.http.get(CHAT)
     error_of(wrong_method, 405)
     assert wrong_method.headers["allow"] == "POST"
-    for path in ["/ready", "/v1/embeddings", "/v1/decisions", "/abort_requests", CHAT + "/render"]:
+    for path in ["/ready", "/v2/embed", "/v1/decisions", "/abort_requests", CHAT + "/render"]:
         error = error_of(server.http.post(path), 501)
         assert error["type"] == "NotImplementedError" and path in error["message"]
 

@@ -25,17 +25,6 @@ constexpr Unsupported kUnsupportedInOpenAi[] = {
     {"audio", "null", "replies other than text"},
 };
 
-void read_truncation(Body& body, PromptRequest& request) {
-  const Field truncate = body["truncate_prompt_tokens"];
-  request.truncate_prompt_tokens = truncate.at_least(PromptRequest::kToFit);
-  if (request.truncate_prompt_tokens == 0) {
-    throw bad_value(truncate.path(), "must be at least 1, or -1 to fit the context");
-  }
-  if (const Field side = body["truncation_side"]) {
-    request.truncate_right = side.one_of({"left", "right"}) == "right";
-  }
-}
-
 void read_reply_options(Body& body, const ApiOptions& server, ReplyOptions& reply) {
   reply.return_token_ids = body["return_token_ids"].boolean_or(false);
   reply.return_tokens_as_token_ids =
