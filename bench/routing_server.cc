@@ -56,12 +56,12 @@ class RecordedExperts final : public Experts {
         host_logits_(backend.allocate_host(logit_bytes(spec.max_rows))),
         downloaded_(backend.make_event()) {}
 
-  void run(Matrix in, Matrix out) const override {
+  void route_and_run(Matrix routed_by, Matrix in, Matrix out) const override {
     if (in.rows == 0) return;
-    router_->run(in, {device_logits_.get(), DType::kFloat32, in.rows, experts_, experts_});
+    router_->run(routed_by, {device_logits_.get(), DType::kFloat32, in.rows, experts_, experts_});
     backend_.download(host_logits_.get(), device_logits_.get(), logit_bytes(in.rows));
     downloaded_->record();
-    layer_->run(in, out);
+    layer_->route_and_run(routed_by, in, out);
     downloaded_->wait();
     const std::span logits(reinterpret_cast<float*>(host_logits_.get()),
                            logit_bytes(in.rows) / sizeof(float));

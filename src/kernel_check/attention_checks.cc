@@ -32,21 +32,31 @@ constexpr int kDecodeBatches[] = {2, 3, 7, 13, 29, 70};
 
 /// Maps a layer's heads to the few distinct ones that the reference computes; see tiling.h.
 struct AttentionHeads {
-  AttentionHeads(const Heads& heads, float scale, const Rope& rope)
+  /// `kv_kinds` is 1 if the keys serve as values.
+  AttentionHeads(const Heads& heads, float scale, const Rope& rope, int kv_kinds = 2)
       : query_gain(kScoreDeviation / (scale * std::sqrt(static_cast<float>(heads.size)) *
                                       rope.magnitude * rope.magnitude)) {
     const HeadTiling tiling(heads.query, heads.key_value);
     distinct = {tiling.distinct_heads(), tiling.distinct_shared_heads(), heads.size};
     out = qkv = tiling.heads(heads.size);
-    for (const int first : {distinct.query, distinct.query + distinct.key_value}) {
-      append(qkv, tiling.shared_heads(heads.size), first * heads.size);
+    for (int kind = 0; kind < kv_kinds; ++kind) {
+      append(qkv, tiling.shared_heads(heads.size),
+             (distinct.query + kind * distinct.key_value) * heads.size);
     }
+    channels = (distinct.query + kv_kinds * distinct.key_value) * heads.size;
+  }
+
+  template <class Spec>
+  void randomize_norms(Spec& spec) const {
+    if (auto& norm = spec.query_norm) norm = with_random_parameters(*norm, 2, query_gain);
+    if (auto& norm = spec.key_norm) norm = with_random_parameters(*norm, 3);
+    if (auto& norm = spec.value_norm) norm = with_random_parameters(*norm, 5);
   }
 
   /// Random rows of qkv for the distinct heads.
   Table inputs(int rows, DType dtype) const {
     const int queries = distinct.query * distinct.size;
-    Table table = random_table(1, rows, queries + 2 * distinct.key_value * distinct.size, dtype);
+    Table table = random_table(1, rows, channels, dtype);
     for (int row = 0; row < rows; ++row) {
       for (float& value : std::span(table.row(row), queries)) {
         value = rounded_to(dtype, value * query_gain);
@@ -57,6 +67,7 @@ struct AttentionHeads {
 
   float query_gain;  // Scales queries so that scores have kScoreDeviation.
   Heads distinct;
+  int channels = 0;  // In a row of qkv for the distinct heads.
   Tiling qkv;
   Tiling out;
 };
@@ -67,9 +78,11 @@ struct AttentionHeads {
 class PagedCheck {
  public:
   PagedCheck(PagedAttention::Spec spec, const Setting& setting)
-      : spec_(std::move(spec)), setting_(setting), heads_(spec_.heads, spec_.scale, spec_.rope) {
-    if (auto& norm = spec_.query_norm) norm = with_random_parameters(*norm, 2, heads_.query_gain);
-    if (auto& norm = spec_.key_norm) norm = with_random_parameters(*norm, 3);
+      : spec_(std::move(spec)),
+        setting_(setting),
+        heads_(spec_.heads, spec_.scale, spec_.rope,
+               spec_.source == KvSource::kKeysAsValues ? 1 : 2) {
+    heads_.randomize_norms(spec_);
     if (!spec_.key_scale.empty()) spec_.key_scale = {std::vector{0.37f}, 1, 1};
     if (!spec_.value_scale.empty()) spec_.value_scale = {std::vector{0.043f}, 1, 1};
     // Lower a soft cap or a window that these scores and tokens would never reach.
@@ -151,6 +164,11 @@ class PagedCheck {
           op(context.backend().make<PagedAttention>(spec)),
           block(context.backend().traits().block_tokens),
           trunk_pages(ceil_div(check.tokens_, block)) {
+      if (spec.source == KvSource::kShared) {
+        PagedAttention::Spec own = spec;
+        own.source = KvSource::kOwn;
+        writer = context.backend().make<PagedAttention>(own);
+      }
       context.backend().finish_loading();
       const int branch_pages = check.setting_.whole ? std::ranges::max(kDecodeBatches) : 16;
       pages.page_stride = round_up<size_t>(op->token_bytes() * block, 256);
@@ -168,6 +186,7 @@ class PagedCheck {
                 .first_position = spec.max_context - check.tokens_,
                 .image = {image_first, check.image_end_ - image_first},
                 .observed = check.observed_};
+      if (writer) queries = context.matrix(rows, stream.out_buffer.cols, type);
     }
 
     Chunk trunk(int first, int count) const {
@@ -196,7 +215,12 @@ class PagedCheck {
 
     void step(const std::vector<Chunk>& chunks, bool verifies = false) {
       const auto run = [&](const DeviceBatch& batch, Matrix in, Matrix out) {
-        op->run(batch, pages, in, out);
+        if (!writer) return op->run(batch, pages, in, out);
+        const Matrix own = queries.row_range(0, in.rows);
+        context.backend().run(
+            CopyRows{.from = in.col_range(0, own.cols), .to = own, .count = in.rows});
+        writer->run(batch, pages, in, out);
+        op->run(batch, pages, own, context.cleared(out, out.rows));
       };
       stream.step(context, chunks, run, verifies);
       branched = 0;
@@ -204,6 +228,8 @@ class PagedCheck {
 
     CheckContext& context;
     std::unique_ptr<PagedAttention> op;
+    std::unique_ptr<PagedAttention> writer;  // Fills the pages, if `op` only reads them.
+    Matrix queries;                          // Those of `op`, since the writer may change its own.
     int block;
     int trunk_pages;
     int branched = 0;
@@ -269,6 +295,7 @@ OpCheck make_check(const SegmentAttention::Spec& spec, const Setting& setting) {
   const auto with = [&](const Heads& op_heads, const Tiling& qkv, int most_repeats) {
     SegmentAttention::Spec own = spec;
     own.heads = op_heads;
+    heads.randomize_norms(own);
     return [=, type = setting.activation_type](CheckContext& context) {
       const std::unique_ptr<SegmentAttention> op = context.backend().make<SegmentAttention>(own);
       context.backend().finish_loading();

@@ -127,7 +127,10 @@ class MoeCase {
              .active = like.active,
              .renormalize = like.renormalize,
              .activation = like.activation,
-             .max_rows = like.max_rows};
+             .max_rows = like.max_rows,
+             // The logits here have a deviation of 1, which a model's own scale would flatten.
+             .router_scale = like.router_scale == 1 ? 1 : 0.5f};
+    if (!like.expert_scales.empty()) spec_.expert_scales = random_weight(8, 1, experts, 1, 0.5f);
     if (like.shared_gate.empty()) return;
     shared_.emplace(4, like.shared, like.activation, setting);
     spec_.shared_gate = gemm_weight(6, 1, routed_.channels);
@@ -146,7 +149,7 @@ class MoeCase {
       const std::vector<float> scores = router(in);
       std::vector<double> logits(scores.begin(), scores.begin() + spec_.router.rows());
       std::vector<float> sum(rows.cols);
-      routed.add(in, reference::choose_experts(logits, spec_.active, spec_.renormalize), sum);
+      routed.add(in, reference::choose_experts(logits, spec_, setting_.model_type), sum);
       if (shared) {
         const reference::ExpertChoice gated{0, 1 / (1 + std::exp(-double{scores.back()}))};
         shared->add(in, {&gated, 1}, sum);

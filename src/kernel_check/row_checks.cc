@@ -31,6 +31,7 @@ void run_norms(CheckContext& context, const Norm::Spec& spec, DType value_type,
   const Matrix branches = context.matrix(random_table(4, kPeriod, channels, value_type), type);
   const Matrix stream_buffer = context.matrix(row_counts.back(), channels, DType::kFloat32);
   const Matrix out_buffer = context.matrix(row_counts.back(), channels, type);
+  const Matrix beside_buffer = context.matrix(row_counts.back(), channels, type);
   for (const int rows : row_counts) {
     int key = 0;
     const auto observe = [&](const char* how, Matrix out) {
@@ -44,8 +45,18 @@ void run_norms(CheckContext& context, const Norm::Spec& spec, DType value_type,
     observe(" in place", out);
     norm->add_and_run(stream, context.filled(out_buffer, rows, branches), out);
     observe(" after a sum", out);
-    norm->add_normed_and_run(stream, *first, context.filled(out_buffer, rows, branches), out);
+    first->join({.stream = stream,
+                 .branch = {context.filled(out_buffer, rows, branches)},
+                 .scale = 0.75f,
+                 .reads = {{{out, norm.get()}}}});
     observe(" after a normed sum", out);
+    const Matrix beside = context.filled(beside_buffer, rows, inputs);
+    first->join({.stream = stream,
+                 .branch = {context.filled(out_buffer, rows, branches), norm.get()},
+                 .beside = {beside, first.get()},
+                 .reads = {{{out}, {beside, norm.get()}}}});
+    observe(" as a copy of the stream", out);
+    observe(" after two branches", beside);
     observe(" in the stream", stream);
   }
 }
@@ -95,6 +106,17 @@ OpCheck make_check(const GateRows& op, const Setting& setting) {
     const Matrix to = context.matrix(random_table(1, kPeriod, op.to.cols, type), op.to.dtype);
     const Matrix gates = context.matrix(random_table(2, kPeriod, to.cols, type), op.gates.dtype);
     context.backend().run(GateRows{gates, to, op.gate});
+    context.observe(at_rows(to.rows), to, to.rows);
+  };
+  return alike_on_both(run, setting);
+}
+
+OpCheck make_check(const ScaleRows& op, const Setting& setting) {
+  const auto run = [op, type = setting.activation_type](CheckContext& context) {
+    const int cols = op.to.cols;
+    const Matrix from = context.matrix(random_table(1, 2, cols, type), op.from.dtype);
+    const Matrix to = context.matrix(from.rows, cols, op.to.dtype);
+    context.backend().run(ScaleRows{from, to, 1.5f, -2, 1, op.soft_cap > 0 ? 1.25f : 0});
     context.observe(at_rows(to.rows), to, to.rows);
   };
   return alike_on_both(run, setting);

@@ -25,15 +25,25 @@ class Attention : public Branch {
     bool gated = false;
     bool input_bias = false;
     bool output_bias = false;
-    bool skips_first = false;  // As in PagedAttention::Spec.
+    bool skips_first = false;        // As in PagedAttention::Spec.
+    bool normalizes_values = false;  // Each head, without weights, by `head_norm_epsilon`.
+    bool keys_as_values = false;     // There is no `v_proj`; see KvSource.
+    bool always_causal = false;      // Even within an image whose plan is bidirectional.
   };
 
-  Attention(const Loader& in, const Config& config);
+  /// With an `owner`, an earlier layer with the same KV heads, window and rope, this one has no
+  /// keys or values of its own and reads that one's cache.
+  Attention(const Loader& in, const Config& config, const Attention* owner = nullptr);
+
   Partial run(const Step& step, Matrix normed) const override;
 
  private:
   Heads heads_;  // This rank's.
   bool gated_;
+  bool always_causal_;
+  KvSource source_;
+  Weight key_scale_;  // Of an FP8 cache, for the layers that share it.
+  Weight value_scale_;
   SharedInputLinear inputs_;
   std::unique_ptr<PagedAttention> attention_;
   std::unique_ptr<Linear> output_;

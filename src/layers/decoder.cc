@@ -47,13 +47,15 @@ void Decoder::embed(const Step& step, Matrix out) const {
 Matrix Decoder::forward(const Step& step, std::optional<std::span<const int32_t>> wanted) const {
   Residual stream(step.workspace, step.batch.tokens, embedding_.channels, embedding_.collective);
   embed(step, stream.values());
+  Step with_inputs = step;
+  if (layer_inputs_) with_inputs.layer_inputs = layer_inputs_->run(step, stream.values());
   // DeepStack addresses rows by token, so none may be dropped before its last level is added.
   const bool drops_early = !has_media(step, static_cast<int>(layers_.size()), embedding_.channels);
   int depth = 0;
   for (const std::unique_ptr<Layer>& layer : layers_) {
     ++depth;
     if (depth == std::ssize(layers_) && drops_early) stream.want_only(std::exchange(wanted, {}));
-    layer->run(step, stream);
+    layer->run(with_inputs, stream);
     apply_media(step, depth, stream.values());
   }
   if (wanted) stream.want_only(wanted);

@@ -43,12 +43,23 @@ class DecoderLayer final : public Layer {
   Parts parts_;
 };
 
+/// What a model computes from its tokens, once, for all layers to read beside the stream.
+class LayerInputs {
+ public:
+  virtual ~LayerInputs() = default;
+
+  /// Returns `Step::layer_inputs`, in the workspace. `embeddings` is the stream at its start.
+  virtual Matrix run(const Step& step, Matrix embeddings) const = 0;
+};
+
 /// A language model up to its head: embeddings, with encoder rows in place of placeholders; layers;
 /// a last norm.
 class Decoder {
  public:
   Decoder(TokenEmbedding embedding, std::vector<std::unique_ptr<Layer>> layers,
           std::unique_ptr<Norm> last_norm);
+
+  void set_layer_inputs(std::unique_ptr<LayerInputs> inputs) { layer_inputs_ = std::move(inputs); }
 
   /// The hidden states of the step's tokens, in the step's workspace. With `wanted`, it gives only
   /// those rows, and the others may skip the last feed-forward network.
@@ -61,6 +72,7 @@ class Decoder {
   TokenEmbedding embedding_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::unique_ptr<Norm> last_norm_;
+  std::unique_ptr<LayerInputs> layer_inputs_;  // May be null.
 };
 
 }  // namespace foveal

@@ -106,6 +106,10 @@ void warn_of_dequantizing() {
   });
 }
 
+Norm::Spec weightless_norm(int channels, float epsilon) {
+  return {.weight = {std::vector(channels, 1.0f), 1, channels}, .epsilon = epsilon};
+}
+
 DeviceTable::DeviceTable(Backend& backend, const Weight& weight) {
   const Backend::Traits& traits = backend.traits();
   std::vector<std::byte> stored(weight.size() * size_of(traits.model_type));
@@ -172,6 +176,15 @@ Weight Loader::cache_scale(std::initializer_list<std::string_view> names) const 
 
 Weight Loader::vector(std::string_view name, int size) const {
   return shared_->tensors.take(prefix_ + std::string(name), {size}, {.spread = kDummyVectorSpread});
+}
+
+Weight Loader::tensor(std::string_view name, const Shape& shape, TensorStore::Use use) const {
+  return shared_->tensors.take(prefix_ + std::string(name), shape, use);
+}
+
+float Loader::scalar(std::string_view name, float dummy) const {
+  const Shape shape = stored_shape(name) == Shape{} ? Shape{} : Shape{1};
+  return tensor(name, shape, {.mean = dummy}).to_floats(backend().traits().model_type).front();
 }
 
 std::vector<Weight> Loader::matrices(std::string_view name, int count, int outputs, int inputs,

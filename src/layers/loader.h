@@ -54,6 +54,9 @@ struct Projection {
 /// Logs, once, that some quantized matrices are held unquantized.
 void warn_of_dequantizing();
 
+/// An RMS norm whose weights are all 1.
+Norm::Spec weightless_norm(int channels, float epsilon);
+
 /// A small weight that ops read as a matrix, such as a table of learned positions.
 class DeviceTable {
  public:
@@ -109,6 +112,12 @@ class Loader {
 
   /// A tensor of one dimension.
   Weight vector(std::string_view name, int size) const;
+
+  /// Any tensor, as `TensorStore::take` gives it.
+  Weight tensor(std::string_view name, const Shape& shape, TensorStore::Use use) const;
+
+  /// The value of a tensor of one element, or `dummy` under `--load-format dummy`.
+  float scalar(std::string_view name, float dummy) const;
 
   /// A tensor of `count` projections, each as [outputs, inputs] whichever way it is stored.
   std::vector<Weight> matrices(std::string_view name, int count, int outputs, int inputs,

@@ -94,15 +94,22 @@ void unify_formats(std::span<Experts::Expert> experts) {
 
 }  // namespace
 
+std::vector<Experts::Expert> load_experts(const Loader& in, int count, int channels, int width) {
+  std::vector<Experts::Expert> experts =
+      load_routed_experts(in, {.channels = channels, .experts = count, .width = width});
+  unify_formats(experts);
+  return experts;
+}
+
 Moe::Moe(const Loader& in, const Config& config) {
   const int tokens = in.limits().tokens;
-  Experts::Spec spec{.router = (in / "gate").weight({config.experts, config.channels}),
-                     .routed = load_routed_experts(in / "experts", config),
-                     .active = config.active,
-                     .renormalize = config.renormalize,
-                     .activation = config.activation,
-                     .max_rows = tokens};
-  unify_formats(spec.routed);
+  Experts::Spec spec{
+      .router = (in / "gate").weight({config.experts, config.channels}),
+      .routed = load_experts(in / "experts", config.experts, config.channels, config.width),
+      .active = config.active,
+      .renormalize = config.renormalize,
+      .activation = config.activation,
+      .max_rows = tokens};
   if (config.shared_width > 0) {
     const Weight gate = (in / "shared_expert_gate").weight({1, config.channels});
     const Experts::Expert& like = spec.routed.front();

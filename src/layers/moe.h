@@ -9,7 +9,11 @@
 
 namespace foveal {
 
-/// An MoE layer: a router (`gate`), `experts` in any of their three layouts on disk, and perhaps a
+/// This rank's shard of the routed experts under `in`, in any of their three layouts on disk, and
+/// all in one format.
+std::vector<Experts::Expert> load_experts(const Loader& in, int count, int channels, int width);
+
+/// An MoE layer: a router (`gate`), `experts`, and perhaps a
 /// `shared_expert`. Every rank routes alike, and holds a shard of each expert's inner channels.
 class Moe : public Branch {
  public:

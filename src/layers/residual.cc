@@ -1,5 +1,7 @@
 #include "layers/residual.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "ops/collective.h"
 
@@ -11,23 +13,51 @@ Residual::Residual(Workspace& workspace, int rows, int channels, Collective* col
       normed_(workspace.activations(rows, channels)) {}
 
 Matrix Residual::normed(const Norm& norm, int joined) {
-  Matrix out = normed_.joined_rows(joined);
-  if (pending_.data == nullptr || pending_norm_ == nullptr) {
-    const Matrix branch = pending_.data != nullptr ? pending_.joined_rows(joined) : Matrix{};
-    out = norm.add_and_round(stream_.joined_rows(joined), branch, out);
-  } else {
+  if (pending_norm_ != nullptr) {
     FOVEAL_CHECK(joined == 1);
-    norm.add_normed_and_run(stream_, *pending_norm_, pending_, out);
+    return join({{{normed_, &norm}}});
   }
-  pending_ = {};
-  return out;
+  const Matrix pending = std::exchange(pending_, {}).branch.rows;
+  const Matrix branch = pending.data != nullptr ? pending.joined_rows(joined) : Matrix{};
+  return norm.add_and_round(stream_.joined_rows(joined), branch, normed_.joined_rows(joined));
 }
 
-void Residual::add(Partial branch, const Norm* norm) {
-  FOVEAL_CHECK(pending_.data == nullptr);
+Matrix Residual::plain() { return join({{{normed_}}}); }
+
+Matrix Residual::normed(const Norm& norm, const NormedRows& second, const NormedRows& third) {
+  return join({{{normed_, &norm}, second, third}});
+}
+
+Matrix Residual::settled() {
+  join({});
+  return stream_;
+}
+
+Matrix Residual::join(const std::array<NormedRows, 3>& reads) {
+  FOVEAL_CHECK(pending_norm_ != nullptr);
+  Junction junction = std::exchange(pending_, {});
+  junction.stream = stream_;
+  junction.reads = reads;
+  return std::exchange(pending_norm_, nullptr)->join(junction);
+}
+
+void Residual::add(Partial branch, const Norm* norm, float scale) {
+  FOVEAL_CHECK(pending_.branch.rows.data == nullptr && (norm != nullptr || scale == 1));
   if (collective_ != nullptr) collective_->all_reduce(branch.values);
   pending_norm_ = norm;
-  pending_ = branch.values;
+  pending_ = {.branch = {branch.values}, .scale = scale};
+}
+
+void Residual::add(Parallel first, Parallel second, const Norm& norm, float scale) {
+  add(first.branch, &norm, scale);
+  if (collective_ != nullptr) collective_->all_reduce(second.branch.values);
+  pending_.branch.norm = &first.norm;
+  pending_.beside = {second.branch.values, &second.norm};
+}
+
+Matrix Residual::spare(Workspace& workspace) {
+  if (spare_.data == nullptr) spare_ = workspace.activations(stream_.rows, stream_.cols);
+  return spare_;
 }
 
 void Residual::drop_unwanted(Workspace& workspace) {
@@ -40,7 +70,13 @@ void Residual::drop_unwanted(Workspace& workspace) {
     return to;
   };
   gather(stream_, kept.stream_);
-  if (pending_.data != nullptr) kept.pending_ = gather(pending_, kept.normed_);
+  kept.pending_ = pending_;
+  if (Matrix& branch = kept.pending_.branch.rows; branch.data != nullptr) {
+    branch = gather(branch, kept.normed_);
+  }
+  if (Matrix& beside = kept.pending_.beside.rows; beside.data != nullptr) {
+    beside = gather(beside, kept.spare(workspace));
+  }
   kept.pending_norm_ = pending_norm_;
   *this = kept;
 }

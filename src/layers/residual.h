@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 
@@ -30,8 +31,31 @@ class Residual {
   /// It may carry `Matrix::rounded`, for the GEMM that reads it next.
   Matrix normed(const Norm& norm, int joined = 1);
 
-  /// All-reduces `branch` and adds it to the stream. With a `norm`, it is normalized first.
-  void add(Partial branch, const Norm* norm = nullptr);
+  /// Returns the stream in the activation type, as `normed` does. The last branch had a norm.
+  Matrix plain();
+
+  /// As `normed`, and also writes the stream to two more matrices through their own norms. The last
+  /// branch had a norm.
+  Matrix normed(const Norm& norm, const NormedRows& second, const NormedRows& third);
+
+  /// Returns the float32 stream, with everything added. The last branch had a norm.
+  Matrix settled();
+
+  /// All-reduces `branch` and adds it to the stream. With a `norm`, it is normalized first, and the
+  /// stream is afterwards multiplied by `scale`.
+  void add(Partial branch, const Norm* norm = nullptr, float scale = 1);
+
+  /// A branch with the norm that it goes through before it meets another.
+  struct Parallel {
+    Partial branch;
+    const Norm& norm;
+  };
+
+  /// As `add`, for the sum of two branches. Their memory must stay valid until the stream is read.
+  void add(Parallel first, Parallel second, const Norm& norm, float scale);
+
+  /// A matrix like that of `normed`, which stays valid as long as the stream.
+  Matrix spare(Workspace& workspace);
 
   /// Names the only rows that will be read, or nullopt for all. `rows` is host memory, and
   /// must stay valid until `drop_unwanted`.
@@ -41,10 +65,13 @@ class Residual {
   void drop_unwanted(Workspace& workspace);
 
  private:
+  Matrix join(const std::array<NormedRows, 3>& reads);
+
   Collective* collective_;
   Matrix stream_;
   Matrix normed_;
-  Matrix pending_;
+  Matrix spare_;
+  Junction pending_;  // Only its branches and its scale.
   const Norm* pending_norm_ = nullptr;
   std::optional<std::span<const int32_t>> wanted_;
 };

@@ -55,6 +55,7 @@ struct Step {
   const TokenId* latest_tokens = nullptr;
   MediaRows media;
   DrafterRows drafter;
+  Matrix layer_inputs;  // The decoder sets it, if it has LayerInputs.
 };
 
 }  // namespace foveal

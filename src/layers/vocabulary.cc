@@ -44,6 +44,22 @@ class LmHead final : public Head {
   Rank rank_;
 };
 
+class SoftCappedHead final : public Head {
+ public:
+  SoftCappedHead(std::unique_ptr<const Head> inner, float cap)
+      : inner_(std::move(inner)), cap_(cap) {}
+
+  Matrix run(Workspace& workspace, Matrix hidden) const override {
+    const Matrix logits = inner_->run(workspace, hidden);
+    workspace.backend().run(ScaleRows{.from = logits, .to = logits, .soft_cap = cap_});
+    return logits;
+  }
+
+ private:
+  std::unique_ptr<const Head> inner_;
+  float cap_;
+};
+
 Weight shard_of_head(const Weight& whole, Shard shard) {
   if (!whole.format().quantized()) return whole.row_range(shard.first, shard.count);
   WeightFormat format = whole.format();
@@ -81,8 +97,12 @@ Vocabulary load_vocabulary(const Loader& embedding, const Loader& head,
                                                 .tied = one_table ? linear.get() : nullptr,
                                                 .first_id = shard.first,
                                                 .scale = config.embedding_scale});
-  return {{std::move(lookup), config.channels, rank.collective},
-          std::make_unique<LmHead>(std::move(linear), config.size, rank)};
+  std::unique_ptr<const Head> logits =
+      std::make_unique<LmHead>(std::move(linear), config.size, rank);
+  if (config.soft_cap > 0 && rank.index == 0) {
+    logits = std::make_unique<SoftCappedHead>(std::move(logits), config.soft_cap);
+  }
+  return {{std::move(lookup), config.channels, rank.collective}, std::move(logits)};
 }
 
 }  // namespace foveal

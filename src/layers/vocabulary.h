@@ -25,6 +25,7 @@ struct Vocabulary {
     int channels = 0;
     bool tied = false;
     float embedding_scale = 1;
+    float soft_cap = 0;  // If positive, a logit x becomes soft_cap × tanh(x / soft_cap).
   };
 
   TokenEmbedding embedding;

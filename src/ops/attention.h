@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-inline constexpr int kMaxHeadSize = 256;
+inline constexpr int kMaxHeadSize = 512;
 
 /// A rotary embedding. Pair j turns by the float32 product `position.axis[axes[j]] ×
 /// frequencies[j]`: (x, y) becomes (x cos - y sin, y cos + x sin) × magnitude. It covers the first
@@ -45,6 +45,21 @@ inline std::string describe_heads(const Heads& heads, const Rope& rope) {
                        2 * rope.frequencies.size()));
 }
 
+/// Where a layer's keys and values come from, and so what follows the query heads in a row of qkv.
+enum class KvSource {
+  kOwn,           // All key heads, then all value heads.
+  kKeysAsValues,  // Only key heads. Before their norm and rotation, they are the values too.
+  /// Nothing. The op only reads its pages, which an op with the same KV heads, window, rope and
+  /// cache settings has filled for the same batch.
+  kShared,
+};
+
+/// The channels in a row of qkv.
+inline int qkv_channels(const Heads& heads, KvSource source = KvSource::kOwn) {
+  const int kinds = source == KvSource::kOwn ? 2 : source == KvSource::kKeysAsValues ? 1 : 0;
+  return (heads.query + kinds * heads.key_value) * heads.size;
+}
+
 /// A decoder layer's attention: normalize and rotate the new queries and keys, write the new keys
 /// and values to the cache in the model's type, then attend over the cache.
 class PagedAttention : public Op {
@@ -70,13 +85,17 @@ class PagedAttention : public Op {
     /// value. Each holds one positive number, in float32; an absent one is 1.
     Weight key_scale;
     Weight value_scale;
+    std::optional<Norm::Spec> value_norm;
+    KvSource source = KvSource::kOwn;
 
     using Interface = PagedAttention;
     bool operator==(const Spec&) const = default;
     std::vector<Weight> weights() const { return {}; }
     std::string describe() const {
       return concat("paged attention, ", describe_heads(heads, rope),
-                    remark(query_norm || key_norm, "head norms"),
+                    remark(query_norm || key_norm || value_norm, "head norms"),
+                    remark(source == KvSource::kKeysAsValues, "keys as values"),
+                    remark(source == KvSource::kShared, "shared KV"),
                     remark(window_tokens > 0, "window ", window_tokens),
                     remark(skips_first, "first token skipped"), remark(soft_cap > 0, "soft cap"),
                     remark(fp8_cache, "FP8 cache"));
@@ -87,7 +106,7 @@ class PagedAttention : public Op {
   /// The bytes of KV cache that one token needs in this layer.
   virtual size_t token_bytes() const = 0;
 
-  /// A row of `qkv` is all query heads, all key heads, then all value heads; the op may overwrite
+  /// A row of `qkv` is all query heads, then what the spec's `source` says; the op may overwrite
   /// it. A row of `out` is the query heads. Both have the activation type.
   virtual void run(const DeviceBatch& batch, KvPages pages, Matrix qkv, Matrix out) const = 0;
 
@@ -105,7 +124,7 @@ struct PagedAttention::Idle final : PagedAttention {
   void run(const DeviceBatch&, KvPages, Matrix, Matrix) const override {}
 };
 
-/// A vision tower's attention: rotate, then attend in both directions within each segment.
+/// A vision tower's attention: normalize and rotate, then attend both ways within each segment.
 class SegmentAttention : public Op {
  public:
   struct Spec {
@@ -113,11 +132,17 @@ class SegmentAttention : public Op {
     float scale = 1;
     Rope rope;
     int max_tokens = 0;
+    std::optional<Norm::Spec> query_norm;  // RMS norms over each head, before the rotation.
+    std::optional<Norm::Spec> key_norm;
+    std::optional<Norm::Spec> value_norm;
 
     using Interface = SegmentAttention;
     bool operator==(const Spec&) const = default;
     std::vector<Weight> weights() const { return {}; }
-    std::string describe() const { return "segment attention, " + describe_heads(heads, rope); }
+    std::string describe() const {
+      return concat("segment attention, ", describe_heads(heads, rope),
+                    remark(query_norm || key_norm || value_norm, "head norms"));
+    }
   };
   struct Idle;
 

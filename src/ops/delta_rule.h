@@ -9,6 +9,8 @@
 
 namespace foveal {
 
+inline constexpr int kMaxDeltaHeadSize = 256;
+
 /// Where a recurrent layer's state lies. Piece p of a sequence is at
 /// base + table[places[p].page] × page_stride + places[p].offset, where `table` is the sequence's
 /// page table in `group`. A sequence whose new tokens start at index 0 finds garbage there, NaN

@@ -31,6 +31,8 @@ class Experts : public Op {
     Expert shared;
     Activation activation = Activation::kSilu;
     int max_rows = 0;
+    float router_scale = 1;  // Positive. It multiplies the routed experts' logits in the softmax.
+    Weight expert_scales;    // [1, routed experts], or absent. Each multiplies its expert's weight.
 
     using Interface = Experts;
     bool operator==(const Spec&) const = default;
@@ -43,17 +45,21 @@ class Experts : public Op {
       const Weight& down = routed.front().down;
       return concat("experts ", down.rows(), " by ", down.cols(), ", ", active, " of ",
                     routed.size(), remark(!shared_gate.empty(), "one shared"),
-                    remark(down.format()), remark(activation));
+                    remark(!expert_scales.empty(), "scaled"), remark(down.format()),
+                    remark(activation));
     }
   };
   struct Idle;
 
-  /// Both have the activation type, and `out` may be `in`.
-  virtual void run(Matrix in, Matrix out) const = 0;
+  /// The router and the shared expert's gate read `routed_by`, and the experts `in`. All three have
+  /// the activation type, and `out` may be either of the others.
+  virtual void route_and_run(Matrix routed_by, Matrix in, Matrix out) const = 0;
+
+  void run(Matrix in, Matrix out) const { route_and_run(in, in, out); }
 };
 
 struct Experts::Idle final : Experts {
-  void run(Matrix, Matrix) const override {}
+  void route_and_run(Matrix, Matrix, Matrix) const override {}
 };
 
 }  // namespace foveal

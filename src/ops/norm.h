@@ -1,9 +1,34 @@
 #pragma once
 
+#include <array>
+
 #include "ops/matrix.h"
 #include "ops/op.h"
+#include "ops/rows.h"
 
 namespace foveal {
+
+class Norm;
+
+/// Rows of the activation type, and the norm that they go through. Absent if they have no data.
+struct NormedRows {
+  Matrix rows;
+  const Norm* norm = nullptr;
+};
+
+/// All that happens between two branches of a layer that normalizes their outputs. In order:
+///  1. If `beside` is present, both it and `branch` go through their norms and are summed.
+///     Otherwise the norm of `branch` is ignored.
+///  2. stream = scale × (stream + norm(that)), with the norm whose `join` is called.
+///  3. Each of `reads` that is present gets the stream through its norm, or without one a copy.
+/// The branches may be overwritten, and reads may lie over them. All norms are of one back end.
+struct Junction {
+  Matrix stream;  // float32
+  NormedRows branch;
+  NormedRows beside;
+  float scale = 1;
+  std::array<NormedRows, 3> reads;
+};
 
 /// Normalizes each row in float32, then multiplies by (weight + weight_offset) and adds the bias.
 class Norm : public Op {
@@ -42,18 +67,35 @@ class Norm : public Op {
     return out;
   }
 
-  /// stream += first(branch), then out = norm(stream). It may overwrite `branch`. `first` is an op
-  /// of the same back end.
-  virtual void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,
-                                  Matrix out) const {
-    first.run(branch, branch);
-    add_and_run(stream, branch, out);
+  /// Returns the rows of the junction's first read, as `add_and_round` does.
+  virtual Matrix join(const Junction& junction) const = 0;
+
+ protected:
+  /// `join` as separate ops. `run_rows` runs a row op on the same back end.
+  template <class RunRows>
+  Matrix join_in_steps(const Junction& junction, const RunRows& run_rows) const {
+    const auto& [stream, branch, beside, scale, reads] = junction;
+    if (beside.rows.data != nullptr) {
+      branch.norm->run(branch.rows, branch.rows);
+      beside.norm->run(beside.rows, beside.rows);
+      run_rows(CopyRows{.from = beside.rows, .to = branch.rows, .count = stream.rows, .add = true});
+    }
+    run(branch.rows, branch.rows);
+    run_rows(CopyRows{.from = branch.rows, .to = stream, .count = stream.rows, .add = true});
+    if (scale != 1) run_rows(ScaleRows{.from = stream, .to = stream, .scale = scale});
+    for (const auto& [rows, norm] : reads) {
+      if (rows.data == nullptr) continue;
+      norm != nullptr ? norm->run(stream, rows)
+                      : run_rows(CopyRows{.from = stream, .to = rows, .count = stream.rows});
+    }
+    return reads[0].rows;
   }
 };
 
 struct Norm::Idle final : Norm {
   void run(Matrix, Matrix) const override {}
   void add_and_run(Matrix, Matrix, Matrix) const override {}
+  Matrix join(const Junction& junction) const override { return junction.reads[0].rows; }
 };
 
 }  // namespace foveal

@@ -15,7 +15,7 @@
 
 // clang-format off
 #define FOVEAL_FOR_EACH_ROW_OP(X) \
-  X(CopyRows) X(BlendRows) X(GateRows) X(CutPatches)
+  X(CopyRows) X(BlendRows) X(GateRows) X(ScaleRows) X(CutPatches)
 
 #define FOVEAL_FOR_EACH_OP(X) \
   X(Norm) X(Linear) X(Embedding) X(PagedAttention) X(SegmentAttention) X(DeltaRule) X(Experts) \

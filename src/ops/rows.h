@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <tuple>
 
 #include "ops/matrix.h"
@@ -45,7 +46,7 @@ struct BlendRows {
 /// to ×= gate(gates), element by element. With the normal distribution's gate and `gates` = `to`,
 /// this is the exact GELU.
 struct GateRows {
-  enum class Gate { kSigmoid, kNormalDistribution };
+  enum class Gate { kSigmoid, kNormalDistribution, kGeluTanh, kIdentity };
 
   Matrix gates;
   Matrix to;
@@ -53,16 +54,34 @@ struct GateRows {
 
   auto checked_fields() const { return std::tuple(gates.dtype, to.cols, to.dtype, gate); }
   std::string describe() const {
-    return concat("gating rows of ", to.cols, " by ",
-                  gate == Gate::kSigmoid ? "a sigmoid" : "the normal distribution");
+    constexpr const char* kNames[] = {"a sigmoid", "the normal distribution", "the tanh GELU",
+                                      "other rows"};
+    return concat("gating rows of ", to.cols, " by ", kNames[static_cast<int>(gate)]);
+  }
+};
+
+/// to = scale × from, clamped from `low` to `high`. With a positive `soft_cap`, that value x then
+/// becomes soft_cap × tanh(x / soft_cap). NaN stays NaN, and `to` may be `from`.
+struct ScaleRows {
+  Matrix from;
+  Matrix to;
+  float scale = 1;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  float soft_cap = 0;
+
+  auto checked_fields() const { return std::tuple(from.dtype, to.cols, to.dtype, soft_cap > 0); }
+  std::string describe() const {
+    return concat("scaling and clamping rows of ", to.cols, remark(soft_cap > 0, "soft cap"));
   }
 };
 
 /// Cuts RGB frames into patches of (sample / 255 - mean) / deviation.
 ///
-/// A row of `to` is one patch as (channel, time, y, x). Rows go by group of `temporal_size` frames,
-/// then by block of merge_size × merge_size patches in reading order, then in reading order within
-/// the block. The last frame repeats to fill its group.
+/// A row of `to` is one patch as (channel, time, y, x), or with `channels_last` as (time, y, x,
+/// channel). Rows go by group of `temporal_size` frames, then by block of merge_size × merge_size
+/// patches in reading order, then in reading order within the block. The last frame repeats to fill
+/// its group.
 struct CutPatches {
   const uint8_t* pixels = nullptr;  // [frames][height][width][3], on the device.
   int frames = 1;
@@ -74,9 +93,11 @@ struct CutPatches {
   std::array<float, 3> mean{};
   std::array<float, 3> deviation{};
   Matrix to;
+  bool channels_last = false;
 
   auto checked_fields() const {
-    return std::tuple(patch_size, temporal_size, merge_size, mean, deviation, to.dtype);
+    return std::tuple(patch_size, temporal_size, merge_size, mean, deviation, to.dtype,
+                      channels_last);
   }
   std::string describe() const {
     return concat("cutting patches of ", patch_size, "x", patch_size, "x", temporal_size,

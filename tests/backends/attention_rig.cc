@@ -15,8 +15,6 @@ namespace {
 constexpr int kGroups = 2;  // The layer is in the last; the other's tables are all kScratchPage.
 constexpr size_t kOtherLayerBytes = 256;  // In each page, on either side of this layer's share.
 
-int qkv_channels(const Heads& heads) { return (heads.query + 2 * heads.key_value) * heads.size; }
-
 Position position_of(int first, int index) {
   return {first + index, first + index * 7 % 61, first + index / 3};
 }
@@ -179,6 +177,11 @@ class Layer {
       probe_.emplace(backend, scenario.spec.max_tokens,
                      scenario.spec.heads.query * scenario.spec.heads.size);
     }
+    if (scenario.spec.source == KvSource::kShared) {
+      PagedAttention::Spec own = scenario.spec;
+      own.source = KvSource::kOwn;
+      writer_ = backend.make<PagedAttention>(own);
+    }
     backend.finish_loading();
     backend.fill(arena_.get(), 0xff, pages_.page_stride * page_count);
     pages_.base = arena_.get() + kOtherLayerBytes;
@@ -188,7 +191,10 @@ class Layer {
     const DeviceBatch batch = upload(host);
     const std::tuple counts(batch.tokens, batch.sequences, batch.decode_sequences,
                             batch.max_query_tokens);
-    const auto enqueue = [&] { op_->run(batch, pages_, qkv_->view(), out_->view()); };
+    const auto enqueue = [&] {
+      const Matrix queries = qkv_->view().col_range(0, out_->view().cols);
+      op_->run(batch, pages_, writer_ ? queries : qkv_->view(), out_->view());
+    };
     if (counts != counts_) {
       counts_ = counts;
       const Heads& heads = scenario_.spec.heads;
@@ -196,6 +202,10 @@ class Layer {
       qkv_.emplace(backend_, type, qkv.rows, qkv.cols, scenario_.layout);
       out_.emplace(backend_, type, qkv.rows, heads.query * heads.size, scenario_.layout);
       if (scenario_.captured && backend_.traits().uses_graphs) graph_ = backend_.capture(enqueue);
+    }
+    if (writer_) {
+      qkv_->write(qkv);
+      writer_->run(batch, pages_, qkv_->view(), out_->view());
     }
     qkv_->write(qkv);
     out_->poison();
@@ -263,6 +273,7 @@ class Layer {
   Backend& backend_;
   const Scenario& scenario_;
   std::unique_ptr<PagedAttention> op_;
+  std::unique_ptr<PagedAttention> writer_;  // Fills the pages, if `op_` only reads them.
   size_t share_bytes_;
   KvPages pages_;
   Buffer arena_;
@@ -343,7 +354,8 @@ void check_scenario(Backend& tested, Backend& reference, const Scenario& scenari
       batch.counts.max_query_tokens = 16;
     }
     SCOPED_TRACE(fmt::format("step {}, {}", index, describe(batch)));
-    Table qkv = random_table(index, batch.counts.tokens, qkv_channels(spec.heads),
+    const KvSource written = spec.source == KvSource::kShared ? KvSource::kOwn : spec.source;
+    Table qkv = random_table(index, batch.counts.tokens, qkv_channels(spec.heads, written),
                              tested.traits().activation_type);
     if (bounded.edit) bounded.edit(index, qkv);
     Table got = tested_layer.run(batch, qkv);

@@ -5,7 +5,7 @@
 namespace foveal {
 namespace {
 
-constexpr int kHeadSizes[] = {1, 6, 20, 64, 72, 80, 128, 200, 256};
+constexpr int kHeadSizes[] = {1, 6, 20, 64, 72, 80, 128, 200, 256, 330, 512};
 
 /// A general size and two that have fast kernels.
 constexpr Heads kTypicalHeads[] = {{4, 2, 20}, {3, 1, 64}, {2, 1, 128}};
@@ -64,6 +64,41 @@ TEST_P(Ops, AttentionNormalizesQueriesAndKeys) {
     scenario.spec.key_norm = head_norm(1, heads.size, offset);
     if (heads.size == 20) check_scenario(tested(), reference(), scenario);
     scenario.spec.query_norm = head_norm(2, heads.size, offset);
+    check_scenario(tested(), reference(), scenario);
+  }
+}
+
+TEST_P(Ops, AttentionNormalizesValuesAndTakesThemFromKeysOrFromAnotherLayer) {
+  for (const Heads& heads : {Heads{4, 2, 20}, {2, 1, 256}, {4, 2, 512}}) {
+    for (const KvSource source : {KvSource::kOwn, KvSource::kKeysAsValues, KvSource::kShared}) {
+      SCOPED_TRACE(static_cast<int>(source));
+      Scenario scenario = short_scenario(heads);
+      scenario.spec.source = source;
+      scenario.spec.window_tokens = heads.size == 256 ? 40 : 0;
+      scenario.steps.push_back({{0, 4}, {1, 3}});
+      scenario.first_verifying_step = 5;
+      scenario.checked_every = 5;
+      if (source != KvSource::kOwn) check_scenario(tested(), reference(), with_fp8_cache(scenario));
+      scenario.spec.value_norm = head_norm(3, heads.size, 0);
+      if (source != KvSource::kOwn) {
+        scenario.spec.query_norm = head_norm(1, heads.size, 0);
+        scenario.spec.key_norm = head_norm(2, heads.size, 0);
+      }
+      check_scenario(tested(), reference(), scenario);
+    }
+  }
+}
+
+TEST_P(Ops, AttentionWithHeadsOf512TakesLongContextsWindowsAndImages) {
+  for (const auto& [heads, window] : {std::pair(Heads{16, 1, 512}, 0), {{3, 3, 512}, 100}}) {
+    Scenario scenario = short_scenario(heads);
+    scenario.spec.window_tokens = window;
+    scenario.spec.query_norm = head_norm(1, heads.size, 0);
+    scenario.steps = {{{0, heads.query == 16 ? 1700 : 300}, {1, 126, 5, 100}},
+                      {{1}, {0, 70}},
+                      {{1}, {0}, {kPadding}},
+                      {{0}}};
+    scenario.checked_every = 199;
     check_scenario(tested(), reference(), scenario);
   }
 }
@@ -289,6 +324,16 @@ TEST_P(Ops, SegmentAttentionTakesAnyViewRopeAndSharing) {
     check_segments(tested(), reference(), spec, {3, 65}, layout);
     spec.rope = make_rope(11, 3, Rope::Pairing::kAdjacent);
     check_segments(tested(), reference(), spec, {31}, layout);
+  }
+}
+
+TEST_P(Ops, SegmentAttentionNormalizesQueriesKeysAndValues) {
+  for (const int size : {20, 64, 72}) {
+    SegmentAttention::Spec spec = tower({2, 2, size});
+    spec.query_norm = head_norm(1, size, 0);
+    spec.key_norm = head_norm(2, size, 1);
+    if (size != 64) spec.value_norm = head_norm(3, size, 0);
+    check_segments(tested(), reference(), spec, {70, 9});
   }
 }
 

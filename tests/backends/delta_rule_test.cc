@@ -432,8 +432,9 @@ Table gated_rows(Backend& backend, GateRows::Gate gate, const Table& to, const T
   return target.read();
 }
 
-TEST_P(Ops, GateRowsAppliesEitherGateAlsoInPlace) {
-  for (const auto gate : {GateRows::Gate::kSigmoid, GateRows::Gate::kNormalDistribution}) {
+TEST_P(Ops, GateRowsAppliesEachGateAlsoInPlace) {
+  for (const auto gate : {GateRows::Gate::kSigmoid, GateRows::Gate::kNormalDistribution,
+                          GateRows::Gate::kGeluTanh, GateRows::Gate::kIdentity}) {
     for (const auto& [rows, cols, spread, layout] : {std::tuple(0, 8, 4.0f, Layout::kContiguous),
                                                      {3, 1, 4.0f, Layout::kContiguous},
                                                      {5, 131, 200.0f, Layout::kUnaligned},

@@ -19,6 +19,7 @@ struct MoeCase {
   Activation activation = Activation::kSilu;
   Layout layout = Layout::kContiguous;
   bool in_place = false;
+  bool routed_apart = false;  // The experts' inputs are the negatives of the router's.
   std::vector<int> row_counts = {1, 9, 65};
 };
 
@@ -72,6 +73,13 @@ Table run_experts(Backend& backend, const Experts& op, const Table& in, const Mo
   const DeviceMatrix input(backend, type, in, moe.layout);
   const DeviceMatrix output(backend, type, in.rows, in.cols, moe.layout);
   const DeviceMatrix& written = moe.in_place ? input : output;
+  if (moe.routed_apart) {
+    Table negative = in;
+    for (float& value : negative.values) value = -value;
+    const DeviceMatrix own(backend, type, negative, moe.layout);
+    op.route_and_run(input.view(), own.view(), written.view());
+    return written.read();
+  }
   op.run(input.view(), written.view());
   return written.read();
 }
@@ -228,6 +236,15 @@ TEST_P(Ops, ExpertsTakeAnyRowCount) {
   check_both(
       tested(), reference(),
       {.channels = 256, .shared = true, .row_counts = {0, 1, 2, 3, 8, 9, 17, 33, 64, 65, 300}});
+}
+
+TEST_P(Ops, ExpertsTakeScalesAndARouterWithItsOwnInput) {
+  const MoeCase moe{
+      .activation = Activation::kGeluTanh, .routed_apart = true, .row_counts = {1, 2, 9, 65}};
+  check_both(tested(), reference(), moe, [](Experts::Spec& spec) {
+    spec.router_scale = 0.25f;
+    spec.expert_scales = random_weight(5, 1, spec.router.rows(), 1, 0.75f);
+  });
 }
 
 TEST_P(Ops, ExpertsTakeLongPrompts) {

@@ -1,6 +1,7 @@
 // Memory, norms and the ops that move rows about.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -164,31 +165,71 @@ TEST_P(Ops, NormAddsABranchToTheStream) {
   });
 }
 
-TEST_P(Ops, NormTakesTheBranchThroughAnotherNormAsTwoCallsWould) {
+TEST_P(Ops, NormJoinsNormedBranchesAndScalesTheStream) {
   for_each_norm([&](const Norm::Spec& spec, int rows, Layout layout) {
     const int channels = spec.weight.cols();
-    const std::unique_ptr<Norm> op = tested().make<Norm>(spec);
-    const std::unique_ptr<Norm> first = tested().make<Norm>(
-        {.weight = random_weight(7, 1, channels, 0, 0.5f), .epsilon = 1e-4f, .weight_offset = 2});
-    tested().finish_loading();
-    const auto add = [&](bool at_once) {
-      const DeviceMatrix stream(tested(), DType::kFloat32,
-                                norm_input(4, rows, channels, DType::kFloat32), layout);
-      const DeviceMatrix branch(tested(), activation_type(),
-                                norm_input(5, rows, channels, activation_type()), layout);
-      if (at_once) {
-        op->add_normed_and_run(stream.view(), *first, branch.view(), branch.view());
-      } else {
-        first->run(branch.view(), branch.view());
-        op->add_and_run(stream.view(), branch.view(), branch.view());
-      }
-      return std::pair(stream.read(), branch.read());
+    const auto values = [&](int seed) {
+      return norm_input(seed, rows, channels, activation_type());
     };
-    const auto [got_stream, got] = add(true);
-    const auto [want_stream, want] = add(false);
-    EXPECT_TRUE(is_close(got_stream, want_stream, {}));
-    EXPECT_TRUE(is_close(got, want, {}));
+    for (const bool whole : {false, true}) {
+      SCOPED_TRACE(whole ? "two branches and three reads" : "one branch and one read");
+      const auto join = [&](Backend& backend) {
+        const auto rms_norm = [&](int seed) {
+          return backend.make<Norm>({.weight = random_weight(seed, 1, channels, -1, 0.5f),
+                                     .epsilon = 1e-4f * seed,
+                                     .weight_offset = 2});
+        };
+        const std::array norms{backend.make<Norm>(spec), rms_norm(7), rms_norm(8), rms_norm(9)};
+        backend.finish_loading();
+        const DType type = backend.traits().activation_type;
+        const DeviceMatrix stream(backend, DType::kFloat32,
+                                  random_table(4, rows, channels, DType::kFloat32), layout);
+        const DeviceMatrix branch(backend, type, values(5), layout);
+        const DeviceMatrix beside(backend, type, values(6), layout);
+        const DeviceMatrix copy(backend, type, values(7), layout);
+        Junction junction{.stream = stream.view(),
+                          .branch = {branch.view(), norms[2].get()},
+                          .scale = 0.625f,
+                          .reads = {{{branch.view(), norms[0].get()}}}};
+        if (whole) {
+          junction.beside = {beside.view(), norms[3].get()};
+          junction.reads[1] = {copy.view()};
+          junction.reads[2] = {beside.view(), norms[2].get()};
+        }
+        EXPECT_EQ(norms[1]->join(junction).data, branch.view().data);
+        return std::array{stream.read(), branch.read(), beside.read(), copy.read()};
+      };
+      const auto got = join(tested());
+      const auto want = join(reference());
+      // Up to four values of at most about 4 are rounded before the sum. In rows of a few channels,
+      // a norm may magnify that.
+      const double rounding = roundoff(activation_type()) + 8 * roundoff(DType::kFloat32);
+      for (size_t i = 0; i < got.size(); ++i) {
+        EXPECT_TRUE(is_close(got[i], want[i], {16 * rounding, 2 * rounding})) << "matrix " << i;
+      }
+    }
   });
+}
+
+TEST_P(Ops, NormJoinsAnExampleWorkedByHand) {
+  const auto norm = [&](float weight) {
+    return tested().make<Norm>({.weight = {std::vector(8, weight), 1, 8}, .epsilon = 0});
+  };
+  const std::array norms{norm(1), norm(2), norm(3), norm(4)};
+  tested().finish_loading();
+  const auto row = [](float value) { return Table{1, 8, std::vector(8, value)}; };
+  const DeviceMatrix stream(tested(), DType::kFloat32, row(8));
+  const DeviceMatrix branch(tested(), activation_type(), row(32));
+  const DeviceMatrix beside(tested(), activation_type(), row(-0.5f));
+  // The branches become 1 and -2, and their sum -3.
+  norms[2]->join({.stream = stream.view(),
+                  .branch = {branch.view(), norms[0].get()},
+                  .beside = {beside.view(), norms[1].get()},
+                  .scale = 0.5f,
+                  .reads = {{{branch.view(), norms[3].get()}, {beside.view()}}}});
+  EXPECT_TRUE(is_close(stream.read(), row(2.5f), {1e-5}));
+  EXPECT_TRUE(is_close(branch.read(), row(4), {1e-5}));
+  EXPECT_TRUE(is_close(beside.read(), row(2.5f), {1e-5}));
 }
 
 /// What a row op reads and what it updates.
@@ -272,6 +313,34 @@ TEST_P(Ops, BlendRowsAddsWeightedRows) {
   });
 }
 
+TEST_P(Ops, ScaleRowsScalesClampsAndCaps) {
+  for_each_operands(tested(), [&](const RowOperands& operands) {
+    for (const ScaleRows& settings : {ScaleRows{.scale = -3},
+                                      {.low = -0.5f, .high = 1},
+                                      {.scale = 2, .high = 2.5f, .soft_cap = 1.5f}}) {
+      const auto scale = [&](Backend& backend) {
+        return operands.after(backend, [&](Matrix from, Matrix to) {
+          ScaleRows op = settings;
+          op.from = from;
+          op.to = to.row_range(0, from.rows);
+          backend.run(op);
+        });
+      };
+      ASSERT_TRUE(is_close(scale(tested()), scale(reference()),
+                           rounded_once(dtype_of(operands.to_type, tested()), 16)));
+    }
+  });
+}
+
+TEST_P(Ops, ScaleRowsWorksInPlaceAndKeepsNan) {
+  const DeviceMatrix rows(tested(), DType::kFloat32, Table{1, 4, {-100, 15, 90, NAN}});
+  tested().finish_loading();
+  tested().run(ScaleRows{.from = rows.view(), .to = rows.view(), .low = -30, .soft_cap = 30});
+  Table got = rows.read();
+  EXPECT_TRUE(std::isnan(std::exchange(got.values[3], 0)));
+  EXPECT_TRUE(is_close(got, {1, 4, {-22.847825f, 13.863515f, 29.851643f, 0}}, {2e-5}));
+}
+
 TEST_P(Ops, CutPatchesOrdersAndNormalizesPixels) {
   const CutPatches shapes[] = {
       {.frames = 1, .height = 1, .width = 1, .patch_size = 1},
@@ -283,6 +352,12 @@ TEST_P(Ops, CutPatchesOrdersAndNormalizesPixels) {
        .temporal_size = 2,
        .merge_size = 2},
       {.frames = 5, .height = 18, .width = 9, .patch_size = 3, .temporal_size = 2, .merge_size = 3},
+      {.frames = 2,
+       .height = 12,
+       .width = 24,
+       .patch_size = 4,
+       .merge_size = 3,
+       .channels_last = true},
   };
   for (CutPatches op : shapes) {
     op.mean = {0.48f, 0.46f, 0.41f};

@@ -246,7 +246,8 @@ void Attender::narrow_head(const float* head, float scale, std::byte* to) const 
                  [=](float value) { return std::byte{to_e4m3(value * (1 / scale))}; });
 }
 
-void Attender::store(const float* qkv, const PageList& pages, int index, KeyHeads part) const {
+void Attender::store(const float* new_key, const float* new_value, const PageList& pages, int index,
+                     int head) const {
   const Heads& heads = spec_.heads;
   const int slot = index % kBlockTokens;
   const size_t slot_bytes = kPanel * element_bytes_;
@@ -259,16 +260,13 @@ void Attender::store(const float* qkv, const PageList& pages, int index, KeyHead
   };
   alignas(float) std::byte key[kMaxHeadSize * sizeof(float)];
   alignas(float) std::byte value[sizeof key];
-  for (int head = part.first; head < part.first + part.count; ++head) {
-    narrow_head(qkv + (heads.query + head) * heads.size, spec_.key_scale, key);
-    narrow_head(qkv + (heads.query + heads.key_value + head) * heads.size, spec_.value_scale,
-                value);
-    if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kNonFiniteKey;
-    store_key(key, heads.size, keys_of(pages, index, head) + slot * element_bytes_);
-    for (int panel = 0; panel < value_panels_; ++panel) {
-      std::memcpy(values_of(pages, index, head) + (panel * kBlockTokens + slot) * slot_bytes,
-                  value + panel * slot_bytes, slot_bytes);
-    }
+  narrow_head(new_key, spec_.key_scale, key);
+  narrow_head(new_value, spec_.value_scale, value);
+  if (spec_.fp8 && (has_nan_code(key) || has_nan_code(value))) key[0] = kNonFiniteKey;
+  store_key(key, heads.size, keys_of(pages, index, head) + slot * element_bytes_);
+  for (int panel = 0; panel < value_panels_; ++panel) {
+    std::memcpy(values_of(pages, index, head) + (panel * kBlockTokens + slot) * slot_bytes,
+                value + panel * slot_bytes, slot_bytes);
   }
 }
 

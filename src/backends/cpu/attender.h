@@ -8,12 +8,6 @@
 
 namespace foveal::cpu {
 
-/// Some consecutive key and value heads.
-struct KeyHeads {
-  int first = 0;
-  int count = 0;
-};
-
 /// The pages of one sequence. Without a table, they follow each other from `base`.
 struct PageList {
   std::byte* base = nullptr;
@@ -61,8 +55,9 @@ class Attender {
 
   size_t token_bytes() const { return spec_.heads.key_value * head_bytes_ / kBlockTokens; }
 
-  /// Writes the keys and values in a row of qkv to slot `index`.
-  void store(const float* qkv, const PageList& pages, int index, KeyHeads part) const;
+  /// Writes one head's key and value to slot `index`.
+  void store(const float* new_key, const float* new_value, const PageList& pages, int index,
+             int head) const;
 
   /// Attends for all of `runs`, on every thread.
   void attend(std::span<const QueryRun> runs) const;

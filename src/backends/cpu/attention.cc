@@ -16,36 +16,69 @@ namespace {
 /// Runs are described this many at a time, which bounds their memory and the search for a task's.
 constexpr int kRunsAtOnce = 128;
 
-/// Calls `visit(head, is_query)` for the keys of `part` in a row of qkv, and for their queries.
-template <class Visit>
-void for_each_head(const Heads& heads, KeyHeads part, float* qkv, const Visit& visit) {
-  const int group = heads.query / heads.key_value;
-  for (int key = part.first; key < part.first + part.count; ++key) {
-    for (int query = 0; query < group; ++query)
-      visit(qkv + (key * group + query) * heads.size, true);
-    visit(qkv + (heads.query + key) * heads.size, false);
-  }
-}
+/// Some consecutive key and value heads.
+struct KeyHeads {
+  int first = 0;
+  int count = 0;
+};
 
-void rotate(const Rope& rope, const Heads& heads, KeyHeads part, const Position& position,
-            float* qkv) {
-  const int pairs = static_cast<int>(rope.frequencies.size());
-  std::array<float, kMaxHeadSize / 2> cos;
-  std::array<float, kMaxHeadSize / 2> sin;
-  for (int j = 0; j < pairs; ++j) {
-    const float angle = static_cast<float>(position.axis[rope.axes[j]]) * rope.frequencies[j];
-    cos[j] = std::cos(angle) * rope.magnitude;
-    sin[j] = std::sin(angle) * rope.magnitude;
+/// Normalizes and rotates a new token's heads: the queries in place, and the keys and values on
+/// their way to the cache.
+class TokenStager {
+ public:
+  template <class Spec>
+  TokenStager(const Context& context, const Spec& spec, KvSource source)
+      : heads_(spec.heads), rope_(spec.rope), source_(source) {
+    if (spec.query_norm) query_norm_.emplace(context, *spec.query_norm);
+    if (spec.key_norm) key_norm_.emplace(context, *spec.key_norm);
+    if (spec.value_norm) value_norm_.emplace(context, *spec.value_norm);
   }
-  const bool halves = rope.pairing == Rope::Pairing::kHalves;
-  for_each_head(heads, part, qkv, [&](float* head, bool /*is_query*/) {
+
+  /// Does the heads of `part` and their queries, in one row of qkv.
+  void stage(Matrix qkv, const Position* positions, int row, KeyHeads part,
+             const Attender& attender, const PageList& pages, int index) const {
+    const int pairs = static_cast<int>(rope_.frequencies.size());
+    std::array<float, kMaxHeadSize / 2> cos;
+    std::array<float, kMaxHeadSize / 2> sin;
     for (int j = 0; j < pairs; ++j) {
-      float& x = head[halves ? j : 2 * j];
-      float& y = head[halves ? j + pairs : 2 * j + 1];
-      std::tie(x, y) = std::pair(x * cos[j] - y * sin[j], y * cos[j] + x * sin[j]);
+      const float angle =
+          static_cast<float>(positions[row].axis[rope_.axes[j]]) * rope_.frequencies[j];
+      cos[j] = std::cos(angle) * rope_.magnitude;
+      sin[j] = std::sin(angle) * rope_.magnitude;
     }
-  });
-}
+    const bool halves = rope_.pairing == Rope::Pairing::kHalves;
+    const auto transform = [&](float* head, const std::optional<RowNorm>& norm) {
+      if (norm) norm->apply(head, head);
+      for (int j = 0; j < pairs; ++j) {
+        float& x = head[halves ? j : 2 * j];
+        float& y = head[halves ? j + pairs : 2 * j + 1];
+        std::tie(x, y) = std::pair(x * cos[j] - y * sin[j], y * cos[j] + x * sin[j]);
+      }
+    };
+
+    const auto head_at = [&](int head) { return row_of(qkv, row) + head * heads_.size; };
+    const int group = heads_.query / heads_.key_value;
+    const int first_value = heads_.query + (source_ == KvSource::kOwn ? heads_.key_value : 0);
+    for (int head = part.first; head < part.first + part.count; ++head) {
+      for (int i = 0; i < group; ++i) transform(head_at(head * group + i), query_norm_);
+      if (source_ == KvSource::kShared) continue;
+      float value[kMaxHeadSize];
+      std::copy_n(head_at(first_value + head), heads_.size, value);
+      if (value_norm_) value_norm_->apply(value, value);
+      float* key = head_at(heads_.query + head);
+      transform(key, key_norm_);
+      attender.store(key, value, pages, index, head);
+    }
+  }
+
+ private:
+  Heads heads_;
+  Rope rope_;
+  KvSource source_;
+  std::optional<RowNorm> query_norm_;
+  std::optional<RowNorm> key_norm_;
+  std::optional<RowNorm> value_norm_;
+};
 
 /// Attends for the runs that `describe(i)` gives for each i below `count`.
 template <class Describe>
@@ -63,7 +96,7 @@ class CpuPagedAttention final : public PagedAttention {
   CpuPagedAttention(Context& context, const Spec& spec)
       : context_(context),
         heads_(spec.heads),
-        rope_(spec.rope),
+        stager_(context, spec, spec.source),
         attender_(context, {.heads = spec.heads,
                             .cache_type = context.model_type(),
                             .fp8 = spec.fp8_cache,
@@ -72,10 +105,7 @@ class CpuPagedAttention final : public PagedAttention {
                             .scale = spec.scale,
                             .soft_cap = spec.soft_cap,
                             .window_tokens = spec.window_tokens,
-                            .skips_first = spec.skips_first}) {
-    if (spec.query_norm) query_norm_.emplace(context, *spec.query_norm);
-    if (spec.key_norm) key_norm_.emplace(context, *spec.key_norm);
-  }
+                            .skips_first = spec.skips_first}) {}
 
   size_t token_bytes() const override { return attender_.token_bytes(); }
 
@@ -95,13 +125,8 @@ class CpuPagedAttention final : public PagedAttention {
       const KeyHeads part{first_head, std::min(part_heads, heads_.key_value - first_head)};
       const int first_row = task / parts * kBlockTokens;
       for (int row = first_row; row < std::min(first_row + kBlockTokens, batch.tokens); ++row) {
-        float* values = row_of(qkv, row);
-        for_each_head(heads_, part, values, [&](float* head, bool is_query) {
-          if (const auto& norm = is_query ? query_norm_ : key_norm_) norm->apply(head, head);
-        });
-        if (!rope_.frequencies.empty()) rotate(rope_, heads_, part, batch.positions[row], values);
-        attender_.store(values, pages_of(batch.token_sequences[row]), batch.token_indices[row],
-                        part);
+        stager_.stage(qkv, batch.positions, row, part, attender_,
+                      pages_of(batch.token_sequences[row]), batch.token_indices[row]);
       }
     });
     if (batch.only_caches) return;
@@ -119,10 +144,8 @@ class CpuPagedAttention final : public PagedAttention {
  private:
   Context& context_;
   Heads heads_;
-  Rope rope_;
+  TokenStager stager_;
   Attender attender_;
-  std::optional<RowNorm> query_norm_;
-  std::optional<RowNorm> key_norm_;
 };
 
 /// Treats each segment as a sequence, in float32 pages of scratch memory. Since each starts a page
@@ -132,6 +155,7 @@ class CpuSegmentAttention final : public SegmentAttention {
   CpuSegmentAttention(Context& context, const Spec& spec)
       : context_(context),
         spec_(spec),
+        stager_(context, spec, KvSource::kOwn),
         attender_(context, {.heads = spec.heads, .scale = spec.scale}),
         page_bytes_(kBlockTokens * attender_.token_bytes()),
         scratch_pages_(ceil_div(spec.max_tokens, kBlockTokens)) {
@@ -166,10 +190,8 @@ class CpuSegmentAttention final : public SegmentAttention {
     context_.for_each_run(starts[count] - starts[0], kBlockTokens, [&](int i, int /*thread*/) {
       const int row = starts[0] + i;
       const auto segment = std::ranges::upper_bound(starts, row) - starts.begin() - 1;
-      float* values = row_of(qkv, row);
-      if (!spec_.rope.frequencies.empty())
-        rotate(spec_.rope, spec_.heads, all, positions[row], values);
-      attender_.store(values, runs[segment].pages, row - starts[segment], all);
+      stager_.stage(qkv, positions, row, all, attender_, runs[segment].pages,
+                    row - starts[segment]);
     });
     attender_.attend(std::span(runs).first(count));
     return count;
@@ -177,6 +199,7 @@ class CpuSegmentAttention final : public SegmentAttention {
 
   Context& context_;
   Spec spec_;
+  TokenStager stager_;
   Attender attender_;
   size_t page_bytes_;
   int scratch_pages_;

@@ -53,7 +53,10 @@ class CpuExperts final : public Experts {
         active_(spec.active),
         slots_per_token_(active_ + experts_ - routed_),
         max_rows_(spec.max_rows),
-        renormalize_(spec.renormalize) {
+        renormalize_(spec.renormalize),
+        router_scale_(spec.router_scale),
+        expert_scales_(spec.expert_scales.to_floats(context.model_type())) {
+    expert_scales_.resize(routed_, 1);
     FOVEAL_CHECK(gate_and_up_.weight().depth() == channels() && down_.weight().depth() == width() &&
                  down_.weight().outputs() == channels());
     const size_t rows = std::min(max_rows_, kMixedRows);
@@ -64,11 +67,11 @@ class CpuExperts final : public Experts {
                             (slots_.size() * (channels() + width()) + rows * experts_));
   }
 
-  void run(Matrix in, Matrix out) const override {
+  void route_and_run(Matrix routed_by, Matrix in, Matrix out) const override {
     FOVEAL_CHECK(in.rows <= max_rows_ && in.rows == out.rows && out.cols == channels());
     for (int first = 0; first < in.rows; first += kMixedRows) {
       const int rows = std::min(kMixedRows, in.rows - first);
-      mix(in.row_range(first, rows), out.row_range(first, rows));
+      mix(routed_by.row_range(first, rows), in.row_range(first, rows), out.row_range(first, rows));
     }
   }
 
@@ -79,7 +82,7 @@ class CpuExperts final : public Experts {
     return std::span(slots_).subspan(row * slots_per_token_, slots_per_token_);
   }
 
-  void mix(Matrix in, Matrix out) const {
+  void mix(Matrix routed_by, Matrix in, Matrix out) const {
     std::byte* scratch = context_.scratch();
     const auto take = [&](int rows, int cols) {
       const Matrix matrix{.data = scratch, .rows = rows, .cols = cols, .stride = cols};
@@ -91,7 +94,7 @@ class CpuExperts final : public Experts {
     const Matrix inner = take(slots, width());
     const Matrix logits = take(in.rows, experts_);
 
-    router_.run(in, logits);
+    router_.run(routed_by, logits);
     context_.for_each_row(in.rows, experts_ * active_,
                           [&](int row) { route(row_of(logits, row), slots_of(row)); });
     sort_by_expert(std::span(slots_).first(slots));
@@ -121,14 +124,15 @@ class CpuExperts final : public Experts {
       std::ranges::fill(chosen, ExpertSlot{0, NAN});
       return;
     }
+    const auto odds = [&](float logit) { return std::exp(router_scale_ * (logit - largest)); };
     double total = 0;
     for (ExpertSlot& slot : chosen) {
       float* best = std::max_element(logits, logits + routed_);
-      slot = {static_cast<int>(best - logits), std::exp(std::exchange(*best, -INFINITY) - largest)};
+      slot = {static_cast<int>(best - logits), odds(std::exchange(*best, -INFINITY))};
       total += slot.weight;
     }
-    for (int i = 0; !renormalize_ && i < routed_; ++i) total += std::exp(logits[i] - largest);
-    for (ExpertSlot& slot : chosen) slot.weight /= total;
+    for (int i = 0; !renormalize_ && i < routed_; ++i) total += odds(logits[i]);
+    for (ExpertSlot& slot : chosen) slot.weight = slot.weight / total * expert_scales_[slot.expert];
   }
 
   /// Gives each slot its row, and lists the groups of rows that share an expert.
@@ -158,6 +162,8 @@ class CpuExperts final : public Experts {
   int slots_per_token_;
   int max_rows_;
   bool renormalize_;
+  float router_scale_;
+  std::vector<float> expert_scales_;
 
   // These hold nothing from one run to the next.
   mutable std::vector<ExpertSlot> slots_;

@@ -28,10 +28,21 @@ class CpuNorm final : public Norm {
     });
   }
 
+  Matrix join(const Junction& junction) const override {
+    return join_in_steps(junction, [&](const auto& op) { cpu::run(context_, op); });
+  }
+
  private:
   Context& context_;
   RowNorm norm_;
 };
+
+float gate_of(GateRows::Gate gate, float x) {
+  using enum GateRows::Gate;
+  if (gate == kSigmoid) return 1 / (1 + std::exp(-x));
+  if (gate == kNormalDistribution) return std::erfc(-0.70710678f * x) / 2;
+  return gate == kGeluTanh ? x / (1 + std::exp(-1.5957691f * (x + 0.044715f * x * x * x))) : x;
+}
 
 }  // namespace
 
@@ -79,13 +90,30 @@ void run(Context& context, const BlendRows& op) {
 }
 
 void run(Context& context, const GateRows& op) {
-  const bool sigmoid = op.gate == GateRows::Gate::kSigmoid;
   context.for_each_row(op.to.rows, op.to.cols, [&](int row) {
     const float* gates = row_of(op.gates, row);
     float* to = row_of(op.to, row);
-    for (int i = 0; i < op.to.cols; ++i) {
-      to[i] *= sigmoid ? 1 / (1 + std::exp(-gates[i])) : std::erfc(-0.70710678f * gates[i]) / 2;
+    for (int i = 0; i < op.to.cols; ++i) to[i] *= gate_of(op.gate, gates[i]);
+  });
+}
+
+void run(Context& context, const ScaleRows& op) {
+  // The soft cap's kernel takes whole panels, so a row goes through a buffer in pieces.
+  constexpr int kPiece = 64 * kPanel;
+  const int pieces = ceil_div(op.to.cols, kPiece);
+  context.for_each_row(op.to.rows * pieces, std::min(op.to.cols, kPiece), [&](int task) {
+    const int first = task % pieces * kPiece;
+    const int count = std::min(kPiece, op.to.cols - first);
+    const float* from = row_of(op.from, task / pieces) + first;
+    float values[kPiece];
+    for (int i = 0; i < count; ++i) values[i] = std::clamp(op.scale * from[i], op.low, op.high);
+    if (op.soft_cap > 0) {
+      std::fill(values + count, values + round_up(count, kPanel), 0);
+      context.kernels().cap_scores(op.soft_cap, values, round_up(count, kPanel));
     }
+    float* to = row_of(op.to, task / pieces) + first;
+    // The vector tanh is free to drop a NaN.
+    for (int i = 0; i < count; ++i) to[i] = std::isnan(from[i]) ? from[i] : values[i];
   });
 }
 
@@ -106,13 +134,16 @@ void run(Context& context, const CutPatches& op) {
         const int block = row % frame_patches / (merge * merge);
         const int top = (block / blocks_across * merge + row / merge % merge) * side;
         const int left = (block % blocks_across * merge + row % merge) * side;
-        float* to = row_of(op.to, row);
+        const int step = op.channels_last ? 3 : 1;
         for (int channel = 0; channel < 3; ++channel) {
+          float* to = row_of(op.to, row) + channel * (op.channels_last ? 1 : op.to.cols / 3);
+          int place = 0;
           for (int time = 0; time < op.temporal_size; ++time) {
             const int64_t frame = std::min(first_frame + time, op.frames - 1);
             for (int y = top; y < top + side; ++y) {
               const uint8_t* line = op.pixels + ((frame * op.height + y) * op.width + left) * 3;
-              for (int x = 0; x < side; ++x) *to++ = levels[channel][line[3 * x + channel]];
+              for (int x = 0; x < side; ++x)
+                to[step * place++] = levels[channel][line[3 * x + channel]];
             }
           }
         }

@@ -53,12 +53,30 @@ class CudaNorm final : public Norm {
     return out;
   }
 
-  void add_normed_and_run(Matrix stream, const Norm& first, Matrix branch,
-                          Matrix out) const override {
-    const NormCall call = call_for(stream, branch, out);
-    const NormCall inner = dynamic_cast<const CudaNorm&>(first).call_for(branch, {}, branch);
-    if (!try_both_norms(context_, inner, call))
-      Norm::add_normed_and_run(stream, first, branch, out);
+  Matrix join(const Junction& junction) const override {
+    bool all_plain = true;
+    const auto described = [&](const NormedRows& use) {
+      if (use.norm == nullptr) return JunctionNorm{use.rows};
+      const NormCall& norm = dynamic_cast<const CudaNorm&>(*use.norm).parameters_;
+      FOVEAL_CHECK(norm.weight.cols == junction.stream.cols);
+      all_plain &= norm.kind == Kind::kRms && norm.bias.data == nullptr;
+      return JunctionNorm{use.rows, norm.weight.data, norm.epsilon, norm.weight_offset};
+    };
+    const auto& [stream, branch, beside, scale, reads] = junction;
+    JunctionCall call{.stream = stream,
+                      .branch = described(branch),
+                      .beside = described(beside),
+                      .sum = described({.norm = this}),
+                      .scale = scale,
+                      .reads = {described(reads[0]), described(reads[1]), described(reads[2])}};
+    if (!all_plain || !can_run_junction(call)) {
+      return join_in_steps(junction, [&](const auto& op) { run_row_op(context_, op); });
+    }
+    Matrix out = reads[0].rows;
+    if (out.data != nullptr) call.rounded = rounded_.place_for(out);
+    run_junction(context_, call);
+    out.rounded = call.rounded.values;
+    return out;
   }
 
  private:

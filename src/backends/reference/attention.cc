@@ -40,6 +40,31 @@ void rotate(const Rope& rope, const Heads& heads, const Position& position, Row&
   }
 }
 
+/// The norms of an attention op's heads.
+class HeadNormalizer {
+ public:
+  template <class Spec>
+  HeadNormalizer(const Spec& spec, DType model_type) : heads_(spec.heads) {
+    if (spec.query_norm) query_.emplace(*spec.query_norm, model_type);
+    if (spec.key_norm) key_.emplace(*spec.key_norm, model_type);
+    if (spec.value_norm) value_.emplace(*spec.value_norm, model_type);
+  }
+
+  void apply(Row& qkv) const {
+    const int first_value = heads_.query + heads_.key_value;
+    for (int index = 0; index < first_value + heads_.key_value; ++index) {
+      const auto& norm = index < heads_.query ? query_ : index < first_value ? key_ : value_;
+      if (norm) norm->apply(head_of(qkv, heads_, index));
+    }
+  }
+
+ private:
+  Heads heads_;
+  std::optional<Normalizer> query_;
+  std::optional<Normalizer> key_;
+  std::optional<Normalizer> value_;
+};
+
 /// One token's attention. Each of `visible` is a token's key heads, then its value heads.
 Row attend(const Heads& heads, double scale, double soft_cap, const Row& queries,
            std::span<const float* const> visible) {
@@ -77,10 +102,8 @@ class ReferencePagedAttention final : public PagedAttention {
         model_type_(model_type),
         block_tokens_(block_tokens),
         key_scale_(scale_or_one(spec.key_scale)),
-        value_scale_(scale_or_one(spec.value_scale)) {
-    if (spec.query_norm) query_norm_.emplace(*spec.query_norm, model_type);
-    if (spec.key_norm) key_norm_.emplace(*spec.key_norm, model_type);
-  }
+        value_scale_(scale_or_one(spec.value_scale)),
+        norms_(spec, model_type) {}
 
   size_t token_bytes() const override { return key_value_channels(spec_.heads) * sizeof(float); }
 
@@ -97,10 +120,17 @@ class ReferencePagedAttention final : public PagedAttention {
     std::vector<Row> rows;
     for (int row = 0; row < batch.tokens; ++row) {
       Row& values = rows.emplace_back(load_row(qkv, row));
-      normalize(values);
+      FOVEAL_CHECK(qkv.cols == qkv_channels(spec_.heads, spec_.source));
+      values.resize(qkv_channels(spec_.heads));
+      if (spec_.source == KvSource::kKeysAsValues) {
+        std::copy(values.begin() + query_channels(spec_.heads), values.begin() + qkv.cols,
+                  values.begin() + qkv.cols);
+      }
+      norms_.apply(values);
       if (!spec_.rope.frequencies.empty()) {
         rotate(spec_.rope, spec_.heads, batch.positions[row], values);
       }
+      if (spec_.source == KvSource::kShared) continue;
       float* to = slot(row, batch.token_indices[row]);
       const int count = key_value_channels(spec_.heads);
       for (int i = 0; i < count; ++i) {
@@ -126,26 +156,18 @@ class ReferencePagedAttention final : public PagedAttention {
     return spec_.fp8_cache ? from_e4m3(to_e4m3(rounded * (1 / scale))) * scale : rounded;
   }
 
-  void normalize(Row& qkv) const {
-    const Heads& heads = spec_.heads;
-    for (int index = 0; index < heads.query + heads.key_value; ++index) {
-      const std::optional<Normalizer>& norm = index < heads.query ? query_norm_ : key_norm_;
-      if (norm) norm->apply(head_of(qkv, heads, index));
-    }
-  }
-
   Spec spec_;
   DType model_type_;
   int block_tokens_;
   float key_scale_;
   float value_scale_;
-  std::optional<Normalizer> query_norm_;
-  std::optional<Normalizer> key_norm_;
+  HeadNormalizer norms_;
 };
 
 class ReferenceSegmentAttention final : public SegmentAttention {
  public:
-  explicit ReferenceSegmentAttention(Spec spec) : spec_(std::move(spec)) {}
+  ReferenceSegmentAttention(const Spec& spec, DType model_type)
+      : spec_(spec), norms_(spec, model_type) {}
 
   void run(Mirrored<int32_t> starts, const Position* positions, Matrix qkv,
            Matrix out) const override {
@@ -158,6 +180,7 @@ class ReferenceSegmentAttention final : public SegmentAttention {
       std::vector<const float*> visible(count);
       for (int i = 0; i < count; ++i) {
         rows[i] = load_row(qkv, first + i);
+        norms_.apply(rows[i]);
         if (!spec_.rope.frequencies.empty()) {
           rotate(spec_.rope, spec_.heads, positions[first + i], rows[i]);
         }
@@ -172,6 +195,7 @@ class ReferenceSegmentAttention final : public SegmentAttention {
 
  private:
   Spec spec_;
+  HeadNormalizer norms_;
 };
 
 }  // namespace
@@ -182,8 +206,8 @@ std::unique_ptr<PagedAttention> make(const PagedAttention::Spec& spec,
 }
 
 std::unique_ptr<SegmentAttention> make(const SegmentAttention::Spec& spec,
-                                       const Backend::Traits& /*traits*/) {
-  return std::make_unique<ReferenceSegmentAttention>(spec);
+                                       const Backend::Traits& traits) {
+  return std::make_unique<ReferenceSegmentAttention>(spec, traits.model_type);
 }
 
 }  // namespace foveal::reference

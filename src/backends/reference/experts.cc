@@ -38,7 +38,7 @@ class RowProjection {
 class ReferenceExperts final : public Experts {
  public:
   ReferenceExperts(const Spec& spec, DType model_type)
-      : spec_(spec), router_({.weight = spec.router}, model_type) {
+      : spec_(spec), model_type_(model_type), router_({.weight = spec.router}, model_type) {
     FOVEAL_CHECK(spec.router.rows() == std::ssize(spec.routed));
     FOVEAL_CHECK(spec.active > 0 && spec.active <= spec.router.rows());
     const auto add = [&](const Expert& expert) {
@@ -53,9 +53,11 @@ class ReferenceExperts final : public Experts {
     shared_gate_ = spec.shared_gate.to_floats(model_type);
   }
 
-  void run(Matrix in, Matrix out) const override {
+  void route_and_run(Matrix routed_by, Matrix in, Matrix out) const override {
     FOVEAL_CHECK(in.rows <= spec_.max_rows && in.rows == out.rows && in.cols == out.cols);
-    for (int row = 0; row < in.rows; ++row) store_row(mix(load_row(in, row)), out, row);
+    for (int row = 0; row < in.rows; ++row) {
+      store_row(mix(load_row(routed_by, row), load_row(in, row)), out, row);
+    }
   }
 
  private:
@@ -64,8 +66,8 @@ class ReferenceExperts final : public Experts {
     RowProjection down;
   };
 
-  Row mix(const Row& input) const {
-    const Row logits = router_(input);
+  Row mix(const Row& routed_by, const Row& input) const {
+    const Row logits = router_(routed_by);
     Row output(input.size());
     if (!std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); })) {
       std::ranges::fill(output, NAN);
@@ -76,19 +78,20 @@ class ReferenceExperts final : public Experts {
       for (size_t i = 0; i < output.size(); ++i) output[i] += weight * result[i];
     };
 
-    for (const auto [expert, weight] : choose_experts(logits, spec_.active, spec_.renormalize)) {
+    for (const auto [expert, weight] : choose_experts(logits, spec_, model_type_)) {
       add(mlps_[expert], weight);
     }
 
     if (!shared_gate_.empty()) {
       const double logit =
-          std::inner_product(input.begin(), input.end(), shared_gate_.begin(), 0.0);
+          std::inner_product(routed_by.begin(), routed_by.end(), shared_gate_.begin(), 0.0);
       add(mlps_.back(), 1 / (1 + std::exp(-logit)));
     }
     return output;
   }
 
   Spec spec_;
+  DType model_type_;
   RowProjection router_;
   std::vector<Mlp> mlps_;  // The shared one last.
   std::vector<float> shared_gate_;
@@ -96,17 +99,24 @@ class ReferenceExperts final : public Experts {
 
 }  // namespace
 
-std::vector<ExpertChoice> choose_experts(std::span<const double> logits, int active,
-                                         bool renormalize) {
+std::vector<ExpertChoice> choose_experts(std::span<const double> logits, const Experts::Spec& spec,
+                                         DType model_type) {
+  const int active = spec.active;
+  const std::vector<float> scales = spec.expert_scales.to_floats(model_type);
   std::vector<int> ranked(logits.size());
   std::iota(ranked.begin(), ranked.end(), 0);
   std::ranges::sort(ranked, {}, [&](int expert) { return std::pair(-logits[expert], expert); });
-  const auto odds = [&](int rank) { return std::exp(logits[ranked[rank]] - logits[ranked[0]]); };
-  const int counted = renormalize ? active : static_cast<int>(ranked.size());
+  const auto odds = [&](int rank) {
+    return std::exp(spec.router_scale * (logits[ranked[rank]] - logits[ranked[0]]));
+  };
+  const int counted = spec.renormalize ? active : static_cast<int>(ranked.size());
   double total = 0;
   for (int rank = 0; rank < counted; ++rank) total += odds(rank);
   std::vector<ExpertChoice> choices(active);
-  for (int rank = 0; rank < active; ++rank) choices[rank] = {ranked[rank], odds(rank) / total};
+  for (int rank = 0; rank < active; ++rank) {
+    choices[rank] = {ranked[rank],
+                     odds(rank) / total * (scales.empty() ? 1 : scales[ranked[rank]])};
+  }
   return choices;
 }
 

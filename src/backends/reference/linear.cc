@@ -7,7 +7,6 @@
 #include "ops/fp8.h"
 
 namespace foveal::reference {
-namespace {
 
 double activate(Activation activation, double x) {
   switch (activation) {
@@ -22,6 +21,8 @@ double activate(Activation activation, double x) {
   }
   return x;
 }
+
+namespace {
 
 class ReferenceLinear final : public Linear {
  public:

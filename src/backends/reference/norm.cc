@@ -24,6 +24,10 @@ class ReferenceNorm final : public Norm {
     run(stream, out);
   }
 
+  Matrix join(const Junction& junction) const override {
+    return join_in_steps(junction, [](const auto& op) { reference::run(op); });
+  }
+
  private:
   Normalizer normalizer_;
 };

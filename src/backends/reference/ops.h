@@ -14,6 +14,8 @@ using Row = std::vector<double>;
 Row load_row(Matrix from, int row);
 void store_row(const Row& values, Matrix to, int row);
 
+double activate(Activation activation, double x);
+
 /// The arithmetic of a Norm, which attention also applies to single heads.
 class Normalizer {
  public:

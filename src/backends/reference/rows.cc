@@ -10,15 +10,25 @@ void add_scaled(double scale, const Row& from, Row& to) {
   for (size_t i = 0; i < to.size(); ++i) to[i] += scale * from[i];
 }
 
+double gate_of(GateRows::Gate gate, double x) {
+  using enum GateRows::Gate;
+  if (gate == kSigmoid) return 1 / (1 + std::exp(-x));
+  if (gate == kNormalDistribution) return std::erfc(-x / std::sqrt(2.0)) / 2;
+  return gate == kGeluTanh ? activate(Activation::kGeluTanh, x) : x;
+}
+
 Row cut_patch(const CutPatches& op, int first_frame, int top, int left) {
-  Row patch;
+  const int samples = op.temporal_size * op.patch_size * op.patch_size;
+  Row patch(3 * samples);
   for (int channel = 0; channel < 3; ++channel) {
+    int place = 0;
     for (int time = 0; time < op.temporal_size; ++time) {
       const int64_t frame = std::min(first_frame + time, op.frames - 1);
       for (int y = top; y < top + op.patch_size; ++y) {
-        for (int x = left; x < left + op.patch_size; ++x) {
+        for (int x = left; x < left + op.patch_size; ++x, ++place) {
           const uint8_t sample = op.pixels[((frame * op.height + y) * op.width + x) * 3 + channel];
-          patch.push_back((sample / 255.0 - op.mean[channel]) / op.deviation[channel]);
+          patch[op.channels_last ? 3 * place + channel : channel * samples + place] =
+              (sample / 255.0 - op.mean[channel]) / op.deviation[channel];
         }
       }
     }
@@ -62,9 +72,17 @@ void run(const GateRows& op) {
   for (int row = 0; row < op.to.rows; ++row) {
     const Row gates = load_row(op.gates, row);
     Row values = load_row(op.to, row);
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] *= op.gate == GateRows::Gate::kSigmoid ? 1 / (1 + std::exp(-gates[i]))
-                                                       : std::erfc(-gates[i] / std::sqrt(2.0)) / 2;
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= gate_of(op.gate, gates[i]);
+    store_row(values, op.to, row);
+  }
+}
+
+void run(const ScaleRows& op) {
+  for (int row = 0; row < op.to.rows; ++row) {
+    Row values = load_row(op.from, row);
+    for (double& value : values) {
+      value = std::clamp<double>(op.scale * value, op.low, op.high);
+      if (op.soft_cap > 0) value = op.soft_cap * std::tanh(value / op.soft_cap);
     }
     store_row(values, op.to, row);
   }

@@ -17,8 +17,8 @@ DeltaNet::Config read_delta_net(const Config& text, const DecoderConfig& decoder
       .channels = decoder.vocabulary.channels,
       .key_heads = text.size_up_to("linear_num_key_heads", 16, 4096),
       .value_heads = text.size_up_to("linear_num_value_heads", 32, 4096),
-      .key_size = text.size_up_to("linear_key_head_dim", 128, kMaxHeadSize),
-      .value_size = text.size_up_to("linear_value_head_dim", 128, kMaxHeadSize),
+      .key_size = text.size_up_to("linear_key_head_dim", 128, kMaxDeltaHeadSize),
+      .value_size = text.size_up_to("linear_value_head_dim", 128, kMaxDeltaHeadSize),
       .taps = text.size_up_to("linear_conv_kernel_dim", 4, 64),
       .norm_epsilon = decoder.norm_epsilon};
   if (net.value_heads % net.key_heads != 0) {

@@ -18,14 +18,17 @@
 namespace foveal::cuda {
 namespace {
 
-HeadShape shape_of(const Heads& heads, int width) {
+HeadShape shape_of(const Heads& heads, int width, KvSource source = KvSource::kOwn) {
   FOVEAL_CHECK(heads.size >= 1 && heads.size <= kMaxHeadSize);
   FOVEAL_CHECK(heads.key_value >= 1 && heads.query >= 1 && heads.query % heads.key_value == 0);
+  const int first_key = source == KvSource::kShared ? 0 : heads.query;
   return {.query = heads.query,
           .key_value = heads.key_value,
           .group = heads.query / heads.key_value,
           .size = heads.size,
-          .width = width};
+          .width = width,
+          .first_key = first_key,
+          .first_value = first_key + (source == KvSource::kOwn ? heads.key_value : 0)};
 }
 
 size_t cache_bytes(const HeadShape& heads, int tokens) {
@@ -62,10 +65,10 @@ void launch(const Context& context, const AttentionKernel<Params>& kernel, dim3 
 /// A layer's norms and rotary embedding, on the device.
 class HeadConstants {
  public:
-  HeadConstants(Context& context, const HeadShape& heads, const Rope& rope,
-                const std::optional<Norm::Spec>& query_norm = {},
-                const std::optional<Norm::Spec>& key_norm = {})
+  template <class Spec>
+  HeadConstants(Context& context, const HeadShape& heads, const Spec& spec)
       : head_size_(heads.size) {
+    const Rope& rope = spec.rope;
     const int pairs = static_cast<int>(rope.frequencies.size());
     FOVEAL_CHECK(2 * pairs <= heads.size && rope.axes.size() == rope.frequencies.size());
     const int split_pairs = rope.pairing == Rope::Pairing::kHalves ? pairs : 0;
@@ -75,19 +78,22 @@ class HeadConstants {
       chunks[pair / kChunkPairs].rope.frequencies[pair % kChunkPairs] = rope.frequencies[pair];
       chunks[pair / kChunkPairs].rope.axes[pair % kChunkPairs] = rope.axes[pair];
     }
-    const std::vector<float> query_weights = weights_of(query_norm, context.dtype());
-    const std::vector<float> key_weights = weights_of(key_norm, context.dtype());
+    const std::vector<float> query_weights = weights_of(spec.query_norm, context.dtype());
+    const std::vector<float> key_weights = weights_of(spec.key_norm, context.dtype());
+    const std::vector<float> value_weights = weights_of(spec.value_norm, context.dtype());
     for (int stored = 0; stored < heads.size; ++stored) {
       ChunkConstants& chunk = chunks[stored / kChunkChannels];
       const int channel = source_channel(stored, split_pairs);
-      chunk.query.values[stored % kChunkChannels] = query_weights[channel];
-      chunk.key.values[stored % kChunkChannels] = key_weights[channel];
+      chunk.weights[0].values[stored % kChunkChannels] = query_weights[channel];
+      chunk.weights[1].values[stored % kChunkChannels] = key_weights[channel];
+      chunk.weights[2].values[stored % kChunkChannels] = value_weights[stored];
     }
     memory_ = context.upload_constant(chunks.data(), chunks.size() * sizeof(ChunkConstants));
     tokens_ = {.constants = reinterpret_cast<const ChunkConstants*>(memory_.get()),
-               .normalized = query_norm || key_norm,
-               .query_norm = norm_of(query_norm),
-               .key_norm = norm_of(key_norm),
+               .normalized = spec.query_norm || spec.key_norm || spec.value_norm,
+               .query_norm = norm_of(spec.query_norm),
+               .key_norm = norm_of(spec.key_norm),
+               .value_norm = norm_of(spec.value_norm),
                .pairs = pairs,
                .split_pairs = split_pairs,
                .magnitude = rope.magnitude};
@@ -175,9 +181,11 @@ class Prefill {
   void stage(const NewTokens& tokens, const Sequences& sequences, const Cache& cache,
              const StagedQueries& queries = {}) const {
     const int row_blocks = ceil_div(sequences.rows, kStageThreads / lanes_per_head(heads_.width));
-    const int clearing_blocks = queries.data != nullptr ? sequences.count : 0;
-    const int head_sets =
-        ceil_div(heads_.query, kStageHeads) + 2 * ceil_div(heads_.key_value, kStageHeads);
+    const bool caches = !heads_.shares_cache();
+    if (!caches && queries.data == nullptr) return;
+    const int clearing_blocks = caches && queries.data != nullptr ? sequences.count : 0;
+    const int head_sets = ceil_div(heads_.query, kStageHeads) +
+                          (caches ? 2 * ceil_div(heads_.key_value, kStageHeads) : 0);
     launch(context_, stage_, dim3(row_blocks + clearing_blocks, head_sets),
            {heads_, tokens, sequences, cache, queries, row_blocks});
   }
@@ -328,13 +336,13 @@ class CudaPagedAttention final : public PagedAttention {
  public:
   CudaPagedAttention(Context& context, const RoundedInput& rounded, const Spec& spec)
       : rounded_(rounded),
-        heads_(shape_of(spec.heads, paged_width_for(spec.heads.size))),
+        heads_(shape_of(spec.heads, paged_width_for(spec.heads.size), spec.source)),
         fp8_(spec.fp8_cache),
         key_scale_(scale_or_one(spec.key_scale)),
         value_scale_(scale_or_one(spec.value_scale)),
         rule_(score_rule(spec.scale * key_scale_, spec.soft_cap, spec.window_tokens,
                          spec.skips_first)),
-        constants_(context, heads_, spec.rope, spec.query_norm, spec.key_norm),
+        constants_(context, heads_, spec),
         decode_(context, heads_, rule_, spec.max_sequences, fp8_),
         prefill_(context, heads_, rule_, spec.max_tokens) {}
 
@@ -410,7 +418,7 @@ class CudaSegmentAttention final : public SegmentAttention {
       : context_(context),
         heads_(shape_of(spec.heads, width_for(spec.heads.size))),
         pass_segments_(std::max(kMinPassSegments, spec.max_tokens / kBlockTokens)),
-        constants_(context, heads_, spec.rope),
+        constants_(context, heads_, spec),
         prefill_(context, heads_, score_rule(spec.scale, 0, 0), spec.max_tokens) {
     const int pages = piece_count(spec.max_tokens, kBlockTokens, pass_segments_);
     context.reserve_scratch(prefill_.scratch_bytes() + cache_bytes(heads_, pages * kBlockTokens));

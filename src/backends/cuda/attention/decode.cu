@@ -1,11 +1,13 @@
-// Paged decode attention in one launch: the query and key norms, RoPE, the KV cache write and
+// Paged decode attention in one launch: the head norms, RoPE, the KV cache write and
 // softmax(q Kᵀ) V. Chosen for the sequences with one new token, and for each row of a step that
 // verifies drafts, on any GPU.
 //
 // A block has the query heads of one KV head as the rows of its MMAs, and visits its pages in turn
 // (decode_work.cuh splits them; decode_merge.cuh merges the results). Its warps divide a page's
 // keys by token and its values by channel, and trade the softmax weights through shared memory. The
-// new key and value are patched into the last page rather than read back from the cache.
+// new key and value are patched into the last page rather than read back from the cache,
+// unless the layer shares another's. With heads of 512, two warps take the same keys, each half of
+// their channels, and trade partial scores.
 //
 // Pages (layout.h) go straight to registers, so a block is small enough to share an SM with the
 // GEMMs before and after it. It thus loads its first page, RoPE angles and norm weights before the
@@ -32,7 +34,11 @@ struct Shape {
   static constexpr bool kFp8 = kFp8Cache;
   static constexpr int kWidth = kHeadWidth;
   static constexpr int kWarps = kWidth / kPatchChannels;
-  static constexpr int kWarpKeys = kBlockTokens / kWarps;
+  static constexpr int kKeyColumns =
+      kWarps < kPatches ? kWarps : kPatches;              // A warp's, in patches.
+  static constexpr int kKeyParts = kWarps / kKeyColumns;  // Warps that share each key.
+  static constexpr int kKeyGroups = kWarps / kKeyParts;
+  static constexpr int kWarpKeys = kBlockTokens / kKeyGroups;
   static constexpr int kRows = decode_rows(kWidth);
   static constexpr int kHalves = kRows / 8;
   static constexpr int kTileChunks = kBlockTokens * kWidth / kChunkChannels;
@@ -41,7 +47,7 @@ struct Shape {
     /// Within a patch, word i of chunk c lies at 4i + c: the order in which lanes hold the keys.
     alignas(16) uint32_t queries[kRows][kWidth / 2 + kPadWords];
     alignas(16) uint32_t weights[kRows][kBlockTokens / 2 + kPadWords];
-    alignas(16) float tops[kRows][kWarps];
+    alignas(16) float tops[kRows][kKeyGroups];
     Chunk new_token[2][kWidth / kChunkChannels];  // Its key and value.
     RowMerger<kWidth> merger;
     /// Kept here to spare registers: reloading a spill would queue behind a GEMM's weight reads.
@@ -51,6 +57,16 @@ struct Shape {
 
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarpSize; }
 __device__ __forceinline__ int warp() { return threadIdx.x / kWarpSize; }
+
+/// Which of a page's runs of kWarpKeys keys the warp scores, and its first column of their patches.
+template <class S>
+__device__ __forceinline__ int key_group() {
+  return warp() / S::kKeyParts;
+}
+template <class S>
+__device__ __forceinline__ int first_key_column() {
+  return warp() % S::kKeyParts * S::kKeyColumns;
+}
 
 __device__ __forceinline__ void load_once(uint4& to, const uint4* from, CachePolicy policy) {
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
@@ -77,10 +93,10 @@ class Patches {
  public:
   /// Starts loading. Tokens that are not visible, or not yet in the cache, are zeros.
   __device__ __forceinline__ void load(const typename S::Chunk* page, int first_token,
-                                       const Visible& visible) {
+                                       const DecodeWork& work) {
     const auto* from = page + (kKeys ? 0 : S::kTileChunks) + lane();
-    const int own_first = first_token + (S::kFp8 ? lane() / 4 : lane() % 8) - visible.first;
-    const unsigned cached = visible.last - visible.first;
+    const int own_first = first_token + (S::kFp8 ? lane() / 4 : lane() % 8) - work.visible.first;
+    const unsigned cached = work.cached_end - work.visible.first;
     const CachePolicy policy = CachePolicy::read_once();
 #pragma unroll
     for (int i = 0; i < kPatches; ++i) {
@@ -106,7 +122,8 @@ class Patches {
   __device__ __forceinline__ void put_new_token(const typename S::Shared& shared, int slot) {
 #pragma unroll
     for (int i = 0; i < kPatches; ++i) {
-      const int chunk = (kKeys ? i % S::kWarps : warp()) * 4 + lane() % 4;
+      const int chunk =
+          (kKeys ? first_key_column<S>() + i % S::kKeyColumns : warp()) * 4 + lane() % 4;
       if (first_of(i) + lane() / 4 == slot) chunks_[i] = shared.new_token[kKeys ? 0 : 1][chunk];
     }
   }
@@ -126,7 +143,7 @@ class Patches {
     return kKeys ? warp() * kPatches + i : i * S::kWarps + warp();
   }
   static __device__ int first_of(int i) {  // The patch's first token.
-    return kKeys ? warp() * S::kWarpKeys + i / S::kWarps * 8 : i * 8;
+    return kKeys ? key_group<S>() * S::kWarpKeys + i / S::kKeyColumns * 8 : i * 8;
   }
 
   typename S::Chunk chunks_[kPatches];
@@ -222,7 +239,8 @@ __device__ __forceinline__ void take_new_token(const DecodeParams& p, const Deco
             repack<T, typename S::Operand>(words[i]);
       }
     } else if (kind != HeadKind::kQuery && pass == 0) {
-      const uint4 stored = kind == HeadKind::kKey ? rotated : read[pass];
+      const uint4 stored =
+          kind == HeadKind::kKey || p.tokens.value_norm.present ? rotated : read[pass];
       if constexpr (S::kFp8) {
         shared.new_token[set][chunk] = quantize_chunk<T>(
             stored, kind == HeadKind::kKey ? p.cache.key_factor : p.cache.value_factor);
@@ -257,26 +275,38 @@ class RowSums {
 
   __device__ __forceinline__ void score(const Patches<S, HeadKind::kKey>& keys,
                                         Scores& scores) const {
-    const uint32_t queries = shared_address(&shared_.queries[matrix_row_][lane() / 16 * 4]);
+    const uint32_t queries =
+        shared_address(&shared_.queries[matrix_row_][lane() / 16 * 4]) + first_key_column<S>() * 64;
     Scores chains[2] = {};  // Two MMA dependency chains, each half as long as one.
 #pragma unroll
-    for (int column = 0; column < S::kWarps; ++column) {
+    for (int column = 0; column < S::kKeyColumns; ++column) {
       uint32_t query[2][4];
       load_matrices(query[0], queries + column * 64);
       load_matrices(query[1], queries + column * 64 + 32);
 #pragma unroll
       for (int group = 0; group < S::kWarpKeys / 8; ++group) {
-        const uint4 key = keys[group * S::kWarps + column];
+        const uint4 key = keys[group * S::kKeyColumns + column];
         mma<Operand>(&chains[0][4 * group], query[0], key.x, key.y);
         mma<Operand>(&chains[1][4 * group], query[1], key.z, key.w);
       }
     }
 #pragma unroll
     for (int i = 0; i < S::kWarpKeys / 2; ++i) scores[i] = chains[0][i] + chains[1][i];
+    if constexpr (S::kKeyParts > 1) {
+      static_assert(S::kKeyParts == 2 && S::kHalves == 1 && S::kWarpKeys == 8);
+      // The barriers in `weigh` keep the next page's scores from overwriting these.
+      __shared__ float2 partial[S::kWidth];
+      partial[threadIdx.x] = {scores[0], scores[1]};
+      __syncthreads();
+      const float2 other = partial[threadIdx.x ^ kWarpSize];
+      scores[0] += other.x;
+      scores[1] += other.y;
+    }
   }
 
   /// The whole block calls it, and leaves the page's weights in shared memory.
   __device__ __forceinline__ void weigh(const Scores& scores, float log2_scale) {
+    const bool writes = first_key_column<S>() == 0;
 #pragma unroll
     for (int half = 0; half < S::kHalves; ++half) {
       float top = -INFINITY;
@@ -286,7 +316,7 @@ class RowSums {
       }
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      if (lane() % 4 == 0) shared_.tops[row(half)][warp()] = top * log2_scale;
+      if (writes && lane() % 4 == 0) shared_.tops[row(half)][key_group<S>()] = top * log2_scale;
     }
     __syncthreads();
 #pragma unroll
@@ -294,9 +324,11 @@ class RowSums {
       float reference = references_[half];
 #pragma unroll
       for (const float top : shared_.tops[row(half)]) reference = fmaxf(reference, top);
-      uint32_t* weights = &shared_.weights[row(half)][warp() * S::kWarpKeys / 2 + lane() % 4];
+      uint32_t* weights =
+          &shared_.weights[row(half)][key_group<S>() * S::kWarpKeys / 2 + lane() % 4];
 #pragma unroll
       for (int i = 2 * half; i < S::kWarpKeys / 2; i += 4) {
+        if (!writes) break;
         weights[column_of(i) / 2] =
             pack<Operand>(fast_exp2(fmaf(scores[i], log2_scale, -reference)),
                           fast_exp2(fmaf(scores[i + 1], log2_scale, -reference)));
@@ -357,20 +389,25 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
   Patches<S, HeadKind::kKey> keys;
   Patches<S, HeadKind::kValue> values;
   // Safe before the wait: earlier steps wrote these, and this step's upload waited for them. Only a
-  // draft sees keys of its own step.
+  // draft, or a layer that shares a cache, sees keys of its own step there.
   walk.open(0);
-  if (p.row_sequences != nullptr) wait_for_inputs();
-  keys.load(walk.keys(0), walk.first_token(0), work.visible);
-  values.load(walk.keys(0), walk.first_token(0), work.visible);
+  if (p.row_sequences != nullptr || p.heads.shares_cache()) wait_for_inputs();
+  keys.load(walk.keys(0), walk.first_token(0), work);
+  values.load(walk.keys(0), walk.first_token(0), work);
   take_new_token<S>(p, work, shared, [&] {
     keys.arrange();
     values.arrange();
   });
 
+  // Where a page lacks the new token. It is past the page's end if that is not the page, or if the
+  // token is already in the cache.
+  const auto new_slot_in = [&](int page) {
+    return p.heads.shares_cache() ? kBlockTokens : work.visible.last - walk.first_token(page);
+  };
   RowSums<S> sums(work, shared);
 #pragma unroll 1
   for (int page = 0; page < work.pages; ++page) {
-    const int new_slot = work.visible.last - walk.first_token(page);
+    const int new_slot = new_slot_in(page);
     if (page > 0) keys.arrange();
     if (new_slot < kBlockTokens) keys.put_new_token(shared, new_slot);
     typename RowSums<S>::Scores scores;
@@ -378,23 +415,23 @@ __device__ __forceinline__ void attend(const DecodeParams& p, const DecodeWork& 
     const bool more = page + 1 < work.pages;
     if (more) {
       walk.open(page + 1);
-      keys.load(walk.keys(page + 1), walk.first_token(page + 1), work.visible);
+      keys.load(walk.keys(page + 1), walk.first_token(page + 1), work);
     } else {
       walk.prefetch_successor();
     }
 
     cap_scores(scores, p.rule);
-    mask_scores(scores, walk.first_token(page) + warp() * S::kWarpKeys, work.visible, work.visible,
-                work.visible);
+    mask_scores(scores, walk.first_token(page) + key_group<S>() * S::kWarpKeys, work.visible,
+                work.visible, work.visible);
     sums.weigh(scores, p.rule.log2_scale);
 
     if (page > 0) values.arrange();
     if (new_slot < kBlockTokens) values.put_new_token(shared, new_slot);
     sums.add(values);
-    if (more) values.load(walk.keys(page + 1), walk.first_token(page + 1), work.visible);
+    if (more) values.load(walk.keys(page + 1), walk.first_token(page + 1), work);
   }
   sums.send(p, work);
-  const int new_slot = work.visible.last - walk.first_token(work.pages - 1);
+  const int new_slot = new_slot_in(work.pages - 1);
   if (new_slot < kBlockTokens && p.row_sequences == nullptr) {
     cache_new_token<S>(shared, walk.keys(work.pages - 1), new_slot);
   }

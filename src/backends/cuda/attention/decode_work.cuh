@@ -27,6 +27,7 @@ struct DecodeWork {
   int first_page;  // An entry of the page table. The block's next is a cluster further.
   int pages;
   Visible visible;  // The new token is the last.
+  int cached_end;   // The cache holds the tokens before this index.
   int kv_head;
   int first_head;  // Query heads.
   int rows;
@@ -142,6 +143,7 @@ __device__ __forceinline__ bool find_work(const DecodeParams& p, int set_rows, D
   const int split = blockIdx.y - work.first_split;
   const int skipped = pages * split / work.splits;
   const int split_pages = pages * (split + 1) / work.splits - skipped;
+  work.cached_end = work.visible.last + p.heads.shares_cache();
   work.rank = blockIdx.x & (p.cluster - 1);
   work.busy_ranks = min(p.cluster, split_pages);
   work.first_page = work.visible.first / kBlockTokens + skipped + work.rank;

@@ -14,7 +14,8 @@ template <class T, class Choose>
 auto choose_by_width(int width, Choose choose) {
   if (width == 64) return choose(Instance<T, 64>());
   if (width == 128) return choose(Instance<T, 128>());
-  return choose(Instance<T, 256>());
+  if (width == 256) return choose(Instance<T, 256>());
+  return choose(Instance<T, 512>());
 }
 
 /// Calls `choose` with the Instance for a 16-bit type and a result of `paged_width_for`.

@@ -4,6 +4,9 @@
 // A block of four warps takes one query tile; each warp owns one or two strips of 16 rows and
 // visits every page. Shared memory holds the queries, one page of keys and one of values, as tiles
 // (layout.h). Values arrive while scores are computed, and the next keys while values are summed.
+//
+// With heads of 512, two warps compute the same rows' scores and each sums half of the channels. A
+// step is then half a page, so that shared memory stays under the 99 KB of the smallest GPUs.
 
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/fp8_cache.cuh"
@@ -22,13 +25,20 @@ constexpr int kThreads = kWarpSize * kWarps;
 template <int kWidth>
 constexpr int kStrips = kWidth <= 128 ? 2 : 1;
 
+/// The warps that share each row, and the steps in a page.
 template <int kWidth>
-constexpr int kRows = 16 * kStrips<kWidth> * kWarps;
+constexpr int kParts = kWidth > kMaxWarpChannels ? 2 : 1;
 
-/// A page's keys or values in shared memory. Each warp dequantizes a quarter of an FP8 page.
+template <int kWidth>
+constexpr int kRows = 16 * kStrips<kWidth> * kWarps / kParts<kWidth>;
+
+template <int kWidth>
+constexpr int kStepKeys = kBlockTokens / kParts<kWidth>;
+
+/// A step's keys or values in shared memory. Each warp dequantizes a quarter, if they are FP8.
 template <class T, int kWidth>
 struct PageTile {
-  static constexpr int kBytes = tile_bytes(kWidth, kBlockTokens);
+  static constexpr int kBytes = tile_bytes(kWidth, kStepKeys<kWidth>);
   static constexpr int kWarpBytes = kBytes / kWarps;
   static constexpr bool kMayBeFp8 = kWidth % kPatchChannels == 0;
 
@@ -62,14 +72,16 @@ struct PageTile {
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashParams p) {
-  constexpr int kPageBytes = tile_bytes(kWidth, kBlockTokens);
+  constexpr int kStepBytes = PageTile<T, kWidth>::kBytes;
+  constexpr int kSteps = kParts<kWidth>;
   constexpr int kWarpStrips = kStrips<kWidth>;
   extern __shared__ __align__(128) std::byte shared[];
   __shared__ TilePlan<kRows<kWidth>> plan;
   const PageTile<T, kWidth> keys{shared, p.cache.fp8};
-  const PageTile<T, kWidth> values{shared + kPageBytes, p.cache.fp8};
-  const uint32_t queries = values.address() + kPageBytes;
-  const int first_row = threadIdx.x / kWarpSize * 16 * kWarpStrips;
+  const PageTile<T, kWidth> values{shared + kStepBytes, p.cache.fp8};
+  const uint32_t queries = values.address() + kStepBytes;
+  const int first_row = threadIdx.x / kWarpSize / kParts<kWidth> * 16 * kWarpStrips;
+  const int first_channel = threadIdx.x / kWarpSize % kParts<kWidth> * kMaxWarpChannels;
 
   let_next_start();
   wait_for_inputs();
@@ -78,35 +90,41 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
   tile.template write_plan<kThreads>(plan);
   __syncthreads();
   const KeyRange range = plan.keys;
-  const std::byte* source = plan.page_keys(p, range.first_page);
+  const int last_step = (range.last_page + 1) * kSteps - 1;
+  const auto keys_of = [&](unsigned step) {
+    return plan.page_keys(p, step / kSteps) + step % kSteps * (p.cache.tile_bytes(kWidth) / kSteps);
+  };
+  const std::byte* source = keys_of(range.first_page * kSteps);
   plan.template copy_queries<kWidth>(p, queries, kThreads);
   keys.start_copy(source);
 
   RunningSoftmax softmax[kWarpStrips];
-  float sums[kWarpStrips][kWidth / 2] = {};
+  float sums[kWarpStrips][kWidth / kParts<kWidth> / 2] = {};
 
-  for (int page = range.first_page; page <= range.last_page; ++page) {
+  for (int step = range.first_page * kSteps; step <= last_step; ++step) {
     keys.finish_copy();
     values.start_copy(source + p.cache.tile_bytes(kWidth));
-    source = plan.page_keys(p, min(page + 1, range.last_page));
-    float scores[kWarpStrips][kBlockTokens / 2] = {};
+    source = keys_of(min(step + 1, last_step));
+    float scores[kWarpStrips][kStepKeys<kWidth> / 2] = {};
     add_scores<T, kWidth>(scores, queries + tile_bytes(kWidth, first_row), keys.address());
 
     values.finish_copy();
-    if (page < range.last_page) keys.start_copy(source);
-    uint32_t weights[kWarpStrips][kBlockTokens / 4];
+    if (step < last_step) keys.start_copy(source);
+    uint32_t weights[kWarpStrips][kStepKeys<kWidth> / 4];
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
-      plan.weigh(p.rule, range.by_all, first_row + 16 * strip, page, softmax[strip], scores[strip]);
+      plan.weigh(p.rule, range.by_all, first_row + 16 * strip, step * kStepKeys<kWidth>,
+                 softmax[strip], scores[strip]);
       softmax[strip].rescale(sums[strip]);
       pack_weights<T>(weights[strip], scores[strip]);
     }
-    add_values<T, kWidth>(sums, weights, values.address());
+    add_values<T, kWidth>(
+        sums, weights, values.address() + tile_offset(kWidth, 0, first_channel / kChunkChannels));
   }
 
 #pragma unroll
   for (int strip = 0; strip < kWarpStrips; ++strip) {
-    plan.template store<T>(p, first_row + 16 * strip, sums[strip], softmax[strip]);
+    plan.template store<T>(p, first_row + 16 * strip, sums[strip], softmax[strip], first_channel);
   }
 }
 
@@ -114,7 +132,7 @@ __global__ void __launch_bounds__(kThreads) flash(const __grid_constant__ FlashP
 
 FlashKernel flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
-    constexpr size_t kBytes = tile_bytes(kWidth, kRows<kWidth> + 2 * kBlockTokens);
+    constexpr size_t kBytes = tile_bytes(kWidth, kRows<kWidth> + 2 * kStepKeys<kWidth>);
     return FlashKernel{{flash<T, kWidth>, kThreads, kBytes}, kRows<kWidth>, false};
   });
 }

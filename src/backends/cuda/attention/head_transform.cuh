@@ -22,8 +22,8 @@ inline __device__ __noinline__ uint4 gather_chunk(const uint16_t* head, int size
   return {words[0], words[1], words[2], words[3]};
 }
 
-/// Reads one chunk of the heads of one kind in a row of qkv. A value is then in stored form; a
-/// query or a key goes on to `HeadTransform::apply`.
+/// Reads one chunk of the heads of one kind in a row of qkv. A value without a norm is then in
+/// stored form; any other head goes on to `HeadTransform::apply`.
 class ChunkReader {
  public:
   __device__ ChunkReader(const NewTokens& tokens, const HeadShape& heads, HeadKind kind, int row,
@@ -31,8 +31,9 @@ class ChunkReader {
       : size_(heads.size),
         chunk_(chunk),
         split_pairs_(kind == HeadKind::kValue ? 0 : tokens.split_pairs) {
-    const int skipped = (kind == HeadKind::kQuery ? 0 : heads.query) +
-                        (kind == HeadKind::kValue ? heads.key_value : 0);
+    const int skipped = kind == HeadKind::kQuery ? 0
+                        : kind == HeadKind::kKey ? heads.first_key
+                                                 : heads.first_value;
     heads_ = tokens.qkv.data + row * tokens.qkv.stride + skipped * size_;
   }
 
@@ -60,25 +61,28 @@ class ChunkReader {
   int split_pairs_;
 };
 
-/// The norm and rotation of one chunk, for the queries or the keys of one token.
+/// The norm and rotation of one chunk, for the heads of one kind of one token.
 template <class T, int kWidth>
 class HeadTransform {
  public:
   __device__ HeadTransform(const NewTokens& tokens, const HeadShape& heads, HeadKind kind, int row,
                            int chunk)
-      : norm_(kind == HeadKind::kQuery ? tokens.query_norm : tokens.key_norm),
-        interleave_(tokens.qkv.aligned && chunk * kChunkPairs < tokens.split_pairs) {
+      : norm_(kind == HeadKind::kQuery ? tokens.query_norm
+              : kind == HeadKind::kKey ? tokens.key_norm
+                                       : tokens.value_norm),
+        interleave_(kind != HeadKind::kValue && tokens.qkv.aligned &&
+                    chunk * kChunkPairs < tokens.split_pairs) {
     inverse_size_ = __fdividef(1, heads.size);
     const ChunkConstants& constants = tokens.constants[chunk];
     const ChunkRope rope = constants.rope;
-    weights_ = kind == HeadKind::kQuery ? constants.query : constants.key;
+    weights_ = constants.weights[static_cast<int>(kind)];
     const Position at = tokens.pairs > 0 ? tokens.positions[row] : Position{};
 #pragma unroll
     for (int i = 0; i < kChunkPairs; ++i) {
       const int axis = rope.axes[i];
       const int position = axis == 0 ? at.axis[0] : axis == 1 ? at.axis[1] : at.axis[2];
       const float angle = within_one_turn(static_cast<float>(position) * rope.frequencies[i]);
-      const bool rotated = chunk * kChunkPairs + i < tokens.pairs;
+      const bool rotated = kind != HeadKind::kValue && chunk * kChunkPairs + i < tokens.pairs;
       cos_[i] = rotated ? __cosf(angle) * tokens.magnitude : 1;
       sin_[i] = rotated ? __sinf(angle) * tokens.magnitude : 0;
     }
@@ -90,7 +94,8 @@ class HeadTransform {
     pin(sin_);
   }
 
-  /// `normalized` is that of the tokens. All 32 lanes must call it together.
+  /// `normalized` is that of the tokens. All 32 lanes must call it together, and the whole
+  /// block if a head takes two warps.
   __device__ __forceinline__ uint4 apply(uint4 read, bool normalized) const {
     if (interleave_) {
       read = {__byte_perm(read.x, read.z, 0x5410), __byte_perm(read.x, read.z, 0x7632),
@@ -120,8 +125,17 @@ class HeadTransform {
 #pragma unroll
     for (const auto [x, y] : pairs) squares = fmaf(x, x, fmaf(y, y, squares));
 #pragma unroll
-    for (int distance = 1; distance < lanes_per_head(kWidth); distance *= 2) {
+    for (int distance = 1; distance < lanes_per_head(kWidth) && distance < kWarpSize;
+         distance *= 2) {
       squares += __shfl_xor_sync(kAllLanes, squares, distance);
+    }
+    if constexpr (lanes_per_head(kWidth) > kWarpSize) {
+      __shared__ float of_warp[kWarpSize];
+      const int warp = threadIdx.x / kWarpSize;
+      if (threadIdx.x % kWarpSize == 0) of_warp[warp] = squares;
+      __syncthreads();
+      squares += of_warp[warp ^ 1];
+      __syncthreads();
     }
     const float scale = norm_.present ? rsqrtf(squares * inverse_size_ + norm_.epsilon) : 1;
 #pragma unroll

@@ -9,6 +9,10 @@
 //
 // With narrow heads the softmax outlasts the wgmmas, and two consumers leave the tensor cores idle.
 // The "tall" variant has four, each with too few registers to overlap its own work.
+//
+// A head of 512 has too many sums for one warpgroup, and a page that fills a third of shared
+// memory. So two consumers compute the same 64 rows' scores, and each sums half of the channels.
+// The next keys arrive while they sum values, and the next values while they compute scores.
 
 #include "backends/cuda/attention/dispatch.cuh"
 #include "backends/cuda/attention/fp8_cache.cuh"
@@ -32,19 +36,21 @@ template <int kHeadWidth, bool kIsTall, int kChannels = kHeadWidth, bool kX = fa
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
-  [[maybe_unused]] static constexpr int kSums = kChannels / 2;  // In each thread.
+  static constexpr int kParts = kWidth > kMaxWarpChannels ? 2 : 1;  // Consumers that share rows.
+  [[maybe_unused]] static constexpr int kSums = kChannels / kParts / 2;  // In each thread.
   /// Whether there are registers to keep a step's scores beside their weights.
   [[maybe_unused]] static constexpr bool kTriesWeights = kTall ? kChannels <= 72 : kX;
   static constexpr int kGroups = kTall ? 4 : 2;  // Consumer warpgroups.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
-  static constexpr int kRows = kGroupRows * kGroups;
+  static constexpr int kRows = kGroupRows * kGroups / kParts;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
   static constexpr int kStepKeys = kStepPages * kBlockTokens;
 
   using Plan = TilePlan<kRows>;
   using PlanRing = SharedRing<Plan, 3>;
   using QueryRing = SharedRing<std::byte[tile_bytes(kWidth, kRows)], (kWidth <= 128 ? 2 : 1)>;
-  using StepRing = SharedRing<std::byte[tile_bytes(kWidth, kStepKeys)], (kWidth <= 80 ? 4 : 2)>;
+  using StepRing =
+      SharedRing<std::byte[tile_bytes(kWidth, kStepKeys)], (kWidth <= 80 ? 4 : 2 / kParts)>;
 
   struct Shared {
     QueryRing queries;
@@ -180,6 +186,8 @@ struct Walk {
   int last_page;
   Visible by_all;
 
+  __device__ int first_key() const { return page * kBlockTokens; }
+
   /// Returns false if there are no more tiles.
   __device__ __forceinline__ bool open_tile() {
     plans.wait_until_filled();
@@ -237,7 +245,7 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   start_scores<T, kWidth>(scores, at.queries.address() + group_offset, at.keys.address());
   wait_for_wgmma<0>(scores);
   at.keys.release();
-  at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
+  at.plans.stage().weigh(p.rule, at.by_all, first_row, at.first_key(), softmax, scores);
   at.next_step();
   pack_weights<T>(weights, scores);
 
@@ -259,14 +267,14 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
     at.keys.release();
     uint32_t next[S::kStepKeys / 4];
     if constexpr (S::kTriesWeights) {
-      at.plans.stage().mask(p.rule, at.by_all, first_row, at.page, scores);
+      at.plans.stage().mask(p.rule, at.by_all, first_row, at.first_key(), scores);
       if (new_tile || !softmax.try_weigh<T>(scores, p.rule, next)) {
         softmax.weigh(scores, p.rule);
         pack_weights<T>(next, scores);
       }
       pin(next);
     } else {
-      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.page, softmax, scores);
+      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.first_key(), softmax, scores);
       pin(scores);
     }
 
@@ -299,11 +307,13 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
   summing.stage().template store<T>(p, first_row, sums, softmax);
 }
 
-/// The tall variant's consumer warp. It runs one GEMM at a time, which needs fewer registers.
+/// A consumer warp of the tall variant or of the widest heads. It runs one GEMM at a time, which
+/// needs fewer registers.
 template <class T, class S>
 __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S::Shared& shared,
-                                               int first_row) {
+                                               int first_row, int first_channel) {
   constexpr int kWidth = S::kWidth;
+  const int channel_offset = tile_offset(kWidth, 0, first_channel / kChunkChannels);
   const int group_offset = tile_bytes(kWidth, first_row / kGroupRows * kGroupRows);
   Walk<S> at{typename S::PlanRing::Cursor(shared.plans),
              typename S::QueryRing::Cursor(shared.queries),
@@ -321,7 +331,7 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       values.wait_until_filled();
       wait_for_wgmma<0>(scores);
       at.keys.release();
-      at.plans.stage().mask(p.rule, at.by_all, first_row, at.page, scores);
+      at.plans.stage().mask(p.rule, at.by_all, first_row, at.first_key(), scores);
       if (!S::kTriesWeights || first || !softmax.try_weigh<T>(scores, p.rule, weights)) {
         softmax.weigh(scores, p.rule);
         softmax.rescale(sums);
@@ -329,13 +339,13 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       }
       pin(sums);
       pin(weights);
-      start_values<T, kWidth>(sums, weights, values.address());
+      start_values<T, kWidth>(sums, weights, values.address() + channel_offset);
       at.next_step();
       wait_for_wgmma<0>(sums);
       values.release();
     }
     at.queries.release();
-    at.plans.stage().template store<T>(p, first_row, sums, softmax);
+    at.plans.stage().template store<T>(p, first_row, sums, softmax, first_channel);
     at.plans.release();
   }
 }
@@ -368,7 +378,10 @@ __device__ __forceinline__ void run_block(const FlashParams& p) {
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters<S>));
     if constexpr (S::kTall) {
-      attend_in_turn<T, S>(p, shared, 16 * (warp - kGroupWarps));
+      attend_in_turn<T, S>(p, shared, 16 * (warp - kGroupWarps), 0);
+    } else if constexpr (S::kParts > 1) {
+      attend_in_turn<T, S>(p, shared, 16 * (warp % kGroupWarps),
+                           (warp / kGroupWarps - 1) * kMaxWarpChannels);
     } else {
       attend<T, S>(p, shared, 16 * (warp - kGroupWarps));
     }
@@ -396,7 +409,7 @@ FlashKernel kernel_of() {
 
 FlashKernel hopper_flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
-    if constexpr (std::is_same_v<T, __nv_bfloat16> && kWidth != 80)
+    if constexpr (std::is_same_v<T, __nv_bfloat16> && kWidth != 80 && kWidth != 512)
       if (getenv("X_TRY")) return kernel_of<T, Shape<kWidth, false, kWidth, true>>();
     return kernel_of<T, Shape<kWidth, false>>();
   });

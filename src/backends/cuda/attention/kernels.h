@@ -25,6 +25,12 @@ struct HeadShape {
   int group = 0;  // Query heads for each KV head.
   int size = 0;
   int width = 0;
+  // Where the keys and the values start among the heads of a row of qkv. Both are 0 if it has none.
+  int first_key = 0;
+  int first_value = 0;
+
+  /// Whether the layer only reads the cache, in which another has already put the new tokens.
+  FOVEAL_HOST_DEVICE bool shares_cache() const { return first_key == 0; }
 };
 
 /// Rows of 16-bit activations.
@@ -43,11 +49,10 @@ struct alignas(16) ChunkWeights {
   float values[kChunkChannels];  // Ones where there is no norm.
 };
 
-/// The constants of one chunk of a stored query or key.
+/// The constants of one chunk of a stored head.
 struct ChunkConstants {
   ChunkRope rope;
-  ChunkWeights query;
-  ChunkWeights key;
+  ChunkWeights weights[3];  // For a query, a key and a value.
 };
 
 struct HeadNorm {
@@ -60,9 +65,10 @@ struct NewTokens {
   HeadRows qkv;
   const Position* positions = nullptr;
   const ChunkConstants* constants = nullptr;  // [lanes_per_head(width)]
-  bool normalized = false;                    // Either norm is present.
+  bool normalized = false;                    // Any norm is present.
   HeadNorm query_norm;
   HeadNorm key_norm;
+  HeadNorm value_norm;
   int pairs = 0;
   int split_pairs = 0;  // See `source_channel`.
   float magnitude = 1;

@@ -27,8 +27,12 @@ inline constexpr int kChunkPairs = 4;
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kPatchChannels = 32;
 
+/// The most output channels whose sums one warp of a flash kernel holds. Two share a wider head.
+inline constexpr int kMaxWarpChannels = 256;
+
 /// The narrowest kernel that holds a head.
 constexpr int width_for(int head_size) {
+  if (head_size > 256) return 512;
   return head_size <= 64 ? 64 : head_size <= 80 ? 80 : head_size <= 128 ? 128 : 256;
 }
 
@@ -56,8 +60,9 @@ FOVEAL_HOST_DEVICE constexpr int source_channel(int stored, int split_pairs) {
 }
 
 /// Threads that share one head, a chunk each: a power of two, so that they can sum by shuffles.
+/// The widest head takes two warps.
 FOVEAL_HOST_DEVICE constexpr int lanes_per_head(int width) {
-  return width <= 64 ? 8 : width <= 128 ? 16 : 32;
+  return width <= 64 ? 8 : width <= 128 ? 16 : width <= 256 ? 32 : 64;
 }
 
 }  // namespace foveal::cuda

@@ -63,11 +63,10 @@ struct TilePlan {
     commit_copies();
   }
 
-  /// Caps and masks the scores of 2 × kCount keys, from the start of `page` on.
+  /// Caps and masks the scores of 2 × kCount keys, from `first_key` on.
   template <int kCount>
   __device__ __forceinline__ void mask(const ScoreRule& rule, const Visible& by_all, int first_row,
-                                       int page, float (&scores)[kCount]) const {
-    const int first_key = page * kBlockTokens;
+                                       int first_key, float (&scores)[kCount]) const {
     const bool plain = rule.cap_scale <= 0 && first_key >= by_all.first &&
                        first_key + 2 * kCount - 1 <= by_all.last;
     if (!plain) [[unlikely]] {
@@ -80,16 +79,17 @@ struct TilePlan {
   /// Turns such scores into softmax weights.
   template <int kCount>
   __device__ __forceinline__ void weigh(const ScoreRule& rule, const Visible& by_all, int first_row,
-                                        int page, RunningSoftmax& softmax,
+                                        int first_key, RunningSoftmax& softmax,
                                         float (&scores)[kCount]) const {
-    mask(rule, by_all, first_row, page, scores);
+    mask(rule, by_all, first_row, first_key, scores);
     softmax.weigh(scores, rule);
   }
 
+  /// The sums are those of the channels from `first_channel` on.
   template <class T, int kCount>
   __device__ __forceinline__ void store(const FlashParams& p, int first_row,
-                                        const float (&sums)[kCount],
-                                        const RunningSoftmax& softmax) const {
+                                        const float (&sums)[kCount], const RunningSoftmax& softmax,
+                                        int first_channel = 0) const {
     const int lane = threadIdx.x % kWarpSize;
     const bool odd = lane % 2 == 1;
 #pragma unroll
@@ -107,7 +107,7 @@ struct TilePlan {
       }
       const int own = first_row + 8 * half + lane / 4;
       const Query query = queries[own];
-      const int first = lane % 2 * 8 + lane % 4 / 2 * 4;
+      const int first = first_channel + lane % 2 * 8 + lane % 4 / 2 * 4;
       if constexpr (2 * kCount == kFlashRoundingWidth) {
         if (p.rounded.values != nullptr) round<T>(p.rounded, query, first, quads, own < rows);
       }

@@ -1,4 +1,4 @@
-// Applies the query and key norms and RoPE to new tokens, and lays them out (layout.h): queries as
+// Applies the head norms and RoPE to new tokens, and lays them out (layout.h): queries as
 // rows of chunks, keys and values in their pages. It runs before every launch of a flash kernel,
 // and without the queries before `decode` verifies drafts.
 //
@@ -72,7 +72,7 @@ __device__ __forceinline__ void read_heads(const StageParams& p, const HeadSet& 
       chunks[i] = reader.gather(set.first + min(i, set.count - 1));
     }
   }
-  if (set.kind == HeadKind::kValue) return;
+  if (set.kind == HeadKind::kValue && !p.tokens.value_norm.present) return;
 
   const HeadTransform<T, kWidth> transform(p.tokens, p.heads, set.kind, row, chunk);
   if (p.tokens.normalized) {
@@ -132,7 +132,8 @@ __global__ void __launch_bounds__(kStageThreads) stage(const __grid_constant__ S
   read_heads<T, kWidth>(p, set, row, chunk, chunks);
   if (set.kind != HeadKind::kQuery) return write_to_pages<T, kWidth>(p, set, chunks);
 
-  __syncwarp();  // The queries may overwrite what other lanes read.
+  // The queries may overwrite what other threads of their head read.
+  lanes_per_head(kWidth) > kWarpSize ? __syncthreads() : __syncwarp();
   if (row >= p.sequences.rows || chunk >= p.queries.chunks) return;
   uint4* to = p.queries.data + row * p.queries.stride + set.first * p.queries.chunks + chunk;
 #pragma unroll

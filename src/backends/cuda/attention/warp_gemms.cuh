@@ -35,9 +35,9 @@ __device__ __forceinline__ void add_scores(float (&scores)[kStrips][kCount], uin
   }
 }
 
-/// sums += weights × values, over 4 × kWords keys.
-template <class T, int kWidth, int kStrips, int kWords>
-__device__ __forceinline__ void add_values(float (&sums)[kStrips][kWidth / 2],
+/// sums += weights × values, over 4 × kWords keys and 2 × kCount channels.
+template <class T, int kWidth, int kStrips, int kCount, int kWords>
+__device__ __forceinline__ void add_values(float (&sums)[kStrips][kCount],
                                            const uint32_t (&weights)[kStrips][kWords],
                                            uint32_t values) {
   const int lane = threadIdx.x % kWarpSize;
@@ -45,7 +45,7 @@ __device__ __forceinline__ void add_values(float (&sums)[kStrips][kWidth / 2],
 #pragma unroll
   for (int first = 0; first < 4 * kWords; first += 16) {
 #pragma unroll
-    for (int chunk = 0; chunk < kWidth / kChunkChannels; chunk += 2) {
+    for (int chunk = 0; chunk < 2 * kCount / kChunkChannels; chunk += 2) {
       uint32_t value[4];
       load_matrices_transposed(value, values + tile_offset(kWidth, first, chunk));
 #pragma unroll

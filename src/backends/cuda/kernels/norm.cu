@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2) norm_kernel(const NormCall p) 
 }
 
 /// The usual case, as little code as can be, since a decode step waits for each line of it to be
-/// fetched: a float32 stream in aligned rows, of which a thread holds one pack. Only this kernel
+/// fetched: a float32 stream in aligned rows, of which a thread holds one pack. It
 /// can also write the output as FP8.
 template <class T, bool kLayer>
 __global__ void __launch_bounds__(kMaxStreamThreads, 2)
@@ -157,58 +157,88 @@ auto stream_norm_for(DType dtype, Norm::Kind kind) {
   return f16 ? stream_norm_kernel<half, false> : stream_norm_kernel<nv_bfloat16, false>;
 }
 
-struct BothNorms {
-  NormCall first;
-  NormCall second;
-};
-
-/// Two RMS norms fused: stream += first(branch), then out = second(stream). It runs where a layer
-/// normalizes its branch and `try_both_norms` agrees. A block holds one whole row in registers.
-template <class T>
-__global__ void __launch_bounds__(kMaxThreads, 2) both_norms_kernel(const BothNorms p) {
-  using Halves = Pack<T, kWide>;
-  Slot<T, float, kWide> held[kHeld];
-  Halves first_weights[kHeld];
-  const auto for_held = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      const int pack = i * blockDim.x + threadIdx.x;
-      if (pack < p.second.in.cols / kWide) visit(i, pack);
-    }
-  };
-  const auto scale_of = [&](const NormCall& norm, auto values) {
+/// A whole Junction of RMS norms, in the manner of `stream_norm_kernel`. Without kWhole, it has
+/// neither `beside` nor further reads. Values are rounded to T wherever separate ops would.
+template <class T, bool kWhole>
+__global__ void __launch_bounds__(kMaxStreamThreads)
+    junction_kernel(const __grid_constant__ JunctionCall p) {
+  using Halves = Pack<T, kPackWidth>;
+  using Floats = Pack<float, kPackWidth>;
+  constexpr int kReads = kWhole ? JunctionCall::kReads : 1;
+  __shared__ float of_warp[4][kWarpSize];
+  const int row = blockIdx.x;
+  const unsigned lane = threadIdx.x % kWarpSize;
+  const bool present = threadIdx.x * kPackWidth < p.stream.cols;
+  const int pack = present ? threadIdx.x : 0;
+  const auto add_squares = [&](int slot, const auto& values) {
     float sum = 0;
-    for_held([&](int i, int) {
 #pragma unroll
-      for (int j = 0; j < kWide; ++j) sum += values(i)[j] * values(i)[j];
-    });
-    return rsqrtf(block_reduce(sum, Sum{}) / norm.in.cols + norm.epsilon);
+    for (int i = 0; i < kPackWidth; ++i) sum += values[i] * values[i];
+    sum = warp_reduce(present ? sum : 0, Sum{});
+    if (lane == 0) of_warp[slot][threadIdx.x / kWarpSize] = sum;
+  };
+  const auto mean_square = [&](int slot) {  // After a barrier.
+    const float part = lane < blockDim.x / kWarpSize ? of_warp[slot][lane] : 0;
+    return __fdividef(warp_reduce(part, Sum{}), p.stream.cols);
+  };
+  const auto normed = [](const auto& values, float mean, const JunctionNorm& norm,
+                         const Halves& weight) {
+    const float scale = rsqrtf(mean + norm.epsilon);
+    return Halves::of([&](int i) { return values[i] * scale * (weight[i] + norm.weight_offset); });
+  };
+  const auto weight_of = [&](const JunctionNorm& norm) {
+    return norm.weight ? static_cast<const Halves*>(norm.weight)[pack] : Halves{};
+  };
+  const auto own_pack = [&](const JunctionNorm& of) {
+    return packs_of<T, kPackWidth>(of.rows, row) + pack;
   };
 
   let_next_start();
-  for_held([&](int i, int pack) {
-    first_weights[i] = packs_of<T, kWide>(p.first.weight, 0)[pack];
-    held[i].weight = packs_of<T, kWide>(p.second.weight, 0)[pack];
-  });
+  const Halves sum_weight = weight_of(p.sum);
+  const Halves branch_weight = kWhole ? weight_of(p.branch) : Halves{};
+  const Halves beside_weight = kWhole ? weight_of(p.beside) : Halves{};
+  Halves read_weights[kReads];
+#pragma unroll
+  for (int i = 0; i < kReads; ++i) read_weights[i] = weight_of(p.reads[i]);
+  Floats* stream = packs_of<float, kPackWidth>(p.stream, row) + pack;
   wait_for_inputs();
-  for_held([&](int i, int pack) { held[i].load_row(p.second, pack, true); });
-  const float first_scale = scale_of(p.first, [&](int i) { return held[i].branch; });
-  for_held([&](int i, int pack) {
-    held[i].branch = Halves::of([&](int j) {
-      return held[i].branch[j] * first_scale * (first_weights[i][j] + p.first.weight_offset);
-    });
-    held[i].add_branch(p.second, pack);
-  });
-  const float scale = scale_of(p.second, [&](int i) { return held[i].in; });
-  for_held([&](int i, int pack) {
-    packs_of<T, kWide>(p.second.out, blockIdx.x)[pack] = Halves::of([&](int j) {
-      return held[i].in[j] * scale * (held[i].weight[j] + p.second.weight_offset);
-    });
-  });
+
+  Floats values = present ? *stream : Floats{};
+  Halves branch = present ? *own_pack(p.branch) : Halves{};
+  if (kWhole && p.beside.rows.data) {
+    Halves beside = present ? *own_pack(p.beside) : Halves{};
+    add_squares(2, branch);
+    add_squares(3, beside);
+    __syncthreads();
+    branch = normed(branch, mean_square(2), p.branch, branch_weight);
+    beside = normed(beside, mean_square(3), p.beside, beside_weight);
+    branch = Halves::of([&](int i) { return branch[i] + beside[i]; });
+  }
+  add_squares(0, branch);
+  __syncthreads();
+  branch = normed(branch, mean_square(0), p.sum, sum_weight);
+  values = Floats::of([&](int i) { return p.scale * (values[i] + branch[i]); });
+  if (present) *stream = values;
+  add_squares(1, values);
+  __syncthreads();
+  const float mean = mean_square(1);
+#pragma unroll
+  for (int i = 0; i < kReads; ++i) {
+    const JunctionNorm& read = p.reads[i];
+    if (!read.rows.data) continue;
+    const Halves out = read.weight ? normed(values, mean, read, read_weights[i])
+                                   : Halves::of([&](int j) { return values[j]; });
+    if (present) *own_pack(read) = out;
+    if (i == 0 && p.rounded.values) {
+      write_rounded<kPackWidth>(p.rounded, row, pack * kPackWidth, out, present);
+    }
+  }
 }
 
-auto both_norms_for(DType dtype) {
-  return dtype == DType::kFloat16 ? both_norms_kernel<half> : both_norms_kernel<nv_bfloat16>;
+auto junction_for(DType dtype, bool whole) {
+  const bool f16 = dtype == DType::kFloat16;
+  if (whole) return f16 ? junction_kernel<half, true> : junction_kernel<nv_bfloat16, true>;
+  return f16 ? junction_kernel<half, false> : junction_kernel<nv_bfloat16, false>;
 }
 
 bool is_packed(const NormCall& call) {
@@ -240,7 +270,7 @@ bool can_round_output(const NormCall& call) {
 }
 
 void prepare_norm(Context& context) {
-  context.prepare(both_norms_for(context.dtype()));
+  for (const bool whole : {false, true}) context.prepare(junction_for(context.dtype(), whole));
   for (const Norm::Kind kind : {Norm::Kind::kRms, Norm::Kind::kLayer}) {
     context.prepare(stream_norm_for(context.dtype(), kind));
   }
@@ -262,17 +292,18 @@ void run_norm(const Context& context, const NormCall& call) {
                  shape_for(call.in.rows, packed ? call.in.cols / kWide : call.in.cols), call);
 }
 
-bool try_both_norms(const Context& context, const NormCall& first, const NormCall& second) {
-  const auto is_plain = [](const NormCall& call) {
-    return call.kind == Norm::Kind::kRms && !call.bias.data;
-  };
-  const int packs = second.in.cols / kWide;
-  if (!is_plain(first) || !is_plain(second) || !is_packed(second) || packs > kHeld * kMaxThreads) {
-    return false;
-  }
-  context.launch(both_norms_for(context.dtype()), shape_for(second.in.rows, packs),
-                 BothNorms{first, second});
-  return true;
+bool can_run_junction(const JunctionCall& call) {
+  const auto is_packed = [](const JunctionNorm& norm) { return holds_packs(norm.rows); };
+  return call.stream.cols <= kMaxStreamThreads * kPackWidth && holds_packs(call.stream) &&
+         is_packed(call.branch) && is_packed(call.beside) &&
+         std::all_of(call.reads, call.reads + JunctionCall::kReads, is_packed);
+}
+
+void run_junction(const Context& context, const JunctionCall& call) {
+  const bool whole = call.beside.rows.data || call.reads[1].rows.data || call.reads[2].rows.data;
+  const dim3 block(round_up(call.stream.cols / kPackWidth, kWarpSize));
+  context.launch(junction_for(context.dtype(), whole),
+                 {.grid = dim3(call.stream.rows), .block = block}, call);
 }
 
 }  // namespace foveal::cuda

@@ -26,8 +26,29 @@ bool can_round_output(const NormCall& call);
 void prepare_norm(Context& context);
 void run_norm(const Context& context, const NormCall& call);
 
-/// Runs `first` on the branch of `second`, and then `second`, as one kernel. Returns false, and
-/// runs nothing, unless both are RMS norms without bias, of aligned rows that fit in registers.
-bool try_both_norms(const Context& context, const NormCall& first, const NormCall& second);
+/// Rows, and an RMS norm without a bias or no norm.
+struct JunctionNorm {
+  Matrix rows;
+  const void* weight = nullptr;
+  float epsilon = 0;
+  float weight_offset = 0;
+};
+
+/// A Junction as one kernel.
+struct JunctionCall {
+  static constexpr int kReads = 3;
+
+  Matrix stream;
+  JunctionNorm branch;
+  JunctionNorm beside;
+  JunctionNorm sum;  // It has no rows.
+  float scale = 1;
+  JunctionNorm reads[kReads];
+  RoundedRows rounded;  // If it has values, the first read goes there too.
+};
+
+/// Whether the rows are aligned, and fit in a block's registers.
+bool can_run_junction(const JunctionCall& call);
+void run_junction(const Context& context, const JunctionCall& call);
 
 }  // namespace foveal::cuda

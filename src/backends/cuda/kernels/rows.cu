@@ -79,7 +79,26 @@ __device__ Floats<kWidth> values_of(const GateRows& op, int row, int col) {
   if (op.gate == GateRows::Gate::kSigmoid) {
     return Floats<kWidth>::of([&](int i) { return old[i] / (1 + expf(-x[i])); });
   }
+  if (op.gate == GateRows::Gate::kGeluTanh) {
+    return Floats<kWidth>::of([&](int i) {
+      return old[i] * x[i] / (1 + expf(-1.5957691f * (x[i] + 0.044715f * x[i] * x[i] * x[i])));
+    });
+  }
+  if (op.gate == GateRows::Gate::kIdentity) {
+    return Floats<kWidth>::of([&](int i) { return old[i] * x[i]; });
+  }
   return Floats<kWidth>::of([&](int i) { return old[i] * erfcf(-0.70710678f * x[i]) / 2; });
+}
+
+template <int kWidth>
+__device__ Floats<kWidth> values_of(const ScaleRows& op, int row, int col) {
+  const auto x = load_floats<kWidth>(op.from, row, col);
+  const float inverse_cap = 1 / op.soft_cap;
+  return Floats<kWidth>::of([&](int i) {
+    const float scaled = op.scale * x[i];
+    const float clamped = scaled < op.low ? op.low : scaled > op.high ? op.high : scaled;
+    return op.soft_cap > 0 ? op.soft_cap * tanhf(clamped * inverse_cap) : clamped;
+  });
 }
 
 /// Takes the fastest-changing coordinate off an index.
@@ -91,10 +110,11 @@ __device__ unsigned take(unsigned& index, unsigned extent) {
 
 __device__ float value_of(const CutPatches& op, unsigned row, unsigned col) {
   const int block_size = op.patch_size * op.merge_size;
+  const int last_channel = op.channels_last ? take(col, 3) : 0;
   int x = take(col, op.patch_size);
   int y = take(col, op.patch_size);
   const int time = take(col, op.temporal_size);
-  const int channel = col;
+  const int channel = col + last_channel;
   x += take(row, op.merge_size) * op.patch_size;
   y += take(row, op.merge_size) * op.patch_size;
   x += take(row, op.width / block_size) * block_size;
@@ -164,6 +184,8 @@ void prepare_row_ops(Context& context) {
   context.prepare(row_kernel<BlendRows, kPackWidth>);
   context.prepare(row_kernel<GateRows>);
   context.prepare(row_kernel<GateRows, kPackWidth>);
+  context.prepare(row_kernel<ScaleRows>);
+  context.prepare(row_kernel<ScaleRows, kPackWidth>);
   context.prepare(row_kernel<CutPatches>);
   context.prepare(row_kernel<LookUpRows>);
 }
@@ -176,6 +198,9 @@ void run_row_op(const Context& context, const BlendRows& op) {
 }
 void run_row_op(const Context& context, const GateRows& op) {
   launch(context, op, op.to.rows, op.gates);
+}
+void run_row_op(const Context& context, const ScaleRows& op) {
+  launch(context, op, op.to.rows, op.from);
 }
 void run_row_op(const Context& context, const CutPatches& op) { launch(context, op, op.to.rows); }
 void run_row_op(const Context& context, const LookUpRows& op) { launch(context, op, op.to.rows); }

@@ -49,16 +49,18 @@ class Ranking {
       if (i == lane()) own = ranked;
     }
     const float largest = value_of(__shfl_sync(kAllLanes, own.key, 0));
-    const float share = lane() < router_.active ? __expf(value_of(own.key) - largest) : 0;
+    const float factor = router_.expert_scales ? __ldg(router_.expert_scales + own.expert) : 1;
+    const auto odds = [&](float logit) { return __expf(router_.scale * (logit - largest)); };
+    const float share = lane() < router_.active ? odds(value_of(own.key)) : 0;
     float total = share;
     bool finite = isfinite(shared_logit_);
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       finite &= isfinite(logits_[i]);
-      if (!router_.renormalize && keys_[i]) total += __expf(logits_[i] - largest);
+      if (!router_.renormalize && keys_[i]) total += odds(logits_[i]);
     }
     total = __all_sync(kAllLanes, finite) ? warp_reduce(total, Sum{}) : NAN;
-    return {own.expert, share / total, 1 / (1 + __expf(-shared_logit_))};
+    return {own.expert, share / total * factor, 1 / (1 + __expf(-shared_logit_))};
   }
 
  private:

@@ -117,11 +117,16 @@ class CudaExperts final : public Experts {
         active_(spec.active),
         shared_(spec.shared_gate.empty() ? 0 : 1),
         renormalize_(spec.renormalize),
+        router_scale_(spec.router_scale),
         activation_(spec.activation),
         max_rows_(spec.max_rows) {
     Context& context = resources.context;
     context.reserve_scratch(offsets(std::min(max_rows_, kPassTokens)).end);
     context.fill(counters_.get(), 0, kRoutingCounters * sizeof(int));
+    if (!spec.expert_scales.empty()) {
+      const std::vector<float> scales = spec.expert_scales.to_floats(context.dtype());
+      expert_scales_ = context.upload_constant(scales.data(), scales.size() * sizeof(float));
+    }
     prepare_routing(context);
     if (!downs_.view.fp8_activations) {
       prepare_grouped_gemms(context, downs_.view);
@@ -132,15 +137,16 @@ class CudaExperts final : public Experts {
     prepare_w8a8(context);
   }
 
-  void run(Matrix in, Matrix out) const override {
+  void route_and_run(Matrix routed_by, Matrix in, Matrix out) const override {
     if (in.rows == 0) return;
     FOVEAL_CHECK(in.rows == out.rows && in.rows <= max_rows_);
     FOVEAL_CHECK(in.cols == channels_ && out.cols == channels_);
     FOVEAL_CHECK(in.dtype == context_.dtype() && out.dtype == in.dtype);
-    if (in.rows <= kPassTokens) return run_pass(in, out);
+    if (in.rows <= kPassTokens) return run_pass(routed_by, in, out);
     for (int first = 0; first < in.rows; first += kPassTokens) {
       const int tokens = std::min(kPassTokens, in.rows - first);
-      run_pass(in.row_range(first, tokens), out.row_range(first, tokens));
+      run_pass(routed_by.row_range(first, tokens), in.row_range(first, tokens),
+               out.row_range(first, tokens));
     }
   }
 
@@ -194,7 +200,12 @@ class CudaExperts final : public Experts {
     const Matrix values{scratch_at<float>(at.logits), DType::kFloat32, in.rows, logits_stride(),
                         logits_stride()};
     router_->run(in, values);
-    return {values.col_range(0, routed_ + shared_), routed_, active_, renormalize_};
+    return {values.col_range(0, routed_ + shared_),
+            routed_,
+            active_,
+            renormalize_,
+            router_scale_,
+            reinterpret_cast<const float*>(expert_scales_.get())};
   }
 
   Routing route(const RouterLogits& logits, int tile_rows, const PassOffsets& at) const {
@@ -209,11 +220,12 @@ class CudaExperts final : public Experts {
     return routing;
   }
 
-  void run_pass(Matrix in, Matrix out) const {
+  void run_pass(Matrix routed_by, Matrix in, Matrix out) const {
     const PassOffsets at = offsets(in.rows);
     const Matrix inputs = fit_for_gemms(in, at);
     const Matrix hidden = activations_at(at.hidden, in.rows * choices(), padded_width());
-    const RouterLogits logits = run_router(inputs.col_range(0, channels_), at);
+    const RouterLogits logits =
+        run_router((routed_by.data == in.data ? inputs : routed_by).col_range(0, channels_), at);
     const GemvMoe moe{logits, gates_and_ups_.view, downs_.view, activation_, inputs, hidden, out};
     const GemmKernel kernel = choose_for_moe(context_, moe);
     if (kernel == GemmKernel::kGemvSm90) return run_gemv_moe(context_, moe);
@@ -249,11 +261,13 @@ class CudaExperts final : public Experts {
   DeviceStack gates_and_ups_;
   DeviceStack downs_;
   Buffer counters_;
+  Buffer expert_scales_;
   int channels_;
   int routed_;
   int active_;
   int shared_;  // Experts: 0 or 1.
   bool renormalize_;
+  float router_scale_;
   Activation activation_;
   int max_rows_;
 };

@@ -22,6 +22,8 @@ struct RouterLogits {
   int routed = 0;
   int active = 0;
   bool renormalize = true;
+  float scale = 1;
+  const float* expert_scales = nullptr;  // [routed], or null.
 
   FOVEAL_HOST_DEVICE int tokens() const { return values.rows; }
   FOVEAL_HOST_DEVICE bool has_shared() const { return values.cols > routed; }
