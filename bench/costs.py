@@ -34,14 +34,30 @@ def is_moe(config: Config) -> bool:
     return "num_experts" in text_config(config)
 
 
+def _active_experts(text: Config) -> int:
+    return int(text.get("top_k_experts") or text["num_experts_per_tok"])
+
+
 def even_share(config: Config, tokens: int) -> float:
     """The expected share of a layer's experts that so many tokens touch, if each picks evenly."""
     text = text_config(config)
-    return float(1 - (1 - text["num_experts_per_tok"] / text["num_experts"]) ** tokens)
+    return float(1 - (1 - _active_experts(text) / text["num_experts"]) ** tokens)
 
 
-def _head_size(text: Config) -> int:
+def _head_size(text: Config, kind: str) -> int:
+    if kind == "full_attention" and "global_head_dim" in text:
+        return int(text["global_head_dim"])
     return int(text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"])
+
+
+def _keys_are_values(text: Config, kind: str) -> bool:
+    return kind == "full_attention" and bool(text.get("attention_k_eq_v"))
+
+
+def _keys(text: Config, kind: str) -> int:
+    """The width of all key heads of an attention layer."""
+    key = "num_global_key_value_heads" if _keys_are_values(text, kind) else "num_key_value_heads"
+    return int(text[key] * _head_size(text, kind))
 
 
 def _layers(text: Config, kind: str) -> int:
@@ -69,14 +85,19 @@ def _projection_parameters(text: Config, touched: float | None = None) -> float:
     """Of the matrices that an FP8 checkpoint quantizes."""
     layers, recurrent = text["num_hidden_layers"], _layers(text, "linear_attention")
     query_sized = 3 if recurrent else 2  # Queries and output; hybrids add a gate.
-    heads = query_sized * text["num_attention_heads"] + 2 * text["num_key_value_heads"]
+    rows = 0
+    for kind in ("full_attention", "sliding_attention"):
+        queries = query_sized * text["num_attention_heads"] * _head_size(text, kind)
+        keys = (1 if _keys_are_values(text, kind) else 2) * _keys(text, kind)
+        rows += _layers(text, kind) * (queries + keys)
     if is_moe(text):
-        experts = text["num_experts_per_tok"] if touched is None else touched * text["num_experts"]
+        experts = _active_experts(text) if touched is None else touched * text["num_experts"]
         width = experts * text["moe_intermediate_size"]
         width += text.get("shared_expert_intermediate_size", 0)
+        width += text["intermediate_size"] if text.get("enable_moe_block") else 0
     else:
         width = text["intermediate_size"]
-    rows = (layers - recurrent) * heads * _head_size(text) + layers * 3 * width
+    rows += layers * 3 * width
     rows += recurrent * (2 * _recurrent_keys(text) + 3 * _recurrent_values(text))
     return float(rows * text["hidden_size"])
 
@@ -107,10 +128,10 @@ def weight_bytes(config: Config, touched: float | None = None) -> float:
 def cache_bytes(config: Config, context: int, value_bytes: int = BYTES_PER_VALUE) -> int:
     """Moved by one decode step for one stream: KV and recurrent state are read."""
     text = text_config(config)
-    seen = _layers(text, "full_attention") * context
-    seen += _layers(text, "sliding_attention") * min(context, text.get("sliding_window", 0))
-    per_token = 2 * text["num_key_value_heads"] * _head_size(text) * value_bytes
-    return int(seen * per_token + _state_values(text) * STATE_BYTES_PER_VALUE)
+    window = min(context, text.get("sliding_window", 0))
+    seen = {"full_attention": context, "sliding_attention": window}
+    keys = sum(_layers(text, kind) * tokens * _keys(text, kind) for kind, tokens in seen.items())
+    return int(2 * keys * value_bytes + _state_values(text) * STATE_BYTES_PER_VALUE)
 
 
 def gemm_flops(config: Config, tokens: int, sampled: int) -> Flops:
@@ -127,11 +148,10 @@ def attention_flops(config: Config, tokens: int) -> Flops:
     """Of one prompt: the pairs of tokens that the masks leave, and DeltaNet's recurrence."""
     text = text_config(config)
     window = min(tokens, text.get("sliding_window") or 0)
-    pairs = _layers(text, "full_attention") * tokens**2 / 2
-    pairs += _layers(text, "sliding_attention") * window * (tokens - window / 2)
-    per_pair = 4 * text["num_attention_heads"] * _head_size(text)
+    pairs = {"full_attention": tokens**2 / 2, "sliding_attention": window * (tokens - window / 2)}
+    channels = sum(_layers(text, kind) * pairs[kind] * _head_size(text, kind) for kind in pairs)
     # A token multiplies the state by its key, updates it, and multiplies it by its query.
-    return Flops(bf16=pairs * per_pair + 6 * tokens * _state_values(text))
+    return Flops(bf16=4 * text["num_attention_heads"] * channels + 6 * tokens * _state_values(text))
 
 
 def patches_of(config: Config, side: int) -> int:

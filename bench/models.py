@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import vocabulary
 from tools.checkpoints import Config, decoder_shape, write_json
-from tools.families import gemma3, glm4v, qwen3, qwen3_5, qwen3_moe, qwen3_vl, recipes
+from tools.families import gemma3, gemma4, glm4v, qwen3, qwen3_5, qwen3_moe, qwen3_vl, recipes
 from tools.layouts import FP8_CONFIG
 
 PUBLISHED_VIDEO_PIXELS = 25_165_824
@@ -85,6 +85,13 @@ def _gemma_4b() -> Config:
     return config
 
 
+def _gemma4(layers: int, channels: int, width: int, heads: int, more: Config) -> Config:
+    text = gemma4.text_shape("sssssF" * (layers // 6), channels, width, (heads, heads // 2, 256))
+    text |= gemma4.PUBLISHED | gemma4.keys_as_values(heads // 8) | more
+    text.update(vocab_size=262_144, max_position_embeddings=262_144)
+    return gemma4.model_shape(text, gemma4.LARGE_TOWER | {"num_hidden_layers": 27}, 280)
+
+
 def _compressed(packing: str, weights: Config) -> Config:
     group = {"targets": ["Linear"], "weights": {"num_bits": 4, **weights}}
     scheme = {"quant_method": "compressed-tensors", "format": packing}
@@ -116,4 +123,11 @@ HYBRID_122B = Model(
 )
 GLM_9B = Model("glm", "GLM-4.1V-9B", "glm4v", _glm_9b())
 GEMMA_4B = Model("gemma", "Gemma 3 4B", "gemma3", _gemma_4b())
+GEMMA4_31B = Model("gemma4-31b", "Gemma 4 31B", "gemma4_unified", _gemma4(60, 5376, 21_504, 32, {}))
+GEMMA4_26B = Model(
+    "gemma4-26b",
+    "Gemma 4 26B-A4B",
+    "gemma4_moe",
+    _gemma4(30, 2816, 2112, 16, gemma4.experts_shape(128, 8, 704)),
+)
 SMALL_TEXT = Model("0.6b", "Qwen3-0.6B", "qwen3", qwen3.SMALLEST_PUBLISHED, device="cpu")

@@ -198,6 +198,8 @@ TABLE: list[tuple[Model, list[Row]]] = [
     (models.HYBRID_122B, [_decode(250)]),
     (models.GLM_9B, [_decode(160)]),
     (models.GEMMA_4B, [_decode(330)]),
+    (models.GEMMA4_31B, [_prefill_2k(), PREFILL_16K, _saturated(), _decode(None)]),
+    (models.GEMMA4_26B, [_prefill_2k(), _saturated(), _decode(None)]),
     *((model.share(ranks), _rows_of_share()) for model in SPLIT for ranks in (2, 4, 8)),
     (models.SMALL_TEXT, _rows_on_cpu()),
 ]

@@ -141,7 +141,7 @@ def random_tensors(
     device: str,
     spread: Spread = spread_of,
 ) -> Tensors:
-    """Seeded bfloat16 values for every parameter that transformers gives the folder's model."""
+    """Seeded bfloat16 values for every parameter and stored buffer of the folder's model."""
     import torch
     import transformers
 
@@ -150,7 +150,9 @@ def random_tensors(
         model = getattr(transformers, config.architectures[0])(config)
     generator = torch.Generator(device).manual_seed(0)
     tensors = {}
-    for name, parameter in model.named_parameters():
+    stored = model.state_dict()
+    buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in stored]
+    for name, parameter in [*model.named_parameters(), *buffers]:
         mean, deviation = spread(name, tuple(parameter.shape))
         values = torch.randn(parameter.shape, generator=generator, device=device)
         tensors[name] = (values * deviation + mean).bfloat16().cpu()

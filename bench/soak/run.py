@@ -89,7 +89,8 @@ class Subject:
         text = self.config.get("text_config")
         if isinstance(text, dict) and "num_experts" in text:
             # A near-tie between experts shows in no logprob, and moves all that follow.
-            every = {"text_config": {"num_experts_per_tok": text["num_experts"]}}
+            key = "top_k_experts" if "top_k_experts" in text else "num_experts_per_tok"
+            every = {"text_config": {key: text["num_experts"]}}
             flags += ["--hf-overrides", json.dumps(every)]
         return flags
 

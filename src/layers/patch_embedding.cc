@@ -21,25 +21,32 @@ void PatchEmbedding::run(Workspace& workspace, std::span<const MediaItem* const>
   const Workspace::Scope scope(workspace);
   const Matrix patches = workspace.activations(
       out.rows, 3 * shape_.temporal_size * shape_.patch_size * shape_.patch_size);
+  cut_patches(workspace, items, shape_, normalization_, patches);
+  projection_->run(patches, out);
+}
+
+void cut_patches(Workspace& workspace, std::span<const MediaItem* const> items,
+                 const PatchShape& shape, const PixelNormalization& normalization, Matrix to,
+                 bool channels_last) {
   int first = 0;
   for (const MediaItem* item : items) {
     const Workspace::Scope item_scope(workspace);
     const MediaPlan& plan = item->plan;
-    const int count = plan.rows() * shape_.patches_per_token();
+    const int count = plan.rows() * shape.patches_per_token();
     const uint8_t* pixels = workspace.upload<uint8_t>(item->pixels, plan.pixel_bytes()).device;
     workspace.backend().run(CutPatches{.pixels = pixels,
                                        .frames = plan.frames,
                                        .height = plan.size.height,
                                        .width = plan.size.width,
-                                       .patch_size = shape_.patch_size,
-                                       .temporal_size = shape_.temporal_size,
-                                       .merge_size = shape_.merge_size,
-                                       .mean = normalization_.mean,
-                                       .deviation = normalization_.deviation,
-                                       .to = patches.row_range(first, count)});
+                                       .patch_size = shape.patch_size,
+                                       .temporal_size = shape.temporal_size,
+                                       .merge_size = shape.merge_size,
+                                       .mean = normalization.mean,
+                                       .deviation = normalization.deviation,
+                                       .to = to.row_range(first, count),
+                                       .channels_last = channels_last});
     first += count;
   }
-  projection_->run(patches, out);
 }
 
 PositionTable::PositionTable(const Loader& in, int side, int channels, Stretch stretch)

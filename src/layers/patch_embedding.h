@@ -44,6 +44,12 @@ class PatchEmbedding {
   std::unique_ptr<Linear> projection_;
 };
 
+/// Uploads the items' pixels and runs CutPatches on them. The rows of `to` are in the order of a
+/// PatchGrid of `items`.
+void cut_patches(Workspace& workspace, std::span<const MediaItem* const> items,
+                 const PatchShape& shape, const PixelNormalization& normalization, Matrix to,
+                 bool channels_last = false);
+
 /// A square table of learned positions, which is stretched over each segment.
 class PositionTable {
  public:

@@ -42,10 +42,14 @@ Matrix Residual::join(const std::array<NormedRows, 3>& reads) {
 }
 
 void Residual::add(Partial branch, const Norm* norm, float scale) {
-  FOVEAL_CHECK(pending_.branch.rows.data == nullptr && (norm != nullptr || scale == 1));
   if (collective_ != nullptr) collective_->all_reduce(branch.values);
+  add_whole(branch.values, norm, scale);
+}
+
+void Residual::add_whole(Matrix branch, const Norm* norm, float scale) {
+  FOVEAL_CHECK(pending_.branch.rows.data == nullptr && (norm != nullptr || scale == 1));
   pending_norm_ = norm;
-  pending_ = {.branch = {branch.values}, .scale = scale};
+  pending_ = {.branch = {branch}, .scale = scale};
 }
 
 void Residual::add(Parallel first, Parallel second, const Norm& norm, float scale) {

@@ -45,6 +45,9 @@ class Residual {
   /// stream is afterwards multiplied by `scale`.
   void add(Partial branch, const Norm* norm = nullptr, float scale = 1);
 
+  /// The same for a branch that every rank has computed whole.
+  void add_whole(Matrix branch, const Norm* norm, float scale);
+
   /// A branch with the norm that it goes through before it meets another.
   struct Parallel {
     Partial branch;

@@ -153,12 +153,12 @@ std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fal
   return sections;
 }
 
-double read_axial_theta(const Config& vision) {
+double read_axial_theta(const Config& vision, double fallback) {
   const Config settings = rope_settings(vision);
   if (const std::string kind = kind_of(settings); kind != "default" && kind != "axial") {
     settings.refuse(kind_key(settings), "a vision tower's rope is axial, without scaling");
   }
-  return read_rope_theta(vision, 10'000);
+  return read_rope_theta(vision, fallback);
 }
 
 Rope read_rope(const Config& decoder, int head_size, double default_theta) {
@@ -183,6 +183,18 @@ Rope make_rope(const Config& settings, const Config& decoder, int head_size, dou
   } else if (!is_unscaled(kind)) {
     settings.refuse(kind_key(settings), "foveal has default, linear, llama3 and yarn");
   }
+  return rope;
+}
+
+Rope proportional_rope(const Config& settings, int head_size) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  const double share = positive(settings, kKey, 1);
+  if (share > 1) settings.refuse(kKey, "it must be at most 1");
+  Rope rope{.frequencies = base_frequencies(head_size, positive(settings, "rope_theta"))};
+  rope.axes.resize(rope.frequencies.size());
+  for (float& frequency : rope.frequencies) slow(frequency, positive(settings, "factor", 1), 1);
+  std::fill(rope.frequencies.begin() + static_cast<int>(share * head_size / 2),
+            rope.frequencies.end(), 0);
   return rope;
 }
 

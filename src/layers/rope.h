@@ -26,7 +26,7 @@ std::vector<int> read_mrope_sections(const Config& decoder, std::vector<int> fal
                                      bool interleaved);
 
 /// A vision tower's `rope_theta`. Throws LoadError for any kind of scaling.
-double read_axial_theta(const Config& vision);
+double read_axial_theta(const Config& vision, double fallback = 10'000);
 
 /// The rope of a decoder that rotates `head_size` channels of a head, all on the time axis. It
 /// covers the default, linear, llama3 and yarn kinds, and refuses others by name.
@@ -34,6 +34,10 @@ Rope read_rope(const Config& decoder, int head_size, double default_theta);
 
 /// The same from given `settings`, for a decoder whose layers do not all have one rope.
 Rope make_rope(const Config& settings, const Config& decoder, int head_size, double default_theta);
+
+/// The "proportional" kind: pairs span the whole head, but only the first `partial_rotary_factor`
+/// of them turn.
+Rope proportional_rope(const Config& settings, int head_size);
 
 /// The context that a decoder supports, which scaling may stretch past `max_position_embeddings`.
 int read_context_length(const Config& decoder, int default_length);

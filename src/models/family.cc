@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "models/gemma3/gemma3.h"
+#include "models/gemma4/gemma4.h"
 #include "models/glm4v/glm4v.h"
 #include "models/llama/llama.h"
 #include "models/qwen3/qwen3.h"
@@ -20,11 +21,16 @@ struct Registration {
   std::string_view architecture;
   std::string_view model_type;
   std::unique_ptr<Family> (*open)(const Config& config, const std::filesystem::path& folder);
+  bool reads_per_layer_config = false;  // That of its decoder.
 };
 
 constexpr Registration kFamilies[] = {
     {"Gemma3ForCausalLM", "gemma3_text", open_gemma3},
     {"Gemma3ForConditionalGeneration", "gemma3", open_gemma3},
+    {"Gemma4ForCausalLM", "gemma4_text", open_gemma4, true},
+    {"Gemma4ForConditionalGeneration", "gemma4", open_gemma4, true},
+    {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", open_gemma4_unified, true},
+    {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", open_gemma4_unified, true},
     {"Glm4vForConditionalGeneration", "glm4v", open_glm4v},
     {"Idefics3ForConditionalGeneration", "idefics3", open_smolvlm},
     {"LlamaForCausalLM", "llama", open_llama},
@@ -49,7 +55,7 @@ void require_matching_type(const Config& config, const Registration& chosen) {
 }
 
 /// Refuses the keys with which transformers or vLLM make another model of any architecture.
-void refuse_other_models(const Config& config) {
+void refuse_other_models(const Config& config, const Registration& chosen) {
   for (const char* loader :
        {"AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForVision2Seq"}) {
     config.child("auto_map")
@@ -57,7 +63,9 @@ void refuse_other_models(const Config& config) {
                  "foveal runs no code from a checkpoint; if that code changes nothing, pass "
                  R"(--hf-overrides '{"auto_map": null}')");
   }
-  for (const Config& level : {config, config.child("text_config"), config.child("vision_config")}) {
+  const Config text = config.has("text_config") ? config.child("text_config") : config;
+  for (const Config& level : {config, text, config.child("vision_config")}) {
+    if (chosen.reads_per_layer_config && &level.content() == &text.content()) continue;
     level.require("per_layer_config", "null", "foveal takes no settings for single layers");
   }
   for (const Config& level : {config, config.child("text_config")}) {
@@ -87,7 +95,7 @@ std::unique_ptr<Family> open_family(const Config& config, const std::filesystem:
             "set architectures and model_type with --hf-overrides");
   }
   require_matching_type(config, *found);
-  refuse_other_models(config);
+  refuse_other_models(config, *found);
   return found->open(config, folder);
 }
 

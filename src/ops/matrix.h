@@ -28,6 +28,9 @@ struct Matrix {
     return {at(0, first), dtype, rows, count, stride};
   }
 
+  /// The first row, `count` times over, to be read.
+  Matrix repeated_row(int count) const { return {data, dtype, count, cols, 0}; }
+
   /// Each `count` consecutive rows as one. The rows must be contiguous.
   Matrix joined_rows(int count) const {
     return {data, dtype, rows / count, cols * count, stride * count};

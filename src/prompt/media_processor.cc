@@ -125,8 +125,8 @@ std::vector<float> constant_value(const Json& value, const std::string& field) {
 bool read_constant(const std::string& key, const Json& value, const std::string& field,
                    ProcessorOptions& options) {
   constexpr std::string_view kConstants[] = {
-      "patch_size", "temporal_patch_size", "merge_size",       "image_mean",
-      "image_std",  "rescale_factor",      "image_seq_length", "image_seq_len"};
+      "patch_size",     "temporal_patch_size", "merge_size",    "image_mean",         "image_std",
+      "rescale_factor", "image_seq_length",    "image_seq_len", "pooling_kernel_size"};
   if (key == "max_image_size" && value.size() == 1 && value.contains("longest_edge")) {
     options.constants["max_image_size.longest_edge"] = constant_value(value.front(), field);
     return true;
@@ -175,7 +175,7 @@ struct KwargsScope {
   }
 
   std::string supported() const {
-    return fmt::format("{}{}do_resize, resample, min_pixels, max_pixels or size",
+    return fmt::format("{}{}do_resize, resample, max_soft_tokens, min_pixels, max_pixels or size",
                        images ? "do_pan_and_scan, do_image_splitting, " : "",
                        videos ? "fps, num_frames, do_sample_frames, " : "");
   }
@@ -218,6 +218,9 @@ void read_level(const Json& kwargs, const std::string& field, KwargsScope scope,
       scope.set_resizing(switch_value(value, path), options);
     } else if (key == "resample") {
       scope.set_resampling(resampling_value(value, path), options);
+    } else if (key == "max_soft_tokens") {  // As in vLLM, at the top level it is not for videos.
+      options.constants[scope.images ? kImageSoftTokens : kVideoSoftTokens] = {
+          static_cast<float>(whole_number(value, path, 1 << 16))};
     } else if (key == "min_pixels") {
       scope.set_min_pixels(pixel_count(value, path), options);
     } else if (key == "max_pixels") {

@@ -15,6 +15,11 @@ namespace foveal {
 /// Settings that a model's weights fix, such as `patch_size` or `image_mean`, by name.
 using ProcessorConstants = std::map<std::string, std::vector<float>>;
 
+/// Two more entries there, each a single number, which Gemma 4's processor takes and others refuse:
+/// the tokens of an image, and those of a video's frame.
+inline constexpr const char* kImageSoftTokens = "max_soft_tokens";
+inline constexpr const char* kVideoSoftTokens = "videos_kwargs.max_soft_tokens";
+
 /// The settings of `--mm-processor-kwargs`, or of a request's `mm_processor_kwargs`.
 struct ProcessorOptions {
   std::optional<int64_t> min_pixels;

@@ -21,6 +21,8 @@ from bench.speed import load_seconds
         (models.HYBRID_122B, 9.83),
         (models.GLM_9B, 17.56),
         (models.GEMMA_4B, 7.76),
+        (models.GEMMA4_31B, 61.39),
+        (models.GEMMA4_26B, 7.65),
     ],
     ids=lambda each: getattr(each, "key", ""),
 )

@@ -196,7 +196,11 @@ def replies():
         r"""So [f(s='a\x41\u00e9\101' r"\d", n=-1_0.e3, l=[(1,), None], o={1: True}), g(),]""",
         f'[f(**{arguments})]\n[f(s="""a")""")]',
     ]
-    for format, texts in enumerate([hermes, llama, xml, pythonic, ["<answer>b</answer>"]]):
+    gemma = [
+        '<|channel>thought\nHm.<channel|><|tool_call>call:f{s:<|"|>a<|"|>,l:[1,{o:None}]}<tool_call|>',
+        '<|channel>thought\n<|tool_call>call:g{"s": "a\\"", <|"|>n<|"|>:[<tool_call|>',
+    ]
+    for format, texts in enumerate([hermes, llama, xml, pythonic, gemma, ["<answer>b</answer>"]]):
         for text in texts:
             yield bytes([format, 0]) + text.encode()
             yield bytes([format, 7]) + f"<think>\na\n</think>\n\n{text}".encode()

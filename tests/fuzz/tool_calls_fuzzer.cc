@@ -32,16 +32,19 @@ Settings read_settings(uint8_t kinds, uint8_t flags) {
   static const auto body = parse_json_object(kTools, "");
   static const ToolSignatures tools(parse_tools(Field(*body, "")["tools"]));
   const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
-  const auto format = static_cast<CallFormat>(kinds % 5);
-  const bool has_tag = format == CallFormat::kHermes || format == CallFormat::kQwenXml;
+  const int calls = kinds % 6;
+  const auto format = static_cast<CallFormat>(calls);
+  const bool has_tag = !call_tag_of(format).empty();
   return {.syntax = {.reasoning = flag(0),
                      .call_ends_reasoning = flag(0) && flag(1) && has_tag,
                      .answer_tags = flag(0) && flag(2),
                      .verbatim_answer = flag(3),
-                     .calls = kinds % 5 == 4 ? std::nullopt : std::optional(format),
+                     .calls = calls == 5 ? std::nullopt : std::optional(format),
                      .parallel_calls = !flag(4),
-                     .tools = tools},
-          .reading = {.start = static_cast<ReasoningStart>(kinds / 5 % 3),
+                     .tools = tools,
+                     .thinking = format == CallFormat::kGemma ? marker::kGemmaThinking
+                                                              : marker::ThinkingTags()},
+          .reading = {.start = static_cast<ReasoningStart>(kinds / 6 % 3),
                       .calls_are_held = flag(6),
                       .first_closer_ends = flag(7)},
           .cut = flag(5)};
@@ -100,6 +103,12 @@ void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
   FOVEAL_CHECK(parse(pythonic, fmt::format("[f(s={})]", json_quoted(text)), false) == expected);
   FOVEAL_CHECK(parse(pythonic, fmt::format("[f(**{})]", arguments), false) == expected);
 
+  if (text.find(marker::kGemmaQuote) == text.npos) {
+    const std::string gemma =
+        fmt::format("<|tool_call>call:f{{s:{0}{1}{0}}}<tool_call|>", marker::kGemmaQuote, text);
+    FOVEAL_CHECK(parse({.syntax = {.calls = CallFormat::kGemma}}, gemma, false) == expected);
+  }
+
   const std::string value = fmt::format("\n{}\n", text);
   const auto holds = [&](const char* part) { return value.find(part) != std::string::npos; };
   const std::string xml = fmt::format(
@@ -118,7 +127,7 @@ void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
 
 /// Read for its stop strings alone, an output stays as it was written.
 void test_as_unparsed(Settings settings, std::string_view text) {
-  settings.syntax = {.reasoning = true};
+  settings.syntax = {.reasoning = true, .thinking = settings.syntax.thinking};
   settings.reading.reasoning = ReplyReading::Reasoning::kInText;
   FOVEAL_CHECK(parse(settings, text, true) == Outcome{.text = std::string(text)});
 }
@@ -151,7 +160,8 @@ void test_input(std::string_view input) {
     FOVEAL_CHECK(whole.text == text);
   }
   // In these formats the JSON is ours, not the model's.
-  if ((syntax.calls == CallFormat::kQwenXml && whole.has_whole_calls) ||
+  if (((syntax.calls == CallFormat::kQwenXml || syntax.calls == CallFormat::kGemma) &&
+       whole.has_whole_calls) ||
       syntax.calls == CallFormat::kPythonic) {
     for (const auto& [name, arguments] : whole.calls) FOVEAL_CHECK(is_json(arguments));
   }

@@ -7,7 +7,7 @@ import pytest
 
 from bench.client import call, play
 from tests.support.oracle import ask
-from tests.support.published import CHECKPOINTS
+from tests.support.published import CHECKPOINTS, copy_published
 from tools.families import recipes
 from tools.pictures import picture
 from tools.server import StartError
@@ -30,7 +30,7 @@ def test_full_size(name, published_models, serve, tmp_path, record_property):
     flags += QWEN3_5_FP8_FLAGS.split() if name == "Qwen3.5-122B-A10B-FP8" else []
     content = [picture(640, 480, seed=0), "Hi"] if "vision_config" in seeded else "Hi"
     try:
-        with serve(published_models / name, *flags) as server:
+        with serve(copy_published(published_models / name, tmp_path / "model"), *flags) as server:
             answer = ask(server, [("user", content)], max_tokens=32)
             (rate,) = play(server.url, [call({"prompt": [*range(100, 228)]}, 128)])
             ready = re.search(r"ready in [\d.]+ s", server.log())[0]

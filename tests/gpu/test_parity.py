@@ -135,7 +135,8 @@ def with_every_expert_active(folder):
         config = json.loads(path.read_text())
         text = config.get("text_config", config)
         if "num_experts" in text:
-            text["num_experts_per_tok"] = text["num_experts"]
+            key = "top_k_experts" if "top_k_experts" in text else "num_experts_per_tok"
+            text[key] = text["num_experts"]
             path.write_text(json.dumps(config))
     return folder
 

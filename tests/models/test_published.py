@@ -3,15 +3,15 @@
 import itertools
 import json
 import math
-import shutil
+import re
 import struct
 
 import pytest
 
-from tests.support.published import CHECKPOINTS
+from tests.support.published import CHECKPOINTS, copy_published
 from tools.server import StartError
 
-ELEMENT_BYTES = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
+ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4}
 
 
 def numbered(pattern, count, text):
@@ -22,6 +22,12 @@ def numbered(pattern, count, text):
         for part, kind in [("linear_attn", "linear_attention"), ("self_attn", "full_attention")]:
             if part in pattern:
                 layers = [i for i, each in enumerate(text["layer_types"]) if each == kind]
+    elif "global_head_dim" in text and pattern.startswith("model.language"):
+        # Gemma 4's tensors differ by type of layer, or by whether the layer shares a cache.
+        kinds, first_shared = text["layer_types"], -text["num_kv_shared_layers"]
+        groups = [[i for i, each in enumerate(kinds) if each == kind] for kind in set(kinds)]
+        groups += [range(len(kinds))[first_shared:]]
+        layers = next((group for group in groups if len(group) == count), layers)
     pairs = itertools.product(layers, range(experts))
     return [pattern.replace(".N.", f".{n}.").replace(".E.", f".{e}.") for n, e in pairs]
 
@@ -31,7 +37,7 @@ def published_tensors(folder):
     config = json.loads((folder / "config.json").read_text())
     lines = (folder / "tensors.tsv").read_text().splitlines()
     rows = itertools.dropwhile(lambda line: not line.startswith("name\t"), lines)
-    for pattern, count, dtype, shape, _ in (row.split("\t") for row in [*rows][1:]):
+    for pattern, count, dtype, shape, *_ in (row.split("\t") for row in [*rows][1:]):
         names = numbered(pattern, int(count), config.get("text_config", config))
         assert len(set(names)) == int(count)
         yield from ((name, dtype, json.loads(shape)) for name in names)
@@ -49,14 +55,44 @@ def write_sparse_safetensors(path, tensors):
         file.truncate(file.tell() + end)
 
 
+def assert_all_are_taken(tensors, folder, serve):
+    # One stray tensor stops the load after the accounting, before gigabytes are read.
+    write_sparse_safetensors(folder / "model.safetensors", [*tensors, ("stray", "BF16", [1])])
+    with pytest.raises(StartError, match=r'config.json \(unexpected: "stray"\)'), serve(folder):
+        pass
+
+
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_every_published_tensor_is_taken_and_none_is_missed(
     name, published_models, serve, tmp_path
 ):
-    for path in (published_models / name).iterdir():
-        shutil.copyfile(path, tmp_path / path.name)
-    # One stray tensor stops the load after the accounting, before gigabytes are read.
-    tensors = [*published_tensors(tmp_path), ("stray", "BF16", [1])]
-    write_sparse_safetensors(tmp_path / "model.safetensors", tensors)
-    with pytest.raises(StartError, match=r'config.json \(unexpected: "stray"\)'), serve(tmp_path):
-        pass
+    folder = copy_published(published_models / name, tmp_path)
+    assert_all_are_taken(published_tensors(folder), folder, serve)
+
+
+def as_nvfp4(name, outputs, inputs):
+    yield f"{name}.weight", "U8", [outputs, inputs // 2]
+    yield f"{name}.weight_scale", "F8_E4M3", [outputs, inputs // 16]
+    yield from ((f"{name}.{scale}", "F32", []) for scale in ("weight_scale_2", "input_scale"))
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "quantized"),
+    [
+        ("Gemma-4-31B-IT-NVFP4", "gemma-4-31B-it", r"language_model.*\.mlp\."),
+        ("Gemma-4-26B-A4B-NVFP4", "gemma-4-26B-A4B", r"\.experts\."),
+    ],
+)
+def test_gemma4_as_modelopt_quantizes_it(name, base, quantized, published_models, serve, tmp_path):
+    tensors = []
+    for tensor, dtype, shape in published_tensors(published_models / base):
+        prefix, _, last = tensor.rpartition(".")
+        if not re.search(quantized, tensor):
+            tensors.append((tensor, dtype, shape))
+        elif last == "weight":
+            tensors += as_nvfp4(prefix, *shape)
+        else:
+            kinds = ["gate_proj", "up_proj"] if last == "gate_up_proj" else [last]
+            for expert, kind in itertools.product(range(shape[0]), kinds):
+                tensors += as_nvfp4(f"{prefix}.{expert}.{kind}", shape[1] // len(kinds), shape[2])
+    assert_all_are_taken(tensors, copy_published(published_models / name, tmp_path), serve)

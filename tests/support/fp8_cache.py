@@ -20,7 +20,8 @@ def fp8_cache(scales_of_layer=lambda layer: (1.0, 1.0)):
     """Within it, every decoder sees its keys and values as E4M3, each with its scale."""
 
     def attend(module, query, key, value, *args, **kwargs):
-        if hasattr(module, "layer_idx"):  # A vision tower has no cache.
+        is_vision = not hasattr(module, "layer_idx") or "Vision" in type(module).__name__
+        if not is_vision:  # A vision tower has no cache.
             key, value = map(_rounded, (key, value), scales_of_layer(module.layer_idx))
         return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
 

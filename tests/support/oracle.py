@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from tests.support import gemma4
 from tools.checkpoints import DEQUANTIZED
 from tools.pictures import data_url
 
@@ -85,6 +86,8 @@ class Oracle:
         if Path(model, DEQUANTIZED).is_dir():
             model = Path(model, DEQUANTIZED)
         config = transformers.AutoConfig.from_pretrained(model)
+        if config.model_type.startswith("gemma4"):
+            gemma4.adapt_transformers()
         self.sees = hasattr(config, "vision_config")
         reader = transformers.AutoProcessor if self.sees else transformers.AutoTokenizer
         self.processor = reader.from_pretrained(model)

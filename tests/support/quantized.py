@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from tests.support.oracle import Oracle
 from tools import packers
 from tools.checkpoints import decoder_shape
-from tools.families import qwen3_5, qwen3_moe, recipes
+from tools.families import gemma4, qwen3_5, qwen3_moe, recipes
 from tools.packers import Scheme
 from tools.quantized_checkpoints import DECODER_PROJECTIONS, quantize
 
@@ -28,6 +28,16 @@ HYBRID = dataclasses.replace(
 NARROW = dataclasses.replace(
     recipes()["llama_biases"],
     config=recipes()["llama_biases"].config | decoder_shape(2, 256, 128, (2, 2, 96)),
+)
+# Experts beside the MLP, keys as values, and widths that end in half an FP8 block, as the 26B has.
+GEMMA4 = dataclasses.replace(
+    recipes()["gemma4_moe"],
+    config=gemma4.model_shape(
+        gemma4.text_shape("sF", 256, 320, (2, 2, 128))
+        | gemma4.keys_as_values(1)
+        | gemma4.experts_shape(3, 3, 192),
+        gemma4.tower_shape(64, 96, 4, 4),
+    ),
 )
 RAGGED = recipes()["llama_biases"]  # 120 channels, and a width of 176.
 
@@ -98,6 +108,9 @@ CASES = {
         {r"experts\.|shared_expert\.|lm_head": packers.modelopt_nvfp4()},
     ),
     "modelopt_nvfp4": Case(HYBRID, packers.modelopt_nvfp4(), fused_experts=True),
+    "gemma4_nvfp4_experts": Case(GEMMA4, packers.modelopt_nvfp4(), {r"self_attn|\.mlp\.": None}),
+    "gemma4_fp8_by_channel": Case(GEMMA4, packers.compressed_fp8("channel")),
+    "gemma4_int4": Case(GEMMA4, packers.compressed_int4(32)),
     "awq": Case(HYBRID, packers.awq(128), {"k_proj": None, "down_proj": packers.awq(64)}),
     "awq_across_groups": Case(NARROW, packers.awq(128), {"o_proj": packers.awq(192)}),
     "gptq": Case(HYBRID, _with_biases_of_zero(packers.gptq(128, symmetric=True))),

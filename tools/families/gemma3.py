@@ -1,5 +1,6 @@
 import json
 import random
+from collections.abc import Collection
 from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors, trainers
@@ -38,7 +39,7 @@ TEMPLATE = """\
 {%- if add_generation_prompt %}{{ '<start_of_turn>model\\n' }}{% endif %}"""
 
 
-def make_tokenizer(vocabulary: int) -> Tokenizer:
+def make_tokenizer(vocabulary: int, extra: Collection[str] = IMAGE_TOKENS.values()) -> Tokenizer:
     """BPE over characters with byte fallback, in which a run of newlines is one token."""
     trained = Tokenizer(models.BPE())
     trained.pre_tokenizer = splitters.Metaspace()
@@ -49,7 +50,7 @@ def make_tokenizer(vocabulary: int) -> Tokenizer:
     model = json.loads(trained.to_str())["model"]
     pieces = [*SPECIALS, *NEWLINE_RUNS, *(f"<0x{byte:02X}>" for byte in range(256))]
     pieces += model["vocab"]
-    end = vocabulary - len(IMAGE_TOKENS) - checkpoints.UNUSED_IDS
+    end = vocabulary - len(extra) - checkpoints.UNUSED_IDS
     pieces += [f"{SPACE}x{token}" for token in range(len(pieces), end)]
 
     ids = {piece: token for token, piece in enumerate(pieces)}
@@ -66,7 +67,7 @@ def make_tokenizer(vocabulary: int) -> Tokenizer:
         single="<bos> $A", special_tokens=[("<bos>", ids["<bos>"])]
     )
     tokenizer.add_tokens([AddedToken(run, normalized=False) for run in NEWLINE_RUNS])
-    tokenizer.add_special_tokens([*SPECIALS, *IMAGE_TOKENS.values()])
+    tokenizer.add_special_tokens([*SPECIALS, *extra])
     return tokenizer
 
 

@@ -24,13 +24,13 @@ Ending ending_of(FinishReason finish, const std::vector<TokenId>& tokens) {
 /// A stop string that contains `</think>` is matched on the whole output, since it can only be
 /// meant for the end of the reasoning. All others are matched on the answer alone.
 bool names_reasoning_end(std::string_view stop) {
-  return stop.find(marker::kThinkEnd) != std::string_view::npos;
+  return stop.find(marker::kThinkEnd) != std::string_view::npos ||
+         stop.find(marker::kGemmaThinking.closer) != std::string_view::npos;
 }
 
 std::unique_ptr<ReplyParser> make_reply_parser(const Tokenizer& tokenizer, const StopStrings& stops,
                                                const GenerationParams& params,
                                                const OutputPlan& plan, ReasoningStart start) {
-  static const ReplySyntax kReasoningOnly = {.reasoning = true};
   const SamplingParams& sampling = params.sampling;
   ReplyReading reading = {
       .start = start,
@@ -42,13 +42,13 @@ std::unique_ptr<ReplyParser> make_reply_parser(const Tokenizer& tokenizer, const
     const bool may_reason = start != ReasoningStart::kClosed && plan.reasoning_tags &&
                             plan.reasoning_tags->has_parser();
     if (!may_reason || stops.size() == 0) return nullptr;
-    const std::optional<TokenId> tag = tokenizer.find(marker::kThinkEnd);
+    const std::optional<TokenId> tag = tokenizer.find(plan.syntax.thinking.closer);
     reading.reasoning = params.skip_special_tokens && tag && tokenizer.is_special(*tag)
                             ? ReplyReading::Reasoning::kInTextWithoutTags
                             : ReplyReading::Reasoning::kInText;
   }
   return std::make_unique<ReplyParser>(
-      plan.is_parsed() ? plan.syntax : kReasoningOnly, reading,
+      plan.is_parsed() ? plan.syntax : plan.reasoning_only, reading,
       StopMatcher(stops, params.include_stop_str_in_output,
                   [](std::string_view stop) { return !names_reasoning_end(stop); }));
 }
@@ -110,7 +110,8 @@ bool ChoiceDecoder::is_skipped(TokenId token) const {
     return !parser_->is_in_call() && std::ranges::count(plan_->marker_tokens, token) == 0;
   }
   const std::string_view spelling = tokenizer_->spelling(token);
-  return parser_->is_in_answer() || (spelling != marker::kThink && spelling != marker::kThinkEnd);
+  const marker::ThinkingTags& tags = plan_->syntax.thinking;
+  return parser_->is_in_answer() || (spelling != tags.opener && spelling != tags.closer);
 }
 
 void ChoiceDecoder::add_text(std::string_view text, ChoiceDelta& delta) {

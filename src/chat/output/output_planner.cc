@@ -130,9 +130,9 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   }
   params.sampling.grammar_binds_reasoning = spec && options.enable_in_reasoning;
 
+  if (parts_->reasoning_format) syntax.thinking = parts_->reasoning_format->tags;
   if (parts_->reasoning_format && params.split_reasoning) {
-    const bool has_tag =
-        syntax.calls == CallFormat::kHermes || syntax.calls == CallFormat::kQwenXml;
+    const bool has_tag = syntax.calls && call_tag_of(*syntax.calls) == syntax.thinking.call;
     const bool may_open_with_tag = has_tag && (plan->call_grammars || !syntax.verbatim_answer);
     syntax.reasoning = true;
     syntax.call_ends_reasoning = parts_->reasoning_format->call_ends_reasoning && may_open_with_tag;
@@ -143,6 +143,7 @@ std::shared_ptr<const OutputPlan> OutputPlanner::plan(GenerationParams& params,
   if (parts_->reasoning_tags && reasoning_matters && !is_all_answer) {
     plan->reasoning_tags = &*parts_->reasoning_tags;
   }
+  plan->reasoning_only = {.reasoning = true, .thinking = syntax.thinking};
   for (const std::string_view marker : syntax.markers()) {
     if (const auto id = parts_->model->tokenizer->find(marker)) plan->marker_tokens.push_back(*id);
   }

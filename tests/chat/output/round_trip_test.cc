@@ -36,6 +36,8 @@ constexpr const char* kHostileFragments[] = {"</parameter>",
                                              "<think>",
                                              "\n</think>\n",
                                              "<|python_tag|>",
+                                             "<tool_call|>",
+                                             R"(<|"|)",
                                              "\"",
                                              "\\",
                                              "\\n",
@@ -69,6 +71,7 @@ struct Argument {
   std::string schema;
   std::string json;
   std::string bare;  // As Qwen's XML has it.
+  std::string gemma;
 };
 
 class ArgumentSource {
@@ -77,8 +80,9 @@ class ArgumentSource {
 
   Argument draw() {
     if (below(3) > 0) return draw_string();
-    const auto other = [](std::string schema, const std::string& json) {
-      return Argument{std::move(schema), json, json};
+    const auto other = [](std::string schema, const std::string& json,
+                          const std::string& gemma = "") {
+      return Argument{std::move(schema), json, json, gemma.empty() ? json : gemma};
     };
     switch (below(7)) {
       case 0:
@@ -94,11 +98,11 @@ class ArgumentSource {
       case 5: {
         const Argument item = draw();
         return other(fmt::format(R"({{"type": "array", "items": {}}})", item.schema),
-                     fmt::format("[{0}, {0}]", item.json));
+                     fmt::format("[{0}, {0}]", item.json), fmt::format("[{0},{0}]", item.gemma));
       }
       default: {
         const Argument member = draw();
-        return other(object_schema({member}), object_json({member}));
+        return other(object_schema({member}), object_json({member}), object_gemma({member}));
       }
     }
   }
@@ -120,6 +124,14 @@ class ArgumentSource {
       json += fmt::format(R"({}"p{}": {})", i == 0 ? "" : ", ", i, members[i].json);
     }
     return json + "}";
+  }
+
+  static std::string object_gemma(const std::vector<Argument>& members) {
+    std::string text = "{";
+    for (size_t i = 0; i < members.size(); ++i) {
+      text += fmt::format("{}p{}:{}", i == 0 ? "" : ",", i, members[i].gemma);
+    }
+    return text + "}";
   }
 
  private:
@@ -160,7 +172,8 @@ class ArgumentSource {
         fmt::format(R"({{"oneOf": [{{"const": {}}}, {{"const": 2}}]}})", json),
         R"({"anyOf": [{"type": "integer", "minimum": 2, "maximum": 9}, {"type": "string"}]})",
         R"({"type": ["array", "string"], "items": {"type": "boolean"}})"};
-    return {schemas[below(std::size(schemas))], json, text};
+    return {schemas[below(std::size(schemas))], json, text,
+            fmt::format("{0}{1}{0}", marker::kGemmaQuote, text)};
   }
 
   uint64_t draws_ = 0;
@@ -170,6 +183,9 @@ std::string written_call(CallFormat format, const std::vector<Argument>& argumen
   const std::string json = ArgumentSource::object_json(arguments);
   if (format == CallFormat::kLlamaJson) return R"({"name": "f", "parameters": )" + json + "}";
   if (format == CallFormat::kPythonic) return "[f(**" + json + ")]";
+  if (format == CallFormat::kGemma) {
+    return "<|tool_call>call:f" + ArgumentSource::object_gemma(arguments) + "<tool_call|>";
+  }
   if (format == CallFormat::kHermes) {
     return "<tool_call>\n{\"name\": \"f\", \"arguments\": " + json + "}\n</tool_call>";
   }
@@ -241,7 +257,8 @@ class RoundTrip : public testing::Test {
   }
 
   static constexpr CallFormat kFormats[] = {CallFormat::kHermes, CallFormat::kLlamaJson,
-                                            CallFormat::kQwenXml, CallFormat::kPythonic};
+                                            CallFormat::kQwenXml, CallFormat::kPythonic,
+                                            CallFormat::kGemma};
 
   ArgumentSource source_;
   std::vector<Argument> arguments_;

@@ -29,6 +29,8 @@ CallMarkup markup_of(CallFormat format) {
       return {"{\"name\": ", "", ", \"parameters\": ", "}", "; ", "json"};
     case CallFormat::kPythonic:  // Python's `**` lets the arguments be JSON, which a schema holds.
       return {"[", "", "(**", ")]", "\n", "json"};
+    case CallFormat::kGemma:
+      return {marker::kGemmaCall, "call:", "", marker::kGemmaCallEnd, "", "gemma4"};
     default:
       return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>",
               "\n",          "qwen_xml"};

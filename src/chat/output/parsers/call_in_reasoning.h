@@ -28,6 +28,7 @@ class CallInReasoning {
  private:
   bool may_be_meant();
 
+  std::string_view closer_;
   AnswerWriter writer_;
   std::unique_ptr<CallParser> parser_;
   std::string text_;

@@ -12,7 +12,11 @@ enum class CallFormat {
   kLlamaJson,  // {"name": ..., "parameters": {...}}
   kQwenXml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
   kPythonic,   // [NAME(KEY=VALUE), NAME()]
+  kGemma,      // <|tool_call>call:NAME{KEY:<|"|>TEXT<|"|>,KEY:1}<tool_call|>
 };
+
+/// The tag that opens a call; empty for a format without one.
+std::string_view call_tag_of(CallFormat format);
 
 /// Extracts tool calls from an answer. It reads byte by byte, so streaming cannot change the
 /// result. What looks like a call is withheld until its name is known: if it turns out malformed
@@ -40,5 +44,6 @@ std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, bo
                                                  AnswerWriter& out);
 std::unique_ptr<CallParser> make_pythonic_call_parser(const ToolSignatures& tools, bool held,
                                                       AnswerWriter& out);
+std::unique_ptr<CallParser> make_gemma_call_parser(bool held, AnswerWriter& out);
 
 }  // namespace foveal

@@ -2,19 +2,20 @@
 
 #include <utility>
 
-#include "chat/output/parsers/markers.h"
 #include "chat/request/json_parser.h"
 
 namespace foveal {
 namespace {
 
 constexpr std::pair<std::string_view, CallFormat> kToolParsers[] = {
-    {"hermes", CallFormat::kHermes},         {"llama3_json", CallFormat::kLlamaJson},
-    {"llama4_json", CallFormat::kLlamaJson}, {"pythonic", CallFormat::kPythonic},
-    {"qwen3_coder", CallFormat::kQwenXml},   {"qwen3_xml", CallFormat::kQwenXml}};
+    {"gemma4", CallFormat::kGemma},          {"hermes", CallFormat::kHermes},
+    {"llama3_json", CallFormat::kLlamaJson}, {"llama4_json", CallFormat::kLlamaJson},
+    {"pythonic", CallFormat::kPythonic},     {"qwen3_coder", CallFormat::kQwenXml},
+    {"qwen3_xml", CallFormat::kQwenXml}};
 
 constexpr std::pair<std::string_view, ReasoningFormat> kReasoningParsers[] = {
     {"deepseek_r1", {}},
+    {"gemma4", {.call_ends_reasoning = true, .tags = marker::kGemmaThinking}},
     {"glm45", {.call_ends_reasoning = true, .answer_tags = true}},
     {"glm47", {.call_ends_reasoning = true, .answer_tags = true}},
     {"qwen3", {.call_ends_reasoning = true}}};
@@ -54,6 +55,7 @@ std::string sample_turn(const ModelInfo& model) {
 }
 
 std::string_view fitting_tool_parser(const ModelInfo& model) {
+  if (model.model_type.starts_with("gemma4")) return "gemma4";
   const std::string sample = sample_turn(model);
   const auto writes = [&](std::string_view text) { return sample.find(text) != std::string::npos; };
   if (writes("<function=f>")) return "qwen3_coder";
@@ -66,6 +68,7 @@ std::string_view fitting_tool_parser(const ModelInfo& model) {
 }
 
 std::string_view fitting_reasoning_parser(const ModelInfo& model) {
+  if (model.model_type.starts_with("gemma4")) return "gemma4";
   if (model.model_type.starts_with("glm")) return "glm45";
   if (model.model_type.starts_with("qwen3")) return "qwen3";
   return is_known_to_reason(model) ? "deepseek_r1" : "";
@@ -92,7 +95,7 @@ void check_parser_names(const OutputOptions& options) {
 }
 
 bool is_known_to_reason(const ModelInfo& model) {
-  return model.model_type.starts_with("glm") ||
+  return model.model_type.starts_with("glm") || model.model_type.starts_with("gemma4") ||
          sample_turn(model).find(marker::kThink) != std::string::npos;
 }
 

@@ -5,14 +5,16 @@
 
 #include "chat/options.h"
 #include "chat/output/parsers/call_parser.h"
+#include "chat/output/parsers/markers.h"
 #include "engine/engine.h"
 
 namespace foveal {
 
-/// How a reasoning parser differs from the others. All read `<think>` and `</think>`.
+/// How a reasoning parser differs from the others.
 struct ReasoningFormat {
   bool call_ends_reasoning = false;
   bool answer_tags = false;
+  marker::ThinkingTags tags;
 };
 
 /// These throw LoadError, listing the supported names, for any other name.

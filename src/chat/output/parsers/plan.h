@@ -21,7 +21,9 @@ struct OutputPlan {
   };
 
   ReplySyntax syntax;
-  std::vector<TokenId> marker_tokens;             // Never skipped, even if special.
+  ReplySyntax reasoning_only{.reasoning =
+                                 true};  // For output that is read only for its stop strings.
+  std::vector<TokenId> marker_tokens;    // Never skipped, even if special.
   const ReasoningTags* reasoning_tags = nullptr;  // Null if reasoning makes no difference.
   std::optional<CallGrammars> call_grammars;
 

@@ -40,6 +40,7 @@ class ReasoningSplitter {
  private:
   enum class State {
     kBeforeReasoning,
+    kChannelName,
     kReasoning,
     kAfterCloser,  // What follows a `</think>` tells whether it may be quoted.
     kInCall,
@@ -49,6 +50,8 @@ class ReasoningSplitter {
 
   void read(char byte);
   void read_before_reasoning(char byte);
+  void read_channel_name(char byte);
+  void end_channel_name();
   void read_reasoning(char byte);
   void read_call_tag();
   void read_after_closer(char byte);
@@ -66,6 +69,7 @@ class ReasoningSplitter {
   State state_ = State::kAnswer;
   MarkerScanner scanner_;
   std::string space_;  // White space, withheld until the next text shows whether to keep it.
+  std::string channel_name_;
   std::string reasoning_;
   std::string answer_;
   bool has_reasoning_ = false;

@@ -3,12 +3,15 @@
 #include <utility>
 
 #include "chat/output/parsers/marker_scanner.h"
-#include "chat/output/parsers/markers.h"
+#include "chat/output/parsers/parser_names.h"
 
 namespace foveal {
 
 std::optional<ReasoningTags> ReasoningTags::from(const OutputOptions& options,
                                                  const Tokenizer& tokenizer) {
+  const marker::ThinkingTags usual = options.reasoning_parser.empty()
+                                         ? marker::ThinkingTags()
+                                         : reasoning_format_named(options.reasoning_parser).tags;
   std::string start = options.reasoning_start_str.value_or("");
   std::string end = options.reasoning_end_str.value_or("");
   if (options.reasoning_parser.empty()) {
@@ -18,29 +21,29 @@ std::optional<ReasoningTags> ReasoningTags::from(const OutputOptions& options,
           "--reasoning-config: give both reasoning_start_str and reasoning_end_str, or a "
           "--reasoning-parser that supplies them");
     }
-    if (start != marker::kThink || end.find(marker::kThinkEnd) == std::string::npos) {
-      return ReasoningTags(tokenizer, std::move(start), std::move(end), "");
+    if (start != usual.opener || end.find(usual.closer) == std::string::npos) {
+      return ReasoningTags(tokenizer, std::move(start), std::move(end), "", usual.call);
     }
   }
 
-  if (!start.empty() && start.find(marker::kThink) == std::string::npos) {
+  if (!start.empty() && start.find(usual.opener) == std::string::npos) {
     throw LoadError("--reasoning-config: the {} parser needs {} in reasoning_start_str, not {}",
-                    options.reasoning_parser, marker::kThink, quote(start));
+                    options.reasoning_parser, usual.opener, quote(start));
   }
-  const size_t closer = end.empty() ? 0 : end.find(marker::kThinkEnd);
+  const size_t closer = end.empty() ? 0 : end.find(usual.closer);
   if (closer == std::string::npos ||
-      end.find_first_not_of(kWhiteSpace, closer + marker::kThinkEnd.size()) != std::string::npos) {
+      end.find_first_not_of(kWhiteSpace, closer + usual.closer.size()) != std::string::npos) {
     throw LoadError("--reasoning-config: reasoning_end_str must end with {}, unlike {}",
-                    marker::kThinkEnd, quote(end));
+                    usual.closer, quote(end));
   }
-  ReasoningTags tags(tokenizer, std::string(marker::kThink), std::string(marker::kThinkEnd),
-                     end.substr(0, closer));
+  ReasoningTags tags(tokenizer, std::string(usual.opener), std::string(usual.closer),
+                     end.substr(0, closer), usual.call);
   tags.has_parser_ = !options.reasoning_parser.empty();
   return tags;
 }
 
 ReasoningTags::ReasoningTags(const Tokenizer& tokenizer, std::string opener, std::string closer,
-                             const std::string& last_words)
+                             const std::string& last_words, std::string_view call_tag)
     : tokenizer_(&tokenizer),
       opener_(std::move(opener)),
       closer_(std::move(closer)),
@@ -49,7 +52,7 @@ ReasoningTags::ReasoningTags(const Tokenizer& tokenizer, std::string opener, std
               .forced_close = tokenizer.encode(last_words, false)} {
   tokens_.forced_close.insert(tokens_.forced_close.end(), tokens_.closer.begin(),
                               tokens_.closer.end());
-  if (const auto call = tokenizer.find(marker::kCall)) tokens_.answer_openers = {*call};
+  if (const auto call = tokenizer.find(call_tag)) tokens_.answer_openers = {*call};
 }
 
 ReasoningStart ReasoningTags::start_after(std::span<const TokenId> prompt) const {

@@ -32,7 +32,7 @@ class ReasoningTags {
 
  private:
   ReasoningTags(const Tokenizer& tokenizer, std::string opener, std::string closer,
-                const std::string& last_words);
+                const std::string& last_words, std::string_view call_tag);
 
   const Tokenizer* tokenizer_;
   std::string opener_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chat/output/parsers/call_parser.h"
+#include "chat/output/parsers/markers.h"
 
 namespace foveal {
 
@@ -25,6 +26,7 @@ struct ReplySyntax {
   std::optional<CallFormat> calls;
   bool parallel_calls = true;
   ToolSignatures tools;
+  marker::ThinkingTags thinking;
 
   /// Returns the tags that `skip_special_tokens` must not remove: the parser needs them, and passes
   /// on those that are only quoted.

@@ -1,6 +1,7 @@
 #include "text/grammar/network/json_builder.h"
 
 #include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
@@ -17,6 +18,15 @@ namespace {
 
 constexpr int kDeepestNameSchema = 16;
 
+constexpr std::string_view kGemmaQuote = R"(<|"|>)";
+constexpr std::string_view kNotInBareNames = " \t\r\n:,{}[]<\"";
+
+/// The order of Jinja's `dictsort`, in which Gemma's template shows it a tool's parameters.
+bool sorts_before(const std::string& name, const std::string& other) {
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::lexicographical_compare(name, other, {}, lower, lower);
+}
+
 /// How far items must be counted to tell whether they are within the bounds.
 int32_t count_that_matters(int32_t least, int32_t most) {
   return most == kUnbounded ? least : most;
@@ -27,8 +37,9 @@ int32_t most_before(int32_t more, int32_t most) { return most == kUnbounded ? mo
 
 }  // namespace
 
-JsonBuilder::JsonBuilder(NetworkBuilder& network, const std::string& whitespace)
-    : network_(network) {
+JsonBuilder::JsonBuilder(NetworkBuilder& network, const std::string& whitespace, Dialect dialect)
+    : network_(network), dialect_(dialect) {
+  if (dialect == Dialect::kGemma) network.note_markup(kGemmaQuote);
   Terms& terms = network.terms();
   const Term space = term_of(regex_language(whitespace, RegexScope::kWhole, terms), terms);
   space_is_optional_ = terms.matches_empty(space);
@@ -53,8 +64,54 @@ Network::NodeId JsonBuilder::space(NodeId next) {
 Network::NodeId JsonBuilder::comma(NodeId next) { return network_.literal(",", space(next)); }
 
 Network::NodeId JsonBuilder::string(const Language& language, NodeId next) {
+  if (dialect_ == Dialect::kGemma) {
+    Terms& terms = network_.terms();
+    const std::string quote(kGemmaQuote);
+    const Language writable = intersection(language, {terms.without({&quote, 1})}, terms);
+    const NodeId closer = network_.literal(kGemmaQuote, next);
+    return network_.literal(kGemmaQuote,
+                            network_.text(writable, TextRule::Spelling::kBare, "<", closer));
+  }
   const NodeId closer = network_.literal("\"", next);
   return network_.literal("\"", network_.text(language, TextRule::Spelling::kJson, "\"", closer));
+}
+
+/// `next` starts with a colon or white space.
+Network::NodeId JsonBuilder::free_name(const Language& names, NodeId next) {
+  if (dialect_ == Dialect::kJson) return string(names, next);
+  Terms& terms = network_.terms();
+  std::vector<std::string> banned;
+  for (const char byte : kNotInBareNames) banned.emplace_back(1, byte);
+  const Language bare = intersection(names, {terms.without(banned), 1}, terms);
+  return network_.fork(network_.text(bare, TextRule::Spelling::kBare, ": \t\r\n", next),
+                       string(names, next));
+}
+
+std::string JsonBuilder::spelling_of(const Json& value) const {
+  if (dialect_ == Dialect::kJson) return value.dump();
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    if (text.find(kGemmaQuote) != std::string::npos) {
+      throw bad_value("",
+                      "the schema has {}, which would be read as the markup of a call; change it",
+                      quote(text));
+    }
+    return fmt::format("{0}{1}{0}", kGemmaQuote, text);
+  }
+  if (!value.is_structured()) return value.dump();
+  std::string members;
+  for (const auto& member : value.items()) {
+    if (!members.empty()) members += ',';
+    if (value.is_object()) members.append(spelling_of_name(member.key())).push_back(':');
+    members += spelling_of(member.value());
+  }
+  return value.is_object() ? fmt::format("{{{}}}", members) : fmt::format("[{}]", members);
+}
+
+std::string JsonBuilder::spelling_of_name(const std::string& name) const {
+  const bool is_bare = dialect_ == Dialect::kGemma && !name.empty() &&
+                       name.find_first_of(kNotInBareNames) == std::string::npos;
+  return is_bare ? name : spelling_of(name);
 }
 
 Network::NodeId JsonBuilder::value(const Json& schema, NodeId next) {
@@ -67,7 +124,8 @@ Network::NodeId JsonBuilder::value(const Json& schema, NodeId next) {
   }
   if (schema.contains("enum")) {
     std::vector<NetworkBuilder::Option> options;
-    for (const Json* one : listed_values(schema, network_)) options.push_back({one->dump(), next});
+    for (const Json* one : listed_values(schema, network_))
+      options.push_back({spelling_of(*one), next});
     return network_.literals(std::move(options));
   }
   return schema.contains("type") ? typed(schema, next) : network_.call(any_rule(), next);
@@ -145,8 +203,9 @@ Network::NodeId JsonBuilder::object_rule(const Json& schema) {
   const auto colon = [&](NodeId next) { return space(network_.literal(":", space(next))); };
   const MemberSyntax syntax{
       .name = [&](const std::string& name,
-                  NodeId next) { return network_.literal(Json(name).dump(), colon(next)); },
-      .free_name = [&](const Language& names, NodeId next) { return string(names, colon(next)); },
+                  NodeId next) { return network_.literal(spelling_of_name(name), colon(next)); },
+      .free_name = [&](const Language& names,
+                       NodeId next) { return free_name(names, colon(next)); },
       .value = [&](const Json& own, NodeId next) { return value(own, space(next)); },
       .separator = [&](NodeId next) { return comma(next); }};
   const NodeId closer = network_.literal("}", Network::kReturn);
@@ -190,7 +249,13 @@ JsonBuilder::Members JsonBuilder::members(const Json& schema, const MemberSyntax
   const auto lacking = [&] {
     return static_cast<int32_t>(std::max<int64_t>(least - available, 0));
   };
-  for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
+  std::vector<Json::const_iterator> ordered;
+  for (auto each = properties.begin(); each != properties.end(); ++each) ordered.push_back(each);
+  if (dialect_ == Dialect::kGemma) {
+    std::ranges::stable_sort(ordered, sorts_before, [](const auto& each) { return each.key(); });
+  }
+  std::ranges::reverse(ordered);
+  for (const Json::const_iterator& property : ordered) {
     const std::string& name = property.key();
     const bool is_allowed = !allowed_names || allowed_names->matches(name);
     const NodeId own = is_allowed

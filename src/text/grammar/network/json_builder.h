@@ -24,8 +24,16 @@ class JsonBuilder {
     std::function<NodeId(NodeId next)> separator;
   };
 
+  enum class Dialect {
+    kJson,
+    /// That of Gemma 4's tool calls: strings stand unescaped between two <|"|>, names are bare
+    /// where they can be, and an object's named members are sorted.
+    kGemma,
+  };
+
   /// `whitespace` is a pattern for what may stand between the parts of JSON.
-  JsonBuilder(NetworkBuilder& network, const std::string& whitespace);
+  JsonBuilder(NetworkBuilder& network, const std::string& whitespace,
+              Dialect dialect = Dialect::kJson);
 
   /// Starts on another schema, in which references are then looked up. It must stay alive.
   void set_root(const Json& root);
@@ -46,6 +54,9 @@ class JsonBuilder {
   NodeId space(NodeId next);
   NodeId comma(NodeId next);
   NodeId string(const Language& language, NodeId next);
+  NodeId free_name(const Language& names, NodeId next);
+  std::string spelling_of(const Json& value) const;
+  std::string spelling_of_name(const std::string& name) const;
   NodeId typed(const Json& schema, NodeId next);
   NodeId any_rule();
   NodeId referred_rule(const Json& reference);
@@ -56,6 +67,7 @@ class JsonBuilder {
   Language name_language(const Json& schema, int depth);
 
   NetworkBuilder& network_;
+  Dialect dialect_;
   const Json* root_ = nullptr;
   bool space_is_optional_ = true;
   NodeId space_rule_ = Network::kDead;

@@ -113,7 +113,8 @@ class TagBuilder {
   NodeId schema(const Json& format, const Texts& ends, NodeId next) {
     require_only(format, {"json_schema", "style", "max_whitespace_cnt", "whitespace_pattern"});
     const Json style = format.value("style", Json("json"));
-    require(format.contains("json_schema") && (style == "json" || style == "qwen_xml"));
+    require(format.contains("json_schema") &&
+            (style == "json" || style == "qwen_xml" || style == "gemma4"));
     std::string whitespace = whitespace_;
     if (!format.value("max_whitespace_cnt", Json()).is_null()) {
       whitespace =
@@ -122,11 +123,15 @@ class TagBuilder {
     if (format.contains("whitespace_pattern")) {
       whitespace = json_whitespace(text_of(format, "whitespace_pattern"));
     }
-    JsonBuilder& json = json_builders_.try_emplace(whitespace, network_, whitespace).first->second;
+    const auto dialect =
+        style == "gemma4" ? JsonBuilder::Dialect::kGemma : JsonBuilder::Dialect::kJson;
+    JsonBuilder& json =
+        json_builders_.try_emplace({whitespace, dialect}, network_, whitespace, dialect)
+            .first->second;
     const Json root = enforceable_schema(format["json_schema"]);
     json.set_root(root);
-    const NodeId start =
-        style == "json" ? json.value(root, next) : xml_arguments(root, ends, json, network_, next);
+    const NodeId start = style != "qwen_xml" ? json.value(root, next)
+                                             : xml_arguments(root, ends, json, network_, next);
     if (start == Network::kDead) {
       throw bad_value("", "the schema {} allows no value; check its bounds",
                       quote(format["json_schema"].dump()));
@@ -203,7 +208,8 @@ class TagBuilder {
 
   std::string whitespace_;
   NetworkBuilder network_;
-  std::map<std::string, JsonBuilder> json_builders_;  // By their white space.
+  // By their white space and dialect.
+  std::map<std::pair<std::string, JsonBuilder::Dialect>, JsonBuilder> json_builders_;
 };
 
 }  // namespace
