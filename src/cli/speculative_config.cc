@@ -80,7 +80,7 @@ void set_speculative_method(ServeOptions& options, const FlagValue& value) {
   if (name == "none") return set_method(options, value, Method::kNone);
   if (!value.optional_text()) return;
   if (name == "ngram" || name == "ngram_gpu") return set_method(options, value, Method::kNgram);
-  if (name == "mtp" || name == "qwen3_5_mtp" || name == "qwen3_next_mtp") {
+  if (name == "mtp" || name == "qwen3_5_mtp" || name == "qwen3_next_mtp" || name == "gemma4_mtp") {
     return set_method(options, value, Method::kMtp);
   }
   throw UsageError(
@@ -93,9 +93,8 @@ void set_speculative_model(ServeOptions& options, const FlagValue& value) {
   const std::optional<std::string> name = value.optional_text();
   if (!name) return;
   if (name == "ngram" || name == "[ngram]") return set_method(options, value, Method::kNgram);
-  throw UsageError(
-      "{} is {}, but drafting with a second model is not built; leave it out for the default",
-      value.label(), quote(*name));
+  set_method(options, value, Method::kMtp);
+  options.engine.speculative.model = name;
 }
 
 void set_speculative_tokens(ServeOptions& options, const FlagValue& value) {
@@ -138,7 +137,7 @@ void set_speculative_config(ServeOptions& options, const FlagValue& value) {
       options.without_effect.push_back(member.label());
     } else {
       throw UsageError(
-          "{} does not take {}; it takes method, num_speculative_tokens, "
+          "{} does not take {}; it takes method, model, num_speculative_tokens, "
           "num_speculative_tokens_per_batch_size, prompt_lookup_min, prompt_lookup_max, "
           "rejection_sample_method, synthetic_acceptance_length and synthetic_acceptance_rates",
           value.label(), quote(key));

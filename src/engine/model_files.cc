@@ -47,6 +47,27 @@ fs::path locate_tokenizer(const EngineOptions& options, const fs::path& model_fo
   return locate_checkpoint(options.tokenizer.value_or(options.model), hub);
 }
 
+std::optional<fs::path> add_assistant(const EngineOptions& options, Family& family) {
+  const std::optional<std::string>& name = options.speculative.model;
+  if (!name) return std::nullopt;
+  if (!family.takes_assistant()) {
+    throw LoadError(
+        "the speculative model is {}, but only Gemma 4 drafts with a second model; leave it out "
+        "for the default",
+        quote(*name));
+  }
+  HubOptions hub = options.hub;
+  hub.revision.reset();
+  hub.weights = !options.dummy_weights;
+  hub.needs_tokenizer = false;
+  hub.check_before_weights = [&](const fs::path& folder) {
+    family.set_assistant(Config::read(folder / "config.json"));
+  };
+  fs::path folder = locate_checkpoint(*name, hub);
+  hub.check_before_weights(folder);
+  return folder;
+}
+
 }  // namespace
 
 ModelFiles open_model_files(const EngineOptions& options) {
@@ -55,11 +76,23 @@ ModelFiles open_model_files(const EngineOptions& options) {
   fs::path text_folder = locate_tokenizer(options, folder);
   std::optional<PoolingSetup> pooling = find_pooling(options, config, folder);
   std::unique_ptr<Family> family = open_body(config, folder, pooling.has_value());
+  std::optional<fs::path> assistant_folder = add_assistant(options, *family);
   Quantization quantization = read_quantization(config, folder);
   if (options.quantization) apply_quantization_flag(quantization, *options.quantization);
   if (!options.fp8_activations) quantization.fp8_activations = false;
-  return {std::move(folder), std::move(config),       std::move(text_folder),
-          std::move(family), std::move(quantization), std::move(pooling)};
+  return {std::move(folder),          std::move(config),       std::move(text_folder),
+          std::move(family),          std::move(quantization), std::move(pooling),
+          std::move(assistant_folder)};
+}
+
+std::vector<StoredTensor> list_tensors(const ModelFiles& files, bool drafts) {
+  std::vector<StoredTensor> tensors = list_tensors(files.folder);
+  if (!files.assistant_folder || !drafts) return tensors;
+  for (StoredTensor& tensor : list_tensors(*files.assistant_folder)) {
+    tensor.name = fmt::format("{}.{}", kAssistantTensors, tensor.name);
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
 }
 
 }  // namespace foveal

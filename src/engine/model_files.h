@@ -19,9 +19,13 @@ struct ModelFiles {
   std::unique_ptr<Family> family;
   Quantization quantization;
   std::optional<PoolingSetup> pooling;
+  std::optional<std::filesystem::path> assistant_folder;  // The speculative model, if one is named.
 };
 
 /// Downloads what is missing. Throws LoadError.
 ModelFiles open_model_files(const EngineOptions& options);
+
+/// Those of the checkpoint, and with `drafts` those of its assistant.
+std::vector<StoredTensor> list_tensors(const ModelFiles& files, bool drafts);
 
 }  // namespace foveal

@@ -67,9 +67,9 @@ bool wants_mtp(const EngineOptions& options, const Family& family, const ModelPl
   const std::optional<int> layers = family.mtp_layers();
   if (options.speculative.method == kMtp && !layers) {
     throw LoadError(
-        "the speculative method is mtp, but this model has no MTP head that foveal reads; leave "
-        "the "
-        "method out to draft by n-gram lookup");
+        "the speculative method is mtp, but this model has no MTP head that foveal reads; {}",
+        family.takes_assistant() ? "name its assistant as the model in --speculative-config"
+                                 : "leave the method out to draft by n-gram lookup");
   }
   if (!layers || plan.limits.verify_rows == 0) return false;
   if (options.speculative.method != kAuto) return options.speculative.method == kMtp;
@@ -118,9 +118,10 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
   }
 
   const TensorNames names = family.tensor_names(info.media != nullptr);
-  TensorStore tensors(
-      options.dummy_weights ? std::nullopt : std::optional(list_tensors(files.folder)),
-      pooling ? pooling->with_head(names) : names, files.quantization);
+  TensorStore tensors(options.dummy_weights
+                          ? std::nullopt
+                          : std::optional(list_tensors(files, limits.verify_rows > 0)),
+                      pooling ? pooling->with_head(names) : names, files.quantization);
   ModelPlan plan{std::move(info), limits, std::move(tensors)};
   const auto fit = [&](bool with_drafter) {
     plan.limits.drafter = with_drafter;

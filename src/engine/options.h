@@ -25,6 +25,7 @@ struct SpeculativeOptions {
   enum class Method { kAuto, kNone, kNgram, kMtp };
 
   Method method = Method::kAuto;
+  std::optional<std::string> model;  // The folder or hub id of an assistant; the method is kMtp.
   DraftConfig drafts{.max_drafts = kMaxDrafts};  // The engine fills in what follows from the model.
 };
 

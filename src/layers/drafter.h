@@ -1,6 +1,7 @@
 #pragma once
 
 #include "layers/decoder.h"
+#include "layers/loader.h"
 
 namespace foveal {
 
@@ -21,9 +22,29 @@ class Drafter {
   /// Brings its cache up to date with a step for whose every token `decoder` gave `hidden`.
   virtual void follow(const Step& step, const Decoder& decoder, Matrix hidden) const = 0;
 
-  /// For a step of one token a sequence, which the decoder has not run: returns its guess at their
-  /// hidden states, from which the head predicts the drafts. The next call may go on from them.
-  virtual Matrix guess(const Step& step, const Decoder& decoder) const = 0;
+  /// For a step of one token a sequence, which the decoder has not run: returns the logits of
+  /// their drafts, and keeps its guess at their hidden states, from which the next call may go on.
+  virtual Matrix guess(const Step& step, const Decoder& decoder, const Head& head) const = 0;
+};
+
+/// The hidden states that a Drafter keeps in the cache.
+class DrafterStates {
+ public:
+  DrafterStates(const Loader& in, int channels);
+
+  int slot() const { return slot_; }
+
+  /// Writes the state before each sequence's new tokens to the first of its rows in `to`.
+  void read_previous(const Step& step, Matrix to) const;
+
+  /// Keeps those rows of `hidden` after which a next step may start.
+  void save(const Step& step, Matrix hidden) const;
+
+ private:
+  Matrix all(const Step& step) const;
+
+  int channels_;
+  int slot_;
 };
 
 }  // namespace foveal

@@ -21,19 +21,17 @@ class Mtp final : public Drafter {
 
   Mtp(const Loader& in, int channels, Parts parts);
 
-  int state_slot() const override { return state_slot_; }
+  int state_slot() const override { return states_.slot(); }
   void follow(const Step& step, const Decoder& decoder, Matrix hidden) const override;
-  Matrix guess(const Step& step, const Decoder& decoder) const override;
+  Matrix guess(const Step& step, const Decoder& decoder, const Head& head) const override;
 
  private:
-  Matrix states(const Step& step) const;
   Residual begin(const Step& step, const Decoder& decoder, Matrix hidden) const;
-  void save(const Step& step, Matrix hidden) const;
 
   int channels_;
   Collective* collective_;
   Parts parts_;
-  int state_slot_;
+  DrafterStates states_;
 };
 
 }  // namespace foveal

@@ -44,6 +44,11 @@ struct DrafterRows {
   /// sequence's last row, or all rows of a step that verifies.
   const int32_t* saved_rows = nullptr;
   const int32_t* saved_states = nullptr;
+  /// [sequences] In a step that guesses: the number of tokens that the decoder has cached, the
+  /// index of the last of them, and the position of the token after it.
+  const int32_t* cached_lengths = nullptr;
+  const int32_t* last_cached = nullptr;
+  const Position* uncached_positions = nullptr;
 };
 
 /// What a decoder pass reads.

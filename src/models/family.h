@@ -19,6 +19,8 @@ struct MediaToken {
   TokenId id;
 };
 
+inline constexpr std::string_view kAssistantTensors = "assistant";
+
 /// A checkpoint's configs, read and checked by the code of its model family.
 class Family {
  public:
@@ -42,6 +44,13 @@ class Family {
   /// The layers of the MTP head that the config declares, which may be none although the checkpoint
   /// has one. Unset if `load` cannot give a drafter.
   virtual std::optional<int> mtp_layers() const { return std::nullopt; }
+
+  /// Whether the family has assistants: small checkpoints of their own, which draft for it.
+  virtual bool takes_assistant() const { return false; }
+
+  /// Makes the assistant of this config the MTP head, with its tensors under kAssistantTensors.
+  /// Throws LoadError if it does not suit the model.
+  virtual void set_assistant(const Config& /*config*/) {}
 
   virtual Model load(const Loader& root) const = 0;
 };

@@ -31,7 +31,7 @@ BatchBuffer::BatchBuffer(Backend& backend, const PassLimits& limits, const Cache
       memory_(backend.allocate(capacity_)) {}
 
 size_t BatchBuffer::bytes_needed(const PassLimits& limits, const CacheLayout& layout) {
-  constexpr size_t kWordsPerToken = 16;
+  constexpr size_t kWordsPerToken = 21;
   constexpr size_t kArrays = sizeof(Arrays) / sizeof(std::vector<int32_t>);
   size_t words_per_sequence = 2;
   for (const CacheGroup& group : layout.groups) {
@@ -43,10 +43,12 @@ size_t BatchBuffer::bytes_needed(const PassLimits& limits, const CacheLayout& la
                             limits.verify_rows * words_per_padding + kArrays * kAlignmentWords);
 }
 
-BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequences, int padding) {
+BatchBuffer::Contents BatchBuffer::upload(std::span<const SequenceStep> sequences, int padding,
+                                          int guessed) {
   clear();
   for (const SequenceStep& sequence : sequences) add(sequence);
   for (int i = 0; i < padding; ++i) add_padding();
+  if (drafter_slot_) add_cached_lengths(guessed);
   return send(false);
 }
 
@@ -92,6 +94,19 @@ void BatchBuffer::add_drafter_states(bool verifies) {
   a.previous_positions.resize(a.positions.size());  // For the padding.
 }
 
+void BatchBuffer::add_cached_lengths(int guessed) {
+  Arrays& a = arrays_;
+  for (size_t sequence = 0; sequence < a.context_lengths.size(); ++sequence) {
+    const int first = a.query_starts[sequence];
+    const int length = std::max(a.token_indices[first] - guessed, 1);  // Padding has one too.
+    a.cached_lengths.push_back(length);
+    a.last_cached.push_back(length - 1);
+    for (int axis = 0; axis < 3; ++axis) {
+      a.uncached_positions.push_back(std::max(a.positions[3 * first + axis] - guessed, 0));
+    }
+  }
+}
+
 BatchBuffer::Contents BatchBuffer::send(bool verifies) {
   add_drafter_states(verifies);
   Contents contents;
@@ -115,8 +130,12 @@ BatchBuffer::Contents BatchBuffer::send(bool verifies) {
   contents.tokens = pack(arrays_.tokens);
   contents.logit_rows = pack(arrays_.logit_rows);
   contents.drafter = {reinterpret_cast<const Position*>(pack(arrays_.previous_positions)),
-                      pack(arrays_.previous_states), pack(arrays_.saved_rows),
-                      pack(arrays_.saved_states)};
+                      pack(arrays_.previous_states),
+                      pack(arrays_.saved_rows),
+                      pack(arrays_.saved_states),
+                      pack(arrays_.cached_lengths),
+                      pack(arrays_.last_cached),
+                      reinterpret_cast<const Position*>(pack(arrays_.uncached_positions))};
   batch.pages = pack(arrays_.pages);  // Its length varies: graphs read nothing after it.
   contents.media.encoded_rows = pack(arrays_.encoded_rows);
   contents.media.token_rows = pack(arrays_.token_rows);
@@ -134,7 +153,7 @@ void BatchBuffer::clear() {
        {&a.context_lengths, &a.table_starts, &a.pages, &a.tokens, &a.token_sequences,
         &a.token_indices, &a.last_visible, &a.positions, &a.encoded_rows, &a.token_rows,
         &a.logit_rows, &a.previous_positions, &a.previous_states, &a.saved_rows, &a.saved_states,
-        &packed_}) {
+        &a.cached_lengths, &a.last_cached, &a.uncached_positions, &packed_}) {
     array->clear();
   }
   a.query_starts = {0};

@@ -27,8 +27,9 @@ class BatchBuffer {
 
   /// Enqueues one upload of `sequences`, followed by `padding` sequences of one token. Addresses
   /// depend only on the numbers of tokens and sequences, media rows aside, so a captured graph
-  /// finds the next batch where it found the last.
-  Contents upload(std::span<const SequenceStep> sequences, int padding);
+  /// finds the next batch where it found the last. For the drafter, `guessed` counts the tokens
+  /// before each sequence's start that the decoder has not run.
+  Contents upload(std::span<const SequenceStep> sequences, int padding, int guessed = 0);
 
   /// The same for a step that verifies, padded to `rows` tokens and as many sequences, so that one
   /// graph serves however the rows are shared out. `logit_rows` is the order of their logits.
@@ -44,6 +45,7 @@ class BatchBuffer {
     std::vector<int32_t> tokens, token_sequences, token_indices, last_visible, positions;
     std::vector<int32_t> encoded_rows, token_rows, logit_rows;
     std::vector<int32_t> previous_positions, previous_states, saved_rows, saved_states;
+    std::vector<int32_t> cached_lengths, last_cached, uncached_positions;
   };
 
   static size_t bytes_needed(const PassLimits& limits, const CacheLayout& layout);
@@ -53,6 +55,7 @@ class BatchBuffer {
   void add_padding();
   void add_scratch_tables();
   void add_drafter_states(bool verifies);
+  void add_cached_lengths(int guessed);
   Contents send(bool verifies);
   void add_token(TokenId token, int index, int last_visible, const Position& position);
   void end_sequence(int context_length);

@@ -51,7 +51,7 @@ WorkspaceBytes measure_workspaces(Backend& dry_run, const Model& model, const Pa
     const Workspace::Scope scope(workspace);
     Step drafting = step;
     drafting.batch.tokens = drafting.batch.sequences = limits.verify_rows;
-    model.head->run(workspace, model.drafter->guess(drafting, model.decoder));
+    model.drafter->guess(drafting, model.decoder, *model.head);
   }
   predict(workspace, *model.head, forward_all(model, step), rows);
   return {workspace.peak_bytes(), encoder_workspace.peak_bytes()};

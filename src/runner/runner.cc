@@ -158,7 +158,7 @@ void Runner::capture_drafting(int sequences) {
   DecodeGraph& decode = drafting_graphs_[sequences];
   decode.graph = backend_.capture([&] {
     const Workspace::Scope scope(workspace_);
-    decode.logits = model_.head->run(workspace_, model_.drafter->guess(step, model_.decoder));
+    decode.logits = model_.drafter->guess(step, model_.decoder, *model_.head);
   });
 }
 
@@ -258,12 +258,12 @@ void Runner::run_drafter(const StepPlan& plan, int position, StepOutput& step_ou
   const int count = static_cast<int>(steps.size());
   Matrix logits;
   if (const auto found = drafting_graphs_.lower_bound(count); found != drafting_graphs_.end()) {
-    batch_.upload(steps, found->first - count);
+    batch_.upload(steps, found->first - count, position);
     launch(*found->second.graph);
     logits = found->second.logits;
   } else {
-    const Step step = step_of(batch_.upload(steps, 0));
-    logits = model_.head->run(workspace_, model_.drafter->guess(step, model_.decoder));
+    const Step step = step_of(batch_.upload(steps, 0, position));
+    logits = model_.drafter->guess(step, model_.decoder, *model_.head);
   }
   if (sampling_) sampling_->propose(plan, position, logits, step_output);
   if (collective_ != nullptr) send_tokens();

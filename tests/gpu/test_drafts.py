@@ -1,6 +1,7 @@
 """With drafts, a GPU's logprobs are as close to float32 transformers as they must be without."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from tests.gpu.test_parity import DEVICE, SHARING_A_CARD, assert_as_close_as_transformers
 from tests.support.conversations import conversations_for
 from tests.support.drafts import at_depth, draft_counts, spoiled
+from tests.support.gemma4_assistant import AssistantOracle, write_assistant
 from tests.support.mtp import MtpOracle, ask_and_record, with_mtp
 from tests.support.oracle import Errors, ask, rounding_errors
 from tools.families import recipes
@@ -17,7 +19,14 @@ FLAGS = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes",
 
 @pytest.mark.parametrize(
     ("name", "ranks"),
-    [("llama", 1), ("qwen3_moe", 2), ("gemma3", 1), ("qwen3_5", 1), ("qwen3_5_moe_fp8", 1)],
+    [
+        ("llama", 1),
+        ("qwen3_moe", 2),
+        ("gemma3", 1),
+        ("gemma4_small", 1),
+        ("qwen3_5", 1),
+        ("qwen3_5_moe_fp8", 1),
+    ],
 )
 def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint, record_property):
     folder = checkpoint(name)
@@ -47,11 +56,20 @@ def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint,
     assert_as_close_as_transformers(errors, record_property)
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2)])
+@pytest.mark.parametrize(
+    ("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2), ("gemma4_small", 1), ("gemma4_moe", 2)]
+)
 def test_the_mtp_heads_logits(name, ranks, serve, checkpoint, tmp_path, record_property):
-    folder, record = with_mtp(checkpoint(name), tmp_path / "model"), tmp_path / "logits"
-    exact, rounded = (MtpOracle(folder, each, DEVICE) for each in (torch.float32, torch.bfloat16))
     flags = [*FLAGS, "--dtype", "bfloat16", "--max-num-seqs", 8, "-tp", ranks]
+    folder, record = checkpoint(name), tmp_path / "logits"
+    if name.startswith("gemma4"):
+        assistant = write_assistant(folder, tmp_path / "assistant")
+        oracle = partial(AssistantOracle, folder, assistant)
+        flags += ["--spec-model", assistant]
+    else:
+        folder = with_mtp(folder, tmp_path / "model")
+        oracle = partial(MtpOracle, folder)
+    exact, rounded = (oracle(each, DEVICE) for each in (torch.float32, torch.bfloat16))
     talks, vocabulary = conversations_for(True), exact.text.config.vocab_size
     env = SHARING_A_CARD | {"RECORD_LOGITS": str(record)}
     ours, theirs = [], []

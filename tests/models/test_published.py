@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import shutil
 import struct
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from tests.support.published import CHECKPOINTS, copy_published
 from tools.server import StartError
 
-ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4}
+ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4, "I64": 8}
 
 
 def numbered(pattern, count, text):
@@ -22,7 +23,7 @@ def numbered(pattern, count, text):
         for part, kind in [("linear_attn", "linear_attention"), ("self_attn", "full_attention")]:
             if part in pattern:
                 layers = [i for i, each in enumerate(text["layer_types"]) if each == kind]
-    elif "global_head_dim" in text and pattern.startswith("model.language"):
+    elif "global_head_dim" in text and pattern.startswith(("model.language", "model.layers")):
         # Gemma 4's tensors differ by type of layer, or by whether the layer shares a cache.
         kinds, first_shared = text["layer_types"], -text["num_kv_shared_layers"]
         groups = [[i for i, each in enumerate(kinds) if each == kind] for kind in set(kinds)]
@@ -55,10 +56,13 @@ def write_sparse_safetensors(path, tensors):
         file.truncate(file.tell() + end)
 
 
-def assert_all_are_taken(tensors, folder, serve):
+def assert_all_are_taken(tensors, folder, serve, *flags):
     # One stray tensor stops the load after the accounting, before gigabytes are read.
     write_sparse_safetensors(folder / "model.safetensors", [*tensors, ("stray", "BF16", [1])])
-    with pytest.raises(StartError, match=r'config.json \(unexpected: "stray"\)'), serve(folder):
+    with (
+        pytest.raises(StartError, match=r'config.json \(unexpected: "stray"\)'),
+        serve(folder, *flags),
+    ):
         pass
 
 
@@ -68,6 +72,13 @@ def test_every_published_tensor_is_taken_and_none_is_missed(
 ):
     folder = copy_published(published_models / name, tmp_path)
     assert_all_are_taken(published_tensors(folder), folder, serve)
+
+
+def test_gemma4_with_its_assistant(published_models, serve, tmp_path):
+    folder = copy_published(published_models / "gemma-4-E2B-it", tmp_path / "model")
+    assistant = shutil.copytree(published_models / "gemma-4-E2B-it-assistant", tmp_path / "other")
+    write_sparse_safetensors(assistant / "model.safetensors", published_tensors(assistant))
+    assert_all_are_taken(published_tensors(folder), folder, serve, "--spec-model", assistant)
 
 
 def as_nvfp4(name, outputs, inputs):

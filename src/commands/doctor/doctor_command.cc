@@ -144,7 +144,7 @@ class Doctor {
       return sound;
     }
     std::vector<StoredTensor> tensors;
-    if (!report_.attempt([&] { tensors = list_tensors(files->folder); })) return false;
+    if (!report_.attempt([&] { tensors = list_tensors(*files, true); })) return false;
     report_.attempt([&] { check_values(tensors, model_type, report_); });
     return sound;
   }

@@ -125,9 +125,32 @@ std::map<int, int> read_cache_owners(const Config& config,
   return owners;
 }
 
+constexpr const char* kOtherAssistant =
+    "it does not suit the served model; name the assistant that was made for that model";
+
+/// Each layer of an assistant reads the target's last cache of its type.
+std::map<int, int> find_target_caches(const Config& config, std::vector<Attention::Config>& layers,
+                                      const Gemma4Config& target) {
+  std::map<int, int> owners;
+  for (int i = 0; i < std::ssize(layers); ++i) {
+    Attention::Config& layer = layers[i];
+    auto owner = static_cast<int>(target.attention.size() - target.cache_owners.size()) - 1;
+    while (owner >= 0 && target.attention[owner].window_tokens != layer.window_tokens) --owner;
+    if (owner < 0) config.refuse("sliding_window", kOtherAssistant);
+    const Heads& cached = target.attention[owner].heads;
+    if (cached.size != layer.heads.size) config.refuse("head_dim", kOtherAssistant);
+    if (cached.key_value != layer.heads.key_value) {
+      config.refuse("num_key_value_heads", kOtherAssistant);
+    }
+    if (layer.window_tokens > 1) --layer.window_tokens;  // The token itself is not cached.
+    owners[i] = owner;
+  }
+  return owners;
+}
+
 }  // namespace
 
-Gemma4Config::Gemma4Config(const Config& text, bool unified)
+Gemma4Config::Gemma4Config(const Config& text, bool unified, const Gemma4Config* target)
     : DecoderConfig(with_gemma4_defaults(text, unified), {.context_length = 1, .slides = true}) {
   const Config config = with_gemma4_defaults(text, unified);
   for (const char* key : {"rope_scaling", "rope_theta", "original_max_position_embeddings"}) {
@@ -142,7 +165,8 @@ Gemma4Config::Gemma4Config(const Config& text, bool unified)
   }
   mlp.activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
   adjust_gemma4_attention(config, *this);
-  cache_owners = read_cache_owners(config, attention);
+  cache_owners = target != nullptr ? find_target_caches(config, attention, *target)
+                                   : read_cache_owners(config, attention);
   doubles_sharing_mlps = config.flag("use_double_wide_mlp", false);
 
   if (config.flag("enable_moe_block", false)) {
@@ -164,6 +188,28 @@ Gemma4Config::Gemma4Config(const Config& text, bool unified)
     config.refuse("vocab_size_per_layer_input", "it must be at least vocab_size");
   }
   pad_token = read_count(config, "pad_token_id", vocabulary.size - 1);
+}
+
+Gemma4Config read_gemma4_assistant(const Config& config, const Gemma4Config& target) {
+  const std::string type = config.text("model_type");
+  if (type != "gemma4_assistant" && type != "gemma4_unified_assistant") {
+    config.refuse("model_type", "the speculative model must be one of Gemma 4's assistants");
+  }
+  config.require("quantization_config", "null", "foveal takes assistants only unquantized");
+  if (config.size("backbone_hidden_size", 1536) != target.vocabulary.channels) {
+    config.refuse("backbone_hidden_size", kOtherAssistant);
+  }
+  const Config text = config.child("text_config");
+  Gemma4Config assistant(text, type != "gemma4_assistant", &target);
+  if (assistant.vocabulary.size != target.vocabulary.size) {
+    text.refuse("vocab_size", kOtherAssistant);
+  }
+  if (assistant.layer_input_size > 0) {
+    text.refuse("hidden_size_per_layer_input", "an assistant has none, so it must be 0");
+  }
+  assistant.vocabulary.tied = config.flag("tie_word_embeddings", true);
+  assistant.vocabulary.soft_cap = 0;  // transformers applies none here.
+  return assistant;
 }
 
 }  // namespace foveal

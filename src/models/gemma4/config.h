@@ -9,8 +9,9 @@ namespace foveal {
 
 /// Gemma 4's `text_config`.
 struct Gemma4Config : DecoderConfig {
-  /// `unified` chooses the defaults of the 12B's config class.
-  Gemma4Config(const Config& text, bool unified);
+  /// `unified` chooses the defaults of the 12B's config class. An assistant's layers read the
+  /// caches of its `target`, to whose layers `cache_owners` then points.
+  Gemma4Config(const Config& text, bool unified, const Gemma4Config* target = nullptr);
 
   bool images_attend_both_ways = false;  // In the layers that have a window.
   std::map<int, int> cache_owners;       // For each layer without keys, the one whose it reads.
@@ -20,5 +21,8 @@ struct Gemma4Config : DecoderConfig {
   int layer_input_vocabulary = 0;
   TokenId pad_token = 0;
 };
+
+/// From the whole config.json of an assistant. Throws LoadError if it cannot draft for `target`.
+Gemma4Config read_gemma4_assistant(const Config& config, const Gemma4Config& target);
 
 }  // namespace foveal

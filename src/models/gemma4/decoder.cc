@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "models/gemma4/assistant.h"
 #include "ops/derived_weights.h"
 
 namespace foveal {
@@ -194,10 +195,11 @@ class Gemma4Layer final : public Layer {
 
 }  // namespace
 
-Model load_gemma4_decoder(Gemma4Config config, const Loader& body, const Loader& head) {
+Model load_gemma4_decoder(Gemma4Config config, const Gemma4Config* assistant, const Loader& root) {
+  const Loader body = root / "model.language_model";
   config.vocabulary.embedding_scale = embedding_scale(body, config.vocabulary.channels);
   std::vector<const Gemma4Layer*> loaded;
-  Model model = config.load(body, head, [&](const Loader& in, int index) {
+  Model model = config.load(body, root / "lm_head", [&](const Loader& in, int index) {
     const auto owner = config.cache_owners.find(index);
     auto layer = std::make_unique<Gemma4Layer>(
         in, config, index, owner != config.cache_owners.end() ? loaded[owner->second] : nullptr);
@@ -207,6 +209,16 @@ Model load_gemma4_decoder(Gemma4Config config, const Loader& body, const Loader&
   if (config.layer_input_size > 0) {
     model.decoder.set_layer_inputs(std::make_unique<Gemma4LayerInputs>(body.unsplit(), config));
   }
+  if (assistant == nullptr) return model;
+  const Loader in = root / kAssistantTensors;
+  std::vector<std::unique_ptr<Layer>> layers;
+  layers.reserve(assistant->cache_owners.size());
+  for (const auto& [index, owner] : assistant->cache_owners) {
+    layers.push_back(std::make_unique<Gemma4Layer>(in / "model.layers" / index, *assistant, index,
+                                                   loaded[owner]));
+  }
+  model.drafter =
+      load_gemma4_assistant(in, *assistant, config.vocabulary.channels, std::move(layers));
   return model;
 }
 

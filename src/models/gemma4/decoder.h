@@ -4,6 +4,7 @@
 
 namespace foveal {
 
-Model load_gemma4_decoder(Gemma4Config config, const Loader& body, const Loader& head);
+/// With an `assistant`, that is the model's drafter.
+Model load_gemma4_decoder(Gemma4Config config, const Gemma4Config* assistant, const Loader& root);
 
 }  // namespace foveal

@@ -37,7 +37,10 @@ class Gemma4 : public Family {
                     {"model.embed_vision.multimodal_embedder.", "model.embed_vision."},
                     {"model.embed_vision.patch_", "model.vision_embedder.patch_"},
                     {"model.embed_vision.pos_", "model.vision_embedder.pos_"}},
-        .skips = {{"model.audio_tower.", kAudio}, {"model.embed_audio.", kAudio}}};
+        .skips = {{"model.audio_tower.", kAudio},
+                  {"model.embed_audio.", kAudio},
+                  {"assistant.masked_embedding.",
+                   "the assistant scores every token, not a few clusters"}}};
     if (!decoder_.cache_owners.empty()) {
       for (const char* part : {"self_attn.k_proj.", "self_attn.v_proj.", "self_attn.k_norm."}) {
         names.skips.push_back({part, "their layers read the keys and values of an earlier one"});
@@ -63,8 +66,20 @@ class Gemma4 : public Family {
             {"video_token_id", "<|video|>", media_->video_token}};
   }
 
+  bool takes_assistant() const override { return true; }
+
+  void set_assistant(const Config& config) override {
+    assistant_ = read_gemma4_assistant(config, decoder_);
+  }
+
+  std::optional<int> mtp_layers() const override {
+    if (!assistant_) return std::nullopt;
+    return static_cast<int>(assistant_->attention.size());
+  }
+
   Model load(const Loader& root) const override {
-    Model model = load_gemma4_decoder(decoder_, root / "model.language_model", root / "lm_head");
+    const bool drafts = assistant_ && root.limits().drafter;
+    Model model = load_gemma4_decoder(decoder_, drafts ? &*assistant_ : nullptr, root);
     if (media_ && root.limits().encoder_rows > 0) {
       const ImageSettings images = read_gemma4_image_settings(find_image_settings(folder_));
       model.encoder = load_gemma4_vision(root / "model", media_->vision, images.normalization,
@@ -77,6 +92,7 @@ class Gemma4 : public Family {
   Config config_;
   std::filesystem::path folder_;
   Gemma4Config decoder_;
+  std::optional<Gemma4Config> assistant_;
   std::optional<Gemma4MediaConfig> media_;
 };
 
