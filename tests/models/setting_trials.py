@@ -331,6 +331,40 @@ TRIALS = {
     "tokenizer": TOKENIZER,
 }
 
+# Gemma 4's own keys, and those that it treats as no other family does.
+GEMMA4 = {
+    "top": each("audio_token_id boa_token_id eoa_token_index boi_token_id", inert(7)),
+    "text": {
+        **each("global_head_dim num_global_key_value_heads", DOUBLED),
+        **each("attention_k_eq_v enable_moe_block", FLIPPED),
+        "hidden_size_per_layer_input": Trial(Outcome.RESHAPES, 8),
+        **each("vocab_size_per_layer_input max_position_embeddings", inert(4096)),
+        "num_kv_shared_layers": followed(2),
+        "use_double_wide_mlp": Trial(Outcome.RESHAPES, True, {"text.num_kv_shared_layers": 2}),
+        "top_k_experts": followed(1),
+        "sliding_window": followed(5),
+        "layer_types": Trial(Outcome.RESHAPES, lambda types, _: types[::-1]),
+        "final_logit_softcapping": followed(2.0),
+        "use_bidirectional_attention": followed(None),
+        "rope_theta": refused(100.0),
+        "original_max_position_embeddings": refused(64),
+    },
+    "vision": {
+        **each("head_dim num_attention_heads pooling_kernel_size position_embedding_size", DOUBLED),
+        **each("standardize use_clipped_linears", FLIPPED),
+        "num_key_value_heads": Trial(Outcome.RESHAPES, 1),
+        "hidden_activation": refused("silu"),
+        "attention_bias": inert(True),
+        "max_position_embeddings": inert(64),
+        "rope_theta": followed(between(10, 50), {"vision.rope_parameters": None}),
+    },
+}
+for _part, _trials in GEMMA4.items():
+    for _key, _trial in _trials.items():
+        _usual = TRIALS[_part].get(_key, ELSEWHERE)
+        _others = _usual if isinstance(_usual, dict) else by_family(_usual)
+        TRIALS[_part][_key] = {**_others, "gemma4": _trial}
+
 
 def trial_for(family, part, key):
     entry = TRIALS[part][key]

@@ -47,6 +47,8 @@ def config_parts(family, reference):
     parts = {"text": setting_keys.decoder_keys(reference.model), "rope": rope}
     if not reference.sees:
         return {**parts, "top": {"architectures"}}
+    if family.startswith("gemma4"):
+        del parts["rope"]  # Each type of layer has its own; see test_gemma4.py.
     vision = setting_keys.config_keys(config.vision_config)
     return {**parts, "top": setting_keys.config_keys(config), "vision": vision}
 
@@ -170,7 +172,7 @@ def failures(unedited, checkpoint, serve, edited):
     return run
 
 
-@pytest.mark.parametrize("family", TEXT_FAMILIES + LIKE_QWEN3_VL + PROCESSORS)
+@pytest.mark.parametrize("family", [*TEXT_FAMILIES, *LIKE_QWEN3_VL, *PROCESSORS, "gemma4_moe"])
 def test_each_key_of_the_config_is_followed_or_refused(family, unedited, failures):
     if report := failures(family, config_parts(family, unedited(family))):
         pytest.fail(report, pytrace=False)

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from tests.support import clip_oracle
 from tests.support.clips import FrameList, clip, frames
 from tests.support.conversations import conversations_for, image_conversations
+from tests.support.edited import write_edited
 from tests.support.oracle import Oracle, ask, openai_messages
 from tools.checkpoints import save_tensors
 from tools.pictures import picture
@@ -95,7 +96,7 @@ def test_audio_is_refused(server):
         "/v1/chat/completions", {"messages": [{"role": "user", "content": [part]}]}
     )
     assert response.status_code == 400
-    assert "input_audio" in response.text and "not supported" in response.text
+    assert "does not support a part of type input_audio" in response.text
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -106,6 +107,23 @@ def test_as_transformers_saves_it(name, oracle, serve, checkpoint, tmp_path):
     assert json.loads((folder / "config.json").read_text())["text_config"]["per_layer_config"]
     with serve(folder, "--dtype", "float32") as server:
         assert reference.error(CONVERSATION, ask(server, CONVERSATION)) < TOLERANCE
+
+
+def test_each_type_of_layer_has_its_own_rope(oracle, serve, checkpoint, tmp_path):
+    ropes = {
+        "sliding_attention": {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0},
+        "full_attention": {
+            "rope_type": "proportional",
+            "rope_theta": 50.0,
+            "partial_rotary_factor": 0.5,
+            "factor": 3.0,
+        },
+    }
+    folder = write_edited(checkpoint("gemma4_moe"), tmp_path, {"text.rope_parameters": ropes})
+    with serve(folder, "--dtype", "float32") as server:
+        answer = ask(server, CONVERSATION)
+    assert Oracle(folder).error(CONVERSATION, answer) < TOLERANCE
+    assert oracle("gemma4_moe").error(CONVERSATION, answer) > 10 * TOLERANCE
 
 
 def test_the_decoder_alone(oracle, serve, checkpoint, tmp_path):
@@ -149,7 +167,7 @@ def test_a_sabotaged_model_fails_these_checks(name, tensor, oracle, serve, check
         ({"per_layer_config": {"9": {"head_dim": 8}}}, "the number of a layer"),
         ({"global_head_dim": 1024}, "global_head_dim"),
         ({"num_kv_shared_layers": 3}, "num_kv_shared_layers"),
-        ({"rope_scaling": {"rope_type": "linear", "factor": 2}}, "rope_scaling"),
+        ({"rotary_pct": 0.5}, "rotary_pct"),
     ],
 )
 def test_a_setting_that_cannot_be_met_is_named(text_config, expected, serve_exactly):

@@ -45,6 +45,7 @@ class ClipOracle(oracle.Oracle):
             videos=[frames for frames, _ in sampled],
             video_metadata=[metadata for _, metadata in sampled],
             do_sample_frames=False,
+            add_special_tokens=False,  # The template has written them.
             return_tensors="pt",
             **kwargs,
         ).to(self.model.device)

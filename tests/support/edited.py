@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 from transformers.video_utils import VideoMetadata
 
+from tests.support import gemma4
 from tests.support.clips import Clip
 from tests.support.oracle import Oracle
 
@@ -74,6 +75,7 @@ class EditedOracle(Oracle):
     """
 
     def __init__(self, folder, like=None):
+        gemma4.adapt_transformers()
         changed = {path.name for path in folder.iterdir() if not path.is_symlink()}
         if like and "config.json" not in changed:
             self.model = like.model

@@ -34,7 +34,7 @@ TEMPLATE = """\
   {%- if turn.content is string %}{{ turn.content }}
   {%- else %}
     {%- for part in turn.content %}
-      {{- part.text if part.type == 'text' else '<|' ~ part.type ~ '|>' }}
+      {{- {'image': '<|image|>', 'video': '<|video|>'}.get(part.type) or part.text }}
     {%- endfor %}
   {%- endif %}
   {{- '<turn|>\\n' }}
