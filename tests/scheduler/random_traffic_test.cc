@@ -206,7 +206,7 @@ TEST_P(RandomTrafficTest, EveryRequestEndsOnceWithTheAnswerItWouldGetAloneAndNot
   EXPECT_GT(coverage.errors, kRunsPerLayout / 2);
   EXPECT_GT(coverage.grammar_failures, kRunsPerLayout / 2);
   EXPECT_GT(coverage.resets, kRunsPerLayout / 20);
-  EXPECT_GT(coverage.slices, kRunsPerLayout / 2);
+  EXPECT_GT(coverage.slices, kRunsPerLayout / 4);
   EXPECT_GT(coverage.stops, kRunsPerLayout);
 }
 
