@@ -138,6 +138,12 @@ void ChildProcess::wait_for_output(const Limits& limits) {
 }
 
 uint64_t ChildProcess::memory_bytes() const {
+  // posix_spawn can return just before the child's exec gives it memory of its own. Until then, its
+  // statm is this process's.
+  std::error_code ignored;
+  if (std::filesystem::equivalent(fmt::format("/proc/{}/exe", id_), "/proc/self/exe", ignored)) {
+    return 0;
+  }
   uint64_t mapped = 0;
   uint64_t resident = 0;
   uint64_t of_files = 0;
