@@ -41,9 +41,12 @@ int add_guesses(const SchedulerConfig& config, const Prompt& prompt, int start, 
     candidates.push_back({index + 1, has_first_turn ? spacing : config.layout.block_tokens});
     has_first_turn |= index + 1 >= config.layout.block_tokens;
   }
+  // These guesses are the least sure, and every long prompt pays a step for each. That reads all
+  // of an MoE's weights again, so each must stand to save half of a full step.
+  const int least_saving = std::max(spacing, config.max_step_tokens / 2);
   for (const int tokens : kQuestionTokens) {
     if (stable - tokens <= start) continue;
-    candidates.push_back({stable - tokens, std::max(spacing, 2 * std::max(tokens, least))});
+    candidates.push_back({stable - tokens, std::max(least_saving, 2 * std::max(tokens, least))});
   }
   // A prompt is cut into steps of this size in any case.
   return std::max({spacing, config.max_step_tokens, kLeastStride});

@@ -337,6 +337,13 @@ TEST_P(SchedulerTest, StateIsKeptBeforeAFinalQuestionAndInsideALongMessage) {
   EXPECT_EQ(cached_tokens(text(1100).text(20, 7000)), 1024);
 }
 
+TEST_P(SchedulerTest, APromptOfUnderHalfAStepIsNotCutForAFinalQuestion) {
+  config_.layout.groups = {kFullGroup, kRecurrentGroup};
+  config_.pages = 1000;
+  config_.max_step_tokens = 8192;
+  EXPECT_THAT(prefill_chunks(text(2048)), ElementsAre(2047, 1));
+}
+
 TEST_P(SchedulerTest, SnapshotsAreSkippedWhenPagesAreShort) {
   config_.layout.groups = {kFullGroup, kRecurrentGroup};
   config_.pages = 1 + 4 + 3 + 2;
