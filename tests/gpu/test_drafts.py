@@ -6,7 +6,12 @@ from functools import partial
 import pytest
 import torch
 
-from tests.gpu.test_parity import DEVICE, SHARING_A_CARD, assert_as_close_as_transformers
+from tests.gpu.test_parity import (
+    DEVICE,
+    SHARING_A_CARD,
+    assert_as_close_as_transformers,
+    oracle_for,
+)
 from tests.support.conversations import conversations_for
 from tests.support.drafts import at_depth, draft_counts, spoiled
 from tests.support.gemma4_assistant import AssistantOracle, write_assistant
@@ -49,9 +54,10 @@ def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint,
         with ThreadPoolExecutor(len(talks)) as pool:
             answers += pool.map(again, indices)
         accepted, rejected = draft_counts(server)
+        oracle = oracle_for(server.log())
     assert accepted > 30 * len(answers)
     assert rejected > 10 * len(answers)
-    errors = rounding_errors(folder, "bfloat16", talks + talks, answers, DEVICE)
+    errors = rounding_errors(folder, "bfloat16", talks + talks, answers, DEVICE, oracle)
     torch.cuda.empty_cache()
     assert_as_close_as_transformers(errors, record_property)
 

@@ -48,6 +48,11 @@ def assert_as_close_as_transformers(errors, record_property):
     assert ours.largest <= 2 * theirs.largest
 
 
+def oracle_for(log, is_fp8=DECODER_PROJECTIONS.search):
+    """It rounds its activations where the server that wrote `log` does."""
+    return w8a8_oracle(is_fp8) if "W8A8" in log else Oracle
+
+
 @pytest.fixture
 def check(serve, record_property):
     """Asks alone, then in a crowd and from the cache, and compares every logprob reported."""
@@ -64,7 +69,7 @@ def check(serve, record_property):
                 answers += pool.map(lambda each: ask(server, each, max_tokens=24), own + others)
             log = server.log()
         assert any(answer.cached_tokens for answer in answers)
-        oracle = w8a8_oracle(is_fp8) if "W8A8" in log else Oracle
+        oracle = oracle_for(log, is_fp8)
         errors = rounding_errors(folder, dtype, own + own + others, answers, DEVICE, oracle)
         torch.cuda.empty_cache()  # For the next server.
         assert_as_close_as_transformers(errors, record_property)
