@@ -28,6 +28,10 @@ constexpr int kStreamingWarps = 4;
 
 constexpr int kDownWarps = 8;
 
+/// A resident weight usually takes 128 of the 132 SMs. A tiny one, such as DeltaNet's rates, keeps
+/// to the others, so that all blocks of the large one after it can load meanwhile.
+constexpr int kSpareSms = 4;
+
 template <class Work>
 struct Planned : Work {
   GemvPlan plan;
@@ -120,6 +124,7 @@ __global__ void __maxnreg__(kRegisters)
 template <class T, bool kFp8>
 __global__ void __maxnreg__(kRegisters)
     down_and_combine_kernel(const __grid_constant__ Planned<GemvMoe> p) {
+  __shared__ int experts[kMaxGemvWarps];
   __shared__ float weights[kMaxGemvWarps];
   __shared__ float terms[kMaxGemvWarps][kGemvTileRows];
   let_next_start();
@@ -130,14 +135,16 @@ __global__ void __maxnreg__(kRegisters)
     const Choice own =
         with_ranking<true>(p.logits, token, [](auto ranking) { return ranking.choose(); });
     const bool routed = block.lane() < p.logits.active;
-#pragma unroll 1
-    for (int tile = 0; tile < p.plan.tiles; ++tile) {
-      const int expert = __shfl_sync(kAllLanes, routed ? own.expert : p.logits.routed, tile);
-      const int64_t first = int64_t{expert} * p.gates_and_ups.cols + first_output;
-      block.fetch(tile, p.downs, {first}, {first + kGemvHalfRows});
-    }
-    if (block.lane() < p.plan.tiles)
+    if (block.lane() < p.plan.tiles) {
+      experts[block.lane()] = routed ? own.expert : p.logits.routed;
       weights[block.lane()] = routed ? own.weight : own.shared_weight;
+    }
+  }
+  __syncthreads();
+  // Blocks often start only as the kernel before ends, so a warp for each tile requests it.
+  if (threadIdx.y == 0) {
+    const int64_t first = int64_t{experts[threadIdx.z]} * p.gates_and_ups.cols + first_output;
+    block.fetch(threadIdx.z, p.downs, {first}, {first + kGemvHalfRows});
   }
   const unsigned thread = in_advance(block.thread());
   T* to =
@@ -199,8 +206,9 @@ GemvPlan plan_streaming(const WeightStack& weights) {
 
 /// A plan of one block for each SM, if together they can hold the whole weight.
 std::optional<GemvPlan> plan_resident(const Context& context, const GroupedGemm& p) {
-  const int tiles = ceil_div(ceil_div(p.out.cols, tile_outputs(p.epilogue.gated)),
-                             context.properties().multiProcessorCount);
+  const int all_tiles = ceil_div(p.out.cols, tile_outputs(p.epilogue.gated));
+  const int tiles = ceil_div(
+      all_tiles, all_tiles <= 2 * kSpareSms ? kSpareSms : context.properties().multiProcessorCount);
   if (tiles > kMaxGemvWarps) return std::nullopt;
   const GemvPlan plan = plan_block(p.weights, tiles, 1, kMaxGemvWarps);
   return fits(plan, 1) ? std::optional(plan) : std::nullopt;

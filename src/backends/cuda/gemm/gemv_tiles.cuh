@@ -96,8 +96,8 @@ class GemvBlock {
     return (threadIdx.z * blockDim.y + threadIdx.y) * kWarpSize + lane();
   }
 
-  /// Whether this is the first warp, which calls `fetch` for every tile. The others load the
-  /// inputs.
+  /// Whether this is the first warp, which calls `fetch` for every tile; another may after a
+  /// barrier. The others load the inputs.
   __device__ static bool fetches() { return threadIdx.y == 0 && threadIdx.z == 0; }
 
   __device__ void fetch(int tile, const WeightStack& weights, HalfTile upper, HalfTile lower) {
