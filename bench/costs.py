@@ -11,7 +11,13 @@ from tools.checkpoints import Config
 
 BYTES_PER_VALUE = 2
 STATE_BYTES_PER_VALUE = 4
-FP8_BYTES_PER_VALUE = 1 + 4 / 128**2  # Each block of 128×128 has a float32 scale.
+
+# By the config's `format`, or else its `quant_method`.
+QUANTIZED_BYTES_PER_VALUE = {
+    "fp8": 1 + 4 / 128**2,  # Each block of 128×128 has a float32 scale.
+    "pack-quantized": 1 / 2 + 2 / 128,
+    "nvfp4-pack-quantized": 1 / 2 + 1 / 16,
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,11 @@ class Flops:
 def text_config(config: Config) -> Config:
     text: Config = config.get("text_config", config)
     return text
+
+
+def _scheme(config: Config) -> str:
+    quantization = config.get("quantization_config", {})
+    return str(quantization.get("format") or quantization.get("quant_method", ""))
 
 
 def is_moe(config: Config) -> bool:
@@ -82,7 +93,7 @@ def _state_values(text: Config) -> int:
 
 
 def _projection_parameters(text: Config, touched: float | None = None) -> float:
-    """Of the matrices that an FP8 checkpoint quantizes."""
+    """Of the matrices that a checkpoint quantizes."""
     layers, recurrent = text["num_hidden_layers"], _layers(text, "linear_attention")
     query_sized = 3 if recurrent else 2  # Queries and output; hybrids add a gate.
     rows = 0
@@ -120,7 +131,7 @@ def _head_parameters(text: Config) -> int:
 def weight_bytes(config: Config, touched: float | None = None) -> float:
     """Read by one step that touches that share of the experts: by default, those of one token."""
     text = text_config(config)
-    size = FP8_BYTES_PER_VALUE if "quantization_config" in config else BYTES_PER_VALUE
+    size = QUANTIZED_BYTES_PER_VALUE.get(_scheme(config), BYTES_PER_VALUE)
     unquantized = _unquantized_parameters(text) + _head_parameters(text)
     return size * _projection_parameters(text, touched) + BYTES_PER_VALUE * unquantized
 
@@ -139,7 +150,7 @@ def gemm_flops(config: Config, tokens: int, sampled: int) -> Flops:
     text = text_config(config)
     projections = 2 * tokens * _projection_parameters(text)
     rest = 2 * (tokens * _unquantized_parameters(text) + sampled * _head_parameters(text))
-    if "quantization_config" in config:
+    if _scheme(config) == "fp8":
         return Flops(bf16=rest, fp8=projections)
     return Flops(bf16=rest + projections)
 

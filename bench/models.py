@@ -131,3 +131,6 @@ GEMMA4_26B = Model(
     _gemma4(30, 2816, 2112, 16, gemma4.experts_shape(128, 8, 704)),
 )
 SMALL_TEXT = Model("0.6b", "Qwen3-0.6B", "qwen3", qwen3.SMALLEST_PUBLISHED, device="cpu")
+SMALL_TEXT_W4A16 = replace(
+    SMALL_TEXT, key="w4a16", name="Qwen3-0.6B-W4A16", config=SMALL_TEXT.config | W4A16
+)

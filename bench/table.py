@@ -186,11 +186,14 @@ def _rows_of_share() -> list[Row]:
 
 
 BATCHED = [_prefill_2k(), PREFILL_16K, *STREAMS, _saturated(), LONGEST_GAP]
+FOUR_BIT = [_prefill_2k(), _streams(32), _decode(None)]
 SPLIT = (models.VL_8B, models.HYBRID_122B)
 
 TABLE: list[tuple[Model, list[Row]]] = [
     (models.VL_8B, _rows_of_8b()),
     (models.VL_8B_FP8, [*BATCHED, _decode(None)]),
+    (models.VL_8B_W4A16, FOUR_BIT),
+    (models.VL_8B_NVFP4, FOUR_BIT),
     (models.VL_30B, [_prefill_2k(), PREFILL_16K, _step(32, 21), _saturated(), _decode(350)]),
     (models.VL_30B_FP8, [*BATCHED, _decode(480)]),
     (models.HYBRID_35B, [_decode(340)]),
@@ -202,6 +205,7 @@ TABLE: list[tuple[Model, list[Row]]] = [
     (models.GEMMA4_26B, [_prefill_2k(), _saturated(), _decode(None)]),
     *((model.share(ranks), _rows_of_share()) for model in SPLIT for ranks in (2, 4, 8)),
     (models.SMALL_TEXT, _rows_on_cpu()),
+    (models.SMALL_TEXT_W4A16, [_decode(None), _decode(None).by("llama.cpp", rivals.llama_decode)]),
 ]
 
 

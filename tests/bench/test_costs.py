@@ -36,6 +36,13 @@ def test_fp8_bytes_are_the_codes_their_scales_and_what_stays_bf16():
     assert costs.weight_bytes(models.VL_30B_FP8.config, touched=1) == codes + scales + bf16
 
 
+def test_four_bit_bytes_are_the_codes_their_scales_and_the_head():
+    values, head = 6_945_767_424, 2 * 151_936 * 4096
+    assert costs.weight_bytes(models.VL_8B_W4A16.config) == values / 2 + 2 * values / 128 + head
+    assert costs.weight_bytes(models.VL_8B_NVFP4.config) == values / 2 + values / 16 + head
+    assert costs.gemm_flops(models.VL_8B_W4A16.config, 10, 1).fp8 == 0
+
+
 def test_only_quantized_gemms_count_at_the_fp8_rate():
     fp8, bf16 = (costs.gemm_flops(each.config, 10, 1) for each in (models.VL_8B_FP8, models.VL_8B))
     assert fp8 == Flops(bf16=2 * 151_936 * 4096, fp8=20 * 6_945_767_424)
