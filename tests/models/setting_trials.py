@@ -333,7 +333,10 @@ TRIALS = {
 
 # Gemma 4's own keys, and those that it treats as no other family does.
 GEMMA4 = {
-    "top": each("audio_token_id boa_token_id eoa_token_index boi_token_id", inert(7)),
+    "top": {
+        **each("boa_token_id eoa_token_index boi_token_id", inert(7)),
+        "audio_token_id": ELSEWHERE,  # It marks where audio goes, and audio is refused.
+    },
     "text": {
         **each("global_head_dim num_global_key_value_heads", DOUBLED),
         **each("attention_k_eq_v enable_moe_block", FLIPPED),
