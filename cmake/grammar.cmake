@@ -77,4 +77,4 @@ target_include_directories(xgrammar SYSTEM
 # Its messages go to the two functions of src/text/grammar/library.cc.
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1)
 
-foveal_folder(text/grammar USES text/tokenizer LINKS xgrammar)
+foveal_folder(text/grammar USES text/tokenizer LINKS xgrammar utf8proc)

@@ -48,6 +48,27 @@ TEST_F(SchemaTest, PatternsMeanWhatJsonSchemaSays) {
                  {"ab", "ababab"});
 }
 
+TEST_F(SchemaTest, PatternsTakeFlags) {
+  expect_strings({{"pattern", "(?i)^ab[c-eé]$"}}, {"ABD", "aBÉ"}, {"abf", "abE1"});
+  expect_strings({{"pattern", R"((?i)^[^k]\W$)"}}, {"a-"}, {"K-", "\u212A-", "ak"});
+  expect_strings({{"pattern", "^(?i:a(?-i:b))c((?i)d|e)f$"}}, {"AbcEf"},
+                 {"aBcdf", "abCdf", "abcdF"});
+  expect_strings({{"pattern", "(?s)^a.b$"}}, {"a\nb"}, {"ab"});
+  expect_strings({{"pattern", "(?m)^a$"}}, {"b\na\nc", "a"}, {"ba\n", "\nab"});
+  expect_strings({{"pattern", "(?x) ^a + # letters\n [ ]\\ b$"}}, {"aa  b"}, {"aab"});
+  expect_language({Kind::kRegex, "(?i)yes|no"}, {"YES", "nO"}, {"ye", "yesno"});
+  expect_refusal(schema(R"({"pattern": "(?U)a"})"), "unknown flag");
+}
+
+TEST_F(SchemaTest, PatternsTakeWordBoundaries) {
+  expect_strings({{"pattern", R"(\bcat\b)"}}, {"cat", "a cat.", "\ncat"}, {"cats", "_cat", ""});
+  expect_strings({{"pattern", R"(\Bat\B)"}}, {"cats"}, {"cat", "ate"});
+  expect_strings({{"pattern", R"(^[a-]*\b-$)"}}, {"-a-"}, {"-", "a--"});
+  expect_strings({{"pattern", R"(^a?^[\b]$)"}}, {"\b"}, {"a\b", "b"});
+  expect_language({Kind::kRegex, R"((?!no\b)[a-z ]+)"}, {"not", "a no"}, {"no", "no way"});
+  expect_refusal({Kind::kRegex, R"(a\bb)"}, "matches no text");
+}
+
 TEST_F(SchemaTest, FormatsHoldTheirValues) {
   const auto expect_format = [&](const char* name, const Texts& inside, const Texts& outside) {
     expect_strings({{"format", name}}, inside, outside);
@@ -65,6 +86,14 @@ TEST_F(SchemaTest, FormatsHoldTheirValues) {
   expect_format("uuid", {"123e4567-e89b-12d3-a456-426614174000"}, {"123e4567"});
   expect_format("uri", {"https://u@[::1]:80/a%20b?c=d#e", "urn:a:b"}, {"/a", "a://b c", "a:%2"});
   expect_format("uri-reference", {"/a", "", "../b?c", "a:b"}, {"a b", ":a"});
+  expect_format("iri", {"https://例え.jp/é?ü"}, {"é", "a:b c"});
+  expect_format("iri-reference", {"../é"}, {"é é"});
+  expect_format("regex", {R"(^(a|[^0-9_-]+?){1,20}\.(?:b(c))$)", ""},
+                {"(", "a)", "*", "[", "a**", "\\"});
+  expect_format("jwt", {"eyJh.e30.c-_"}, {"a.b"});
+  expect_format("ipv6network", {"2001:db8::/32", "fe80::/10", "::/0", "1:2:3:4:5:6:7:8/128"},
+                {"2001:db9::/31", "fe81::/10", "::1/64"});
+  expect_format("ipvanynetwork", {"10.0.0.0/8", "fc00::/7"}, {"10.0.0.1/8", "fd00::/7"});
   expect_format("uri-template", {"/a{/b,c*}{?d:3}"}, {"{", "{}"});
   expect_format("json-pointer", {"", "/a~1b/"}, {"a", "/~2"});
   expect_format("relative-json-pointer", {"0#", "1/a"}, {"/a", "01"});

@@ -26,20 +26,35 @@ Network schema_network(const Json& schema, const GrammarSpec& spec) {
   return std::move(network).finish(start);
 }
 
-/// xgrammar would unroll a pattern such as `.{1,2000}`, and try the vocabulary at every position.
-std::optional<Network> repeat_network(const std::string& pattern) {
+/// Whether a pattern may have a flag, a lookahead or a word boundary, which xgrammar lacks.
+bool is_beyond_xgrammar(std::string_view pattern) {
+  for (size_t i = 0; i + 1 < pattern.size(); ++i) {
+    const std::string_view rest = pattern.substr(i);
+    if (rest.starts_with("\\b") || rest.starts_with("\\B")) return true;
+    if (rest.starts_with("(?") && !rest.starts_with("(?:")) return true;
+    if (rest[0] == '\\') ++i;
+  }
+  return false;
+}
+
+/// Serves the patterns that xgrammar cannot, and those such as `.{1,2000}`, which it would unroll
+/// and try the vocabulary at every position of.
+std::optional<Network> regex_network(const std::string& pattern) {
   if (!utf8::is_valid(pattern)) return std::nullopt;
   NetworkBuilder network;
+  const bool is_needed = is_beyond_xgrammar(pattern);
   Language language;
   try {
     language = regex_language(pattern, RegexScope::kWhole, network.terms());
   } catch (const RequestError&) {
+    if (is_needed) throw;
     return std::nullopt;  // Its syntax may be xgrammar's own.
   }
-  if ((language.most == kUnbounded ? language.least : language.most) <= kShortRepeat) {
-    return std::nullopt;
-  }
+  const int32_t repeats = language.most == kUnbounded ? language.least : language.most;
+  if (!is_needed && repeats <= kShortRepeat) return std::nullopt;
   const auto start = network.text(language, TextRule::Spelling::kBare, "", Network::kEnd);
+  if (start == Network::kDead)
+    throw bad_value("", "the pattern {} matches no text", quote(pattern));
   return std::move(network).finish(start);
 }
 
@@ -52,7 +67,7 @@ std::optional<Network> to_network(const GrammarSpec& spec) {
     case GrammarSpec::Kind::kJsonObject:
       return schema_network({{"type", "object"}}, spec);
     case GrammarSpec::Kind::kRegex:
-      return repeat_network(spec.text);
+      return regex_network(spec.text);
     case GrammarSpec::Kind::kStructuralTag: {
       const Json tag = parse_structural_tag(spec.text);
       if (!tag.contains("format") ||

@@ -46,6 +46,52 @@ std::string ipv4_network_pattern(const std::string& octet) {
   return pattern;
 }
 
+/// The same for IPv6, written with its groups up to the prefix's end and then `::`.
+std::string ipv6_network_pattern() {
+  constexpr std::string_view kDigits[] = {"[0-9A-Fa-f]", "[02468ACEace]", "[048Cc]", "[08]"};
+  std::string pattern = "::/0";
+  for (int bits = 1; bits <= 128; ++bits) {
+    const int whole = (bits - 1) / 16;
+    const int zeros = 16 * (whole + 1) - bits;
+    pattern +=
+        fmt::format("|({0}{{1,4}}:){{{1}}}(0|{0}{{0,{2}}}{3}0{{{4}}}){5}/{6}", kDigits[0], whole,
+                    3 - zeros / 4, kDigits[zeros % 4], zeros / 4, whole < 7 ? "::" : "", bits);
+  }
+  return pattern;
+}
+
+/// Regular expressions that JavaScript and Python both take. No automaton can match brackets to any
+/// depth, so groups nest three deep.
+std::string regex_pattern() {
+  const std::string escape = R"(\\[dDsSwWnrt^$.*+?()[\]{}|\\/])";
+  const std::string member = R"(([^[\]\\^-]|)" + escape + "|a-[a-z]|A-[A-Z]|0-[0-9]|1-[1-9])";
+  const std::string single = R"([^^$*+?()[\]{}|\\]|)" + escape + R"(|\[\^?)" + member + R"(+-?\])";
+  const std::string count = R"((([*+?]|\{\d{1,3},?\}|\{[01],[1-9]\d{0,2}\})\??)?)";
+  std::string pattern;
+  for (int depth = 0; depth <= 3; ++depth) {
+    const std::string group = depth == 0 ? "" : fmt::format(R"(|\((\?:)?{}\))", pattern);
+    pattern = fmt::format(R"(([|^$]|\\[bB]|({}{}){})*)", single, group, count);
+  }
+  return pattern;
+}
+
+/// RFC 3986's URI, or its reference. `letters` are further characters that need no escape.
+std::string uri_pattern(const std::string& ipv6, std::string_view letters, bool may_be_relative) {
+  const auto plain_or = [&](std::string_view more) {
+    return fmt::format(R"(([\w.~!$&'()*+,;={}{}-]|%[0-9A-Fa-f]{{2}}))", more, letters);
+  };
+  const std::string segments = "(/" + plain_or(":@") + "*)*";
+  const std::string authority = "//(" + plain_or(":") + R"(*@)?(\[)" + ipv6 + R"(\]|)" +
+                                plain_or("") + R"(*)(:\d*)?)" + segments;
+  const std::string ending = R"((\?)" + plain_or(":@/?") + "*)?(#" + plain_or(":@/?") + "*)?";
+  const auto path = [&](std::string_view first) {
+    return "(" + authority + "|/(" + plain_or(":@") + "+" + segments + ")?|" + plain_or(first) +
+           "+" + segments + ")?" + ending;
+  };
+  const std::string uri = "[A-Za-z][A-Za-z0-9+.-]*:" + path(":@");
+  return may_be_relative ? uri + "|" + path("@") : uri;
+}
+
 std::string uuid_pattern(std::string_view version, std::string_view variant) {
   return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", "[0-9A-Fa-f]", version,
                      variant);
@@ -65,20 +111,9 @@ std::map<std::string, std::string, std::less<>> make_format_patterns() {
   const std::string email = atom + R"((\.)" + atom + ")*@" + host;
   const std::string pointer = "(/([^/~]|~[01])*)*";
 
-  // RFC 3986.
-  const auto plain_or = [](std::string_view more) {
-    return fmt::format(R"(([\w.~!$&'()*+,;={}-]|%[0-9A-Fa-f]{{2}}))", more);
-  };
-  const std::string segments = "(/" + plain_or(":@") + "*)*";
-  const std::string authority = "//(" + plain_or(":") + R"(*@)?(\[)" + ipv6 + R"(\]|)" +
-                                plain_or("") + R"(*)(:\d*)?)" + segments;
-  const std::string ending = R"((\?)" + plain_or(":@/?") + "*)?(#" + plain_or(":@/?") + "*)?";
-  const auto path = [&](std::string_view first) {
-    return "(" + authority + "|/(" + plain_or(":@") + "+" + segments + ")?|" + plain_or(first) +
-           "+" + segments + ")?" + ending;
-  };
-  const std::string uri = "[A-Za-z][A-Za-z0-9+.-]*:" + path(":@");
-  const std::string reference = uri + "|" + path("@");
+  const std::string uri = uri_pattern(ipv6, "", false);
+  const std::string_view iri_letters =  // RFC 3987's, in the first three planes.
+      R"(\xA0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{10000}-\u{1FFFD}\u{20000}-\u{2FFFD})";
 
   // RFC 6570.
   const std::string name = R"((\w|%[0-9A-Fa-f]{2})+)";
@@ -99,7 +134,13 @@ std::map<std::string, std::string, std::less<>> make_format_patterns() {
       {"uuid", uuid_pattern("[0-9A-Fa-f]", "[0-9A-Fa-f]")},
       {"uri", uri},
       {"url", uri},
-      {"uri-reference", reference},
+      {"uri-reference", uri_pattern(ipv6, "", true)},
+      {"iri", uri_pattern(ipv6, iri_letters, false)},
+      {"iri-reference", uri_pattern(ipv6, iri_letters, true)},
+      {"idn-email", email},  // Any name has an ASCII spelling, by Punycode.
+      {"idn-hostname", host},
+      {"regex", regex_pattern()},
+      {"jwt", R"([\w-]+\.[\w-]+\.[\w-]*)"},
       {"uri-template", uri_template},
       {"json-pointer", pointer},
       {"relative-json-pointer", R"((0|[1-9]\d*)(#|)" + pointer + ")"},
@@ -113,6 +154,8 @@ std::map<std::string, std::string, std::less<>> make_format_patterns() {
       {"ipv6interface", ipv6_interface},
       {"ipvanyinterface", ipv4_interface + "|" + ipv6_interface},
       {"ipv4network", ipv4_network_pattern(octet)},
+      {"ipv6network", ipv6_network_pattern()},
+      {"ipvanynetwork", ipv4_network_pattern(octet) + "|" + ipv6_network_pattern()},
       {"multi-host-uri", uri},
       {"name-email", email + R"(|[\w'-]+( [\w'-]+)* <)" + email + ">"}};
   for (const char* version : {"1", "3", "4", "5", "6", "7", "8"}) {

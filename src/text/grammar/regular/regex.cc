@@ -1,6 +1,8 @@
 #include "text/grammar/regular/regex.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 #include <vector>
 
 #include "text/grammar/budget.h"
@@ -9,71 +11,116 @@
 namespace foveal {
 namespace {
 
-/// Turns a tree into a term. Anchors and lookaheads speak of the text around them, so each part is
-/// translated together with all that follows it.
+/// Turns a tree into a term. Anchors, word boundaries and lookaheads speak of the text around them,
+/// so each part is translated together with all that follows it, and once for each kind of place.
 class RegexTranslator {
  public:
+  /// What comes just before a place in the text.
+  enum Place { kAtStart, kAfterWord, kAfterLineBreak, kAfterOther };
+
+  /// The texts that may follow each kind of place.
+  using Rest = std::array<Term, 4>;
+
   RegexTranslator(std::string_view pattern, Terms& terms) : pattern_(pattern), terms_(terms) {}
 
-  /// Where in the text a part of the pattern begins.
-  enum class Place { kStart, kLater, kUnknown };
+  static Rest everywhere(Term term) { return {term, term, term, term}; }
 
   /// The texts that start with a match of `tree` and go on with one of `rest`.
-  Term translate(const RegexTree& tree, Term rest, Place place) {
+  Rest translate(const RegexTree& tree, Rest rest) {
     GrammarBudget::checkpoint(0);
     switch (tree.kind) {
       case Kind::kCharacter:
-        return terms_.concat(tree.characters, rest);
+        return before(tree.characters, rest);
       case Kind::kSequence:
-        return sequence(tree, rest, place);
+        for (size_t i = tree.parts.size(); i-- > 0;) rest = translate(tree.parts[i], rest);
+        return rest;
       case Kind::kOptions:
-        return options(tree, rest, place);
+        return options(tree, rest);
       case Kind::kRepeat:
-        return repeat(tree, rest, place);
-      case Kind::kStart:
-        if (place == Place::kUnknown) refuse_regex(pattern_, "a ^ after an optional part");
-        return place == Place::kStart ? rest : Terms::kNothing;
+        return repeat(tree, rest);
       case Kind::kEnd:
-        return terms_.matches_empty(rest) ? Terms::kEmpty : Terms::kNothing;
+        for (Term& term : rest) term = terms_.matches_empty(term) ? Terms::kEmpty : Terms::kNothing;
+        return rest;
       default:
-        const Term ahead = translate(tree.parts[0], Terms::kAnything, place);
-        return terms_.both({rest, tree.kind == Kind::kAhead ? ahead : terms_.complement(ahead)});
+        const Rest allowed = condition(tree);
+        for (size_t i = 0; i < rest.size(); ++i) rest[i] = terms_.both({rest[i], allowed[i]});
+        return rest;
     }
+  }
+
+  /// The texts that start with one of `head` and go on with one of `rest`.
+  Rest before(Term head, const Rest& rest) {
+    if (rest == everywhere(rest[0])) return everywhere(terms_.concat(head, rest[0]));
+    const auto then = [&](CodeRanges last, Place place) {
+      const Term ending = terms_.concat(Terms::kAnything, terms_.one_of(std::move(last)));
+      return terms_.concat(terms_.both({head, ending}), rest[place]);
+    };
+    const bool may_be_empty = terms_.matches_empty(head);
+    Term some = Terms::kNothing;  // Where `head` is not empty.
+    if (rest[kAfterWord] == rest[kAfterOther] && rest[kAfterLineBreak] == rest[kAfterOther]) {
+      some = may_be_empty ? then(all_but({}), kAfterOther) : terms_.concat(head, rest[kAfterOther]);
+    } else {
+      CodeRanges told_apart = word_characters();
+      told_apart.emplace_back('\n', '\n');
+      some =
+          terms_.either({then(word_characters(), kAfterWord), then({{'\n', '\n'}}, kAfterLineBreak),
+                         then(all_but(std::move(told_apart)), kAfterOther)});
+    }
+    return may_be_empty ? either(everywhere(some), rest) : everywhere(some);
   }
 
  private:
   using Kind = RegexTree::Kind;
 
-  Term sequence(const RegexTree& tree, Term rest, Place place) {
-    std::vector<Place> places;
-    for (const RegexTree& part : tree.parts) {
-      places.push_back(place);
-      if (part.kind == Kind::kCharacter) place = Place::kLater;
-      const bool has_width =
-          part.kind == Kind::kSequence || part.kind == Kind::kOptions || part.kind == Kind::kRepeat;
-      if (has_width && place == Place::kStart) place = Place::kUnknown;
+  /// The texts before which a part that has no width matches.
+  Rest condition(const RegexTree& tree) {
+    constexpr Term kAll = Terms::kAnything;
+    constexpr Term kNone = Terms::kNothing;
+    if (tree.kind == Kind::kStart) return {kAll, kNone, kNone, kNone};
+    if (tree.kind == Kind::kLineStart) return {kAll, kNone, kAll, kNone};
+    if (tree.kind == Kind::kLineEnd) {
+      return everywhere(terms_.either({Terms::kEmpty, terms_.concat(terms_.literal("\n"), kAll)}));
     }
-    for (size_t i = places.size(); i-- > 0;) rest = translate(tree.parts[i], rest, places[i]);
-    return rest;
+    Rest holds;
+    if (tree.kind == Kind::kAhead || tree.kind == Kind::kNotAhead) {
+      holds = translate(tree.parts[0], everywhere(kAll));
+    } else {
+      holds = everywhere(terms_.concat(terms_.one_of(word_characters()), kAll));
+      holds[kAfterWord] = terms_.complement(holds[kAfterWord]);
+    }
+    if (tree.kind == Kind::kNotAhead || tree.kind == Kind::kNoWordEdge) {
+      for (Term& term : holds) term = terms_.complement(term);
+    }
+    return holds;
   }
 
-  Term options(const RegexTree& tree, Term rest, Place place) {
-    std::vector<Term> each;
-    each.reserve(tree.parts.size());
-    for (const RegexTree& part : tree.parts) {
-      each.push_back(translate(part, tree.asserts ? rest : Terms::kEmpty, place));
-    }
-    return tree.asserts ? terms_.either(each) : terms_.concat(terms_.either(each), rest);
+  Rest either(Rest a, const Rest& b) {
+    for (size_t i = 0; i < a.size(); ++i) a[i] = terms_.either({a[i], b[i]});
+    return a;
   }
 
-  Term repeat(const RegexTree& tree, Term rest, Place place) {
+  Rest options(const RegexTree& tree, const Rest& rest) {
+    std::array<std::vector<Term>, 4> each;
+    for (const RegexTree& part : tree.parts) {
+      const Rest one = translate(part, tree.asserts ? rest : everywhere(Terms::kEmpty));
+      for (size_t i = 0; i < one.size(); ++i) each[i].push_back(one[i]);
+    }
+    if (!tree.asserts) return before(terms_.either(each[0]), rest);
+    Rest any;
+    for (size_t i = 0; i < any.size(); ++i) any[i] = terms_.either(each[i]);
+    return any;
+  }
+
+  Rest repeat(const RegexTree& tree, const Rest& rest) {
     if (!tree.asserts) {
-      const Term once = translate(tree.parts[0], Terms::kEmpty, place);
-      return terms_.concat(terms_.repeat(once, tree.least, tree.most), rest);
+      const Term once = translate(tree.parts[0], everywhere(Terms::kEmpty))[0];
+      return before(terms_.repeat(once, tree.least, tree.most), rest);
     }
-    if (tree.most != 1) refuse_regex(pattern_, "an anchor or a lookahead inside a repeat");
-    const Term once = translate(tree.parts[0], rest, place);
-    return tree.least == 0 ? terms_.either({once, rest}) : once;
+    if (tree.most != 1) {
+      refuse_regex(pattern_, "an anchor, a word boundary or a lookahead inside a repeat");
+    }
+    const Rest once = translate(tree.parts[0], rest);
+    return tree.least == 0 ? either(once, rest) : once;
   }
 
   std::string_view pattern_;
@@ -123,19 +170,18 @@ Term term_of(const Language& language, Terms& terms) {
 }
 
 Language regex_language(std::string_view pattern, RegexScope scope, Terms& terms) {
-  using Place = RegexTranslator::Place;
   RegexTree tree = parse_regex(pattern, terms, scope == RegexScope::kWhole);
   Language language;
   lift_bounds(tree, scope, language);
   RegexTranslator translator(pattern, terms);
-  if (scope == RegexScope::kWhole) {
-    language.term = translator.translate(tree, Terms::kEmpty, Place::kStart);
-    return language;
+  const Term margin = scope == RegexScope::kWhole ? Terms::kEmpty : Terms::kAnything;
+  const RegexTranslator::Rest match =
+      translator.translate(tree, RegexTranslator::everywhere(margin));
+  language.term = match[RegexTranslator::kAtStart];
+  if (scope == RegexScope::kAnywhere) {
+    const Term skipped = terms.concat(Terms::kAnyCharacter, Terms::kAnything);
+    language.term = terms.either({language.term, translator.before(skipped, match)[0]});
   }
-  const Term later = translator.translate(tree, Terms::kAnything, Place::kLater);
-  const Term skipped = terms.concat(Terms::kAnyCharacter, terms.concat(Terms::kAnything, later));
-  language.term =
-      terms.either({translator.translate(tree, Terms::kAnything, Place::kStart), skipped});
   return language;
 }
 
