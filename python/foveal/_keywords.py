@@ -91,7 +91,8 @@ class Keywords(TypedDict, total=False):
     #: processed_logprobs or processed_logits, from after. Default: raw_logprobs.
     logprobs_mode: str | PathLike[str] | None
     renderer_num_workers: Any  # No effect.
-    trust_request_chat_template: bool | None  # Only its default.
+    #: Let a request bring its own chat_template. Default: false.
+    trust_request_chat_template: bool | None
     enable_prompt_embeds: bool | None  # Only its default.
     watermark_config: Any  # Only its default.
     logits_processors: Any  # Only its default.

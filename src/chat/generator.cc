@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/beam_search.h"
 #include "chat/metrics/traffic_log.h"
 #include "chat/output/choice_decoder.h"
 #include "chat/output/delta_pacer.h"
@@ -232,6 +233,7 @@ void Generator::run(Admission admission) {
                            admission.params.data_parallel_rank});
       }
     }
+    if (admission.params.use_beam_search) choices = start_beam_searches(choices, admission);
     ids = engine_->submit(std::move(choices));
   } catch (...) {
     failure = std::current_exception();
@@ -251,6 +253,20 @@ void Generator::run(Admission admission) {
       generation->start();
     });
   });
+}
+
+/// Hands each prompt's choices to a search, and returns the first step of each search.
+std::vector<Engine::Submission> Generator::start_beam_searches(
+    const std::vector<Engine::Submission>& choices, const Admission& admission) {
+  const GenerationParams& params = admission.params;
+  std::vector<Engine::Submission> steps;
+  for (auto first = choices.begin(); first != choices.end(); first += params.n) {
+    const auto search =
+        std::make_shared<BeamSearch>(*engine_, beam_thread_, std::vector(first, first + params.n),
+                                     params.length_penalty, admission.cancellation);
+    steps.push_back(search->first_step());
+  }
+  return steps;
 }
 
 /// Runs on the engine thread. Only an update that finds the inbox empty wakes the output thread, so

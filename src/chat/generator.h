@@ -49,6 +49,8 @@ class Generator {
     RequestUpdate update;
   };
 
+  std::vector<Engine::Submission> start_beam_searches(
+      const std::vector<Engine::Submission>& choices, const Admission& admission);
   void enqueue_update(PendingUpdate pending);
   void deliver();
 
@@ -58,6 +60,7 @@ class Generator {
   std::mutex mutex_;
   std::vector<PendingUpdate> inbox_;
   WorkerPool output_thread_{"foveal-output", 1};
+  WorkerPool beam_thread_{"foveal-beams", 1};
 };
 
 }  // namespace foveal

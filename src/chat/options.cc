@@ -1,5 +1,7 @@
 #include "chat/options.h"
 
+#include <algorithm>
+
 #include "chat/request/field.h"
 
 namespace foveal {
@@ -131,6 +133,18 @@ void apply_pdf_kwargs(const Field& kwargs, PdfOptions& pdf) {
   }
 }
 
+void limit_file_sizes(const Field& kwargs, FileSizeLimits& limits) {
+  const auto lower = [](const Field& given, uint64_t& bytes) {
+    constexpr double kMostMegabytes = 1 << 30;
+    const double megabytes = given ? given.wide_number() : 0;
+    if (megabytes < 0) throw bad_value(given.path(), "must be at least 0, not {}", megabytes);
+    if (megabytes == 0 || megabytes > kMostMegabytes) return;
+    bytes = std::min(bytes, static_cast<uint64_t>(megabytes * (1 << 20)));
+  };
+  lower(kwargs["image"]["max_filesize_mb"], limits.image_bytes);
+  lower(kwargs["video"]["max_filesize_mb"], limits.video_bytes);
+}
+
 void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeOptions& image,
                            VideoOptions& video) {
   const Field root(kwargs, field);
@@ -139,12 +153,14 @@ void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeO
     if (kind == "pdf") continue;
     for (const auto& [key, value] : settings.members()) {
       if (!value || (kind == "video" && read_video_setting(key, value, video))) continue;
+      if (key == "max_filesize_mb" && (kind == "image" || kind == "video")) continue;
       if (kind == "image" && read_image_setting(key, value, image)) continue;
       throw bad_value(
           value.path(),
           "is not supported; pdf takes dpi and pages, image takes "
-          "rgba_background_color, convert_to_srgb and animation_as_video, and video takes "
-          "num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
+          "max_filesize_mb, rgba_background_color, convert_to_srgb and animation_as_video, and "
+          "video takes "
+          "max_filesize_mb, num_frames, fps, min_frames, max_frames, max_duration, frames_indices, "
           "total_num_frames, duration, do_sample_frames and frames_as_images");
     }
   }

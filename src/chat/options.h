@@ -48,6 +48,13 @@ struct PdfOptions {
   MissingPages missing_pages = MissingPages::kRefuse;
 };
 
+/// `max_filesize_mb` of `image` and of `video`, in `--media-io-kwargs` or a request's
+/// `media_io_kwargs`.
+struct FileSizeLimits {
+  uint64_t image_bytes = UINT64_MAX;
+  uint64_t video_bytes = UINT64_MAX;
+};
+
 /// How outputs are split into reasoning, text and tool calls, and held to grammars. Each field is
 /// the flag or variable of that name.
 struct OutputOptions {
@@ -93,6 +100,7 @@ struct ChatOptions {
   DecodeOptions image_decoding;  // With --media-io-kwargs applied.
   VideoOptions video;
   PdfOptions pdf;
+  FileSizeLimits file_sizes;
   std::chrono::milliseconds pdf_timeout = std::chrono::seconds(20);
   uint64_t max_pdf_memory_bytes = uint64_t{1} << 30;
   bool trust_request_mm_kwargs = true;
@@ -118,5 +126,9 @@ void apply_media_io_kwargs(const Json& kwargs, const std::string& field, DecodeO
 
 /// As `apply_media_io_kwargs`, for the member `pdf`, which that function leaves to this one.
 void apply_pdf_kwargs(const Field& kwargs, PdfOptions& pdf);
+
+/// Lowers `limits` to those in `kwargs`, so that a request cannot raise the server's. Throws
+/// RequestError.
+void limit_file_sizes(const Field& kwargs, FileSizeLimits& limits);
 
 }  // namespace foveal

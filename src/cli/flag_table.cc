@@ -134,7 +134,11 @@ constexpr Flag kChat[] = {
            value.choice({"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"}));
      }},
     {"--renderer-num-workers", kValue, kAccept},
-    {"--trust-request-chat-template", kSwitch, kRefuse},
+    {"--trust-request-chat-template", kSwitch, kHonour, "false",
+     "Let a request bring its own chat_template.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.trust_request_chat_template = value.is_on();
+     }},
     {"--enable-prompt-embeds", kSwitch, kRefuse},
     {"--watermark-config", kJson, kRefuse},
     {"--logits-processors", kList, kRefuse, "mineru_vl_utils:MinerULogitsProcessor"},

@@ -9,6 +9,7 @@
 #include "chat/request/field.h"
 #include "cli/usage_error.h"
 #include "layers/formats/quantization.h"
+#include "server/api/shared_fields.h"
 
 namespace foveal::cli {
 namespace {
@@ -136,8 +137,21 @@ void set_media_io_kwargs(ServeOptions& options, const FlagValue& value) {
     VideoOptions& video = options.chat.video;
     apply_media_io_kwargs(value.json_object(), value.label(), options.chat.image_decoding, video);
     apply_pdf_kwargs(Field(value.json_object(), value.label())["pdf"], options.chat.pdf);
+    limit_file_sizes(Field(value.json_object(), value.label()), options.chat.file_sizes);
     options.chat.pdf.missing_pages = MissingPages::kSkip;  // The flag is for files of any length.
     if (video.num_frames) video.server_num_frames = std::exchange(video.num_frames, std::nullopt);
+  } catch (const RequestError& error) {
+    throw UsageError("{}", error.what());
+  }
+}
+
+void set_effort_map(ServeOptions& options, const FlagValue& value) {
+  const Json map = value.json_object();
+  try {
+    for (const auto& [from, to] : Field(map, value.label()).members()) {
+      effort_level(Field(Json(from), to.path()));
+      options.api.reasoning_effort_map[std::string(from)] = effort_level(to);
+    }
   } catch (const RequestError& error) {
     throw UsageError("{}", error.what());
   }

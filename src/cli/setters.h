@@ -23,6 +23,7 @@ void set_state_dtype(ServeOptions& options, const FlagValue& value);
 void set_hub_token(ServeOptions& options, const FlagValue& value);
 void set_reasoning_parser(ServeOptions& options, const FlagValue& value);
 void set_reasoning_config(ServeOptions& options, const FlagValue& value);
+void set_effort_map(ServeOptions& options, const FlagValue& value);
 void set_structured_outputs_config(ServeOptions& options, const FlagValue& value);
 void set_max_tokenize_tokens(ServeOptions& options, const FlagValue& value);
 void set_log_level(ServeOptions& options, const FlagValue& value);

@@ -37,6 +37,7 @@ struct ModelInfo {
   int vocabulary = 0;        // Rows of the embedding.
   int max_model_len = 0;
   int max_logprobs = 0;
+  bool reports_logits = false;  // In place of logprobs, by --logprobs-mode.
   int max_drafts = 0;           // Of a sequence in a step; 0 if drafts are off.
   bool takes_priority = false;  // Otherwise a request's priority must be 0.
   std::vector<TokenId> end_tokens;

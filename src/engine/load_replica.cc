@@ -48,13 +48,20 @@ Sampling::Config sampling_config(const ModelInfo& info, LogprobsMode mode) {
 
 /// Values are spelled as Python prints them.
 std::vector<std::pair<std::string, std::string>> cache_settings(const EngineOptions& options,
-                                                                const SchedulerConfig& config) {
+                                                                const SchedulerConfig& config,
+                                                                int context) {
   const std::optional<int64_t>& bytes = options.kv_cache_memory_bytes;
+  // How many sequences of the greatest length fit beside the scratch page.
+  const double sequences =
+      (config.pages - 1.0) /
+      std::max(config.layout.pages_to_finish(context, config.max_step_tokens), 1);
   return {{"block_size", std::to_string(config.layout.block_tokens)},
           {"cache_dtype", options.fp8_cache ? "fp8" : "auto"},
           {"enable_prefix_caching", config.prefix_caching ? "True" : "False"},
           {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_share())},
+          {"kv_cache_max_concurrency", fmt::format("{:.2f}", sequences)},
           {"kv_cache_memory_bytes", bytes ? std::to_string(*bytes) : "None"},
+          {"kv_cache_size_tokens", fmt::format("{:.0f}", sequences * context)},
           {"num_gpu_blocks", std::to_string(config.pages)},
           {"prefix_caching_hash_algo", "sha256"}};
 }
@@ -166,7 +173,7 @@ EngineParts load_replica(const EngineOptions& options, const Family& family, con
       .encoder_slice_seconds = devices.front().is_gpu ? kGpuSliceSeconds : kCpuSliceSeconds};
   ModelInfo info = plan.info;
   info.max_model_len = cache.max_model_len;
-  info.cache_settings = cache_settings(options, scheduling);
+  info.cache_settings = cache_settings(options, scheduling, cache.max_model_len);
   info.max_drafts = scheduling.drafts.max_drafts;
   info.prefix_caching = scheduling.prefix_caching;
   info.cache_tokens = options.enable_prefix_caching ? int64_t{cache.pages} * block_tokens : 0;

@@ -90,6 +90,8 @@ ModelPlan plan_model(const EngineOptions& options, const ModelFiles& files,
                  .vocabulary = family.vocabulary_size()};
   info.max_logprobs =
       options.max_logprobs < 0 ? info.vocabulary : std::min(options.max_logprobs, info.vocabulary);
+  info.reports_logits = options.logprobs_mode == LogprobsMode::kRawLogits ||
+                        options.logprobs_mode == LogprobsMode::kProcessedLogits;
   info.takes_priority = options.priority_scheduling;
   const std::optional<PoolingSetup>& pooling = files.pooling;
   if (pooling) {

@@ -19,8 +19,8 @@ void require_within(const char* field, float value, float least, float most) {
 void require_known(const char* field, std::span<const TokenId> tokens, const ModelInfo& info) {
   for (const TokenId token : tokens) {
     if (token < 0 || token >= info.vocabulary) {
-      throw bad_value(field, "token id {} is outside the model's vocabulary, 0 to {}", token,
-                      info.vocabulary - 1);
+      throw bad_value(field, "token id {} is out of vocabulary: the model has {} ids, from 0",
+                      token, info.vocabulary);
     }
   }
 }

@@ -27,6 +27,17 @@ void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options
          "VLLM_MAX_MEDIA_REQUEST_DOWNLOAD_SIZE_MB");
 }
 
+void check_file_size(const RequestMedia::Slot& slot, uint64_t bytes) {
+  const bool is_video = slot.part->kind == Part::Kind::kVideo;
+  const FileSizeLimits& limits = slot.settings->file_sizes;
+  const uint64_t most = is_video ? limits.video_bytes : limits.image_bytes;
+  if (bytes <= most) return;
+  throw bad_value(
+      "",
+      "the file is over {}; send a smaller one, or raise {}.max_filesize_mb in --media-io-kwargs",
+      format_bytes(most), is_video ? "video" : "image");
+}
+
 void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options) {
   charge(media.decoded_bytes, bytes, options.max_request_decode_bytes, "decoded images and frames",
          "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES");

@@ -14,6 +14,9 @@ namespace foveal {
 void charge_file(RequestMedia& media, uint64_t bytes, const ChatOptions& options);
 void charge_decoded(RequestMedia& media, uint64_t bytes, const ChatOptions& options);
 
+/// Throws RequestError if a file of `bytes` is past the `max_filesize_mb` of its slot.
+void check_file_size(const RequestMedia::Slot& slot, uint64_t bytes);
+
 /// Returns the bytes of the pixels that are decoded before admission.
 uint64_t pixel_bytes_to_hold(const MediaItem& item);
 

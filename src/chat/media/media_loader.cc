@@ -227,6 +227,7 @@ void MediaLoader::read(MediaTask& task) {
     return plan_clip(media, slot);
   }
   if (part.kind == Part::Kind::kVideo && is_frame_list(part.content)) {
+    check_file_size(slot, part.content.size() / 4 * 3);
     charge_file(media, part.content.size() / 4 * 3, *options_);
     slot.clip = clip_reader(media, slot).read_frame_list(part.content);
     return plan_clip(media, slot);
@@ -239,6 +240,7 @@ void MediaLoader::read(MediaTask& task) {
     return plan_file(task);
   }
   const LocalFile file(part.content, options_->media_access);
+  check_file_size(slot, file.size());
   charge_file(media, file.size(), *options_);
   slot.file_bytes = file.size();
   task.post_after_acquiring(media.files, file.size(), readers_, [this, file](MediaTask& resumed) {
@@ -277,6 +279,7 @@ void MediaLoader::download(MediaTask& task) {
 }
 
 void MediaLoader::plan_file(MediaTask& task) {
+  check_file_size(task.slot(), task.slot().bytes.size());
   if (task.slot().part->kind == Part::Kind::kImage && is_document(task.slot().bytes)) {
     return task.post(page_pool_, [this](MediaTask& resumed) {
       open_file_as_document(resumed.media(), resumed.slot());

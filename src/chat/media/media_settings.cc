@@ -43,6 +43,7 @@ constexpr PartKey kPartKeys[] = {
     {"convert_to_srgb", PartKey::Reader::kIo, Part::Kind::kImage},
     {"animation_as_video", PartKey::Reader::kIo, Part::Kind::kImage},
     {"frames_as_images", PartKey::Reader::kIo, Part::Kind::kVideo},
+    {"max_filesize_mb", PartKey::Reader::kIo},
     {"dpi", PartKey::Reader::kPdf, Part::Kind::kImage},
     {"pages", PartKey::Reader::kPdf, Part::Kind::kImage},
     {"resized_width", PartKey::Reader::kResize},
@@ -97,6 +98,7 @@ class PartSettings {
       }
     }
     apply_media_io_kwargs({{kind(), io_}}, field, settings.decoding, settings.video);
+    limit_file_sizes(Field(Json{{kind(), io_}}, field), settings.file_sizes);
     apply_pdf_kwargs(Field(pdf_, field), settings.pdf);
     if (!resize_.empty()) settings.resized = resized_size(settings.decoding.max_pixels);
     const Json written = Json::array({processor_, io_, pdf_, resize_});
@@ -223,8 +225,10 @@ MediaSettings settings_of_request(const PromptRequest& request,
   const auto files = std::ranges::count_if(media, names_video_file);
   const auto videos = std::ranges::count(media, Part::Kind::kVideo, &Part::kind);
   const bool only_files = files > 0 && files == videos;
-  MediaSettings settings{
-      .decoding = options.image_decoding, .video = options.video, .pdf = options.pdf};
+  MediaSettings settings{.decoding = options.image_decoding,
+                         .video = options.video,
+                         .pdf = options.pdf,
+                         .file_sizes = options.file_sizes};
   if (is_given(processor_kwargs, kProcessorKwargs)) {
     RequestProcessorOptions given =
         parse_request_options(*processor_kwargs, kProcessorKwargs, videos);
@@ -239,6 +243,7 @@ MediaSettings settings_of_request(const PromptRequest& request,
   if (is_given(io_kwargs, kIoKwargs)) {
     apply_media_io_kwargs(*io_kwargs, kIoKwargs, settings.decoding, settings.video);
     apply_pdf_kwargs(Field(*io_kwargs, kIoKwargs)["pdf"], settings.pdf);
+    limit_file_sizes(Field(*io_kwargs, kIoKwargs), settings.file_sizes);
     if (only_files) refuse_list_description(Field(*io_kwargs, kIoKwargs)["video"]);
   }
   settings.digest = digest.finish();

@@ -18,6 +18,7 @@ struct MediaSettings {
   DecodeOptions decoding;
   VideoOptions video;
   PdfOptions pdf;
+  FileSizeLimits file_sizes;
   std::optional<ImageSize> resized;  // The image, or each frame, is first brought to this size.
   Digest digest{};                   // Of all that the client wrote.
 };

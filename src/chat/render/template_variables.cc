@@ -12,6 +12,9 @@ namespace {
 
 constexpr size_t kMaxTemplateKwargs = 256;
 
+/// Arguments of transformers' `apply_chat_template` that would change a prompt's tokens.
+constexpr std::string_view kTokenizerArguments[] = {"padding", "max_length", "tokenizer_kwargs"};
+
 /// Members of a message that do not reach the template as they were sent.
 constexpr std::array<std::string_view, 7> kRewrittenMembers = {
     "role", "content", "refusal", "tool_calls", "function_call", "reasoning", "reasoning_content"};
@@ -62,6 +65,12 @@ void add_template_kwargs(const Field& kwargs, Json& variables) {
   }
   for (const auto& [key, value] : kwargs.members()) {
     if (value && key == "messages") throw bad_value(value.path(), "cannot replace the messages");
+    if (value && std::ranges::count(kTokenizerArguments, key) > 0) {
+      throw bad_value(kwargs.path(),
+                      "{} is a setting of transformers' tokenizer, not a variable of the template; "
+                      "leave it out",
+                      quote(key));
+    }
     Json& variable = variables[std::string(key)];
     if (value) variable = *value.json();
   }

@@ -53,6 +53,8 @@ struct GenerationParams {
   std::optional<int> max_tokens;
   std::optional<int> default_max_tokens;  // Shrinks to fit the context.
   int n = 1;
+  bool use_beam_search = false;  // The choices are the best outputs of a search with `n` beams.
+  float length_penalty = 1;      // They are ranked by logprob over length to this power.
   std::vector<std::string> stop;
   bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;

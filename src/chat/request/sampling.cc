@@ -1,6 +1,7 @@
 #include "chat/request/sampling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/limits.h"
@@ -71,6 +72,46 @@ void check_text_is_made(const GenerationParams& params) {
   }
 }
 
+/// A search ranks by the model's own logprobs, so nothing may change or constrain them.
+void check_beam_search(const GenerationParams& params, const ModelInfo& model) {
+  constexpr float kMostPenalty = 10;
+  if (!params.use_beam_search) {
+    if (params.length_penalty == 1) return;
+    throw bad_value("length_penalty", "needs use_beam_search to be true");
+  }
+  if (std::abs(params.length_penalty) > kMostPenalty) {
+    throw bad_value("length_penalty", "must be from -{0} to {0}, not {1}", kMostPenalty,
+                    params.length_penalty);
+  }
+  if (model.reports_logits) {
+    throw bad_value("use_beam_search", "needs logprobs, but --logprobs-mode gives logits");
+  }
+  if (params.n > model.max_logprobs / 2) {
+    throw bad_value("n", "a search with {} beams needs --max-logprobs of {}, but it is {}",
+                    params.n, 2 * int64_t{params.n}, model.max_logprobs);
+  }
+  const SamplingParams& sampling = params.sampling;
+  const std::pair<std::string_view, bool> settings[] = {
+      {params.names.structured_output, params.structured_output.has_value()},
+      {params.tool_choice.field, params.tool_choice.mode != ToolChoice::Mode::kNone},
+      {params.names.thinking_token_budget, params.thinking_token_budget.has_value()},
+      {params.names.max_tokens, params.max_tokens == 0},
+      {"min_tokens", sampling.min_tokens > 0},
+      {"logit_bias", !sampling.logit_bias.empty()},
+      {"allowed_token_ids", !sampling.allowed_token_ids.empty()},
+      {"bad_words", sampling.bad_words != nullptr},
+      {"vllm_xargs", sampling.no_repeat_ngram_size > 0},
+      {"logprob_token_ids", !sampling.logprob_token_ids.empty()},
+      {"repetition_penalty", sampling.repetition_penalty != 1},
+      {"frequency_penalty", sampling.frequency_penalty != 0},
+      {"presence_penalty", sampling.presence_penalty != 0}};
+  for (const auto& [field, is_set] : settings) {
+    if (!is_set) continue;
+    throw bad_value(std::string(field),
+                    "does not work with use_beam_search; leave out one of them");
+  }
+}
+
 void check_replica(std::optional<int> rank, const Engine& engine) {
   if (!rank) return;
   const int64_t size = std::ssize(engine.replicas());
@@ -111,6 +152,7 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
   check_replica(params.data_parallel_rank, engine);
 
   const ModelInfo& model = engine.info();
+  check_beam_search(params, model);
   SamplingParams& sampling = params.sampling;
   if (params.prediction) {
     sampling.prediction = std::make_shared<const std::vector<TokenId>>(
@@ -126,7 +168,7 @@ void normalize(GenerationParams& params, const PromptRequest& request, const Eng
   validate(engine, Prompt{.tokens = {0}}, sampling, params.names, "prompt");
 
   if (sampling.temperature == 0) {
-    if (params.n > 1) {
+    if (params.n > 1 && !params.use_beam_search) {
       throw bad_value("n", "must be 1 when temperature is 0, as every choice would be the same");
     }
     sampling.top_p = 1;
@@ -153,7 +195,9 @@ PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& re
   }
   if (limit.truncate_to == PromptRequest::kToFit) {
     const int reply = params.max_tokens.value_or(params.default_max_tokens.value_or(1));
-    limit.truncate_to = std::max(model.max_model_len - reply, 1);
+    // A reply that may take the whole context gets what the prompt leaves.
+    limit.truncate_to =
+        std::max(model.max_model_len - (reply < model.max_model_len ? reply : 1), 1);
   }
   return limit;
 }
@@ -174,15 +218,13 @@ int output_limit(const GenerationParams& params, int prompt_tokens, const ModelI
     return std::min(room,
                     params.default_max_tokens.value_or(model.default_max_tokens.value_or(room)));
   }
-  if (*params.max_tokens > room) {
-    const std::string prompt =
-        prompt_tokens > 1 ? fmt::format("the prompt's {}", prompt_tokens) : "a prompt";
+  if (*params.max_tokens > model.max_model_len) {
     throw bad_value(params.names.max_tokens,
-                    "this model's maximum context length is {} tokens, too few for {} and {} more; "
-                    "ask for fewer, shorten the prompt, or raise --max-model-len",
-                    model.max_model_len, prompt, *params.max_tokens);
+                    "this model's maximum context length is {} tokens, too few for a reply of {}; "
+                    "ask for fewer, or raise --max-model-len",
+                    model.max_model_len, *params.max_tokens);
   }
-  return *params.max_tokens;
+  return std::min(room, *params.max_tokens);
 }
 
 void validate(const Engine& engine, const Prompt& prompt, const SamplingParams& sampling,

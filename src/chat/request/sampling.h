@@ -24,7 +24,7 @@ PromptLimit prompt_limit(const GenerationParams& params, const PromptRequest& re
 /// How long a prompt may be if it is only turned into tokens, or back.
 PromptLimit tokenize_limit(const ModelInfo& model);
 
-/// The `max_tokens` for a prompt of this length. Throws if the context is too short for both.
+/// `max_tokens`, shrunk to what a prompt of this length leaves. Throws if it is past the context.
 int output_limit(const GenerationParams& params, int prompt_tokens, const ModelInfo& model);
 
 /// Engine::validate, with a fault of the prompt blamed on `prompt_field`.

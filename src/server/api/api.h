@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +29,8 @@ struct ApiOptions {
   bool disable_fastapi_docs = false;
   bool enable_tokenizer_info_endpoint = false;
   std::optional<std::string> chat_template;
+  bool trust_request_chat_template = false;
+  std::map<std::string, std::string, std::less<>> reasoning_effort_map;
   bool enable_responses_api_store = false;                   // VLLM_ENABLE_RESPONSES_API_STORE
   uint64_t max_stored_response_bytes = uint64_t{512} << 20;  // FOVEAL_MAX_STORED_RESPONSE_BYTES
 };

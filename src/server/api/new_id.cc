@@ -10,9 +10,9 @@
 namespace foveal {
 
 std::string new_id() {
-  uint64_t bits = 0;
+  uint64_t bits[2] = {};
   FOVEAL_CHECK(RAND_bytes(reinterpret_cast<unsigned char*>(&bits), sizeof bits) == 1);
-  return fmt::format("{:016x}", bits);
+  return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
 }
 
 }  // namespace foveal

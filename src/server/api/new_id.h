@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// Sixteen hexadecimal digits that nobody can predict, since a stored response's id gives access to
+/// 32 hexadecimal digits that nobody can predict, since a stored response's id gives access to
 /// it.
 std::string new_id();
 

@@ -220,11 +220,18 @@ void read_include_reasoning(Body& body, const ServerSettings& server, InferenceR
   }
 }
 
-void read_reasoning_effort(const Field& effort, Conversation& conversation) {
+std::string_view effort_level(const Field& effort) {
+  return effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+}
+
+void read_reasoning_effort(const Field& effort, const ServerSettings& server,
+                           Conversation& conversation) {
   if (!effort) return;
-  conversation.reasoning_effort =
-      effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
-  conversation.enable_thinking = effort.text() != "none";
+  std::string_view level = effort_level(effort);
+  const auto& map = server.api->reasoning_effort_map;
+  if (const auto mapped = map.find(level); mapped != map.end()) level = mapped->second;
+  conversation.reasoning_effort = level;
+  conversation.enable_thinking = level != "none";
 }
 
 void read_thinking_budget(const Field& budget, GenerationParams& params) {

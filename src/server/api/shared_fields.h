@@ -50,8 +50,12 @@ void read_conversation_fields(Body& body, const ServerSettings& server, Inferenc
 /// logprobs are read, since hiding the reasoning turns them off.
 void read_include_reasoning(Body& body, const ServerSettings& server, InferenceRequest& request);
 
+/// The text of `effort`, unless it is none of the levels.
+std::string_view effort_level(const Field& effort);
+
 /// These two do nothing if the field is absent.
-void read_reasoning_effort(const Field& effort, Conversation& conversation);
+void read_reasoning_effort(const Field& effort, const ServerSettings& server,
+                           Conversation& conversation);
 void read_thinking_budget(const Field& budget, GenerationParams& params);
 
 /// Reads a token limit of at least `least`, if there is one.

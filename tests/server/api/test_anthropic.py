@@ -262,7 +262,7 @@ BAD_FORMAT = {"format": {"type": "json_schema", "schema": {"type": "cat"}}}
         ("output_config.effort", {"output_config": {"effort": "heroic"}}),
         ("thinking.budget_tokens", {"thinking": {"type": "enabled", "budget_tokens": -5}}),
         ("tools[0].input_schema", {"tools": [{"name": "f"}]}),
-        ("tools[0]", {"tools": [{"type": "bash_20250124", "name": "bash"}]}),
+        ("tools[0]", {"tools": [{"type": "browser_toolset_20260801"}]}),
         ("tool_choice", {"tools": TOOLS, "tool_choice": {"type": "tool", "name": "x"}}),
         ("mcp_servers", {"mcp_servers": [{"name": "x"}]}),
     ],

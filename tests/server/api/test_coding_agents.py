@@ -313,3 +313,26 @@ def test_a_history_sent_at_once_is_reused_up_to_an_edit(agent):
     tokens = agent.post("/tokenize", {"messages": edited}).json()["tokens"]
     before = len(tokens_of(agent, text_of(agent, tokens).partition("Changed.")[0]))
     assert before - 8 <= usage(edited)["prompt_tokens_details"]["cached_tokens"] <= before
+
+
+SCREEN = {"display_width_px": 1024, "display_height_px": 768}
+
+
+@pytest.mark.parametrize(
+    ("tool", "shown", "hidden"),
+    [
+        ({"type": "bash_20250124"}, ["restart"], []),
+        ({"type": "text_editor_20250124"}, ["undo_edit", "old_str"], ["insert_text"]),
+        ({"type": "text_editor_20250728"}, ["insert_text"], ["undo_edit"]),
+        ({"type": "memory_20250818"}, ["/memories", "new_path"], ["undo_edit"]),
+        ({"type": "computer_20241022", **SCREEN}, ["1024x768", "left_click"], ["scroll"]),
+        ({"type": "computer_20250124", **SCREEN}, ["scroll_amount"], ["zoom"]),
+        ({"type": "computer_20251124", "enable_zoom": True, **SCREEN}, ["zoom", "region"], []),
+    ],
+)
+def test_a_builtin_tool_is_offered_with_its_versions_arguments(agent, tool, shown, hidden):
+    messages = [{"role": "user", "content": "Go"}]
+    body = {"messages": messages, "tools": [{"name": "it", **tool}], "max_tokens": 200}
+    events, prompt = stream(agent, "/v1/messages", body, call("it"))
+    assert events[-2]["delta"]["stop_reason"] == "tool_use"
+    assert [word for word in shown + hidden if word in prompt] == shown

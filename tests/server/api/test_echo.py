@@ -3,6 +3,7 @@
 import pytest
 
 from tests.server.api.helpers import COMPLETIONS, complete, stream, tokens_of
+from tests.support.scripted import saying
 
 PROMPT = "Once upon a time"
 
@@ -35,3 +36,18 @@ def test_ids_are_echoed_whole_and_returned_ids_are_not_repeated_as_text(gemma):
     plain, echoed = (complete(gemma, **body, echo=echo)["choices"][0] for echo in (False, True))
     assert (echoed["text"], echoed["prompt_token_ids"]) == (plain["text"], ids)
     assert echoed["logprobs"]["tokens"] == plain["logprobs"]["tokens"]
+
+
+def test_offsets_fit_a_text_whose_characters_take_several_tokens(server):
+    text = "๘ 世界 🙂 end"
+    body = {"prompt": text, "logprobs": 1, "echo": True, "max_tokens": 40, **saying(text)}
+    (choice,) = complete(
+        server, **body, skip_special_tokens=False, include_stop_str_in_output=True
+    )["choices"]
+    logprobs = choice["logprobs"]
+    assert "".join(logprobs["tokens"]) == choice["text"] and "" in logprobs["tokens"]
+    for token, offset in zip(logprobs["tokens"], logprobs["text_offset"], strict=True):
+        assert choice["text"].startswith(token, offset)
+    chunks = stream(server, COMPLETIONS, **body, seed=1)
+    names = [name for chunk in chunks for name in chunk["choices"][0]["logprobs"]["tokens"]]
+    assert names == logprobs["tokens"]

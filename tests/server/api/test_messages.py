@@ -218,6 +218,6 @@ def test_what_cannot_fit_is_refused_before_pictures_are_decoded(server):
     damaged = data_url(whole[: len(whole) // 2])
     refusal(server, CHAT, "messages[0].content[1]", messages=showing(PICTURE, damaged))
     assert "context length" in refusal(server, CHAT, "messages", messages=showing(*[damaged] * 20))
-    refusal(server, CHAT, "max_tokens", messages=showing(damaged), max_tokens=1000)
+    refusal(server, CHAT, "max_tokens", messages=showing(damaged), max_tokens=2000)
     body = dict(messages=showing(PICTURE), truncate_prompt_tokens=4)
     refusal(server, CHAT, "truncate_prompt_tokens", **body)

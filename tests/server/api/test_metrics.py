@@ -70,6 +70,10 @@ def test_labels_and_buckets_are_those_of_vllm(fresh):
     (cache,) = (sample for sample in samples if sample.name == "vllm:cache_config_info")
     assert cache.value == 1
     assert int(cache.labels["block_size"]) * int(cache.labels["num_gpu_blocks"]) >= 1024
+    tokens = int(cache.labels["kv_cache_size_tokens"])
+    assert 1024 <= tokens <= int(cache.labels["block_size"]) * int(cache.labels["num_gpu_blocks"])
+    context = fresh.http.get("/v1/models").json()["data"][0]["max_model_len"]
+    assert round(tokens / context, 2) == float(cache.labels["kv_cache_max_concurrency"])
     assert {key: value for key, value in read_metrics(fresh).items() if value}.keys() == {
         "engine_sleep_state awake",
         " ".join(["cache_config_info", *(v for k, v in cache.labels.items() if k != "engine")]),

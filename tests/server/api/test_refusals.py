@@ -32,7 +32,7 @@ BAD_VALUES = {
     "repetition_penalty": [0],
     "seed": [2**63, 10**30, "7"],
     "n": [0, 20000, True],
-    "max_tokens": [0, -1, CONTEXT, 2**31 - 1],
+    "max_tokens": [0, -1, CONTEXT + 1, 2**31 - 1],
     "min_tokens": [-1, CONTEXT],
     "stop": ["", [""], 3, ["a"] * 100, "a" * 20000],
     "stop_token_ids": [[10**8], 5],
@@ -45,14 +45,13 @@ BAD_VALUES = {
     "request_id": ["r" * 300],
     "truncate_prompt_tokens": [0, -2],
     "truncation_side": ["middle"],
+    "length_penalty": [2],
+    "chat_template": ["{{ 1 }}"],
 }
 
 # Each with a value that asks for the feature, and one that does not.
 UNSUPPORTED = {
-    "use_beam_search": (True, False),
-    "length_penalty": (2, 1.0),
     "suffix": ("end", ""),
-    "chat_template": ("{{ 1 }}", None),
     "prompt_embeds": ("AAAA", None),
 }
 
@@ -104,7 +103,7 @@ def test_values_that_turn_a_setting_off(server):
         ("messages[0].content[0]", user([{"image_url": {}, "uuid": "never sent"}])),
         ("messages[0].content[0]", user([{"image_url": "data:image/png;base64,@@"}])),
         ("messages[0].content[0]", user([{"image_url": data_url(b"not a picture")}])),
-        ("max_completion_tokens", {"max_completion_tokens": CONTEXT - 2, "max_tokens": 1}),
+        ("max_completion_tokens", {"max_completion_tokens": CONTEXT + 1, "max_tokens": 1}),
         ("top_logprobs", {"top_logprobs": 2}),
         ("top_logprobs", {"logprobs": True, "top_logprobs": 21}),
         ("logprobs", {"logprobs": 2}),

@@ -103,6 +103,13 @@ def test_choice_i_is_the_reply_of_seed_plus_i(server):
     assert reply["usage"]["prompt_tokens"] == sum(len(c["prompt_token_ids"]) for c in alone[::2])
 
 
+def test_a_limit_shrinks_to_what_the_prompt_leaves(server):
+    for more in [{}, {"truncate_prompt_tokens": -1}]:
+        reply = complete(server, [5] * (CONTEXT - 3), max_tokens=CONTEXT, ignore_eos=True, **more)
+        assert reply["usage"]["completion_tokens"] == 3
+        assert reply["choices"][0]["finish_reason"] == "length"
+
+
 def test_default_lengths(server):
     assert complete(server, ignore_eos=True, max_tokens=None)["usage"]["completion_tokens"] == 16
     assert chat(server, max_completion_tokens=3, ignore_eos=True)["usage"]["completion_tokens"] == 3

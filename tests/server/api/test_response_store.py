@@ -127,3 +127,27 @@ def test_a_full_store_drops_the_oldest_of_the_key_that_holds_most(storing):
     assert "STORED_RESPONSE" in refusal(
         storing, RESPONSES, "background", input=huge, background=True
     )
+
+
+def test_a_reference_stands_for_an_item_of_the_same_key(storing):
+    first = respond(storing, request_id="with_underscores", max_output_tokens=20)
+    (item,) = first["output"]
+
+    def after(said):
+        return [{"role": "user", "content": "Hi"}, said, {"role": "user", "content": "Why?"}]
+
+    whole = respond(storing, after(item))
+    for reference in [{"id": item["id"]}, {"type": "item_reference", "id": item["id"]}]:
+        last = respond(storing, after(reference))
+        assert last["usage"]["input_tokens"] == whole["usage"]["input_tokens"]
+        assert last["output"][0]["content"] == whole["output"][0]["content"]
+    error_of(storing.http.post(RESPONSES, json={"input": [reference]}, headers=OTHER), 404)
+    for unknown in ["", "_", "msg", item["id"] + "1"]:
+        refusal(storing, RESPONSES, "input[1]", 404, input=after({"id": unknown}))
+    assert (
+        "send fewer" in error_of(storing.post(RESPONSES, {"input": [reference] * 4000}))["message"]
+    )
+
+    storing.http.delete(f"{RESPONSES}/{first['id']}")
+    refusal(storing, RESPONSES, "input[1]", 404, input=after(reference))
+    respond(storing, previous_response_id=last["id"])  # Its history holds the item itself.

@@ -233,7 +233,6 @@ def user(*parts):
         ("input", {"input": None}),
         ("input", {"input": []}),
         ("input[0].role", {"input": [{"role": "robot", "content": "Hi"}]}),
-        ("input[0]", {"input": [{"type": "item_reference", "id": "msg_1"}]}),
         ("input[0]", {"input": [{"type": "web_search_call"}]}),
         ("input[0].content[1]", user("Hi", {"type": "input_image", "image_url": data_url(b"x")})),
         ("input[0].content[0].file_id", user({"type": "input_image", "file_id": "f"})),
@@ -261,3 +260,10 @@ def user(*parts):
 )
 def test_errors_name_the_callers_field(scripted, field, body):
     refusal(scripted, RESPONSES, field, **{"input": "Hi", "stream": True, **body})
+
+
+def test_a_reference_needs_the_store(scripted):
+    body = {"input": [{"type": "item_reference", "id": "msg_1"}]}
+    assert "VLLM_ENABLE_RESPONSES_API_STORE" in refusal(
+        scripted, RESPONSES, "input[0]", 404, **body
+    )

@@ -191,7 +191,7 @@ void read_anthropic_messages(Body& body, PromptRequest& request) {
   for (size_t i = 0; i < messages.size(); ++i) history.add_message(messages.item(i));
 
   Conversation& conversation = request.conversation.emplace();
-  conversation.tools = read_anthropic_tools(body["tools"], history.tool_changes());
+  conversation.tools = read_anthropic_tools(body["tools"], history.tool_changes(), request);
   std::vector<Message>& turns = conversation.messages = history.take();
   // Text that the assistant has begun is continued.
   if (!turns.empty() && turns.back().role == "assistant" && turns.back().calls.empty()) {
@@ -217,7 +217,7 @@ ToolChoice read_anthropic_choice(const Field& choice, const Conversation& conver
   return {.mode = read_tool_mode(type, conversation), .parallel = parallel, .field = type.path()};
 }
 
-void read_anthropic_thinking(Body& body, Conversation& conversation) {
+void read_anthropic_thinking(Body& body, const ServerSettings& server, Conversation& conversation) {
   const Field effort = body["output_config"]["effort"];
   const Field thinking = body["thinking"];
   const std::string_view type =
@@ -228,7 +228,7 @@ void read_anthropic_thinking(Body& body, Conversation& conversation) {
     conversation.enable_thinking = false;
     return;
   }
-  read_reasoning_effort(effort, conversation);
+  read_reasoning_effort(effort, server, conversation);
   if (type == "enabled") {
     thinking["budget_tokens"].integer();
     conversation.enable_thinking = true;
@@ -255,7 +255,7 @@ InferenceRequest read_anthropic_prompt(Body& body, const ServerSettings& server)
   read_anthropic_messages(body, request.prompts);
   Conversation& conversation = *request.prompts.conversation;
   request.params.tool_choice = read_anthropic_choice(body["tool_choice"], conversation);
-  read_anthropic_thinking(body, conversation);
+  read_anthropic_thinking(body, server, conversation);
   read_conversation_fields(body, server, request);
   return request;
 }

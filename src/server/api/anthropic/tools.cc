@@ -4,26 +4,41 @@
 #include <set>
 
 #include "base/limits.h"
+#include "server/api/anthropic/builtin_tools.h"
 #include "server/api/blocks/hosted_tools.h"
 
 namespace foveal {
+namespace {
+
+Tool read_anthropic_tool(const Field& tool, PromptRequest& request) {
+  if (const Field type = tool["type"]; type && type.text() != "custom") {
+    if (std::optional<Tool> builtin = builtin_anthropic_tool(tool, request)) {
+      return std::move(*builtin);
+    }
+    throw bad_value(tool.path(),
+                    "foveal does not know the arguments of a tool of type {}; declare it with an "
+                    "input_schema and no type",
+                    quote(type.text()));
+  }
+  const Field schema = tool["input_schema"];
+  if (!schema.is_object()) throw schema.mismatch("an object");
+  return parse_flat_tool(tool, schema);
+}
+
+}  // namespace
 
 bool changes_tools(std::string_view type) {
   return type == "tool_addition" || type == "tool_removal";
 }
 
-std::vector<Tool> read_anthropic_tools(const Field& list, std::span<const Field> changes) {
+std::vector<Tool> read_anthropic_tools(const Field& list, std::span<const Field> changes,
+                                       PromptRequest& request) {
   std::vector<Tool> tools;
   std::map<std::string_view, size_t> places;
   HostedTools hosted;
   const auto add = [&](const Field& tool, bool may_redefine) {
-    if (const Field type = tool["type"]; type && type.text() != "custom") {
-      if (hosted.skips(type.text())) return;
-      throw not_supported(tool.path(), "a tool of type " + quote(type.text()));
-    }
-    const Field schema = tool["input_schema"];
-    if (!schema.is_object()) throw schema.mismatch("an object");
-    Tool parsed = parse_flat_tool(tool, schema);
+    if (tool["type"] && hosted.skips(tool["type"].text())) return;
+    Tool parsed = read_anthropic_tool(tool, request);
     const auto [place, is_new] = places.emplace(parsed.name, tools.size());
     if (!is_new && may_redefine) {
       tools[place->second] = std::move(parsed);

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/request/tools.h"
+#include "chat/request/request.h"
 
 namespace foveal {
 
@@ -12,7 +12,8 @@ namespace foveal {
 bool changes_tools(std::string_view type);
 
 /// The tools in effect after the blocks `changes`, since a template takes one list for the whole
-/// conversation. Throws RequestError.
-std::vector<Tool> read_anthropic_tools(const Field& list, std::span<const Field> changes);
+/// conversation. `request` keeps what they refer to. Throws RequestError.
+std::vector<Tool> read_anthropic_tools(const Field& list, std::span<const Field> changes,
+                                       PromptRequest& request);
 
 }  // namespace foveal

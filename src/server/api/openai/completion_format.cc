@@ -6,6 +6,7 @@
 
 #include "base/utf8.h"
 #include "server/api/openai/reply_format.h"
+#include "text/tokenizer/text_stream.h"
 
 namespace foveal {
 namespace {
@@ -19,8 +20,10 @@ class CompletionFormat : public ReplyFormat {
  private:
   /// A token in the logprobs; a prompt's first has none.
   struct Place {
-    std::string name;
+    TokenId token;
     const Logprobs* logprobs;
+    std::string unfinished;  // The start of a character, which the tokens before it left.
+    std::string name;
   };
 
   void write_choice(JsonWriter& json, const ChoiceDelta& choice,
@@ -57,10 +60,10 @@ class CompletionFormat : public ReplyFormat {
   std::vector<Place> places_of(const ChoiceDelta& delta, const PreparedPrompt* echoed) const {
     std::vector<Place> places;
     const auto add = [&](const std::vector<Logprobs>& list) {
-      for (const Logprobs& place : list) places.push_back({token_name(place.chosen.token), &place});
+      for (const Logprobs& place : list) places.push_back({place.chosen.token, &place});
     };
     if (echoed) {
-      places.push_back({token_name(echoed->prompt->tokens.front()), nullptr});
+      places.push_back({echoed->prompt->tokens.front(), nullptr});
       add(delta.prompt_logprobs);
       // The text lacks what the tokenizer added, such as BOS, and the offsets must fit the text.
       const int size = static_cast<int>(places.size());
@@ -71,8 +74,21 @@ class CompletionFormat : public ReplyFormat {
     return places;
   }
 
-  void write_logprobs(JsonWriter& json, const std::vector<Place>& places,
-                      Progress& progress) const {
+  /// A token is named by the characters that it completes, so that names and offsets fit the text.
+  /// `unfinished` holds the bytes left over before it, and then those left over after it.
+  std::string name_after(std::string& unfinished, TokenId token) const {
+    if (options().return_tokens_as_token_ids) return token_name(token);
+    const std::string bytes = unfinished.append(tokenizer().bytes(token));
+    const size_t whole = bytes.size() - utf8::unfinished_suffix(bytes);
+    unfinished.erase(0, whole);
+    return to_valid_utf8(std::string_view(bytes).substr(0, whole));
+  }
+
+  void write_logprobs(JsonWriter& json, std::vector<Place> places, Progress& progress) const {
+    for (Place& place : places) {
+      place.unfinished = progress.unfinished;
+      place.name = name_after(progress.unfinished, place.token);
+    }
     json.begin_object().key("text_offset").begin_list();
     for (const Place& place : places) {
       json.integer(progress.text_offset);
@@ -86,20 +102,22 @@ class CompletionFormat : public ReplyFormat {
     for (const Place& place : places) json.text(place.name);
     json.end_list().key("top_logprobs").begin_list();
     for (const Place& place : places) {
-      place.logprobs ? write_top(json, *place.logprobs) : void(json.null());
+      place.logprobs ? write_top(json, place) : void(json.null());
     }
     json.end_list().end_object();
   }
 
-  /// The chosen token comes first, as in vLLM. Tokens that are only part of a character all decode
-  /// to one name. Keys must be unique, so the likeliest of them gives its value.
-  void write_top(JsonWriter& json, const Logprobs& logprobs) const {
-    const std::string chosen = token_name(logprobs.chosen.token);
+  /// The chosen token comes first, as in vLLM. Tokens that complete no character all have an
+  /// empty name. Keys must be unique, so the likeliest of them gives its value.
+  void write_top(JsonWriter& json, const Place& place) const {
+    const Logprobs& logprobs = *place.logprobs;
+    const std::string& chosen = place.name;
     float chosen_logprob = logprobs.chosen.logprob;
     std::unordered_set<std::string> names;
     std::vector<std::pair<const std::string*, float>> others;
     for (const Logprobs::Entry& entry : logprobs.top) {
-      const auto [name, is_new] = names.insert(token_name(entry.token));
+      std::string unfinished = place.unfinished;
+      const auto [name, is_new] = names.insert(name_after(unfinished, entry.token));
       if (*name == chosen) {
         chosen_logprob = std::max(chosen_logprob, entry.logprob);
       } else if (is_new) {

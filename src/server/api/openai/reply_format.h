@@ -41,6 +41,7 @@ class ReplyFormat {
     int64_t tokens = 0;
     int64_t reasoning_tokens = 0;
     int64_t text_offset = 0;
+    std::string unfinished;  // The bytes of a character that the next token may complete.
   };
 
   ReplyFormat(const Names& names, ReplyOptions options, const Tokenizer& tokenizer);

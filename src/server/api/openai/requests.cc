@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/system.h"
+#include "chat/render/renderer.h"
 #include "server/api/structure_fields.h"
 
 namespace foveal {
@@ -15,11 +16,8 @@ constexpr Unsupported kUnsupportedInOpenAi[] = {
     {"functions", "[]", "the retired form of tools and tool_choice"},
     {"function_call", R"("none")", "the retired form of tools and tool_choice"},
     {"logits_processors", "[]", "logits processors"},
-    {"use_beam_search", "false", "beam search"},
-    {"length_penalty", "1", "beam search"},
     {"best_of", "1", "picking the best of several choices"},
     {"suffix", R"("")", "a suffix"},
-    {"chat_template", "null", "a template sent with a request"},
     {"prompt_embeds", "null", "embeddings as a prompt"},
     {"modalities", R"(["text"])", "replies other than text"},
     {"audio", "null", "replies other than text"},
@@ -57,6 +55,40 @@ void read_logprob_token_ids(Body& body, SamplingParams& sampling) {
   sampling.logprobs = 0;
 }
 
+void read_beam_search(Body& body, GenerationParams& params) {
+  params.use_beam_search = body["use_beam_search"].boolean_or(false);
+  params.length_penalty = body["length_penalty"].number_or(1);
+  if (!params.use_beam_search) return;
+  // The model's default penalties are for sampling.
+  params.sampling.repetition_penalty = body["repetition_penalty"].number_or(1);
+  params.sampling.frequency_penalty = body["frequency_penalty"].number_or(0);
+  params.sampling.presence_penalty = body["presence_penalty"].number_or(0);
+}
+
+/// Null if the request brings no template.
+std::shared_ptr<const Renderer> read_own_template(const Field& source,
+                                                  const ServerSettings& server) {
+  constexpr size_t kMostBytes = 1 << 20;
+  if (!source) return nullptr;
+  if (!server.api->trust_request_chat_template) {
+    throw bad_value(source.path(), "needs foveal to be started with --trust-request-chat-template");
+  }
+  if (source.text().size() > kMostBytes) {
+    throw bad_value(source.path(), "must have at most {} bytes, not {}", kMostBytes,
+                    source.text().size());
+  }
+  try {
+    return std::make_shared<const Renderer>(*server.model, *server.chat,
+                                            std::string(source.text()));
+  } catch (const LoadError& error) {
+    throw bad_value(source.path(), "{}", error.what());
+  }
+}
+
+void refuse_template(Body& body) {
+  if (body["chat_template"]) throw bad_value("chat_template", "is for messages, not for a prompt");
+}
+
 /// Reads what chat and completions have in common.
 InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
   InferenceRequest request = begin_request(body, server);
@@ -64,6 +96,7 @@ InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
   read_generation_fields(body, body["stop"], server, request);
   auto& [prompts, params, reply] = request;
   params.n = body["n"].integer_or(1);
+  read_beam_search(body, params);
   params.detokenize = body["detokenize"].boolean_or(true);
   params.stream_interval =
       std::max(params.stream_interval, body["stream_interval"].at_least(1).value_or(1));
@@ -87,13 +120,14 @@ InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
 void read_conversation(Body& body, const Field& messages, const ServerSettings& server,
                        InferenceRequest& request) {
   request.prompts.add_special_tokens = body["add_special_tokens"].boolean_or(false);
+  request.prompts.renderer = read_own_template(body["chat_template"], server);
   Conversation& conversation = request.prompts.conversation.emplace();
   conversation.messages = parse_messages(messages);
   conversation.field = messages.path();
   conversation.add_generation_prompt = body["add_generation_prompt"].optional_boolean();
   conversation.continue_final_message = body["continue_final_message"].optional_boolean();
   conversation.tools = parse_tools(body["tools"]);
-  read_reasoning_effort(body["reasoning_effort"], conversation);
+  read_reasoning_effort(body["reasoning_effort"], server, conversation);
 
   ToolChoice& choice = request.params.tool_choice;
   choice.parallel = body["parallel_tool_calls"].boolean_or(true);
@@ -205,6 +239,7 @@ std::vector<InferenceRequest> read_chat_batch(Body& body, const ServerSettings& 
 InferenceRequest read_completion_request(Body& body, const ServerSettings& server) {
   InferenceRequest request = read_openai_fields(body, server);
   auto& [prompts, params, reply] = request;
+  refuse_template(body);
   prompts.plain_prompts = read_plain_prompts(body["prompt"], server.chat->max_completion_prompts);
   prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);
   prompts.keep_text = reply.echo;
@@ -235,6 +270,7 @@ InferenceRequest read_tokenize_request(Body& body, const ServerSettings& server)
     if (prompt) throw bad_value(prompt.path(), "cannot be sent together with messages");
     read_conversation(body, body["messages"], server, request);
   } else {
+    refuse_template(body);
     request.prompts.plain_prompts.push_back({prompt.text()});
     request.prompts.add_special_tokens = body["add_special_tokens"].boolean_or(true);
   }

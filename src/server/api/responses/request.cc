@@ -28,10 +28,8 @@ class ResponsesHistory {
 
   void add_item(const Field& item) {
     if (!item.is_object()) throw item.mismatch("an object");
-    const bool is_bare_id = !item["role"] && item["id"];
-    const std::string_view type =
-        item["type"] ? item["type"].text() : (is_bare_id ? "item_reference" : "message");
-    if (type == "message") return add_message(item);
+    const std::string_view type = item["type"].optional_text().value_or("message");
+    if (type == "message" && !is_item_reference(item)) return add_message(item);
     if (type == "reasoning") return add_reasoning(item);
     if (type == "agent_message") return add_content(begin("user", item), item["content"]);
     if (type == "function_call")
@@ -52,11 +50,8 @@ class ResponsesHistory {
       throw bad_value(item.path(),
                       "is a summary that another server has encrypted; send it as a message");
     }
-    if (type == "item_reference") {
-      throw bad_value(
-          item.path(),
-          "foveal cannot look up an item by its id; send the item itself, which clients do "
-          "when store is false");
+    if (is_item_reference(item)) {  // The server has replaced its own, but run-batch has no store.
+      throw bad_value(item.path(), "refers to an item, but none is stored; send the item itself");
     }
     throw not_supported(item.path(), "an item of type " + quote(type));
   }
@@ -170,7 +165,7 @@ void refuse_stored_state(Body& body) {
   }
 }
 
-void read_responses_input(Body& body, const Json* earlier, PromptRequest& request,
+void read_responses_input(Body& body, const StoredItems& stored, PromptRequest& request,
                           ResponsesTools& tools) {
   Conversation& conversation = request.conversation.emplace();
   ResponsesHistory history(request, tools);
@@ -178,12 +173,12 @@ void read_responses_input(Body& body, const Json* earlier, PromptRequest& reques
       instructions && !instructions.text().empty()) {
     history.add_text("system", instructions);
   }
-  if (earlier) {
-    const Field items(*earlier, "previous_response_id");
+  if (stored.earlier) {
+    const Field items(*stored.earlier, "previous_response_id");
     check_message_count(items.size(), items.path());
     for (size_t i = 0; i < items.size(); ++i) history.add_item(items.item(i));
   }
-  const Field input = body["input"];
+  const Field input = stored.input ? Field(*stored.input, "input") : body["input"];
   if (input.is_text()) {
     history.add_text("user", input);
   } else {
@@ -257,18 +252,24 @@ void read_responses_logprobs(Body& body, GenerationParams& params) {
 
 }  // namespace
 
+bool is_item_reference(const Field& item) {
+  if (!item.is_object()) return false;
+  return item["type"] ? item["type"].equals(R"("item_reference")") : !item["role"] && item["id"];
+}
+
 InferenceRequest read_responses_request(Body& body, const ServerSettings& server,
-                                        const std::shared_ptr<const Json>& earlier) {
+                                        const StoredItems& stored) {
   refuse_stored_state(body);
   InferenceRequest request = begin_request(body, server);
   refuse_chat_fields(body);
   request.params.request_type = "responses";
-  request.prompts.storage.push_back(earlier);
+  request.prompts.storage.push_back(stored.earlier);
+  request.prompts.storage.push_back(stored.input);
   ResponsesTools tools(request.prompts);
   tools.add(body["tools"]);
-  read_responses_input(body, earlier.get(), request.prompts, tools);
+  read_responses_input(body, stored, request.prompts, tools);
   Conversation& conversation = *request.prompts.conversation;
-  read_reasoning_effort(body["reasoning"]["effort"], conversation);
+  read_reasoning_effort(body["reasoning"]["effort"], server, conversation);
   read_generation_fields(body, body["stop"], server, request);
   tools.finish(request);
   read_responses_choice(body, tools, request);

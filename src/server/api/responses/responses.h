@@ -12,10 +12,18 @@
 
 namespace foveal {
 
-/// `earlier` is null, or the list of items that `previous_response_id` stands for. The fields that
-/// concern the store are left to the caller. Throws RequestError.
+/// Lists of items that a request takes from the store. Either may be null.
+struct StoredItems {
+  std::shared_ptr<const Json> earlier;  // What `previous_response_id` stands for.
+  std::shared_ptr<const Json> input;    // `input`, with each reference replaced by its item.
+};
+
+/// Whether an item of `input` only names, by its id, an item of an earlier response.
+bool is_item_reference(const Field& item);
+
+/// The fields that concern the store are left to the caller. Throws RequestError.
 InferenceRequest read_responses_request(Body& body, const ServerSettings& server,
-                                        const std::shared_ptr<const Json>& earlier);
+                                        const StoredItems& stored);
 
 /// The settings that every response object repeats, as members of a JSON object. `sampling` is
 /// what was read from `body`, with the defaults filled in.

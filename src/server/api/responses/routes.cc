@@ -6,6 +6,7 @@
 #include "base/split.h"
 #include "base/system.h"
 #include "server/api/new_id.h"
+#include "server/api/responses/item_references.h"
 
 namespace foveal {
 namespace {
@@ -114,12 +115,18 @@ class BackgroundReply : public ReplyListener {
 };
 
 class ResponsesRoutes {
+  /// What a request takes from the store.
+  struct History {
+    std::shared_ptr<StoredResponse::Turn> last_turn;
+    StoredItems items;
+  };
+
  public:
   ResponsesRoutes(ApiService& service, ResponseStore& store) : service_(&service), store_(&store) {}
 
   void create(Call& call, Body& body) const {
-    std::shared_ptr<StoredResponse::Turn> earlier;
-    InferenceRequest request = read(call, body, earlier);
+    const History history = history_of(call, body);
+    InferenceRequest request = read_responses_request(body, service_->settings(), history.items);
     service_->identify(call, request);
     ResponseSettings settings{.repeated = repeated_settings(body, request.params.sampling),
                               .background = body["background"].boolean_or(false)};
@@ -127,7 +134,7 @@ class ResponsesRoutes {
     const auto cancellation =
         settings.background ? std::make_shared<Cancellation>() : call.cancellation;
     const std::shared_ptr<StorePlace> place = take_place(
-        call, body, earlier, settings.background ? cancellation : nullptr, request.reply);
+        call, body, history, settings.background ? cancellation : nullptr, request.reply);
     if (place) settings.store = [place](ResponseState state) { place->update(std::move(state)); };
 
     const bool background = settings.background;
@@ -141,8 +148,8 @@ class ResponsesRoutes {
   }
 
   void count_tokens(Call& call, Body& body) const {
-    std::shared_ptr<StoredResponse::Turn> earlier;
-    service_->send_tokens(call, read(call, body, earlier),
+    const StoredItems items = history_of(call, body).items;
+    service_->send_tokens(call, read_responses_request(body, service_->settings(), items),
                           [](JsonWriter& json, const Prompt& prompt) {
                             json.key("object")
                                 .text("response.input_tokens")
@@ -184,30 +191,33 @@ class ResponsesRoutes {
  private:
   bool is_storing() const { return service_->options().enable_responses_api_store; }
 
+  std::string why_missing() const {
+    return is_storing() ? "it may have made way for newer ones, or belong to another key"
+                        : fmt::format("this server stores none without {}", kStoreVariable);
+  }
+
   std::shared_ptr<StoredResponse> find(const Call& call, const std::string& field,
                                        const std::string& id) const {
     if (auto response = store_->find(call.caller, id)) return response;
-    const std::string remedy =
-        is_storing() ? "it may have made way for newer ones, or belong to another key"
-                     : fmt::format("this server stores none without {}", kStoreVariable);
     throw RequestError(RequestError::Kind::kNotFound, field,
                        "the response {} was not found: {}; send the whole conversation in input",
-                       quote(id), remedy);
+                       quote(id), why_missing());
   }
 
-  InferenceRequest read(const Call& call, Body& body,
-                        std::shared_ptr<StoredResponse::Turn>& earlier) const {
-    std::shared_ptr<const Json> items;
+  History history_of(const Call& call, Body& body) const {
+    History history;
     if (const Field id = body["previous_response_id"]) {
-      items = find(call, id.path(), std::string(id.text()))->conversation(earlier);
+      history.items.earlier =
+          find(call, id.path(), std::string(id.text()))->conversation(history.last_turn);
     }
-    return read_responses_request(body, service_->settings(), items);
+    history.items.input =
+        resolve_item_references(body["input"], *store_, call.caller, why_missing());
+    return history;
   }
 
   /// Returns null if the response is not to be stored. Clients set `store` by default, so where it
   /// cannot be done the response only says so.
-  std::shared_ptr<StorePlace> take_place(const Call& call, Body& body,
-                                         const std::shared_ptr<StoredResponse::Turn>& earlier,
+  std::shared_ptr<StorePlace> take_place(const Call& call, Body& body, const History& history,
                                          const std::shared_ptr<Cancellation>& background,
                                          ReplyOptions& reply) const {
     const auto without_store = [&](const RequestError& why) -> std::shared_ptr<StorePlace> {
@@ -221,7 +231,9 @@ class ResponsesRoutes {
       return without_store(
           bad_value("background", "needs foveal to be started with {}", kStoreVariable));
     }
-    std::string items = input_items(body["input"]);
+    const std::shared_ptr<StoredResponse::Turn>& earlier = history.last_turn;
+    const std::shared_ptr<const Json>& resolved = history.items.input;
+    std::string items = input_items(resolved ? Field(*resolved, "input") : body["input"]);
     if (items.size() + (earlier ? earlier->bytes : 0) > store_->max_conversation_bytes()) {
       return without_store(
           bad_value("background",

@@ -79,6 +79,11 @@ std::shared_ptr<const Json> StoredResponse::conversation(std::shared_ptr<Turn>& 
   return {json, &json->at("items")};
 }
 
+StoredResponse::Text StoredResponse::output() const {
+  const std::lock_guard lock(mutex_);
+  return status_ == "in_progress" ? nullptr : last_turn_->items;
+}
+
 void StoredResponse::send_object(const Exchange& exchange) const {
   std::unique_lock lock(mutex_);
   const Text object = object_;

@@ -47,6 +47,9 @@ class StoredResponse {
   /// The items of the whole conversation, as a list. Throws RequestError while it is running.
   std::shared_ptr<const Json> conversation(std::shared_ptr<Turn>& last) const;
 
+  /// Its output items, as a JSON list; null until it has ended.
+  Text output() const;
+
   /// Each of these answers `exchange`, or throws RequestError.
   void send_object(const Exchange& exchange) const;
   void send_events(const Exchange& exchange, int64_t starting_after);
