@@ -49,7 +49,7 @@ PYTEST := FOVEAL_BIN=$(BIN) $(TEST_PYTHON) -m pytest -q
 
 .PHONY: all serve test test-gpu test-aarch64 test-install bench lint format bundle wheel keywords
 .PHONY: lock clean configure python-programs test-programs bench-programs unpack
-.PHONY: image-files test-image test-quantizers test-web
+.PHONY: image-files test-image test-quantizers test-web test-clients
 .PHONY: soak growth refusals
 .PHONY: test-address test-thread fuzz
 .NOTPARALLEL:
@@ -88,6 +88,9 @@ test-image: image-files .env/test/.installed .env/clips/.installed
 
 test-web: all .env/web/.installed .env/clips/.installed
 	FOVEAL_BIN=$(BIN) .env/web/bin/python -m pytest -q tests/web $(ARGS)
+
+test-clients: all .env/clients/.installed
+	FOVEAL_BIN=$(BIN) .env/clients/bin/python -m pytest -q tests/clients $(ARGS)
 
 test-aarch64: .env/build/.installed .env/aarch64/.installed
 	tools/test_aarch64.sh $(BUILD) $(ARGS)
@@ -172,7 +175,7 @@ unpack:
 	  --target $(@D) -r $<
 	touch $@
 
-.env/web/.installed: env/web.txt .env/test/.installed
+.env/web/.installed .env/clients/.installed: .env/%/.installed: env/%.txt .env/test/.installed
 	.env/test/bin/python -m venv --clear --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
 	touch $@
