@@ -246,6 +246,7 @@ class ChatService::Pipeline {
           model_->max_model_len, *job.max_tokens);
     }
     room.tokens_with = [&](int pages) {
+      if (job.truncation) return 0;  // Text will give way to the pages.
       const RenderedConversation rendered = render(pages);
       return build_prompt(*model_->tokenizer, rendered.text, rendered.sites,
                           job.request.add_special_tokens)

@@ -100,12 +100,13 @@ class Generator::Generation {
     if (!pooled.empty()) {
       delta.pooled = activate(std::move(pooled), *pooling_, *engine_->info().pooling);
       delta.ending = Ending{.reason = Ending::Reason::kStop};
-    } else if (pooling_) {
-      throw RequestError(RequestError::Kind::kUnavailable, "", "the request was cancelled");
     }
     delta.index = index;
     delta.prompt = index / n_;
     metrics_->record(choice.timeline, times, delta);
+    if (pooling_ && delta.pooled.empty()) {  // Unlike a text, it has no partial result.
+      throw RequestError(RequestError::Kind::kUnavailable, "", "the request was cancelled");
+    }
     if (output_->syntax.calls) count_parsing(choice, delta);
     if (!to_first_content_ && !delta.text.empty()) {
       to_first_content_ = std::chrono::duration<double>(times.now - times.first_step).count();

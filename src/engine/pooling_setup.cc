@@ -247,6 +247,8 @@ std::optional<PoolingSetup> find_pooling(const EngineOptions& options, const Con
     set_up_score_prompt(options, config, folder, setup);
   } else {
     set_up_embedder(config, setup);
+    // Qwen3-Embedding's own prompt has no use for a template, so one that is given replaces it.
+    if (options.chat_template && is_qwen3_text(config)) setup.info.style = PromptStyle::kPlain;
     if (modules && modules->pools) setup.info.use_activation = modules->normalizes;
   }
   apply_pooler_config(given, setup.info);

@@ -331,6 +331,12 @@ def test_additional_templates_are_fetched(user, hub):
     assert not scan_cache_dir(user.cache).warnings
 
 
+def test_the_files_that_tell_a_pooling_model_are_fetched(user, hub):
+    names = ["modules.json", "1_Pooling/config.json", "1_LogitScore/config.json"]
+    hub.push(FILES | {name: name.encode() for name in names})
+    assert [(user.locate() / name).read_text() for name in names] == names
+
+
 def test_the_implicit_token_can_be_turned_off(user, hub):
     env = {"HF_TOKEN": "variable", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     for options, sent in [({}, None), ({"token": "flag"}, "Bearer flag")]:

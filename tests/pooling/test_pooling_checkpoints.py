@@ -91,6 +91,10 @@ def test_a_reranker_with_another_prompt_gets_its_own(unnamed, serve, oracles):
         assert largest_error(results, expected) < TOLERANCE
 
     check("--convert", "classify", "--chat-template", SCORE_TEMPLATE)
+    as_variable = "{% if instruction %}[{{ instruction }}]{% endif %}"
+    check(
+        "--task", "score", "--chat-template", as_variable + SCORE_TEMPLATE.replace("system", "no")
+    )
     (folder / "chat_template.jinja").write_text(SCORE_TEMPLATE)
     check()
 
@@ -124,6 +128,21 @@ def test_defaults_come_from_the_checkpoint_and_the_flag(unnamed, serve, oracles)
     expected_ids, state = oracle.last_state(oracle.text_inputs("ask: ba"))
     assert ids == expected_ids
     torch.testing.assert_close(vector, state[:8], atol=1e-4, rtol=0)
+
+
+def test_a_non_finite_vector_fails_its_request_alone(unnamed, serve, oracles):
+    folder = unnamed("embedder")
+
+    def spoil(tensors):
+        tensors["model.embed_tokens.weight"][7] = torch.nan
+        return tensors
+
+    rewrite_tensors(folder, spoil)
+    with serve(folder, *EXACT) as server:
+        response = server.post("/v1/embeddings", {"input": [5, 7, 5]})
+        assert response.status_code == 500 and "non-finite" in response.text
+        results = embed(server, ["ba du"])
+    assert largest_error(results, [oracles("qwen3", "embedder").embed("ba du")]) < TOLERANCE
 
 
 def test_runner_generate_overrules_the_name(models, serve):

@@ -1,6 +1,7 @@
 """The embedding, score and rerank routes, as their clients use them."""
 
 import base64
+import io
 import json
 import random
 import subprocess
@@ -65,6 +66,37 @@ def test_a_pair_that_is_already_in_the_template_is_not_wrapped_again(serve, mode
                 score(server, query, [document], **fields),
             )
             assert largest_error(built, given) < 1e-6
+
+
+def test_a_text_embedders_messages_are_an_instruction_and_a_text(serve, models):
+    system, user = {"role": "system", "content": "Find"}, {"role": "user", "content": "ba"}
+    with serve(models("qwen3", "embedder")) as server:
+        (ids,) = post(server, EMBEDDINGS, messages=[system, user])["prompt_token_ids"]
+        assert text_of(server, ids) == "Instruct: Find\nQuery:ba<|endoftext|>"
+        for body, reason in [
+            ({"messages": [user, user]}, "one user message"),
+            ({"messages": [user], "add_generation_prompt": True}, "no chat"),
+            ({"messages": [system | as_sent([picture(64, 64, 1)]), user]}, "text only"),
+        ]:
+            assert reason in server.post(EMBEDDINGS, body).text
+    with serve(
+        models("qwen3", "embedder"), "--chat-template", "({{ messages[0].content }})"
+    ) as server:
+        (ids,) = post(server, EMBEDDINGS, messages=[user])["prompt_token_ids"]
+        assert text_of(server, ids) == "(ba)"
+
+
+def test_a_pdf_keeps_its_pages_when_text_is_cut_to_fit(reranker):
+    file = io.BytesIO()
+    pages = [picture(64, 64, seed) for seed in (1, 2)]
+    pages[0].save(file, "PDF", save_all=True, append_images=pages[1:], resolution=200)
+    pdf = {"type": "file", "file": {"file_data": base64.b64encode(file.getvalue()).decode()}}
+    document = {"content": [pdf, {"type": "text", "text": LONG * 20}]}
+    fields = {"truncate_prompt_tokens": -1, "mm_processor_kwargs": {"max_pixels": 96 * 96}}
+    reply = post(reranker, "/rerank", query="ba", documents=[document], **fields)
+    (ids,) = reply["prompt_token_ids"]
+    prompt = text_of(reranker, ids)
+    assert len(ids) == 4096 and prompt.count("<|vision_start|>") == 2 and prompt.endswith(CLOSING)
 
 
 def test_rerank_orders_the_scores(reranker):

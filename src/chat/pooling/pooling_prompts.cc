@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/utf8.h"
@@ -44,6 +45,20 @@ std::shared_ptr<const Renderer> make_joiner(const ModelInfo& model, ChatOptions 
       "{{% else %}}{{{{ part.text }}}}{{% endif %}}{{% endfor %}}{{% endfor %}}",
       model.media ? model.media->image_text() : "", model.media ? model.media->video_text() : "");
   return std::make_shared<const Renderer>(model, options, source);
+}
+
+/// Templates written for vLLM may take the instruction as a variable, and not as a system message.
+bool shows_instruction_variable(const ChatTemplate& score_template) {
+  constexpr std::string_view kSought = "TextOfTheTriedInstruction";
+  Json variables = {{"instruction", kSought}};
+  for (const char* role : {"query", "document"}) {
+    variables["messages"].push_back({{"role", role}, {"content", "other"}});
+  }
+  try {
+    return score_template.render(variables, false).text.find(kSought) != std::string::npos;
+  } catch (const RequestError&) {
+    return false;
+  }
 }
 
 bool is_in_template(std::string_view text) { return text.starts_with(kOpensTurn); }
@@ -170,6 +185,12 @@ void PoolingPrompts::compose_embedding(PromptRequest& request, const PoolingPara
                     "must be one user message, which a system message may precede, since this "
                     "model was not trained on chats");
   }
+  if (conversation.add_generation_prompt == true) {
+    throw bad_value("add_generation_prompt", "must be false, since this model's prompt is no chat");
+  }
+  for (const Part& part : messages.front().parts) {
+    if (part.kind != Part::Kind::kText) joiner_->check_media({&part, 1});
+  }
   const std::string instruction =
       has_system ? messages.front().text() : std::string(params.instruction.value_or(""));
   std::vector<Part> parts = std::move(messages.back().parts);
@@ -216,6 +237,13 @@ void PoolingPrompts::compose_score(PromptRequest& request, const PoolingParams& 
   } else if (request.renderer || info.style == PoolingInfo::Style::kScoreTemplate) {
     const std::string_view text = instruction.empty() ? info.default_prompt : instruction;
     if (text.empty()) return;
+    if (!request.renderer && shows_instruction_variable(*model_->chat_template)) {
+      const Json*& kwargs = request.conversation->chat_template_kwargs;
+      Json with_instruction = kwargs ? *kwargs : Json::object();
+      with_instruction["instruction"] = text;
+      kwargs = &request.keep(std::move(with_instruction));
+      return;
+    }
     messages.insert(
         messages.begin(),
         Message{.role = "system", .field = "instruction", .parts = {Part{.content = text}}});
