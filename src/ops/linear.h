@@ -8,10 +8,11 @@
 
 namespace foveal {
 
-enum class Activation { kNone, kSilu, kGeluTanh, kGeluExact };
+/// The quick GELU is x × sigmoid(1.702 x).
+enum class Activation { kNone, kSilu, kGeluTanh, kGeluExact, kGeluQuick };
 
 inline std::string remark(Activation activation) {
-  constexpr const char* kNames[] = {"", "SiLU", "tanh GELU", "GELU"};
+  constexpr const char* kNames[] = {"", "SiLU", "tanh GELU", "GELU", "quick GELU"};
   return remark(activation != Activation::kNone, kNames[static_cast<int>(activation)]);
 }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int kRowCounts[] = {0, 1, 2, 3, 7, 8, 9, 16, 17, 32, 33, 64, 65, 130, 300};
 constexpr int kFewRowCounts[] = {1, 5, 17, 64, 130};
 constexpr Activation kActivations[] = {Activation::kNone, Activation::kSilu, Activation::kGeluTanh,
-                                       Activation::kGeluExact};
+                                       Activation::kGeluExact, Activation::kGeluQuick};
 
 struct Gemm {
   int inputs = 0;

@@ -76,6 +76,7 @@ TEST_F(Reference, LinearRoundsParametersAndPutsTheGateAbove) {
   EXPECT_TRUE(holds(run(Activation::kSilu, true), {0.7310586f * 2.5f}));
   EXPECT_TRUE(holds(run(Activation::kGeluTanh, true), {0.8411920f * 2.5f}));
   EXPECT_TRUE(holds(run(Activation::kGeluExact, true), {0.8413447f * 2.5f}));
+  EXPECT_TRUE(holds(run(Activation::kGeluQuick, true), {0.8457958f * 2.5f}));
 }
 
 TEST_F(Reference, EmbeddingResolvesPendingTokensAndZeroesOthersShares) {

@@ -16,6 +16,8 @@ double activate(Activation activation, double x) {
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case Activation::kGeluExact:
       return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kGeluQuick:
+      return x / (1 + std::exp(-1.702 * x));
     case Activation::kNone:
       break;
   }

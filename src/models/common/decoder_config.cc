@@ -185,7 +185,8 @@ Activation read_activation(const Config& config, const char* key, const char* fa
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::kGeluTanh;
   if (name == "gelu") return Activation::kGeluExact;
-  config.refuse(key, "foveal has silu, gelu and gelu_pytorch_tanh");
+  if (name == "quick_gelu") return Activation::kGeluQuick;
+  config.refuse(key, "foveal has silu, gelu, gelu_pytorch_tanh and quick_gelu");
 }
 
 }  // namespace foveal

@@ -212,6 +212,8 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
       return gate(x, splat(kTwiceRootTwoOverPi) * hn::MulAdd(splat(0.044715f) * x * x, x, x));
     case Activation::kGeluExact:
       return exact_gelu(x);
+    case Activation::kGeluQuick:
+      return gate(x, splat(1.702f) * x);
     case Activation::kNone:
       break;
   }
