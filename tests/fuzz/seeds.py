@@ -200,7 +200,12 @@ def replies():
         '<|channel>thought\nHm.<channel|><|tool_call>call:f{s:<|"|>a<|"|>,l:[1,{o:None}]}<tool_call|>',
         '<|channel>thought\n<|tool_call>call:g{"s": "a\\"", <|"|>n<|"|>:[<tool_call|>',
     ]
-    for format, texts in enumerate([hermes, llama, xml, pythonic, gemma, ["<answer>b</answer>"]]):
+    glm = [
+        f"<tool_call>f\n<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>\n</tool_call>"
+        for key, value in values.items()
+    ]
+    formats = [hermes, llama, xml, pythonic, gemma, glm, ["<answer>b</answer>"]]
+    for format, texts in enumerate(formats):
         for text in texts:
             yield bytes([format, 0]) + text.encode()
             yield bytes([format, 7]) + f"<think>\na\n</think>\n\n{text}".encode()
@@ -254,7 +259,7 @@ def schemas():
     whole = {"properties": properties, "required": ["a"], "minProperties": 2, "maxProperties": 3}
     yield from properties.values()
     yield whole | {"patternProperties": {"^x": True}, "propertyNames": {"maxLength": 2}}
-    for style in ("json", "qwen_xml"):
+    for style in ("json", "qwen_xml", "glm45_xml"):
         content = {"type": "json_schema", "json_schema": whole, "style": style}
         tags = [{"begin": "<f>", "content": content, "end": "</f>"}]
         yield {"format": {"type": "triggered_tags", "triggers": ["<f"], "tags": tags}}

@@ -32,19 +32,19 @@ Settings read_settings(uint8_t kinds, uint8_t flags) {
   static const auto body = parse_json_object(kTools, "");
   static const ToolSignatures tools(parse_tools(Field(*body, "")["tools"]));
   const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
-  const int calls = kinds % 6;
+  const int calls = kinds % 7;
   const auto format = static_cast<CallFormat>(calls);
   const bool has_tag = !call_tag_of(format).empty();
   return {.syntax = {.reasoning = flag(0),
                      .call_ends_reasoning = flag(0) && flag(1) && has_tag,
                      .answer_tags = flag(0) && flag(2),
                      .verbatim_answer = flag(3),
-                     .calls = calls == 5 ? std::nullopt : std::optional(format),
+                     .calls = calls == 6 ? std::nullopt : std::optional(format),
                      .parallel_calls = !flag(4),
                      .tools = tools,
                      .thinking = format == CallFormat::kGemma ? marker::kGemmaThinking
                                                               : marker::ThinkingTags()},
-          .reading = {.start = static_cast<ReasoningStart>(kinds / 6 % 3),
+          .reading = {.start = static_cast<ReasoningStart>(kinds / 7 % 3),
                       .calls_are_held = flag(6),
                       .first_closer_ends = flag(7)},
           .cut = flag(5)};
@@ -108,6 +108,10 @@ void test_as_argument(const ReplySyntax& syntax, std::string_view text) {
         fmt::format("<|tool_call>call:f{{s:{0}{1}{0}}}<tool_call|>", marker::kGemmaQuote, text);
     FOVEAL_CHECK(parse({.syntax = {.calls = CallFormat::kGemma}}, gemma, false) == expected);
   }
+  const std::string glm_call = fmt::format(
+      "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>{}</arg_value>\n</tool_call>", text);
+  const Settings glm = {.syntax = {.calls = CallFormat::kGlmXml, .tools = syntax.tools}};
+  FOVEAL_CHECK(text.find("</arg_value>") != text.npos || parse(glm, glm_call, false) == expected);
 
   const std::string value = fmt::format("\n{}\n", text);
   const auto holds = [&](const char* part) { return value.find(part) != std::string::npos; };
@@ -160,7 +164,8 @@ void test_input(std::string_view input) {
     FOVEAL_CHECK(whole.text == text);
   }
   // In these formats the JSON is ours, not the model's.
-  if (((syntax.calls == CallFormat::kQwenXml || syntax.calls == CallFormat::kGemma) &&
+  if (((syntax.calls == CallFormat::kQwenXml || syntax.calls == CallFormat::kGemma ||
+        syntax.calls == CallFormat::kGlmXml) &&
        whole.has_whole_calls) ||
       syntax.calls == CallFormat::kPythonic) {
     for (const auto& [name, arguments] : whole.calls) FOVEAL_CHECK(is_json(arguments));

@@ -51,6 +51,14 @@ std::string written_call(CallFormat format, const Json& name, const Json& argume
     }
     return fmt::format("[{}({})]", name.get<std::string>(), list);
   }
+  if (format == CallFormat::kGlmXml) {
+    std::string text = fmt::format("<tool_call>{}\n", name.get<std::string>());
+    for (const auto& [key, value] : arguments.get_ref<const Json::object_t&>()) {
+      text += fmt::format("<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>\n", key,
+                          value.is_string() ? value.get<std::string>() : value.dump());
+    }
+    return text + "</tool_call>";
+  }
   if (format != CallFormat::kQwenXml) {
     return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
                        name.dump(), arguments.dump());

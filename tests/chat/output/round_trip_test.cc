@@ -32,6 +32,10 @@ constexpr const char* kHostileFragments[] = {"</parameter>",
                                              "\n</function>\n",
                                              "<function=f>",
                                              "<tool_call>",
+                                             "</arg_value>",
+                                             "</arg_value>\n",
+                                             "<arg_key>",
+                                             "<arg_value>",
                                              "</tool_call>",
                                              "<think>",
                                              "\n</think>\n",
@@ -137,15 +141,17 @@ class ArgumentSource {
  private:
   std::string pick(std::span<const char* const> choices) { return choices[below(choices.size())]; }
 
-  /// Qwen's XML has no escapes, so no value can hold the markup that ends one, or a call's start
-  /// right after closing tags.
+  /// The XML formats have no escapes, so no value can hold the markup that ends one, or a call's
+  /// start right after closing tags.
   static bool is_writable(const std::string& text) {
     const std::string framed = "\n" + text + "\n";
     std::string tags = text;
     std::erase_if(tags, is_white_space);
     return framed.find("\n</parameter>\n<parameter=") == std::string::npos &&
            framed.find("\n</parameter>\n</function>\n</tool_call>") == std::string::npos &&
-           tags.find("><tool_call><function=") == std::string::npos;
+           tags.find("><tool_call><function=") == std::string::npos &&
+           tags.find("</arg_value><arg_key>") == std::string::npos &&
+           tags.find("</arg_value></tool_call>") == std::string::npos;
   }
 
   std::string draw_text() {
@@ -189,6 +195,14 @@ std::string written_call(CallFormat format, const std::vector<Argument>& argumen
   if (format == CallFormat::kHermes) {
     return "<tool_call>\n{\"name\": \"f\", \"arguments\": " + json + "}\n</tool_call>";
   }
+  if (format == CallFormat::kGlmXml) {
+    std::string call = "<tool_call>f\n";
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      call +=
+          fmt::format("<arg_key>p{}</arg_key>\n<arg_value>{}</arg_value>\n", i, arguments[i].bare);
+    }
+    return call + "</tool_call>";
+  }
   std::string call = "<tool_call>\n<function=f>\n";
   for (size_t i = 0; i < arguments.size(); ++i) {
     call += fmt::format("<parameter=p{}>\n{}\n</parameter>\n", i, arguments[i].bare);
@@ -228,7 +242,7 @@ class RoundTrip : public testing::Test {
         fmt::format(R"({{"tools": [{{"function": {{"name": "f", "parameters": {}}}}}]}})", schema_),
         "");
     return {.reasoning = true,
-            .call_ends_reasoning = format == CallFormat::kHermes || format == CallFormat::kQwenXml,
+            .call_ends_reasoning = call_tag_of(format) == "<tool_call>",
             .calls = format,
             .tools = ToolSignatures(parse_tools(Field(*body, "")["tools"]))};
   }
@@ -256,9 +270,9 @@ class RoundTrip : public testing::Test {
     EXPECT_EQ(parse_pieces(syntax, bytes_of(text), reading, false), expected) << answer;
   }
 
-  static constexpr CallFormat kFormats[] = {CallFormat::kHermes, CallFormat::kLlamaJson,
+  static constexpr CallFormat kFormats[] = {CallFormat::kHermes,  CallFormat::kLlamaJson,
                                             CallFormat::kQwenXml, CallFormat::kPythonic,
-                                            CallFormat::kGemma};
+                                            CallFormat::kGemma,   CallFormat::kGlmXml};
 
   ArgumentSource source_;
   std::vector<Argument> arguments_;

@@ -279,14 +279,21 @@ def test_a_bad_parser_flag_stops_the_start(serve, checkpoint, flags, message):
         pass
 
 
-def test_pythonic_calls_are_read_and_can_be_forced(serve, checkpoint):
+GLM_CALL = (
+    "<tool_call>f\n<arg_key>city</arg_key>\n<arg_value>Oslo</arg_value>\n"
+    "<arg_key>days</arg_key>\n<arg_value>[1, null]</arg_value>\n</tool_call>"
+)
+
+
+@pytest.mark.parametrize(
+    ("parser", "written"), [("pythonic", "[f(city='Oslo', days=(1, None))]"), ("glm45", GLM_CALL)]
+)
+def test_calls_are_read_and_can_be_forced(parser, written, serve, checkpoint):
     arguments = {"city": "Oslo", "days": [1, None]}
     tools = [{"type": "function", "function": {"name": "f", "parameters": only(arguments)}}]
-    with serve(
-        checkpoint("gemma3"), *scripted_flags("pythonic"), "--max-model-len", 2048
-    ) as server:
+    with serve(checkpoint("gemma3"), *scripted_flags(parser), "--max-model-len", 2048) as server:
         for fields in [
-            saying("[f(city='Oslo', days=(1, None))]"),
+            saying(written),
             {"tool_choice": "required", "parallel_tool_calls": False},
         ]:
             (choice,) = chat(server, tools=tools, max_tokens=200, **fields)["choices"]

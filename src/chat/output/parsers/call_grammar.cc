@@ -31,6 +31,8 @@ CallMarkup markup_of(CallFormat format) {
       return {"[", "", "(**", ")]", "\n", "json"};
     case CallFormat::kGemma:
       return {marker::kGemmaCall, "call:", "", marker::kGemmaCallEnd, "", "gemma4"};
+    case CallFormat::kGlmXml:
+      return {marker::kCall, "", "\n", marker::kCallEnd, "\n", "glm45_xml"};
     default:
       return {marker::kCall, "\n<function=", ">\n", "\n</function>\n</tool_call>",
               "\n",          "qwen_xml"};

@@ -13,6 +13,7 @@ enum class CallFormat {
   kQwenXml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
   kPythonic,   // [NAME(KEY=VALUE), NAME()]
   kGemma,      // <|tool_call>call:NAME{KEY:<|"|>TEXT<|"|>,KEY:1}<tool_call|>
+  kGlmXml,     // <tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>
 };
 
 /// The tag that opens a call; empty for a format without one.
@@ -41,6 +42,8 @@ std::unique_ptr<CallParser> make_call_parser(CallFormat format, const ToolSignat
 std::unique_ptr<CallParser> make_json_call_parser(CallFormat format, const ToolSignatures& tools,
                                                   bool held, AnswerWriter& out);
 std::unique_ptr<CallParser> make_xml_call_parser(const ToolSignatures& tools, bool held,
+                                                 AnswerWriter& out);
+std::unique_ptr<CallParser> make_glm_call_parser(const ToolSignatures& tools, bool held,
                                                  AnswerWriter& out);
 std::unique_ptr<CallParser> make_pythonic_call_parser(const ToolSignatures& tools, bool held,
                                                       AnswerWriter& out);

@@ -11,7 +11,8 @@ constexpr std::pair<std::string_view, CallFormat> kToolParsers[] = {
     {"gemma4", CallFormat::kGemma},          {"hermes", CallFormat::kHermes},
     {"llama3_json", CallFormat::kLlamaJson}, {"llama4_json", CallFormat::kLlamaJson},
     {"pythonic", CallFormat::kPythonic},     {"qwen3_coder", CallFormat::kQwenXml},
-    {"qwen3_xml", CallFormat::kQwenXml}};
+    {"qwen3_xml", CallFormat::kQwenXml},     {"glm45", CallFormat::kGlmXml},
+    {"glm47", CallFormat::kGlmXml}};
 
 constexpr std::pair<std::string_view, ReasoningFormat> kReasoningParsers[] = {
     {"deepseek_r1", {}},
@@ -59,6 +60,7 @@ std::string_view fitting_tool_parser(const ModelInfo& model) {
   const std::string sample = sample_turn(model);
   const auto writes = [&](std::string_view text) { return sample.find(text) != std::string::npos; };
   if (writes("<function=f>")) return "qwen3_coder";
+  if (writes(marker::kArgKey)) return "glm45";
   if (writes(marker::kCall) && writes(R"("arguments")")) return "hermes";
   if (writes(R"({"name": "f", "parameters")")) return "llama3_json";
   if (writes("[f(x=1)]")) return "pythonic";

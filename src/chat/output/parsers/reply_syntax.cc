@@ -11,6 +11,10 @@ std::vector<std::string_view> ReplySyntax::markers() const {
   }
   if (answer_tags) all.insert(all.end(), {marker::kAnswer, marker::kAnswerEnd});
   if (calls == CallFormat::kLlamaJson) all.push_back(marker::kPythonTag);
+  if (calls == CallFormat::kGlmXml) {
+    all.insert(all.end(),
+               {marker::kArgKey, marker::kArgKeyEnd, marker::kArgValue, marker::kArgValueEnd});
+  }
   return all;
 }
 

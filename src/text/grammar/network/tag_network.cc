@@ -114,7 +114,7 @@ class TagBuilder {
     require_only(format, {"json_schema", "style", "max_whitespace_cnt", "whitespace_pattern"});
     const Json style = format.value("style", Json("json"));
     require(format.contains("json_schema") &&
-            (style == "json" || style == "qwen_xml" || style == "gemma4"));
+            (style == "json" || style == "qwen_xml" || style == "gemma4" || style == "glm45_xml"));
     std::string whitespace = whitespace_;
     if (!format.value("max_whitespace_cnt", Json()).is_null()) {
       whitespace =
@@ -130,8 +130,10 @@ class TagBuilder {
             .first->second;
     const Json root = enforceable_schema(format["json_schema"]);
     json.set_root(root);
-    const NodeId start = style != "qwen_xml" ? json.value(root, next)
-                                             : xml_arguments(root, ends, json, network_, next);
+    const NodeId start = style == "json" || style == "gemma4"
+                             ? json.value(root, next)
+                             : xml_arguments(style == "qwen_xml" ? kQwenXmlStyle : kGlmXmlStyle,
+                                             root, ends, json, network_, next);
     if (start == Network::kDead) {
       throw bad_value("", "the schema {} allows no value; check its bounds",
                       quote(format["json_schema"].dump()));

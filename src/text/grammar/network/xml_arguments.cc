@@ -12,19 +12,18 @@
 namespace foveal {
 namespace {
 
-constexpr std::string_view kParameterOpener = "<parameter=";
-constexpr std::string_view kParameterCloser = "\n</parameter>\n";
-
 class XmlArgumentBuilder {
  public:
   using NodeId = Network::NodeId;
 
-  XmlArgumentBuilder(std::vector<std::string> followers, JsonBuilder& json, NetworkBuilder& network)
-      : json_(json), network_(network), terms_(network.terms()) {
-    followers.emplace_back(kParameterOpener);
+  XmlArgumentBuilder(const XmlStyle& style, std::vector<std::string> followers, JsonBuilder& json,
+                     NetworkBuilder& network)
+      : style_(style), json_(json), network_(network), terms_(network.terms()) {
+    followers.emplace_back(style.opener);
     std::vector<Term> early_ends;
     for (std::string& follower : followers) {
-      follower.insert(0, kParameterCloser);
+      follower.insert(0, style.closer);
+      if (!style.closer.starts_with('\n')) continue;
       // The line break that opens a value could pass for that of its closing tag.
       early_ends.push_back(terms_.concat(terms_.literal(follower.substr(1)), Terms::kAnything));
     }
@@ -90,20 +89,25 @@ class XmlArgumentBuilder {
   }
 
   NodeId name(const std::string& name, NodeId next) {
-    if (name.find(">\n") != std::string::npos) refuse_unwritable(name);
-    return network_.literal(kParameterOpener, network_.literal(name + ">\n", next));
+    if (name.find(style_.name_end) != std::string::npos) refuse_unwritable(name);
+    return network_.literal(style_.opener, network_.literal(name, after_name(next)));
+  }
+
+  NodeId after_name(NodeId next) {
+    return network_.literal(style_.name_end, network_.literal(style_.value_start, next));
   }
 
   NodeId free_name(Language names, NodeId next) {
     const Term plain = terms_.one_of(all_but({{'\n', '\n'}, {'\r', '\r'}, {'<', '<'}, {'>', '>'}}));
     names = intersection(names, {terms_.repeat(plain, 0, kUnbounded), 1}, terms_);
-    const NodeId closer = network_.literal(">\n", next);
-    return network_.literal(kParameterOpener,
-                            network_.text(names, TextRule::Spelling::kBare, ">", closer));
+    const std::string exit(1, style_.name_end.front());
+    return network_.literal(
+        style_.opener, network_.text(names, TextRule::Spelling::kBare, exit, after_name(next)));
   }
 
   NodeId value(const Json& schema, NodeId next) {
-    const NodeId closer = network_.literal(kParameterCloser, next);
+    const NodeId closer = network_.literal(style_.closer, next);
+    const std::string exit(1, style_.closer.front());
     NodeId start = Network::kDead;
     std::vector<NetworkBuilder::Option> listed;
     for (const Json* option : options_of(schema)) {
@@ -115,7 +119,7 @@ class XmlArgumentBuilder {
         const Language strings =
             intersection(string_language(*option, terms_), {writable_}, terms_);
         start =
-            network_.fork(start, network_.text(strings, TextRule::Spelling::kBare, "\n", closer));
+            network_.fork(start, network_.text(strings, TextRule::Spelling::kBare, exit, closer));
       } else {
         start = network_.fork(start, json_.value(*option, closer));
       }
@@ -135,6 +139,7 @@ class XmlArgumentBuilder {
                     quote(text));
   }
 
+  XmlStyle style_;
   JsonBuilder& json_;
   NetworkBuilder& network_;
   Terms& terms_;
@@ -143,9 +148,10 @@ class XmlArgumentBuilder {
 
 }  // namespace
 
-Network::NodeId xml_arguments(const Json& schema, const std::vector<std::string>& call_ends,
-                              JsonBuilder& json, NetworkBuilder& network, Network::NodeId next) {
-  return XmlArgumentBuilder(call_ends, json, network).arguments(schema, next);
+Network::NodeId xml_arguments(const XmlStyle& style, const Json& schema,
+                              const std::vector<std::string>& call_ends, JsonBuilder& json,
+                              NetworkBuilder& network, Network::NodeId next) {
+  return XmlArgumentBuilder(style, call_ends, json, network).arguments(schema, next);
 }
 
 }  // namespace foveal
