@@ -9,7 +9,17 @@ from pathlib import Path
 
 from bench import vocabulary
 from tools.checkpoints import Config, decoder_shape, write_json
-from tools.families import gemma3, gemma4, glm4v, qwen3, qwen3_5, qwen3_moe, qwen3_vl, recipes
+from tools.families import (
+    gemma3,
+    gemma4,
+    glm4v,
+    qwen2,
+    qwen3,
+    qwen3_5,
+    qwen3_moe,
+    qwen3_vl,
+    recipes,
+)
 from tools.layouts import FP8_CONFIG
 
 PUBLISHED_VIDEO_PIXELS = 25_165_824
@@ -120,6 +130,9 @@ HYBRID_122B = Model(
     "qwen3_5_moe_fp8",
     _qwen3_5(48, 3072, 32, 1024, 64) | FP8,
     memory_share=0.95,
+)
+QWEN2_5_VL_7B = Model(
+    "2.5-7b-bf16", "Qwen2.5-VL-7B", "qwen2_5_vl", qwen2.shape_of_7b(28, [7, 15, 23, 31], 152_064)
 )
 GLM_9B = Model("glm", "GLM-4.1V-9B", "glm4v", _glm_9b())
 GEMMA_4B = Model("gemma", "Gemma 3 4B", "gemma3", _gemma_4b())

@@ -199,6 +199,7 @@ TABLE: list[tuple[Model, list[Row]]] = [
     (models.HYBRID_35B, [_decode(340)]),
     (models.HYBRID_35B_FP8, [*BATCHED, _decode(None)]),
     (models.HYBRID_122B, [_decode(250)]),
+    (models.QWEN2_5_VL_7B, [_prefill_2k(), _saturated(), _decode(None)]),
     (models.GLM_9B, [_decode(160)]),
     (models.GEMMA_4B, [_decode(330)]),
     (models.GEMMA4_31B, [_prefill_2k(), PREFILL_16K, _saturated(), _decode(None)]),

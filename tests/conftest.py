@@ -58,6 +58,16 @@ def serve(bin_folder):
     return start
 
 
+@pytest.fixture
+def exact_resizing(monkeypatch):
+    """transformers resizes with Pillow, as foveal does."""
+    from transformers.image_processing_backends import TorchvisionBackend
+
+    from tests.support.edited import resize_with_pillow
+
+    monkeypatch.setattr(TorchvisionBackend, "resize", resize_with_pillow)
+
+
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

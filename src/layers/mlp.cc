@@ -27,17 +27,24 @@ Projection with_outputs(const Projection& projection, int64_t rows) {
           bias.empty() ? bias : padded(bias, rows, 1)};
 }
 
+/// The width that a gated MLP runs at. Up must begin at the edge of an FP8 block; and a GPU's fast
+/// GEMMs need rows that start on 16 bytes, which Qwen2.5-VL's tower, of 3,420, does not have.
+int64_t padded_width(int64_t width, const WeightFormat& format) {
+  if (format.quantized()) return round_up<int64_t>(width, format.group_rows);
+  return width % 8 == 0 ? width : round_up<int64_t>(width, 64);
+}
+
 }  // namespace
 
 GatedMlp::Weights GatedMlp::Weights::shard(const Projection& gate, const Projection& up,
                                            const Projection& down, Rank rank) {
   const int64_t width = down.weight.cols();
-  const int64_t whole_blocks = round_up<int64_t>(width, gate.weight.format().group_rows);
-  if (whole_blocks != width && gate.weight.format() == up.weight.format() &&
+  const int64_t wider = padded_width(width, gate.weight.format());
+  if (wider != width && gate.weight.format() == up.weight.format() &&
       gate.weight.format() == down.weight.format()) {
-    // Up must begin at the edge of a block. The added channels hold activation(0) × 0.
-    return shard(with_outputs(gate, whole_blocks), with_outputs(up, whole_blocks),
-                 {padded(down.weight, down.weight.rows(), whole_blocks), down.bias}, rank);
+    // The added channels hold activation(0) × 0.
+    return shard(with_outputs(gate, wider), with_outputs(up, wider),
+                 {padded(down.weight, down.weight.rows(), wider), down.bias}, rank);
   }
   const Shard mine = rank.shard_of_width(down.weight);
   return {Projection::fused({gate.outputs(mine), up.outputs(mine)}), down.inputs(mine, rank)};

@@ -30,8 +30,10 @@ void Mtp::follow(const Step& step, const Decoder& decoder, Matrix hidden) const 
 Matrix Mtp::guess(const Step& step, const Decoder& decoder, const Head& head) const {
   Residual stream = begin(step, decoder, {});
   const DecoderLayer::Parts& layer = parts_.layer;
-  stream.add(layer.mixer->run(at_previous_positions(step), stream.normed(*layer.before_mixer)));
-  stream.add(layer.feed_forward->run(step, stream.normed(*layer.before_feed_forward)));
+  stream.add(layer.mixer->run(at_previous_positions(step), stream.normed(*layer.before_mixer)),
+             layer.after_mixer.get());
+  stream.add(layer.feed_forward->run(step, stream.normed(*layer.before_feed_forward)),
+             layer.after_feed_forward.get());
   const Matrix hidden = stream.normed(*parts_.last_norm);
   states_.save(step, hidden);
   return head.run(step.workspace, hidden);

@@ -9,11 +9,11 @@ MediaPlan PatchShape::plan_of_size(int rows) const {
 }
 
 PatchEmbedding::PatchEmbedding(const Loader& in, const PatchShape& shape, int channels,
-                               const PixelNormalization& normalization)
+                               const PixelNormalization& normalization, bool has_bias)
     : shape_(shape), normalization_(normalization) {
   const Shape kernel{channels, 3, shape.temporal_size, shape.patch_size, shape.patch_size};
-  projection_ =
-      in.linear(in.projection(kernel, true), in.limits().encoder_rows * shape.patches_per_token());
+  projection_ = in.linear(in.projection(kernel, has_bias),
+                          in.limits().encoder_rows * shape.patches_per_token());
 }
 
 void PatchEmbedding::run(Workspace& workspace, std::span<const MediaItem* const> items,

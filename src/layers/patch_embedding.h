@@ -29,11 +29,11 @@ struct PatchShape {
   MediaPlan plan_of_size(int rows) const;
 };
 
-/// A convolution with a bias whose stride is its size: from pixels to one row for each patch.
+/// A convolution whose stride is its size: from pixels to one row for each patch.
 class PatchEmbedding {
  public:
   PatchEmbedding(const Loader& in, const PatchShape& shape, int channels,
-                 const PixelNormalization& normalization);
+                 const PixelNormalization& normalization, bool has_bias = true);
 
   /// The rows of `out` are in the order of a PatchGrid of `items`.
   void run(Workspace& workspace, std::span<const MediaItem* const> items, Matrix out) const;

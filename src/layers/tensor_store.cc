@@ -18,7 +18,7 @@ namespace {
 std::string canonical_name(const std::string& stored, const TensorNames& names) {
   for (const TensorNames::Alias& alias : names.aliases) {
     if (stored.starts_with(alias.stored)) {
-      return std::string(alias.canonical) + stored.substr(alias.stored.size());
+      return alias.canonical + stored.substr(alias.stored.size());
     }
   }
   return stored;

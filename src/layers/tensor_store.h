@@ -19,8 +19,8 @@ namespace foveal {
 struct TensorNames {
   /// Another spelling of a prefix. The first that matches applies.
   struct Alias {
-    std::string_view stored;
-    std::string_view canonical;
+    std::string stored;
+    std::string canonical;
   };
 
   /// Tensors that the model rightly never reads: those whose canonical name holds `part`.

@@ -22,11 +22,16 @@ class VisionAttention {
   VisionAttention(const Loader& in, const Projection& qkv, const SegmentAttention::Spec& spec,
                   const Projection& output);
 
+  /// Has each patch's queries, and its keys, normalized over all their heads together.
+  void normalize_across_heads(std::unique_ptr<Norm> queries, std::unique_ptr<Norm> keys);
+
   /// Writes its output over `normed`.
   Partial run(Workspace& workspace, const DeviceGrid& grid, Matrix normed) const;
 
  private:
   std::unique_ptr<Linear> qkv_;
+  std::unique_ptr<Norm> query_norm_;
+  std::unique_ptr<Norm> key_norm_;
   std::unique_ptr<SegmentAttention> attention_;
   std::unique_ptr<Linear> output_;
 };

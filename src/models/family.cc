@@ -8,7 +8,10 @@
 #include "models/gemma3/gemma3.h"
 #include "models/gemma4/gemma4.h"
 #include "models/glm4v/glm4v.h"
+#include "models/internvl/internvl.h"
 #include "models/llama/llama.h"
+#include "models/qwen2/qwen2.h"
+#include "models/qwen2_vl/qwen2_vl.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_5/qwen3_5.h"
 #include "models/qwen3_vl/qwen3_vl.h"
@@ -32,14 +35,22 @@ constexpr Registration kFamilies[] = {
     {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", open_gemma4_unified, true},
     {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", open_gemma4_unified, true},
     {"Glm4vForConditionalGeneration", "glm4v", open_glm4v},
+    {"GlmOcrForConditionalGeneration", "glm_ocr", open_glm_ocr},
     {"Idefics3ForConditionalGeneration", "idefics3", open_smolvlm},
+    {"InternVLForConditionalGeneration", "internvl", open_internvl},
     {"LlamaForCausalLM", "llama", open_llama},
+    {"Qwen2ForCausalLM", "qwen2", open_qwen2},
+    {"Qwen2VLForConditionalGeneration", "qwen2_vl", open_qwen2_vl},
+    {"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", open_qwen2_5_vl},
     {"Qwen3ForCausalLM", "qwen3", open_qwen3},
     {"Qwen3VLForConditionalGeneration", "qwen3_vl", open_qwen3_vl},
     {"Qwen3MoeForCausalLM", "qwen3_moe", open_qwen3_moe},
     {"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", open_qwen3_vl_moe},
     {"Qwen3_5ForConditionalGeneration", "qwen3_5", open_qwen3_5},
     {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", open_qwen3_5_moe},
+    {"Qwen3_5ForCausalLM", "qwen3_5_text", open_qwen3_5},
+    {"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", open_qwen3_5_moe},
+    {"SmolVLMForConditionalGeneration", "smolvlm", open_smolvlm},
 };
 
 /// transformers chooses a model by `model_type` and vLLM by `architectures`, so they must agree.

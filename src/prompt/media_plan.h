@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct MediaPlan {
     std::string text_before;  // Tokenized together with the text before it.
     int grid_height = 0;
     int grid_width = 0;
+    /// With `grid_positions`: if set, the block repeats the rows and columns of the last block that
+    /// has no time, and lies this far after it on the time axis. Times never fall.
+    std::optional<int> time;
 
     int rows() const { return grid_height * grid_width; }
   };
@@ -34,7 +38,8 @@ struct MediaPlan {
   ImageSize scaled;             // Of the image before it is cut into frames; zero if unscaled.
   int frames_per_block = 1;     // The last block may have fewer.
   Resampling resampling = Resampling::kBicubic;
-  int tile_columns = 0;  // If not 0, all frames but the last are a grid of tiles this wide.
+  int tile_columns = 0;       // If not 0, all frames but the last are a grid of tiles this wide.
+  bool copies_image = false;  // The tiles are made from a copy, and the last frame from the image.
 
   size_t pixel_bytes() const { return size_t{3} * frames * size.height * size.width; }
 

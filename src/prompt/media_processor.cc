@@ -47,6 +47,12 @@ bool read_cutting(const std::string& key, const Json& value, const std::string& 
   constexpr int kMostCrops = 64;
   if (key == "do_image_splitting") {
     options.do_image_splitting = switch_value(value, field);
+  } else if (key == "crop_to_patches") {
+    options.crop_to_patches = switch_value(value, field);
+  } else if (key == "min_patches") {
+    options.min_patches = whole_number(value, field, kMostTiles);
+  } else if (key == "max_patches") {
+    options.max_patches = whole_number(value, field, kMostTiles);
   } else if (key == "do_pan_and_scan") {
     options.do_pan_and_scan = switch_value(value, field);
   } else if (key == "pan_and_scan_min_crop_size") {
@@ -286,11 +292,13 @@ ProcessorOptions ProcessorOptions::with(const ProcessorOptions& request) const {
        &Self::pan_and_scan_min_ratio_to_activate, &Self::do_image_splitting,
        &Self::video_min_pixels, &Self::video_max_pixels, &Self::do_sample_frames, &Self::min_frames,
        &Self::max_frames, &Self::max_duration, &Self::do_resize, &Self::video_do_resize,
-       &Self::resample, &Self::video_resample);
+       &Self::resample, &Self::video_resample, &Self::crop_to_patches, &Self::min_patches,
+       &Self::max_patches);
+  if (request.video_max_pixels) merged.video_max_is_total = request.video_max_is_total;
   for (const auto& [name, value] : request.constants) merged.constants[name] = value;
   if (request.low_detail) {  // A model that cuts images up then sees only the whole image.
     merged.low_detail = true;
-    merged.do_pan_and_scan = merged.do_image_splitting = false;
+    merged.do_pan_and_scan = merged.do_image_splitting = merged.crop_to_patches = false;
   }
   return merged;
 }

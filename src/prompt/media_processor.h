@@ -20,6 +20,9 @@ using ProcessorConstants = std::map<std::string, std::vector<float>>;
 inline constexpr const char* kImageSoftTokens = "max_soft_tokens";
 inline constexpr const char* kVideoSoftTokens = "videos_kwargs.max_soft_tokens";
 
+/// The largest `max_patches`.
+constexpr int kMostTiles = 128;
+
 /// The settings of `--mm-processor-kwargs`, or of a request's `mm_processor_kwargs`.
 struct ProcessorOptions {
   std::optional<int64_t> min_pixels;
@@ -30,12 +33,16 @@ struct ProcessorOptions {
   std::optional<int> pan_and_scan_max_num_crops;
   std::optional<double> pan_and_scan_min_ratio_to_activate;
   std::optional<bool> do_image_splitting;  // SmolVLM's tiles.
+  std::optional<bool> crop_to_patches;     // InternVL's tiles, and bounds on their number.
+  std::optional<int> min_patches;
+  std::optional<int> max_patches;
   /// OpenAI's `detail: low`: an image, or a frame, takes at most the tokens of 512×512 pixels.
   bool low_detail = false;
 
-  /// For videos. Their pixel counts cover all frames together.
+  /// For videos. Whether their pixel counts cover one frame or all together is the family's rule.
   std::optional<int64_t> video_min_pixels;
   std::optional<int64_t> video_max_pixels;
+  bool video_max_is_total = false;  // It was given as `total_pixels`, and so covers all frames.
   std::optional<double> fps;
   std::optional<int> num_frames;
   std::optional<bool> do_sample_frames;
@@ -100,6 +107,9 @@ class MediaProcessor {
   virtual std::string video_marker() const { return ""; }
   virtual std::string video_text() const { return ""; }
 
+  /// Whether the model's template knows no video parts, and so gets `video_text` as a text part.
+  virtual bool writes_video_as_text() const { return false; }
+
   /// Returns the frames that transformers' processor would sample, in order, without the repeats
   /// that only pad a temporal patch. Never empty.
   virtual FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const;
@@ -113,7 +123,8 @@ class MediaProcessor {
   /// frames it sees as images.
   virtual const ProcessorOptions& server_options() const = 0;
 
-  /// The most rows that any plan has. The encoder's memory is reserved for this many.
+  /// The most rows that any image, or any piece of a video, has. The encoder's memory is reserved
+  /// for this many.
   virtual int max_rows() const = 0;
 };
 

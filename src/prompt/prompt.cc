@@ -96,10 +96,11 @@ class PromptBuilder {
 
   void add_grid_positions(const MediaPlan::Block& block) {
     add_text_positions();
-    const int32_t start = next_position();
+    if (!block.time) grid_start_ = next_position();
+    const int32_t time = grid_start_ + block.time.value_or(0);
     for (int row = 0; row < block.grid_height; ++row) {
       for (int col = 0; col < block.grid_width; ++col) {
-        prompt_.positions.push_back({{start, start + row, start + col}});
+        prompt_.positions.push_back({{time, grid_start_ + row, grid_start_ + col}});
       }
     }
   }
@@ -108,6 +109,7 @@ class PromptBuilder {
   bool add_special_tokens_;
   std::string text_;
   std::vector<TokenId> closing_;  // What the tokenizer's post-processor puts after a text.
+  int32_t grid_start_ = 0;
   Prompt prompt_;
 };
 

@@ -21,7 +21,7 @@ def drafting_model(checkpoint, tmp_path_factory):
     return functools.cache(lambda name: with_mtp(checkpoint(name), tmp_path_factory.mktemp(name)))
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2)])
+@pytest.mark.parametrize(("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2), ("glm_ocr", 1)])
 def test_the_heads_logits_are_the_oracles(name, ranks, serve, drafting_model, tmp_path):
     folder, record = drafting_model(name), tmp_path / "logits"
     oracle = MtpOracle(folder)

@@ -63,7 +63,8 @@ def test_verified_tokens_have_the_right_logprobs(name, ranks, serve, checkpoint,
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"), [("qwen3_5", 1), ("qwen3_5_moe", 2), ("gemma4_small", 1), ("gemma4_moe", 2)]
+    ("name", "ranks"),
+    [("qwen3_5", 1), ("qwen3_5_moe", 2), ("gemma4_small", 1), ("gemma4_moe", 2), ("glm_ocr", 1)],
 )
 def test_the_mtp_heads_logits(name, ranks, serve, checkpoint, tmp_path, record_property):
     flags = [*FLAGS, "--dtype", "bfloat16", "--max-num-seqs", 8, "-tp", ranks]

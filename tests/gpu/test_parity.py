@@ -27,9 +27,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_THE_CARD = ["--device", "cuda", "--max-model-len", 4096, "--kv-cache-memory-bytes", "1G"]
 SHARING_A_CARD = {"SHARE_GPU": "1"}
 FEW_SEQUENCES = ["--max-num-seqs", 32]
-# SmolVLM has 9 heads, and the 30B's experts are 6 FP8 blocks wide.
+# SmolVLM has 9 heads, InternVL 14, the Qwen2 models 12 and 28; and the 30B's experts are 6 FP8
+# blocks wide.
 UNSUITED_SIZES = {("smolvlm_256m_widths", ranks) for ranks in (2, 4, 8)} | {
-    ("qwen3_vl_30b_fp8_widths", 8)
+    ("qwen3_vl_30b_fp8_widths", 8),
+    ("qwen2_vl_2b_widths", 8),
+    ("qwen2_5_vl_7b_widths", 8),
+    ("internvl_1b_widths", 4),
+    ("internvl_1b_widths", 8),
 }
 # Settings that broke these families in vLLM. No model may mind them.
 BACK_END_NAMES = {
@@ -146,7 +151,7 @@ def with_every_expert_active(folder):
     return folder
 
 
-@pytest.mark.parametrize("name", recipes(Size.TINY))
+@pytest.mark.parametrize("name", [*recipes(Size.TINY), "qwen2", "internvl_large"])
 def test_tiny_model_in_chunks(name, checkpoint, tmp_path, check):
     folder = with_every_expert_active(shutil.copytree(checkpoint(name), tmp_path / name))
     check(folder, "float16", "--max-num-batched-tokens", 37)
@@ -190,7 +195,15 @@ def test_a_plain_checkpoint_is_quantized_as_it_loads(tmp_path, check):
     assert "Quantized as FP8" in check(plain, "bfloat16", "--quantization", "fp8")
 
 
-@pytest.mark.parametrize(("name", "side"), [("glm4v", 28), ("qwen3_vl", 32), ("qwen3_5", 32)])
+@pytest.mark.parametrize(
+    ("name", "side"),
+    [
+        ("glm4v", 28),
+        ("qwen3_vl", 32),
+        ("qwen3_5", 32),
+        pytest.param("qwen2_5_vl", 28, marks=pytest.mark.later_transformers),
+    ],
+)
 def test_clips(name, side, checkpoint, serve, record_property):
     """A clip of 32 frames killed vLLM's engine. These are whole tokens wide, so none is resized."""
     clips = [FrameList(frames(4 * side, 2 * side, count, seed=count)) for count in (2, 3, 31, 32)]

@@ -2,10 +2,9 @@ import shutil
 
 import pytest
 from safetensors.torch import load_file, save_file
-from transformers.image_processing_backends import TorchvisionBackend
 
 from tests.support.conversations import conversations_for
-from tests.support.edited import resize_with_pillow, write_edited
+from tests.support.edited import write_edited
 from tests.support.oracle import ask
 from tools.server import StartError
 
@@ -56,8 +55,3 @@ def rewrite_tensors():
 def edited(checkpoint, tmp_path_factory):
     """edited(name, edits): that checkpoint with other settings, as write_edited takes them."""
     return lambda name, edits: write_edited(checkpoint(name), tmp_path_factory.mktemp(name), edits)
-
-
-@pytest.fixture
-def exact_resizing(monkeypatch):
-    monkeypatch.setattr(TorchvisionBackend, "resize", resize_with_pillow)

@@ -362,11 +362,6 @@ GEMMA4 = {
         "rope_theta": followed(between(10, 50), {"vision.rope_parameters": None}),
     },
 }
-for _part, _trials in GEMMA4.items():
-    for _key, _trial in _trials.items():
-        _usual = TRIALS[_part].get(_key, ELSEWHERE)
-        _others = _usual if isinstance(_usual, dict) else by_family(_usual)
-        TRIALS[_part][_key] = {**_others, "gemma4": _trial}
 
 
 def trial_for(family, part, key):
@@ -374,3 +369,62 @@ def trial_for(family, part, key):
     if isinstance(entry, Trial):
         return entry
     return entry[max((name for name in entry if family.startswith(name)), key=len)]
+
+
+def add_exceptions(family, **parts):
+    """A family's own keys, and those that it treats as the tables above do not say."""
+    for part, trials in parts.items():
+        for key, trial in trials.items():
+            usual = TRIALS[part].get(key, ELSEWHERE)
+            others = usual if isinstance(usual, dict) else by_family(usual)
+            TRIALS[part][key] = {**others, family: trial}
+
+
+add_exceptions("gemma4", **GEMMA4)
+add_exceptions(
+    "qwen2",
+    text={
+        "sliding_window": followed(5, WINDOWS),
+        "layer_types": followed(["sliding_attention"] * 2, WINDOWS),
+        "original_max_position_embeddings": refused(64, YARN),
+    },
+    rope={"mrope_section": followed([14, 1, 1]), "mrope_interleaved": refused(True, for_all=True)},
+    vision={
+        **each("embed_dim mlp_ratio", DOUBLED),
+        "hidden_act": followed("gelu"),
+        "window_size": followed(84),
+        "fullatt_block_indexes": followed([0]),
+        "tokens_per_second": ELSEWHERE,  # See test_qwen2_video.py.
+    },
+)
+add_exceptions(
+    "glm_ocr",
+    top={"video_token_id": inert(7)},
+    vision={"hidden_act": followed("gelu"), "image_size": inert(672)},
+)
+add_exceptions(
+    "internvl",
+    top={
+        "downsample_ratio": Trial(Outcome.RESHAPES, 0.25, {"processor.image_seq_length": 1}),
+        "image_seq_length": inert(9),
+        "projector_hidden_act": followed("silu"),
+        "vision_feature_layer": refused(-2),
+        "vision_feature_select_strategy": refused("full"),
+    },
+    vision={
+        **each("hidden_dropout_prob projection_dropout layer_scale_init_value", inert(0.5)),
+        **each("use_absolute_position_embeddings use_mean_pooling", refused(False)),
+        **each("image_size patch_size", refused([14, 7])),
+        "use_mask_token": ELSEWHERE,  # Its tensor is skipped.
+        "use_qk_norm": FLIPPED,
+        "norm_type": Trial(Outcome.RESHAPES, "rms_norm"),
+    },
+    image={
+        **each("image_mean image_std", refused(COLOURS)),
+        "size": refused(SQUARE),
+        "crop_to_patches": inert(True),
+        "min_patches": followed(11),
+        "max_patches": followed(1),
+    },
+    tokenizer=each("context_image_token start_image_token end_image_token", refused("<|other|>")),
+)

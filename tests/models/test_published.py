@@ -10,13 +10,16 @@ import struct
 import pytest
 
 from tests.support.published import CHECKPOINTS, copy_published
+from tools.families import recipes
 from tools.server import StartError
 
-ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4, "I64": 8}
+ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F16": 2, "F32": 4, "I32": 4, "I64": 8}
 
 
 def numbered(pattern, count, text):
     """The names behind a pattern in which N is a layer's number and E an expert's."""
+    if count == 1 and ".layers.N." in pattern:  # Of GLM-OCR's MTP layer, which follows the others.
+        return [pattern.replace(".N.", f".{text['num_hidden_layers']}.")]
     experts = text["num_experts"] if ".E." in pattern else 1
     layers = range(count // experts)
     if "linear_attention" in text.get("layer_types", []) and pattern.startswith("model.language"):
@@ -107,3 +110,30 @@ def test_gemma4_as_modelopt_quantizes_it(name, base, quantized, published_models
             for expert, kind in itertools.product(range(shape[0]), kinds):
                 tensors += as_nvfp4(f"{prefix}.{expert}.{kind}", shape[1] // len(kinds), shape[2])
     assert_all_are_taken(tensors, copy_published(published_models / name, tmp_path), serve)
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "flags"),
+    [("Qwen2-VL-2B-Instruct", "qwen2_vl", []), ("GLM-OCR", "glm_ocr", ["--spec-method", "mtp"])],
+)
+def test_qwen2_vl_and_glm_ocr(name, family, flags, published_models, serve, tmp_path):
+    """The published processor files of these are not at hand."""
+    recipes()[family].write_without_weights(tmp_path)
+    shutil.copyfile(published_models / name / "config.json", tmp_path / "config.json")
+    assert_all_are_taken(published_tensors(published_models / name), tmp_path, serve, *flags)
+
+
+def test_qwen2_vl_under_the_config_of_its_awq_build(published_models, serve, tmp_path):
+    """Its tensors are those of the plain model, in AWQ's layout."""
+    for path in (published_models / "Qwen2-VL-2B-Instruct-AWQ").iterdir():
+        shutil.copyfile(path, tmp_path / path.name)
+    tensors = []
+    for name, _, shape in published_tensors(published_models / "Qwen2-VL-2B-Instruct"):
+        if not (name.startswith("model.layers.") and len(shape) == 2):
+            tensors.append((name, "F16", shape))
+            continue
+        stem, (outputs, inputs) = name.removesuffix("weight"), shape
+        tensors.append((f"{stem}qweight", "I32", [inputs, outputs // 8]))
+        tensors.append((f"{stem}qzeros", "I32", [inputs // 128, outputs // 8]))
+        tensors.append((f"{stem}scales", "F16", [inputs // 128, outputs]))
+    assert_all_are_taken(tensors, tmp_path, serve)

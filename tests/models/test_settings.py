@@ -184,6 +184,22 @@ def test_each_key_of_the_processors_files_is_followed_or_refused(family, unedite
         pytest.fail(report, pytrace=False)
 
 
+@pytest.mark.parametrize(
+    ("family", "own_parts"),
+    [
+        ("qwen2_5_vl", "top text rope vision"),
+        ("qwen2_vl", "vision"),
+        ("glm_ocr", "top vision"),
+        ("internvl", "top vision image processor tokenizer"),
+    ],
+)
+def test_so_is_each_key_that_no_other_family_reads_for_it(family, own_parts, unedited, failures):
+    reference = unedited(family)
+    parts = config_parts(family, reference) | processor_parts(reference.processor)
+    if report := failures(family, {part: parts[part] for part in own_parts.split()}):
+        pytest.fail(report, pytrace=False)
+
+
 @pytest.mark.parametrize("family", LIKE_QWEN3_VL)
 def test_these_families_have_the_processor_of_qwen3_vl(family, unedited):
     usual = unedited("qwen3_vl")

@@ -1,4 +1,4 @@
-"""Qwen3.5's MTP head: a seeded one for a checkpoint, and an oracle made of transformers' layers."""
+"""A seeded MTP head for Qwen3.5 or GLM-OCR, and an oracle made of transformers' layers."""
 
 import copy
 import json
@@ -9,13 +9,37 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.oracle import Oracle, ask
+from tools.checkpoints import DEQUANTIZED
 
 FILE = "mtp.safetensors"
 NORMS = ("pre_fc_norm_embedding", "pre_fc_norm_hidden")
+# GLM-OCR stores the head as one more layer. These are its names for Qwen's.
+GLM_NAMES = {
+    "mtp.fc.": "eh_proj.",
+    "mtp.pre_fc_norm_embedding.": "enorm.",
+    "mtp.pre_fc_norm_hidden.": "hnorm.",
+    "mtp.norm.": "shared_head.norm.",
+    "mtp.layers.0.": "",
+}
+
+
+def as_glm_stores_it(head, folder, layer):
+    """The head's tensors. The oracle's own copy of the checkpoint keeps them under Qwen's names."""
+    twin = shutil.copytree(folder, folder / DEQUANTIZED)
+    save_file(head, twin / FILE)
+    stored = {
+        f"model.language_model.layers.{layer}.{glm}{name.removeprefix(qwen)}": value
+        for name, value in head.items()
+        for qwen, glm in GLM_NAMES.items()
+        if name.startswith(qwen)
+    }
+    for unused in ("embed_tokens", "shared_head.head"):
+        stored[f"model.language_model.layers.{layer}.{unused}.weight"] = torch.zeros(1)
+    return stored
 
 
 def with_mtp(source, folder, without=None):
-    """A copy of a checkpoint of tools/families, which has only the head's last norm."""
+    """A copy of a checkpoint of tools/families, which has at most the head's last norm."""
     shutil.copytree(source, folder, dirs_exist_ok=True)
     text = json.loads((folder / "config.json").read_text())["text_config"]
     channels = text["hidden_size"]
@@ -37,6 +61,11 @@ def with_mtp(source, folder, without=None):
     head["mtp.fc.weight"] = normal(channels, 2 * channels, deviation=(2 * channels) ** -0.5)
     head |= {f"mtp.{name}.weight": normal(channels, deviation=0.3) for name in NORMS}
     head.pop(without, None)
+    if "num_nextn_predict_layers" in text:
+        head |= {
+            f"mtp.{name}.weight": 1 + normal(channels, deviation=0.3) for name in ("norm", *NORMS)
+        }
+        head = as_glm_stores_it(head, folder, text["num_hidden_layers"])
     save_file(head, folder / FILE)
     index = folder / "model.safetensors.index.json"
     listed = json.loads(index.read_text())
@@ -62,7 +91,7 @@ class MtpOracle(Oracle):
         self.head.load_state_dict(
             {
                 name.removeprefix("mtp."): value
-                for file in folder.glob("*.safetensors")
+                for file in folder.rglob("*.safetensors")
                 for name, value in load_file(file).items()
                 if name.startswith("mtp.")
             }

@@ -15,7 +15,8 @@ from tools.pictures import data_url
 
 TOP_LOGPROBS = 5
 # These resize most test pictures, and transformers' default, torchvision, is a level from Pillow.
-RESIZED_WITH_PILLOW = ("gemma3", "glm4v", "idefics3")
+RESIZED_WITH_PILLOW = {"gemma3", "glm4v", "idefics3"}
+RESIZED_WITH_PILLOW |= {"glm_ocr", "internvl", "qwen2_vl", "qwen2_5_vl", "smolvlm"}
 
 
 def _messages(conversation, image_part):

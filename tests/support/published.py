@@ -6,6 +6,7 @@ from tools.families import gemma4
 # The subfolders of `published_models`, each with the seeded recipe of its family.
 CHECKPOINTS = {
     "Llama-3.1-8B-Instruct": "llama",
+    "Qwen2.5-VL-7B-Instruct": "qwen2_5_vl",
     "Qwen3-0.6B": "qwen3",
     "Qwen3-8B": "qwen3",
     "Qwen3-30B-A3B": "qwen3_moe",

@@ -39,6 +39,9 @@ GEMMA4 = dataclasses.replace(
         gemma4.tower_shape(64, 96, 4, 4),
     ),
 )
+QWEN2_VL = dataclasses.replace(
+    recipes()["qwen2_vl"], config=recipes()["qwen2_vl"].config | {"intermediate_size": 256}
+)
 RAGGED = recipes()["llama_biases"]  # 120 channels, and a width of 176.
 
 
@@ -112,6 +115,7 @@ CASES = {
     "gemma4_fp8_by_channel": Case(GEMMA4, packers.compressed_fp8("channel")),
     "gemma4_int4": Case(GEMMA4, packers.compressed_int4(32)),
     "awq": Case(HYBRID, packers.awq(128), {"k_proj": None, "down_proj": packers.awq(64)}),
+    "awq_qwen2_vl": Case(QWEN2_VL, packers.awq(128)),
     "awq_across_groups": Case(NARROW, packers.awq(128), {"o_proj": packers.awq(192)}),
     "gptq": Case(HYBRID, _with_biases_of_zero(packers.gptq(128, symmetric=True))),
     "gptq_with_a_tower": Case(

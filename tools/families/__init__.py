@@ -17,6 +17,7 @@ from tools.checkpoints import Config
 
 class Size(Enum):
     TINY = "a few hundred thousand parameters, with every feature of the family"
+    VARIANT = "as small, and tested only where it differs from a tiny one"
     WIDE = "a published model's widths, with a few layers"
     FULL = "a published model's shape"
 

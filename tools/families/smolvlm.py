@@ -60,6 +60,17 @@ def write_metadata(folder: Path, config: Config) -> None:
     write_processor_files(folder, config)
 
 
+def write_metadata_with_video(folder: Path, config: Config) -> None:
+    """SmolVLM2's. As published, its template has no place for a video."""
+    write_metadata(folder, config)
+    for name in ("processor_config.json", "preprocessor_config.json"):
+        settings = json.loads((folder / name).read_text().replace("Idefics3", "SmolVLM"))
+        if "size" in settings:
+            size = settings["max_image_size"]
+            settings["video_sampling"] = {"fps": 1, "max_frames": 6, "video_size": size}
+        write_json(folder / name, settings)
+
+
 def write_weights(folder: Path, device: str) -> None:
     tensors = checkpoints.random_tensors(folder, device)
     # transformers would take a generated placeholder for media, so it is never the likeliest.
@@ -88,7 +99,9 @@ WIDE = model_shape(
     {**checkpoints.decoder_shape(4, 576, 1536, (9, 3, 64)), "vocab_size": 8192},
     siglip_shape(768, 3072, 12, 512, 16),
 )
+SECOND = TINY | {"architectures": ["SmolVLMForConditionalGeneration"], "model_type": "smolvlm"}
 RECIPES = [
+    Recipe("smolvlm2", Size.VARIANT, SECOND, write_metadata_with_video, write_weights),
     Recipe("smolvlm", Size.TINY, TINY, write_metadata, write_weights),
     Recipe("smolvlm_256m_widths", Size.WIDE, WIDE, write_metadata, write_weights),
 ]

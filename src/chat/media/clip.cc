@@ -179,7 +179,9 @@ Digest SampledClip::key(const MediaPlan& plan, const DecodeOptions& decoding) co
   }
   for (const int frame : frames) hash.add(frame);
   for (const int pick : picks) hash.add(pick);
-  hash.add(std::bit_cast<uint64_t>(info.fps));  // The plan's timestamps follow from it.
+  // The plan's timestamps and positions follow from these.
+  hash.add(std::bit_cast<uint64_t>(info.fps)).add(std::bit_cast<uint64_t>(info.seconds));
+  hash.add(info.frames);
   hash.add(plan.resampling);
   hash.add(decoding.background).add(decoding.convert_to_srgb);
   return hash.add(info.size).add(plan.size).add(plan.frames).add(plan.scaled).finish();

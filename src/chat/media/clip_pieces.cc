@@ -12,13 +12,10 @@
 
 #include "base/error.h"
 #include "chat/media/media_bytes.h"
+#include "prompt/clip_rules.h"
 
 namespace foveal {
 namespace {
-
-/// The encoder rows of a piece, unless one block has more. It is enough to keep a GPU's GEMMs busy,
-/// and little enough that a step with a piece does not hold up other sequences for long.
-constexpr int kPieceRows = 1024;
 
 /// A video with more pixels than this is a long one.
 constexpr uint64_t kMostHeldPixelBytes = uint64_t{24} << 20;
@@ -179,9 +176,12 @@ void ClipPieces::decode(int first, int end, std::function<bool()> cancelled,
 
 uint64_t ClipPieces::working_bytes() const {
   const ImageSize size = clip_.info.size;
-  return clip_.decoding_bytes + (reader_.most_images
-                                     ? image_working_bytes({size}, plan_) + plan_.pixel_bytes()
-                                     : resizing_bytes(size, plan_.size));
+  if (reader_.most_images) {
+    return clip_.decoding_bytes + image_working_bytes({size}, plan_) + plan_.pixel_bytes();
+  }
+  const ImageSize scaled = plan_.scaled;
+  if (scaled.width == 0) return clip_.decoding_bytes + resizing_bytes(size, plan_.size);
+  return clip_.decoding_bytes + resizing_bytes(size, scaled) + resizing_bytes(scaled, plan_.size);
 }
 
 uint64_t ClipPieces::file_bytes() const {

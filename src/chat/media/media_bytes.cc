@@ -103,6 +103,7 @@ uint64_t image_working_bytes(const ImageCost& cost, const MediaPlan& plan) {
   } else if (plan.frames > 1) {
     preparing += rgb_bytes(cost.size);
   }
+  if (plan.copies_image) preparing += rgb_bytes(cost.size);
   return std::max(cost.decoding_bytes, preparing);
 }
 

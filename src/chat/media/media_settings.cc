@@ -87,7 +87,8 @@ class PartSettings {
 
   void lay_over(MediaSettings& settings) const {
     const std::string& field = part_->field;
-    const ProcessorOptions own = parse_processor_options(processor_, field);
+    ProcessorOptions own = parse_processor_options(processor_, field);
+    own.video_max_is_total = has_total_pixels_;
     settings.processing = settings.processing.with(own);
     if (own.fps || own.num_frames) {  // They replace the request's, however it gave them.
       settings.video.num_frames.reset();
@@ -101,7 +102,7 @@ class PartSettings {
     limit_file_sizes(Field(Json{{kind(), io_}}, field), settings.file_sizes);
     apply_pdf_kwargs(Field(pdf_, field), settings.pdf);
     if (!resize_.empty()) settings.resized = resized_size(settings.decoding.max_pixels);
-    const Json written = Json::array({processor_, io_, pdf_, resize_});
+    const Json written = Json::array({processor_, io_, pdf_, resize_, has_total_pixels_});
     settings.digest = Sha256().add(settings.digest).add_bytes(Field(written, "").dump()).finish();
   }
 
@@ -128,6 +129,7 @@ class PartSettings {
       if (key->only_for.value_or(part_->kind) != part_->kind) {
         throw bad_value(value.path(), "is no setting for this {}; leave it out", kind());
       }
+      has_total_pixels_ |= name == "total_pixels";
       put(settings_for(key->reader), key->read_as.empty() ? name : key->read_as, value);
     }
   }
@@ -171,6 +173,7 @@ class PartSettings {
   Json io_ = Json::object();
   Json pdf_ = Json::object();
   Json resize_ = Json::object();
+  bool has_total_pixels_ = false;
   std::string first_path_;
 };
 

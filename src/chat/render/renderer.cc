@@ -305,7 +305,10 @@ Json Renderer::content_of(const Message& message) const {
       (has_members && message.role == "user" && traits_->refuses_plain_text())) {
     Json parts = template_parts(message);
     for (size_t i = 0; i < parts.size(); ++i) {
-      parts[i]["type"] = part_type(shown_kind(message.parts[i], *model_));
+      const Part::Kind kind = shown_kind(message.parts[i], *model_);
+      const bool as_text = kind == Part::Kind::kVideo && model_->media->writes_video_as_text();
+      parts[i]["type"] = part_type(as_text ? Part::Kind::kText : kind);
+      if (as_text) parts[i]["text"] = template_->binding(model_->media->video_text());
     }
     return parts;
   }

@@ -62,23 +62,6 @@ Rope read_decoder_rope(const Config& config, int head_size,
                    defaults.rope_theta);
 }
 
-DecoderLayer::Parts load_usual_parts(const DecoderConfig& config, const Loader& in, int index) {
-  DecoderLayer::Parts layer{
-      .before_mixer = config.load_norm(in / "input_layernorm"),
-      .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
-  if (config.recurrent.contains(index)) {
-    layer.mixer = std::make_unique<DeltaNet>(in / "linear_attn", config.recurrent.at(index));
-  } else {
-    layer.mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]);
-  }
-  if (config.sparse.contains(index)) {
-    layer.feed_forward = std::make_unique<Moe>(in / "mlp", config.sparse.at(index));
-  } else {
-    layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
-  }
-  return layer;
-}
-
 class TextFamily : public Family {
  public:
   explicit TextFamily(DecoderConfig decoder) : decoder_(std::move(decoder)) {}
@@ -143,7 +126,8 @@ Model DecoderConfig::load(const Loader& body, const Loader& head,
           .head = std::move(ends.head)};
 }
 
-std::unique_ptr<const Drafter> DecoderConfig::load_mtp(const Loader& in) const {
+std::unique_ptr<const Drafter> DecoderConfig::load_mtp(const Loader& in,
+                                                       LoadParts load_parts) const {
   DecoderConfig own = *this;
   own.recurrent.clear();
   own.attention.back().skips_first = true;
@@ -155,8 +139,25 @@ std::unique_ptr<const Drafter> DecoderConfig::load_mtp(const Loader& in) const {
       Mtp::Parts{.embedding_norm = load_norm(in / "pre_fc_norm_embedding"),
                  .hidden_norm = load_norm(in / "pre_fc_norm_hidden"),
                  .join = in.linear(join, in.limits().tokens),
-                 .layer = load_usual_parts(own, (in / "layers" / 0).quantizable(), last),
+                 .layer = load_parts(own, (in / "layers" / 0).quantizable(), last),
                  .last_norm = load_norm(in / "norm")});
+}
+
+DecoderLayer::Parts load_usual_parts(const DecoderConfig& config, const Loader& in, int index) {
+  DecoderLayer::Parts layer{
+      .before_mixer = config.load_norm(in / "input_layernorm"),
+      .before_feed_forward = config.load_norm(in / "post_attention_layernorm")};
+  if (config.recurrent.contains(index)) {
+    layer.mixer = std::make_unique<DeltaNet>(in / "linear_attn", config.recurrent.at(index));
+  } else {
+    layer.mixer = std::make_unique<Attention>(in / "self_attn", config.attention[index]);
+  }
+  if (config.sparse.contains(index)) {
+    layer.feed_forward = std::make_unique<Moe>(in / "mlp", config.sparse.at(index));
+  } else {
+    layer.feed_forward = std::make_unique<GatedMlp>(in / "mlp", config.mlp);
+  }
+  return layer;
 }
 
 std::unique_ptr<Family> make_text_family(DecoderConfig decoder) {

@@ -15,6 +15,11 @@
 
 namespace foveal {
 
+struct DecoderConfig;
+
+/// The parts of layer `index`, under Llama's names.
+DecoderLayer::Parts load_usual_parts(const DecoderConfig& config, const Loader& in, int index);
+
 /// A decoder of RMS norms, attention with a rope and gated MLPs, as Llama's config spells it. A
 /// family reads this common part, then adjusts it.
 struct DecoderConfig {
@@ -31,13 +36,15 @@ struct DecoderConfig {
   DecoderConfig(const Config& config, const Defaults& defaults);
 
   using LoadLayer = std::function<std::unique_ptr<Layer>(const Loader& in, int index)>;
+  using LoadParts = decltype(&load_usual_parts);
 
   /// Loads a model without an encoder. `body` holds `embed_tokens`, `layers` and `norm`. A family
   /// whose layers differ from Llama's gives `load_layer`.
   Model load(const Loader& body, const Loader& head, const LoadLayer& load_layer = {}) const;
 
   /// An MTP head as Qwen stores it, whose layer has the shape of the last, and attends.
-  std::unique_ptr<const Drafter> load_mtp(const Loader& in) const;
+  std::unique_ptr<const Drafter> load_mtp(const Loader& in,
+                                          LoadParts load_parts = load_usual_parts) const;
 
   std::unique_ptr<Norm> load_norm(const Loader& in) const;
 

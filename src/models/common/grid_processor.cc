@@ -19,20 +19,6 @@ ImageSettings read_grid_image_settings(Config settings) {
   return {std::move(settings), Resampling::kBicubic, kOpenAiClipNormalization};
 }
 
-ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
-                                  const ImageSettings& images) {
-  ImageSettings clips(std::move(settings), Resampling::kBicubic, fallback);
-  constexpr const char* kProblem =
-      "foveal normalizes videos as it does images, so the two must agree";
-  if (clips.normalization.mean != images.normalization.mean) {
-    clips.config.refuse("image_mean", kProblem);
-  }
-  if (clips.normalization.deviation != images.normalization.deviation) {
-    clips.config.refuse("image_std", kProblem);
-  }
-  return clips;
-}
-
 void refuse_all_but_pixel_bounds(const ProcessorOptions& options) {
   refuse_other_image_options(options, {ImageOption::kMinPixels, ImageOption::kMaxPixels});
 }

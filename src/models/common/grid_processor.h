@@ -10,16 +10,7 @@ namespace foveal {
 
 // What the media processors of models with a GridTowerConfig have in common.
 
-/// The default normalization of most of their processor classes.
-inline constexpr PixelNormalization kOpenAiClipNormalization{
-    {0.48145466f, 0.4578275f, 0.40821073f}, {0.26862954f, 0.26130258f, 0.27577711f}};
-
 ImageSettings read_grid_image_settings(Config settings);
-
-/// The same for a video processor, whose class has `fallback`. One tower takes images and videos,
-/// so it throws LoadError if the two are normalized differently.
-ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
-                                  const ImageSettings& images);
 
 /// Throws RequestError, without a field, for the image options of other families.
 void refuse_all_but_pixel_bounds(const ProcessorOptions& options);

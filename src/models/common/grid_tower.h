@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "checkpoint/config.h"
 #include "layers/patch_embedding.h"
 
@@ -14,6 +16,8 @@ struct GridTowerConfig : PatchShape {
     int channels = 0;
     int heads = 0;
     int patch_size = 0;
+    const char* channels_key = "hidden_size";
+    const char* out_channels_key = "out_hidden_size";
   };
 
   GridTowerConfig(const Config& config, const Defaults& defaults, int decoder_channels);
@@ -26,6 +30,9 @@ struct GridTowerConfig : PatchShape {
   int out_channels;
   double rope_theta;
 };
+
+/// `rope`, whose pairs follow time, height and width in three runs, as `mrope_section` says.
+Rope with_axes_in_runs(Rope rope, const Config& text, std::vector<int> default_sections);
 
 /// Maps each published naming of a checkpoint with such a tower to `model.visual`,
 /// `model.language_model` and `lm_head`.

@@ -56,6 +56,20 @@ ProcessorConstants ImageSettings::constants(ProcessorConstants others) const {
   return others;
 }
 
+ImageSettings read_video_settings(Config settings, const PixelNormalization& fallback,
+                                  const ImageSettings& images, Resampling fallback_resampling) {
+  ImageSettings clips(std::move(settings), fallback_resampling, fallback);
+  constexpr const char* kProblem =
+      "foveal normalizes videos as it does images, so the two must agree";
+  if (clips.normalization.mean != images.normalization.mean) {
+    clips.config.refuse("image_mean", kProblem);
+  }
+  if (clips.normalization.deviation != images.normalization.deviation) {
+    clips.config.refuse("image_std", kProblem);
+  }
+  return clips;
+}
+
 Config read_size_setting(const Config& settings, const char* key,
                          std::initializer_list<std::string_view> known) {
   Config size = settings.child(key);
@@ -86,6 +100,9 @@ void refuse_other_image_options(const ProcessorOptions& options,
   check(kPanAndScan, options.pan_and_scan_min_ratio_to_activate,
         "pan_and_scan_min_ratio_to_activate");
   check(kSplitting, options.do_image_splitting, "do_image_splitting");
+  check(kPatches, options.crop_to_patches, "crop_to_patches");
+  check(kPatches, options.min_patches, "min_patches");
+  check(kPatches, options.max_patches, "max_patches");
 }
 
 void require_own_constants(const ProcessorOptions& options, const ProcessorConstants& own) {

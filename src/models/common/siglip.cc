@@ -40,110 +40,50 @@ VisionBlock<Mlp> load_siglip_block(const Loader& in, const SiglipConfig& config,
               (in / "mlp.fc2").projection({config.channels, config.mlp_width}, true), max_patches)};
 }
 
-class SiglipTower : public Encoder {
+/// A GPU's SMs are evenly busy only with many thousands of patches.
+int count_frames_at_once(const Backend::Traits& traits, int patches_per_frame) {
+  constexpr int kLeastFrames = 4;
+  constexpr int kMostFrames = 18;  // The tiles of a page, and its overview.
+  constexpr int kGpuPatches = kMostFrames * 1024;
+  if (!traits.uses_graphs) return kLeastFrames;
+  return std::clamp(kGpuPatches / patches_per_frame, kLeastFrames, kMostFrames);
+}
+
+class SiglipTower : public FrameTower {
  public:
   SiglipTower(const Loader& in, const SiglipConfig& config, const PixelNormalization& normalization,
               std::unique_ptr<SiglipProjector> projector, int out_channels)
-      : config_(config),
-        normalization_(normalization),
-        out_channels_(out_channels),
-        frames_at_once_(count_frames_at_once(in.backend().traits())),
+      : FrameTower(in / "embeddings.patch_embedding", config, normalization, out_channels),
         position_table_(
             in.backend(),
             (in / "embeddings.position_embedding").weight({patches_per_frame(), config.channels})),
         last_norm_(load_siglip_norm(in / "post_layernorm", config)),
         projector_(std::move(projector)) {
     const int max_patches = frames_at_once_ * patches_per_frame();
-    const Shape kernel{config.channels, 3, config.patch_size, config.patch_size};
-    patch_embedding_ =
-        in.linear((in / "embeddings.patch_embedding").projection(kernel, true), max_patches);
     for (int i = 0; i < config.depth; ++i) {
       layers_.push_back(load_siglip_block(in / "encoder.layers" / i, config, max_patches));
     }
   }
 
-  int row_width() const override { return out_channels_; }
-
-  MediaPlan plan_of_size(int rows) const override {
-    const int frames = (rows + config_.tokens_per_frame() - 1) / config_.tokens_per_frame();
-    return {.frames = frames,
-            .size = config_.frame_size(),
-            .blocks = std::vector<MediaPlan::Block>(frames, config_.frame_block())};
-  }
-
-  EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
-                     Matrix out) const override {
-    std::vector<Frame> frames;
-    for (const MediaItem* item : items) {
-      for (int i = 0; i < item->plan.frames; ++i) {
-        frames.push_back(item->pixels.empty()
-                             ? Frame()
-                             : Frame(&item->pixels[i * frame_bytes()], frame_bytes()));
-      }
-    }
-    const int total = static_cast<int>(frames.size());
-    const int tokens = config_.tokens_per_frame();
-    for (int first = 0; first < total; first += frames_at_once_) {
-      const int count = std::min(frames_at_once_, total - first);
-      const Workspace::Scope scope(workspace);
-      const MediaItem together{.plan = plan_of_size(count * tokens)};
-      const MediaItem* const as_items[] = {&together};
-      const PatchGrid grid(as_items, config_.merge_size);
-      const DeviceGrid device_grid(workspace, grid);
-      Residual stream(workspace, grid.patches(), config_.channels);
-      embed_patches(workspace, std::span(frames).subspan(first, count), stream.values());
-      add_positions(workspace, grid, stream.values());
-      for (int i = 0; i < config_.depth; ++i) {
-        layers_[i].forward(workspace, device_grid, stream);
-        co_yield (first + count * (i + 1.0) / config_.depth) / total;
-      }
-      projector_->run(workspace, stream.normed(*last_norm_),
-                      out.row_range(first * tokens, count * tokens));
-    }
-  }
-
  private:
-  using Frame = std::span<const uint8_t>;  // Empty while the workspace is measured.
-
-  /// Frames are independent, so the workspace need not grow with their number. But a GPU's SMs are
-  /// evenly busy only with many thousands of patches.
-  int count_frames_at_once(const Backend::Traits& traits) const {
-    constexpr int kLeastFrames = 4;
-    constexpr int kMostFrames = 18;  // The tiles of a page, and its overview.
-    constexpr int kGpuPatches = kMostFrames * 1024;
-    if (!traits.uses_graphs) return kLeastFrames;
-    return std::clamp(kGpuPatches / patches_per_frame(), kLeastFrames, kMostFrames);
-  }
-
-  int patches_per_frame() const { return config_.patches_per_side() * config_.patches_per_side(); }
-  size_t frame_bytes() const { return patch_values() * static_cast<size_t>(patches_per_frame()); }
-  int patch_values() const { return 3 * config_.patch_size * config_.patch_size; }
-
-  void embed_patches(Workspace& workspace, std::span<const Frame> frames, Matrix out) const {
+  EncoderPass encode_frames(Workspace& workspace, std::span<const Frame> frames,
+                            Matrix out) const override {
     const Workspace::Scope scope(workspace);
-    const Matrix patches = workspace.activations(out.rows, patch_values());
-    int first = 0;
-    for (const Frame frame : frames) {
-      workspace.backend().run(CutPatches{.pixels = workspace.upload(frame, frame_bytes()).device,
-                                         .height = config_.frame_size().height,
-                                         .width = config_.frame_size().width,
-                                         .patch_size = config_.patch_size,
-                                         .merge_size = config_.merge_size,
-                                         .mean = normalization_.mean,
-                                         .deviation = normalization_.deviation,
-                                         .to = patches.row_range(first, patches_per_frame())});
-      first += patches_per_frame();
+    const PatchGrid grid = patch_grid(static_cast<int>(frames.size()));
+    const DeviceGrid device_grid(workspace, grid);
+    Residual stream(workspace, grid.patches(), config_.channels);
+    embed_patches(workspace, frames, stream.values());
+    add_positions(workspace, grid, stream.values());
+    for (int i = 0; i < config_.depth; ++i) {
+      layers_[i].forward(workspace, device_grid, stream);
+      co_yield (i + 1.0) / config_.depth;
     }
-    patch_embedding_->run(patches, out);
+    projector_->run(workspace, stream.normed(*last_norm_), out);
   }
 
   void add_positions(Workspace& workspace, const PatchGrid& grid, Matrix stream) const {
     const Workspace::Scope scope(workspace);
-    std::vector<int32_t> rows;
-    rows.reserve(grid.positions.size());
-    for (const Position& position : grid.positions) {
-      rows.push_back(position.axis[1] * config_.patches_per_side() + position.axis[2]);
-    }
+    const std::vector<int32_t> rows = places_in_frames(grid);
     workspace.backend().run(CopyRows{.from = position_table_.values(),
                                      .from_rows = workspace.upload<int32_t>(rows).device,
                                      .to = stream,
@@ -151,11 +91,6 @@ class SiglipTower : public Encoder {
                                      .add = true});
   }
 
-  SiglipConfig config_;
-  PixelNormalization normalization_;
-  int out_channels_;
-  int frames_at_once_;
-  std::unique_ptr<Linear> patch_embedding_;
   DeviceTable position_table_;
   std::vector<VisionBlock<Mlp>> layers_;
   std::unique_ptr<Norm> last_norm_;
@@ -205,6 +140,94 @@ void SiglipConfig::append_frame(Image image, Resampling resampling,
   const Image frame =
       crop(resize(std::move(image), {image_side, image_side}, resampling), 0, 0, frame_size());
   pixels.insert(pixels.end(), frame.pixels.begin(), frame.pixels.end());
+}
+
+Image SiglipConfig::append_tiles(Image image, int cols, int rows, Resampling resampling,
+                                 std::vector<uint8_t>& pixels) const {
+  const int side = image_side;
+  Image whole = resize(std::move(image), {cols * side, rows * side}, resampling);
+  for (int row = 0; row < rows; ++row) {
+    for (int col = 0; col < cols; ++col) {
+      append_frame(crop(whole, col * side, row * side, {side, side}), resampling, pixels);
+    }
+  }
+  return whole;
+}
+
+FrameTower::FrameTower(const Loader& convolution, const SiglipConfig& config,
+                       const PixelNormalization& normalization, int out_channels)
+    : config_(config),
+      frames_at_once_(count_frames_at_once(convolution.backend().traits(), patches_per_frame())),
+      normalization_(normalization),
+      out_channels_(out_channels) {
+  const Shape kernel{config.channels, 3, config.patch_size, config.patch_size};
+  patch_embedding_ = convolution.linear(convolution.projection(kernel, true),
+                                        frames_at_once_ * patches_per_frame());
+}
+
+MediaPlan FrameTower::plan_of_size(int rows) const {
+  const int frames = (rows + config_.tokens_per_frame() - 1) / config_.tokens_per_frame();
+  return {.frames = frames,
+          .size = config_.frame_size(),
+          .blocks = std::vector<MediaPlan::Block>(frames, config_.frame_block())};
+}
+
+EncoderPass FrameTower::encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                               Matrix out) const {
+  std::vector<Frame> frames;
+  for (const MediaItem* item : items) {
+    for (int i = 0; i < item->plan.frames; ++i) {
+      frames.push_back(
+          item->pixels.empty() ? Frame() : Frame(&item->pixels[i * frame_bytes()], frame_bytes()));
+    }
+  }
+  const int total = static_cast<int>(frames.size());
+  const int tokens = config_.tokens_per_frame();
+  for (int first = 0; first < total; first += frames_at_once_) {
+    const int count = std::min(frames_at_once_, total - first);
+    EncoderPass pass = encode_frames(workspace, std::span(frames).subspan(first, count),
+                                     out.row_range(first * tokens, count * tokens));
+    for (int i = 0; i < config_.depth; ++i) {
+      const double share = (i + 1.0) / config_.depth;
+      pass.run_until(share);
+      co_yield (first + count * share) / total;
+    }
+    pass.finish();
+  }
+}
+
+void FrameTower::embed_patches(Workspace& workspace, std::span<const Frame> frames,
+                               Matrix out) const {
+  const Workspace::Scope scope(workspace);
+  const Matrix patches = workspace.activations(out.rows, patch_values());
+  int first = 0;
+  for (const Frame frame : frames) {
+    workspace.backend().run(CutPatches{.pixels = workspace.upload(frame, frame_bytes()).device,
+                                       .height = config_.frame_size().height,
+                                       .width = config_.frame_size().width,
+                                       .patch_size = config_.patch_size,
+                                       .merge_size = config_.merge_size,
+                                       .mean = normalization_.mean,
+                                       .deviation = normalization_.deviation,
+                                       .to = patches.row_range(first, patches_per_frame())});
+    first += patches_per_frame();
+  }
+  patch_embedding_->run(patches, out);
+}
+
+PatchGrid FrameTower::patch_grid(int frames) const {
+  const MediaItem together{.plan = plan_of_size(frames * config_.tokens_per_frame())};
+  const MediaItem* const items[] = {&together};
+  return {items, config_.merge_size};
+}
+
+std::vector<int32_t> FrameTower::places_in_frames(const PatchGrid& grid) const {
+  std::vector<int32_t> places;
+  places.reserve(grid.positions.size());
+  for (const Position& position : grid.positions) {
+    places.push_back(position.axis[1] * config_.patches_per_side() + position.axis[2]);
+  }
+  return places;
 }
 
 std::unique_ptr<Encoder> load_siglip(const Loader& in, const SiglipConfig& config,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,11 @@ struct SiglipConfig {
   /// Stretches `image` to a square of `image_side`, and appends it to `pixels` as one frame.
   void append_frame(Image image, Resampling resampling, std::vector<uint8_t>& pixels) const;
 
+  /// Stretches `image` to a whole number of such squares, and appends each in reading order.
+  /// Returns the stretched image.
+  Image append_tiles(Image image, int cols, int rows, Resampling resampling,
+                     std::vector<uint8_t>& pixels) const;
+
   int depth;
   int channels;
   int heads;
@@ -45,6 +51,47 @@ struct SiglipConfig {
   int image_side;
   int merge_size =
       1;  // Patches along a token's side. The family sets it to a divisor of a frame's.
+};
+
+/// A tower over the square frames of a SiglipConfig. Frames are independent, so it encodes a few at
+/// a time, and the workspace does not grow with their number.
+class FrameTower : public Encoder {
+ public:
+  int row_width() const override { return out_channels_; }
+  MediaPlan plan_of_size(int rows) const override;
+  EncoderPass encode(Workspace& workspace, std::span<const MediaItem* const> items,
+                     Matrix out) const override;
+
+ protected:
+  using Frame = std::span<const uint8_t>;  // Empty while the workspace is measured.
+
+  /// `convolution` holds the patch embedding.
+  FrameTower(const Loader& convolution, const SiglipConfig& config,
+             const PixelNormalization& normalization, int out_channels);
+
+  /// As `encode`, for at most `frames_at_once_` frames.
+  virtual EncoderPass encode_frames(Workspace& workspace, std::span<const Frame> frames,
+                                    Matrix out) const = 0;
+
+  /// A row of `out` for each patch, in the order of `patch_grid`.
+  void embed_patches(Workspace& workspace, std::span<const Frame> frames, Matrix out) const;
+  PatchGrid patch_grid(int frames) const;
+
+  /// The place of each patch of `grid` within its frame, in reading order.
+  std::vector<int32_t> places_in_frames(const PatchGrid& grid) const;
+
+  int patches_per_frame() const { return config_.patches_per_side() * config_.patches_per_side(); }
+
+  SiglipConfig config_;
+  int frames_at_once_;
+
+ private:
+  int patch_values() const { return 3 * config_.patch_size * config_.patch_size; }
+  size_t frame_bytes() const { return patch_values() * static_cast<size_t>(patches_per_frame()); }
+
+  PixelNormalization normalization_;
+  int out_channels_;
+  std::unique_ptr<Linear> patch_embedding_;
 };
 
 /// The family's own step from the tower's patches to the decoder's tokens.

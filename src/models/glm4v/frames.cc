@@ -38,17 +38,6 @@ FrameIndices frames_over_whole_clip(const ClipInfo& clip, double count) {
   return frames_at_places(clip, count, [&](double sample) { return sample * step * clip.fps; });
 }
 
-/// `count` frames from `first` to `last`, each rounded down, once each.
-FrameIndices frames_between(int first, int last, int count) {
-  const double step = static_cast<double>(last - first) / std::max(count - 1, 1);
-  FrameIndices frames{first};
-  for (int i = 1; i < count; ++i) {
-    const int frame = i == count - 1 ? last : static_cast<int>(i * step + first);
-    if (frame != frames.back()) frames.push_back(frame);
-  }
-  return frames;
-}
-
 }  // namespace
 
 FrameIndices sample_glm41v_frames(const ClipInfo& clip, double rate, int max_seconds) {

@@ -1,5 +1,6 @@
 #include "models/glm4v/vision.h"
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,22 +11,38 @@
 namespace foveal {
 namespace {
 
+constexpr GridTowerConfig::Defaults kGlm4vTower{
+    .depth = 24, .channels = 1536, .heads = 12, .patch_size = 14};
+constexpr GridTowerConfig::Defaults kOcrTower{
+    .depth = 24, .channels = 1024, .heads = 16, .patch_size = 14};
+
 std::unique_ptr<Norm> load_glm4v_norm(const Loader& in, const Glm4vVisionConfig& config) {
   return in.norm(Norm::Kind::kRms, config.channels, config.norm_epsilon);
 }
 
 VisionBlock<GatedMlp> load_glm4v_block(const Loader& in, const Glm4vVisionConfig& config,
-                                       const SegmentAttention::Spec& spec) {
+                                       SegmentAttention::Spec spec) {
   const int channels = config.channels;
+  const bool is_ocr = config.variant == GlmVariant::kOcr;
+  const bool all_biased = is_ocr && config.attention_bias;
+  if (is_ocr) {
+    const auto head_norm = [&](const char* name) {
+      return (in / name).norm_spec(Norm::Kind::kRms, spec.heads.size, config.norm_epsilon);
+    };
+    spec.query_norm = head_norm("attn.q_norm");
+    spec.key_norm = head_norm("attn.k_norm");
+  }
   return {load_glm4v_norm(in / "norm1", config),
           VisionAttention(
               in, (in / "attn.qkv").projection({3 * channels, channels}, config.attention_bias),
-              spec, (in / "attn.proj").projection({channels, channels}, false)),
+              spec, (in / "attn.proj").projection({channels, channels}, all_biased)),
           load_glm4v_norm(in / "norm2", config),
-          GatedMlp(
-              in / "mlp",
-              {.channels = channels, .width = config.out_channels, .activation = config.activation},
-              spec.max_tokens)};
+          GatedMlp(in / "mlp",
+                   {.channels = channels,
+                    .width = config.mlp_width,
+                    .activation = config.activation,
+                    .bias = all_biased},
+                   spec.max_tokens)};
 }
 
 /// The convolution over each square of patches, as a projection of their joined rows. The kernel is
@@ -85,13 +102,15 @@ class Glm4vTower : public Encoder {
              const PixelNormalization& normalization)
       : config_(config),
         patch_embedding_(in / "patch_embed.proj", config, config.channels, normalization),
-        first_norm_(load_glm4v_norm(in / "post_conv_layernorm", config)),
-        positions_(in / "embeddings.position_embedding", config.table_side, config.channels,
-                   bicubic_taps),
         last_norm_(load_glm4v_norm(in / "post_layernorm", config)),
         downsampling_(
             in.linear(load_downsampling(in / "downsample", config), in.limits().encoder_rows)),
         merger_(in / "merger", config) {
+    if (config.variant == GlmVariant::k4v) {
+      first_norm_ = load_glm4v_norm(in / "post_conv_layernorm", config);
+      positions_.emplace(in / "embeddings.position_embedding", config.table_side, config.channels,
+                         bicubic_taps);
+    }
     const SegmentAttention::Spec attention = config.attention_spec(in.limits());
     for (int i = 0; i < config.depth; ++i) {
       blocks_.push_back(load_glm4v_block(in / "blocks" / i, config, attention));
@@ -108,9 +127,11 @@ class Glm4vTower : public Encoder {
     const DeviceGrid device_grid(workspace, grid);
     Residual stream(workspace, grid.patches(), config_.channels);
     patch_embedding_.run(workspace, items, stream.values());
-    workspace.backend().run(CopyRows{
-        .from = stream.normed(*first_norm_), .to = stream.values(), .count = grid.patches()});
-    positions_.add_to(workspace, grid, stream.values());
+    if (positions_) {
+      workspace.backend().run(CopyRows{
+          .from = stream.normed(*first_norm_), .to = stream.values(), .count = grid.patches()});
+      positions_->add_to(workspace, grid, stream.values());
+    }
 
     for (int i = 0; i < config_.depth; ++i) {
       blocks_[i].forward(workspace, device_grid, stream);
@@ -127,7 +148,7 @@ class Glm4vTower : public Encoder {
   Glm4vVisionConfig config_;
   PatchEmbedding patch_embedding_;
   std::unique_ptr<Norm> first_norm_;
-  PositionTable positions_;
+  std::optional<PositionTable> positions_;
   std::vector<VisionBlock<GatedMlp>> blocks_;
   std::unique_ptr<Norm> last_norm_;
   std::unique_ptr<Linear> downsampling_;
@@ -136,13 +157,17 @@ class Glm4vTower : public Encoder {
 
 }  // namespace
 
-Glm4vVisionConfig::Glm4vVisionConfig(const Config& config, int decoder_channels)
-    : GridTowerConfig(config, {.depth = 24, .channels = 1536, .heads = 12, .patch_size = 14},
+Glm4vVisionConfig::Glm4vVisionConfig(const Config& config, int decoder_channels, GlmVariant variant)
+    : GridTowerConfig(config, variant == GlmVariant::kOcr ? kOcrTower : kGlm4vTower,
                       decoder_channels),
-      merger_width(config.size("intermediate_size", 13'696)),
+      variant(variant),
+      mlp_width(variant == GlmVariant::kOcr ? config.size("intermediate_size", 4096)
+                                            : out_channels),
+      merger_width(variant == GlmVariant::kOcr ? 3 * out_channels
+                                               : config.size("intermediate_size", 13'696)),
       activation(read_activation(config, "hidden_act", "silu")),
       norm_epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-5))),
-      attention_bias(config.flag("attention_bias", false)),
+      attention_bias(config.flag("attention_bias", variant == GlmVariant::kOcr)),
       table_side(config.size("image_size", 336) / patch_size) {
   if (table_side < 1 || table_side > 256) {
     config.refuse("image_size", "it must be from 1 to 256 times patch_size");

@@ -7,9 +7,15 @@
 
 namespace foveal {
 
-struct Glm4vVisionConfig : GridTowerConfig {
-  Glm4vVisionConfig(const Config& config, int decoder_channels);
+/// GLM-OCR's tower has no learned positions, nor a norm before them. Its blocks normalize each
+/// query and key head, and all their projections have biases.
+enum class GlmVariant { k4v, kOcr };
 
+struct Glm4vVisionConfig : GridTowerConfig {
+  Glm4vVisionConfig(const Config& config, int decoder_channels, GlmVariant variant);
+
+  GlmVariant variant;
+  int mlp_width;
   int merger_width;
   Activation activation;
   float norm_epsilon;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <string>
-#include <utility>
 
 namespace foveal {
 namespace {
@@ -13,21 +12,22 @@ int read_qwen3_window(const Config& config) {
   return slides ? config.size("sliding_window", 4096) : 0;
 }
 
-/// The layers that `layer_types` names slide; or else those from `max_window_layers` on.
-void read_qwen3_windows(const Config& config, std::vector<Attention::Config>& layers) {
+}  // namespace
+
+void read_qwen_windows(const Config& config, int default_full_layers,
+                       std::vector<Attention::Config>& layers) {
   const std::vector<std::string> types = read_layer_types(config, "sliding_attention");
   const int window = read_qwen3_window(config);
   if (window == 0 && std::ranges::count(types, "sliding_attention") > 0) {
     config.refuse("layer_types", "sliding layers need use_sliding_window and sliding_window");
   }
   for (int i = 0; i < std::ssize(layers); ++i) {
-    const bool slides = types.empty() ? i >= config.integer("max_window_layers", 28)
-                                      : types[i] == "sliding_attention";
+    const bool slides = types.empty()
+                            ? i >= config.integer("max_window_layers", default_full_layers)
+                            : types[i] == "sliding_attention";
     if (slides) layers[i].window_tokens = window;
   }
 }
-
-}  // namespace
 
 DecoderConfig read_qwen3_decoder(const Config& config, const DecoderConfig::Defaults& defaults) {
   config.require("qk_norm", "true", "this family always normalizes queries and keys");
@@ -61,15 +61,14 @@ void read_sparse_layers(const Config& config, bool renormalize, DecoderConfig& d
   }
 }
 
-std::unique_ptr<Family> open_qwen3(const Config& config, const std::filesystem::path& /*folder*/) {
+DecoderConfig read_qwen3(const Config& config) {
   DecoderConfig decoder =
       read_qwen3_decoder(config, {.head_size = 128, .context_length = 32'768, .slides = true});
-  read_qwen3_windows(config, decoder.attention);
-  return make_text_family(std::move(decoder));
+  read_qwen_windows(config, 28, decoder.attention);
+  return decoder;
 }
 
-std::unique_ptr<Family> open_qwen3_moe(const Config& config,
-                                       const std::filesystem::path& /*folder*/) {
+DecoderConfig read_qwen3_moe(const Config& config) {
   DecoderConfig decoder = read_qwen3_decoder(config, {.context_length = 32'768, .slides = true});
   const int window = read_qwen3_window(config);
   for (const std::string& type : read_layer_types(config, "sliding_attention")) {
@@ -80,7 +79,16 @@ std::unique_ptr<Family> open_qwen3_moe(const Config& config,
   }
   for (Attention::Config& layer : decoder.attention) layer.window_tokens = window;
   read_sparse_layers(config, config.flag("norm_topk_prob", false), decoder);
-  return make_text_family(std::move(decoder));
+  return decoder;
+}
+
+std::unique_ptr<Family> open_qwen3(const Config& config, const std::filesystem::path& /*folder*/) {
+  return make_text_family(read_qwen3(config));
+}
+
+std::unique_ptr<Family> open_qwen3_moe(const Config& config,
+                                       const std::filesystem::path& /*folder*/) {
+  return make_text_family(read_qwen3_moe(config));
 }
 
 }  // namespace foveal

@@ -3,9 +3,11 @@
 
 #include "models/qwen3_5/qwen3_5.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
+#include "models/common/vision_family.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/qwen3_vl.h"
 
@@ -68,6 +70,12 @@ std::optional<int> read_mtp_layers(const Config& text) {
   return layers == 1 ? 1 : 0;
 }
 
+bool is_causal_lm(const Config& config) {
+  return config.text("model_type", "").ends_with("_text") ||
+         std::ranges::any_of(config.texts("architectures"),
+                             [](const std::string& name) { return name.ends_with("ForCausalLM"); });
+}
+
 std::unique_ptr<Family> make_qwen3_5_family(const Config& config,
                                             const std::filesystem::path& folder,
                                             DecoderConfig decoder) {
@@ -75,18 +83,19 @@ std::unique_ptr<Family> make_qwen3_5_family(const Config& config,
       config, folder, std::move(decoder),
       {.deepstack = false,
        .skips = {{"mtp.", "the layer that drafts further tokens is not used"}},
-       .mtp_layers = read_mtp_layers(config.child("text_config"))});
+       .mtp_layers = read_mtp_layers(text_config_of(config)),
+       .text_only = is_causal_lm(config)});
 }
 
 }  // namespace
 
 std::unique_ptr<Family> open_qwen3_5(const Config& config, const std::filesystem::path& folder) {
-  return make_qwen3_5_family(config, folder, read_hybrid_decoder(config.child("text_config"), {}));
+  return make_qwen3_5_family(config, folder, read_hybrid_decoder(text_config_of(config), {}));
 }
 
 std::unique_ptr<Family> open_qwen3_5_moe(const Config& config,
                                          const std::filesystem::path& folder) {
-  const Config text = config.child("text_config");
+  const Config text = text_config_of(config);
   const int shared_width = text.size("shared_expert_intermediate_size");
   DecoderConfig decoder = read_hybrid_decoder(text, shared_width);
   Moe::Config experts = read_experts(text, decoder);

@@ -1,21 +1,18 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
-#include <vector>
 
-#include "checkpoint/config.h"
 #include "layers/patch_embedding.h"
-#include "models/family.h"
+#include "models/common/processor_files.h"
+#include "prompt/media_processor.h"
 
 namespace foveal {
 
+/// `config` is config.json.
 std::unique_ptr<MediaProcessor> make_qwen3_vl_processor(const Config& config,
-                                                        const std::filesystem::path& folder,
+                                                        const ProcessorFiles& files,
                                                         const PatchShape& shape,
                                                         const ProcessorOptions& options,
                                                         int max_rows);
-
-std::vector<MediaToken> qwen3_vl_tokens(const Config& config);
 
 }  // namespace foveal

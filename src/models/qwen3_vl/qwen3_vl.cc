@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "layers/rope.h"
-#include "models/common/grid_processor.h"
+#include "models/common/qwen_processor.h"
+#include "models/common/vision_family.h"
 #include "models/qwen3/qwen3.h"
 #include "models/qwen3_vl/processor.h"
 #include "models/qwen3_vl/vision.h"
@@ -20,21 +21,17 @@ DecoderConfig read_qwen3_vl_decoder(const Config& text, std::optional<int> defau
   return decoder;
 }
 
-class QwenVisionFamily : public Family {
+class QwenVisionFamily : public VisionFamily {
  public:
   QwenVisionFamily(const Config& config, std::filesystem::path folder, DecoderConfig decoder,
                    const QwenVisionVariant& variant)
-      : config_(config),
-        folder_(std::move(folder)),
-        decoder_(std::move(decoder)),
+      : VisionFamily(config, std::move(folder), std::move(decoder)),
         vision_(config.child("vision_config"), decoder_.vocabulary.channels, variant.deepstack),
         skips_(variant.skips),
-        mtp_layers_(variant.mtp_layers) {
+        mtp_layers_(variant.mtp_layers),
+        text_only_(variant.text_only) {
     decoder_.vocabulary.tied = config.flag("tie_word_embeddings", decoder_.vocabulary.tied);
   }
-
-  int vocabulary_size() const override { return decoder_.vocabulary.size; }
-  int context_length() const override { return decoder_.context_length; }
 
   TensorNames tensor_names(bool with_encoder) const override {
     TensorNames names = grid_model_names(with_encoder);
@@ -44,10 +41,11 @@ class QwenVisionFamily : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    return make_qwen3_vl_processor(config_, folder_, vision_, options, max_rows);
+    if (text_only_) return nullptr;
+    return make_qwen3_vl_processor(config_, processor_files(), vision_, options, max_rows);
   }
 
-  std::vector<MediaToken> media_tokens() const override { return qwen3_vl_tokens(config_); }
+  std::vector<MediaToken> media_tokens() const override { return qwen_media_tokens(config_); }
 
   std::optional<int> mtp_layers() const override { return mtp_layers_; }
 
@@ -63,12 +61,10 @@ class QwenVisionFamily : public Family {
   }
 
  private:
-  Config config_;
-  std::filesystem::path folder_;
-  DecoderConfig decoder_;
   Qwen3VlVisionConfig vision_;
   std::vector<TensorNames::Skip> skips_;
   std::optional<int> mtp_layers_;
+  bool text_only_;
 };
 
 }  // namespace

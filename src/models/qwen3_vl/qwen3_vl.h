@@ -15,6 +15,7 @@ struct QwenVisionVariant {
   bool deepstack = true;
   std::vector<TensorNames::Skip> skips;
   std::optional<int> mtp_layers;  // As in Family.
+  bool text_only = false;         // A tower that the checkpoint still holds is skipped.
 };
 
 std::unique_ptr<Family> make_qwen_vision_family(const Config& config,

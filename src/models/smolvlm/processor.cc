@@ -8,7 +8,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "media/image/crop.h"
+#include "models/smolvlm/video.h"
+#include "prompt/clip_rules.h"
 
 namespace foveal {
 namespace {
@@ -100,22 +101,15 @@ class SmolVlmProcessor : public MediaProcessor {
     std::vector<uint8_t> pixels;
     pixels.reserve(plan.pixel_bytes());
     image = resize(std::move(image), plan.scaled, plan.resampling);
-    if (plan.frames > 1) {
-      const int side = tower_.image_side;
-      const TileGrid grid(plan.scaled, side);
-      image = resize(std::move(image), {grid.cols * side, grid.rows * side}, plan.resampling);
-      for (int row = 0; row < grid.rows; ++row) {
-        for (int col = 0; col < grid.cols; ++col) {
-          tower_.append_frame(crop(image, col * side, row * side, {side, side}), plan.resampling,
-                              pixels);
-        }
-      }
+    if (const int cols = plan.tile_columns; cols > 0) {
+      image = tower_.append_tiles(std::move(image), cols, (plan.frames - 1) / cols, plan.resampling,
+                                  pixels);
     }
     tower_.append_frame(std::move(image), plan.resampling, pixels);
     return pixels;
   }
 
- private:
+ protected:
   MediaPlan lay_out(ImageSize size, const ProcessorOptions& options) const {
     MediaPlan plan{.size = tower_.frame_size(),
                    .placeholder = image_token_,
@@ -148,6 +142,73 @@ class SmolVlmProcessor : public MediaProcessor {
   int max_rows_;
 };
 
+/// SmolVLM2's, which also takes video: each frame is one tile, after its time.
+class SmolVlm2Processor : public SmolVlmProcessor {
+ public:
+  SmolVlm2Processor(const SiglipConfig& tower, TokenId image_token, const ImageSettings& images,
+                    const ImageSettings& clips, const ProcessorOptions& options, int context_tokens)
+      : SmolVlmProcessor(tower, image_token, images, options, context_tokens),
+        sampling_(clips.config),
+        clip_resampling_(clips.resampling),
+        context_tokens_(context_tokens) {
+    check_video_options(options);
+    max_rows_ = std::min(std::max(max_rows_, kPieceRows), context_tokens);
+  }
+
+  std::string video_marker() const override { return "<video>"; }
+  std::string video_text() const override { return video_marker(); }
+  bool writes_video_as_text() const override { return true; }
+
+  FrameIndices sample_frames(const ClipInfo& clip, const ProcessorOptions& request) const override {
+    return sampling_.sample(clip, options_.with(request));
+  }
+
+  MediaPlan plan_video(const ClipInfo& clip, const FrameIndices& frames,
+                       const ProcessorOptions& request) const override {
+    check_video_options(request);
+    const ProcessorOptions options = options_.with(request);
+    const int count = static_cast<int>(frames.size());
+    require_clip_fits(count, int64_t{count} * tower_.tokens_per_frame(), context_tokens_);
+    const auto edge = std::min<int64_t>(options.video_max_pixels.value_or(sampling_.longest_edge),
+                                        kLongestTiledEdge);
+    MediaPlan plan{.frames = count,
+                   .size = tower_.frame_size(),
+                   .placeholder = image_token_,
+                   .text_after = fmt::format("{}\n\n", kTileBorder),
+                   .scaled = options.video_do_resize.value_or(true)
+                                 ? scaled_to_edge(clip.size, static_cast<int>(edge))
+                                 : clip.size,
+                   .resampling = options.video_resample.value_or(clip_resampling_)};
+    for (const int frame : frames) {
+      plan.blocks.push_back(tower_.frame_block(fmt::format(
+          "{}{}{}<global-img>",
+          plan.blocks.empty() ? smolvlm_video_opening(count, clip.seconds) : kTileBorder,
+          smolvlm_frame_opening(frame / clip.fps), kTileBorder)));
+    }
+    return plan;
+  }
+
+ private:
+  void check_video_options(const ProcessorOptions& options) const {
+    require_own_constants(options, constants_);
+    check_smolvlm_options(
+        {.min_pixels = options.video_min_pixels, .max_pixels = options.video_max_pixels});
+    refuse_frame_bounds(options);
+  }
+
+  SmolVlmSampling sampling_;
+  Resampling clip_resampling_;
+  int context_tokens_;
+};
+
+void require_tile_side(const Config& settings, const SiglipConfig& tower) {
+  const Config size = read_size_setting(settings, "max_image_size", {"longest_edge"});
+  if (size.size("longest_edge", tower.image_side) == tower.image_side) return;
+  settings.refuse(
+      "max_image_size",
+      fmt::format("the vision_config of config.json has an image_size of {}", tower.image_side));
+}
+
 }  // namespace
 
 ImageSettings read_smolvlm_image_settings(Config settings) {
@@ -160,24 +221,31 @@ std::unique_ptr<MediaProcessor> make_smolvlm_processor(const SiglipConfig& tower
                                                        const ProcessorOptions& options,
                                                        int max_rows) {
   // SmolVLM's own classes lay out an image as Idefics3's do.
-  files.processor_class({"Idefics3Processor", "SmolVLMProcessor"});
+  const bool takes_video =
+      files.processor_class({"Idefics3Processor", "SmolVLMProcessor"}) == "SmolVLMProcessor";
+  files.require_token("image_token", "<image>");
+  files.require_token("fake_image_token", kTileBorder);
+  files.require_token("global_image_token", "<global-img>");
   files.require_frame_tokens("image_seq_len", tower.tokens_per_frame());
   const ImageSettings settings = read_smolvlm_image_settings(
       files.images({"Idefics3ImageProcessor", "SmolVLMImageProcessor"}));
   const Config& config = settings.config;
-  if (read_size_setting(config, "max_image_size", {"longest_edge"})
-          .size("longest_edge", tower.image_side) != tower.image_side) {
-    config.refuse(
-        "max_image_size",
-        fmt::format("the vision_config of config.json has an image_size of {}", tower.image_side));
-  }
+  require_tile_side(config, tower);
   const int longest_edge =
       read_size_setting(config, "size", {"longest_edge"}).size("longest_edge", 4 * 364);
   const ProcessorOptions stored{.max_pixels = std::min(longest_edge, kLongestTiledEdge),
                                 .do_image_splitting = config.flag("do_image_splitting", true)};
   check_smolvlm_options(options);
-  return std::make_unique<SmolVlmProcessor>(tower, image_token, settings, stored.with(options),
-                                            max_rows);
+  if (!takes_video) {
+    return std::make_unique<SmolVlmProcessor>(tower, image_token, settings, stored.with(options),
+                                              max_rows);
+  }
+  const ImageSettings clips =
+      read_video_settings(files.clips(), {}, settings, Resampling::kLanczos);
+  read_class(clips.config, "video_processor_type", {"SmolVLMVideoProcessor"});
+  require_tile_side(clips.config, tower);
+  return std::make_unique<SmolVlm2Processor>(tower, image_token, settings, clips,
+                                             stored.with(options), max_rows);
 }
 
 }  // namespace foveal

@@ -1,11 +1,12 @@
-// SmolVLM has the Idefics3 architecture: SigLIP, a pixel shuffle, and Llama.
+// SmolVLM and SmolVLM2 have the Idefics3 architecture: SigLIP, a pixel shuffle, and Llama.
 
 #include "models/smolvlm/smolvlm.h"
 
 #include <utility>
 
 #include "base/error.h"
-#include "models/common/decoder_config.h"
+#include "models/common/vision_family.h"
+#include "models/llama/llama.h"
 #include "models/smolvlm/processor.h"
 
 namespace foveal {
@@ -34,8 +35,7 @@ DecoderConfig read_smolvlm_decoder(const Config& config) {
   if (text.text("model_type", "llama") != "llama") {
     text.refuse("model_type", "foveal has this architecture only with a llama decoder");
   }
-  DecoderConfig decoder(text, {.context_length = 2048});
-  decoder.mlp.bias = text.flag("mlp_bias", false);
+  DecoderConfig decoder = read_llama(text);
   decoder.vocabulary.tied = config.flag("tie_word_embeddings", decoder.vocabulary.tied);
   return decoder;
 }
@@ -51,17 +51,12 @@ SiglipConfig read_smolvlm_tower(const Config& config) {
   return tower;
 }
 
-class SmolVlm : public Family {
+class SmolVlm : public VisionFamily {
  public:
   SmolVlm(const Config& config, std::filesystem::path folder)
-      : config_(config),
-        folder_(std::move(folder)),
-        decoder_(read_smolvlm_decoder(config)),
+      : VisionFamily(config, std::move(folder), read_smolvlm_decoder(config)),
         tower_(read_smolvlm_tower(config)),
         image_token_(config.size("image_token_id", 128'257)) {}
-
-  int vocabulary_size() const override { return decoder_.vocabulary.size; }
-  int context_length() const override { return decoder_.context_length; }
 
   TensorNames tensor_names(bool with_encoder) const override {
     TensorNames names{.aliases = {{"text_model.", "model.text_model."},
@@ -77,8 +72,7 @@ class SmolVlm : public Family {
 
   std::unique_ptr<MediaProcessor> make_media_processor(const ProcessorOptions& options,
                                                        int max_rows) const override {
-    return make_smolvlm_processor(tower_, image_token_, ProcessorFiles(config_, folder_), options,
-                                  max_rows);
+    return make_smolvlm_processor(tower_, image_token_, processor_files(), options, max_rows);
   }
 
   std::vector<MediaToken> media_tokens() const override {
@@ -102,9 +96,6 @@ class SmolVlm : public Family {
     return read_smolvlm_image_settings(find_image_settings(folder_));
   }
 
-  Config config_;
-  std::filesystem::path folder_;
-  DecoderConfig decoder_;
   SiglipConfig tower_;
   TokenId image_token_;
 };
