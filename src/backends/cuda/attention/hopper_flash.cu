@@ -32,14 +32,12 @@ constexpr int kGroupThreads = 128;
 constexpr int kGroupRows = 64;
 
 /// Outputs have `kChannels` channels, which may be fewer than the width.
-template <int kHeadWidth, bool kIsTall, int kChannels = kHeadWidth, bool kX = false>
+template <int kHeadWidth, bool kIsTall, int kChannels = kHeadWidth>
 struct Shape {
   static constexpr int kWidth = kHeadWidth;
   static constexpr bool kTall = kIsTall;
   static constexpr int kParts = kWidth > kMaxWarpChannels ? 2 : 1;  // Consumers that share rows.
   [[maybe_unused]] static constexpr int kSums = kChannels / kParts / 2;  // In each thread.
-  /// Whether there are registers to keep a step's scores beside their weights.
-  [[maybe_unused]] static constexpr bool kTriesWeights = kTall ? kChannels <= 72 : kX;
   static constexpr int kGroups = kTall ? 4 : 2;  // Consumer warpgroups.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups / kParts;
@@ -265,29 +263,14 @@ __device__ __forceinline__ void attend(const FlashParams& p, typename S::Shared&
     if (new_tile) softmax = {};
     wait_for_wgmma<1>(scores);
     at.keys.release();
-    uint32_t next[S::kStepKeys / 4];
-    if constexpr (S::kTriesWeights) {
-      at.plans.stage().mask(p.rule, at.by_all, first_row, at.first_key(), scores);
-      if (new_tile || !softmax.try_weigh<T>(scores, p.rule, next)) {
-        softmax.weigh(scores, p.rule);
-        pack_weights<T>(next, scores);
-      }
-      pin(next);
-    } else {
-      at.plans.stage().weigh(p.rule, at.by_all, first_row, at.first_key(), softmax, scores);
-      pin(scores);
-    }
+    at.plans.stage().weigh(p.rule, at.by_all, first_row, at.first_key(), softmax, scores);
+    pin(scores);
 
     // The wait in `next_step` is a loop, so ptxas cannot move the wgmma wait above the softmax.
     at.next_step();
     wait_for_wgmma<0>(sums);
     values.release();
-    if constexpr (S::kTriesWeights) {
-#pragma unroll
-      for (int i = 0; i < S::kStepKeys / 4; ++i) weights[i] = next[i] | p.pieces >> 31;
-    } else {
-      pack_weights<T>(weights, scores);
-    }
+    pack_weights<T>(weights, scores);
     if (new_tile) {
       summing.stage().template store<T>(p, first_row, sums, before);
       summing.release();
@@ -332,7 +315,8 @@ __device__ __forceinline__ void attend_in_turn(const FlashParams& p, typename S:
       wait_for_wgmma<0>(scores);
       at.keys.release();
       at.plans.stage().mask(p.rule, at.by_all, first_row, at.first_key(), scores);
-      if (!S::kTriesWeights || first || !softmax.try_weigh<T>(scores, p.rule, weights)) {
+      constexpr bool kHasRegisters = S::kSums <= 36;  // To keep the scores beside their weights.
+      if (!kHasRegisters || first || !softmax.try_weigh<T>(scores, p.rule, weights)) {
         softmax.weigh(scores, p.rule);
         softmax.rescale(sums);
         pack_weights<T>(weights, scores);
@@ -409,8 +393,6 @@ FlashKernel kernel_of() {
 
 FlashKernel hopper_flash_kernel(DType dtype, int width) {
   return choose_instance(dtype, width, []<class T, int kWidth>(Instance<T, kWidth>) {
-    if constexpr (std::is_same_v<T, __nv_bfloat16> && kWidth != 80 && kWidth != 512)
-      if (getenv("X_TRY")) return kernel_of<T, Shape<kWidth, false, kWidth, true>>();
     return kernel_of<T, Shape<kWidth, false>>();
   });
 }
