@@ -12,12 +12,22 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
+/// Where the processor cannot convert float16, Highway takes its infinities and NaNs for numbers.
+template <class T>
+constexpr bool kLacksNonFinite =
+    hwy::IsSame<T, hwy::float16_t>() &&
+    (HWY_TARGET & (HWY_SSE2 | HWY_SSSE3 | HWY_EMU128 | HWY_SCALAR)) != 0;
+
 template <class T>
 HWY_INLINE Vector load(const T* from) {
   if constexpr (hwy::IsSame<T, float>()) {
     return hn::LoadU(kFloats, from);
   } else {
-    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), from));
+    const Vector values = hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), from));
+    if constexpr (!kLacksNonFinite<T>) return values;
+    const Vector size = hn::Abs(values);
+    const Vector factor = hn::IfThenElse(size > splat(0x1p16f), splat(NAN), splat(kInfinity));
+    return hn::IfThenElse(size >= splat(0x1p16f), values * factor, values);
   }
 }
 
@@ -27,7 +37,18 @@ HWY_INLINE void store(Vector values, T* to) {
     hn::StoreU(values, kFloats, to);
   } else {
     const hn::Rebind<T, Floats> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);
+    auto narrowed = hn::DemoteTo(narrow, values);
+    if constexpr (kLacksNonFinite<T>) {
+      const hn::Rebind<uint16_t, Floats> words;
+      const hn::RebindToSigned<Floats> integers;
+      const Vector infinite = hn::IfThenElse(values < splat(0), splat(0xfc00), splat(0x7c00));
+      const Vector bits = hn::IfThenElse(
+          hn::Abs(values) < splat(65520),
+          hn::ConvertTo(kFloats, hn::PromoteTo(integers, hn::BitCast(words, narrowed))),
+          hn::IfThenElse(hn::IsNaN(values), splat(0x7e00), infinite));
+      narrowed = hn::BitCast(narrow, hn::DemoteTo(words, hn::ConvertTo(integers, bits)));
+    }
+    hn::StoreU(narrowed, narrow, to);
   }
 }
 
