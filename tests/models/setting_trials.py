@@ -235,14 +235,15 @@ VISION = {
     "partial_rotary_factor": inert(0.5),
 }
 SQUARE = {"height": 40, "width": 40}
+# These describe the arrays that Python passes in and gets back.
+ABOUT_ARRAYS = each(
+    "data_format input_data_format device return_tensors video_metadata return_metadata "
+    "return_row_col_info",
+    ELSEWHERE,
+)
 # What image and video processors share.
 PIXELS = {
-    # These describe the arrays that Python passes in and gets back.
-    **each(
-        "data_format input_data_format device return_tensors video_metadata return_metadata "
-        "return_row_col_info",
-        ELSEWHERE,
-    ),
+    **ABOUT_ARRAYS,
     **dict.fromkeys(["do_resize", "do_rescale", "do_normalize"], refused(False)),
     "rescale_factor": refused(0.5),
     "resample": by_family(followed(2), gemma3=followed(3)),

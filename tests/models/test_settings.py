@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from tests.models import setting_keys
-from tests.models.setting_trials import PAN_AND_SCAN, TRIALS, Outcome, trial_for
+from tests.models.setting_trials import ABOUT_ARRAYS, PAN_AND_SCAN, TRIALS, Outcome, trial_for
 from tests.support import clip_oracle, oracle
 from tests.support.clips import clip
 from tests.support.edited import EditedOracle, Files
@@ -226,7 +226,8 @@ def test_each_option_of_a_request_is_followed_or_refused(family, unedited, check
             for key in sorted(parts.get(part, ())):
                 if (family, key) == ("glm4v", "num_frames"):
                     continue  # transformers has no use for it; see test_glm4v_video.py.
-                value = trial_for(family, part, key).value
+                trial = trial_for(family, part, key)
+                value = trial.value
                 value = value(None, random.Random(key)) if callable(value) else value
                 options = next(
                     (each for each in (PIXEL_BOUNDS, PAN_AND_SCAN) if key in each),
@@ -238,8 +239,12 @@ def test_each_option_of_a_request_is_followed_or_refused(family, unedited, check
                 except AssertionError as refusal:
                     assert key in str(refusal) and '"code":400' in str(refusal)
                     continue
+                followed = distance(answer, ask(server, conversation)) > 2 * TOLERANCE
+                if key in ABOUT_ARRAYS:
+                    assert not followed, key
+                    continue
                 assert reference.error(conversation, answer, **options) < TOLERANCE, key
-                assert distance(answer, ask(server, conversation)) > 2 * TOLERANCE, key
+                assert followed or trial.outcome is Outcome.INERT, key
                 taken.add(key)
     assert taken >= TAKEN_OPTIONS[family]
 

@@ -60,6 +60,7 @@ def test_in_chunks(name, step_tokens, oracle, serve_exactly):
 def test_preempted(name, caching, oracle, serve_exactly):
     conversations = crowd(oracle(name).sees, 4) + conversations_for(oracle(name).sees)[-2:]
     flags = ["--max-model-len", 512, "--max-num-batched-tokens", 64]
+    flags += ["--spec-method", "none"]  # With drafts, replies may end before the cache is full.
     least = least_cache_bytes(functools.partial(serve_exactly, name, *flags))
     flags += ["--kv-cache-memory-bytes", least * 3 // 2]
     with serve_exactly(name, *flags, f"--enable-prefix-caching={caching}") as server:
