@@ -401,7 +401,11 @@ add_exceptions(
 add_exceptions(
     "glm_ocr",
     top={"video_token_id": inert(7)},
-    vision={"hidden_act": followed("gelu"), "image_size": inert(672)},
+    vision={
+        **each("num_heads num_attention_heads", Trial(Outcome.RESHAPES, 4)),  # Of its head norms.
+        "hidden_act": followed("gelu"),
+        "image_size": inert(672),
+    },
 )
 add_exceptions(
     "internvl",
