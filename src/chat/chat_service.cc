@@ -205,7 +205,8 @@ class ChatService::Pipeline {
   void lay_out(const std::shared_ptr<Job>& job, const Step& next) {
     const PromptRequest& request = job->request;
     job->render_start = Metrics::Clock::now();
-    if (request.conversation) {
+    // A conversation has a plain prompt beside it if the caller has rendered it already.
+    if (request.conversation && request.plain_prompts.empty()) {
       job->rendered = renderer_for(*job).render(*request.conversation);
     } else if (request.plain_prompts.size() == 1 && !request.plain_prompts[0].media.empty()) {
       renderer_.check_media(request.plain_prompts[0].media);

@@ -85,9 +85,12 @@ constexpr Flag kServer[] = {
     {"--grpc", kSwitch, kRefuse},
     {"--grpc-port", kValue, kRefuse},
     {"--tokens-only", kSwitch, kRefuse},
-    // These two only unlock routes and a field, each of which is refused by name.
-    {"--enable-scale-out", kSwitch, kAccept},
-    {"--enable-prompt-token-ids", kSwitch, kAccept},
+    {"--enable-scale-out", kSwitch, kAccept},  // It only adds routes, which give 501 by name.
+    {"--enable-prompt-token-ids", kSwitch, kHonour, "false",
+     "Let a chat request carry its prompt as kv_transfer_params.prompt_token_ids.",
+     [](ServeOptions& to, const FlagValue& value) {
+       to.api.enable_prompt_token_ids = value.is_on();
+     }},
     {"--mm-tensor-refs-config", kJson, kRefuse},
     {"--headless-client-handshake-address", kValue, kRefuse},
     {"--reasoning-effort-map", kJson, kHonour, "",

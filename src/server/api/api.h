@@ -29,6 +29,7 @@ struct ApiOptions {
   bool disable_fastapi_docs = false;
   bool enable_tokenizer_info_endpoint = false;
   std::optional<std::string> chat_template;
+  bool enable_prompt_token_ids = false;
   bool trust_request_chat_template = false;
   std::map<std::string, std::string, std::less<>> reasoning_effort_map;
   bool enable_responses_api_store = false;                   // VLLM_ENABLE_RESPONSES_API_STORE

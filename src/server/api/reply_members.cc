@@ -2,12 +2,13 @@
 
 namespace foveal {
 
-void write_timings(JsonWriter& json, const Usage& usage) {
+void write_timings(JsonWriter& json, const Usage& usage, bool omits_nulls) {
   if (!usage.timings) {
     json.null();
     return;
   }
   const auto write_ratio = [&](std::string_view key, double amount, double per) {
+    if (per <= 0 && omits_nulls) return;
     per > 0 ? json.key(key).number(static_cast<float>(amount / per)) : json.key(key).null();
   };
   constexpr double kMillisecond = 1e-3;

@@ -13,6 +13,7 @@ inline void write_media_report(JsonWriter& json, const std::shared_ptr<const std
 }
 
 /// Writes the value of vLLM's `metrics`: null unless the request has timings.
-void write_timings(JsonWriter& json, const Usage& usage);
+/// With `omits_nulls`, as in the chunks of a stream, a figure that has no value is left out.
+void write_timings(JsonWriter& json, const Usage& usage, bool omits_nulls = false);
 
 }  // namespace foveal

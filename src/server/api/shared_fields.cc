@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <map>
 
 #include "server/api/ban_fields.h"
@@ -15,10 +16,8 @@ constexpr float kMaxLogitBias = 100;
 constexpr size_t kMaxCacheSaltBytes = 128;
 constexpr size_t kMaxRequestIdBytes = 256;
 
-constexpr Unsupported kUnsupportedEverywhere[] = {
-    {"kv_transfer_params", "{}", "cache transfer"},
-    {"ec_transfer_params", "{}", "cache transfer"},
-};
+constexpr Unsupported kCacheTransfer[] = {{"kv_transfer_params", "{}", "cache transfer"}};
+constexpr Unsupported kEncoderTransfer[] = {{"ec_transfer_params", "{}", "cache transfer"}};
 
 std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
   std::map<TokenId, float> biases;  // "7" and "07" are one id.
@@ -36,7 +35,7 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field) {
 void read_sampling(Body& body, SamplingParams& sampling) {
   sampling.temperature = body["temperature"].number_or(sampling.temperature);
   sampling.top_p = body["top_p"].number_or(sampling.top_p);
-  sampling.top_k = body["top_k"].integer_or(sampling.top_k);
+  if (const Field k = body["top_k"]) sampling.top_k = k.wide_integer() > INT_MAX ? 0 : k.integer();
   sampling.min_p = body["min_p"].number_or(sampling.min_p);
   sampling.repetition_penalty = body["repetition_penalty"].number_or(sampling.repetition_penalty);
   sampling.frequency_penalty = body["frequency_penalty"].number_or(sampling.frequency_penalty);
@@ -132,9 +131,10 @@ void check_model(Body& body, const ServerSettings& server) {
   if (const Field model = body["model"]) check_model_name(model.text(), server);
 }
 
-InferenceRequest begin_request(Body& body, const ServerSettings& server) {
+InferenceRequest begin_request(Body& body, const ServerSettings& server, bool takes_prompt_ids) {
   check_model(body, server);
-  body.refuse_unsupported(kUnsupportedEverywhere);
+  if (!takes_prompt_ids) body.refuse_unsupported(kCacheTransfer);
+  body.refuse_unsupported(kEncoderTransfer);
   InferenceRequest request{.prompts = {.storage = {body.json()}}};
   read_return_media(body["return_media"], request.prompts);
   return request;

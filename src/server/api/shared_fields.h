@@ -26,7 +26,9 @@ void check_model(Body& body, const ServerSettings& server);
 void check_model_name(std::string_view name, const ServerSettings& server);
 
 /// An empty request that keeps `body` alive. Checks the model, and refuses what no protocol has.
-InferenceRequest begin_request(Body& body, const ServerSettings& server);
+/// With `takes_prompt_ids`, the caller reads `kv_transfer_params`.
+InferenceRequest begin_request(Body& body, const ServerSettings& server,
+                               bool takes_prompt_ids = false);
 
 /// For Responses and Messages: refuses chat's ways to ask for several outputs or to constrain one,
 /// which would otherwise be passed over as unknown fields.

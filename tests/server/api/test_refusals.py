@@ -25,7 +25,7 @@ TOOLS = [{"type": "function", "function": {"name": "look"}}]
 BAD_VALUES = {
     "temperature": [-0.1, 2.5, "hot", 1e300],
     "top_p": [0, 1.1],
-    "top_k": [-2, 1.5, 2**40],
+    "top_k": [-2, 1.5, 2**64],
     "min_p": [2],
     "presence_penalty": [3],
     "frequency_penalty": [-3],
@@ -79,6 +79,8 @@ def test_what_is_not_supported_is_refused_unless_it_asks_for_nothing(server):
 
 def test_values_that_turn_a_setting_off(server):
     assert chat(server, top_k=-1)["choices"] == chat(server, top_k=0)["choices"]
+    huge = dict.fromkeys(["top_k", "stream_interval"], 2**63 - 1)
+    assert chat(server, **huge)["choices"] == chat(server, top_k=0)["choices"]
     assert len({complete(server, seed=-1)["choices"][0]["text"] for _ in range(4)}) > 1
     greedy = chat(server, temperature=0, top_p=0.1, min_p=0.9, seed=2)
     assert greedy["choices"] == chat(server, top_k=1)["choices"]

@@ -62,10 +62,18 @@ def test_a_request_can_only_lower_the_limit_on_a_file(flagged):
         assert "max_filesize_mb" in refusal(flagged, CHAT, "messages[0].content[0]", **body)
 
 
-def test_what_the_accepted_flags_would_unlock_is_still_refused(flagged):
+def test_the_routes_of_scale_out_are_still_refused(flagged):
     assert flagged.post("/inference/v1/generate", {}).status_code == 501
-    ids = {"prompt_token_ids": [1]}
-    refusal(flagged, CHAT, "kv_transfer_params", messages=HELLO, kv_transfer_params=ids)
+
+
+def test_a_router_may_send_the_prompt_as_ids(flagged, server):
+    ids = {"kv_transfer_params": {"prompt_token_ids": [5, 6]}}
+    assert chat(flagged, **ids, return_token_ids=True)["prompt_token_ids"] == [5, 6]
+    assert chat(flagged, showing(data_url(png(1, (32, 32)))), **ids)["usage"]["prompt_tokens"] > 2
+    refusal(server, CHAT, "kv_transfer_params", messages=HELLO, **ids)
+    refusal(flagged, "/v1/completions", "kv_transfer_params", prompt="Hi", **ids)
+    more = {"kv_transfer_params": {"do_remote_prefill": True}}
+    refusal(flagged, CHAT, "kv_transfer_params.do_remote_prefill", messages=HELLO, **more)
 
 
 def test_a_setting_of_the_tokenizer_is_no_variable_of_the_template(flagged):

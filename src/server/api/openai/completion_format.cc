@@ -108,23 +108,18 @@ class CompletionFormat : public ReplyFormat {
   }
 
   /// The chosen token comes first, as in vLLM. Tokens that complete no character all have an
-  /// empty name. Keys must be unique, so the likeliest of them gives its value.
+  /// empty name. Keys must be unique, so the chosen or else the likeliest gives its value.
   void write_top(JsonWriter& json, const Place& place) const {
     const Logprobs& logprobs = *place.logprobs;
     const std::string& chosen = place.name;
-    float chosen_logprob = logprobs.chosen.logprob;
-    std::unordered_set<std::string> names;
+    std::unordered_set<std::string> names = {chosen};
     std::vector<std::pair<const std::string*, float>> others;
     for (const Logprobs::Entry& entry : logprobs.top) {
       std::string unfinished = place.unfinished;
       const auto [name, is_new] = names.insert(name_after(unfinished, entry.token));
-      if (*name == chosen) {
-        chosen_logprob = std::max(chosen_logprob, entry.logprob);
-      } else if (is_new) {
-        others.emplace_back(&*name, entry.logprob);
-      }
+      if (is_new) others.emplace_back(&*name, entry.logprob);
     }
-    write_logprob(json.begin_object().key(chosen), chosen_logprob);
+    write_logprob(json.begin_object().key(chosen), logprobs.chosen.logprob);
     for (const auto& [name, logprob] : others) write_logprob(json.key(*name), logprob);
     json.end_object();
   }

@@ -180,7 +180,7 @@ void ReplyFormat::write_usage(JsonWriter& json, const Usage& usage, bool is_fina
 
 void ReplyFormat::write_metrics(JsonWriter& json, const Usage& usage) const {
   json.key("metrics");
-  options_.metrics ? write_timings(json, usage) : void(json.null());
+  options_.metrics ? write_timings(json, usage, options_.stream) : void(json.null());
 }
 
 }  // namespace foveal

@@ -1,6 +1,7 @@
 #include "server/api/openai/requests.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/limits.h"
 #include "base/system.h"
@@ -90,16 +91,19 @@ void refuse_template(Body& body) {
 }
 
 /// Reads what chat and completions have in common.
-InferenceRequest read_openai_fields(Body& body, const ServerSettings& server) {
-  InferenceRequest request = begin_request(body, server);
+InferenceRequest read_openai_fields(Body& body, const ServerSettings& server,
+                                    bool takes_prompt_ids = false) {
+  InferenceRequest request = begin_request(body, server, takes_prompt_ids);
   body.refuse_unsupported(kUnsupportedInOpenAi);
   read_generation_fields(body, body["stop"], server, request);
   auto& [prompts, params, reply] = request;
   params.n = body["n"].integer_or(1);
   read_beam_search(body, params);
   params.detokenize = body["detokenize"].boolean_or(true);
-  params.stream_interval =
-      std::max(params.stream_interval, body["stream_interval"].at_least(1).value_or(1));
+  if (const Field interval = body["stream_interval"]) {
+    const int tokens = interval.wide_integer() > INT_MAX ? INT_MAX : *interval.at_least(1);
+    params.stream_interval = std::max(params.stream_interval, tokens);
+  }
   read_structure_fields(body, params);
   read_reply_options(body, *server.api, reply);
   read_truncation(body, prompts);
@@ -170,8 +174,28 @@ void open_reply(const ServerSettings& server, InferenceRequest& request) {
   params.echoed_bytes = reply.echoed_text.size();
 }
 
-InferenceRequest read_chat(Body& body, const Field& messages, const ServerSettings& server) {
-  InferenceRequest request = read_openai_fields(body, server);
+/// A router that has rendered the messages may send the result along. Ids carry neither media nor
+/// text to repeat, so a request that needs those is rendered anew.
+void read_prompt_ids(const Field& transfer, InferenceRequest& request) {
+  for (const auto& [key, value] : transfer.members()) {
+    if (value && key != "prompt_token_ids") throw not_supported(value.path(), "cache transfer");
+  }
+  const Field list = transfer["prompt_token_ids"];
+  if (!list) return;
+  if (list.size() == 0) throw bad_value(list.path(), "must hold at least one id");
+  std::vector<TokenId> ids = list.token_ids();
+  if (request.reply.echo || request.reply.return_prompt_text) return;
+  for (const Message& message : request.prompts.conversation->messages) {
+    for (const Part& part : message.parts) {
+      if (part.kind != Part::Kind::kText) return;
+    }
+  }
+  request.prompts.plain_prompts.push_back({std::move(ids), list.path()});
+}
+
+InferenceRequest read_chat(Body& body, const Field& messages, const ServerSettings& server,
+                           bool takes_prompt_ids = false) {
+  InferenceRequest request = read_openai_fields(body, server, takes_prompt_ids);
   auto& [prompts, params, reply] = request;
   read_conversation(body, messages, server, request);
   params.request_type = "chat_completions";
@@ -208,7 +232,10 @@ void check_copied_size(Body& body, size_t conversations) {
 }  // namespace
 
 InferenceRequest read_chat_request(Body& body, const ServerSettings& server) {
-  return read_chat(body, body["messages"], server);
+  const bool takes_prompt_ids = server.api->enable_prompt_token_ids;
+  InferenceRequest request = read_chat(body, body["messages"], server, takes_prompt_ids);
+  if (takes_prompt_ids) read_prompt_ids(body["kv_transfer_params"], request);
+  return request;
 }
 
 std::vector<InferenceRequest> read_chat_batch(Body& body, const ServerSettings& server) {
