@@ -4,6 +4,7 @@ transformers', or is refused by name. setting_trials.py says which."""
 import functools
 import json
 import random
+from unittest import mock
 
 import pytest
 import transformers
@@ -209,6 +210,7 @@ def test_these_families_have_the_processor_of_qwen3_vl(family, unedited):
 
 # A key that transformers takes only with others.
 PIXEL_BOUNDS = {"min_pixels": 1024, "max_pixels": 5000}
+FRAME_BOUNDS = {"min_frames", "max_frames", "max_duration"}
 TAKEN_OPTIONS = {
     "qwen3_vl": {"size", *PIXEL_BOUNDS, "fps", "num_frames", "do_sample_frames"},
     "glm4v": {"size", "fps", "do_sample_frames"},
@@ -243,7 +245,11 @@ def test_each_option_of_a_request_is_followed_or_refused(family, unedited, check
                 if key in ABOUT_ARRAYS:
                     assert not followed, key
                     continue
-                assert reference.error(conversation, answer, **options) < TOLERANCE, key
+                # transformers reads these from its files, and passes over them in a call.
+                stored = {key: value} if key in FRAME_BOUNDS else {}
+                processor = getattr(reference.processor, f"{part}_processor")
+                with mock.patch.dict(vars(processor), stored):
+                    assert reference.error(conversation, answer, **options) < TOLERANCE, key
                 assert followed or trial.outcome is Outcome.INERT, key
                 taken.add(key)
     assert taken >= TAKEN_OPTIONS[family]

@@ -85,14 +85,16 @@ class SmolVlmProcessor : public MediaProcessor {
   MediaPlan plan_image(ImageSize size, const ProcessorOptions& request) const override {
     check_smolvlm_options(request);
     require_own_constants(request, constants_);
-    MediaPlan plan = lay_out(size, options_.with(request));
+    const ProcessorOptions options = options_.with(request);
+    MediaPlan plan = lay_out(size, options);
     if (plan.rows() > max_rows_) {
       throw bad_value("",
                       "the image needs {} tokens in {} tiles, but this server takes at most {} for "
-                      "one image; lower size.longest_edge in mm_processor_kwargs, or raise the "
+                      "one image; {} in mm_processor_kwargs, or raise the "
                       "server's --max-model-len or the size.longest_edge of its "
                       "--mm-processor-kwargs",
-                      plan.rows(), plan.frames, max_rows_);
+                      plan.rows(), plan.frames, max_rows_,
+                      options.do_resize == false ? "allow do_resize" : "lower size.longest_edge");
     }
     return plan;
   }
