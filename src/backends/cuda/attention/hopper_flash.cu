@@ -38,7 +38,7 @@ struct Shape {
   static constexpr bool kTall = kIsTall;
   static constexpr int kParts = kWidth > kMaxWarpChannels ? 2 : 1;  // Consumers that share rows.
   [[maybe_unused]] static constexpr int kSums = kChannels / kParts / 2;  // In each thread.
-  static constexpr int kGroups = kTall ? 4 : 2;  // Consumer warpgroups.
+  static constexpr int kGroups = kTall ? 4 : 2;                          // Consumer warpgroups.
   static constexpr int kThreads = kGroupThreads * (kGroups + 1);
   static constexpr int kRows = kGroupRows * kGroups / kParts;
   static constexpr int kStepPages = kWidth <= 128 && !kTall ? 2 : 1;
