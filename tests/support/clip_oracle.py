@@ -45,9 +45,8 @@ class ClipOracle(oracle.Oracle):
             videos=[frames for frames, _ in sampled],
             video_metadata=[metadata for _, metadata in sampled],
             do_sample_frames=False,
-            add_special_tokens=False,  # The template has written them.
             return_tensors="pt",
-            **kwargs,
+            **{"add_special_tokens": False} | kwargs,  # The template has written them.
         ).to(self.model.device)
 
     def _sample(self, clip, do_sample_frames, **options):

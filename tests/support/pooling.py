@@ -146,7 +146,7 @@ class PoolingOracle(Oracle):
                 text=[text], images=images or None, return_tensors="pt", **sizes
             )
             return inputs.to(self.model.device)
-        return ClipOracle.inputs(self, conversation, fps=1)
+        return ClipOracle.inputs(self, conversation, fps=1, add_special_tokens=True)
 
     @torch.inference_mode()
     def last_state(self, inputs):

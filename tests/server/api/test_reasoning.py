@@ -88,7 +88,7 @@ def test_a_missing_flag_is_named_with_the_parser_that_fits(server, narrow):
         return refusal(server, COMPLETIONS, field, prompt="Hi", **{field: 5})
 
     assert advice(server).endswith("--reasoning-parser qwen3")
-    assert "none of deepseek_r1, glm45" in advice(narrow)
+    assert "none of deepseek_r1, gemma4, glm45" in advice(narrow)
 
 
 def test_only_a_model_that_reasons_needs_a_parser_to_leave_it_out(serve, checkpoint, server):

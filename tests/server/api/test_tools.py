@@ -267,8 +267,8 @@ def test_a_published_template_shows_its_parser(
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--tool-call-parser", "mistral"], '"mistral"; use one of hermes, llama3_json'),
-        (["--reasoning-parser", "granite"], '"granite"; use one of deepseek_r1, glm45'),
+        (["--tool-call-parser", "mistral"], '"mistral"; use one of gemma4, hermes'),
+        (["--reasoning-parser", "granite"], '"granite"; use one of deepseek_r1, gemma4'),
         (["--enable-auto-tool-choice"], "--tool-call-parser"),
         (["--reasoning-config", '{"reasoning_start_str": "["}'], "give both"),
         (["--reasoning-parser=qwen3", "--reasoning-config.reasoning_end_str=]"], "must end with"),

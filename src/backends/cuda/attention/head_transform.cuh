@@ -3,6 +3,8 @@
 // Turns the heads of a new token into their stored form. Each thread owns one chunk of a head, and
 // `lanes_per_head` neighbouring threads own all of it.
 
+#include <algorithm>
+
 #include "backends/cuda/attention/kernels.h"
 #include "backends/cuda/ptx/primitives.cuh"
 
@@ -124,9 +126,9 @@ class HeadTransform {
     float squares = 0;
 #pragma unroll
     for (const auto [x, y] : pairs) squares = fmaf(x, x, fmaf(y, y, squares));
+    constexpr int kLanesInWarp = std::min(lanes_per_head(kWidth), kWarpSize);
 #pragma unroll
-    for (int distance = 1; distance < lanes_per_head(kWidth) && distance < kWarpSize;
-         distance *= 2) {
+    for (int distance = 1; distance < kLanesInWarp; distance *= 2) {
       squares += __shfl_xor_sync(kAllLanes, squares, distance);
     }
     if constexpr (lanes_per_head(kWidth) > kWarpSize) {

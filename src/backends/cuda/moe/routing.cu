@@ -50,7 +50,7 @@ __device__ Prefix sum_over_threads(int value) {
   if (lane == kWarpSize - 1) of_warp[warp] = sum;
   __syncthreads();
   const auto over_warps = [&](unsigned count) {
-    return __reduce_add_sync(kAllLanes, lane < count ? of_warp[lane] : 0);
+    return static_cast<int>(__reduce_add_sync(kAllLanes, lane < count ? of_warp[lane] : 0));
   };
   return {over_warps(warp) + sum - value, over_warps(kRoutingWarps)};
 }

@@ -77,7 +77,8 @@ class PythonicCallParser : public CallParser {
       arguments_start_ = withheld_.size() + 1;
       extent_ = {};
     } else if (!is_white_space(byte) || !name_.empty() || held_) {
-      if (!tools_->has_name_starting(name_ += byte)) return false;
+      name_ += byte;
+      if (!tools_->has_name_starting(name_)) return false;
     }
     withheld_ += byte;
     return true;

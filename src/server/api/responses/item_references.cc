@@ -57,8 +57,9 @@ std::shared_ptr<const Json> resolve_item_references(const Field& input, Response
     text.append(i == 0 ? "" : ",").append(resolved.contains(i) ? resolved[i] : item.dump());
   }
   text += "]}";
-  const auto json = parse_json_object(std::move(text), input.path());
-  return {json, &json->at("items")};
+  auto json = parse_json_object(std::move(text), input.path());
+  const Json* const list = &json->at("items");
+  return {std::move(json), list};
 }
 
 }  // namespace foveal

@@ -221,7 +221,7 @@ class ResponsesRoutes {
                                          const std::shared_ptr<Cancellation>& background,
                                          ReplyOptions& reply) const {
     const auto without_store = [&](const RequestError& why) -> std::shared_ptr<StorePlace> {
-      if (background) throw why;
+      if (background) throw why.at("background");
       return nullptr;
     };
     if (!body["store"].boolean_or(true)) {

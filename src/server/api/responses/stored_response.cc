@@ -75,8 +75,9 @@ std::shared_ptr<const Json> StoredResponse::conversation(std::shared_ptr<Turn>& 
     text.append(text.ends_with('[') ? "" : ",").append(list.substr(1, list.size() - 2));
   }
   text += "]}";
-  const auto json = parse_json_object(std::move(text), "previous_response_id");
-  return {json, &json->at("items")};
+  auto json = parse_json_object(std::move(text), "previous_response_id");
+  const Json* const list = &json->at("items");
+  return {std::move(json), list};
 }
 
 StoredResponse::Text StoredResponse::output() const {

@@ -35,7 +35,7 @@ struct Packed {
   using Two = std::conditional_t<kHalf, half2, nv_bfloat162>;
 
   __device__ static Two of(uint32_t word) { return reinterpret_cast<const Two&>(word); }
-  __device__ static uint32_t bits(Two two) { return reinterpret_cast<const uint32_t&>(two); }
+  __device__ static uint32_t bits(const Two& two) { return reinterpret_cast<const uint32_t&>(two); }
   /// One of the two, twice.
   __device__ static Two both(uint32_t word, int which) {
     const T value = which == 0 ? of(word).x : of(word).y;
