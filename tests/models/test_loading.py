@@ -63,7 +63,7 @@ def test_a_damaged_shard_is_named(damage, expected, copy_of, refusal):
         ({"hidden_size": "120"}, "it must be a number"),
         ({"num_hidden_layers": -1}, "num_hidden_layers is -1"),
         ({"num_key_value_heads": 2}, "must divide num_attention_heads"),
-        ({"head_dim": 258}, "at most 256"),
+        ({"head_dim": 514}, "at most 512"),
         ({"hidden_act": "relu2"}, 'hidden_act is "relu2"'),
     ],
 )

@@ -18,8 +18,6 @@ ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F16": 2, "F32": 4, "I32": 4,
 
 def numbered(pattern, count, text):
     """The names behind a pattern in which N is a layer's number and E an expert's."""
-    if count == 1 and ".layers.N." in pattern:  # Of GLM-OCR's MTP layer, which follows the others.
-        return [pattern.replace(".N.", f".{text['num_hidden_layers']}.")]
     experts = text["num_experts"] if ".E." in pattern else 1
     layers = range(count // experts)
     if "linear_attention" in text.get("layer_types", []) and pattern.startswith("model.language"):
@@ -32,6 +30,8 @@ def numbered(pattern, count, text):
         groups = [[i for i, each in enumerate(kinds) if each == kind] for kind in set(kinds)]
         groups += [range(len(kinds))[first_shared:]]
         layers = next((group for group in groups if len(group) == count), layers)
+    elif count == 1 and ".layers.N." in pattern:  # GLM-OCR's MTP layer follows the others.
+        layers = [text["num_hidden_layers"]]
     pairs = itertools.product(layers, range(experts))
     return [pattern.replace(".N.", f".{n}.").replace(".E.", f".{e}.") for n, e in pairs]
 
