@@ -123,7 +123,7 @@ class Mix:
 
 def settings(rng: random.Random, number: int, context: int) -> Json:
     """Most outputs are short. Long ones come in bursts, which outgrow the pool together."""
-    is_long = 176 <= number % 400 < 200
+    is_long = 160 <= number % 400 < 200
     length = context - LONGEST_PROMPT - rng.randrange(120) if is_long else rng.randint(4, 24)
     fields: Json = {"max_tokens": length, "temperature": 0, "return_tokens_as_token_ids": True}
     if rng.random() < 0.3:

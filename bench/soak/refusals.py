@@ -64,7 +64,7 @@ def refusals(
         "wrong type": lambda: field("messages", 7),
         "bad value": lambda: field("top_p", 7),
         "vast n": lambda: field("n", 10**9),
-        "field not built": lambda: field("use_beam_search", True),
+        "field not built": lambda: field("best_of", 3),
         "bias of no token": lambda: field("logit_bias", {"99999999": 1}),
         "bad regex": lambda: field("guided_regex", f"({random_words(rng, 2)}"),
         "bad schema": lambda: field("guided_json", {"$ref": f"#/{rng.random()}"}),
@@ -88,7 +88,10 @@ def refusals(
     }
     if not takes_video:
         clip = media.part("video", media.frame_list(rng, [(64, 48)] * 2))
-        body = {"messages": [{"role": "user", "content": [clip]}]}
+        body = {
+            "messages": [{"role": "user", "content": [clip]}],
+            "media_io_kwargs": {"video": {"frames_as_images": False}},
+        }
         return anywhere | {"video": lambda: (post(CHAT, body), 400, "video")}
     return anywhere | {
         "not a clip": lambda: video(media.data_url(b"\0\0\0\x18ftypisom" + rng.randbytes(500))),

@@ -112,7 +112,7 @@ TEST(Ranks, AttentionSplitsByHeadEvenWithFewerKeyHeadsThanRanks) {
 TEST(Ranks, AGatedMlpSplitsItsGateAndUpProjectionsAlike) {
   expect_partials_to_sum_to_the_whole([](const Loader& in) {
     return std::make_unique<GatedMlp>(
-        in, GatedMlp::Config{.channels = kChannels, .width = 20, .bias = true});
+        in, GatedMlp::Config{.channels = kChannels, .width = 116, .bias = true});
   });
 }
 
