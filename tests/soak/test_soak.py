@@ -45,8 +45,10 @@ def sample(subject, host):
 
 
 @pytest.mark.parametrize("name", command.MODELS)
-def test_a_short_soak_passes(name, bin_folder, checkpoint, capsys):
-    """600 requests hold two bursts of long outputs. One alone may preempt nothing in Gemma."""
+def test_a_short_soak_passes(name, bin_folder, checkpoint, capsys, monkeypatch):
+    """600 requests hold two bursts of long outputs."""
+    if name == "gemma3":  # Most of a context's pages are its windows', which a reply does not fill.
+        monkeypatch.setattr(run, "POOL_CONTEXTS", 1)
     model = str(checkpoint(name))
     status = command.main(
         ["--bin", str(bin_folder), "--models", model, "--requests", "600", "--streams", "0"]
